@@ -1,0 +1,125 @@
+"""The one place that changes a graph, with the safety checks that all rules share."""
+
+from collections.abc import Iterable
+
+from onnx import GraphProto, helper
+
+from .graph import Node, Scope, Value
+from .guards import Guard
+from .matching import Site
+from .rewriting import Replacement
+
+NOT_AN_OUTPUT = Guard("not-an-output", "the intermediate {} is also a graph output")
+NO_OTHER_READER = Guard("no-other-reader", "the intermediate {} is also read by {}")
+NOT_SHADOWED = Guard("not-shadowed", "a subgraph that reads it has its own {}")
+OUTPUT_KEEPS_NODE = Guard("output-keeps-node", "the graph output {} needs a node of its own")
+
+
+def displaced(site: Site, kept: Iterable[Value]) -> set[Node]:
+    """The site's nodes, and those that only they read, such as constants and shape arithmetic."""
+    nodes, keep = set(site.nodes), set(kept)
+    pending = [value for node in nodes for value in node.inputs]
+    while pending:
+        node = pending.pop().producer
+        if node is None or node in nodes or node.subgraphs or "::" in node.op:
+            continue
+        if not any(out.is_output or out in keep or not out.uses.keys() <= nodes for out in node.outputs):
+            nodes.add(node)
+            pending += node.inputs
+    return nodes
+
+
+def check_escapes(site: Site, nodes: set[Node]) -> None:
+    for node in sorted(site.nodes, key=lambda node: node.order):
+        for value in node.outputs:
+            if value is not site.root:
+                NOT_AN_OUTPUT.require(not value.is_output, value)
+                if not value.uses.keys() <= nodes:
+                    NO_OTHER_READER.require(False, value, next(n for n in value.uses if n not in nodes).label)
+
+
+def replace(new: Replacement, nodes: set[Node]) -> list[Node]:
+    """Put the new nodes where the root was made, and remove `nodes`."""
+    root = new.site.root
+    old, scope = root.producer, root.scope
+    assert old
+    protos = list(new.nodes)
+    for tensor in new.constants:
+        if isinstance(scope.proto, GraphProto) and scope.graph.model.ir_version >= 4:
+            scope.proto.initializer.append(tensor)
+            scope.add_initializer(scope.proto.initializer[-1])
+        else:
+            protos.insert(0, helper.make_node("Constant", [], [tensor.name], value=tensor))
+    protos[-1].output[0] = root.name
+    for proto in protos:
+        if proto.domain:
+            scope.graph.import_domain(proto.domain)
+        scope.proto.node.append(proto)
+        # Later matches rely on the order, and all new nodes lie between the old one and its predecessor.
+        node = scope.create(scope.proto.node[-1], old.order)
+        scope.connect(node)
+        old.replacement.append(node)
+    old.outputs = [value for value in old.outputs if value is not root]
+    root.producer, node.outputs[0], scope.values[root.name] = node, root, root
+    remove(nodes)
+    return old.replacement
+
+
+def check_bypass(root: Value, source: Value) -> None:
+    """Check that the readers of `root` can read `source` instead."""
+    if root.is_output:
+        renamable = source.producer and source.scope is root.scope and not source.is_output
+        OUTPUT_KEEPS_NODE.require(renamable, root)
+        root, source = source, root
+    for node in root.uses:
+        NOT_SHADOWED.require(node.scope.find(source.name) is source, source)
+
+
+def bypass(root: Value, source: Value, nodes: set[Node]) -> None:
+    """Let `source` stand for `root`, and remove `nodes`."""
+    _redirect(root, source)
+    remove(nodes, keep=source)
+    if root.is_output:
+        _forget(source)
+        if source.producer:
+            source.producer.proto.output[source.producer.outputs.index(source)] = root.name
+        source.name, source.is_output = root.name, True
+        source.scope.values[root.name] = source
+        _redirect(source, source)
+
+
+def _redirect(old: Value, new: Value) -> None:
+    for node in list(old.uses):
+        new.uses[node] = None
+        for slot, value in enumerate(node.inputs):
+            if value is old:
+                node.inputs[slot], node.proto.input[slot] = new, new.name
+
+
+def remove(nodes: Iterable[Node], keep: Value | None = None) -> None:
+    for node in nodes:
+        node.removed = node.scope.edited = True
+        for value in node.outputs:
+            _forget(value)
+        for value in node.inputs:
+            value.uses.pop(node, None)
+            if value.initializer is not None and is_unused(value) and value is not keep:
+                _forget(value)
+
+
+def is_unused(value: Value) -> bool:
+    return not (value.uses or value.is_output)
+
+
+def remove_unused_constants(scope: Scope) -> list[str]:
+    unused = [v for v in scope.values.values() if is_unused(v) and (v.initializer or v.made_by("Constant"))]
+    for value in unused:
+        remove([value.producer] if value.producer else [])
+        _forget(value)
+    return [value.name for value in unused]
+
+
+def _forget(value: Value) -> None:
+    value.scope.values.pop(value.name, None)
+    value.scope.dropped.add(value.name)
+    value.scope.edited = True

@@ -1,0 +1,121 @@
+"""Gives each value its type and shape, by ONNX's inference on a copy of the graph that has no weights."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import count
+
+import onnx
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+
+from .graph import Graph, Node, Scope, Value, bodies
+
+LARGEST_SHAPE_TENSOR = 64
+# ONNX has no schema for these, and would stop inferring at them. Each keeps its first input's type and shape.
+LIKE_FIRST_INPUT = {
+    "Erfc",
+    "LayerNormalization",
+    "SimplifiedLayerNormalization",
+    "GroupNormalization",
+    "com.microsoft::BiasGelu",
+    "com.microsoft::FastGelu",
+    "com.microsoft::Gelu",
+    "com.microsoft::GroupNorm",
+    "com.microsoft::QuickGelu",
+    "com.microsoft::SkipLayerNormalization",
+}
+ONE_TYPE_THROUGHOUT = {"Add", "Sub", "Mul", "Div", "Max", "Neg", "Sqrt", "Erf", "Tanh", "Sigmoid", "Identity"}
+
+
+def infer(graph: Graph, inputs: Sequence[ValueInfoProto] = ()) -> None:
+    """Annotate `graph`. A function body has no declared types, and takes them from `inputs`."""
+    skeleton = ModelProto(ir_version=max(graph.model.ir_version, 8), opset_import=graph.imports)
+    skeleton.functions.extend(graph.model.functions)
+    body = graph.top.proto
+    skeleton.graph.node.extend(body.node)
+    if isinstance(body, FunctionProto):
+        skeleton.graph.input.extend(inputs)
+    else:
+        _copy_declarations(graph.top, body, skeleton.graph)
+    symbols = count()
+    for declared in skeleton.graph.input:
+        for dim in declared.type.tensor_type.shape.dim:
+            if dim.dim_value < 0 or (not dim.HasField("dim_value") and dim.dim_param in ("", "?", "None")):
+                dim.dim_param = f"?input{next(symbols)}"
+    _prepare(graph.top, skeleton.graph, dynamic=any(_symbolic(declared) for declared in skeleton.graph.input))
+    # Contradictory declarations leave only what is declared, and the rules refuse where that is too little.
+    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        skeleton = onnx.shape_inference.infer_shapes(skeleton, data_prop=True)
+    _read(graph.top, skeleton.graph)
+    for node in graph.nodes():
+        if node.op in ONE_TYPE_THROUGHOUT and not (node.output.dtype and node.inputs[0].dtype):
+            _share_type([*node.inputs, node.output])
+
+
+def _copy_declarations(scope: Scope, body: GraphProto, skeleton: GraphProto) -> None:
+    skeleton.input.extend(entry for entry in body.input if scope.values[entry.name].initializer is None)
+    skeleton.output.extend(body.output)
+    skeleton.value_info.extend(entry for entry in body.value_info if scope.find(entry.name).producer)
+    for tensor in body.initializer:
+        if scope.values[tensor.name].initializer is None:
+            continue
+        if math.prod(tensor.dims) <= LARGEST_SHAPE_TENSOR and tensor.data_location != TensorProto.EXTERNAL:
+            skeleton.initializer.append(tensor)
+        else:
+            skeleton.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+
+
+def _symbolic(declared: ValueInfoProto) -> bool:
+    return any(dim.dim_param for dim in declared.type.tensor_type.shape.dim)
+
+
+def _prepare(scope: Scope, skeleton: GraphProto, dynamic: bool) -> None:
+    for index, node in enumerate(scope.nodes):
+        if node.op in LIKE_FIRST_INPUT or node.op == "com.microsoft::BiasSplitGelu":
+            skeleton.node[index].CopyFrom(_stand_in(node))
+        elif node.subgraphs:
+            for inner, body in zip(node.subgraphs, _bodies(skeleton.node[index]), strict=True):
+                _prepare(inner, body, dynamic)
+        elif scope.graph.arguments:
+            for attribute in skeleton.node[index].attribute:
+                if (argument := scope.graph.arguments.get(attribute.ref_attr_name)) is not None:
+                    name = attribute.name
+                    attribute.CopyFrom(argument)
+                    attribute.name = name
+    for declared in [*skeleton.value_info, *skeleton.output]:
+        producer = scope.find(declared.name).producer
+        # People make a batch dynamic by editing the inputs alone, which leaves stale sizes everywhere else.
+        stale = dynamic and producer is not None and "::" not in producer.op
+        for dim in declared.type.tensor_type.shape.dim:
+            if dim.dim_value < 0 or dim.dim_param in ("?", "None") or (stale and dim.HasField("dim_value")):
+                dim.Clear()
+
+
+def _stand_in(node: Node) -> NodeProto:
+    x, y = node.proto.input[:1], node.proto.output[:1]
+    if node.op in LIKE_FIRST_INPUT:
+        return helper.make_node("Identity", x, y)
+    halves = 2 if node.scope.graph.opset >= 18 else None
+    return helper.make_node("Split", x, [*y, f"{y[0]}?gate"], axis=-1, num_outputs=halves)
+
+
+def _bodies(node: NodeProto) -> list[GraphProto]:
+    return [body for attribute in node.attribute for body in bodies(attribute)]
+
+
+def _read(scope: Scope, inferred: GraphProto) -> None:
+    for declared in [*inferred.value_info, *inferred.output, *inferred.input]:
+        value = scope.values.get(declared.name)
+        if value is not None and (dtype := declared.type.tensor_type.elem_type):
+            value.type, value.dtype = declared.type, dtype
+    for index, node in enumerate(scope.nodes):
+        if node.subgraphs:
+            for inner, body in zip(node.subgraphs, _bodies(inferred.node[index]), strict=True):
+                _read(inner, body)
+
+
+def _share_type(values: list[Value]) -> None:
+    """After an unknown operator, the constants beside a tensor still tell its type."""
+    dtype = max(value.dtype for value in values)
+    for value in values:
+        value.dtype = dtype

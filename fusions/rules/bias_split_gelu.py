@@ -1,0 +1,79 @@
+"""GEGLU. The Gelu is already one node.
+
+x + bias ─┬─ left half ────────── Mul
+          └─ right half ── Gelu ───┘
+"""
+
+from collections.abc import Iterator
+
+from ..folding import integers
+from ..graph import Node, Value
+from ..guards import Guard, mismatch
+from ..matching import Site
+from ..rewriting import Operand, Replacement, Rule
+from ..weights import known_shape
+from .bias_gelu import bias_vector, biased
+
+HALVES_OF_ONE_TENSOR = Guard("halves-of-one-tensor", "the halves come from {} and from {}")
+SPLITS_LAST_AXIS = Guard("splits-last-axis", "{} cuts another axis than the last")
+TAKES_HALF = Guard("takes-half", "{} takes {} of a width of {}, not its {} half")
+RANK_3 = Guard("rank-3", "BiasSplitGelu needs an input of rank 3, and {} has rank {}")
+
+
+def _find(gelu: Node) -> Iterator[Site]:
+    right = gelu.inputs[0]
+    if not (right_cut := right.made_by("Slice", "Split")):
+        return
+    for mul in [node for node in gelu.output.uses if node.op == "Mul"]:
+        left = mul.inputs[mul.inputs[0] is gelu.output]
+        if not (left_cut := left.made_by("Slice", "Split")):
+            continue
+        whole = right_cut.inputs[0]
+        HALVES_OF_ONE_TENSOR.require(left_cut.inputs[0] is whole, left_cut.inputs[0], whole)
+        add = whole.made_by("Add")
+        nodes = frozenset([add or gelu, left_cut, right_cut, gelu, mul])
+        if add is None or any(node.scope is not mul.scope for node in nodes):
+            raise mismatch(f"no bias is added to {whole} beside it")
+        x, bias = biased(add)
+        shape = known_shape(whole)
+        if not isinstance(width := shape[-1], int):
+            raise mismatch(f"the width of {whole} is not known")
+        for side, value, cut, start in ("left", left, left_cut, 0), ("right", right, right_cut, width / 2):
+            taken = _columns(cut, value, len(shape), width)
+            is_half = (taken.start, taken.stop, taken.step) == (start, start + width / 2, 1)
+            TAKES_HALF.require(is_half, cut.label, f"{taken.start}:{taken.stop}:{taken.step}", width, side)
+        yield Site(x, mul.output, nodes, {"bias": bias})
+
+
+def _columns(cut: Node, part: Value, rank: int, width: int) -> range:
+    """The positions along the last axis that `part` holds."""
+    operands = [integers(value) if value.name else [] for value in cut.inputs[1:]]
+    if None in operands:
+        raise mismatch(f"the bounds of {cut.label} are not known")
+    given = [*(operand or [] for operand in operands), [], [], [], []]
+    if cut.op == "Split":
+        SPLITS_LAST_AXIS.require(cut.attribute("axis", 0) in (-1, rank - 1), cut.label)
+        sizes = given[0] or cut.attribute("split") or [-(-width // len(cut.outputs))] * len(cut.outputs)
+        index = cut.outputs.index(part)
+        return range(width)[sum(sizes[:index]) : sum(sizes[: index + 1])]
+    starts, ends, axes, steps = (
+        listed or cut.attribute(name) for listed, name in zip(given, ("starts", "ends", "axes", "steps"), strict=False)
+    )
+    columns = range(width)
+    for index, axis in enumerate(axes or range(len(starts))):
+        bounds = slice(starts[index], ends[index], steps[index] if steps else 1)
+        size = known_shape(cut.inputs[0])[axis]
+        everything = range(size if isinstance(size, int) else 2**31 - 1)
+        if axis % rank == rank - 1 or everything[bounds] != everything:
+            SPLITS_LAST_AXIS.require(axis % rank == rank - 1, cut.label)
+            columns = columns[bounds]
+    return columns
+
+
+def _emit(site: Site, new: Replacement) -> Operand:
+    rank = len(known_shape(site.x))
+    RANK_3.require(rank == 3, site.x, rank)
+    return new.fused(site.x, bias_vector(site, new))
+
+
+bias_split_gelu = Rule("bias-split-gelu", frozenset(["com.microsoft::Gelu"]), _find, _emit)

@@ -1,0 +1,17 @@
+"""Gelu, in its exact form."""
+
+import math
+
+from ..algebra import Expr, erf
+from ..graph import Node
+from ..matching import Site, single
+from ..rewriting import rule
+
+
+def _standard(node: Node) -> Site | None:
+    return single(node) if node.attribute("approximate", b"none") == b"none" else None
+
+
+@rule("gelu", native={"Gelu": _standard})
+def gelu(x: Expr) -> Expr:
+    return 0.5 * x * (1 + erf(x / math.sqrt(2)))

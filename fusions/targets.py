@@ -1,0 +1,80 @@
+"""Which operator each target may receive, and for which types."""
+
+from dataclasses import dataclass, field
+
+from onnx import TensorProto
+
+from .guards import Guard, Refused
+
+CONTRIB = "com.microsoft"
+FLOAT16, FLOAT32, FLOAT64 = TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE
+
+TARGET_OPSET = Guard("target-opset", "{} needs opset {}, and the model has {}")
+TARGET_TYPE = Guard("target-type", "target {} has no {} kernel for {}")
+TARGET_EXACT = Guard("target-exact", "{}; allow inexact kernels to fuse it anyway")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    op_type: str
+    domain: str = ""
+    since: int = 1
+    types: tuple[int, ...] = (FLOAT16, FLOAT32)
+    attributes: dict[str, str] = field(default_factory=dict)
+    inexact: dict[int, str] = field(default_factory=dict)
+
+
+def contrib(op_type: str) -> Kernel:
+    return Kernel(op_type, CONTRIB)
+
+
+def standard(op_type: str, since: int, **attributes: str) -> Kernel:
+    return Kernel(op_type, since=since, types=(FLOAT16, FLOAT32, FLOAT64), attributes=attributes)
+
+
+_ONNX_RUNTIME = {
+    "gelu": contrib("Gelu"),
+    "fast-gelu": contrib("FastGelu"),
+    "quick-gelu": contrib("QuickGelu"),
+    "bias-gelu": contrib("BiasGelu"),
+    # ONNX Runtime registers these two in the standard domain, at every opset.
+    "layer-norm": Kernel("LayerNormalization"),
+    "rms-norm": Kernel("SimplifiedLayerNormalization"),
+    "skip-layer-norm": contrib("SkipLayerNormalization"),
+}
+_ERF_FORM = "DirectML's FastGelu computes the erf form, which is up to 4.7e-4 from the tanh form"
+KERNELS: dict[str, dict[str, Kernel]] = {
+    "directml": _ONNX_RUNTIME
+    | {
+        "fast-gelu": Kernel("FastGelu", CONTRIB, inexact={FLOAT32: _ERF_FORM}),
+        "bias-split-gelu": contrib("BiasSplitGelu"),
+        "group-norm": contrib("GroupNorm"),
+    },
+    "cpu": _ONNX_RUNTIME,
+    "onnx": {
+        "gelu": standard("Gelu", 20),
+        "fast-gelu": standard("Gelu", 20, approximate="tanh"),
+        "quick-gelu": standard("Swish", 24),
+        "group-norm": standard("GroupNormalization", 21),
+        "layer-norm": standard("LayerNormalization", 17),
+        "rms-norm": standard("RMSNormalization", 23),
+    },
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    allow_inexact: bool
+    channels_last: bool
+
+    def kernel(self, pattern: str) -> Kernel:
+        if pattern not in KERNELS[self.name]:
+            raise Refused("target", f"target {self.name} has no operator for {pattern}")
+        return KERNELS[self.name][pattern]
+
+    def admit(self, kernel: Kernel, dtype: int, opset: int) -> None:
+        TARGET_OPSET.require(opset >= kernel.since, kernel.op_type, kernel.since, opset)
+        if dtype not in kernel.types:
+            TARGET_TYPE.require(False, self.name, kernel.op_type, TensorProto.DataType.Name(dtype).lower())
+        TARGET_EXACT.require(self.allow_inexact or dtype not in kernel.inexact, kernel.inexact.get(dtype))
