@@ -7,7 +7,7 @@ from onnx import TensorProto
 from .guards import Guard, Refused
 
 CONTRIB = "com.microsoft"
-FLOAT16, FLOAT32, FLOAT64 = TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE
+FLOAT16, FLOAT32 = TensorProto.FLOAT16, TensorProto.FLOAT
 
 TARGET_OPSET = Guard("target-opset", "{} needs opset {}, and the model has {}")
 TARGET_TYPE = Guard("target-type", "target {} has no {} kernel for {}")
@@ -19,7 +19,7 @@ class Kernel:
     op_type: str
     domain: str = ""
     since: int = 1
-    types: tuple[int, ...] = (FLOAT16, FLOAT32)
+    types: tuple[int, ...] = (FLOAT16, FLOAT32)  # where float64 runs at all, parts of it run in float32
     attributes: dict[str, str] = field(default_factory=dict)
     inexact: dict[int, str] = field(default_factory=dict)
 
@@ -29,7 +29,7 @@ def contrib(op_type: str) -> Kernel:
 
 
 def standard(op_type: str, since: int, **attributes: str) -> Kernel:
-    return Kernel(op_type, since=since, types=(FLOAT16, FLOAT32, FLOAT64), attributes=attributes)
+    return Kernel(op_type, since=since, attributes=attributes)
 
 
 _ONNX_RUNTIME = {

@@ -1,0 +1,23 @@
+"""Hypothesis strategies for variants and near misses, and the API for declaring a pattern. See docs/generators.md."""
+
+from .assembly import Case
+from .declaration import Pattern, pattern
+from .strategies import cases, near_miss_kinds, near_misses, variants
+from .terms import Term, call, erf, mean, sigmoid, sqrt, tanh
+
+__all__ = [
+    "Case",
+    "Pattern",
+    "Term",
+    "call",
+    "cases",
+    "erf",
+    "mean",
+    "near_miss_kinds",
+    "near_misses",
+    "pattern",
+    "sigmoid",
+    "sqrt",
+    "tanh",
+    "variants",
+]

@@ -1,0 +1,107 @@
+"""Turns choices into a case: a model, its inputs, and what a fusion should make of it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx
+from onnx import ModelProto, helper
+
+from .builder import OPSETS, Builder, NeedsOpset
+from .choices import Choices, Draw
+from .contexts import write_model
+from .declaration import Pattern
+from .twists import TWISTS
+from .values import DISTRIBUTIONS, Array, Free, Value
+
+NEAR_MISS = "near-miss"
+
+
+@dataclass(frozen=True, repr=False)
+class Case:
+    """`near_miss` is empty for a valid variant. `traits` are the choices that set it apart from the plainest case."""
+
+    pattern: str
+    model: ModelProto
+    feeds: list[dict[str, Array]]
+    near_miss: str
+    traits: dict[str, str]
+    dtype: str
+    sites: int = 0  # that should be fused
+    fused_as: frozenset[str] = frozenset()
+    may_remain: Counter[str] = field(default_factory=Counter)  # the operators around the sites
+    irrationals: tuple[float, ...] = ()
+    fragile: float = 0.0  # a constant whose rounding decides the result, so that no rewrite may drop it
+    offered: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"<{self.pattern} {self.traits}\n{onnx.printer.to_text(self.model)}>"
+
+
+def near_miss_names(pattern: Pattern) -> list[str]:
+    return [*pattern.near_misses, *TWISTS, "float64"]
+
+
+def assemble(pattern: Pattern, pinned: Mapping[str, str], draw: Draw | None, seed: int, data: int) -> Case | None:
+    """`seed` decides weights and shuffles, and `data` the inputs. None if the near miss has no spot here."""
+    near_miss = pinned.get(NEAR_MISS, "")
+    twist = TWISTS.get(near_miss)
+    choices = Choices({**pinned, **(twist.pins if twist else pattern.near_misses.get(near_miss, {}))}, draw)
+    b, outputs = _write(pattern, choices, seed, near_miss, choices.pick("opset", *OPSETS))
+    if twist:
+        spots = twist.where(b.spots)
+        if not spots or (near_miss == "sibling-output" and not b.sibling):
+            return None
+        spot = spots[choices.pick("position", *range(len(spots)))]
+        b, outputs = _write(pattern, choices, seed, near_miss, b.opset, (spot, twist.apply))
+
+    graph = b.graph(b.main, pattern.name, b.inputs, outputs)
+    domains = {function.domain for function in b.functions} | ({"com.microsoft"} if b.uses_contrib else set())
+    imports = [helper.make_opsetid("", b.opset), *(helper.make_opsetid(domain, 1) for domain in sorted(domains))]
+    for function in b.functions:
+        function.opset_import.extend(entry for entry in imports if entry.domain != function.domain)
+    version = max(10, helper.find_min_ir_version_for(imports[:1]))
+    model = ModelProto(ir_version=version, graph=graph, opset_import=imports, functions=b.functions)
+    feeds = _feeds(b, choices.pick("values", *DISTRIBUTIONS), data)
+    return Case(
+        pattern.name,
+        model,
+        feeds,
+        near_miss,
+        ({NEAR_MISS: near_miss} if near_miss else {}) | choices.traits,
+        b.dtype.name,
+        b.sites,
+        pattern.fused_as,
+        b.may_remain,
+        tuple(sorted(b.irrationals)),
+        b.fragile,
+        choices.offered,
+    )
+
+
+def _write(
+    pattern: Pattern, choices: Choices, seed: int, near_miss: str, opset: int, twist: object = None
+) -> tuple[Builder, list[Value]]:
+    while True:
+        b = Builder(choices, seed, near_miss, opset)
+        b.twist = twist  # type: ignore[assignment]
+        try:
+            return b, write_model(b, pattern)
+        except NeedsOpset as needed:
+            opset = needed.opset
+
+
+def _feeds(b: Builder, distribution: str, data: int) -> list[dict[str, Array]]:
+    """A second feed takes the other branch, overrides what can be, and changes the free sizes."""
+    random, fill = np.random.default_rng(data), DISTRIBUTIONS[distribution]
+    varies = b.feeds or any(isinstance(size, Free) for value in b.inputs for size in value.shape)
+    feeds: list[dict[str, Array]] = [{}, {}] if varies else [{}]
+    for index, feed in enumerate(feeds):
+        for value in b.inputs:
+            if value.name not in b.feeds:
+                shape = tuple(size.other if index and isinstance(size, Free) else int(size) for size in value.shape)
+                feed[value.name] = np.asarray(fill(random, shape), value.dtype)
+            elif (fixed := b.feeds[value.name][index]) is not None:
+                feed[value.name] = fixed
+    return feeds

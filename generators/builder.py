@@ -1,0 +1,184 @@
+"""Writes the nodes of a case, and lets a near miss step in at one spot."""
+
+from __future__ import annotations
+
+import random
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, helper, numpy_helper
+
+from .choices import Choices
+from .values import Array, Free, Shape, Value, broadcast
+
+NAMES = {"plain": "{}", "exported": "/block.0/{}_output_0", "awkward": "<{}> 'größe' \"&\""}
+OPSETS = (17, 13, 14, 15, 16, 18, 19, 20, 21, 22, 23, 24, 25)
+
+
+class NeedsOpset(Exception):
+    def __init__(self, opset: int) -> None:
+        self.opset = opset
+
+
+class Spot(NamedTuple):
+    """Somewhere in a site that a near miss could change: a read, a constant, a node or a result."""
+
+    kind: str
+    subject: Any
+
+
+@dataclass
+class Body:
+    """A graph, subgraph or function in the making. `escaping` are its outputs other than the sites' results."""
+
+    nodes: list[NodeProto] = field(default_factory=list)
+    initializers: list[TensorProto] | None = field(default_factory=list)  # a function has none
+    values: list[Value] = field(default_factory=list)
+    escaping: list[Value] = field(default_factory=list)
+    carried: list[tuple[Value, Value]] = field(default_factory=list)  # a Loop's (start, input) pairs
+    shared: dict[object, Value] = field(default_factory=dict)
+
+
+class Builder:
+    def __init__(self, choices: Choices, seed: int, near_miss: str, opset: int) -> None:
+        self.pick, self.near_miss, self.opset = choices.pick, near_miss, opset
+        self.dtype = np.dtype("float64" if near_miss == "float64" else self.pick("type", "float32", "float16"))
+        self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
+        self.main = self.body = Body()
+        self.inputs: list[Value] = []
+        self.feeds: dict[str, tuple[Array | None, Array]] = {}  # fixed values for the two feeds
+        self.functions: list[FunctionProto] = []
+        self.constants: list[Value] = []
+        self.irrationals: set[float] = set()
+        self.sites = 0
+        self.fragile = 0.0
+        self.may_remain: Counter[str] = Counter()
+        self.local_names = self.global_names = 0
+        self.in_site = self.twisted = self.uses_contrib = False
+        self.spots: list[Spot] = []
+        self.sibling: Value | None = None
+        self.twist: tuple[int, Callable[[Builder, Any], Any]] | None = None
+        self._names = NAMES[self.pick("names", *NAMES)]
+        self._named_nodes = self.pick("node-names", "present", "absent") == "present"
+
+    def misses(self, *names: str) -> bool:
+        """Whether the site being written is to be one of these near misses."""
+        return self.twisted and self.near_miss in names
+
+    def require_opset(self, first: int, last: int = max(OPSETS)) -> None:
+        if not first <= self.opset <= last:
+            raise NeedsOpset(first)
+
+    def name(self, stem: str, local: bool = True) -> str:
+        if local:
+            self.local_names += 1
+            return self._names.format(f"{stem}{self.local_names}")
+        self.global_names += 1
+        return self._names.format(f"{stem}_{self.global_names}")
+
+    def free(self, size: int, symbol: str) -> int:
+        """A size that the model may leave open."""
+        dimensions = self.pick("dimensions", "static", "symbolic", "unknown")
+        if dimensions == "static":
+            return size
+        other = size + 1 if symbol != "batch" or size == 1 else 1
+        return Free(size, symbol if dimensions == "symbolic" else None, other)
+
+    def input(self, shape: Shape, dtype: Any = None) -> Value:
+        name = self.name("x", local=False) if self.inputs else self._names.format("x")
+        self.inputs.append(Value(name, np.dtype(dtype or self.dtype), shape))
+        return self.inputs[-1]
+
+    def initializer(self, array: Array, name: str = "", body: Body | None = None) -> Value:
+        tensors = (body or self.main).initializers
+        if tensors is None:
+            return self.op("Constant", value=numpy_helper.from_array(array), shape=array.shape, dtype=array.dtype)
+        name = name or self.name("c", local=body is not None)
+        tensors.append(numpy_helper.from_array(array, name))
+        return Value(name, array.dtype, array.shape, True)
+
+    def op(self, op_type: str, *operands: Value, shape: Shape | None = None, dtype: Any = None, **attributes: Any) -> Value:
+        """One node, whose result broadcasts its operands unless `shape` says otherwise."""
+        shape = broadcast(operand.shape for operand in operands) if shape is None else shape
+        result = Value("", operands[0].dtype if dtype is None else np.dtype(dtype), shape)
+        return self.node(op_type, operands, [result], **attributes)[0]
+
+    def node(self, op_type: str, operands: Any, results: list[Value], **attributes: Any) -> list[Value]:
+        constant = all(operand.is_constant for operand in operands) and op_type not in ("If", "Loop")
+        computes = not constant and results[0].dtype.kind == "f"
+        if computes:
+            operands = [v if v.is_constant or v.dtype.kind != "f" else self.spot("read", v) for v in operands]
+        results = [Value(r.name or self.name("t"), r.dtype, r.shape, constant) for r in results]
+        domain, _, op = op_type.rpartition("::")
+        node = NodeProto(op_type=op, input=[v.name for v in operands], output=[v.name for v in results])
+        node.attribute.extend(helper.make_attribute(*item) for item in attributes.items())
+        if domain:
+            node.domain = domain
+            self.uses_contrib |= domain == "com.microsoft"
+        if self._named_nodes:
+            node.name = f"{op}_{self.local_names}"
+        self.body.nodes.append(node)
+        self.body.values += results
+        if not self.in_site:
+            self.may_remain[op_type] += 1
+        if not computes:
+            return results
+        self.spot("node", node)
+        return [self.spot("result", result) for result in results]
+
+    def cast(self, value: Value, dtype: Any) -> Value:
+        return self.op("Cast", value, dtype=dtype, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def spot(self, kind: str, subject: Any) -> Any:
+        if not (self.in_site and self.twisted):
+            return subject
+        self.spots.append(Spot(kind, subject))
+        if self.twist is None or self.twist[0] != len(self.spots) - 1:
+            return subject
+        with self.context():
+            return self.twist[1](self, subject)
+
+    @contextmanager
+    def context(self) -> Iterator[None]:
+        """Nodes that are not part of a site, and so outlive its fusion."""
+        in_site, self.in_site = self.in_site, False
+        yield
+        self.in_site = in_site
+
+    @contextmanager
+    def inside(self, body: Body) -> Iterator[Body]:
+        outer, self.body = self.body, body
+        yield body
+        self.body = outer
+
+    def graph(self, body: Body, name: str, inputs: list[Value], outputs: list[Value]) -> GraphProto:
+        annotated = body.values if self.pick("value-info", "absent", "present") == "present" else []
+        names = {value.name for value in outputs}
+        return helper.make_graph(
+            self._shuffled(body.nodes) if self.pick("node-order", "as-written", "shuffled") == "shuffled" else body.nodes,
+            name,
+            [value.declared() for value in inputs],
+            [value.declared() for value in outputs],
+            body.initializers,
+            value_info=[value.declared() for value in annotated if value.name not in names],
+        )
+
+    def _shuffled(self, nodes: list[NodeProto]) -> list[NodeProto]:
+        rank: dict[str, float] = {}
+        for node in nodes:
+            after = max((rank.get(name, 0) for name in reads(node)), default=0)
+            rank.update(dict.fromkeys(node.output, after + 0.01 + self.random.random()))
+        return sorted(nodes, key=lambda node: rank[node.output[0]])
+
+
+def reads(node: NodeProto) -> Iterator[str]:
+    """The names that a node takes from around it, with those that its subgraphs take."""
+    yield from node.input
+    for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        own = {entry.name for entry in [*graph.input, *graph.initializer]}
+        own.update(name for inner in graph.node for name in inner.output)
+        yield from (name for inner in graph.node for name in reads(inner) if name not in own)

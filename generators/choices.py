@@ -1,0 +1,29 @@
+"""Every decision that shapes a case has a name, so that it can be pinned, counted and shrunk away."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
+
+T = TypeVar("T", str, int, float)
+Draw = Callable[[str, Sequence[str]], int]
+
+
+class Choices:
+    """A choice is pinned, or else drawn, or else the first option, which is always the plainest."""
+
+    def __init__(self, pinned: Mapping[str, str], draw: Draw | None = None) -> None:
+        self.pinned, self.draw = dict(pinned), draw
+        self.offered: dict[str, tuple[str, ...]] = {}
+        self.made: dict[str, str] = {}
+
+    def pick(self, name: str, *options: T) -> T:
+        labels = self.offered[name] = tuple(map(str, options))
+        if name not in self.pinned:
+            self.pinned[name] = labels[self.draw(name, labels) if self.draw else 0]
+        index = labels.index(self.pinned[name]) if self.pinned[name] in labels else 0
+        self.made[name] = labels[index]
+        return options[index]
+
+    @property
+    def traits(self) -> dict[str, str]:
+        """What sets the case apart from the plainest one."""
+        return {name: label for name, label in self.made.items() if label != self.offered[name][0]}

@@ -1,0 +1,41 @@
+"""Gelu(x + bias)."""
+
+from ..builder import Builder
+from ..constants import weight
+from ..declaration import Pattern, any_shape
+from ..terms import spell, term
+from ..values import Shape, Value
+from .gelu import gelu
+
+BIAS_NEAR_MISSES = {
+    "bias-matrix": {"rank": "3", "dimensions": "static", "sizes": "small"},
+    "bias-column": {"rank": "3", "dimensions": "static", "sizes": "square"},
+    "bias-single": {},
+    "bias-widens": {"sites": "one"},
+}
+
+
+def biased(b: Builder, x: Value) -> Value:
+    shape = x.shape[-1:]
+    if b.misses("bias-matrix"):
+        shape = x.shape[-2:]
+    elif b.misses("bias-column"):
+        shape = (x.shape[-2], 1)
+    elif b.misses("bias-single"):
+        shape = (1,)
+    elif b.misses("bias-widens"):
+        shape = (8,)
+    return spell(b, term(x) + weight(b, shape, x))
+
+
+def narrowed(b: Builder, shape: Shape) -> Shape:
+    return (*shape[:-1], 1) if b.near_miss.endswith("-widens") else shape
+
+
+BIAS_GELU = Pattern(
+    "bias-gelu",
+    lambda b, x: gelu(b, biased(b, x), b.pick("form", "half-last", "half-first", "contrib", "standard")),
+    frozenset(["com.microsoft::BiasGelu"]),
+    lambda b: narrowed(b, any_shape(b, 3, 2, 4)),
+    {**BIAS_NEAR_MISSES, "tanh-gate": {"form": "standard"}},
+)

@@ -1,0 +1,90 @@
+"""GEGLU: the left half of x + bias, times the Gelu of its right half."""
+
+import numpy as np
+
+from ..builder import Builder
+from ..constants import integers
+from ..declaration import Pattern, any_shape
+from ..terms import spell, term
+from ..values import Shape, Value
+from .bias_gelu import BIAS_NEAR_MISSES, biased, narrowed
+from .gelu import gelu
+
+LAST = 2**63 - 1
+
+
+def _shape(b: Builder) -> Shape:
+    if b.near_miss == "other-rank":
+        return any_shape(b, 4)[-int(b.pick("how", "2", "4")) :]
+    shape = any_shape(b, 3)
+    if b.near_miss == "gather-index":  # the bounds come from an axis of size 2, and the halves still broadcast
+        return (2, 3, 4)
+    return (*shape[:-1], 3) if b.near_miss == "odd-width" else narrowed(b, shape)
+
+
+def _part(b: Builder, whole: Value, axis: int, size: int, *bounds: Value) -> Value:
+    shape = list(whole.shape)
+    shape[axis] = size
+    return b.op("Slice", whole, *bounds[:2], integers(b, [axis]), *bounds[2:], shape=tuple(shape))
+
+
+def _computed(b: Builder, whole: Value, axis: int) -> list[Value]:
+    """As PyTorch exports `chunk`."""
+    measured = 0 if b.misses("gather-index") else axis
+    half = (whole.shape[measured] + 1) // 2
+    sizes = b.op("Shape", whole, shape=(len(whole.shape),), dtype=np.int64)
+    size = b.op("Gather", sizes, integers(b, [measured]), shape=(1,), axis=0)
+    step = b.op("Div", b.op("Add", size, integers(b, [1])), integers(b, [2]))
+    middle = b.op("Mul", step, integers(b, [1])) if b.pick("times-one", "present", "absent") == "present" else step
+    end = b.op("Mul", step, integers(b, [2]))
+    start = 1 if b.misses("slice-start") else 0
+    left = _part(b, whole, axis, half - start, integers(b, [start]), middle)
+    return [left, _part(b, whole, axis, min(half, whole.shape[axis] - half), middle, end)]
+
+
+def _halves(b: Builder, whole: Value) -> list[Value]:
+    axis = len(whole.shape) - 1 if b.pick("axes", "negative", "positive") == "positive" else -1
+    axis = 1 if b.misses("other-axis") else axis
+    width, cut = whole.shape[axis], b.pick("cut", "computed-slices", "constant-slices", "split")
+    half = (width + 1) // 2
+    if cut == "computed-slices":
+        return _computed(b, whole, axis)
+    if cut == "split":
+        sizes = [width - 1, 1] if b.misses("uneven") else [half, width - half]
+        position = axis % len(whole.shape)
+        parts = [Value("", whole.dtype, (*whole.shape[:position], n, *whole.shape[position + 1 :])) for n in sizes]
+        if b.pick("split-sizes", "listed", "equal") == "listed" or sizes[0] != sizes[1]:
+            return b.node("Split", [whole, integers(b, sizes)], parts, axis=axis)
+        return b.node("Split", [whole], parts, axis=axis, **({"num_outputs": 2} if b.opset >= 18 else {}))
+    end = LAST if b.pick("slice-end", "width", "largest") == "largest" else width
+    bounds = [(0, end, 2), (1, end, 2)] if b.misses("slice-step") else [(0, half, 1), (half, end, 1)]
+    return [_part(b, whole, axis, len(range(width)[slice(*part)]), *(integers(b, [n]) for n in part)) for part in bounds]
+
+
+def _site(b: Builder, x: Value) -> Value:
+    left, right = _halves(b, biased(b, x))
+    if b.misses("swapped-halves"):
+        left, right = right, left
+    return spell(b, term(left) * gelu(b, right, b.pick("form", "half-last", "contrib", "standard")))
+
+
+_SQUARE = {"sizes": "square", "dimensions": "static", "sites": "one"}
+BIAS_SPLIT_GELU = Pattern(
+    "bias-split-gelu",
+    _site,
+    frozenset(["com.microsoft::BiasSplitGelu"]),
+    _shape,
+    {
+        **BIAS_NEAR_MISSES,
+        "tanh-gate": {"form": "standard"},
+        "gather-index": {"cut": "computed-slices", "sites": "one"},
+        "slice-start": {"cut": "computed-slices", **_SQUARE},
+        "slice-step": {"cut": "constant-slices"},
+        "uneven": {"cut": "split"},
+        "other-axis": _SQUARE,
+        "swapped-halves": {},
+        "odd-width": {},
+        "other-rank": {},
+    },
+    ("form", "cut"),
+)

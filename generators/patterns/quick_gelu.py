@@ -1,0 +1,17 @@
+"""QuickGelu, which with α = 1 is SiLU."""
+
+from typing import Any
+
+from ..declaration import pattern
+from ..terms import Term, sigmoid
+
+
+def scaled(x: Term, alpha: Any = (1.702, 1.5, -0.25)) -> Term:
+    return x * sigmoid(x * alpha)
+
+
+def silu(x: Term) -> Term:
+    return x * sigmoid(x)
+
+
+QUICK_GELU = pattern("quick-gelu", scaled, silu, fused_as=["com.microsoft::QuickGelu", "Swish"])

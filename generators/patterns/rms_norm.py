@@ -1,0 +1,32 @@
+"""RMSNorm over the trailing axes."""
+
+import numpy as np
+
+from ..builder import Builder
+from ..constants import weight
+from ..declaration import Pattern, any_shape
+from ..terms import Setting, mean, spell, sqrt, term
+from ..values import Value
+from .bias_gelu import narrowed
+from .layer_norm import EPSILONS, NORM_NEAR_MISSES, axes_and_weights
+
+
+def _site(b: Builder, x: Value) -> Value:
+    axes, shape = axes_and_weights(b, x)
+    form = b.pick("form", "divided", "inverse-root", "llama")
+    wide = b.cast(x, np.float32) if form == "llama" and x.dtype == np.float16 else x
+    v = term(wide)
+    root = sqrt(mean(v**2, axes) + Setting(b.pick("epsilon", *EPSILONS)))
+    y = v / root if form == "divided" else v * (1 / root)
+    if wide is not x:
+        y = term(b.cast(spell(b, y), x.dtype))
+    return spell(b, term(weight(b, shape, x, 1.0)) * y if b.pick("affine", "both", "none") == "both" else y)
+
+
+RMS_NORM = Pattern(
+    "rms-norm",
+    _site,
+    frozenset(["SimplifiedLayerNormalization", "RMSNormalization"]),
+    lambda b: narrowed(b, any_shape(b)),
+    NORM_NEAR_MISSES,
+)

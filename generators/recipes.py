@@ -1,0 +1,80 @@
+"""Cases by recipe: the fixed set that every run holds, and random ones from a seed."""
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import product
+
+from .assembly import NEAR_MISS, Case, assemble, near_miss_names
+from .declaration import Pattern
+
+Pins = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Each choice that is not pinned leaves its plainest option with probability `wildness`."""
+
+    pins: Mapping[str, str] = field(default_factory=dict)
+    seed: int = 0
+    data: int = 0
+    wildness: float = 0.0
+
+    def case(self, pattern: Pattern) -> Case | None:
+        chance = random.Random(f"choices {self.seed}")
+
+        def draw(name: str, options: Sequence[str]) -> int:
+            always = name in ("position", *pattern.spellings)
+            return chance.randrange(len(options)) if always or chance.random() < self.wildness else 0
+
+        return assemble(pattern, self.pins, draw if self.wildness else None, self.seed, self.data)
+
+
+def _offered(pattern: Pattern, pins: Pins) -> dict[str, tuple[str, ...]] | None:
+    case = Recipe(pins).case(pattern)
+    return case.offered if case else None
+
+
+@cache
+def single_traits(pattern: Pattern) -> list[Pins]:
+    """The plainest variant, and for each option of each choice, the plainest variant that has it."""
+    found: list[Pins] = [{}]
+    seen = set()
+    for pins in found:
+        for name, options in (_offered(pattern, pins) or {}).items():
+            fresh = [option for option in options[1:] if (name, option) not in seen]
+            seen.update((name, option) for option in fresh)
+            found += [pins | {name: option} for option in fresh]
+    return found
+
+
+def spellings(pattern: Pattern) -> list[Pins]:
+    offered = _offered(pattern, {}) or {}
+    names = [name for name in pattern.spellings if name in offered]
+    return [dict(zip(names, options, strict=True)) for options in product(*(offered[name] for name in names))]
+
+
+def near_miss_pins(pattern: Pattern, name: str) -> Iterator[Pins]:
+    """The near miss at each of its spots in each spelling, with the choices that only it brings."""
+    own = pattern.near_misses.get(name, {})
+    for spelling in spellings(pattern):
+        if any(own.get(choice, option) != option for choice, option in spelling.items()):
+            continue
+        pins = {NEAR_MISS: name} | spelling
+        if (offered := _offered(pattern, pins)) is not None:
+            extra = [choice for choice in ("position", "off-by", "branch", "how") if choice in offered]
+            for options in product(*(offered[choice] for choice in extra)):
+                yield pins | dict(zip(extra, options, strict=True))
+
+
+@cache
+def applicable_near_misses(pattern: Pattern) -> list[str]:
+    return [name for name in near_miss_names(pattern) if next(near_miss_pins(pattern, name), None)]
+
+
+def core(pattern: Pattern) -> list[Pins]:
+    """What is not left to chance: every option, every spelling in both types, and every near miss everywhere."""
+    halves = [spelling | {"type": dtype} for spelling in spellings(pattern) for dtype in ("float32", "float16")]
+    misses = [pins for name in near_miss_names(pattern) for pins in near_miss_pins(pattern, name)]
+    return [*single_traits(pattern), *halves[1:], *misses]

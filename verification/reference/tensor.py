@@ -1,0 +1,208 @@
+"""A float64 value that carries how far a device, working in the tensor's own type, may stray from it.
+
+Each operation adds one unit in the last place, and errors add in squares: worst-case sums would grow without use
+through a deep model.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import scipy.special
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Variance = Array | float
+FLOAT64_NOISE = 512 * 2.0**-52  # what two ways of computing one formula in float64 may differ by, per operation
+TRANSCENDENTAL_ULPS = 2
+
+
+@dataclass(frozen=True)
+class Precision:
+    eps: float
+    tiny: float
+    largest: float
+
+    @property
+    def accumulating(self) -> float:
+        """Sums of narrower types are kept in float32."""
+        return min(self.eps, 2.0**-23)
+
+
+NOISE = Precision(FLOAT64_NOISE, 1e-300, math.inf)
+
+
+@cache
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return "float" in dtype.name
+
+
+@cache
+def precision(dtype: np.dtype[Any]) -> Precision:
+    info = ml_dtypes.finfo(dtype)
+    # Devices may flush float32 denormals to zero; narrower types must keep theirs.
+    tiny = info.smallest_subnormal if dtype.itemsize < 4 else info.smallest_normal
+    return Precision(float(info.eps), float(tiny), float(info.max))
+
+
+class Tensor:
+    """`dtype` is the type that the graph declares. Integers and booleans have no `unit`, and keep their type."""
+
+    __slots__ = ("dtype", "narrowest", "stored", "unit", "value", "variance", "widened_from")
+
+    def __init__(self, value: Any, dtype: np.dtype[Any], unit: Precision | None = None, variance: Variance = 0.0):
+        self.value: Array = np.asarray(value)
+        self.dtype, self.unit, self.variance = dtype, unit, variance
+        self.stored: Array | None = None  # the bytes in the model, if this is a constant
+        self.narrowest: np.dtype[Any] | None = None  # its type before it was widened, if nothing was computed since
+        self.widened_from: np.dtype[Any] | None = None  # the same, but inherited by what is computed from it
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.value.shape
+
+    @property
+    def is_exact(self) -> bool:
+        return type(self.variance) is float and not self.variance
+
+    @property
+    def variances(self) -> Array:
+        return np.broadcast_to(self.variance, self.shape)
+
+    @property
+    def error(self) -> Array:
+        """Infinite where the computation overflows its type."""
+        error = np.sqrt(self.variances)
+        return np.where(np.isnan(error), np.inf, error)
+
+    def like(self, value: Any, variance: Variance = 0.0) -> Tensor:
+        result = Tensor(value, self.dtype, self.unit, variance)
+        result.widened_from = self.widened_from
+        return result
+
+    def rounded(self, value: Array, variance: Variance, floor: float = 0.0) -> Tensor:
+        """The result of an operation on this tensor. `floor` is an absolute error, in units of eps."""
+        if self.unit is None:
+            return self.like(np.asarray(value).astype(self.dtype), variance)
+        size = np.abs(value)
+        own = size * self.unit.eps + (self.unit.tiny + floor * self.unit.eps)
+        variance = variance + own * own
+        if size.size and not size.max() <= self.unit.largest:
+            variance = np.where(size <= self.unit.largest, variance, np.inf)
+        return self.like(value, variance)
+
+    def _with(self, other: Tensor | float) -> Tensor:
+        if not isinstance(other, Tensor):
+            return self.like(other)
+        if other.dtype != self.dtype:
+            raise ValueError(f"its operands are {self.dtype} and {other.dtype}")
+        return other
+
+    def _joined(self, other: Tensor, value: Array, variance: Variance) -> Tensor:
+        result = self.rounded(value, variance)
+        if result.widened_from is None:
+            result.widened_from = other.widened_from
+        return result
+
+    def __add__(self, other: Tensor | float) -> Tensor:
+        other = self._with(other)
+        return self._joined(other, self.value + other.value, self.variance + other.variance)
+
+    def __sub__(self, other: Tensor | float) -> Tensor:
+        other = self._with(other)
+        return self._joined(other, self.value - other.value, self.variance + other.variance)
+
+    def __mul__(self, other: Tensor | float) -> Tensor:
+        other = self._with(other)
+        variance = self.scaled(other.value) + other.scaled(self.value)
+        if not (self.is_exact or other.is_exact):  # it decides where both factors are zero
+            variance = variance + self.variance * other.variance
+        return self._joined(other, self.value * other.value, variance)
+
+    def __truediv__(self, other: Tensor | float) -> Tensor:
+        other = self._with(other)
+        if self.unit is None:
+            return self.like((self.value - np.fmod(self.value, other.value)) // other.value)
+        value = self.value / other.value
+        return self._joined(other, value, (self.variance + other.scaled(value)) / other.value**2)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def scaled(self, factor: Array) -> Variance:
+        return 0.0 if self.is_exact else self.variance * np.square(factor, dtype=np.float64)
+
+    def spread(self, function: Callable[[Array], Array], value: Array) -> Variance:
+        """The variance of `function`, by finite differences, which also see its kinks and steps."""
+        if self.is_exact:
+            return 0.0
+        step = np.sqrt(self.variance)
+        above, below = (np.subtract(function(self.value + s), value, dtype=np.float64) for s in (step, -step))
+        return np.where(np.isfinite(step), np.fmax(above * above, below * below), np.inf)
+
+    def apply(self, function: Callable[[Array], Array], floor: float = 0.0) -> Tensor:
+        value = function(self.value)
+        return self.rounded(value, self.spread(function, value), floor)
+
+    def select(self, function: Callable[[Array], Array]) -> Tensor:
+        """For a function that rounds nothing, such as Relu."""
+        value = function(self.value)
+        return self.like(value, self.spread(function, value))
+
+    def moved(self, function: Callable[[Array], Array]) -> Tensor:
+        result = self.like(function(self.value), 0.0 if self.is_exact else function(self.variances))
+        result.narrowest = self.narrowest
+        return result
+
+    def sum(self, axes: Sequence[int], mean: bool = False) -> Tensor:
+        def total(array: Array) -> Any:
+            return np.add.reduce(array, tuple(axes), keepdims=True)
+
+        count = math.prod(self.shape[axis] for axis in axes)
+        divisor = count if mean else 1
+        if self.unit is None:
+            return self.like((total(self.value) / divisor if mean else total(self.value)).astype(self.dtype))
+        variance = np.square(total(np.abs(self.value))) * (self.unit.accumulating**2 * (1 + count / 16))
+        if not self.is_exact:
+            # Terms that share an ancestor err together, so their errors cancel only in part.
+            variance = variance + total(self.variances) * math.sqrt(count)
+        return self.rounded(total(self.value) / divisor, variance / divisor**2 if divisor else variance)
+
+    def mean(self, axes: Sequence[int]) -> Tensor:
+        return self.sum(axes, mean=True)
+
+
+def bilinear(product: Callable[[Array, Array], Array], a: Tensor, b: Tensor, terms: int) -> Tensor:
+    """A MatMul or its like, each of whose results sums `terms` products."""
+    value = product(a.value, a._with(b).value)
+    if a.unit is None:
+        return a.like(value)
+    squares, growth = np.square(a.value), a.unit.accumulating**2 * terms / 16
+    variance = product(squares * (a.unit.eps**2 + growth) + a.variance, np.square(b.value)) + growth * value**2
+    return a._joined(b, value, variance if b.is_exact else variance + product(squares, b.variances))
+
+
+def sqrt(x: Tensor) -> Tensor:
+    return x.apply(np.sqrt)
+
+
+def erf(x: Tensor) -> Tensor:
+    return x.apply(scipy.special.erf, TRANSCENDENTAL_ULPS)
+
+
+def tanh(x: Tensor) -> Tensor:
+    return x.apply(np.tanh, TRANSCENDENTAL_ULPS)
+
+
+def sigmoid(x: Tensor) -> Tensor:
+    return x.apply(scipy.special.expit, TRANSCENDENTAL_ULPS)
+
+
+def exp(x: Tensor) -> Tensor:
+    """Devices compute 2^(x·log₂e), which rounds the exponent."""
+    return (x * 1.0).apply(np.exp)

@@ -1,0 +1,136 @@
+"""A persistent child process that may crash, hang or eat memory, and is then started again."""
+
+import os
+import secrets
+import signal
+import socket
+import subprocess
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any
+
+import psutil
+
+START_SECONDS = 180
+POLL_SECONDS = 0.1
+
+
+class Raised(Exception):
+    """The called function raised an exception. The process lives on."""
+
+
+class Died(Exception):
+    """The process ended, or was stopped for its memory."""
+
+
+class TimedOut(Died):
+    """The process was stopped for taking too long."""
+
+
+class Process:
+    """Calls the functions that `command` passes to `worker.serve`."""
+
+    def __init__(self, command: Sequence[str], environment: Callable[[], Mapping[str, str]] = dict, memory: float = 0) -> None:
+        self.command, self.environment, self.memory = command, environment, memory
+        self._child: subprocess.Popen[bytes] | None = None
+        self._channel: Connection[Any, Any] | None = None
+        self._last_lines: deque[bytes] = deque(maxlen=4)
+
+    def call(self, function: str, *arguments: object, seconds: float) -> Any:
+        try:
+            channel = self._channel or self._start()
+            self._last_lines.clear()
+            channel.send((function, arguments))
+            deadline = time.monotonic() + seconds
+            while not channel.poll(POLL_SECONDS):
+                self._check(deadline, seconds)
+            succeeded, result = channel.recv()
+        except BaseException as error:
+            ending = self._ending() if isinstance(error, EOFError | OSError) else None
+            self.close()
+            if ending:
+                raise ending from error
+            raise
+        if not succeeded:
+            raise Raised(result)
+        return result
+
+    def close(self) -> None:
+        if self._child:
+            for process in self._family():
+                with suppress(psutil.Error):
+                    process.kill()
+            self._child.wait()
+        if self._channel:
+            self._channel.close()
+        self._child = self._channel = None
+
+    def _start(self) -> "Connection[Any, Any]":
+        token = secrets.token_hex(16).encode()
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            server.settimeout(POLL_SECONDS)
+            self._child = child = subprocess.Popen(
+                self.command,
+                env={**os.environ, **self.environment()},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,  # Ctrl-C must not look like a crash of the code under test
+            )
+            assert child.stdin
+            with child.stdin:
+                child.stdin.write(b"%d %s\n" % (server.getsockname()[1], token))
+            self._listener = threading.Thread(target=self._listen, args=[child], daemon=True)
+            self._listener.start()
+            deadline = time.monotonic() + START_SECONDS
+            while not self._channel:
+                self._check(deadline, START_SECONDS)
+                with suppress(TimeoutError):
+                    self._accept(server.accept()[0], token)
+        return self._channel
+
+    def _accept(self, link: socket.socket, token: bytes) -> None:
+        """Replies are unpickled, so the port must not serve whoever else finds it."""
+        with link:
+            link.settimeout(10)
+            if secrets.compare_digest(link.recv(len(token)), token):
+                link.settimeout(None)
+                link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                self._channel = Connection(link.detach())
+
+    def _listen(self, child: "subprocess.Popen[bytes]") -> None:
+        assert child.stdout
+        with child.stdout as stream:
+            self._last_lines.extend(iter(lambda: stream.readline(400), b""))
+
+    def _family(self) -> list[psutil.Process]:
+        assert self._child
+        with suppress(psutil.Error):
+            parent = psutil.Process(self._child.pid)
+            return [*parent.children(recursive=True), parent]
+        return []
+
+    def _check(self, deadline: float, seconds: float) -> None:
+        assert self._child
+        if self._child.poll() is not None:
+            raise self._ending()
+        if time.monotonic() > deadline:
+            raise TimedOut(f"no answer within {seconds:g} s")
+        with suppress(psutil.Error):
+            if self.memory and sum(process.memory_info().rss for process in self._family()) > self.memory:
+                raise Died(f"it used more than {self.memory / 2**30:g} GB of memory")
+
+    def _ending(self) -> Died:
+        if self._child is None:
+            return Died(f"{self.command[0]} could not be started")
+        with suppress(subprocess.TimeoutExpired):
+            self._child.wait(2)
+        self._listener.join(0.5)
+        status = self._child.returncode or 0
+        how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        said = " ".join(b"".join(self._last_lines).replace(b"\0", b"").decode(errors="replace").split())
+        return Died(f"the process died ({how})" + (f": {said}" if said else ""))
