@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, OperatorSetIdProto, helper, numpy_helper
 
+from ..census import label, qualified, reads
 from . import arithmetic, fused, movement  # noqa: F401 (they fill the table)
 from .borrowed import borrow
 from .reading import Reading
-from .registry import OPERATORS, Call, qualified
+from .registry import OPERATORS, Call
 from .tensor import Array, Tensor
 
 MOST_ITERATIONS = 10_000
@@ -73,7 +74,7 @@ class Evaluation:
         top: bool = False,
     ) -> list[Any]:
         listed = [(node, list(node.input)) for node in nodes]
-        last_use = {name: node for node, _ in listed for name in _reads(node)} if top and len(listed) > 64 else {}
+        last_use = {name: node for node, _ in listed for name in reads(node)} if top and len(listed) > 64 else {}
         for node, inputs in listed:
             operands = [self._read(name, scope) if name else None for name in inputs]
             call = Call(node, _attributes(node, arguments), opsets.get(node.domain, 1), self.reading)
@@ -82,7 +83,7 @@ class Evaluation:
             except NotImplementedError:
                 results = self._stand_in(call, operands)
             except (ValueError, IndexError, TypeError, AttributeError, KeyError, ArithmeticError) as error:
-                raise Broken(f"{node.op_type} {node.name or node.output[0]!r} cannot run: {error}") from error
+                raise Broken(f"{label(node)} cannot run: {error}") from error
             for name, result in zip(node.output, results if type(results) is list else [results], strict=False):
                 scope[name] = result
                 if top and self.observer and name and isinstance(result, Tensor):
@@ -160,14 +161,6 @@ def _array(tensor: Any, folder: str) -> Array:
         tensor, original = type(tensor)(), tensor
         tensor.CopyFrom(original)
     return numpy_helper.to_array(tensor, folder)
-
-
-def _reads(node: NodeProto) -> Iterable[str]:
-    yield from node.input
-    for attribute in node.attribute:
-        for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-            yield from (entry.name for entry in graph.output)
-            yield from (name for inner in graph.node for name in _reads(inner))
 
 
 def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:

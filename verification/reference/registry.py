@@ -38,10 +38,6 @@ def operator(*names: str) -> Callable[[F], F]:
     return register
 
 
-def qualified(node: NodeProto) -> str:
-    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}::{node.op_type}"
-
-
 def require(condition: object, broken_contract: str) -> None:
     if not condition:
         raise ValueError(broken_contract)

@@ -40,6 +40,10 @@ class Process:
         self._channel: Connection[Any, Any] | None = None
         self._last_lines: deque[bytes] = deque(maxlen=4)
 
+    @property
+    def is_running(self) -> bool:
+        return self._channel is not None
+
     def call(self, function: str, *arguments: object, seconds: float) -> Any:
         try:
             channel = self._channel or self._start()

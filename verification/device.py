@@ -1,0 +1,159 @@
+"""Question 5: do both models, run on a real provider, stay within the error bound around the float64 truth?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from .findings import Fault, Kind
+from .meaning import Meaning, Outputs
+from .pair import Model, Pair
+from .reference.evaluator import Evaluation
+from .reference.reading import Reading
+from .reference.registry import OPERATORS
+from .reference.tensor import Array, Tensor
+from .runtimes.packing import run_packed
+from .runtimes.runtime import Feed, Job, Run, Runtime, runtime
+from .validity import symptom
+
+BOUNDS = 4
+ERF_FORM = "FastGelu computes the erf form"
+# A provider leaves these to the CPU wherever they only handle shapes.
+ADAPTERS = frozenset({"Cast", "CastLike", "Constant", "Expand", "Identity", "Reshape", "Shape", "Transpose", "Unsqueeze"})
+_SHAPE_WORK = ADAPTERS | {"Concat", "Gather", "If", "Loop", "Size", "Slice", "Squeeze"}
+
+
+@dataclass
+class Measurement:
+    """`ratio` is the worst error over what it is allowed. `masked` is the share on which the original is off itself."""
+
+    not_run: str = ""
+    fault: Fault | None = None
+    ratio: float = 0.0
+    masked: float = 0.0
+    on_cpu: list[str] = field(default_factory=list)  # the operators that the provider left to the CPU
+
+
+def measure(device: Runtime, judged: Sequence[tuple[Pair, Meaning]], packed: bool = True) -> list[Measurement]:
+    """Whatever does not pass in a packed session is run again alone, and only that counts."""
+    packed = packed and len(judged) > 1 and len(device.graph_fusion_modes) > 1
+
+    def run(models: list[Model], graph_fusion: bool) -> list[Run]:
+        items = [(model, list(map(model.accepted, pair.feeds))) for model, (pair, _) in zip(models, judged, strict=True)]
+        if packed:
+            return run_packed(device, [(model.proto, feeds) for model, feeds in items], graph_fusion)
+        return device.run([Job(str(m.path) if m.path else m.proto.SerializeToString(), f, graph_fusion) for m, f in items])
+
+    originals = run([pair.before for pair, _ in judged], False)
+    modes = [run([pair.after for pair, _ in judged], mode) for mode in device.graph_fusion_modes]
+    results = [
+        _worst([_judge(device, pair, meaning, original, run) for run in runs])
+        for (pair, meaning), original, *runs in zip(judged, originals, *modes, strict=True)
+    ]
+    if packed:
+        suspects = [i for i, result in enumerate(results) if result.not_run or (result.fault and not result.fault.known)]
+        for index, result in zip(suspects, measure(device, [judged[i] for i in suspects], False), strict=True):
+            results[index] = result
+    return results
+
+
+def _worst(modes: list[Measurement]) -> Measurement:
+    worst = max(modes, key=lambda m: (bool(m.fault and not m.fault.known), bool(m.not_run), bool(m.fault), m.ratio))
+    if worst.fault and not all(mode.fault for mode in modes):
+        state = "on" if worst is modes[-1] else "off"
+        worst.fault = replace(worst.fault, message=f"{worst.fault.message} Only with graph fusion {state}.")
+    return worst
+
+
+def _judge(device: Runtime, pair: Pair, meaning: Meaning, original: Run, run: Run) -> Measurement:
+    if run.error:
+        return _failure(device, pair, original, run)
+    here, on_cpu = ({op for on_device, _, op in run.placement if on_device == side} for side in (True, False))
+    result = Measurement(on_cpu=sorted(on_cpu))
+    tested = {name.rpartition("::")[2] for name in pair.gained} - ADAPTERS
+    # An operator that appears on neither side was expanded into others, which must then all be on the provider.
+    strayed = tested & on_cpu or (on_cpu - _SHAPE_WORK if tested - here or not here else None)
+    if strayed or (on_cpu and not here):
+        return replace(result, not_run=f"{', '.join(sorted(strayed or on_cpu))} fell back to the CPU")
+    if len(meaning.truths) < len(pair.feeds):
+        return replace(result, not_run=f"it runs, but {meaning.unjudged}")
+    problem = _hold(result, meaning.truths, original.outputs, run.outputs)
+    if problem and device.name == "directml" and "com.microsoft::FastGelu" in pair.after.operators:
+        truths = [(erf_form := _with_erf_form(pair, feed), erf_form) for feed in pair.feeds]
+        shifted = [_shifted(*entry) for entry in zip(original.outputs, meaning.truths, truths, strict=False)]
+        if not _hold(as_erf := Measurement(on_cpu=result.on_cpu), truths, shifted, run.outputs):
+            message = f"DirectML's {ERF_FORM}. {problem} It agrees with the erf form."
+            return replace(as_erf, fault=Fault(Kind.KERNEL, message, ERF_FORM, device.name, known=True))
+    if problem:  # without the float64 answer, the kernel cannot be told from the rewrite
+        result.fault = Fault(Kind.WRONG if meaning.unjudged else Kind.KERNEL, problem, "numbers", device.name)
+    elif result.masked == 1:
+        result.not_run = "the original is itself off in every element"
+    return result
+
+
+def _with_erf_form(pair: Pair, feed: Feed) -> Outputs:
+    definitions = OPERATORS | {"com.microsoft::FastGelu": OPERATORS["com.microsoft::Gelu"]}
+    return Evaluation(pair.after.proto, feed, Reading(pair.irrationals, pair.after.folder), None, definitions).outputs
+
+
+def _shifted(original: Feed, old: tuple[Outputs, object], new: tuple[Outputs, object]) -> Feed:
+    """The original's results, with the same errors around another truth."""
+    with np.errstate(all="ignore"):
+        return {n: a - old[0][n].value + t.value if t.unit else a for n, t in new[0].items() if (a := original.get(n)) is not None}
+
+
+def _hold(result: Measurement, truths: Sequence[tuple[Outputs, Outputs | None]], originals: list[Feed], found: list[Feed]) -> str:
+    """Fill in the ratio and the masked share, and describe the worst element if it is beyond its allowance."""
+    problem, masked, total = "", 0, 0
+    for index, (before, after) in enumerate(truths):
+        for name in before.keys() & found[index].keys():
+            truth, values = before[name], np.asarray(found[index][name])
+            if values.shape != truth.shape:
+                return f"Output {name!r} has shape {list(values.shape)}, not {list(truth.shape)}."
+            if not values.size or values.dtype.kind not in "biuf":
+                continue
+            original = originals[index].get(name) if originals else None
+            gap, allowed, mask = _errors(truth, after[name] if after else truth, original, values)
+            with np.errstate(all="ignore"):
+                ratios = np.where(mask | (gap == 0), 0, gap / allowed)
+            masked, total = masked + int(mask.sum()), total + mask.size
+            if (ratio := float(ratios.max())) > result.ratio:
+                result.ratio, worst = min(ratio, 1e30), np.unravel_index(ratios.argmax(), ratios.shape)
+                if ratio > 1:
+                    place = list(map(int, worst))
+                    problem = f"Output {name!r} is off by {gap[worst]:.3g} at {place}; rounding allows {allowed[worst]:.2g}."
+    result.masked = masked / total if total else 0.0
+    return problem
+
+
+def _errors(truth: Tensor, other: Tensor, original: Array | None, found: Array) -> tuple[Array, Array, Array]:
+    def distance(array: Array) -> Array:
+        gap = np.abs(array.astype(np.float64) - truth.value)
+        return np.where(array == truth.value, 0, np.where(np.isnan(gap), np.inf, gap))
+
+    with np.errstate(all="ignore"):
+        bound = truth.error
+        own = distance(original) if original is not None and original.shape == truth.shape else np.zeros(truth.shape)
+        # What question 4 forgave, such as a constant that was folded and rounded, is no fault of the device.
+        forgiven = np.nan_to_num(np.abs(other.value.astype(np.float64) - truth.value), posinf=0)
+        allowed = 2 * own + BOUNDS * np.minimum(bound, other.error) + forgiven
+        return distance(found), allowed, np.isinf(bound) | np.isnan(truth.value) | (own > BOUNDS * bound)
+
+
+def _failure(device: Runtime, pair: Pair, original: Run, run: Run) -> Measurement:
+    def fault(kind: Kind) -> Measurement:
+        verb = {"load": "does not load", "run": "fails to run"}.get(run.stage, "brings down the runtime")
+        message = f"The result {verb} on {device.name}: {run.reason}"
+        return Measurement(f"the result {verb}", Fault(kind, message, symptom(run.reason), device.name))
+
+    if run.lacks_kernel:
+        return fault(Kind.INVALID) if pair.target == device.name and not original.error else Measurement("no kernel")
+    custom = any(name.rpartition("::")[0] not in ("", "com.microsoft") for name in pair.gained)
+    if run.lacks_operator and (custom or original.error or device.name != "cpu"):
+        return Measurement(f"no kernel: {run.reason}")
+    if original.error and (not original.lacks_kernel or run.stage != "load"):
+        return Measurement(f"the original fails too: {original.reason}")
+    if device.name == "cpu":
+        return fault(Kind.INVALID)
+    [on_cpu] = measure(runtime("cpu"), [(pair, Meaning())])
+    return Measurement("the result is invalid", on_cpu.fault) if on_cpu.fault else fault(Kind.KERNEL)

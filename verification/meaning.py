@@ -1,0 +1,120 @@
+"""Question 4: do both models compute the same, in float64?"""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .census import qualified
+from .findings import Fault, Kind
+from .pair import Model, Pair
+from .reference.evaluator import Broken, Evaluation, Observer, Unknown, signature
+from .reference.fused import FUSED
+from .reference.reading import Forgiving, Reading
+from .reference.tensor import FLOAT64_NOISE, Array, Tensor
+from .runtimes.runtime import Feed
+from .validity import symptom
+
+Outputs = dict[str, Tensor]
+
+
+@dataclass
+class Meaning:
+    """`truths` holds, for each feed, the original's outputs and, where they could be computed, the result's."""
+
+    fault: Fault | None = None
+    unjudged: str = ""
+    truths: list[tuple[Outputs, Outputs | None]] = field(default_factory=list)
+    feed: Feed = field(default_factory=dict)  # the one that shows the fault
+
+
+def compare(pair: Pair) -> Meaning:
+    meaning, compared = Meaning(), False
+    for feed in pair.feeds:
+        try:
+            before = evaluate(pair.before, feed, Reading(pair.irrationals, pair.before.folder))
+        except (Broken, Unknown) as error:
+            return Meaning(unjudged=f"the original cannot be evaluated: {error}")
+        after = None
+        try:
+            after = evaluate(pair.after, feed, Reading(pair.irrationals, pair.after.folder))
+            unknown = [*after.unknown, *before.unknown]
+            if unknown:
+                meaning.unjudged = f"the reference does not know {qualified(unknown[0])}"
+            if Counter(map(signature, before.unknown)) == Counter(map(signature, after.unknown)):
+                meaning.fault = _difference(pair, feed, before, after)
+        except Unknown as error:
+            meaning.unjudged = str(error)
+        except Broken as error:
+            if not before.unknown:
+                meaning.fault = Fault(Kind.INVALID, f"In the result, {error}.", symptom(str(error)))
+        if meaning.fault:
+            return Meaning(meaning.fault, feed=feed)
+        if not before.unknown:
+            meaning.truths.append((before.outputs, after.outputs if after and not after.unknown else None))
+        compared |= any(not t.unit or not t.value.size or not np.isnan(t.value).all() for t in before.outputs.values())
+    if not compared:
+        meaning.unjudged = "the original gives only NaN on these inputs"
+    return meaning
+
+
+def evaluate(model: Model, feed: Feed, reading: Reading, observer: Observer | None = None) -> Evaluation:
+    return Evaluation(model.proto, feed, reading, observer)
+
+
+def forgiving(before: Reading, after: Reading, absorbed: bool) -> tuple[Reading, Reading]:
+    return Forgiving(before, after, False, absorbed), Forgiving(after, before, True, absorbed)
+
+
+def absorbs_casts(pair: Pair) -> bool:
+    return bool(pair.gained.keys() & FUSED) and bool({"Cast", "CastLike"} & pair.before.operators.keys())
+
+
+def _difference(pair: Pair, feed: Feed, before: Evaluation, after: Evaluation) -> Fault | None:
+    """Most pairs agree to float64's own noise. For the others, what may be forgiven is worked out."""
+    scale = 4 * FLOAT64_NOISE / before.reading.coarsest
+
+    def noise(a: Tensor, b: Tensor) -> Array:
+        return np.nan_to_num(np.minimum(a.error, b.error), posinf=0) * scale
+
+    if scale < 1e-4 and not _first(before.outputs, after.outputs, noise):
+        return None
+    fault = None
+    for absorbed in (False, True) if absorbs_casts(pair) else (False,):
+        old, new = forgiving(before.reading, after.reading, absorbed)
+        fault = _first(evaluate(pair.before, feed, old).outputs, evaluate(pair.after, feed, new).outputs, forgiven)
+        if not fault:
+            return None
+    return fault
+
+
+def forgiven(a: Tensor, b: Tensor) -> Array:
+    """A result that is itself unbounded must not widen what it is allowed."""
+    return 2 * np.hypot(a.error, np.nan_to_num(b.error, posinf=0))
+
+
+def _first(before: Outputs, after: Outputs, tolerance: Callable[[Tensor, Tensor], Array]) -> Fault | None:
+    for name, expected in before.items():
+        if name in after and (how := differs(expected, after[name], tolerance)):
+            return Fault(Kind.WRONG, f"Output {name!r} {how}.", "shape" if "shape" in how[:10] else "numbers")
+    return None
+
+
+def differs(expected: Tensor, found: Tensor, tolerance: Callable[[Tensor, Tensor], Array]) -> str:
+    if expected.shape != found.shape:
+        return f"has shape {list(found.shape)}, not {list(expected.shape)}"
+    if np.array_equal(expected.value, found.value):
+        return ""
+    if {expected.value.dtype.kind, found.value.dtype.kind} - set("biuf"):
+        return "holds other values"
+    with np.errstate(all="ignore"):
+        allowed = tolerance(expected, found)
+        gap = np.abs(found.value - expected.value.astype(np.float64))
+        agree = (gap <= allowed) | (found.value == expected.value) | np.isnan(expected.value)
+        if not expected.unit:
+            agree &= (gap > 0) | (found.value == expected.value)  # large integers that float64 cannot tell apart
+    if agree.all():
+        return ""
+    worst = np.unravel_index(np.where(agree, -1, np.nan_to_num(gap, nan=np.inf)).argmax(), gap.shape)
+    return f"differs by {gap[worst]:.3g} at {list(map(int, worst))}; rounding allows {allowed[worst]:.2g}"

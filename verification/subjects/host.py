@@ -1,0 +1,77 @@
+"""The worker process in which a subject runs."""
+
+import importlib
+import logging
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from functools import cache, partial
+from importlib.util import find_spec
+from pathlib import Path
+
+import onnx
+from onnx import ModelProto
+
+from ..loading import load_attribute
+from ..runtimes.worker import serve
+from .optimizers import OPTIMIZERS
+
+
+def words(command: str) -> list[str]:
+    """Backslashes are part of a path on Windows, not escapes."""
+    return shlex.split(command.replace("\\", "\\\\") if os.name == "nt" else command)
+
+
+def _run_command(command: list[str], model: ModelProto) -> ModelProto:
+    with tempfile.TemporaryDirectory() as folder:
+        source, result = Path(folder, "input.onnx"), Path(folder, "output.onnx")
+        onnx.save(model, source)
+        filled = [word.replace("{input}", str(source)).replace("{output}", str(result)) for word in command]
+        done = subprocess.run(filled, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", check=False)
+        if done.returncode or not result.exists():
+            last = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
+            ending = f"exited with status {done.returncode}" if done.returncode else "wrote no output"
+            raise ChildProcessError(f"the command {ending}: {last}")
+        return onnx.load(result)
+
+
+@cache
+def _resolved(name: str) -> Callable[[ModelProto], object]:
+    if name in OPTIMIZERS:
+        if not find_spec(OPTIMIZERS[name].needs):
+            raise ModuleNotFoundError(f"it is not installed; add it with: pip install {OPTIMIZERS[name].needs}")
+        return OPTIMIZERS[name].rewrite
+    if "{input}" in name or "{output}" in name:
+        if "{input}" not in name or "{output}" not in name:
+            raise ValueError("a command needs both {input} and {output}")
+        program, *arguments = words(name)
+        if not (found := shutil.which(program)):
+            raise FileNotFoundError(f"there is no program {program!r}")
+        return partial(_run_command, [found, *arguments])
+    function: Callable[[ModelProto], object] = load_attribute(name)
+    if not callable(function):
+        raise TypeError("it is not a function")
+    return function
+
+
+def version(name: str) -> str:
+    _resolved(name)
+    if name not in OPTIMIZERS:
+        return ""
+    module = importlib.import_module(OPTIMIZERS[name].module)
+    return f"{module.__name__} {module.__version__}"
+
+
+def rewrite(name: str, model: bytes) -> bytes:
+    result = _resolved(name)(ModelProto.FromString(model))
+    if not isinstance(result, ModelProto):
+        raise TypeError(f"the subject returned {type(result).__name__}, not a ModelProto")
+    return result.SerializeToString()
+
+
+if __name__ == "__main__":
+    logging.disable()
+    serve(version, rewrite)

@@ -1,0 +1,118 @@
+"""Other people's optimizers, each as a function from model to model."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import onnx
+from onnx import ModelProto
+
+
+def ort(model: ModelProto) -> ModelProto:
+    """The extended level has every fusion; the one above it only adds layouts for one processor."""
+    import onnxruntime
+
+    def load(level: Any, saved: str = "") -> None:
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level, options.optimized_model_filepath = level, saved
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False)
+
+    levels = onnxruntime.GraphOptimizationLevel
+    with tempfile.TemporaryDirectory() as folder:
+        saved = str(Path(folder, "optimized.onnx"))
+        try:
+            load(levels.ORT_ENABLE_EXTENDED, saved)
+        except Exception as error:
+            try:
+                load(levels.ORT_DISABLE_ALL)
+            except Exception:  # what it cannot load at all is beyond its optimizer
+                return model
+            raise error
+        return onnx.load(saved)
+
+
+def ort_python(model: ModelProto) -> ModelProto:
+    """The fusers and clean-ups in the order of its UNet optimizer."""
+    from onnxruntime.transformers import onnx_model_unet
+
+    wrapper = onnx_model_unet.UnetOnnxModel(model)
+    wrapper.utils.remove_identity_nodes()
+    wrapper.utils.remove_cascaded_cast_nodes()
+    wrapper.utils.remove_useless_cast_nodes()
+    wrapper.fuse_layer_norm()
+    wrapper.fuse_simplified_layer_norm()
+    wrapper.fuse_gelu()
+    wrapper.utils.remove_useless_reshape_nodes()
+    onnx_model_unet.FusionGroupNorm(wrapper).apply()
+    onnx_model_unet.FusionBiasSplitGelu(wrapper).apply()
+    wrapper.fuse_skip_layer_norm()
+    wrapper.fuse_bias_gelu(is_fastgelu=False)
+    wrapper.prune_graph()
+    wrapper.topological_sort()
+    return _with_contrib(wrapper.model)
+
+
+def ort_quantization(model: ModelProto) -> ModelProto:
+    """As its preprocessing for QNN applies them."""
+    from onnxruntime.quantization.fusions import FusionGelu, FusionLayerNormalization
+    from onnxruntime.quantization.onnx_model import ONNXModel
+
+    wrapper = ONNXModel(model)
+    changed = FusionGelu(wrapper).apply()
+    if any(not entry.domain and entry.version >= 17 for entry in model.opset_import):
+        changed |= FusionLayerNormalization(wrapper).apply()
+    if changed:
+        wrapper.topological_sort()
+    return _with_contrib(wrapper.model)
+
+
+def _with_contrib(model: ModelProto) -> ModelProto:
+    """Their own drivers add this import when they save."""
+    from ..census import all_nodes
+
+    if "com.microsoft" in {node.domain for node in all_nodes(model)} - {entry.domain for entry in model.opset_import}:
+        model.opset_import.add(domain="com.microsoft", version=1)
+    return model
+
+
+def onnxscript(model: ModelProto) -> ModelProto:
+    from onnxscript import ir
+    from onnxscript.rewriter.ort_fusions import optimize_for_ort
+
+    optimized: ModelProto = ir.to_proto(optimize_for_ort(ir.from_proto(model))[0])
+    return optimized
+
+
+def onnxslim(model: ModelProto) -> ModelProto:
+    from onnxslim import slim
+
+    slimmed: ModelProto = slim(model)
+    return slimmed
+
+
+def onnxsim(model: ModelProto) -> ModelProto:
+    from onnxsim import simplify
+
+    simplified: ModelProto = simplify(model)[0]
+    return simplified
+
+
+class Optimizer(NamedTuple):
+    """`module` gives its version, and `needs` is what its extra installs."""
+
+    rewrite: Callable[[ModelProto], ModelProto]
+    module: str
+    needs: str
+    target: str = ""
+
+
+OPTIMIZERS = {
+    "ort": Optimizer(ort, "onnxruntime", "onnxruntime", "cpu"),
+    "ort-python": Optimizer(ort_python, "onnxruntime", "sympy"),
+    "ort-quantization": Optimizer(ort_quantization, "onnxruntime", "sympy"),
+    "onnxscript": Optimizer(onnxscript, "onnxscript", "onnxscript"),
+    "onnxslim": Optimizer(onnxslim, "onnxslim", "onnxslim"),
+    "onnxsim": Optimizer(onnxsim, "onnxsim", "onnxsim"),
+}

@@ -1,0 +1,90 @@
+"""The optimizer under test."""
+
+import atexit
+import os
+import sys
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+
+from onnx import ModelProto
+
+from fusecheck.fusions import fuse
+from fusecheck.fusions.targets import KERNELS
+
+from ..errors import BadInput
+from ..findings import Fault, Kind
+from ..runtimes.process import START_SECONDS, Died, Process, Raised, TimedOut
+from ..validity import symptom
+from .optimizers import OPTIMIZERS
+
+BUILTIN = {
+    "builtin": ("directml", False),
+    "builtin-channels-last": ("directml", True),
+    "builtin-cpu": ("cpu", False),
+    "builtin-onnx": ("onnx", False),
+}
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a subject may spend on one model."""
+
+    seconds: float = 30.0
+    gigabytes: float = 4.0
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`claims` are the patterns whose valid variants it must fuse."""
+
+    name: str
+    function: Callable[[ModelProto], ModelProto]
+    version: str = ""
+    target: str = ""
+    claims: frozenset[str] = frozenset()
+
+    def rewrite(self, model: ModelProto) -> ModelProto | Fault:
+        try:
+            return self.function(model)
+        except TimedOut as error:
+            return Fault(Kind.TIMEOUT, f"The subject gave {error}.")
+        except (Died, Raised) as error:
+            reason = " ".join(str(error).split())[:400]
+        except Exception as error:
+            reason = "".join(traceback.format_exception_only(error)).strip()
+        return Fault(Kind.CRASH, f"The subject failed: {reason}", symptom(reason))
+
+
+@cache
+def subject(name: str, limits: Limits) -> Subject:
+    """This process's instance. Anyone's code but our own runs in a worker."""
+    if name in BUILTIN:
+        target, channels_last = BUILTIN[name]
+        # What the onnx target can fuse depends on each model's opset.
+        claims = frozenset(["cleanup", *(KERNELS[target] if target != "onnx" else ())])
+
+        def builtin(model: ModelProto) -> ModelProto:
+            return fuse(model, target, allow_inexact=True, channels_last=channels_last).model
+
+        return Subject(name, builtin, f"fusecheck {version('fusecheck')}", target, claims)
+    if name not in OPTIMIZERS and ":" not in name and "{" not in name:
+        known = ", ".join([*BUILTIN, *OPTIMIZERS])
+        raise BadInput(f"unknown subject {name!r}; use {known}, module:function, file.py:function or a command with {{input}} and {{output}}")
+    command = [sys.executable, "-m", f"{__package__}.host"]
+    process = Process(command, lambda: {"PYTHONPATH": os.pathsep.join(sys.path)}, limits.gigabytes * 2**30)
+    atexit.register(process.close)
+
+    def hosted(model: ModelProto) -> ModelProto:
+        if not process.is_running:  # importing is not held against the time for one model
+            process.call("version", name, seconds=START_SECONDS)
+        return ModelProto.FromString(process.call("rewrite", name, model.SerializeToString(), seconds=limits.seconds))
+
+    try:
+        found = process.call("version", name, seconds=START_SECONDS)
+    except (Died, Raised) as error:
+        process.close()
+        raise BadInput(f"cannot use subject {name}: {' '.join(str(error).split())}") from error
+    return Subject(name, hosted, found, OPTIMIZERS[name].target if name in OPTIMIZERS else "")

@@ -1,0 +1,80 @@
+"""Question 2: does the result pass the full checker? Whether it loads is seen on the runtimes."""
+
+import math
+import re
+
+import onnx
+from onnx import ModelProto, TensorProto, helper
+
+from . import census
+from .findings import Fault, Kind
+from .pair import Model, Pair
+
+LARGEST_KEPT = 1024
+ASIDE = "registered.by.onnxruntime"
+
+
+def invalid(pair: Pair) -> Fault | None:
+    """A fault that the original has too is not the rewrite's."""
+    strict = pair.target == "onnx"
+    problem = checked(pair.after, strict)
+    if problem and symptom(problem) != symptom(checked(pair.before, strict)):
+        return Fault(Kind.INVALID, f"The checker rejects the result: {problem}", symptom(problem))
+    return None
+
+
+def symptom(message: str) -> str:
+    """A message without its names and numbers."""
+    return re.sub(r"""'.*?'|".*?"|\(.*?\)|\[.*?\]|\S*[\d/<]\S*""", "_", message)[:80]
+
+
+def checked(model: Model, strict: bool = False) -> str:
+    """The checker's complaint, if it has one."""
+    proto, version = model.proto, census.opset(model.proto)
+    # ONNX Runtime registers these in the standard domain, beyond what ONNX defines or still endorses.
+    lenient = {"SimplifiedLayerNormalization"}
+    lenient |= {"LayerNormalization"} if version < 17 else {"GroupNormalization"} if 18 <= version < 21 else set()
+    aside = (lenient & {"GroupNormalization"} if strict else lenient) & model.operators.keys()
+    if aside or model.path:
+        proto = _skeleton(model)
+        for body in (proto, *proto.functions):
+            body.opset_import.add(domain=ASIDE, version=1)  # type: ignore[attr-defined]
+        for node in (node for body in (proto.graph, *proto.functions) for node in census.nested(body.node)):  # type: ignore[attr-defined]
+            if census.qualified(node) in aside:
+                node.domain = ASIDE
+    try:
+        onnx.checker.check_model(proto, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError) as error:
+        return " ".join(str(error).split())[:400]
+    return ""
+
+
+def _skeleton(model: Model) -> ModelProto:
+    """A copy whose large weights are inputs, since the checker would copy them several times."""
+    source, graph = model.proto, model.proto.graph
+    copy = ModelProto(ir_version=source.ir_version, opset_import=source.opset_import, functions=source.functions)
+    copy.graph.name = graph.name
+    for field in "node", "input", "output", "value_info", "sparse_initializer":
+        getattr(copy.graph, field).extend(getattr(graph, field))
+    for tensor in graph.initializer:
+        if math.prod(tensor.dims) <= LARGEST_KEPT:
+            copy.graph.initializer.append(tensor)
+        elif tensor.name not in model.inputs:
+            copy.graph.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+    for entry in (*copy.graph.input, *copy.graph.output):  # runtimes accept an unknown rank, the checker does not
+        if entry.type.HasField("tensor_type") and not entry.type.tensor_type.HasField("shape"):
+            _leave_rank_open(copy, entry)
+    for tensor in census.tensors(copy):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            onnx.external_data_helper.load_external_data_for_tensor(tensor, model.folder)
+    return copy
+
+
+def _leave_rank_open(model: ModelProto, entry: onnx.ValueInfoProto) -> None:
+    """Declare a stand-in instead, and link it to the tensor by a node that inference cannot see through."""
+    name, entry.name = entry.name, f"{entry.name} (of unknown rank)"
+    entry.type.tensor_type.shape.SetInParent()
+    if any(entry is other for other in model.graph.input):
+        model.graph.node.insert(0, helper.make_node("Open", [entry.name], [name], domain=ASIDE))
+    else:
+        model.graph.node.append(helper.make_node("Open", [name], [entry.name], domain=ASIDE))
