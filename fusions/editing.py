@@ -34,8 +34,18 @@ def check_escapes(site: Site, nodes: set[Node]) -> None:
         for value in node.outputs:
             if value is not site.root:
                 NOT_AN_OUTPUT.require(not value.is_output, value)
-                if not value.uses.keys() <= nodes:
-                    NO_OTHER_READER.require(False, value, next(n for n in value.uses if n not in nodes).label)
+                for reader in (reader for reader in value.uses if reader not in nodes):
+                    NO_OTHER_READER.require(_takes_only_type(reader, value), value, reader.label)
+
+
+def _takes_only_type(reader: Node, value: Value) -> bool:
+    return reader.op == "CastLike" and reader.inputs[0] is not value and bool(value.dtype)
+
+
+def _spell_out_type(cast_like: Node) -> None:
+    cast_like.op = cast_like.proto.op_type = "Cast"
+    cast_like.proto.attribute.append(helper.make_attribute("to", cast_like.inputs.pop().dtype))
+    del cast_like.proto.input[1]
 
 
 def replace(new: Replacement, nodes: set[Node]) -> list[Node]:
@@ -61,6 +71,10 @@ def replace(new: Replacement, nodes: set[Node]) -> list[Node]:
         old.replacement.append(node)
     old.outputs = [value for value in old.outputs if value is not root]
     root.producer, node.outputs[0], scope.values[root.name] = node, root, root
+    for value in (value for node in new.site.nodes for value in node.outputs):
+        for reader in value.uses.keys() - nodes:
+            if _takes_only_type(reader, value):
+                _spell_out_type(reader)
     remove(nodes)
     return old.replacement
 

@@ -13,6 +13,7 @@ from .guards import Guard
 
 LARGEST_CONSTANT = 1 << 20
 DEEPEST_CHAIN = 32
+NOT_A_SIZE = "?"  # ends the symbol of an entry that may as well be 0 or -1
 
 NOT_OVERRIDABLE = Guard("not-overridable", "{} is also a graph input, so a caller may override it")
 
@@ -50,7 +51,7 @@ def dimensions(value: Value) -> list[Dim] | None:
             return [dim for piece in pieces for dim in piece or ()]
     match value.shape:
         case (int(length),) if length <= DEEPEST_CHAIN:
-            return [value.unknown(index) for index in range(length)]
+            return [f"{value.unknown(index)}{NOT_A_SIZE}" for index in range(length)]
     return None
 
 
@@ -63,11 +64,11 @@ def reshaped(node: Node) -> Shape | None:
     if not node.attribute("allowzero"):
         target = [source[i] if dim == 0 and i < len(source) else dim for i, dim in enumerate(target)]
     if -1 in target:
-        target[target.index(-1)] = _quotient(source, [dim for dim in target if dim != -1]) or "?"
+        target[target.index(-1)] = _quotient(source, [dim for dim in target if dim != -1]) or NOT_A_SIZE
     if inferred is None or len(inferred) != len(target):
         inferred = tuple(node.output.unknown(axis) for axis in range(len(target)))
     return tuple(
-        dim if isinstance(dim, int) or dim in source else other
+        other if isinstance(dim, str) and (dim.endswith(NOT_A_SIZE) or (dim not in source and isinstance(other, int))) else dim
         for dim, other in zip(target, inferred, strict=True)
     )
 

@@ -30,6 +30,7 @@ class Value:
         "is_output",
         "name",
         "producer",
+        "refined",
         "scope",
         "type",
         "uses",
@@ -44,6 +45,7 @@ class Value:
         self.is_output = False
         self.dtype = 0
         self.type: TypeProto | None = None
+        self.refined: Shape | None = None  # where we know more than ONNX's inference
         self.folded: Array | None = None
         self.varies = False  # set once folding has failed, so that it is tried only once
 
@@ -51,6 +53,8 @@ class Value:
     def shape(self) -> Shape | None:
         if self.initializer is not None:
             return tuple(self.initializer.dims)
+        if self.refined is not None:
+            return self.refined
         if self.type is None or not self.type.tensor_type.HasField("shape"):
             return None if self.folded is None else self.folded.shape
         return tuple(

@@ -1,14 +1,16 @@
 """Gives each value its type and shape, by ONNX's inference on a copy of the graph that has no weights."""
 
+import heapq
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import count, zip_longest
 
 import onnx
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from .graph import Graph, Node, Scope, Value, bodies
+from .folding import constant, reshaped
+from .graph import Dim, Graph, Node, Scope, Shape, Value, bodies
 
 LARGEST_SHAPE_TENSOR = 64
 # ONNX has no schema for these, and would stop inferring at them. Each keeps its first input's type and shape.
@@ -25,6 +27,7 @@ LIKE_FIRST_INPUT = {
     "com.microsoft::SkipLayerNormalization",
 }
 ONE_TYPE_THROUGHOUT = {"Add", "Sub", "Mul", "Div", "Max", "Neg", "Sqrt", "Erf", "Tanh", "Sigmoid", "Identity"}
+SHAPE_KEEPING = ONE_TYPE_THROUGHOUT | LIKE_FIRST_INPUT | {"Abs", "Cast", "InstanceNormalization", "Pow", "Reciprocal", "Relu"}
 
 
 def infer(graph: Graph, inputs: Sequence[ValueInfoProto] = ()) -> None:
@@ -50,6 +53,7 @@ def infer(graph: Graph, inputs: Sequence[ValueInfoProto] = ()) -> None:
     for node in graph.nodes():
         if node.op in ONE_TYPE_THROUGHOUT and not (node.output.dtype and node.inputs[0].dtype):
             _share_type([*node.inputs, node.output])
+    _refine(graph)
 
 
 def _copy_declarations(scope: Scope, body: GraphProto, skeleton: GraphProto) -> None:
@@ -70,6 +74,8 @@ def _symbolic(declared: ValueInfoProto) -> bool:
 
 
 def _prepare(scope: Scope, skeleton: GraphProto, dynamic: bool) -> None:
+    if scope.parent or isinstance(scope.proto, FunctionProto):
+        _import_integers(scope, skeleton)
     for index, node in enumerate(scope.nodes):
         if node.op in LIKE_FIRST_INPUT or node.op == "com.microsoft::BiasSplitGelu":
             skeleton.node[index].CopyFrom(_stand_in(node))
@@ -89,6 +95,15 @@ def _prepare(scope: Scope, skeleton: GraphProto, dynamic: bool) -> None:
         for dim in declared.type.tensor_type.shape.dim:
             if dim.dim_value < 0 or dim.dim_param in ("?", "None") or (stale and dim.HasField("dim_value")):
                 dim.Clear()
+
+
+def _import_integers(scope: Scope, skeleton: GraphProto) -> None:
+    """Inference does not see the axes and sizes that come from an outer scope, or from a function's caller."""
+    for value in dict.fromkeys(value for node in scope.nodes for value in node.inputs):
+        stored = value.scope is not scope and (value.initializer is not None or value.made_by("Constant"))
+        array = constant(value) if stored and math.prod(value.shape or ()) <= LARGEST_SHAPE_TENSOR else value.folded  # type: ignore[arg-type]
+        if array is not None and array.dtype.kind == "i":
+            skeleton.initializer.append(numpy_helper.from_array(array, value.name))
 
 
 def _stand_in(node: Node) -> NodeProto:
@@ -112,6 +127,36 @@ def _read(scope: Scope, inferred: GraphProto) -> None:
         if node.subgraphs:
             for inner, body in zip(node.subgraphs, _bodies(inferred.node[index]), strict=True):
                 _read(inner, body)
+
+
+def _refine(graph: Graph) -> None:
+    """ONNX loses sizes at a Reshape whose target is computed or lies in an outer scope. Carry them further."""
+    pending = [node for node in graph.nodes() if node.op == "Reshape"]
+    queue = [(node.order, node) for node in pending]
+    seen = set(pending)
+    heapq.heapify(queue)
+    while queue:
+        node = heapq.heappop(queue)[1]
+        shape = reshaped(node) if node.op == "Reshape" else _broadcast(node)
+        if shape is not None and shape != node.output.shape:
+            node.output.refined = shape
+            for reader in node.output.uses:
+                if reader.op in SHAPE_KEEPING and reader not in seen:
+                    seen.add(reader)
+                    heapq.heappush(queue, (reader.order, reader))
+
+
+def _broadcast(node: Node) -> Shape | None:
+    operands = node.inputs if node.op in ONE_TYPE_THROUGHOUT or node.op == "Pow" else node.inputs[:1]
+    shapes = [shape for value in operands if (shape := value.shape) is not None]
+    if len(shapes) < len(operands):
+        return None
+    dims: list[Dim] = []
+    for axis, sizes in enumerate(zip_longest(*map(reversed, shapes), fillvalue=1)):
+        if len(others := set(sizes) - {1}) > 1:
+            others = {size for size in others if isinstance(size, int)} or {node.output.unknown(-1 - axis)}
+        dims.insert(0, others.pop() if others else 1)
+    return tuple(dims)
 
 
 def _share_type(values: list[Value]) -> None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx
@@ -13,7 +13,7 @@ from .choices import Choices, Draw
 from .contexts import write_model
 from .declaration import Pattern
 from .twists import TWISTS
-from .values import DISTRIBUTIONS, Array, Free, Value
+from .values import DISTRIBUTIONS, EVERY_FLOAT16, EVERY_FLOAT16_SHAPE, Array, Free, Value, every_float16
 
 NEAR_MISS = "near-miss"
 
@@ -47,6 +47,10 @@ def assemble(pattern: Pattern, pinned: Mapping[str, str], draw: Draw | None, see
     """`seed` decides weights and shuffles, and `data` the inputs. None if the near miss has no spot here."""
     near_miss = pinned.get(NEAR_MISS, "")
     twist = TWISTS.get(near_miss)
+    distributions = [*DISTRIBUTIONS]
+    if pinned.get("values") == EVERY_FLOAT16:  # too large to be drawn by chance
+        pattern = replace(pattern, shape=lambda _: EVERY_FLOAT16_SHAPE)
+        distributions.append(EVERY_FLOAT16)
     choices = Choices({**pinned, **(twist.pins if twist else pattern.near_misses.get(near_miss, {}))}, draw)
     b, outputs = _write(pattern, choices, seed, near_miss, choices.pick("opset", *OPSETS))
     if twist:
@@ -63,7 +67,7 @@ def assemble(pattern: Pattern, pinned: Mapping[str, str], draw: Draw | None, see
         function.opset_import.extend(entry for entry in imports if entry.domain != function.domain)
     version = max(10, helper.find_min_ir_version_for(imports[:1]))
     model = ModelProto(ir_version=version, graph=graph, opset_import=imports, functions=b.functions)
-    feeds = _feeds(b, choices.pick("values", *DISTRIBUTIONS), data)
+    feeds = _feeds(b, choices.pick("values", *distributions), data)
     return Case(
         pattern.name,
         model,
@@ -94,7 +98,7 @@ def _write(
 
 def _feeds(b: Builder, distribution: str, data: int) -> list[dict[str, Array]]:
     """A second feed takes the other branch, overrides what can be, and changes the free sizes."""
-    random, fill = np.random.default_rng(data), DISTRIBUTIONS[distribution]
+    random, fill = np.random.default_rng(data), DISTRIBUTIONS.get(distribution, every_float16)
     varies = b.feeds or any(isinstance(size, Free) for value in b.inputs for size in value.shape)
     feeds: list[dict[str, Array]] = [{}, {}] if varies else [{}]
     for index, feed in enumerate(feeds):

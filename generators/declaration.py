@@ -33,6 +33,7 @@ class Pattern:
     shape: Callable[[Builder], Shape] = any_shape
     near_misses: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     spellings: tuple[str, ...] = ("form",)
+    elementwise: bool = False  # of `x` alone, so that it can be run on every float16
 
 
 def pattern(name: str, *forms: Callable[..., Term], fused_as: str | Iterable[str]) -> Pattern:
@@ -55,4 +56,5 @@ def pattern(name: str, *forms: Callable[..., Term], fused_as: str | Iterable[str
         ]
         return spell(b, labels[label](term(x), *arguments))
 
-    return Pattern(name, site, frozenset([fused_as] if isinstance(fused_as, str) else fused_as))
+    unweighted = all(p.default is not p.empty for listed in parameters.values() for p in listed)
+    return Pattern(name, site, frozenset([fused_as] if isinstance(fused_as, str) else fused_as), elementwise=unweighted)

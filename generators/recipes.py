@@ -8,8 +8,10 @@ from itertools import product
 
 from .assembly import NEAR_MISS, Case, assemble, near_miss_names
 from .declaration import Pattern
+from .values import EVERY_FLOAT16
 
 Pins = dict[str, str]
+WILDNESS = (0.05, 0.15, 0.3, 0.6)  # a fuser that knows few spellings shows its faults only on plain cases
 
 
 @dataclass(frozen=True)
@@ -73,8 +75,35 @@ def applicable_near_misses(pattern: Pattern) -> list[str]:
     return [name for name in near_miss_names(pattern) if next(near_miss_pins(pattern, name), None)]
 
 
-def core(pattern: Pattern) -> list[Pins]:
-    """What is not left to chance: every option, every spelling in both types, and every near miss everywhere."""
-    halves = [spelling | {"type": dtype} for spelling in spellings(pattern) for dtype in ("float32", "float16")]
-    misses = [pins for name in near_miss_names(pattern) for pins in near_miss_pins(pattern, name)]
-    return [*single_traits(pattern), *halves[1:], *misses]
+@cache
+def core(pattern: Pattern, thorough: bool = True) -> list[Pins]:
+    """What is not left to chance: every option, every spelling in both types, and every near miss at every spot.
+
+    Unless `thorough`, each near miss is tried in one form only.
+    """
+    plain = Recipe().case(pattern)
+    assert plain
+    variants = [*single_traits(pattern), *(spelling | {"type": "float16"} for spelling in spellings(pattern))]
+    variants += spellings(pattern)
+    if pattern.elementwise:
+        variants += [spelling | {"type": "float16", "values": EVERY_FLOAT16} for spelling in spellings(pattern)]
+    defaults = {name: options[0] for name, options in plain.offered.items()}
+    distinct = {frozenset(pins.items() - defaults.items()): pins for pins in variants}
+    found = list(distinct.values())
+    for name in near_miss_names(pattern):
+        misses, form = list(near_miss_pins(pattern, name)), pattern.spellings[0]
+        found += [pins for pins in misses if thorough or pins.get(form) == misses[0].get(form)]
+    return found
+
+
+def random_recipes(pattern: Pattern, examples: int, seed: int, data: int) -> Iterator[Recipe]:
+    """`examples` variants, half of them in float16, and a quarter as many near misses.
+
+    They take DirectML's opsets in turn, in runs, because only models of one opset can share a session.
+    """
+    graphs, inputs = random.Random(f"{pattern.name} {seed}"), random.Random(f"{pattern.name} data {data}")
+    for index in range(examples + examples // 4):
+        pins = {"type": ("float32", "float16")[index % 2], "opset": str(13 + (seed + index // 16) % 9)}
+        if index >= examples:
+            pins = {NEAR_MISS: graphs.choice(applicable_near_misses(pattern))}
+        yield Recipe(pins, graphs.getrandbits(32), inputs.getrandbits(32), graphs.choice(WILDNESS))

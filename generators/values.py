@@ -58,6 +58,12 @@ def merged(sizes: Iterable[int], parts: int = 1) -> int:
     return Free(size, None, int(np.prod([getattr(entry, "other", entry) for entry in listed])) // parts)
 
 
+def every_float16(_: np.random.Generator, shape: Shape) -> Array:
+    numbers = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    return np.resize(numbers[np.isfinite(numbers)], shape)
+
+
+EVERY_FLOAT16, EVERY_FLOAT16_SHAPE = "every-float16", (62, 1024)
 DISTRIBUTIONS: dict[str, Callable[[np.random.Generator, Shape], Array]] = {
     "ordinary": lambda random, shape: random.normal(0, 2, shape),
     "wide-range": lambda random, shape: random.choice([-1, 1], shape) * 10 ** random.uniform(-4, 2, shape),

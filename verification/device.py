@@ -44,12 +44,15 @@ def measure(device: Runtime, judged: Sequence[tuple[Pair, Meaning]], packed: boo
             return run_packed(device, [(model.proto, feeds) for model, feeds in items], graph_fusion)
         return device.run([Job(str(m.path) if m.path else m.proto.SerializeToString(), f, graph_fusion) for m, f in items])
 
-    originals = run([pair.before for pair, _ in judged], False)
-    modes = [run([pair.after for pair, _ in judged], mode) for mode in device.graph_fusion_modes]
-    results = [
-        _worst([_judge(device, pair, meaning, original, run) for run in runs])
-        for (pair, meaning), original, *runs in zip(judged, originals, *modes, strict=True)
-    ]
+    modes = []
+    originals: list[Run] = []
+    for mode in device.graph_fusion_modes:
+        # Compiling a long graph is slow, and an original's faults in that mode matter only to a suspect.
+        if not (packed and originals):
+            originals = run([pair.before for pair, _ in judged], mode)
+        runs = zip(judged, originals, run([pair.after for pair, _ in judged], mode), strict=True)
+        modes.append([_judge(device, pair, meaning, original, after) for (pair, meaning), original, after in runs])
+    results = [_worst(list(measurements)) for measurements in zip(*modes, strict=True)]
     if packed:
         suspects = [i for i, result in enumerate(results) if result.not_run or (result.fault and not result.fault.known)]
         for index, result in zip(suspects, measure(device, [judged[i] for i in suspects], False), strict=True):
@@ -132,8 +135,11 @@ def _errors(truth: Tensor, other: Tensor, original: Array | None, found: Array) 
         return np.where(array == truth.value, 0, np.where(np.isnan(gap), np.inf, gap))
 
     with np.errstate(all="ignore"):
-        bound = truth.error
-        own = distance(original) if original is not None and original.shape == truth.shape else np.zeros(truth.shape)
+        bound, own = truth.error, np.zeros(truth.shape)
+        if original is not None and original.shape == truth.shape:
+            own = distance(original)
+            # An overflow does no harm where a function saturates, as the tanh of a huge cube does.
+            bound = np.where(np.isinf(bound) & (own == 0), truth.rounded(truth.value, 0.0).error, bound)
         # What question 4 forgave, such as a constant that was folded and rounded, is no fault of the device.
         forgiven = np.nan_to_num(np.abs(other.value.astype(np.float64) - truth.value), posinf=0)
         allowed = 2 * own + BOUNDS * np.minimum(bound, other.error) + forgiven

@@ -16,10 +16,13 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Fault:
-    """`symptom` is the message without its particulars. `known` marks a documented fault of a runtime."""
+    """`symptom` is the message without its particulars. `known` marks a documented fault of a runtime,
+    and `fatal` one that cost the subject its process.
+    """
 
     kind: Kind
     message: str
     symptom: str = ""
     runtime: str = ""
     known: bool = False
+    fatal: bool = False

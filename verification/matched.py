@@ -44,7 +44,7 @@ def _graphs(model: Model) -> Iterator[GraphProto]:
 def _dropped_rounding(case: Case, after: Model) -> Fault | None:
     """In float64 such a rewrite is right, and on a device it is closer to the truth, but it is not the same model."""
     arrays = (numpy_helper.to_array(tensor) for tensor in census.tensors(after.proto))
-    if case.fragile and not any(array.dtype.kind == "f" and (np.abs(array) == case.fragile).any() for array in arrays):
+    if case.fragile and not any(array.dtype.kind == "f" and (np.abs(array) == np.float64(case.fragile)).any() for array in arrays):
         message = f"Adding and subtracting {case.fragile:g} rounds in {case.dtype}, and the rewrite dropped both."
         return Fault(Kind.WRONG, message, "numbers")
     return None

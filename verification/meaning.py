@@ -1,8 +1,9 @@
 """Question 4: do both models compute the same, in float64?"""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import product
 
 import numpy as np
 
@@ -63,12 +64,11 @@ def evaluate(model: Model, feed: Feed, reading: Reading, observer: Observer | No
     return Evaluation(model.proto, feed, reading, observer)
 
 
-def forgiving(before: Reading, after: Reading, absorbed: bool) -> tuple[Reading, Reading]:
-    return Forgiving(before, after, False, absorbed), Forgiving(after, before, True, absorbed)
-
-
-def absorbs_casts(pair: Pair) -> bool:
-    return bool(pair.gained.keys() & FUSED) and bool({"Cast", "CastLike"} & pair.before.operators.keys())
+def forgiving(pair: Pair, before: Reading, after: Reading) -> Iterator[tuple[Reading, Reading]]:
+    """The readings under which the two may agree, the most forgiving last."""
+    may_absorb = pair.gained.keys() & FUSED and {"Cast", "CastLike"} & pair.before.operators.keys()
+    for absorbed, literal in product((False, True) if may_absorb else (False,), (False, True)):
+        yield Forgiving(before, after, False, absorbed, literal), Forgiving(after, before, True, absorbed, literal)
 
 
 def _difference(pair: Pair, feed: Feed, before: Evaluation, after: Evaluation) -> Fault | None:
@@ -81,8 +81,7 @@ def _difference(pair: Pair, feed: Feed, before: Evaluation, after: Evaluation) -
     if scale < 1e-4 and not _first(before.outputs, after.outputs, noise):
         return None
     fault = None
-    for absorbed in (False, True) if absorbs_casts(pair) else (False,):
-        old, new = forgiving(before.reading, after.reading, absorbed)
+    for old, new in forgiving(pair, before.reading, after.reading):
         fault = _first(evaluate(pair.before, feed, old).outputs, evaluate(pair.after, feed, new).outputs, forgiven)
         if not fault:
             return None

@@ -5,7 +5,7 @@ from typing import Any
 from ..rewriting import Rule
 from .bias_gelu import bias_gelu
 from .bias_split_gelu import bias_split_gelu
-from .cleanup import CLEANUPS
+from .cleanup import CLEANUPS, LAST_CLEANUP
 from .fast_gelu import fast_gelu
 from .gelu import gelu
 from .group_norm import group_norm
@@ -25,4 +25,5 @@ RULES: tuple[Rule[Any], ...] = (
     rms_norm,
     skip_layer_norm,
     quick_gelu,
+    LAST_CLEANUP,
 )

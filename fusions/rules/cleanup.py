@@ -57,6 +57,15 @@ def _emit_cascade(site: Site, new: Replacement) -> Operand:
     return new.op("Cast", site.x, **{a.name: cast.attribute(a.name) for a in cast.proto.attribute})
 
 
+def _keeps_shape(reshape: Node) -> bool:
+    return None is not reshape.inputs[0].shape == reshaped(reshape)
+
+
+def _beside_instance_norm(reshape: Node) -> bool:
+    """Even where it changes nothing, it marks a GroupNorm, so it stays until that rule has run."""
+    return any(node and node.op == "InstanceNormalization" for node in (reshape.inputs[0].producer, *reshape.output.uses))
+
+
 def _holds_minus_one(shape: Value) -> bool:
     concat = shape.made_by("Concat")
     return any(-1 in (dimensions(piece) or ()) for piece in (concat.inputs if concat else [shape]))
@@ -80,9 +89,10 @@ CLEANUPS = (
     _cleanup("Identity", lambda node: True, _input),
     Rule("cleanup", frozenset(["Cast"]), _find_cascade, _emit_cascade),
     _cleanup("Cast", lambda node: node.attribute("to") == node.inputs[0].dtype, _input),
-    _cleanup("Reshape", lambda node: None is not node.inputs[0].shape == reshaped(node), _input),
+    _cleanup("Reshape", lambda node: _keeps_shape(node) and not _beside_instance_norm(node), _input),
     _cleanup(
         "Reshape", lambda node: node.attribute("allowzero") and _holds_minus_one(node.inputs[1]), _without_allowzero
     ),
     _cleanup("Erfc", lambda node: True, _one_minus_erf),
 )
+LAST_CLEANUP = _cleanup("Reshape", _keeps_shape, _input)

@@ -18,7 +18,7 @@ from ..guards import Guard, Refused, mismatch
 from ..matching import Formula, Site, single
 from ..rewriting import Operand, Replacement, Rule, number
 from ..weights import channel_sizes, known_shape, spread
-from .layer_norm import STANDARDIZED
+from .layer_norm import ROOTS, SEVERAL_ELEMENTS, STANDARDIZED, around_root
 
 KEEPS_BATCH = Guard("keeps-batch", "{} mixes the samples of a batch")
 RESTORES_SHAPE = Guard("restores-shape", "{} is not known to restore the input's shape")
@@ -78,7 +78,7 @@ def _instance_norm(norm: Node) -> Iterator[Grouped]:
 
 
 def _moments(root_of_variance: Node) -> Iterator[Grouped | Refused]:
-    for site in STANDARDIZED.around(root_of_variance):
+    for site in around_root(STANDARDIZED, root_of_variance):
         # Anything else is a LayerNorm, whose own rule has the better reason for a refusal.
         if isinstance(site, Site) and (into := site.x.made_by("Reshape")) and site.axes[-2:] != (-2, -1):
             shape, grouped = known_shape(into.inputs[0]), reshaped(into) or ()
@@ -87,6 +87,7 @@ def _moments(root_of_variance: Node) -> Iterator[Grouped | Refused]:
             GROUPS_CHANNELS.require(grouped[:-2] == shape[:-1], into.label)
             within = (*range(1 - len(grouped), -2), -1)
             MEAN_WITHIN_GROUP.require(site.axes == within, list(site.axes))
+            SEVERAL_ELEMENTS.require(any(grouped[axis] != 1 for axis in site.axes))
             yield from _reshaped_back(into, site, groups, True, grouped, (-2, -1))
 
 
@@ -175,5 +176,5 @@ def _channels_moved(new: Replacement, x: Operand, rank: int, are_last: bool, go_
     return new.op("Transpose", x, perm=[0, *range(2, rank), 1] if go_last else [0, rank - 1, *range(1, rank - 1)])
 
 
-_CORES = {"InstanceNormalization": _instance_norm, "Sqrt": _moments, "GroupNormalization": _standard}
+_CORES = {"InstanceNormalization": _instance_norm, "GroupNormalization": _standard, **dict.fromkeys(ROOTS, _moments)}
 group_norm = Rule("group-norm", frozenset(_CORES), _find, _emit)

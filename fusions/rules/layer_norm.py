@@ -1,12 +1,18 @@
 """LayerNormalization over the trailing axes."""
 
+from collections.abc import Iterable
+from functools import partial
+
 from ..algebra import Expr, mean, sqrt
-from ..guards import Guard
+from ..graph import Node, Value
+from ..guards import Guard, Refused
 from ..matching import Formula, Site
 from ..rewriting import Operand, Replacement, Rule, number
 from ..weights import channel_sizes, known_shape, spread
 
+ROOTS = frozenset(["Sqrt", "Pow"])
 TRAILING_AXES = Guard("trailing-axes", "the mean is over axes {}, and the operator normalizes the last ones")
+SEVERAL_ELEMENTS = Guard("several-elements", "it normalizes single elements, for which DirectML gives NaN")
 
 
 @Formula
@@ -14,13 +20,26 @@ def STANDARDIZED(x: Expr, gamma: Expr, beta: Expr, epsilon: Expr) -> Expr:
     return (x - mean(x)) / sqrt(mean((x - mean(x)) ** 2) + epsilon) * gamma + beta
 
 
+def around_root(formula: Formula, root: Node) -> Iterable[Site | Refused]:
+    """Most roots and powers in a model have nothing to do with a norm, and deserve no refusal."""
+    total = root.inputs[0].made_by("Add")
+    return formula.around(root) if total and any(_is_moment(operand, 3) for operand in total.inputs) else ()
+
+
+def _is_moment(value: Value, depth: int) -> bool:
+    node = value.made_by("ReduceMean", "Max", "Sub", "Cast")
+    return bool(node and (node.op == "ReduceMean" or (depth and any(_is_moment(v, depth - 1) for v in node.inputs))))
+
+
 def emit_norm(site: Site, new: Replacement) -> Operand:
     """A norm that takes the input, a scale, and a bias if the formula has one."""
     TRAILING_AXES.require(site.axes == tuple(range(-len(site.axes), 0)), list(site.axes))
     weights = [site.weights[name] for name in ("gamma", "beta") if name in site.weights]
     sizes = channel_sizes(new, known_shape(site.x), site.axes, *weights)
+    SEVERAL_ELEMENTS.require("beta" not in site.weights or set(sizes) != {1})
     vectors = [spread(new, weight, site.axes, sizes, sizes) for weight in weights]
-    return new.fused(new.typed(site.x), *vectors, axis=-len(site.axes), epsilon=number(site, "epsilon"))
+    # Inside a function, ONNX Runtime crashes on its own two norms unless the default stash_type is spelled out.
+    return new.fused(new.typed(site.x), *vectors, axis=-len(site.axes), epsilon=number(site, "epsilon"), stash_type=1)
 
 
-layer_norm = Rule("layer-norm", frozenset(["Sqrt"]), STANDARDIZED.around, emit_norm)
+layer_norm = Rule("layer-norm", ROOTS, partial(around_root, STANDARDIZED), emit_norm)

@@ -1,9 +1,11 @@
 """RMSNorm over the trailing axes."""
 
+from functools import partial
+
 from ..algebra import Expr, mean, sqrt
 from ..matching import Formula
 from ..rewriting import Rule
-from .layer_norm import emit_norm
+from .layer_norm import ROOTS, around_root, emit_norm
 
 
 @Formula
@@ -11,4 +13,4 @@ def SCALED(x: Expr, gamma: Expr, epsilon: Expr) -> Expr:
     return x / sqrt(mean(x**2) + epsilon) * gamma
 
 
-rms_norm = Rule("rms-norm", frozenset(["Sqrt"]), SCALED.around, emit_norm)
+rms_norm = Rule("rms-norm", ROOTS, partial(around_root, SCALED), emit_norm)

@@ -25,4 +25,4 @@ def _site(b: Builder, x: Value) -> Value:
     return spell(b, FORMS[form](term(x)))
 
 
-FAST_GELU = Pattern("fast-gelu", _site, frozenset(["com.microsoft::FastGelu", "Gelu"]))
+FAST_GELU = Pattern("fast-gelu", _site, frozenset(["com.microsoft::FastGelu", "Gelu"]), elementwise=True)

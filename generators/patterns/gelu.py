@@ -31,4 +31,5 @@ GELU = Pattern(
     "gelu",
     lambda b, x: gelu(b, x, b.pick("form", *FORMS, "standard")),
     frozenset(["com.microsoft::Gelu", "com.microsoft::BiasGelu", "Gelu"]),
+    elementwise=True,
 )

@@ -18,9 +18,12 @@ def _site(b: Builder, x: Value) -> Value:
     v = term(wide)
     root = sqrt(mean(v**2, axes) + Setting(b.pick("epsilon", *EPSILONS)))
     y = v / root if form == "divided" else v * (1 / root)
+    scaled = b.pick("affine", "both", "none") == "both"
     if wide is not x:
         y = term(b.cast(spell(b, y), x.dtype))
-    return spell(b, term(weight(b, shape, x, 1.0)) * y if b.pick("affine", "both", "none") == "both" else y)
+        # The norm is to stay in float32, where its squares cannot overflow, so the scale may stay outside it.
+        b.may_remain.update(["Mul", "ConstantOfShape"] * scaled)
+    return spell(b, term(weight(b, shape, x, 1.0)) * y if scaled else y)
 
 
 RMS_NORM = Pattern(

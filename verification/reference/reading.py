@@ -66,16 +66,17 @@ class Reading:
 
 
 class Forgiving(Reading):
-    """Takes constants as stored. The error is what the rewrite may have changed by rounding constants alone.
+    """Its error is what the rewrite may have changed by rounding constants alone.
 
     `other` has read the other model of the pair, whose constants need no forgiving where they are kept.
+    `literal` takes irrational constants as stored, for a rewrite that computed with them.
     `absorbed` leaves out the rounding of Casts that return a widened value to its type.
     """
 
-    def __init__(self, plain: Reading, other: Reading, rewritten: bool, absorbed: bool) -> None:
+    def __init__(self, plain: Reading, other: Reading, rewritten: bool, absorbed: bool, literal: bool) -> None:
         super().__init__(plain.irrationals[len(GELU_CONSTANTS) :], plain.folder)
         self.others = {_identity(array) for array in other.constants} if rewritten else set()
-        self.rewritten, self.absorbed = rewritten, absorbed
+        self.rewritten, self.absorbed, self.literal = rewritten, absorbed, literal
 
     def unit(self, dtype: np.dtype[Any]) -> Precision:
         return NOISE
@@ -85,7 +86,9 @@ class Forgiving(Reading):
 
     def _interpret(self, tensor: Tensor, array: Array) -> None:
         first, true = float(array.flat[0]), self.intended(array)
-        if true is not None:
+        if true is not None and not self.literal:
+            tensor.value = np.full(array.shape, true)
+        elif true is not None:
             # One site may keep a constant that the next has lost, so this holds wherever it occurs.
             tensor.variance = (true - first) ** 2
         elif self.rewritten and _identity(array) not in self.others:

@@ -34,8 +34,8 @@ class TimedOut(Died):
 class Process:
     """Calls the functions that `command` passes to `worker.serve`."""
 
-    def __init__(self, command: Sequence[str], environment: Callable[[], Mapping[str, str]] = dict, memory: float = 0) -> None:
-        self.command, self.environment, self.memory = command, environment, memory
+    def __init__(self, command: Sequence[str], environment: Callable[[], Mapping[str, str]] = dict, memory: float = 0, grace: float = 0) -> None:
+        self.command, self.environment, self.memory, self.grace = command, environment, memory, grace
         self._child: subprocess.Popen[bytes] | None = None
         self._channel: Connection[Any, Any] | None = None
         self._last_lines: deque[bytes] = deque(maxlen=4)
@@ -55,7 +55,7 @@ class Process:
             succeeded, result = channel.recv()
         except BaseException as error:
             ending = self._ending() if isinstance(error, EOFError | OSError) else None
-            self.close()
+            self.kill()
             if ending:
                 raise ending from error
             raise
@@ -64,6 +64,14 @@ class Process:
         return result
 
     def close(self) -> None:
+        """An idle worker ends by itself, after its own workers."""
+        if self._child and self._channel:
+            self._channel.close()
+            with suppress(subprocess.TimeoutExpired):
+                self._child.wait(self.grace)
+        self.kill()
+
+    def kill(self) -> None:
         if self._child:
             for process in self._family():
                 with suppress(psutil.Error):

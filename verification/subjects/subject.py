@@ -32,8 +32,8 @@ BUILTIN = {
 class Limits:
     """What a subject may spend on one model."""
 
-    seconds: float = 30.0
-    gigabytes: float = 4.0
+    seconds: float = 10.0
+    gigabytes: float = 2.0
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,10 @@ class Subject:
         try:
             return self.function(model)
         except TimedOut as error:
-            return Fault(Kind.TIMEOUT, f"The subject gave {error}.")
-        except (Died, Raised) as error:
+            return Fault(Kind.TIMEOUT, f"The subject gave {error}.", fatal=True)
+        except Died as error:
+            return Fault(Kind.CRASH, f"The subject failed: {error}", str(error).partition(":")[0], fatal=True)
+        except Raised as error:
             reason = " ".join(str(error).split())[:400]
         except Exception as error:
             reason = "".join(traceback.format_exception_only(error)).strip()

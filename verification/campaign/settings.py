@@ -1,0 +1,79 @@
+"""What a run tests. It travels to the workers, each of which loads the subject and the patterns for itself."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fusecheck.generators import Pattern
+from fusecheck.generators.patterns import PATTERNS
+from fusecheck.generators.recipes import Recipe
+
+from ..errors import BadInput
+from ..loading import load_module
+from ..subjects.subject import Limits, Subject, subject
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`patterns` maps each name to the file or module that declares it, or to the pattern itself."""
+
+    subject: str | Subject
+    patterns: Mapping[str, str | Pattern]
+    runtimes: tuple[str, ...] = ()
+    claims: frozenset[str] = frozenset()
+    limits: Limits = field(default_factory=Limits)
+
+    @property
+    def subject_name(self) -> str:
+        return self.subject if isinstance(self.subject, str) else self.subject.name
+
+    def loaded_subject(self) -> Subject:
+        return subject(self.subject, self.limits) if isinstance(self.subject, str) else self.subject
+
+    def pattern(self, name: str) -> Pattern:
+        source = self.patterns[name]
+        return source if isinstance(source, Pattern) else _declared(source)[name]
+
+    def claimed(self, name: str) -> bool:
+        return name in self.claims or name in self.loaded_subject().claims
+
+
+def named_patterns(arguments: Iterable[str | Pattern]) -> dict[str, str | Pattern]:
+    found: dict[str, str | Pattern] = {}
+    for argument in arguments:
+        if isinstance(argument, Pattern):
+            found[argument.name] = argument
+        else:
+            found.update(dict.fromkeys(_declared(argument), anchored(argument)))
+    return found or {name: name for name in PATTERNS}
+
+
+def anchored(name: str) -> str:
+    """A reference to a Python file that holds from any folder."""
+    file, found, attribute = name.rpartition(".py")
+    if found and "{" not in name and attribute[:1] in ("", ":"):
+        return f"{Path(file + found).resolve()}{attribute}"
+    return name
+
+
+def _declared(source: str) -> dict[str, Pattern]:
+    if source in PATTERNS:
+        return {source: PATTERNS[source]}
+    module, _, attribute = (source, "", "") if source.endswith(".py") else source.rpartition(":")
+    if not module:
+        raise BadInput(f"unknown pattern {source!r}; use {', '.join(PATTERNS)}, or a Python file that declares one")
+    try:
+        members = vars(load_module(module))
+        found = {p.name: p for name, p in members.items() if isinstance(p, Pattern) and attribute in ("", name)}
+        if module not in _checked:
+            for pattern in found.values():
+                Recipe().case(pattern)
+            _checked.add(module)
+    except Exception as error:
+        raise BadInput(f"cannot load patterns from {source}: {type(error).__name__}: {error}") from error
+    if not found:
+        raise BadInput(f"{source} declares no pattern")
+    return found
+
+
+_checked: set[str] = set()

@@ -1,0 +1,105 @@
+"""What a run has seen of one pattern. Its size does not grow with the number of cases."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from fusecheck.generators import Pattern
+from fusecheck.generators.assembly import NEAR_MISS
+from fusecheck.generators.recipes import applicable_near_misses, single_traits
+from fusecheck.generators.values import EVERY_FLOAT16
+
+from ..device import Measurement
+from ..validity import symptom
+from .trial import Outcome, Traits
+
+BINS_PER_DECADE = 4
+SMALLEST_RATIO, LARGEST_RATIO = 1e-3, 1e2
+
+
+def described(traits: Traits) -> str:
+    return " ".join(f"{name}={option}" for name, option in sorted(traits.items())) or "plain"
+
+
+@dataclass
+class Cell:
+    """One device and one type. `bins` counts ratios by the quarter decade."""
+
+    executed: int = 0
+    worst: float = 0.0
+    worst_fixed: float = 0.0  # among the cases that every run holds, which can be compared between runs
+    masked: float = 0.0
+    deviating: int = 0  # held against a known deviation instead of the truth
+    every_float16: int = 0
+    not_run: Counter[str] = field(default_factory=Counter)
+    bins: Counter[int] = field(default_factory=Counter)
+
+    def add(self, measurement: Measurement, traits: Traits, fixed: bool) -> None:
+        if reason := measurement.not_run:
+            self.not_run[reason if len(reason) < 80 else symptom(reason)] += 1
+            return
+        self.executed += 1
+        self.masked += measurement.masked
+        self.deviating += bool(measurement.fault and measurement.fault.known)
+        self.every_float16 += traits.get("values") == EVERY_FLOAT16
+        self.worst = max(self.worst, measurement.ratio)
+        if fixed and not (measurement.fault and not measurement.fault.known):
+            self.worst_fixed = max(self.worst_fixed, measurement.ratio)
+        clamped = min(max(measurement.ratio, SMALLEST_RATIO), LARGEST_RATIO)
+        self.bins[math.ceil(math.log10(clamped) * BINS_PER_DECADE)] += 1
+
+
+class Tally:
+    def __init__(self, pattern: Pattern) -> None:
+        self.counts: Counter[str] = Counter()
+        self.unjudged: Counter[str] = Counter()
+        self.cells: dict[tuple[str, str, str], Cell] = defaultdict(Cell)
+        self.fused_variants: dict[str, bool] = {}
+        options = [item for pins in single_traits(pattern) for item in pins.items()]
+        self.seen = dict.fromkeys([*options, *((NEAR_MISS, name) for name in applicable_near_misses(pattern))], 0)
+
+    def add_case(self, outcome: Outcome, fixed: bool) -> None:
+        self.counts.update(
+            cases=1,
+            near_misses=outcome.fused is None,
+            variants=outcome.fused is not None,
+            fused=bool(outcome.fused),
+            unchanged=outcome.unchanged,
+        )
+        if outcome.verdict.unjudged and not outcome.verdict.faults:
+            self.unjudged[outcome.verdict.unjudged[:120]] += 1
+        if fixed and outcome.fused is not None:
+            self.fused_variants[described(outcome.traits)] = outcome.fused
+        for item in outcome.traits.items() & self.seen.keys():
+            self.seen[item] += 1
+
+    def add_runs(self, outcome: Outcome, devices: dict[str, tuple[str, str]], fixed: bool) -> None:
+        for name, measurement in outcome.verdict.measurements.items():
+            self.cells[name, devices[name][0], outcome.dtype].add(measurement, outcome.traits, fixed)
+
+    def summary(self, runtimes: list[str]) -> dict[str, Any]:
+        cells = sorted(self.cells.items(), key=lambda item: (runtimes.index(item[0][0]), *item[0][1:]))
+        return {
+            **{name: int(self.counts[name]) for name in ("cases", "variants", "fused", "near_misses", "unchanged")},
+            "executed": {name: sum(cell.executed for key, cell in cells if key[0] == name) for name in runtimes},
+            "could_not_judge": dict(self.unjudged),
+            "runs": [
+                {
+                    "runtime": runtime,
+                    "device": device,
+                    "type": dtype,
+                    "executed": cell.executed,
+                    "worst_ratio": cell.worst,
+                    "worst_fixed_ratio": cell.worst_fixed,
+                    "masked_share": cell.masked / max(cell.executed, 1),
+                    "known_deviation": cell.deviating,
+                    "every_float16": cell.every_float16,
+                    "not_run": dict(cell.not_run),
+                    "ratios": [[10 ** (top / BINS_PER_DECADE), count] for top, count in sorted(cell.bins.items())],
+                }
+                for (runtime, device, dtype), cell in cells
+            ],
+            "coverage": {f"{name}={option}": count for (name, option), count in self.seen.items()},
+            "fixed_variants": self.fused_variants,
+        }

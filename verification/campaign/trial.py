@@ -1,0 +1,135 @@
+"""The work of a campaign: give cases to the subject, judge what comes back, and shrink what fails."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from onnx import ModelProto
+
+from fusecheck.generators import Case
+from fusecheck.generators.assembly import NEAR_MISS
+from fusecheck.generators.recipes import Recipe
+
+from ..findings import Fault, Kind
+from ..judge import Verdict, judge
+from ..matched import unmatched
+from ..pair import Model, Pair
+from .settings import Settings
+
+Traits = dict[str, str]
+# Traits that are known to hang or kill a subject. Each further try would cost a time limit or a restart.
+_fatal: dict[tuple[str, str], list[tuple[Traits, Fault]]] = defaultdict(list)
+
+
+@dataclass
+class Outcome:
+    """`fused` is None for a near miss. A model that comes back unchanged needs no verdict."""
+
+    traits: Traits
+    dtype: str
+    recipe: Recipe = field(default_factory=Recipe)
+    verdict: Verdict = field(default_factory=Verdict)
+    fused: bool | None = None
+    unchanged: bool = False
+
+
+@dataclass
+class Evidence:
+    case: Case
+    after: ModelProto | None
+    fault: Fault
+
+
+def try_recipes(settings: Settings, pattern: str, recipes: Sequence[Recipe]) -> list[Outcome]:
+    found = settings.pattern(pattern)
+    built = [(recipe, case) for recipe in recipes if (case := recipe.case(found))]
+    results = [_sparing(settings, recipe, case) for recipe, case in built]
+    outcomes = _judged(settings, [case for _, case in built], results)
+    return [replace(outcome, recipe=recipe) for (recipe, _), outcome in zip(built, outcomes, strict=True)]
+
+
+def try_case(settings: Settings, case: Case) -> tuple[Outcome, ModelProto | None]:
+    result = settings.loaded_subject().rewrite(case.model)
+    return _judged(settings, [case], [result])[0], None if isinstance(result, Fault) else result
+
+
+def _sparing(settings: Settings, recipe: Recipe, case: Case) -> ModelProto | Fault:
+    subject, known = settings.loaded_subject(), _fatal[settings.subject_name, case.pattern]
+    for traits, fault in known:
+        if traits.items() <= case.traits.items():
+            return fault
+    result = subject.rewrite(case.model)
+    if isinstance(result, Fault) and result.fatal:
+        plainest = _ablate(settings, recipe, case, lambda other: subject.rewrite(other.model) == result)
+        known.append((plainest.traits, result))
+    return result
+
+
+def _judged(settings: Settings, cases: list[Case], results: list[ModelProto | Fault]) -> list[Outcome]:
+    outcomes, pairs, misses = [], {}, []
+    for index, (case, result) in enumerate(zip(cases, results, strict=True)):
+        outcome, missed = Outcome(case.traits, case.dtype, fused=None if case.near_miss else False), None
+        if isinstance(result, Fault):
+            outcome.verdict.faults.append(result)
+        else:
+            after, outcome.unchanged = Model(result), result == case.model
+            if not outcome.unchanged:
+                target = settings.loaded_subject().target
+                pairs[index] = Pair(Model(case.model), after, case.feeds, case.irrationals, target)
+            missed = unmatched(case, after)
+        outcomes.append(outcome)
+        misses.append(missed)
+    for index, verdict in zip(pairs, judge(list(pairs.values()), settings.runtimes), strict=True):
+        outcomes[index].verdict = replace(verdict, telling_feed=None)
+    for case, outcome, missed in zip(cases, outcomes, misses, strict=True):
+        if any(fault.kind != Kind.KERNEL for fault in outcome.verdict.faults):
+            continue
+        if not case.near_miss:
+            outcome.fused = missed is None
+        if missed and (missed.kind != Kind.MISSED or settings.claimed(case.pattern)):
+            outcome.verdict.faults.append(missed)
+    return outcomes
+
+
+def shrink(settings: Settings, pattern: str, outcome: Outcome, fault: Fault) -> Evidence:
+    """The plainest case that fails in the same way."""
+    case = outcome.recipe.case(settings.pattern(pattern))
+    assert case
+    if fault.fatal:
+        for traits, known in _fatal[settings.subject_name, pattern]:
+            if known == fault and traits.items() <= case.traits.items():
+                case = replace(outcome.recipe, pins=traits, wildness=0).case(settings.pattern(pattern)) or case
+                return Evidence(case, None, fault)
+    narrow = replace(settings, runtimes=(fault.runtime,) if fault.runtime else ())
+    best = Evidence(case, None, fault)
+
+    def fails(candidate: Case) -> bool:
+        result, after = try_case(narrow, candidate)
+        for other in result.verdict.faults:
+            if (other.kind, other.symptom) == (fault.kind, fault.symptom):
+                best.case, best.after, best.fault = candidate, after, other
+                return True
+        return False
+
+    if fails(case):
+        _ablate(settings, outcome.recipe, case, fails)
+    else:
+        best.fault = replace(fault, message=f"{fault.message} It did not happen on a second try.")
+    return best
+
+
+def _ablate(settings: Settings, recipe: Recipe, case: Case, fails: Callable[[Case], bool]) -> Case:
+    """Drop traits while the failure stays: all of them at once if that works, or else one at a time."""
+    pattern, tried = settings.pattern(case.pattern), [case.traits]
+    while True:
+        essential = {name: case.traits[name] for name in (NEAR_MISS, "position", *pattern.spellings) if name in case.traits}
+        fewer = [{n: option for n, option in case.traits.items() if n != name} for name in reversed(case.traits)]
+        for pins in [{}, essential, *fewer]:
+            candidate = replace(recipe, pins=pins, wildness=0).case(pattern)
+            if candidate and len(candidate.traits) < len(case.traits) and candidate.traits not in tried:
+                tried.append(candidate.traits)
+                if fails(candidate):
+                    case = candidate
+                    break
+        else:
+            return case
