@@ -98,7 +98,9 @@ class _Sizes:
         """A Reshape's target, fitted to the shrunk input."""
         if not self.shrunk or len(shape) < 3:
             return shape
-        fitted = [SMALL_SIZE if self._is_shrunk(axis, dim) else dim for axis, dim in enumerate(shape.tolist())]
+        fitted = [
+            SMALL_SIZE if self._is_shrunk(axis, dim) else dim for axis, dim in enumerate(shape.tolist())
+        ]
         if len(fitted) < len(self.x) and -1 not in fitted:
             fitted[-1] = -1
         return np.array(fitted, np.int64)

@@ -10,6 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from .graph import Array, Dim, Node, Shape, Value
 from .guards import Guard
+from .storage import loaded
 
 LARGEST_CONSTANT = 1 << 20
 DEEPEST_CHAIN = 32
@@ -68,7 +69,10 @@ def reshaped(node: Node) -> Shape | None:
     if inferred is None or len(inferred) != len(target):
         inferred = tuple(node.output.unknown(axis) for axis in range(len(target)))
     return tuple(
-        other if isinstance(dim, str) and (dim.endswith(NOT_A_SIZE) or (dim not in source and isinstance(other, int))) else dim
+        other
+        if isinstance(dim, str)
+        and (dim.endswith(NOT_A_SIZE) or (dim not in source and isinstance(other, int)))
+        else dim
         for dim, other in zip(target, inferred, strict=True)
     )
 
@@ -122,13 +126,9 @@ def _fold(value: Value, depth: int) -> Array:
 def _read(tensor: TensorProto, value: Value) -> Array:
     if math.prod(tensor.dims) > LARGEST_CONSTANT or tensor.data_type == TensorProto.STRING:
         raise _Varies
-    if tensor.data_location == TensorProto.EXTERNAL:
-        if not value.scope.graph.folder:
-            raise _Varies
-        # Reading stores the bytes in the proto, and the model's own must stay external.
-        original, tensor = tensor, TensorProto()
-        tensor.CopyFrom(original)
-    return numpy_helper.to_array(tensor, value.scope.graph.folder)
+    if tensor.data_location == TensorProto.EXTERNAL and not value.scope.graph.folder:
+        raise _Varies
+    return numpy_helper.to_array(loaded(tensor, value.scope.graph.folder))
 
 
 def _sizes(dims: list[Dim]) -> Array:

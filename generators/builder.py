@@ -46,7 +46,9 @@ class Body:
 class Builder:
     def __init__(self, choices: Choices, seed: int, near_miss: str, opset: int) -> None:
         self.pick, self.near_miss, self.opset = choices.pick, near_miss, opset
-        self.dtype = np.dtype("float64" if near_miss == "float64" else self.pick("type", "float32", "float16"))
+        self.dtype = np.dtype(
+            "float64" if near_miss == "float64" else self.pick("type", "float32", "float16")
+        )
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.main = self.body = Body()
         self.inputs: list[Value] = []
@@ -96,12 +98,16 @@ class Builder:
     def initializer(self, array: Array, name: str = "", body: Body | None = None) -> Value:
         tensors = (body or self.main).initializers
         if tensors is None:
-            return self.op("Constant", value=numpy_helper.from_array(array), shape=array.shape, dtype=array.dtype)
+            return self.op(
+                "Constant", value=numpy_helper.from_array(array), shape=array.shape, dtype=array.dtype
+            )
         name = name or self.name("c", local=body is not None)
         tensors.append(numpy_helper.from_array(array, name))
         return Value(name, array.dtype, array.shape, True)
 
-    def op(self, op_type: str, *operands: Value, shape: Shape | None = None, dtype: Any = None, **attributes: Any) -> Value:
+    def op(
+        self, op_type: str, *operands: Value, shape: Shape | None = None, dtype: Any = None, **attributes: Any
+    ) -> Value:
         """One node, whose result broadcasts its operands unless `shape` says otherwise."""
         shape = broadcast(operand.shape for operand in operands) if shape is None else shape
         result = Value("", operands[0].dtype if dtype is None else np.dtype(dtype), shape)
@@ -159,7 +165,9 @@ class Builder:
         annotated = body.values if self.pick("value-info", "absent", "present") == "present" else []
         names = {value.name for value in outputs}
         return helper.make_graph(
-            self._shuffled(body.nodes) if self.pick("node-order", "as-written", "shuffled") == "shuffled" else body.nodes,
+            self._shuffled(body.nodes)
+            if self.pick("node-order", "as-written", "shuffled") == "shuffled"
+            else body.nodes,
             name,
             [value.declared() for value in inputs],
             [value.declared() for value in outputs],

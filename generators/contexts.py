@@ -17,7 +17,9 @@ def write_model(b: Builder, pattern: Pattern) -> list[Value]:
     match b.pick("scope", "main", "if", "loop", "function"):
         case "if" if b.near_miss == "sibling-branch":
             branches = [write, partial(write, twisted=False)]
-            outputs = scopes.in_branches(b, *branches[:: 1 if b.pick("branch", "then", "else") == "then" else -1])
+            outputs = scopes.in_branches(
+                b, *branches[:: 1 if b.pick("branch", "then", "else") == "then" else -1]
+            )
         case "if":
             outputs = scopes.in_branches(b, write, write)
         case "loop":
@@ -42,7 +44,9 @@ def _before(b: Builder, x: Value) -> Value:
         case "split" if fixed := [axis for axis, size in enumerate(x.shape) if not isinstance(size, Free)]:
             axis, half = fixed[-1], x._replace(name="")
             whole = b.inputs[0] = x._replace(shape=(*x.shape[:axis], 2 * x.shape[axis], *x.shape[axis + 1 :]))
-            x, b.sibling = b.node("Split", [whole, b.initializer(np.array([x.shape[axis]] * 2))], [half, half], axis=axis)
+            x, b.sibling = b.node(
+                "Split", [whole, b.initializer(np.array([x.shape[axis]] * 2))], [half, half], axis=axis
+            )
     return x
 
 
@@ -82,7 +86,15 @@ def _bystanders(b: Builder, y: Value) -> list[Value]:
     stored = {tensor.name for tensor in b.main.initializers or ()} - {value.name for value in b.inputs}
     own = [value for value in b.constants if value.name in stored or value in b.main.values]
     lone = np.array([1.5, 2.5], b.dtype)
-    match b.pick("bystander", "none", "unused-input", "constant-output", "deep-initializer", "shared-constant", "name-taken"):
+    match b.pick(
+        "bystander",
+        "none",
+        "unused-input",
+        "constant-output",
+        "deep-initializer",
+        "shared-constant",
+        "name-taken",
+    ):
         case "unused-input":
             b.input((2,))
         case "constant-output":
@@ -94,6 +106,17 @@ def _bystanders(b: Builder, y: Value) -> list[Value]:
             b.may_remain.update(["Identity", "ConstantOfShape"])
             return [b.op("Mul", b.input(own[-1].shape, own[-1].dtype), own[-1])]
         case "name-taken":
-            names = [f"{y.name}/constant", f"{y.name}/Reshape", f"{y.name}/Gelu", f"{y.name}_fused", "Gelu_0", "GroupNorm_0_gamma"]
-            return b.node("Sum", [b.input((2,)), *(b.initializer(lone, name) for name in names)], [Value("", b.dtype, (2,))])
+            names = [
+                f"{y.name}/constant",
+                f"{y.name}/Reshape",
+                f"{y.name}/Gelu",
+                f"{y.name}_fused",
+                "Gelu_0",
+                "GroupNorm_0_gamma",
+            ]
+            return b.node(
+                "Sum",
+                [b.input((2,)), *(b.initializer(lone, name) for name in names)],
+                [Value("", b.dtype, (2,))],
+            )
     return []

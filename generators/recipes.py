@@ -59,7 +59,7 @@ def spellings(pattern: Pattern) -> list[Pins]:
 
 def near_miss_pins(pattern: Pattern, name: str) -> Iterator[Pins]:
     """The near miss at each of its spots in each spelling, with the choices that only it brings."""
-    own = pattern.near_misses.get(name, {})
+    own = pattern.near_misses[name].pins if name in pattern.near_misses else {}
     for spelling in spellings(pattern):
         if any(own.get(choice, option) != option for choice, option in spelling.items()):
             continue
@@ -86,7 +86,9 @@ def core(pattern: Pattern, thorough: bool = True) -> list[Pins]:
     variants = [*single_traits(pattern), *(spelling | {"type": "float16"} for spelling in spellings(pattern))]
     variants += spellings(pattern)
     if pattern.elementwise:
-        variants += [spelling | {"type": "float16", "values": EVERY_FLOAT16} for spelling in spellings(pattern)]
+        variants += [
+            spelling | {"type": "float16", "values": EVERY_FLOAT16} for spelling in spellings(pattern)
+        ]
     defaults = {name: options[0] for name, options in plain.offered.items()}
     distinct = {frozenset(pins.items() - defaults.items()): pins for pins in variants}
     found = list(distinct.values())

@@ -21,6 +21,7 @@ Where = Callable[[list[Spot]], list[int]]
 class Twist:
     """`where` lists the spots that `apply` can change. `numerical` twists change the site's result."""
 
+    meaning: str
     where: Where
     apply: Callable[[Builder, Any], Any]
     pins: dict[str, str] = field(default_factory=dict)
@@ -28,7 +29,9 @@ class Twist:
 
 
 def _of(kind: str, test: Callable[[Any], object] = lambda _: True) -> Where:
-    return lambda spots: [index for index, spot in enumerate(spots) if spot.kind == kind and test(spot.subject)]
+    return lambda spots: [
+        index for index, spot in enumerate(spots) if spot.kind == kind and test(spot.subject)
+    ]
 
 
 def _constants(*roles: str) -> Where:
@@ -50,7 +53,9 @@ def _intermediates(spots: list[Spot]) -> list[int]:
 
 
 def _scalars(spots: list[Spot]) -> list[int]:
-    return _of("constant", lambda c: c.role != "weight" and c.array.size == 1 and c.array.ndim <= len(c.beside.shape))(spots)
+    return _of(
+        "constant", lambda c: c.role != "weight" and c.array.size == 1 and c.array.ndim <= len(c.beside.shape)
+    )(spots)
 
 
 def _off(b: Builder, constant: Constant) -> Constant:
@@ -59,7 +64,9 @@ def _off(b: Builder, constant: Constant) -> Constant:
         return constant._replace(array=array * array.dtype.type(2))
     factor = b.pick("off-by", 5.6e-4, 1e-4, 0.2)
     moved = np.asarray(np.where(array, array.astype(np.float64) * (1 + factor), factor)).astype(array.dtype)
-    return constant._replace(array=np.asarray(np.where(moved == array, np.nextafter(array, 2 * array), moved)))
+    return constant._replace(
+        array=np.asarray(np.where(moved == array, np.nextafter(array, 2 * array), moved))
+    )
 
 
 def _different(constant: Constant) -> Any:
@@ -107,7 +114,10 @@ def _foreign(b: Builder, node: NodeProto) -> None:
     """A model-local function with a standard operator's name, and another meaning."""
     if not b.functions or b.functions[-1].domain != FOREIGN_DOMAIN:
         inputs = [f"in{slot}" for slot in range(len(node.input))]
-        body = [helper.make_node(node.op_type, inputs, ["usual"]), helper.make_node("Softsign", ["usual"], ["out"])]
+        body = [
+            helper.make_node(node.op_type, inputs, ["usual"]),
+            helper.make_node("Softsign", ["usual"], ["out"]),
+        ]
         b.functions.append(helper.make_function(FOREIGN_DOMAIN, node.op_type, inputs, ["out"], body, []))
     node.domain = FOREIGN_DOMAIN
 
@@ -121,25 +131,81 @@ def _cancelling(b: Builder, value: Value) -> Value:
 
 SQUARE = {"sizes": "square", "dimensions": "static", "sites": "one", "rank": "2", "normalized-axes": "1"}
 TWISTS = {
-    "other-operand": Twist(_repeated_reads, lambda b, value: b.input(value.shape, value.dtype)),
-    "sibling-output": Twist(_reads_of_input, lambda b, _: b.sibling, {"before": "split", "sites": "one", "precision": "plain"}),
-    "interposed": Twist(_intermediates, lambda b, value: b.op("Softsign", value)),
-    "constant-off": Twist(_constants("coefficient", "exponent"), _off),
-    "constant-rank": Twist(_scalars, _higher_rank, {"axes": "negative"}, numerical=False),
-    "constant-vector": Twist(_has_columns, _vector),
-    "overridable": Twist(_constants("coefficient", "exponent", "setting", "weight"), _overridable),
-    "shadowed": Twist(_constants("coefficient", "exponent", "setting"), _shadowed, {"scope": "loop"}),
+    "other-operand": Twist(
+        "One operand is another tensor", _repeated_reads, lambda b, value: b.input(value.shape, value.dtype)
+    ),
+    "sibling-output": Twist(
+        "One operand is another output of the same Split",
+        _reads_of_input,
+        lambda b, _: b.sibling,
+        {"before": "split", "sites": "one", "precision": "plain"},
+    ),
+    "interposed": Twist(
+        "Another operator sits inside the site", _intermediates, lambda b, value: b.op("Softsign", value)
+    ),
+    "constant-off": Twist("A constant is off", _constants("coefficient", "exponent"), _off),
+    "constant-rank": Twist(
+        "A constant's rank raises the result's", _scalars, _higher_rank, {"axes": "negative"}, numerical=False
+    ),
+    "constant-vector": Twist(
+        "A constant is a vector, of which only the first entry is right", _has_columns, _vector
+    ),
+    "overridable": Twist(
+        "A constant is an initializer that a caller may override",
+        _constants("coefficient", "exponent", "setting", "weight"),
+        _overridable,
+    ),
+    "shadowed": Twist(
+        "A Loop input shadows a constant",
+        _constants("coefficient", "exponent", "setting"),
+        _shadowed,
+        {"scope": "loop"},
+    ),
     "sibling-branch": Twist(
+        "The other branch has a different constant of the same name",
         _constants("coefficient", "exponent", "setting"),
         lambda _, constant: constant._replace(array=_different(constant)),
         {"scope": "if", "branch-names": "reused", "constants": "local-initializer"},
     ),
-    "second-reader": Twist(_intermediates, _escape(lambda b, value: b.op("Neg", value)), numerical=False),
-    "is-output": Twist(_intermediates, _escape(lambda _, value: value), numerical=False),
-    "read-by-subgraph": Twist(_intermediates, _escape(read_in_subgraph), numerical=False),
-    "foreign-domain": Twist(_of("node", lambda node: not node.attribute and not node.domain and len(node.output) == 1), _foreign),
-    "lossy-cast": Twist(_intermediates, lambda b, value: b.cast(b.cast(value, np.float16), value.dtype), {"type": "float32"}),
-    "cancellation": Twist(_intermediates, _cancelling, numerical=False),
-    "mean-drops-axes": Twist(_of("mean", lambda mean: mean[0] == (-1,)), lambda _, mean: (mean[0], False), SQUARE),
-    "mean-other-axis": Twist(_of("mean", lambda mean: mean[0] == (-1,)), lambda _, mean: ((-2,), True), SQUARE),
+    "second-reader": Twist(
+        "An intermediate has a second reader",
+        _intermediates,
+        _escape(lambda b, value: b.op("Neg", value)),
+        numerical=False,
+    ),
+    "is-output": Twist(
+        "An intermediate is also a graph output",
+        _intermediates,
+        _escape(lambda _, value: value),
+        numerical=False,
+    ),
+    "read-by-subgraph": Twist(
+        "An intermediate is read by a subgraph", _intermediates, _escape(read_in_subgraph), numerical=False
+    ),
+    "foreign-domain": Twist(
+        "One operator is a local function with a standard name",
+        _of("node", lambda node: not node.attribute and not node.domain and len(node.output) == 1),
+        _foreign,
+    ),
+    "lossy-cast": Twist(
+        "An intermediate is rounded through float16",
+        _intermediates,
+        lambda b, value: b.cast(b.cast(value, np.float16), value.dtype),
+        {"type": "float32"},
+    ),
+    "cancellation": Twist(
+        "A large constant is added and subtracted, which rounds", _intermediates, _cancelling, numerical=False
+    ),
+    "mean-drops-axes": Twist(
+        "A mean has keepdims=0",
+        _of("mean", lambda mean: mean[0] == (-1,)),
+        lambda _, mean: (mean[0], False),
+        SQUARE,
+    ),
+    "mean-other-axis": Twist(
+        "One mean is over another axis",
+        _of("mean", lambda mean: mean[0] == (-1,)),
+        lambda _, mean: ((-2,), True),
+        SQUARE,
+    ),
 }

@@ -19,7 +19,9 @@ from .validity import symptom
 BOUNDS = 4
 ERF_FORM = "FastGelu computes the erf form"
 # A provider leaves these to the CPU wherever they only handle shapes.
-ADAPTERS = frozenset({"Cast", "CastLike", "Constant", "Expand", "Identity", "Reshape", "Shape", "Transpose", "Unsqueeze"})
+ADAPTERS = frozenset(
+    {"Cast", "CastLike", "Constant", "Expand", "Identity", "Reshape", "Shape", "Transpose", "Unsqueeze"}
+)
 _SHAPE_WORK = ADAPTERS | {"Concat", "Gather", "If", "Loop", "Size", "Slice", "Squeeze"}
 
 
@@ -34,15 +36,22 @@ class Measurement:
     on_cpu: list[str] = field(default_factory=list)  # the operators that the provider left to the CPU
 
 
-def measure(device: Runtime, judged: Sequence[tuple[Pair, Meaning]], packed: bool = True) -> list[Measurement]:
+def measure(
+    device: Runtime, judged: Sequence[tuple[Pair, Meaning]], packed: bool = True
+) -> list[Measurement]:
     """Whatever does not pass in a packed session is run again alone, and only that counts."""
     packed = packed and len(judged) > 1 and len(device.graph_fusion_modes) > 1
 
     def run(models: list[Model], graph_fusion: bool) -> list[Run]:
-        items = [(model, list(map(model.accepted, pair.feeds))) for model, (pair, _) in zip(models, judged, strict=True)]
+        items = [
+            (model, list(map(model.accepted, pair.feeds)))
+            for model, (pair, _) in zip(models, judged, strict=True)
+        ]
         if packed:
             return run_packed(device, [(model.proto, feeds) for model, feeds in items], graph_fusion)
-        return device.run([Job(str(m.path) if m.path else m.proto.SerializeToString(), f, graph_fusion) for m, f in items])
+        return device.run(
+            [Job(str(m.path) if m.path else m.proto.SerializeToString(), f, graph_fusion) for m, f in items]
+        )
 
     modes = []
     originals: list[Run] = []
@@ -51,17 +60,27 @@ def measure(device: Runtime, judged: Sequence[tuple[Pair, Meaning]], packed: boo
         if not (packed and originals):
             originals = run([pair.before for pair, _ in judged], mode)
         runs = zip(judged, originals, run([pair.after for pair, _ in judged], mode), strict=True)
-        modes.append([_judge(device, pair, meaning, original, after) for (pair, meaning), original, after in runs])
+        modes.append(
+            [_judge(device, pair, meaning, original, after) for (pair, meaning), original, after in runs]
+        )
     results = [_worst(list(measurements)) for measurements in zip(*modes, strict=True)]
     if packed:
-        suspects = [i for i, result in enumerate(results) if result.not_run or (result.fault and not result.fault.known)]
-        for index, result in zip(suspects, measure(device, [judged[i] for i in suspects], False), strict=True):
+        suspects = [
+            i
+            for i, result in enumerate(results)
+            if result.not_run or (result.fault and not result.fault.known)
+        ]
+        for index, result in zip(
+            suspects, measure(device, [judged[i] for i in suspects], False), strict=True
+        ):
             results[index] = result
     return results
 
 
 def _worst(modes: list[Measurement]) -> Measurement:
-    worst = max(modes, key=lambda m: (bool(m.fault and not m.fault.known), bool(m.not_run), bool(m.fault), m.ratio))
+    worst = max(
+        modes, key=lambda m: (bool(m.fault and not m.fault.known), bool(m.not_run), bool(m.fault), m.ratio)
+    )
     if worst.fault and not all(mode.fault for mode in modes):
         state = "on" if worst is modes[-1] else "off"
         worst.fault = replace(worst.fault, message=f"{worst.fault.message} Only with graph fusion {state}.")
@@ -96,16 +115,27 @@ def _judge(device: Runtime, pair: Pair, meaning: Meaning, original: Run, run: Ru
 
 def _with_erf_form(pair: Pair, feed: Feed) -> Outputs:
     definitions = OPERATORS | {"com.microsoft::FastGelu": OPERATORS["com.microsoft::Gelu"]}
-    return Evaluation(pair.after.proto, feed, Reading(pair.irrationals, pair.after.folder), None, definitions).outputs
+    return Evaluation(
+        pair.after.proto, feed, Reading(pair.irrationals, pair.after.folder), None, definitions
+    ).outputs
 
 
 def _shifted(original: Feed, old: tuple[Outputs, object], new: tuple[Outputs, object]) -> Feed:
     """The original's results, with the same errors around another truth."""
     with np.errstate(all="ignore"):
-        return {n: a - old[0][n].value + t.value if t.unit else a for n, t in new[0].items() if (a := original.get(n)) is not None}
+        return {
+            n: a - old[0][n].value + t.value if t.unit else a
+            for n, t in new[0].items()
+            if (a := original.get(n)) is not None
+        }
 
 
-def _hold(result: Measurement, truths: Sequence[tuple[Outputs, Outputs | None]], originals: list[Feed], found: list[Feed]) -> str:
+def _hold(
+    result: Measurement,
+    truths: Sequence[tuple[Outputs, Outputs | None]],
+    originals: list[Feed],
+    found: list[Feed],
+) -> str:
     """Fill in the ratio and the masked share, and describe the worst element if it is beyond its allowance."""
     problem, masked, total = "", 0, 0
     for index, (before, after) in enumerate(truths):
@@ -153,7 +183,11 @@ def _failure(device: Runtime, pair: Pair, original: Run, run: Run) -> Measuremen
         return Measurement(f"the result {verb}", Fault(kind, message, symptom(run.reason), device.name))
 
     if run.lacks_kernel:
-        return fault(Kind.INVALID) if pair.target == device.name and not original.error else Measurement("no kernel")
+        return (
+            fault(Kind.INVALID)
+            if pair.target == device.name and not original.error
+            else Measurement("no kernel")
+        )
     custom = any(name.rpartition("::")[0] not in ("", "com.microsoft") for name in pair.gained)
     if run.lacks_operator and (custom or original.error or device.name != "cpu"):
         return Measurement(f"no kernel: {run.reason}")

@@ -23,7 +23,11 @@ class Verdict:
 def judge(pairs: Sequence[Pair], runtimes: Sequence[str]) -> list[Verdict]:
     """A result that is invalid or means something else is not run, since no kernel could be to blame."""
     verdicts = [Verdict() for _ in pairs]
-    sound = [(pair, found, verdict) for pair, verdict in zip(pairs, verdicts, strict=True) if (found := _on_paper(pair, verdict))]
+    sound = [
+        (pair, found, verdict)
+        for pair, verdict in zip(pairs, verdicts, strict=True)
+        if (found := _on_paper(pair, verdict))
+    ]
     for name in runtimes if sound else ():
         measurements = device.measure(runtime(name), [(pair, found) for pair, found, _ in sound])
         for (_, _, verdict), measurement in zip(sound, measurements, strict=True):
@@ -50,7 +54,9 @@ def _on_paper(pair: Pair, verdict: Verdict) -> meaning.Meaning | None:
             return None
         # An initializer that can no longer be overridden is an interface change, and not also a wrong result.
         frozen = optional.keys() - pair.after.inputs
-        pair.feeds = [{name: array for name, array in feed.items() if name not in frozen} for feed in pair.feeds]
+        pair.feeds = [
+            {name: array for name, array in feed.items() if name not in frozen} for feed in pair.feeds
+        ]
     found = meaning.compare(pair)
     verdict.unjudged = found.unjudged
     if found.fault:

@@ -13,5 +13,16 @@ from .skip_layer_norm import SKIP_LAYER_NORM
 
 PATTERNS = {
     pattern.name: pattern
-    for pattern in (GELU, FAST_GELU, BIAS_SPLIT_GELU, GROUP_NORM, CLEANUP, QUICK_GELU, BIAS_GELU, LAYER_NORM, RMS_NORM, SKIP_LAYER_NORM)
+    for pattern in (
+        GELU,
+        FAST_GELU,
+        BIAS_SPLIT_GELU,
+        GROUP_NORM,
+        CLEANUP,
+        QUICK_GELU,
+        BIAS_GELU,
+        LAYER_NORM,
+        RMS_NORM,
+        SKIP_LAYER_NORM,
+    )
 }

@@ -2,16 +2,18 @@
 
 from ..builder import Builder
 from ..constants import weight
-from ..declaration import Pattern, any_shape
+from ..declaration import NearMiss, Pattern, any_shape
 from ..terms import spell, term
 from ..values import Shape, Value
 from .gelu import gelu
 
 BIAS_NEAR_MISSES = {
-    "bias-matrix": {"rank": "3", "dimensions": "static", "sizes": "small"},
-    "bias-column": {"rank": "3", "dimensions": "static", "sizes": "square"},
-    "bias-single": {},
-    "bias-widens": {"sites": "one"},
+    "bias-matrix": NearMiss("The bias has two axes", {"rank": "3", "dimensions": "static", "sizes": "small"}),
+    "bias-column": NearMiss(
+        "The bias runs along another axis", {"rank": "3", "dimensions": "static", "sizes": "square"}
+    ),
+    "bias-single": NearMiss("The bias is a single element"),
+    "bias-widens": NearMiss("The bias is wider than the input", {"sites": "one"}),
 }
 
 
@@ -37,5 +39,5 @@ BIAS_GELU = Pattern(
     lambda b, x: gelu(b, biased(b, x), b.pick("form", "half-last", "half-first", "contrib", "standard")),
     frozenset(["com.microsoft::BiasGelu"]),
     lambda b: narrowed(b, any_shape(b, 3, 2, 4)),
-    {**BIAS_NEAR_MISSES, "tanh-gate": {"form": "standard"}},
+    {**BIAS_NEAR_MISSES, "tanh-gate": NearMiss("The Gelu is the tanh approximation", {"form": "standard"})},
 )

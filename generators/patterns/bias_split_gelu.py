@@ -4,7 +4,7 @@ import numpy as np
 
 from ..builder import Builder
 from ..constants import integers
-from ..declaration import Pattern, any_shape
+from ..declaration import NearMiss, Pattern, any_shape
 from ..terms import spell, term
 from ..values import Shape, Value
 from .bias_gelu import BIAS_NEAR_MISSES, biased, narrowed
@@ -17,7 +17,9 @@ def _shape(b: Builder) -> Shape:
     if b.near_miss == "other-rank":
         return any_shape(b, 4)[-int(b.pick("how", "2", "4")) :]
     shape = any_shape(b, 3)
-    if b.near_miss == "gather-index":  # the bounds come from an axis of size 2, and the halves still broadcast
+    if (
+        b.near_miss == "gather-index"
+    ):  # the bounds come from an axis of size 2, and the halves still broadcast
         return (2, 3, 4)
     return (*shape[:-1], 3) if b.near_miss == "odd-width" else narrowed(b, shape)
 
@@ -35,7 +37,9 @@ def _computed(b: Builder, whole: Value, axis: int) -> list[Value]:
     sizes = b.op("Shape", whole, shape=(len(whole.shape),), dtype=np.int64)
     size = b.op("Gather", sizes, integers(b, [measured]), shape=(1,), axis=0)
     step = b.op("Div", b.op("Add", size, integers(b, [1])), integers(b, [2]))
-    middle = b.op("Mul", step, integers(b, [1])) if b.pick("times-one", "present", "absent") == "present" else step
+    middle = (
+        b.op("Mul", step, integers(b, [1])) if b.pick("times-one", "present", "absent") == "present" else step
+    )
     end = b.op("Mul", step, integers(b, [2]))
     start = 1 if b.misses("slice-start") else 0
     left = _part(b, whole, axis, half - start, integers(b, [start]), middle)
@@ -52,13 +56,18 @@ def _halves(b: Builder, whole: Value) -> list[Value]:
     if cut == "split":
         sizes = [width - 1, 1] if b.misses("uneven") else [half, width - half]
         position = axis % len(whole.shape)
-        parts = [Value("", whole.dtype, (*whole.shape[:position], n, *whole.shape[position + 1 :])) for n in sizes]
+        parts = [
+            Value("", whole.dtype, (*whole.shape[:position], n, *whole.shape[position + 1 :])) for n in sizes
+        ]
         if b.pick("split-sizes", "listed", "equal") == "listed" or sizes[0] != sizes[1]:
             return b.node("Split", [whole, integers(b, sizes)], parts, axis=axis)
         return b.node("Split", [whole], parts, axis=axis, **({"num_outputs": 2} if b.opset >= 18 else {}))
     end = LAST if b.pick("slice-end", "width", "largest") == "largest" else width
     bounds = [(0, end, 2), (1, end, 2)] if b.misses("slice-step") else [(0, half, 1), (half, end, 1)]
-    return [_part(b, whole, axis, len(range(width)[slice(*part)]), *(integers(b, [n]) for n in part)) for part in bounds]
+    return [
+        _part(b, whole, axis, len(range(width)[slice(*part)]), *(integers(b, [n]) for n in part))
+        for part in bounds
+    ]
 
 
 def _site(b: Builder, x: Value) -> Value:
@@ -76,15 +85,17 @@ BIAS_SPLIT_GELU = Pattern(
     _shape,
     {
         **BIAS_NEAR_MISSES,
-        "tanh-gate": {"form": "standard"},
-        "gather-index": {"cut": "computed-slices", "sites": "one"},
-        "slice-start": {"cut": "computed-slices", **_SQUARE},
-        "slice-step": {"cut": "constant-slices"},
-        "uneven": {"cut": "split"},
-        "other-axis": _SQUARE,
-        "swapped-halves": {},
-        "odd-width": {},
-        "other-rank": {},
+        "tanh-gate": NearMiss("The Gelu is the tanh approximation", {"form": "standard"}),
+        "gather-index": NearMiss(
+            "The bounds come from the size of another axis", {"cut": "computed-slices", "sites": "one"}
+        ),
+        "slice-start": NearMiss("The left Slice starts at 1", {"cut": "computed-slices", **_SQUARE}),
+        "slice-step": NearMiss("The Slices take every other column", {"cut": "constant-slices"}),
+        "uneven": NearMiss("The Split is uneven", {"cut": "split"}),
+        "other-axis": NearMiss("The halves are taken along another axis", _SQUARE),
+        "swapped-halves": NearMiss("The Gelu is on the left half"),
+        "odd-width": NearMiss("The width is odd"),
+        "other-rank": NearMiss("The input has a rank that the operator does not take"),
     },
     ("form", "cut"),
 )

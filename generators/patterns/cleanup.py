@@ -5,7 +5,7 @@ import numpy as np
 from .. import scopes
 from ..builder import Builder
 from ..constants import integers
-from ..declaration import Pattern, any_shape
+from ..declaration import NearMiss, Pattern, any_shape
 from ..values import Free, Shape, Value, merged
 
 FORMS = ("identity", "same-cast", "cast-cascade", "same-reshape", "unused-constant", "allowzero")
@@ -74,11 +74,23 @@ CLEANUP = Pattern(
     frozenset(),
     _shape,
     {
-        "lossy-cascade": {"form": "cast-cascade", "type": "float32"},
-        "other-shape": {"form": "same-reshape", "dimensions": "static", "rank": "3", "sizes": "small"},
-        "real-zero": {"form": "allowzero", **_ALONE},
-        "input-to-output": {"form": "identity", **_ALONE},
-        "between-outputs": {"form": "same-cast", "place": "at-output", **_ALONE},
-        "name-shadowed": {"form": "identity", "place": "between", **_ALONE},
+        "lossy-cascade": NearMiss(
+            "The middle type of two Casts loses information", {"form": "cast-cascade", "type": "float32"}
+        ),
+        "other-shape": NearMiss(
+            "A Reshape gives another shape than the input's",
+            {"form": "same-reshape", "dimensions": "static", "rank": "3", "sizes": "small"},
+        ),
+        "real-zero": NearMiss("With allowzero, the shape holds a real zero", {"form": "allowzero", **_ALONE}),
+        "input-to-output": NearMiss(
+            "A no-op links a graph input to a graph output", {"form": "identity", **_ALONE}
+        ),
+        "between-outputs": NearMiss(
+            "A no-op links two graph outputs", {"form": "same-cast", "place": "at-output", **_ALONE}
+        ),
+        "name-shadowed": NearMiss(
+            "A subgraph has its own tensor with the name of a no-op's input",
+            {"form": "identity", "place": "between", **_ALONE},
+        ),
     },
 )

@@ -2,7 +2,7 @@
 
 from ..builder import Builder
 from ..constants import weight
-from ..declaration import Pattern, any_shape
+from ..declaration import NearMiss, Pattern, any_shape
 from ..terms import Setting, Term, call, mean, spell, sqrt, term
 from ..twists import SQUARE
 from ..values import Free, Shape, Value
@@ -10,20 +10,29 @@ from .bias_gelu import narrowed
 
 EPSILONS = (1e-5, 1e-6, 1e-3)
 NORM_NEAR_MISSES = {
-    "leading-axis": SQUARE,
-    "weights-column": SQUARE | {"affine": "both"},
-    "weights-raise-rank": {"affine": "both"},
-    "scale-widens": {"sites": "one", "affine": "both", "normalized-axes": "1"},
+    "leading-axis": NearMiss("The means are not over the last axis", SQUARE),
+    "weights-column": NearMiss("The weights run along another axis", SQUARE | {"affine": "both"}),
+    "weights-raise-rank": NearMiss("The weights' rank raises the result's", {"affine": "both"}),
+    "scale-widens": NearMiss(
+        "The scale is wider than the input", {"sites": "one", "affine": "both", "normalized-axes": "1"}
+    ),
 }
 
 
 def standardized(
-    b: Builder, x: Term, axes: tuple[int, ...], epsilon: float, gamma: Term | None = None, beta: Term | None = None
+    b: Builder,
+    x: Term,
+    axes: tuple[int, ...],
+    epsilon: float,
+    gamma: Term | None = None,
+    beta: Term | None = None,
 ) -> Term:
     moments, centre = b.pick("moments", "centred", "recentred", "raw", "folded"), mean(x, axes)
     centred = x - centre
     if moments == "raw":  # Flax
-        variance = call("Max", 0.5 if b.misses("variance-floor") else 0.0, mean(x * x, axes) - centre * centre)
+        variance = call(
+            "Max", 0.5 if b.misses("variance-floor") else 0.0, mean(x * x, axes) - centre * centre
+        )
     else:
         variance = mean((x - centre if moments == "recentred" else centred) ** 2, axes)
     if moments == "folded" and gamma and beta:  # Keras
@@ -60,6 +69,11 @@ LAYER_NORM = Pattern(
     lambda b, x: layer_norm(b, x, *axes_and_weights(b, x)),
     frozenset(["LayerNormalization", "com.microsoft::SkipLayerNormalization"]),
     lambda b: narrowed(b, any_shape(b)),
-    {**NORM_NEAR_MISSES, "variance-floor": {"moments": "raw", "values": "low-variance"}},
+    {
+        **NORM_NEAR_MISSES,
+        "variance-floor": NearMiss(
+            "The variance has a floor above zero", {"moments": "raw", "values": "low-variance"}
+        ),
+    },
     ("moments",),
 )

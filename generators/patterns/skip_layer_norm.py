@@ -2,7 +2,7 @@
 
 from ..builder import Builder
 from ..constants import weight
-from ..declaration import Pattern, any_shape
+from ..declaration import NearMiss, Pattern, any_shape
 from ..terms import spell, term
 from ..values import Free, Shape, Value
 from .layer_norm import EPSILONS, layer_norm
@@ -29,9 +29,19 @@ def _site(b: Builder, x: Value) -> Value:
         return layer_norm(b, total, (-1,), x.shape[-1:])
     b.require_opset(17)
     axis = -2 if b.misses("two-axes") else -1
-    weights = [weight(b, x.shape[-1:], x, centre) for centre in (1, 0)[: 2 if b.pick("bias", "yes", "no") == "yes" else 1]]
+    weights = [
+        weight(b, x.shape[-1:], x, centre)
+        for centre in (1, 0)[: 2 if b.pick("bias", "yes", "no") == "yes" else 1]
+    ]
     axis += len(x.shape) * (b.pick("axes", "negative", "positive") == "positive")
-    return b.op("LayerNormalization", total, *weights, shape=total.shape, axis=axis, epsilon=b.pick("epsilon", *EPSILONS))
+    return b.op(
+        "LayerNormalization",
+        total,
+        *weights,
+        shape=total.shape,
+        axis=axis,
+        epsilon=b.pick("epsilon", *EPSILONS),
+    )
 
 
 _STATIC = {"dimensions": "static", "rank": "3", "sizes": "small"}
@@ -40,5 +50,9 @@ SKIP_LAYER_NORM = Pattern(
     _site,
     frozenset(["com.microsoft::SkipLayerNormalization"]),
     _shape,
-    {"skip-broadcasts": _STATIC, "other-rank": {}, "two-axes": {**_STATIC, "form": "operator"}},
+    {
+        "skip-broadcasts": NearMiss("The skip is broadcast", _STATIC),
+        "other-rank": NearMiss("The input has a rank that the operator does not take"),
+        "two-axes": NearMiss("The norm is over two axes", {**_STATIC, "form": "operator"}),
+    },
 )

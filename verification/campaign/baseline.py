@@ -19,7 +19,13 @@ HEADER = """\
 _RUN = {"executed": int, "worst_ratio": float}
 _FINDING = {"reason": str, "cause": str, "runtime": str, "fixed_cases": int}
 _PATTERN = {"fixed_set": str, "fused": [str], "runs": {"*": {"*": _RUN}}}
-_SCHEMA = {"format": int, "seed": int, "examples": int, "findings": {"*": _FINDING}, "patterns": {"*": _PATTERN}}
+_SCHEMA = {
+    "format": int,
+    "seed": int,
+    "examples": int,
+    "findings": {"*": _FINDING},
+    "patterns": {"*": _PATTERN},
+}
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,9 @@ def load(path: Path) -> Baseline:
         found = f"has format {content['format']!r}" if "format" in content else "has no format line"
         raise BadInput(f"the baseline {path} {found}, and this fusecheck reads format {FORMAT}")
     problem = _misfit(content, _SCHEMA, "")
-    if problem := problem or next((f"{name} is missing" for name in ("seed", "examples", "patterns") if name not in content), ""):
+    if problem := problem or next(
+        (f"{name} is missing" for name in ("seed", "examples", "patterns") if name not in content), ""
+    ):
         raise BadInput(f"in the baseline {path}, {problem}")
     return Baseline(content["seed"], content["examples"], content.get("findings", {}), content["patterns"])
 
@@ -65,8 +73,18 @@ def _misfit(value: Any, form: Any, where: str) -> str:
     if isinstance(form, list) and isinstance(value, list):
         return next(filter(None, (_misfit(entry, form[0], f"each entry of {where}") for entry in value)), "")
     if type(value) is form or (form is float and type(value) is int):
-        return "" if form is str or where == "seed" or 0 <= value < 1e300 else f"{where} must be finite and not negative"
-    wanted = {int: "a whole number", float: "a number", str: "text in quotes", dict: "a table", list: "a list"}
+        return (
+            ""
+            if form is str or where == "seed" or 0 <= value < 1e300
+            else f"{where} must be finite and not negative"
+        )
+    wanted = {
+        int: "a whole number",
+        float: "a number",
+        str: "text in quotes",
+        dict: "a table",
+        list: "a list",
+    }
     return f"{where} must be {wanted[form if isinstance(form, type) else type(form)]}"
 
 

@@ -20,19 +20,25 @@ THOROUGH_FROM = 100
 BATCH_SIZE = 96
 
 
-def certify(run: Run, examples: int | None, seed: int, baseline: Baseline | None = None) -> dict[str, Any]:
+def certify(
+    run: Run, examples: int | None, seed: int, baseline: Baseline | None = None, replay: bool = False
+) -> dict[str, Any]:
     """A baseline fixes the graphs, so that an unchanged subject cannot fail; `seed` then draws only their inputs."""
     if examples is None:
         examples = baseline.examples if baseline else DEFAULT_EXAMPLES
     graph_seed = baseline.seed if baseline else seed
-    for saved in reproducer.saved_in(run.out) if baseline else ():
+    for saved in reproducer.saved_in(run.out) if replay else ():
         if saved.case.pattern in run.tallies:
             run.replay(saved)
 
     fixed = {name: core(run.settings.pattern(name), examples >= THOROUGH_FROM) for name in run.tallies}
-    batches = [batch for name, pins in fixed.items() for batch in _batched(name, [Recipe(p) for p in pins], True)]
+    batches = [
+        batch for name, pins in fixed.items() for batch in _batched(name, [Recipe(p) for p in pins], True)
+    ]
     for name in run.tallies:
-        batches += _batched(name, list(random_recipes(run.settings.pattern(name), examples, graph_seed, seed)), False)
+        batches += _batched(
+            name, list(random_recipes(run.settings.pattern(name), examples, graph_seed, seed)), False
+        )
     run.total = len(run.lanes) * sum(len(batch.recipes) for batch in batches)
     # Every device gets every case.
     run.work({lane: iter([replace(b, counted=lane is run.lanes[0]) for b in batches]) for lane in run.lanes})

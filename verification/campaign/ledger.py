@@ -52,7 +52,15 @@ def finding(pattern: str, fault: Fault, why: str) -> Finding:
     pattern = "fast-gelu" if fault.known else pattern  # other patterns' near misses hold that kernel too
     runtime = fault.runtime if fault.kind == Kind.KERNEL else ""
     digest = hashlib.sha256(f"{runtime} {why}".encode()).hexdigest()[:6]
-    return Finding(f"{pattern}-{fault.kind}-{digest}", fault.kind, pattern, why, fault.message, fault.runtime, known=fault.known)
+    return Finding(
+        f"{pattern}-{fault.kind}-{digest}",
+        fault.kind,
+        pattern,
+        why,
+        fault.message,
+        fault.runtime,
+        known=fault.known,
+    )
 
 
 class Ledger:

@@ -40,7 +40,9 @@ class Reproducer:
     gigabytes: float
 
 
-def save(out: Path, finding: Finding, evidence: Evidence, provenance: dict[str, Any], settings: Settings) -> Path:
+def save(
+    out: Path, finding: Finding, evidence: Evidence, provenance: dict[str, Any], settings: Settings
+) -> Path:
     case, subject = evidence.case, anchored(settings.subject_name)
     folder = out / finding.key
     if (folder / MANIFEST).exists() and _subject_of(folder) != subject:
@@ -48,7 +50,11 @@ def save(out: Path, finding: Finding, evidence: Evidence, provenance: dict[str, 
     inputs = [f"inputs-{number}.npz" for number in range(1, len(case.feeds) + 1)]
     manifest = {
         "format": FORMAT,
-        **{name: value for name, value in finding.summary().items() if name in ("key", "kind", "pattern", "cause", "message", "runtime", "traits")},
+        **{
+            name: value
+            for name, value in finding.summary().items()
+            if name in ("key", "kind", "pattern", "cause", "message", "runtime", "traits")
+        },
         **provenance,
         "subject": provenance["subject"] | {"name": subject},
         "limits": {"seconds": settings.limits.seconds, "gigabytes": settings.limits.gigabytes},
@@ -90,7 +96,9 @@ def load(path: Path) -> Reproducer:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         if manifest["format"] != FORMAT:
-            raise BadInput(f"{folder / MANIFEST} has format {manifest['format']}, and this fusecheck reads {FORMAT}")
+            raise BadInput(
+                f"{folder / MANIFEST} has format {manifest['format']}, and this fusecheck reads {FORMAT}"
+            )
         feeds = []
         for name in manifest["inputs"]:
             with np.load(folder / Path(name).name) as archive:
@@ -112,7 +120,15 @@ def load(path: Path) -> Reproducer:
             expected["fragile"],
         )
         kind, subject = Kind(manifest["kind"]), manifest["subject"]["name"]
-        return Reproducer(case, kind, manifest["cause"], manifest["runtime"], subject, kind == Kind.MISSED, **manifest["limits"])
+        return Reproducer(
+            case,
+            kind,
+            manifest["cause"],
+            manifest["runtime"],
+            subject,
+            kind == Kind.MISSED,
+            **manifest["limits"],
+        )
     except OSError as error:
         raise BadInput(f"{path} is not a reproducer: {error.strerror}: {error.filename}") from error
     except (ValueError, KeyError, TypeError, EOFError, DecodeError, zipfile.BadZipFile) as error:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, OperatorSetIdProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto, helper
 
 from ..census import label, qualified, reads
 from . import arithmetic, fused, movement  # noqa: F401 (they fill the table)
@@ -42,7 +42,9 @@ class Evaluation:
         self.model, self.reading, self.observer, self.definitions = model, reading, observer, definitions
         self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self.unknown: list[NodeProto] = []
-        given = {entry.name: reading.given(feed[entry.name]) for entry in model.graph.input if entry.name in feed}
+        given = {
+            entry.name: reading.given(feed[entry.name]) for entry in model.graph.input if entry.name in feed
+        }
         try:
             with np.errstate(all="ignore"):
                 results = self._graph(model.graph, given, _opsets(model.opset_import), {})
@@ -52,15 +54,19 @@ class Evaluation:
             raise
         if not all(isinstance(result, Tensor) for result in results):
             raise Unknown("the reference compares tensors only")
-        self.outputs: dict[str, Tensor] = dict(zip((entry.name for entry in model.graph.output), results, strict=True))
+        self.outputs: dict[str, Tensor] = dict(
+            zip((entry.name for entry in model.graph.output), results, strict=True)
+        )
 
-    def _graph(self, graph: GraphProto, scope: Scope, opsets: dict[str, int], arguments: dict[str, Any]) -> list[Any]:
+    def _graph(
+        self, graph: GraphProto, scope: Scope, opsets: dict[str, int], arguments: dict[str, Any]
+    ) -> list[Any]:
         local = scope.maps[0] if isinstance(scope, ChainMap) else scope
         for tensor in graph.initializer:
             if tensor.name not in local:
                 local[tensor.name] = tensor  # read when first used, and dropped after the last use
         for sparse in graph.sparse_initializer:
-            local.setdefault(sparse.values.name, self.reading.constant(movement.dense(sparse, self.reading.folder)))
+            local.setdefault(sparse.values.name, self.reading.constant(movement.dense(sparse, self.reading)))
         outputs = [entry.name for entry in graph.output]
         return self._nodes(graph.node, outputs, scope, opsets, arguments, top=scope is local)
 
@@ -74,7 +80,9 @@ class Evaluation:
         top: bool = False,
     ) -> list[Any]:
         listed = [(node, list(node.input)) for node in nodes]
-        last_use = {name: node for node, _ in listed for name in reads(node)} if top and len(listed) > 64 else {}
+        last_use = (
+            {name: node for node, _ in listed for name in reads(node)} if top and len(listed) > 64 else {}
+        )
         for node, inputs in listed:
             operands = [self._read(name, scope) if name else None for name in inputs]
             call = Call(node, _attributes(node, arguments), opsets.get(node.domain, 1), self.reading)
@@ -84,7 +92,9 @@ class Evaluation:
                 results = self._stand_in(call, operands)
             except (ValueError, IndexError, TypeError, AttributeError, KeyError, ArithmeticError) as error:
                 raise Broken(f"{label(node)} cannot run: {error}") from error
-            for name, result in zip(node.output, results if type(results) is list else [results], strict=False):
+            for name, result in zip(
+                node.output, results if type(results) is list else [results], strict=False
+            ):
                 scope[name] = result
                 if top and self.observer and name and isinstance(result, Tensor):
                     self.observer(node, name, result)
@@ -97,11 +107,13 @@ class Evaluation:
         if name not in scope:
             raise Broken(f"nothing defines {name!r} before it is read")
         value = scope[name]
-        if hasattr(value, "data_type"):
-            value = scope[name] = self.reading.constant(_array(value, self.reading.folder))
+        if isinstance(value, TensorProto):
+            value = scope[name] = self.reading.constant(self.reading.array(value))
         return value
 
-    def _call(self, call: Call, operands: list[Any], scope: Scope, opsets: dict[str, int], arguments: Any) -> Any:
+    def _call(
+        self, call: Call, operands: list[Any], scope: Scope, opsets: dict[str, int], arguments: Any
+    ) -> Any:
         node, name = call.node, qualified(call.node)
 
         def body(graph: GraphProto, *values: Any) -> list[Any]:
@@ -124,13 +136,17 @@ class Evaluation:
             raise NotImplementedError
         return self.definitions.get(name, borrow)(call, *operands)
 
-    def _loop(self, call: Call, body: Callable[..., list[Any]], trips: Any, going: Any = None, *state: Any) -> list[Any]:
+    def _loop(
+        self, call: Call, body: Callable[..., list[Any]], trips: Any, going: Any = None, *state: Any
+    ) -> list[Any]:
         carried, scans, tested = list(state), [], going is not None
         going = going or self.reading.given(np.array(True))
         while (trips is None or len(scans) < trips.value.item()) and (not tested or going.value.item()):
             if len(scans) == MOST_ITERATIONS:
                 raise Unknown(f"a Loop runs more than {MOST_ITERATIONS} times")
-            going, *results = body(call.get("body"), self.reading.given(np.array(len(scans), np.int64)), going, *carried)
+            going, *results = body(
+                call.get("body"), self.reading.given(np.array(len(scans), np.int64)), going, *carried
+            )
             carried = results[: len(state)]
             scans.append([result.moved(lambda array: array[None]) for result in results[len(state) :]])
         if not scans and len(call.node.output) > len(state):
@@ -154,13 +170,6 @@ class Evaluation:
 def signature(node: NodeProto) -> bytes:
     attributes = sorted(attribute.SerializeToString(deterministic=True) for attribute in node.attribute)
     return b"".join([qualified(node).encode(), *attributes])
-
-
-def _array(tensor: Any, folder: str) -> Array:
-    if tensor.data_location == tensor.EXTERNAL:  # reading would keep the bytes in the model
-        tensor, original = type(tensor)(), tensor
-        tensor.CopyFrom(original)
-    return numpy_helper.to_array(tensor, folder)
 
 
 def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:

@@ -1,11 +1,11 @@
 """The standard operators that make, move or measure tensors without rounding anything."""
 
 import math
-from typing import Any
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import SparseTensorProto, helper
 
+from .reading import Reading
 from .registry import OPERATORS, Call, operator, require
 from .tensor import Array, Tensor
 
@@ -18,7 +18,9 @@ OPERATORS.update(
     Transpose=lambda call, x: x.moved(lambda array: array.transpose(call.get("perm"))),
     Gather=lambda call, x, index: x.moved(lambda array: array.take(index.value, call.get("axis", 0))),
     Tile=lambda _, x, repeats: x.moved(lambda array: np.tile(array, repeats.value)),
-    Expand=lambda _, x, shape: x.moved(lambda a: np.broadcast_to(a, np.broadcast_shapes(a.shape, tuple(shape.value)))),
+    Expand=lambda _, x, shape: x.moved(
+        lambda a: np.broadcast_to(a, np.broadcast_shapes(a.shape, tuple(shape.value)))
+    ),
 )
 
 
@@ -26,14 +28,16 @@ OPERATORS.update(
 def _constant(call: Call) -> Tensor:
     [(name, value)] = call.attributes.items()
     if name == "value":
-        return call.reading.constant(numpy_helper.to_array(value, call.reading.folder))
+        return call.reading.constant(call.reading.array(value))
     if name == "sparse_value":
-        return call.reading.constant(dense(value, call.reading.folder))
-    return call.reading.constant(np.array(value, np.float32 if "float" in name else INT64 if "int" in name else object))
+        return call.reading.constant(dense(value, call.reading))
+    return call.reading.constant(
+        np.array(value, np.float32 if "float" in name else INT64 if "int" in name else object)
+    )
 
 
-def dense(sparse: Any, folder: str) -> Array:
-    values, indices = numpy_helper.to_array(sparse.values, folder), numpy_helper.to_array(sparse.indices, folder)
+def dense(sparse: SparseTensorProto, reading: Reading) -> Array:
+    values, indices = reading.array(sparse.values), reading.array(sparse.indices)
     array = np.zeros(tuple(sparse.dims), values.dtype)
     array.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape)] = values
     return array
@@ -41,7 +45,7 @@ def dense(sparse: Any, folder: str) -> Array:
 
 @operator("ConstantOfShape")
 def _constant_of_shape(call: Call, shape: Tensor) -> Tensor:
-    fill = numpy_helper.to_array(call.get("value") or helper.make_tensor("", 1, [1], [0]))
+    fill = call.reading.array(call.get("value") or helper.make_tensor("", 1, [1], [0]))
     return call.reading.constant(np.full(tuple(shape.value), fill.reshape(())))
 
 
@@ -85,12 +89,16 @@ def _squeeze(call: Call, x: Tensor, axes: Tensor | None = None) -> Tensor:
 def _concat(call: Call, *pieces: Tensor) -> Tensor:
     axis, exact = call.get("axis", 1), all(piece.is_exact for piece in pieces)
     value = np.concatenate([piece.value for piece in pieces], axis)
-    return pieces[0].like(value, 0.0 if exact else np.concatenate([piece.variances for piece in pieces], axis))
+    return pieces[0].like(
+        value, 0.0 if exact else np.concatenate([piece.variances for piece in pieces], axis)
+    )
 
 
 @operator("Slice")
 def _slice(call: Call, x: Tensor, *operands: Tensor | None) -> Tensor:
-    starts, ends, axes, steps = map(call.integers, ("starts", "ends", "axes", "steps"), (*operands, *[None] * 4))
+    starts, ends, axes, steps = map(
+        call.integers, ("starts", "ends", "axes", "steps"), (*operands, *[None] * 4)
+    )
     index = [slice(None)] * len(x.shape)
     for entry, axis in enumerate(axes or range(len(starts))):
         # ONNX clamps a start before the beginning to 0, whatever the direction.

@@ -7,6 +7,9 @@ from itertools import permutations
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto, numpy_helper
+
+from fusecheck.fusions.storage import loaded
 
 from .tensor import NOISE, Array, Precision, Tensor, Variance, is_float, precision
 
@@ -26,6 +29,9 @@ class Reading:
     def unit(self, dtype: np.dtype[Any]) -> Precision:
         self.coarsest = max(self.coarsest, precision(dtype).eps)
         return precision(dtype)
+
+    def array(self, tensor: TensorProto) -> Array:
+        return numpy_helper.to_array(loaded(tensor, self.folder))
 
     def given(self, array: Array) -> Tensor:
         if not is_float(array.dtype):
@@ -73,7 +79,9 @@ class Forgiving(Reading):
     `absorbed` leaves out the rounding of Casts that return a widened value to its type.
     """
 
-    def __init__(self, plain: Reading, other: Reading, rewritten: bool, absorbed: bool, literal: bool) -> None:
+    def __init__(
+        self, plain: Reading, other: Reading, rewritten: bool, absorbed: bool, literal: bool
+    ) -> None:
         super().__init__(plain.irrationals[len(GELU_CONSTANTS) :], plain.folder)
         self.others = {_identity(array) for array in other.constants} if rewritten else set()
         self.rewritten, self.absorbed, self.literal = rewritten, absorbed, literal

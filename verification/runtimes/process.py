@@ -34,7 +34,13 @@ class TimedOut(Died):
 class Process:
     """Calls the functions that `command` passes to `worker.serve`."""
 
-    def __init__(self, command: Sequence[str], environment: Callable[[], Mapping[str, str]] = dict, memory: float = 0, grace: float = 0) -> None:
+    def __init__(
+        self,
+        command: Sequence[str],
+        environment: Callable[[], Mapping[str, str]] = dict,
+        memory: float = 0,
+        grace: float = 0,
+    ) -> None:
         self.command, self.environment, self.memory, self.grace = command, environment, memory, grace
         self._child: subprocess.Popen[bytes] | None = None
         self._channel: Connection[Any, Any] | None = None

@@ -36,15 +36,23 @@ class Run:
     stage: str
     error: str = ""
     outputs: list[Feed] = field(default_factory=list)
-    placement: list[tuple[bool, str, str]] = field(default_factory=list)  # on the provider?, node name, operator
+    placement: list[tuple[bool, str, str]] = field(
+        default_factory=list
+    )  # on the provider?, node name, operator
 
     @property
     def lacks_kernel(self) -> bool:
-        return bool(re.search(r"NOT_IMPLEMENTED|Could not find an implementation|Failed to find kernel", self.error))
+        return bool(
+            re.search(r"NOT_IMPLEMENTED|Could not find an implementation|Failed to find kernel", self.error)
+        )
 
     @property
     def lacks_operator(self) -> bool:
-        return bool(re.search(r"not a registered function/op|No Op registered|official(ly)? released|IR version", self.error))
+        return bool(
+            re.search(
+                r"not a registered function/op|No Op registered|official(ly)? released|IR version", self.error
+            )
+        )
 
     @property
     def reason(self) -> str:
@@ -80,7 +88,9 @@ class Runtime:
             return []
         seconds = SECONDS_PER_FILE if any(isinstance(job.model, str) for job in jobs) else SECONDS_PER_GRAPH
         try:
-            results = self._process.call("run", self.provider, list(map(tuple, jobs)), seconds=seconds + len(jobs))
+            results = self._process.call(
+                "run", self.provider, list(map(tuple, jobs)), seconds=seconds + len(jobs)
+            )
         except Died as death:
             if len(jobs) > 1:
                 return [self.run([job])[0] for job in jobs]

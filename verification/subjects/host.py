@@ -30,7 +30,9 @@ def _run_command(command: list[str], model: ModelProto) -> ModelProto:
         source, result = Path(folder, "input.onnx"), Path(folder, "output.onnx")
         onnx.save(model, source)
         filled = [word.replace("{input}", str(source)).replace("{output}", str(result)) for word in command]
-        done = subprocess.run(filled, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", check=False)
+        done = subprocess.run(
+            filled, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", check=False
+        )
         if done.returncode or not result.exists():
             last = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
             ending = f"exited with status {done.returncode}" if done.returncode else "wrote no output"
@@ -42,7 +44,9 @@ def _run_command(command: list[str], model: ModelProto) -> ModelProto:
 def _resolved(name: str) -> Callable[[ModelProto], object]:
     if name in OPTIMIZERS:
         if not find_spec(OPTIMIZERS[name].needs):
-            raise ModuleNotFoundError(f"it is not installed; add it with: pip install {OPTIMIZERS[name].needs}")
+            raise ModuleNotFoundError(
+                f"it is not installed; add it with: pip install {OPTIMIZERS[name].needs}"
+            )
         return OPTIMIZERS[name].rewrite
     if "{input}" in name or "{output}" in name:
         if "{input}" not in name or "{output}" not in name:

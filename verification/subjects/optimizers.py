@@ -17,7 +17,9 @@ def ort(model: ModelProto) -> ModelProto:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level, options.optimized_model_filepath = level, saved
         options.intra_op_num_threads, options.log_severity_level = 1, 4
-        onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False)
+        onnxruntime.InferenceSession(
+            model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+        )
 
     levels = onnxruntime.GraphOptimizationLevel
     with tempfile.TemporaryDirectory() as folder:
@@ -70,9 +72,9 @@ def ort_quantization(model: ModelProto) -> ModelProto:
 
 def _with_contrib(model: ModelProto) -> ModelProto:
     """Their own drivers add this import when they save."""
-    from ..census import all_nodes
-
-    if "com.microsoft" in {node.domain for node in all_nodes(model)} - {entry.domain for entry in model.opset_import}:
+    if b"com.microsoft" in model.SerializeToString() and all(
+        entry.domain != "com.microsoft" for entry in model.opset_import
+    ):
         model.opset_import.add(domain="com.microsoft", version=1)
     return model
 

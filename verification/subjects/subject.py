@@ -74,7 +74,9 @@ def subject(name: str, limits: Limits) -> Subject:
         return Subject(name, builtin, f"fusecheck {version('fusecheck')}", target, claims)
     if name not in OPTIMIZERS and ":" not in name and "{" not in name:
         known = ", ".join([*BUILTIN, *OPTIMIZERS])
-        raise BadInput(f"unknown subject {name!r}; use {known}, module:function, file.py:function or a command with {{input}} and {{output}}")
+        raise BadInput(
+            f"unknown subject {name!r}; use {known}, module:function, file.py:function or a command with {{input}} and {{output}}"
+        )
     command = [sys.executable, "-m", f"{__package__}.host"]
     process = Process(command, lambda: {"PYTHONPATH": os.pathsep.join(sys.path)}, limits.gigabytes * 2**30)
     atexit.register(process.close)
@@ -82,7 +84,9 @@ def subject(name: str, limits: Limits) -> Subject:
     def hosted(model: ModelProto) -> ModelProto:
         if not process.is_running:  # importing is not held against the time for one model
             process.call("version", name, seconds=START_SECONDS)
-        return ModelProto.FromString(process.call("rewrite", name, model.SerializeToString(), seconds=limits.seconds))
+        return ModelProto.FromString(
+            process.call("rewrite", name, model.SerializeToString(), seconds=limits.seconds)
+        )
 
     try:
         found = process.call("version", name, seconds=START_SECONDS)
