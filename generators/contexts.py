@@ -36,7 +36,7 @@ def _before(b: Builder, x: Value) -> Value:
     match b.pick("before", "nothing", "bias", "matmul", "scale", "split"):
         case "bias" if width:
             return b.op("Add", x, b.initializer(b.numbers.normal(0, 1, width).astype(x.dtype)))
-        case "matmul" if width and len(x.shape) > 1:
+        case "matmul" if width and 1 < len(x.shape) < 5:  # DirectML has no MatMul of rank 5
             matrix = b.numbers.normal(0, width**-0.5, (width, width)).astype(x.dtype)
             return b.op("MatMul", x, b.initializer(matrix), shape=x.shape)
         case "scale":

@@ -36,45 +36,32 @@ class Measurement:
     on_cpu: list[str] = field(default_factory=list)  # the operators that the provider left to the CPU
 
 
-def measure(
-    device: Runtime, judged: Sequence[tuple[Pair, Meaning]], packed: bool = True
-) -> list[Measurement]:
+def measure(device: Runtime, judged: Sequence[tuple[Pair, Meaning]], packed: bool = True) -> list[Measurement]:
     """Whatever does not pass in a packed session is run again alone, and only that counts."""
-    packed = packed and len(judged) > 1 and len(device.graph_fusion_modes) > 1
-
-    def run(models: list[Model], graph_fusion: bool) -> list[Run]:
-        items = [
-            (model, list(map(model.accepted, pair.feeds)))
-            for model, (pair, _) in zip(models, judged, strict=True)
-        ]
-        if packed:
-            return run_packed(device, [(model.proto, feeds) for model, feeds in items], graph_fusion)
-        return device.run(
-            [Job(str(m.path) if m.path else m.proto.SerializeToString(), f, graph_fusion) for m, f in items]
-        )
-
+    packed = packed and len(judged) > 1 and device.name == "directml"
     modes = []
     originals: list[Run] = []
     for mode in device.graph_fusion_modes:
         # Compiling a long graph is slow, and an original's faults in that mode matter only to a suspect.
         if not (packed and originals):
-            originals = run([pair.before for pair, _ in judged], mode)
-        runs = zip(judged, originals, run([pair.after for pair, _ in judged], mode), strict=True)
-        modes.append(
-            [_judge(device, pair, meaning, original, after) for (pair, meaning), original, after in runs]
-        )
-    results = [_worst(list(measurements)) for measurements in zip(*modes, strict=True)]
+            originals = _run(device, [(pair, pair.before) for pair, _ in judged], mode, packed)
+        results = _run(device, [(pair, pair.after) for pair, _ in judged], mode, packed)
+        modes.append([_judge(device, *entry, *runs) for entry, *runs in zip(judged, originals, results, strict=True)])
+    found = [_worst(list(measurements)) for measurements in zip(*modes, strict=True)]
+    suspects = [i for i, m in enumerate(found) if packed and (m.not_run or (m.fault and not m.fault.known))]
+    alone = iter(measure(device, [judged[i] for i in suspects], False) if suspects else ())
+    return [next(alone) if i in suspects else measurement for i, measurement in enumerate(found)]
+
+
+def _run(device: Runtime, models: list[tuple[Pair, Model]], graph_fusion: bool, packed: bool) -> list[Run]:
+    # Each such failure would cost a restart. A user's own file is given its chance.
+    spared = [device.name == "directml" and not m.path and m.has_allowzero and pair.before.has_allowzero for pair, m in models]
+    items = [(m, list(map(m.accepted, pair.feeds))) for (pair, m), skip in zip(models, spared, strict=True) if not skip]
     if packed:
-        suspects = [
-            i
-            for i, result in enumerate(results)
-            if result.not_run or (result.fault and not result.fault.known)
-        ]
-        for index, result in zip(
-            suspects, measure(device, [judged[i] for i in suspects], False), strict=True
-        ):
-            results[index] = result
-    return results
+        runs = iter(run_packed(device, [(model.proto, feeds) for model, feeds in items], graph_fusion))
+    else:
+        runs = iter(device.run([Job(model.for_runtime(), feeds, graph_fusion) for model, feeds in items]))
+    return [Run("load", "DirectML rejects a Reshape with allowzero") if skip else next(runs) for skip in spared]
 
 
 def _worst(modes: list[Measurement]) -> Measurement:

@@ -27,9 +27,8 @@ def unmatched(case: Case, after: Model) -> Fault | None:
         Counter({name: count for name, count in after.operators.items() if name not in free})
         - case.may_remain
     )
-    if not case.fused_as:
-        nodes = census.all_nodes(after.proto)
-        left.update("allowzero" for node in nodes for a in node.attribute if a.name == "allowzero" and a.i)
+    if not case.fused_as and after.has_allowzero:
+        left["allowzero"] = 1
     if left:
         return Fault(Kind.MISSED, f"Left of the site: {', '.join(sorted(left))}.", "left over")
     bodies: list[tuple[Iterable[NodeProto], Iterable[str], set[str]]] = [

@@ -30,6 +30,14 @@ class Model:
     def inputs(self) -> set[str]:
         return {entry.name for entry in self.proto.graph.input}
 
+    @cached_property
+    def has_allowzero(self) -> bool:
+        nodes = census.all_nodes(self.proto) if "Reshape" in self.operators else ()
+        return any(a.name == "allowzero" and a.i for node in nodes for a in node.attribute)
+
+    def for_runtime(self) -> bytes | str:
+        return str(self.path) if self.path else self.proto.SerializeToString()
+
     def accepted(self, feed: Feed) -> Feed:
         return {name: array for name, array in feed.items() if name in self.inputs}
 

@@ -29,7 +29,7 @@ def run_packed(runtime: Runtime, items: Sequence[Item], graph_fusion: bool) -> l
             if len(pack) == 1:
                 runs[pack[0]] = run
             elif run.error:
-                failed += [pack[: len(pack) // 2], pack[len(pack) // 2 :]]
+                failed += [[index] for index in pack]
             else:
                 runs.update(
                     (index, _share(run, f"{slot}|", len(items[index][1]))) for slot, index in enumerate(pack)

@@ -43,7 +43,7 @@ class Run:
     @property
     def lacks_kernel(self) -> bool:
         return bool(
-            re.search(r"NOT_IMPLEMENTED|Could not find an implementation|Failed to find kernel", self.error)
+            re.search(r"NOT_IMPLEMENTED|Could not find an implementation|Failed to find kernel|Provider type for", self.error)
         )
 
     @property
@@ -84,18 +84,22 @@ class Runtime:
         self._probe()
 
     def run(self, jobs: Sequence[Job]) -> list[Run]:
-        if not jobs:
-            return []
-        seconds = SECONDS_PER_FILE if any(isinstance(job.model, str) for job in jobs) else SECONDS_PER_GRAPH
-        try:
-            results = self._process.call(
-                "run", self.provider, list(map(tuple, jobs)), seconds=seconds + len(jobs)
-            )
-        except Died as death:
-            if len(jobs) > 1:
-                return [self.run([job])[0] for job in jobs]
-            return [Run("timeout" if isinstance(death, TimedOut) else "crash", str(death))]
-        return [Run(**result) for result in results]
+        runs: list[Run] = []
+        step = len(jobs)
+        while rest := [tuple(job) for job in jobs[len(runs) :][:step]]:
+            seconds = SECONDS_PER_FILE if isinstance(rest[0][0], str) else SECONDS_PER_GRAPH + len(rest)
+            try:
+                runs += [Run(**result) for result in self._process.call("run", self.provider, rest, seconds=seconds)]
+            except Died as death:
+                if len(rest) == 1:
+                    runs.append(Run("timeout" if isinstance(death, TimedOut) else "crash", str(death)))
+                step = 1
+                continue
+            # After a failure on the device, DirectML's later sessions crash, hang or give wrong numbers.
+            last = runs[-1]
+            if last.error and self.provider != worker.CPU and not (last.lacks_kernel or last.lacks_operator):
+                self._process.kill()
+        return runs
 
     def _probe(self) -> None:
         """A provider can be listed and still have no device, and ONNX Runtime then falls back to the CPU."""

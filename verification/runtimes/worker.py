@@ -61,6 +61,8 @@ def run(provider: str, jobs: list[tuple[bytes | str, list[dict[str, Any]], bool]
         except Exception as error:
             result["error"] = str(error) or type(error).__name__
         results.append(result)
+        if "error" in result:  # the caller may want a fresh process for the rest
+            break
     return results
 
 
