@@ -135,9 +135,7 @@ def mean(argument: Expr) -> Expr:
     for monomial, coefficient in argument.terms.items():
         reduced = frozenset(f for f in monomial if isinstance(f[0], Call) and f[0].function == "ReduceMean")
         term = Expr({reduced: coefficient})
-        total += (
-            term * atom(Call("ReduceMean", Expr({monomial - reduced: 1.0}))) if monomial - reduced else term
-        )
+        total += term * atom(Call("ReduceMean", Expr({monomial - reduced: 1.0}))) if monomial - reduced else term
     return total
 
 

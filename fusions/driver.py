@@ -155,10 +155,7 @@ class _Run:
             rule.pattern,
             (new.main or old.proto).op_type,
             site.root.name,
-            {
-                name: value.decode() if isinstance(value, bytes) else value
-                for name, value in attributes.items()
-            },
+            {name: value.decode() if isinstance(value, bytes) else value for name, value in attributes.items()},
             max([site.error, *(earlier.constant_error for earlier in absorbed)]),
             new.inexact,
         )

@@ -18,7 +18,10 @@ SMALL_SIZE = 3
 def excerpt(new: Replacement, result: str) -> tuple[ModelProto, ModelProto]:
     """The site before and after. Names are positional, so that equal sites give equal models."""
     site, sizes = new.site, _Sizes(new)
-    old = [_resolved(node) for node in sorted(site.nodes, key=lambda node: node.order)]
+    # The first Cast of a cascade may stay for other readers, and is still part of what the site computes.
+    casts = {cast for node in site.nodes for value in node.inputs if (cast := value.made_by("Cast"))}
+    nodes = site.nodes | {cast for cast in casts if cast.inputs[0] is site.x}
+    old = [_resolved(node) for node in sorted(nodes, key=lambda node: node.order)]
     added = [*new.nodes, helper.make_node("Identity", [result], [site.root.name])]
     stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in new.constants}
     made = {name for node in (*old, *added) for name in node.output}
@@ -98,9 +101,7 @@ class _Sizes:
         """A Reshape's target, fitted to the shrunk input."""
         if not self.shrunk or len(shape) < 3:
             return shape
-        fitted = [
-            SMALL_SIZE if self._is_shrunk(axis, dim) else dim for axis, dim in enumerate(shape.tolist())
-        ]
+        fitted = [SMALL_SIZE if self._is_shrunk(axis, dim) else dim for axis, dim in enumerate(shape.tolist())]
         if len(fitted) < len(self.x) and -1 not in fitted:
             fitted[-1] = -1
         return np.array(fitted, np.int64)

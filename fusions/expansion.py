@@ -140,9 +140,7 @@ def _inverse(divisor: Expr, node: Node) -> Expr:
 
 
 @lru_cache(maxsize=1024)
-def _intended(
-    number: float, dtype: np.dtype[np.floating], irrationals: tuple[float, ...]
-) -> tuple[float, float]:
+def _intended(number: float, dtype: np.dtype[np.floating], irrationals: tuple[float, ...]) -> tuple[float, float]:
     """The number that a stored constant stands for, and how far off it is, relatively."""
     if number and math.isfinite(number) and dtype.kind == "f":
         for irrational in irrationals:

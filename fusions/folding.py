@@ -70,8 +70,7 @@ def reshaped(node: Node) -> Shape | None:
         inferred = tuple(node.output.unknown(axis) for axis in range(len(target)))
     return tuple(
         other
-        if isinstance(dim, str)
-        and (dim.endswith(NOT_A_SIZE) or (dim not in source and isinstance(other, int)))
+        if isinstance(dim, str) and (dim.endswith(NOT_A_SIZE) or (dim not in source and isinstance(other, int)))
         else dim
         for dim, other in zip(target, inferred, strict=True)
     )

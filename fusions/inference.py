@@ -7,16 +7,7 @@ from contextlib import suppress
 from itertools import count, zip_longest
 
 import onnx
-from onnx import (
-    FunctionProto,
-    GraphProto,
-    ModelProto,
-    NodeProto,
-    TensorProto,
-    ValueInfoProto,
-    helper,
-    numpy_helper,
-)
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from .folding import constant, reshaped
 from .graph import Dim, Graph, Node, Scope, Shape, Value, bodies
@@ -37,9 +28,7 @@ LIKE_FIRST_INPUT = {
 }
 ONE_TYPE_THROUGHOUT = {"Add", "Sub", "Mul", "Div", "Max", "Neg", "Sqrt", "Erf", "Tanh", "Sigmoid", "Identity"}
 SHAPE_KEEPING = (
-    ONE_TYPE_THROUGHOUT
-    | LIKE_FIRST_INPUT
-    | {"Abs", "Cast", "InstanceNormalization", "Pow", "Reciprocal", "Relu"}
+    ONE_TYPE_THROUGHOUT | LIKE_FIRST_INPUT | {"Abs", "Cast", "InstanceNormalization", "Pow", "Reciprocal", "Relu"}
 )
 
 
@@ -114,11 +103,7 @@ def _import_integers(scope: Scope, skeleton: GraphProto) -> None:
     """Inference does not see the axes and sizes that come from an outer scope, or from a function's caller."""
     for value in dict.fromkeys(value for node in scope.nodes for value in node.inputs):
         stored = value.scope is not scope and (value.initializer is not None or value.made_by("Constant"))
-        array = (
-            constant(value)
-            if stored and math.prod(value.shape or ()) <= LARGEST_SHAPE_TENSOR
-            else value.folded
-        )  # type: ignore[arg-type]
+        array = constant(value) if stored and math.prod(value.shape or ()) <= LARGEST_SHAPE_TENSOR else value.folded  # type: ignore[arg-type]
         if array is not None and array.dtype.kind == "i":
             skeleton.initializer.append(numpy_helper.from_array(array, value.name))
 

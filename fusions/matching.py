@@ -33,9 +33,7 @@ class Site:
 
     def then(self, tail: "Site") -> Self:
         """This site, continued by one that starts at its root."""
-        return replace(
-            self, root=tail.root, nodes=self.nodes | tail.nodes, weights=self.weights | tail.weights
-        )
+        return replace(self, root=tail.root, nodes=self.nodes | tail.nodes, weights=self.weights | tail.weights)
 
 
 def single(node: Node, **weights: Weight) -> Site:

@@ -89,10 +89,7 @@ def number(site: Site, name: str) -> float:
 
 
 def rule(
-    pattern: str,
-    *,
-    emits: Kernel | None = None,
-    native: dict[str, Callable[[Node], Site | None]] | None = None,
+    pattern: str, *, emits: Kernel | None = None, native: dict[str, Callable[[Node], Site | None]] | None = None
 ) -> Callable[[Callable[..., Expr]], Rule[Site]]:
     """Make a rule of a formula in `x`, whose other parameters become the operator's float attributes.
 

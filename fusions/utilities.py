@@ -68,9 +68,7 @@ class Editor:
         array = self._constant(node, slot)
         if array is None:
             return False
-        return bool(
-            np.array_equal(array, np.asarray(expected, array.dtype if array.dtype.kind == "f" else None))
-        )
+        return bool(np.array_equal(array, np.asarray(expected, array.dtype if array.dtype.kind == "f" else None)))
 
     def is_fusable_qdq(self, node: NodeProto, per_axis: bool = False) -> bool:
         """Whether it quantizes or dequantizes with a constant scale, and with a zero point that is absent or zero."""
@@ -90,9 +88,7 @@ class Editor:
         earlier = value.made_by("Cast")
         if earlier and earlier.inputs[0].dtype == to and holds(value.dtype, to):
             return earlier.inputs[0].name
-        return self._insert_cast(
-            value, self.unique_name(f"{name}_{TensorProto.DataType.Name(to).lower()}"), to
-        )
+        return self._insert_cast(value, self.unique_name(f"{name}_{TensorProto.DataType.Name(to).lower()}"), to)
 
     def retype_input(self, name: str, to: int) -> None:
         """Make a graph input take type `to`. Its readers get the old type, through a Cast."""
@@ -151,9 +147,7 @@ class Editor:
 
     def _insert_cast(self, value: Value, output: str, to: int) -> str:
         position = self._graph.top.nodes.index(value.producer) + 1 if value.producer else 0
-        self.model.graph.node.insert(
-            position, helper.make_node("Cast", [value.name], [output], output, to=to)
-        )
+        self.model.graph.node.insert(position, helper.make_node("Cast", [value.name], [output], output, to=to))
         self._index()
         return output
 

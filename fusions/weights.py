@@ -48,9 +48,7 @@ def channel_sizes(new: Replacement, shape: Shape, axes: Sequence[int], *weights:
     return tuple(int(size) for size in sizes.values())
 
 
-def spread(
-    new: Replacement, weight: Weight, axes: Sequence[int], sizes: tuple[int, ...], shape: Shape
-) -> Operand:
+def spread(new: Replacement, weight: Weight, axes: Sequence[int], sizes: tuple[int, ...], shape: Shape) -> Operand:
     """`weight`, with one entry for each position along `axes`, in `shape`."""
     root, dims = new.site.root, weight_shape(weight)
     if not root.dtype:

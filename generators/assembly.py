@@ -43,9 +43,7 @@ def near_miss_names(pattern: Pattern) -> list[str]:
     return [*pattern.near_misses, *TWISTS, "float64"]
 
 
-def assemble(
-    pattern: Pattern, pinned: Mapping[str, str], draw: Draw | None, seed: int, data: int
-) -> Case | None:
+def assemble(pattern: Pattern, pinned: Mapping[str, str], draw: Draw | None, seed: int, data: int) -> Case | None:
     """`seed` decides weights and shuffles, and `data` the inputs. None if the near miss has no spot here."""
     near_miss = pinned.get(NEAR_MISS, "")
     twist = TWISTS.get(near_miss)
@@ -65,10 +63,7 @@ def assemble(
 
     graph = b.graph(b.main, pattern.name, b.inputs, outputs)
     domains = {function.domain for function in b.functions} | ({"com.microsoft"} if b.uses_contrib else set())
-    imports = [
-        helper.make_opsetid("", b.opset),
-        *(helper.make_opsetid(domain, 1) for domain in sorted(domains)),
-    ]
+    imports = [helper.make_opsetid("", b.opset), *(helper.make_opsetid(domain, 1) for domain in sorted(domains))]
     for function in b.functions:
         function.opset_import.extend(entry for entry in imports if entry.domain != function.domain)
     version = max(10, helper.find_min_ir_version_for(imports[:1]))
@@ -110,9 +105,7 @@ def _feeds(b: Builder, distribution: str, data: int) -> list[dict[str, Array]]:
     for index, feed in enumerate(feeds):
         for value in b.inputs:
             if value.name not in b.feeds:
-                shape = tuple(
-                    size.other if index and isinstance(size, Free) else int(size) for size in value.shape
-                )
+                shape = tuple(size.other if index and isinstance(size, Free) else int(size) for size in value.shape)
                 feed[value.name] = np.asarray(fill(random, shape), value.dtype)
             elif (fixed := b.feeds[value.name][index]) is not None:
                 feed[value.name] = fixed

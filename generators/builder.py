@@ -46,9 +46,7 @@ class Body:
 class Builder:
     def __init__(self, choices: Choices, seed: int, near_miss: str, opset: int) -> None:
         self.pick, self.near_miss, self.opset = choices.pick, near_miss, opset
-        self.dtype = np.dtype(
-            "float64" if near_miss == "float64" else self.pick("type", "float32", "float16")
-        )
+        self.dtype = np.dtype("float64" if near_miss == "float64" else self.pick("type", "float32", "float16"))
         self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
         self.main = self.body = Body()
         self.inputs: list[Value] = []
@@ -98,9 +96,7 @@ class Builder:
     def initializer(self, array: Array, name: str = "", body: Body | None = None) -> Value:
         tensors = (body or self.main).initializers
         if tensors is None:
-            return self.op(
-                "Constant", value=numpy_helper.from_array(array), shape=array.shape, dtype=array.dtype
-            )
+            return self.op("Constant", value=numpy_helper.from_array(array), shape=array.shape, dtype=array.dtype)
         name = name or self.name("c", local=body is not None)
         tensors.append(numpy_helper.from_array(array, name))
         return Value(name, array.dtype, array.shape, True)

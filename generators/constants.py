@@ -46,9 +46,7 @@ def number(b: Builder, value: float, beside: Value, role: str = "coefficient") -
             spellings = (float(f"{value:.{digits}g}") for digits in range(1, 9))
             value = next(typed for typed in spellings if abs(typed / value - 1) < 0.9 * TYPED)
     rank = {"scalar": 0, "one": 1, "all-ones": 9}[b.pick("constant-shape", "scalar", "one", "all-ones")]
-    return _offered(
-        b, Constant(np.full((1,) * min(rank, len(beside.shape)), value, beside.dtype), role, beside)
-    )
+    return _offered(b, Constant(np.full((1,) * min(rank, len(beside.shape)), value, beside.dtype), role, beside))
 
 
 def fixed(b: Builder, array: Array, beside: Value) -> Value:
@@ -91,9 +89,7 @@ def place(b: Builder, array: Array, beside: Value) -> Value:
         case "local-initializer":
             return b.initializer(array, body=b.body)
         case "attribute" if array.ndim < 2 and array.dtype == np.float32:
-            return b.op(
-                "Constant", **like, **{"value_floats" if array.ndim else "value_float": array.tolist()}
-            )  # type: ignore[arg-type]
+            return b.op("Constant", **like, **{"value_floats" if array.ndim else "value_float": array.tolist()})  # type: ignore[arg-type]
         case "constant-node" | "attribute":
             return b.op("Constant", value=numpy_helper.from_array(array), **like)  # type: ignore[arg-type]
         case "shared":

@@ -17,9 +17,7 @@ def write_model(b: Builder, pattern: Pattern) -> list[Value]:
     match b.pick("scope", "main", "if", "loop", "function"):
         case "if" if b.near_miss == "sibling-branch":
             branches = [write, partial(write, twisted=False)]
-            outputs = scopes.in_branches(
-                b, *branches[:: 1 if b.pick("branch", "then", "else") == "then" else -1]
-            )
+            outputs = scopes.in_branches(b, *branches[:: 1 if b.pick("branch", "then", "else") == "then" else -1])
         case "if":
             outputs = scopes.in_branches(b, write, write)
         case "loop":
@@ -87,13 +85,7 @@ def _bystanders(b: Builder, y: Value) -> list[Value]:
     own = [value for value in b.constants if value.name in stored or value in b.main.values]
     lone = np.array([1.5, 2.5], b.dtype)
     match b.pick(
-        "bystander",
-        "none",
-        "unused-input",
-        "constant-output",
-        "deep-initializer",
-        "shared-constant",
-        "name-taken",
+        "bystander", "none", "unused-input", "constant-output", "deep-initializer", "shared-constant", "name-taken"
     ):
         case "unused-input":
             b.input((2,))
@@ -115,8 +107,6 @@ def _bystanders(b: Builder, y: Value) -> list[Value]:
                 "GroupNorm_0_gamma",
             ]
             return b.node(
-                "Sum",
-                [b.input((2,)), *(b.initializer(lone, name) for name in names)],
-                [Value("", b.dtype, (2,))],
+                "Sum", [b.input((2,)), *(b.initializer(lone, name) for name in names)], [Value("", b.dtype, (2,))]
             )
     return []

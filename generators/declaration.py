@@ -13,12 +13,9 @@ from .values import Shape, Value
 def any_shape(b: Builder, *ranks: int) -> Shape:
     """The last axis is fixed, since weights run along it."""
     rank = b.pick("rank", *ranks or (3, 1, 2, 4))
-    *leading, width = {
-        "small": (2, 3, 2, 8),
-        "square": (4, 4, 4, 4),
-        "thin": (1, 1, 5, 6),
-        "wide": (1, 2, 3, 96),
-    }[b.pick("sizes", "small", "square", "thin", "wide")]
+    *leading, width = {"small": (2, 3, 2, 8), "square": (4, 4, 4, 4), "thin": (1, 1, 5, 6), "wide": (1, 2, 3, 96)}[
+        b.pick("sizes", "small", "square", "thin", "wide")
+    ]
     return (*map(b.free, leading[: rank - 1], ("batch", "length", "heads")), width)
 
 
@@ -57,9 +54,7 @@ def pattern(name: str, *forms: Callable[..., Term], fused_as: str | Iterable[str
         f"form-{index}" if form.__name__ == "<lambda>" else form.__name__.strip("_").replace("_", "-"): form
         for index, form in enumerate(forms, 1)
     }
-    parameters = {
-        label: list(inspect.signature(form).parameters.values())[1:] for label, form in labels.items()
-    }
+    parameters = {label: list(inspect.signature(form).parameters.values())[1:] for label, form in labels.items()}
 
     def site(b: Builder, x: Value) -> Value:
         label = b.pick("form", *labels)
@@ -72,6 +67,4 @@ def pattern(name: str, *forms: Callable[..., Term], fused_as: str | Iterable[str
         return spell(b, labels[label](term(x), *arguments))
 
     unweighted = all(p.default is not p.empty for listed in parameters.values() for p in listed)
-    return Pattern(
-        name, site, frozenset([fused_as] if isinstance(fused_as, str) else fused_as), elementwise=unweighted
-    )
+    return Pattern(name, site, frozenset([fused_as] if isinstance(fused_as, str) else fused_as), elementwise=unweighted)

@@ -86,9 +86,7 @@ def core(pattern: Pattern, thorough: bool = True) -> list[Pins]:
     variants = [*single_traits(pattern), *(spelling | {"type": "float16"} for spelling in spellings(pattern))]
     variants += spellings(pattern)
     if pattern.elementwise:
-        variants += [
-            spelling | {"type": "float16", "values": EVERY_FLOAT16} for spelling in spellings(pattern)
-        ]
+        variants += [spelling | {"type": "float16", "values": EVERY_FLOAT16} for spelling in spellings(pattern)]
     defaults = {name: options[0] for name, options in plain.offered.items()}
     distinct = {frozenset(pins.items() - defaults.items()): pins for pins in variants}
     found = list(distinct.values())

@@ -48,9 +48,7 @@ def in_function(b: Builder, write: Write) -> list[Value]:
         outputs = [*write(), *body.escaping]
     made = {name for node in body.nodes for name in node.output}
     inputs = list(dict.fromkeys(name for node in body.nodes for name in reads(node) if name not in made))
-    b.functions.append(
-        helper.make_function(LOCAL_DOMAIN, "Block", inputs, [v.name for v in outputs], body.nodes, [])
-    )
+    b.functions.append(helper.make_function(LOCAL_DOMAIN, "Block", inputs, [v.name for v in outputs], body.nodes, []))
     return b.node(f"{LOCAL_DOMAIN}::Block", [Value(name, b.dtype, ()) for name in inputs], _unnamed(outputs))
 
 

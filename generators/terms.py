@@ -163,9 +163,7 @@ class _Speller:
 
     def _node(self, op: str, left: Value, right: Value) -> Value:
         order = self.b.pick("order", "as-written", "swapped", "shuffled")
-        if op in ("Add", "Mul") and (
-            order == "swapped" or (order == "shuffled" and self.b.random.random() < 0.5)
-        ):
+        if op in ("Add", "Mul") and (order == "swapped" or (order == "shuffled" and self.b.random.random() < 0.5)):
             left, right = right, left
         return self.b.op(op, left, right)
 
@@ -206,16 +204,12 @@ class _Speller:
         b = self.b
         spelling = b.pick("division", "div", "reciprocal", "one-over", "pow-half", "pow-minus-half")
         if spelling.startswith("pow"):
-            power = b.op(
-                "Pow", square, constants.number(b, -0.5 if "minus" in spelling else 0.5, square, "exponent")
-            )
+            power = b.op("Pow", square, constants.number(b, -0.5 if "minus" in spelling else 0.5, square, "exponent"))
             return self._node("Mul" if "minus" in spelling else "Div", above, power)
         root = b.op("Sqrt", square)
         if spelling == "div":
             return b.op("Div", above, root)
-        inverse = (
-            b.op("Reciprocal", root) if spelling == "reciprocal" else b.op("Div", self.value(1.0, root), root)
-        )
+        inverse = b.op("Reciprocal", root) if spelling == "reciprocal" else b.op("Div", self.value(1.0, root), root)
         return self._node("Mul", above, inverse)
 
     def _mean(self, x: Value, axes: tuple[int, ...]) -> Value:
@@ -224,9 +218,7 @@ class _Speller:
         positive = [axis % rank for axis in axes]
         listed = positive if b.pick("axes", "negative", "positive") == "positive" else list(axes)
         shape = tuple(
-            1 if axis in positive else size
-            for axis, size in enumerate(x.shape)
-            if keep or axis not in positive
+            1 if axis in positive else size for axis, size in enumerate(x.shape) if keep or axis not in positive
         )
         if b.opset < 18:
             return b.op("ReduceMean", x, shape=shape, axes=listed, keepdims=int(keep))

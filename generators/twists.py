@@ -29,9 +29,7 @@ class Twist:
 
 
 def _of(kind: str, test: Callable[[Any], object] = lambda _: True) -> Where:
-    return lambda spots: [
-        index for index, spot in enumerate(spots) if spot.kind == kind and test(spot.subject)
-    ]
+    return lambda spots: [index for index, spot in enumerate(spots) if spot.kind == kind and test(spot.subject)]
 
 
 def _constants(*roles: str) -> Where:
@@ -53,9 +51,9 @@ def _intermediates(spots: list[Spot]) -> list[int]:
 
 
 def _scalars(spots: list[Spot]) -> list[int]:
-    return _of(
-        "constant", lambda c: c.role != "weight" and c.array.size == 1 and c.array.ndim <= len(c.beside.shape)
-    )(spots)
+    return _of("constant", lambda c: c.role != "weight" and c.array.size == 1 and c.array.ndim <= len(c.beside.shape))(
+        spots
+    )
 
 
 def _off(b: Builder, constant: Constant) -> Constant:
@@ -64,9 +62,7 @@ def _off(b: Builder, constant: Constant) -> Constant:
         return constant._replace(array=array * array.dtype.type(2))
     factor = b.pick("off-by", 5.6e-4, 1e-4, 0.2)
     moved = np.asarray(np.where(array, array.astype(np.float64) * (1 + factor), factor)).astype(array.dtype)
-    return constant._replace(
-        array=np.asarray(np.where(moved == array, np.nextafter(array, 2 * array), moved))
-    )
+    return constant._replace(array=np.asarray(np.where(moved == array, np.nextafter(array, 2 * array), moved)))
 
 
 def _different(constant: Constant) -> Any:
@@ -114,10 +110,7 @@ def _foreign(b: Builder, node: NodeProto) -> None:
     """A model-local function with a standard operator's name, and another meaning."""
     if not b.functions or b.functions[-1].domain != FOREIGN_DOMAIN:
         inputs = [f"in{slot}" for slot in range(len(node.input))]
-        body = [
-            helper.make_node(node.op_type, inputs, ["usual"]),
-            helper.make_node("Softsign", ["usual"], ["out"]),
-        ]
+        body = [helper.make_node(node.op_type, inputs, ["usual"]), helper.make_node("Softsign", ["usual"], ["out"])]
         b.functions.append(helper.make_function(FOREIGN_DOMAIN, node.op_type, inputs, ["out"], body, []))
     node.domain = FOREIGN_DOMAIN
 
@@ -147,9 +140,7 @@ TWISTS = {
     "constant-rank": Twist(
         "A constant's rank raises the result's", _scalars, _higher_rank, {"axes": "negative"}, numerical=False
     ),
-    "constant-vector": Twist(
-        "A constant is a vector, of which only the first entry is right", _has_columns, _vector
-    ),
+    "constant-vector": Twist("A constant is a vector, of which only the first entry is right", _has_columns, _vector),
     "overridable": Twist(
         "A constant is an initializer that a caller may override",
         _constants("coefficient", "exponent", "setting", "weight"),
@@ -174,10 +165,7 @@ TWISTS = {
         numerical=False,
     ),
     "is-output": Twist(
-        "An intermediate is also a graph output",
-        _intermediates,
-        _escape(lambda _, value: value),
-        numerical=False,
+        "An intermediate is also a graph output", _intermediates, _escape(lambda _, value: value), numerical=False
     ),
     "read-by-subgraph": Twist(
         "An intermediate is read by a subgraph", _intermediates, _escape(read_in_subgraph), numerical=False
@@ -197,10 +185,7 @@ TWISTS = {
         "A large constant is added and subtracted, which rounds", _intermediates, _cancelling, numerical=False
     ),
     "mean-drops-axes": Twist(
-        "A mean has keepdims=0",
-        _of("mean", lambda mean: mean[0] == (-1,)),
-        lambda _, mean: (mean[0], False),
-        SQUARE,
+        "A mean has keepdims=0", _of("mean", lambda mean: mean[0] == (-1,)), lambda _, mean: (mean[0], False), SQUARE
     ),
     "mean-other-axis": Twist(
         "One mean is over another axis",

@@ -68,9 +68,7 @@ DISTRIBUTIONS: dict[str, Callable[[np.random.Generator, Shape], Array]] = {
     "ordinary": lambda random, shape: random.normal(0, 2, shape),
     "wide-range": lambda random, shape: random.choice([-1, 1], shape) * 10 ** random.uniform(-4, 2, shape),
     "zeros": lambda random, shape: random.normal(0, 2, shape) * random.integers(0, 2, shape),
-    "near-knee": lambda random, shape: (
-        random.choice([-2.7, -0.75, 0, 2.7], shape) + random.normal(0, 0.2, shape)
-    ),
+    "near-knee": lambda random, shape: random.choice([-2.7, -0.75, 0, 2.7], shape) + random.normal(0, 0.2, shape),
     "low-variance": lambda random, shape: random.normal(0, 3e-3, shape),
     "large-mean": lambda random, shape: random.normal(random.choice([-12, 12]), 1, shape),
 }

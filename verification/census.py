@@ -50,10 +50,7 @@ def reads(node: NodeProto) -> Iterator[str]:
     for graph in subgraphs(node):
         own = {entry.name for entry in [*graph.input, *graph.initializer]}
         own.update(name for inner in graph.node for name in inner.output)
-        used = [
-            *(name for inner in graph.node for name in reads(inner)),
-            *(entry.name for entry in graph.output),
-        ]
+        used = [*(name for inner in graph.node for name in reads(inner)), *(entry.name for entry in graph.output)]
         yield from (name for name in used if name not in own)
 
 

@@ -58,10 +58,7 @@ def parser() -> argparse.ArgumentParser:
     command("doctor", "say what can run here, and how to get the rest")
 
     certify.add_argument(
-        "--examples",
-        type=count,
-        metavar="N",
-        help="random variants of each pattern, besides the fixed cases (200)",
+        "--examples", type=count, metavar="N", help="random variants of each pattern, besides the fixed cases (200)"
     )
     certify.add_argument(
         "--baseline", type=path, metavar="FILE", help="fail only on what is worse than this file accepts"
@@ -89,13 +86,7 @@ def parser() -> argparse.ArgumentParser:
         add("--out", type=path, default="findings", metavar="DIR", help="where reproducers go (findings)")
         add("--workers", type=count, default=0, metavar="N", help="processes (one for each core)")
         add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster instead")
-        add(
-            "--timeout",
-            type=duration,
-            default=10.0,
-            metavar="TIME",
-            help="the subject's limit for one model (10s)",
-        )
+        add("--timeout", type=duration, default=10.0, metavar="TIME", help="the subject's limit for one model (10s)")
         add("--memory", type=positive, default=2.0, metavar="GB", help="the subject's memory limit (2)")
         add("--junit", type=path, metavar="F", help="write JUnit XML")
         add("--html", type=path, metavar="F", help="write a self-contained page")
@@ -104,22 +95,15 @@ def parser() -> argparse.ArgumentParser:
     fuse.add_argument("input", type=path, metavar="IN.onnx")
     fuse.add_argument("-o", "--output", type=path, required=True, metavar="OUT.onnx")
     fuse.add_argument(
-        "--target",
-        choices=["directml", "cpu", "onnx"],
-        default="directml",
-        help="what must run the result (directml)",
+        "--target", choices=["directml", "cpu", "onnx"], default="directml", help="what must run the result (directml)"
     )
     fuse.add_argument(
-        "--allow-inexact",
-        action="store_true",
-        help="use kernels with a known deviation, such as DirectML's FastGelu",
+        "--allow-inexact", action="store_true", help="use kernels with a known deviation, such as DirectML's FastGelu"
     )
     fuse.add_argument("--channels-last", action="store_true", help="wrap each GroupNorm in Transposes")
     check.add_argument("before", type=path, metavar="BEFORE.onnx")
     check.add_argument("after", type=path, metavar="AFTER.onnx")
-    check.add_argument(
-        "--inputs", type=path, metavar="F.npz", help="arrays named as BEFORE's inputs (made up)"
-    )
+    check.add_argument("--inputs", type=path, metavar="F.npz", help="arrays named as BEFORE's inputs (made up)")
     replay.add_argument("reproducer", type=path, metavar="REPRODUCER")
     replay.add_argument("--subject", metavar="S", help="try another subject than the recorded one")
     for judging, default in (
@@ -144,9 +128,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not options.command:
         arguments.error("choose a command; --help lists them")
     for stream in sys.stdout, sys.stderr:
-        if isinstance(
-            stream, io.TextIOWrapper
-        ):  # a redirected stream on Windows cannot encode every tensor name
+        if isinstance(stream, io.TextIOWrapper):  # a redirected stream on Windows cannot encode every tensor name
             stream.reconfigure(errors="backslashreplace")
     try:
         from importlib import import_module

@@ -55,7 +55,9 @@ def measure(device: Runtime, judged: Sequence[tuple[Pair, Meaning]], packed: boo
 
 def _run(device: Runtime, models: list[tuple[Pair, Model]], graph_fusion: bool, packed: bool) -> list[Run]:
     # Each such failure would cost a restart. A user's own file is given its chance.
-    spared = [device.name == "directml" and not m.path and m.has_allowzero and pair.before.has_allowzero for pair, m in models]
+    spared = [
+        device.name == "directml" and not m.path and m.has_allowzero and pair.before.has_allowzero for pair, m in models
+    ]
     items = [(m, list(map(m.accepted, pair.feeds))) for (pair, m), skip in zip(models, spared, strict=True) if not skip]
     if packed:
         runs = iter(run_packed(device, [(model.proto, feeds) for model, feeds in items], graph_fusion))
@@ -65,9 +67,7 @@ def _run(device: Runtime, models: list[tuple[Pair, Model]], graph_fusion: bool, 
 
 
 def _worst(modes: list[Measurement]) -> Measurement:
-    worst = max(
-        modes, key=lambda m: (bool(m.fault and not m.fault.known), bool(m.not_run), bool(m.fault), m.ratio)
-    )
+    worst = max(modes, key=lambda m: (bool(m.fault and not m.fault.known), bool(m.not_run), bool(m.fault), m.ratio))
     if worst.fault and not all(mode.fault for mode in modes):
         state = "on" if worst is modes[-1] else "off"
         worst.fault = replace(worst.fault, message=f"{worst.fault.message} Only with graph fusion {state}.")
@@ -102,9 +102,7 @@ def _judge(device: Runtime, pair: Pair, meaning: Meaning, original: Run, run: Ru
 
 def _with_erf_form(pair: Pair, feed: Feed) -> Outputs:
     definitions = OPERATORS | {"com.microsoft::FastGelu": OPERATORS["com.microsoft::Gelu"]}
-    return Evaluation(
-        pair.after.proto, feed, Reading(pair.irrationals, pair.after.folder), None, definitions
-    ).outputs
+    return Evaluation(pair.after.proto, feed, Reading(pair.irrationals, pair.after.folder), None, definitions).outputs
 
 
 def _shifted(original: Feed, old: tuple[Outputs, object], new: tuple[Outputs, object]) -> Feed:
@@ -118,10 +116,7 @@ def _shifted(original: Feed, old: tuple[Outputs, object], new: tuple[Outputs, ob
 
 
 def _hold(
-    result: Measurement,
-    truths: Sequence[tuple[Outputs, Outputs | None]],
-    originals: list[Feed],
-    found: list[Feed],
+    result: Measurement, truths: Sequence[tuple[Outputs, Outputs | None]], originals: list[Feed], found: list[Feed]
 ) -> str:
     """Fill in the ratio and the masked share, and describe the worst element if it is beyond its allowance."""
     problem, masked, total = "", 0, 0
@@ -141,7 +136,9 @@ def _hold(
                 result.ratio, worst = min(ratio, 1e30), np.unravel_index(ratios.argmax(), ratios.shape)
                 if ratio > 1:
                     place = list(map(int, worst))
-                    problem = f"Output {name!r} is off by {gap[worst]:.3g} at {place}; rounding allows {allowed[worst]:.2g}."
+                    problem = (
+                        f"Output {name!r} is off by {gap[worst]:.3g} at {place}; rounding allows {allowed[worst]:.2g}."
+                    )
     result.masked = masked / total if total else 0.0
     return problem
 
@@ -170,11 +167,7 @@ def _failure(device: Runtime, pair: Pair, original: Run, run: Run) -> Measuremen
         return Measurement(f"the result {verb}", Fault(kind, message, symptom(run.reason), device.name))
 
     if run.lacks_kernel:
-        return (
-            fault(Kind.INVALID)
-            if pair.target == device.name and not original.error
-            else Measurement("no kernel")
-        )
+        return fault(Kind.INVALID) if pair.target == device.name and not original.error else Measurement("no kernel")
     custom = any(name.rpartition("::")[0] not in ("", "com.microsoft") for name in pair.gained)
     if run.lacks_operator and (custom or original.error or device.name != "cpu"):
         return Measurement(f"no kernel: {run.reason}")

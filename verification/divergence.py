@@ -28,12 +28,10 @@ class Divergence:
 def first_divergence(pair: Pair, feed: Feed) -> Divergence | None:
     """It goes by name, and back from a wrong output, so a name that was reused to no ill effect is not blamed."""
     makers = [
-        {name: node for node in model.proto.graph.node for name in node.output}
-        for model in (pair.before, pair.after)
+        {name: node for node in model.proto.graph.node for name in node.output} for model in (pair.before, pair.after)
     ]
     plain = [
-        evaluate(model, feed, Reading(pair.irrationals, model.folder)).reading
-        for model in (pair.before, pair.after)
+        evaluate(model, feed, Reading(pair.irrationals, model.folder)).reading for model in (pair.before, pair.after)
     ]
     *_, (old, new) = forgiving(pair, *plain)
     expected: dict[str, Tensor] = {}
@@ -53,11 +51,7 @@ def first_divergence(pair: Pair, feed: Feed) -> Divergence | None:
             differences[name] = differs(outputs[name], tensor, forgiven)
     wrong = [name for name in outputs if differences.get(name)]
     for name in wrong:
-        wrong += [
-            n
-            for n in _cone(makers[1], name, differences.__contains__)[1]
-            if differences[n] and n not in wrong
-        ]
+        wrong += [n for n in _cone(makers[1], name, differences.__contains__)[1] if differences[n] and n not in wrong]
     if not wrong:
         return None
     first = next(name for name in differences if name in wrong)
@@ -68,9 +62,7 @@ def first_divergence(pair: Pair, feed: Feed) -> Divergence | None:
     return Divergence(first, differences[first], *nodes)
 
 
-def _cone(
-    makers: dict[str, NodeProto], name: str, is_shared: Callable[[str], bool]
-) -> tuple[set[str], list[str]]:
+def _cone(makers: dict[str, NodeProto], name: str, is_shared: Callable[[str], bool]) -> tuple[set[str], list[str]]:
     """The tensors from which `name` is made, as far back as shared ones, and those shared ones."""
     inside, edge, pending = set(), [], [name]
     while pending:
@@ -83,6 +75,4 @@ def _cone(
 
 def _listed(model: Model, names: set[str]) -> list[str]:
     nodes = [node for node in model.proto.graph.node if names.intersection(node.output)]
-    return [label(node) for node in [node for node in nodes if node.op_type != "Constant"] or nodes][
-        -MOST_NODES:
-    ]
+    return [label(node) for node in [node for node in nodes if node.op_type != "Constant"] or nodes][-MOST_NODES:]

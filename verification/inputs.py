@@ -23,7 +23,10 @@ from .runtimes.runtime import Feed
 
 SPREADS = (1.0, 0.01, 6.0)  # the second shows a wrong ε, and the third the tails of an activation
 MOST_ELEMENTS = 1 << 26
+GROWTH = 32  # a further shape is not worth more than this many times the work of the first
 SMALL_INTEGERS = 4
+SAME_KINDS = {"i": "iu", "u": "iu", "O": "U"}
+Shapes = dict[str, list[int]]
 Sizer = Callable[[str, int, int], int]  # from a symbol, its axis and the rank
 
 
@@ -31,30 +34,12 @@ def made_up(model: Model, rounds: int = len(SPREADS)) -> list[Feed]:
     """One feed for each spread, in as many shapes as the model accepts, and one that overrides initializers."""
     required, optional = interface.inputs(model.proto)
     random, limits = np.random.default_rng(0), _index_limits(model)
-    shapes: list[dict[str, list[int]]] = []
-    tried, problem = [], ""
-    for rank, size in _sizers(model):
-        candidate = {name: _shape(model, name, type_, rank, size) for name, type_ in required.items()}
-        if candidate not in tried and len(shapes) < rounds:
-            tried.append(candidate)
-            # A model with fixed shapes has no choice, and is spared the trial.
-            if not (
-                problem := _failure(model, _feed(required, candidate, limits, random, 0)) or ""
-            ) or not _is_open(required):
-                shapes.append(candidate)
-            if not _is_open(required):
-                break
-    if not shapes or (problem and not _is_open(required)):
-        raise BadInput(
-            f"cannot make inputs that {model.path or 'the site'} accepts ({problem}); give some with --inputs"
-        )
+    shapes = _accepted_shapes(model, lambda shapes: _feed(required, shapes, limits, random, 0), rounds)
     feeds = [_feed(required, shapes[index % len(shapes)], limits, random, index) for index in range(rounds)]
     stored = (tensor for tensor in model.proto.graph.initializer if tensor.name in optional)
     defaults = {tensor.name: numpy_helper.to_array(loaded(tensor, model.folder)) for tensor in stored}
     overrides = {
-        name: _overridden(array)
-        for name, array in defaults.items()
-        if is_float(array.dtype) or array.dtype == bool
+        name: _overridden(array) for name, array in defaults.items() if is_float(array.dtype) or array.dtype == bool
     }
     return [*feeds, feeds[0] | overrides] if overrides else feeds
 
@@ -63,12 +48,28 @@ def _overridden(array: Array) -> Array:
     return np.asarray(~array if array.dtype == bool else np.where(array, array * 1.25, 0.125), array.dtype)
 
 
-def _is_open(required: dict[str, TypeProto]) -> bool:
-    tensors = [type_.tensor_type for type_ in required.values()]
-    return any(
-        not tensor.HasField("shape") or any(dim.dim_value <= 0 for dim in tensor.shape.dim)
-        for tensor in tensors
-    )
+def _accepted_shapes(model: Model, feed: Callable[[Shapes], Feed], most: int) -> list[Shapes]:
+    required = interface.inputs(model.proto)[0]
+    accepted: list[Shapes] = []
+    tried, limit, problem = [], MOST_ELEMENTS, ""
+    for rank, size in _sizers(model):
+        shapes = {name: _shape(model, name, type_, rank, size) for name, type_ in required.items()}
+        elements = max(map(math.prod, shapes.values()), default=0)
+        if shapes in tried or len(accepted) == most:
+            continue
+        tried.append(shapes)
+        if elements > limit:
+            problem = problem or f"an input has more than the limit of {MOST_ELEMENTS:,} elements"
+        elif failure := _failure(model, feed(shapes)):
+            problem = problem or failure
+        else:
+            accepted.append(shapes)
+            limit = min(limit, GROWTH * max(elements, 1024))
+    if not accepted:
+        raise BadInput(
+            f"cannot make inputs that {model.path or 'the site'} accepts ({problem}); give some with --inputs"
+        )
+    return accepted
 
 
 def _failure(model: Model, feed: Feed) -> str | None:
@@ -86,15 +87,16 @@ def _sizers(model: Model) -> Iterator[tuple[int, Sizer]]:
     distinct: dict[str, int] = defaultdict(lambda: (4, 12, 8, 16)[len(distinct) % 4])
     yield 3, lambda symbol, axis, _: distinct[symbol] if axis else 2
     for batch, other in (1, 7), (3, 8), (1, 16), (2, 2), (1, 1), (1, 32), (1, 64), (1, 224):
-        yield 3, lambda _, axis, __, batch=batch, other=other: other if axis else batch  # type: ignore[misc]
+        yield 3, _sizer(batch, other)
     # An open dimension may in truth be fixed by the weights.
-    stored = (tensor for tensor in census.tensors(model.proto) if tensor.dims)
-    for width in list(dict.fromkeys(size for tensor in stored for size in tensor.dims if size > 1))[:6]:
-        for rank, channels in (3, -1), (4, 1), (2, -1), (4, -1), (3, 1):
-            yield (
-                rank,
-                lambda _, axis, n, width=width, at=channels: width if axis == at % n else 8 if axis else 2,
-            )  # type: ignore[misc]
+    widths = dict.fromkeys(size for tensor in census.tensors(model.proto) for size in tensor.dims if size > 1)
+    for width in list(widths)[:6]:
+        for rank, channel_axis in (3, -1), (4, 1), (2, -1), (4, -1), (3, 1):
+            yield rank, _sizer(2, 8, width, channel_axis)
+
+
+def _sizer(batch: int, other: int, width: int = 0, channel_axis: int = 0) -> Sizer:
+    return lambda _, axis, rank: width if width and axis == channel_axis % rank else other if axis else batch
 
 
 def _shape(model: Model, name: str, type_: TypeProto, rank: int, size: Sizer) -> list[int]:
@@ -106,31 +108,19 @@ def _shape(model: Model, name: str, type_: TypeProto, rank: int, size: Sizer) ->
 
     def of(symbol: str, axis: int) -> int:
         """A decoder's mask covers its past and its present, which exporters write as a sum or call the total."""
-        terms = re.split(
-            r"\s*\+\s*", symbol.replace("total_sequence_length", "past_sequence_length + sequence_length")
-        )
+        terms = re.split(r"\s*\+\s*", symbol.replace("total_sequence_length", "past_sequence_length + sequence_length"))
         return sum(
-            int(term) if term.isdecimal() else size(term or str(axis), axis, len(tensor.shape.dim))
-            for term in terms
+            int(term) if term.isdecimal() else size(term or str(axis), axis, len(tensor.shape.dim)) for term in terms
         )
 
-    shape = [
+    return [
         d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else of(d.dim_param, i)
         for i, d in enumerate(tensor.shape.dim)
     ]
-    if math.prod(shape) > MOST_ELEMENTS:
-        raise BadInput(
-            f"the input {name!r} of {model.path} has more than the limit of {MOST_ELEMENTS:,} elements"
-        )
-    return shape
 
 
 def _feed(
-    required: dict[str, TypeProto],
-    shapes: dict[str, list[int]],
-    limits: dict[str, int],
-    random: np.random.Generator,
-    index: int,
+    required: dict[str, TypeProto], shapes: Shapes, limits: dict[str, int], random: np.random.Generator, index: int
 ) -> Feed:
     feed = {}
     for position, (name, type_) in enumerate(required.items()):
@@ -145,9 +135,7 @@ def _feed(
             values = np.full(shape, index == 0 or (index == 2 and position % 2))
         else:
             values = random.integers(0, 2 if dtype.kind == "b" else limits.get(name, SMALL_INTEGERS), shape)
-        feed[name] = (
-            np.asarray(values).astype(str).astype(object) if dtype.kind == "O" else np.asarray(values, dtype)
-        )
+        feed[name] = np.asarray(values).astype(str).astype(object) if dtype.kind == "O" else np.asarray(values, dtype)
     return feed
 
 
@@ -159,16 +147,7 @@ def _index_limits(model: Model) -> dict[str, int]:
     limits: dict[str, int] = {}
     nodes: Iterator[NodeProto] = census.nested(graph.node)
     for node in nodes:
-        if node.op_type in (
-            "Cast",
-            "Expand",
-            "Flatten",
-            "Identity",
-            "Reshape",
-            "Slice",
-            "Squeeze",
-            "Unsqueeze",
-        ):
+        if node.op_type in ("Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Unsqueeze"):
             if node.input[0] in origin:
                 origin[node.output[0]] = origin[node.input[0]]
         elif node.op_type.startswith("Gather") and node.input[1] in origin:
@@ -186,21 +165,14 @@ def from_file(path: Path, model: Model) -> list[Feed]:
         with np.load(path) as archive:
             given = dict(archive)
     except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise BadInput(
-            f"cannot read the inputs {path}: {getattr(error, 'strerror', None) or error}"
-        ) from error
+        raise BadInput(f"cannot read the inputs {path}: {getattr(error, 'strerror', None) or error}") from error
     required, optional = interface.inputs(model.proto)
     declared, misfit = required | optional, f"{path} does not fit {model.path}"
     if missing := [name for name in required if name not in given]:
-        raise BadInput(
-            f"{misfit}: it lacks the input {missing[0]!r}, and has {', '.join(map(repr, given)) or 'none'}"
-        )
+        raise BadInput(f"{misfit}: it lacks the input {missing[0]!r}, and has {', '.join(map(repr, given)) or 'none'}")
     if extra := [name for name in given if name not in declared]:
         raise BadInput(f"{misfit}: the model has no input {extra[0]!r}")
-    feed = {
-        name: _fitted(np.asarray(array), declared[name], f"{misfit}: {name!r}")
-        for name, array in given.items()
-    }
+    feed = {name: _fitted(np.asarray(array), declared[name], f"{misfit}: {name!r}") for name, array in given.items()}
     if problem := _failure(model, feed):
         raise BadInput(f"{misfit}: {problem}")
     return [feed]
@@ -210,24 +182,11 @@ def _fitted(array: Array, type_: TypeProto, what: str) -> Array:
     """NumPy saves float64 and int64 unless told otherwise, so a wider type of the same kind is converted."""
     tensor = type_.tensor_type
     dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type) if tensor.elem_type else None
-    sizes = [
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None
-        for dim in tensor.shape.dim
-    ]
-    shape_fits = len(sizes) == array.ndim and all(
-        size in (None, n) for size, n in zip(sizes, array.shape, strict=True)
-    )
-    kinds = (
-        "f"
-        if dtype is not None and is_float(dtype)
-        else {"i": "iu", "u": "iu", "O": "U"}.get(dtype.kind, dtype.kind)
-        if dtype is not None
-        else ""
-    )
+    sizes = [dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in tensor.shape.dim]
+    shape_fits = len(sizes) == array.ndim and all(size in (None, n) for size, n in zip(sizes, array.shape, strict=True))
+    kinds = "" if dtype is None else "f" if is_float(dtype) else SAME_KINDS.get(dtype.kind, dtype.kind)
     if dtype is None or array.dtype.kind not in kinds or (tensor.HasField("shape") and not shape_fits):
-        raise BadInput(
-            f"{what} is {array.dtype}{list(array.shape)}, and the model takes {interface.shown(type_)}"
-        )
+        raise BadInput(f"{what} is {array.dtype}{list(array.shape)}, and the model takes {interface.shown(type_)}")
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)
     if (np.isinf(converted) != np.isinf(array) if kinds == "f" else converted != array).any():

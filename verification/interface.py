@@ -19,18 +19,13 @@ def inputs(model: ModelProto) -> tuple[dict[str, TypeProto], dict[str, TypeProto
 def changed(pair: Pair) -> Fault | None:
     before, after = pair.before.proto, pair.after.proto
     if before.graph.input == after.graph.input and before.graph.output == after.graph.output:
-        stored = [
-            {tensor.name for tensor in model.graph.initializer} & pair.before.inputs
-            for model in (before, after)
-        ]
+        stored = [{tensor.name for tensor in model.graph.initializer} & pair.before.inputs for model in (before, after)]
         if stored[0] == stored[1]:
             return None
     (required, optional), (now_required, now_optional) = inputs(before), inputs(after)
     if before.ir_version < 4:  # raising the version is no promise that the listed weights are now overridable
         now_optional = {}
-    outputs, now_outputs = (
-        {entry.name: entry.type for entry in model.graph.output} for model in (before, after)
-    )
+    outputs, now_outputs = ({entry.name: entry.type for entry in model.graph.output} for model in (before, after))
     changes = [
         *_compare("input", required, now_required),
         *_compare("overridable initializer", optional, now_optional),
@@ -65,10 +60,7 @@ def _keeps(old: TypeProto, new: TypeProto, refinable: bool) -> bool:
         return refinable
     if not now.HasField("shape") or len(was.shape.dim) != len(now.shape.dim):
         return False
-    sizes = [
-        [dim.dim_value if dim.HasField("dim_value") else -1 for dim in type_.shape.dim]
-        for type_ in (was, now)
-    ]
+    sizes = [[dim.dim_value if dim.HasField("dim_value") else -1 for dim in type_.shape.dim] for type_ in (was, now)]
     return all(a == b or (a < 0 and (refinable or b < 0)) for a, b in zip(*sizes, strict=True))
 
 
@@ -76,8 +68,6 @@ def shown(type_: TypeProto) -> str:
     tensor = type_.tensor_type
     if not tensor.elem_type:
         return type_.WhichOneof("value") or "untyped"
-    dims = [
-        str(dim.dim_value) if dim.HasField("dim_value") else dim.dim_param or "?" for dim in tensor.shape.dim
-    ]
+    dims = [str(dim.dim_value) if dim.HasField("dim_value") else dim.dim_param or "?" for dim in tensor.shape.dim]
     shape = f"[{', '.join(dims)}]" if tensor.HasField("shape") else " of unknown rank"
     return f"{helper.tensor_dtype_to_np_dtype(tensor.elem_type)}{shape}"

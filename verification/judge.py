@@ -54,9 +54,7 @@ def _on_paper(pair: Pair, verdict: Verdict) -> meaning.Meaning | None:
             return None
         # An initializer that can no longer be overridden is an interface change, and not also a wrong result.
         frozen = optional.keys() - pair.after.inputs
-        pair.feeds = [
-            {name: array for name, array in feed.items() if name not in frozen} for feed in pair.feeds
-        ]
+        pair.feeds = [{name: array for name, array in feed.items() if name not in frozen} for feed in pair.feeds]
     found = meaning.compare(pair)
     verdict.unjudged = found.unjudged
     if found.fault:

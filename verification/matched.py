@@ -19,14 +19,9 @@ def unmatched(case: Case, after: Model) -> Fault | None:
         return _dropped_rounding(case, after)
     fused = sum(after.operators[name] for name in case.fused_as)
     if case.fused_as and fused < case.sites:
-        return Fault(
-            Kind.MISSED, f"{fused} of {case.sites} valid sites became {' or '.join(sorted(case.fused_as))}."
-        )
+        return Fault(Kind.MISSED, f"{fused} of {case.sites} valid sites became {' or '.join(sorted(case.fused_as))}.")
     free = case.fused_as | (ADAPTERS if case.fused_as else {"Constant"})
-    left = (
-        Counter({name: count for name, count in after.operators.items() if name not in free})
-        - case.may_remain
-    )
+    left = Counter({name: count for name, count in after.operators.items() if name not in free}) - case.may_remain
     if not case.fused_as and after.has_allowzero:
         left["allowzero"] = 1
     if left:
@@ -35,14 +30,11 @@ def unmatched(case: Case, after: Model) -> Fault | None:
         (f.node, f.output, set()) for f in after.proto.functions
     ]
     bodies += [
-        (g.node, [o.name for o in g.output], {t.name for t in g.initializer} - after.inputs)
-        for g in _graphs(after)
+        (g.node, [o.name for o in g.output], {t.name for t in g.initializer} - after.inputs) for g in _graphs(after)
     ]
     for nodes_, outputs, stored in bodies:
         used = {*outputs, *(name for node in nodes_ for name in census.reads(node))}
-        if dead := sorted(stored - used) + [
-            census.label(node) for node in nodes_ if used.isdisjoint(node.output)
-        ]:
+        if dead := sorted(stored - used) + [census.label(node) for node in nodes_ if used.isdisjoint(node.output)]:
             return Fault(Kind.MISSED, f"Nothing reads {dead[0]}.", "dead")
     return None
 
@@ -58,8 +50,6 @@ def _dropped_rounding(case: Case, after: Model) -> Fault | None:
     if case.fragile and not any(
         array.dtype.kind == "f" and (np.abs(array) == np.float64(case.fragile)).any() for array in arrays
     ):
-        message = (
-            f"Adding and subtracting {case.fragile:g} rounds in {case.dtype}, and the rewrite dropped both."
-        )
+        message = f"Adding and subtracting {case.fragile:g} rounds in {case.dtype}, and the rewrite dropped both."
         return Fault(Kind.WRONG, message, "numbers")
     return None

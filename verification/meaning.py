@@ -54,9 +54,7 @@ def compare(pair: Pair) -> Meaning:
             return Meaning(meaning.fault, feed=feed)
         if not before.unknown:
             meaning.truths.append((before.outputs, after.outputs if after and not after.unknown else None))
-        compared |= any(
-            not t.unit or not t.value.size or not np.isnan(t.value).all() for t in before.outputs.values()
-        )
+        compared |= any(not t.unit or not t.value.size or not np.isnan(t.value).all() for t in before.outputs.values())
     if not compared:
         meaning.unjudged = "the original gives only NaN on these inputs"
     return meaning
@@ -70,10 +68,7 @@ def forgiving(pair: Pair, before: Reading, after: Reading) -> Iterator[tuple[Rea
     """The readings under which the two may agree, the most forgiving last."""
     may_absorb = pair.gained.keys() & FUSED and {"Cast", "CastLike"} & pair.before.operators.keys()
     for absorbed, literal in product((False, True) if may_absorb else (False,), (False, True)):
-        yield (
-            Forgiving(before, after, False, absorbed, literal),
-            Forgiving(after, before, True, absorbed, literal),
-        )
+        yield (Forgiving(before, after, False, absorbed, literal), Forgiving(after, before, True, absorbed, literal))
 
 
 def _difference(pair: Pair, feed: Feed, before: Evaluation, after: Evaluation) -> Fault | None:
@@ -87,9 +82,7 @@ def _difference(pair: Pair, feed: Feed, before: Evaluation, after: Evaluation) -
         return None
     fault = None
     for old, new in forgiving(pair, before.reading, after.reading):
-        fault = _first(
-            evaluate(pair.before, feed, old).outputs, evaluate(pair.after, feed, new).outputs, forgiven
-        )
+        fault = _first(evaluate(pair.before, feed, old).outputs, evaluate(pair.after, feed, new).outputs, forgiven)
         if not fault:
             return None
     return fault
@@ -119,9 +112,7 @@ def differs(expected: Tensor, found: Tensor, tolerance: Callable[[Tensor, Tensor
         gap = np.abs(found.value - expected.value.astype(np.float64))
         agree = (gap <= allowed) | (found.value == expected.value) | np.isnan(expected.value)
         if not expected.unit:
-            agree &= (gap > 0) | (
-                found.value == expected.value
-            )  # large integers that float64 cannot tell apart
+            agree &= (gap > 0) | (found.value == expected.value)  # large integers that float64 cannot tell apart
     if agree.all():
         return ""
     worst = np.unravel_index(np.where(agree, -1, np.nan_to_num(gap, nan=np.inf)).argmax(), gap.shape)

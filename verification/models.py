@@ -52,9 +52,7 @@ def load(path: Path) -> Model:
     newest = {"opset": onnx.defs.onnx_opset_version(), "IR version": onnx.IR_VERSION}
     for (name, limit), found in zip(newest.items(), (census.opset(proto), proto.ir_version), strict=True):
         if found > limit:
-            raise BadInput(
-                f"{path} has {name} {found}, and the installed onnx {onnx.__version__} knows up to {limit}"
-            )
+            raise BadInput(f"{path} has {name} {found}, and the installed onnx {onnx.__version__} knows up to {limit}")
     _check_size(path, proto)
     for tensor in census.tensors(proto):
         if tensor.data_location == TensorProto.EXTERNAL:
@@ -83,9 +81,7 @@ def _check_size(path: Path, proto: ModelProto) -> None:
     for _ in range(DEEPEST_CALLS):
         level = {callee for caller in level for callee in callees[caller] if callee in callees}
     if level:
-        raise BadInput(
-            f"{path} has functions that call themselves, or are nested more than {DEEPEST_CALLS} deep"
-        )
+        raise BadInput(f"{path} has functions that call themselves, or are nested more than {DEEPEST_CALLS} deep")
 
 
 def _place(tensor: TensorProto) -> tuple[str, int, int]:
@@ -120,9 +116,7 @@ def put_in_order(model: Model) -> bool:
 def _order(model: Model, body: GraphProto | FunctionProto, outer: set[str]) -> bool:
     given = {entry if isinstance(entry, str) else entry.name for entry in body.input}
     if isinstance(body, GraphProto):
-        given.update(
-            tensor.name for tensor in [*body.initializer, *(s.values for s in body.sparse_initializer)]
-        )
+        given.update(tensor.name for tensor in [*body.initializer, *(s.values for s in body.sparse_initializer)])
     nodes = list(body.node)
     makers: dict[str, int] = {}
     for index, node in enumerate(nodes):
@@ -130,10 +124,7 @@ def _order(model: Model, body: GraphProto | FunctionProto, outer: set[str]) -> b
             if name in given or makers.setdefault(name, index) != index:
                 raise Malformed(f"{model.path} defines the tensor {name!r} twice")
     visible, needs = outer | given | makers.keys(), [list(census.reads(node)) for node in nodes]
-    wanted = [
-        *(name for names in needs for name in names),
-        *(e if isinstance(e, str) else e.name for e in body.output),
-    ]
+    wanted = [*(name for names in needs for name in names), *(e if isinstance(e, str) else e.name for e in body.output)]
     if missing := next((name for name in wanted if name not in visible), ""):
         raise Malformed(f"{model.path} reads the tensor {missing!r}, which nothing defines")
     moved = [_order(model, graph, visible) for node in nodes for graph in census.subgraphs(node)]
@@ -141,22 +132,16 @@ def _order(model: Model, body: GraphProto | FunctionProto, outer: set[str]) -> b
     if all(parent < index for index, listed in parents.items() for parent in listed):
         return any(moved)
     try:
-        position = {
-            id(nodes[index]): rank for rank, index in enumerate(TopologicalSorter(parents).static_order())
-        }
+        position = {id(nodes[index]): rank for rank, index in enumerate(TopologicalSorter(parents).static_order())}
     except CycleError as error:
-        raise Malformed(
-            f"{model.path} has a cycle through {census.label(nodes[error.args[1][0]])}"
-        ) from error
+        raise Malformed(f"{model.path} has a cycle through {census.label(nodes[error.args[1][0]])}") from error
     body.node.sort(key=lambda node: position[id(node)])
     return True
 
 
 def save(model: Model, path: Path) -> None:
     """Beside its source, a model shares the source's external data. Elsewhere it gets a copy, as `path`.data."""
-    external = [
-        tensor for tensor in census.tensors(model.proto) if tensor.data_location == TensorProto.EXTERNAL
-    ]
+    external = [tensor for tensor in census.tensors(model.proto) if tensor.data_location == TensorProto.EXTERNAL]
     sources = {Path(model.folder, _place(tensor)[0]).resolve() for tensor in external}
     data = path.with_name(f"{path.name}.data")
     moves = bool(external) and path.parent.resolve() != Path(model.folder).resolve()

@@ -35,15 +35,9 @@ def checked(model: Model, strict: bool = False) -> str:
     proto, version = model.proto, census.opset(model.proto)
     # ONNX Runtime registers these in the standard domain, beyond what ONNX defines or still endorses.
     lenient = {"SimplifiedLayerNormalization"}
-    lenient |= (
-        {"LayerNormalization"} if version < 17 else {"GroupNormalization"} if 18 <= version < 21 else set()
-    )
+    lenient |= {"LayerNormalization"} if version < 17 else {"GroupNormalization"} if 18 <= version < 21 else set()
     aside = (lenient & {"GroupNormalization"} if strict else lenient) & model.operators.keys()
-    if (
-        aside
-        or model.path
-        or not all(entry.type.tensor_type.HasField("shape") for entry in proto.graph.output)
-    ):
+    if aside or model.path or not all(entry.type.tensor_type.HasField("shape") for entry in proto.graph.output):
         proto = _skeleton(model)
         for body in (proto, *proto.functions):
             body.opset_import.add(domain=ASIDE, version=1)  # type: ignore[attr-defined]
@@ -52,12 +46,7 @@ def checked(model: Model, strict: bool = False) -> str:
                 node.domain = ASIDE
     try:
         onnx.checker.check_model(proto, full_check=True)
-    except (
-        onnx.checker.ValidationError,
-        onnx.shape_inference.InferenceError,
-        ValueError,
-        RuntimeError,
-    ) as error:
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError) as error:
         return " ".join(str(error).split())[:400]
     return ""
 
@@ -65,9 +54,7 @@ def checked(model: Model, strict: bool = False) -> str:
 def _skeleton(model: Model) -> ModelProto:
     """A copy whose large weights are inputs, since the checker would copy them several times."""
     source, graph = model.proto, model.proto.graph
-    copy = ModelProto(
-        ir_version=source.ir_version, opset_import=source.opset_import, functions=source.functions
-    )
+    copy = ModelProto(ir_version=source.ir_version, opset_import=source.opset_import, functions=source.functions)
     copy.graph.name = graph.name
     for field in "node", "input", "output", "value_info", "sparse_initializer":
         getattr(copy.graph, field).extend(getattr(graph, field))
@@ -76,10 +63,7 @@ def _skeleton(model: Model) -> ModelProto:
             copy.graph.initializer.append(tensor)
         elif tensor.name not in model.inputs:
             copy.graph.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
-    for entry in (
-        *copy.graph.input,
-        *copy.graph.output,
-    ):  # runtimes accept an unknown rank, the checker does not
+    for entry in (*copy.graph.input, *copy.graph.output):  # runtimes accept an unknown rank, the checker does not
         if entry.type.HasField("tensor_type") and not entry.type.tensor_type.HasField("shape"):
             _leave_rank_open(copy, entry)
     for tensor in census.tensors(copy):

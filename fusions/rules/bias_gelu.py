@@ -10,9 +10,7 @@ from ..weights import channel_sizes, known_shape, spread
 
 def biased(add: Node) -> tuple[Value, Value]:
     """The input and the bias of an Add: the bias is the operand with a single axis, or else the constant."""
-    x, bias = sorted(
-        add.inputs, key=lambda v: (v.shape is not None and len(v.shape) == 1, v.initializer is not None)
-    )
+    x, bias = sorted(add.inputs, key=lambda v: (v.shape is not None and len(v.shape) == 1, v.initializer is not None))
     return x, bias
 
 

@@ -57,8 +57,7 @@ def _columns(cut: Node, part: Value, rank: int, width: int) -> range:
         index = cut.outputs.index(part)
         return range(width)[sum(sizes[:index]) : sum(sizes[: index + 1])]
     starts, ends, axes, steps = (
-        listed or cut.attribute(name)
-        for listed, name in zip(given, ("starts", "ends", "axes", "steps"), strict=False)
+        listed or cut.attribute(name) for listed, name in zip(given, ("starts", "ends", "axes", "steps"), strict=False)
     )
     columns = range(width)
     for index, axis in enumerate(axes or range(len(starts))):

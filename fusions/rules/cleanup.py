@@ -15,9 +15,7 @@ from ..rewriting import Operand, Replacement, Rule
 LOSSLESS_MIDDLE = Guard("lossless-middle", "{} loses information that the Cast after it cannot restore")
 
 
-def _cleanup(
-    op: str, applies: Callable[[Node], object], emit: Callable[[Site, Replacement], Operand]
-) -> Rule[Site]:
+def _cleanup(op: str, applies: Callable[[Node], object], emit: Callable[[Site, Replacement], Operand]) -> Rule[Site]:
     return Rule("cleanup", frozenset([op]), lambda node: [single(node)] if applies(node) else [], emit)
 
 
@@ -66,8 +64,7 @@ def _keeps_shape(reshape: Node) -> bool:
 def _beside_instance_norm(reshape: Node) -> bool:
     """Even where it changes nothing, it marks a GroupNorm, so it stays until that rule has run."""
     return any(
-        node and node.op == "InstanceNormalization"
-        for node in (reshape.inputs[0].producer, *reshape.output.uses)
+        node and node.op == "InstanceNormalization" for node in (reshape.inputs[0].producer, *reshape.output.uses)
     )
 
 
@@ -96,9 +93,7 @@ CLEANUPS = (
     _cleanup("Cast", lambda node: node.attribute("to") == node.inputs[0].dtype, _input),
     _cleanup("Reshape", lambda node: _keeps_shape(node) and not _beside_instance_norm(node), _input),
     _cleanup(
-        "Reshape",
-        lambda node: node.attribute("allowzero") and _holds_minus_one(node.inputs[1]),
-        _without_allowzero,
+        "Reshape", lambda node: node.attribute("allowzero") and _holds_minus_one(node.inputs[1]), _without_allowzero
     ),
     _cleanup("Erfc", lambda node: True, _one_minus_erf),
 )

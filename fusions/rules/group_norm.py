@@ -115,11 +115,7 @@ def _reshaped_back(
 def _standard(norm: Node) -> Iterator[Grouped]:
     x, gamma, beta = norm.inputs
     groups, channels = norm.attribute("num_groups"), known_shape(x)[1]
-    weights: dict[str, Value | float] = {
-        "gamma": gamma,
-        "beta": beta,
-        "epsilon": norm.attribute("epsilon", 1e-5),
-    }
+    weights: dict[str, Value | float] = {"gamma": gamma, "beta": beta, "epsilon": norm.attribute("epsilon", 1e-5)}
     weighted: Shape = (channels,)
     if norm.scope.graph.opset < 21:  # one scale for each group, not for each channel
         if not isinstance(channels, int):
@@ -128,14 +124,7 @@ def _standard(norm: Node) -> Iterator[Grouped]:
     axes = tuple(range(-len(weighted), 0))
     nodes = frozenset([norm])
     yield Grouped(
-        x,
-        norm.output,
-        nodes,
-        weights,
-        groups=groups,
-        channels_last=False,
-        weighted=weighted,
-        weight_axes=axes,
+        x, norm.output, nodes, weights, groups=groups, channels_last=False, weighted=weighted, weight_axes=axes
     )
 
 
@@ -173,9 +162,7 @@ def _emit(site: Grouped, new: Replacement) -> Operand:
         x = new.reshape(x, [0, -1, 1, channels] if site.channels_last else [0, channels, -1, 1])
     x = _channels_moved(new, x, 4, site.channels_last, last)
     attributes = {"groups": site.groups, "activation": int(site.swish), "channels_last": int(last)}
-    y = _channels_moved(
-        new, new.fused(x, *operands, epsilon=epsilon, **attributes), 4, last, site.channels_last
-    )
+    y = _channels_moved(new, new.fused(x, *operands, epsilon=epsilon, **attributes), 4, last, site.channels_last)
     if len(shape) == 4:
         return y
     if sum(isinstance(dim, str) for dim in shape[1:]) > 1:
@@ -186,14 +173,8 @@ def _emit(site: Grouped, new: Replacement) -> Operand:
 def _channels_moved(new: Replacement, x: Operand, rank: int, are_last: bool, go_last: bool) -> Operand:
     if are_last == go_last:
         return x
-    return new.op(
-        "Transpose", x, perm=[0, *range(2, rank), 1] if go_last else [0, rank - 1, *range(1, rank - 1)]
-    )
+    return new.op("Transpose", x, perm=[0, *range(2, rank), 1] if go_last else [0, rank - 1, *range(1, rank - 1)])
 
 
-_CORES = {
-    "InstanceNormalization": _instance_norm,
-    "GroupNormalization": _standard,
-    **dict.fromkeys(ROOTS, _moments),
-}
+_CORES = {"InstanceNormalization": _instance_norm, "GroupNormalization": _standard, **dict.fromkeys(ROOTS, _moments)}
 group_norm = Rule("group-norm", frozenset(_CORES), _find, _emit)

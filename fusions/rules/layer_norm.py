@@ -28,9 +28,7 @@ def around_root(formula: Formula, root: Node) -> Iterable[Site | Refused]:
 
 def _is_moment(value: Value, depth: int) -> bool:
     node = value.made_by("ReduceMean", "Max", "Sub", "Cast")
-    return bool(
-        node and (node.op == "ReduceMean" or (depth and any(_is_moment(v, depth - 1) for v in node.inputs)))
-    )
+    return bool(node and (node.op == "ReduceMean" or (depth and any(_is_moment(v, depth - 1) for v in node.inputs))))
 
 
 def emit_norm(site: Site, new: Replacement) -> Operand:
@@ -41,9 +39,7 @@ def emit_norm(site: Site, new: Replacement) -> Operand:
     SEVERAL_ELEMENTS.require("beta" not in site.weights or set(sizes) != {1})
     vectors = [spread(new, weight, site.axes, sizes, sizes) for weight in weights]
     # Inside a function, ONNX Runtime crashes on its own two norms unless the default stash_type is spelled out.
-    return new.fused(
-        new.typed(site.x), *vectors, axis=-len(site.axes), epsilon=number(site, "epsilon"), stash_type=1
-    )
+    return new.fused(new.typed(site.x), *vectors, axis=-len(site.axes), epsilon=number(site, "epsilon"), stash_type=1)
 
 
 layer_norm = Rule("layer-norm", ROOTS, partial(around_root, STANDARDIZED), emit_norm)

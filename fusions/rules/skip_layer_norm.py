@@ -22,9 +22,7 @@ def _find(norm: Node) -> Iterator[Site]:
         RANK_2_OR_3.require(len(shape) in (2, 3), x, len(shape))
         LAST_AXIS_ONLY.require(norm.attribute("axis", -1) in (-1, len(shape) - 1), norm.label)
         weights = {"skip": skip, "gamma": norm.inputs[1], "beta": norm.optional_input(2) or 0.0}
-        yield Site(
-            x, norm.output, frozenset([add, norm]), weights | {"epsilon": norm.attribute("epsilon", 1e-5)}
-        )
+        yield Site(x, norm.output, frozenset([add, norm]), weights | {"epsilon": norm.attribute("epsilon", 1e-5)})
 
 
 def _emit(site: Site, new: Replacement) -> Operand:

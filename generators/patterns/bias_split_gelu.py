@@ -17,9 +17,7 @@ def _shape(b: Builder) -> Shape:
     if b.near_miss == "other-rank":
         return any_shape(b, 4)[-int(b.pick("how", "2", "4")) :]
     shape = any_shape(b, 3)
-    if (
-        b.near_miss == "gather-index"
-    ):  # the bounds come from an axis of size 2, and the halves still broadcast
+    if b.near_miss == "gather-index":  # the bounds come from an axis of size 2, and the halves still broadcast
         return (2, 3, 4)
     return (*shape[:-1], 3) if b.near_miss == "odd-width" else narrowed(b, shape)
 
@@ -37,9 +35,7 @@ def _computed(b: Builder, whole: Value, axis: int) -> list[Value]:
     sizes = b.op("Shape", whole, shape=(len(whole.shape),), dtype=np.int64)
     size = b.op("Gather", sizes, integers(b, [measured]), shape=(1,), axis=0)
     step = b.op("Div", b.op("Add", size, integers(b, [1])), integers(b, [2]))
-    middle = (
-        b.op("Mul", step, integers(b, [1])) if b.pick("times-one", "present", "absent") == "present" else step
-    )
+    middle = b.op("Mul", step, integers(b, [1])) if b.pick("times-one", "present", "absent") == "present" else step
     end = b.op("Mul", step, integers(b, [2]))
     start = 1 if b.misses("slice-start") else 0
     left = _part(b, whole, axis, half - start, integers(b, [start]), middle)
@@ -56,17 +52,14 @@ def _halves(b: Builder, whole: Value) -> list[Value]:
     if cut == "split":
         sizes = [width - 1, 1] if b.misses("uneven") else [half, width - half]
         position = axis % len(whole.shape)
-        parts = [
-            Value("", whole.dtype, (*whole.shape[:position], n, *whole.shape[position + 1 :])) for n in sizes
-        ]
+        parts = [Value("", whole.dtype, (*whole.shape[:position], n, *whole.shape[position + 1 :])) for n in sizes]
         if b.pick("split-sizes", "listed", "equal") == "listed" or sizes[0] != sizes[1]:
             return b.node("Split", [whole, integers(b, sizes)], parts, axis=axis)
         return b.node("Split", [whole], parts, axis=axis, **({"num_outputs": 2} if b.opset >= 18 else {}))
     end = LAST if b.pick("slice-end", "width", "largest") == "largest" else width
     bounds = [(0, end, 2), (1, end, 2)] if b.misses("slice-step") else [(0, half, 1), (half, end, 1)]
     return [
-        _part(b, whole, axis, len(range(width)[slice(*part)]), *(integers(b, [n]) for n in part))
-        for part in bounds
+        _part(b, whole, axis, len(range(width)[slice(*part)]), *(integers(b, [n]) for n in part)) for part in bounds
     ]
 
 

@@ -82,9 +82,7 @@ CLEANUP = Pattern(
             {"form": "same-reshape", "dimensions": "static", "rank": "3", "sizes": "small"},
         ),
         "real-zero": NearMiss("With allowzero, the shape holds a real zero", {"form": "allowzero", **_ALONE}),
-        "input-to-output": NearMiss(
-            "A no-op links a graph input to a graph output", {"form": "identity", **_ALONE}
-        ),
+        "input-to-output": NearMiss("A no-op links a graph input to a graph output", {"form": "identity", **_ALONE}),
         "between-outputs": NearMiss(
             "A no-op links two graph outputs", {"form": "same-cast", "place": "at-output", **_ALONE}
         ),

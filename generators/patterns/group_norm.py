@@ -34,9 +34,7 @@ def _restored(b: Builder, y: Value, x: Value) -> Value:
     if b.misses("other-shape"):
         swapped = (*x.shape[:-2], x.shape[-1], x.shape[-2])
         return _reshape(b, y, list(swapped), swapped)
-    if b.pick("reshape-back", "by-shape", "by-constant") == "by-constant" and not isinstance(
-        x.shape[0], Free
-    ):
+    if b.pick("reshape-back", "by-shape", "by-constant") == "by-constant" and not isinstance(x.shape[0], Free):
         return _reshape(b, y, list(x.shape), x.shape)
     return b.op("Reshape", y, b.op("Shape", x, shape=(len(x.shape),), dtype=np.int64), shape=x.shape)
 
@@ -116,9 +114,7 @@ GROUP_NORM = Pattern(
     frozenset(["com.microsoft::GroupNorm", "GroupNormalization"]),
     _shape,
     {
-        "conv-before-swish": NearMiss(
-            "A Conv sits between the norm and the Swish", {**_INSTANCE, "swish": "yes"}
-        ),
+        "conv-before-swish": NearMiss("A Conv sits between the norm and the Swish", {**_INSTANCE, "swish": "yes"}),
         "mixes-batches": NearMiss("The first Reshape mixes the samples of a batch", _INSTANCE),
         "other-shape": NearMiss("A Reshape gives another shape than the input's", _INSTANCE),
         "groups-do-not-divide": NearMiss("The groups do not divide the channels", _INSTANCE),
@@ -126,9 +122,7 @@ GROUP_NORM = Pattern(
             "The scale and bias run along the width",
             {**_INSTANCE, "sizes": "square", "groups": "2-of-4", "affine": "both"},
         ),
-        "weights-raise-rank": NearMiss(
-            "The weights' rank raises the result's", {**_INSTANCE, "affine": "both"}
-        ),
+        "weights-raise-rank": NearMiss("The weights' rank raises the result's", {**_INSTANCE, "affine": "both"}),
         "regroups-space": NearMiss("The first Reshape also merges samples", _MOMENTS),
         "mean-over-batch": NearMiss("The mean takes in the batch axis", _MOMENTS),
     },

@@ -20,19 +20,12 @@ NORM_NEAR_MISSES = {
 
 
 def standardized(
-    b: Builder,
-    x: Term,
-    axes: tuple[int, ...],
-    epsilon: float,
-    gamma: Term | None = None,
-    beta: Term | None = None,
+    b: Builder, x: Term, axes: tuple[int, ...], epsilon: float, gamma: Term | None = None, beta: Term | None = None
 ) -> Term:
     moments, centre = b.pick("moments", "centred", "recentred", "raw", "folded"), mean(x, axes)
     centred = x - centre
     if moments == "raw":  # Flax
-        variance = call(
-            "Max", 0.5 if b.misses("variance-floor") else 0.0, mean(x * x, axes) - centre * centre
-        )
+        variance = call("Max", 0.5 if b.misses("variance-floor") else 0.0, mean(x * x, axes) - centre * centre)
     else:
         variance = mean((x - centre if moments == "recentred" else centred) ** 2, axes)
     if moments == "folded" and gamma and beta:  # Keras
@@ -71,9 +64,7 @@ LAYER_NORM = Pattern(
     lambda b: narrowed(b, any_shape(b)),
     {
         **NORM_NEAR_MISSES,
-        "variance-floor": NearMiss(
-            "The variance has a floor above zero", {"moments": "raw", "values": "low-variance"}
-        ),
+        "variance-floor": NearMiss("The variance has a floor above zero", {"moments": "raw", "values": "low-variance"}),
     },
     ("moments",),
 )

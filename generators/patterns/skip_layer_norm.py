@@ -30,17 +30,11 @@ def _site(b: Builder, x: Value) -> Value:
     b.require_opset(17)
     axis = -2 if b.misses("two-axes") else -1
     weights = [
-        weight(b, x.shape[-1:], x, centre)
-        for centre in (1, 0)[: 2 if b.pick("bias", "yes", "no") == "yes" else 1]
+        weight(b, x.shape[-1:], x, centre) for centre in (1, 0)[: 2 if b.pick("bias", "yes", "no") == "yes" else 1]
     ]
     axis += len(x.shape) * (b.pick("axes", "negative", "positive") == "positive")
     return b.op(
-        "LayerNormalization",
-        total,
-        *weights,
-        shape=total.shape,
-        axis=axis,
-        epsilon=b.pick("epsilon", *EPSILONS),
+        "LayerNormalization", total, *weights, shape=total.shape, axis=axis, epsilon=b.pick("epsilon", *EPSILONS)
     )
 
 

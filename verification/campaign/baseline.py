@@ -19,13 +19,7 @@ HEADER = """\
 _RUN = {"executed": int, "worst_ratio": float}
 _FINDING = {"reason": str, "cause": str, "runtime": str, "fixed_cases": int}
 _PATTERN = {"fixed_set": str, "fused": [str], "runs": {"*": {"*": _RUN}}}
-_SCHEMA = {
-    "format": int,
-    "seed": int,
-    "examples": int,
-    "findings": {"*": _FINDING},
-    "patterns": {"*": _PATTERN},
-}
+_SCHEMA = {"format": int, "seed": int, "examples": int, "findings": {"*": _FINDING}, "patterns": {"*": _PATTERN}}
 
 
 @dataclass(frozen=True)
@@ -74,17 +68,9 @@ def _misfit(value: Any, form: Any, where: str) -> str:
         return next(filter(None, (_misfit(entry, form[0], f"each entry of {where}") for entry in value)), "")
     if type(value) is form or (form is float and type(value) is int):
         return (
-            ""
-            if form is str or where == "seed" or 0 <= value < 1e300
-            else f"{where} must be finite and not negative"
+            "" if form is str or where == "seed" or 0 <= value < 1e300 else f"{where} must be finite and not negative"
         )
-    wanted = {
-        int: "a whole number",
-        float: "a number",
-        str: "text in quotes",
-        dict: "a table",
-        list: "a list",
-    }
+    wanted = {int: "a whole number", float: "a number", str: "text in quotes", dict: "a table", list: "a list"}
     return f"{where} must be {wanted[form if isinstance(form, type) else type(form)]}"
 
 

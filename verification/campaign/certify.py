@@ -32,13 +32,9 @@ def certify(
             run.replay(saved)
 
     fixed = {name: core(run.settings.pattern(name), examples >= THOROUGH_FROM) for name in run.tallies}
-    batches = [
-        batch for name, pins in fixed.items() for batch in _batched(name, [Recipe(p) for p in pins], True)
-    ]
+    batches = [batch for name, pins in fixed.items() for batch in _batched(name, [Recipe(p) for p in pins], True)]
     for name in run.tallies:
-        batches += _batched(
-            name, list(random_recipes(run.settings.pattern(name), examples, graph_seed, seed)), False
-        )
+        batches += _batched(name, list(random_recipes(run.settings.pattern(name), examples, graph_seed, seed)), False)
     run.total = len(run.lanes) * sum(len(batch.recipes) for batch in batches)
     # Every device gets every case.
     run.work({lane: iter([replace(b, counted=lane is run.lanes[0]) for b in batches]) for lane in run.lanes})

@@ -44,9 +44,7 @@ class Cluster(Crew):
                 except TimeoutError:
                     continue
                 except Exception as error:
-                    raise BadInput(
-                        f"the Dask worker {worker} cannot run this version of fusecheck: {error}"
-                    ) from error
+                    raise BadInput(f"the Dask worker {worker} cannot run this version of fusecheck: {error}") from error
         if not found:
             raise BadInput("every Dask worker was lost before the run began")
         return found

@@ -88,12 +88,8 @@ class LocalCrew(Crew):
     def __init__(self, size: int) -> None:
         super().__init__(size)
         # The workers fill the cores already.
-        environment = {
-            "OPENBLAS_NUM_THREADS": "1",
-            "OMP_NUM_THREADS": "1",
-            "PYTHONPATH": os.pathsep.join(sys.path),
-        }
-        command = [sys.executable, "-c", f"from {__name__} import perform, serve; serve(perform)"]
+        environment = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+        command = [sys.executable, "-P", "-m", __name__]
         self._processes = [Process(command, environment.copy, grace=2) for _ in range(size)]
         self._idle: SimpleQueue[Process] = SimpleQueue()
         for process in self._processes:
@@ -122,9 +118,7 @@ def lanes(surveys: dict[str, Survey], requested: Sequence[str]) -> tuple[list[La
         for entry in found.devices.items():
             holders[entry].append(worker)
     running = {name for name, _ in holders}
-    absent = {
-        name: why for found in surveys.values() for name, why in found.absent.items() if name not in running
-    }
+    absent = {name: why for found in surveys.values() for name, why in found.absent.items() if name not in running}
     if absent and (requested or not running):
         raise Unavailable(next(iter(absent.values())))
     by_workers: dict[tuple[str, ...], Lane] = {}
@@ -133,4 +127,5 @@ def lanes(surveys: dict[str, Survey], requested: Sequence[str]) -> tuple[list[La
     return sorted(by_workers.values(), key=lambda lane: -len(lane.workers)), absent
 
 
-__all__ = ["Crew", "Lane", "LocalCrew", "Survey", "lanes", "perform", "serve", "survey"]
+if __name__ == "__main__":
+    serve(perform)

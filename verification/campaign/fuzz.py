@@ -32,12 +32,9 @@ class Steering:
     ) -> None:
         self.tally, self.chance, self.database = tally, chance, database
         self.keys = {
-            part: f"fusecheck {FORMAT} {part} {subject} {pattern.name}".encode()
-            for part in ("failures", "state")
+            part: f"fusecheck {FORMAT} {part} {subject} {pattern.name}".encode() for part in ("failures", "state")
         }
-        self.failures = [
-            Recipe(**json.loads(entry)) for entry in sorted(database.fetch(self.keys["failures"]))
-        ]
+        self.failures = [Recipe(**json.loads(entry)) for entry in sorted(database.fetch(self.keys["failures"]))]
         self._stored = list(database.fetch(self.keys["state"]))
         state = json.loads(self._stored[0]) if self._stored else {}
         self.best: list[tuple[float, dict[str, str]]] = state.get("best", [])
@@ -54,20 +51,14 @@ class Steering:
         while True:
             # Models of one opset can share a DirectML session.
             shared = {"opset": str(self.chance.randint(13, 21))}
-            rarity = {
-                item: 1 / (1 + n + self.earlier["=".join(item)]) ** 2 for item, n in self.tally.seen.items()
-            }
+            rarity = {item: 1 / (1 + n + self.earlier["=".join(item)]) ** 2 for item, n in self.tally.seen.items()}
             for item in self.chance.choices(list(rarity), list(rarity.values()), k=32):
                 yield self._recipe(shared | self.needs.get(item, dict([item])))
             for _, traits in self.chance.choices(self.best, k=8) if self.best else ():
-                yield self._recipe(
-                    {n: option for n, option in traits.items() if self.chance.random() < 0.8} | shared
-                )
+                yield self._recipe({n: option for n, option in traits.items() if self.chance.random() < 0.8} | shared)
 
     def _recipe(self, pins: dict[str, str]) -> Recipe:
-        return Recipe(
-            pins, self.chance.getrandbits(32), self.chance.getrandbits(32), self.chance.choice(WILDNESS)
-        )
+        return Recipe(pins, self.chance.getrandbits(32), self.chance.getrandbits(32), self.chance.choice(WILDNESS))
 
     def observe(self, outcome: Outcome, found_new: bool) -> None:
         if found_new:
@@ -75,13 +66,9 @@ class Steering:
         elif not outcome.verdict.faults:
             if outcome.recipe in self.failures:
                 self.database.delete(self.keys["failures"], _encoded(outcome.recipe))
-            ratio = max(
-                (measurement.ratio for measurement in outcome.verdict.measurements.values()), default=0
-            )
+            ratio = max((measurement.ratio for measurement in outcome.verdict.measurements.values()), default=0)
             if ratio and (len(self.best) < BEST_KEPT or ratio > self.best[-1][0]):
-                self.best = sorted([*self.best, (ratio, outcome.traits)], key=lambda entry: -entry[0])[
-                    :BEST_KEPT
-                ]
+                self.best = sorted([*self.best, (ratio, outcome.traits)], key=lambda entry: -entry[0])[:BEST_KEPT]
 
     def save(self) -> None:
         seen = self.earlier + Counter({"=".join(item): count for item, count in self.tally.seen.items()})
@@ -108,13 +95,10 @@ def _by_turns(fixed: list[dict[str, str]]) -> list[dict[str, str]]:
     return [pins for *_, pins in sorted(order)]
 
 
-def fuzz(
-    run: Run, seconds: float, seed: int, database: ExampleDatabase, stopped: Callable[[], bool]
-) -> dict[str, Any]:
+def fuzz(run: Run, seconds: float, seed: int, database: ExampleDatabase, stopped: Callable[[], bool]) -> dict[str, Any]:
     chance, subject = random.Random(seed), run.settings.subject_name
     steering = {
-        name: Steering(run.settings.pattern(name), t, chance, database, subject)
-        for name, t in run.tallies.items()
+        name: Steering(run.settings.pattern(name), t, chance, database, subject) for name, t in run.tallies.items()
     }
     began, known, saved_at = run.seconds, 0, run.seconds
     workers = len({worker for lane in run.lanes for worker in lane.workers})

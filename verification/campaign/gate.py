@@ -35,16 +35,10 @@ def hold(report: dict[str, Any], baseline: Baseline, requested: Collection[str])
         if name not in baseline.patterns:
             report["notes"].append(f"The baseline has nothing on {name}, so only its findings are gated.")
         for runtime, message in _regressions(
-            report,
-            summary,
-            baseline.patterns.get(name, {}),
-            requested,
-            report["examples"] >= baseline.examples,
+            report, summary, baseline.patterns.get(name, {}), requested, report["examples"] >= baseline.examples
         ):
             report["regressions"].append({"pattern": name, "runtime": runtime, "message": message})
-    left_out = {runtime for entry in baseline.patterns.values() for runtime in entry.get("runs", {})} - set(
-        requested
-    )
+    left_out = {runtime for entry in baseline.patterns.values() for runtime in entry.get("runs", {})} - set(requested)
     if requested and left_out:
         report["notes"].append(
             f"The baseline also covers {', '.join(sorted(left_out))}, which this run was told to leave out."
@@ -52,20 +46,14 @@ def hold(report: dict[str, Any], baseline: Baseline, requested: Collection[str])
 
 
 def _regressions(
-    report: dict[str, Any],
-    summary: dict[str, Any],
-    old: dict[str, Any],
-    requested: Collection[str],
-    as_large: bool,
+    report: dict[str, Any], summary: dict[str, Any], old: dict[str, Any], requested: Collection[str], as_large: bool
 ) -> Iterator[tuple[str, str]]:
     variants = summary["fixed_variants"]
     if lost := [variant for variant in old.get("fused", []) if variants.get(variant) is False]:
         more = f" and {len(lost) - SHOWN} more" if len(lost) > SHOWN else ""
         yield "", f"No longer fused: {'; '.join(lost[:SHOWN])}{more}."
     if unknown := [variant for variant in old.get("fused", []) if variant not in variants]:
-        report["notes"].append(
-            f"The baseline lists variants that were not tried: {'; '.join(unknown[:SHOWN])}."
-        )
+        report["notes"].append(f"The baseline lists variants that were not tried: {'; '.join(unknown[:SHOWN])}.")
     for runtime, types in old.get("runs", {}).items():
         if requested and runtime not in requested:
             continue

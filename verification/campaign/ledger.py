@@ -53,13 +53,7 @@ def finding(pattern: str, fault: Fault, why: str) -> Finding:
     runtime = fault.runtime if fault.kind == Kind.KERNEL else ""
     digest = hashlib.sha256(f"{runtime} {why}".encode()).hexdigest()[:6]
     return Finding(
-        f"{pattern}-{fault.kind}-{digest}",
-        fault.kind,
-        pattern,
-        why,
-        fault.message,
-        fault.runtime,
-        known=fault.known,
+        f"{pattern}-{fault.kind}-{digest}", fault.kind, pattern, why, fault.message, fault.runtime, known=fault.known
     )
 
 

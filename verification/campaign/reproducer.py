@@ -40,9 +40,7 @@ class Reproducer:
     gigabytes: float
 
 
-def save(
-    out: Path, finding: Finding, evidence: Evidence, provenance: dict[str, Any], settings: Settings
-) -> Path:
+def save(out: Path, finding: Finding, evidence: Evidence, provenance: dict[str, Any], settings: Settings) -> Path:
     case, subject = evidence.case, anchored(settings.subject_name)
     folder = out / finding.key
     if (folder / MANIFEST).exists() and _subject_of(folder) != subject:
@@ -96,9 +94,7 @@ def load(path: Path) -> Reproducer:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         if manifest["format"] != FORMAT:
-            raise BadInput(
-                f"{folder / MANIFEST} has format {manifest['format']}, and this fusecheck reads {FORMAT}"
-            )
+            raise BadInput(f"{folder / MANIFEST} has format {manifest['format']}, and this fusecheck reads {FORMAT}")
         feeds = []
         for name in manifest["inputs"]:
             with np.load(folder / Path(name).name) as archive:
@@ -121,13 +117,7 @@ def load(path: Path) -> Reproducer:
         )
         kind, subject = Kind(manifest["kind"]), manifest["subject"]["name"]
         return Reproducer(
-            case,
-            kind,
-            manifest["cause"],
-            manifest["runtime"],
-            subject,
-            kind == Kind.MISSED,
-            **manifest["limits"],
+            case, kind, manifest["cause"], manifest["runtime"], subject, kind == Kind.MISSED, **manifest["limits"]
         )
     except OSError as error:
         raise BadInput(f"{path} is not a reproducer: {error.strerror}: {error.filename}") from error

@@ -62,24 +62,18 @@ class Run:
     def seconds(self) -> float:
         return time.monotonic() - self.started
 
-    def work(
-        self, plans: dict[Lane, Iterator[Batch]], observe: Callable[[Batch, Outcome], None] | None = None
-    ) -> None:
+    def work(self, plans: dict[Lane, Iterator[Batch]], observe: Callable[[Batch, Outcome], None] | None = None) -> None:
         pending: deque[tuple[Lane, Batch, Future[list[Outcome]]]] = deque()
         while True:
             for lane, plan in plans.items():
                 room = BATCHES_PER_WORKER * len(lane.workers) + 1 - sum(entry[0] is lane for entry in pending)
                 for _, batch in zip(range(room), plan, strict=False):
-                    pending.append(
-                        (lane, batch, self._submit(lane, try_recipes, batch.pattern, batch.recipes))
-                    )
+                    pending.append((lane, batch, self._submit(lane, try_recipes, batch.pattern, batch.recipes)))
             if not pending:
                 return
             lane, batch, future = pending.popleft()
             try:
-                for outcome in sorted(
-                    self._outcomes(lane, batch, future), key=lambda outcome: len(outcome.traits)
-                ):
+                for outcome in sorted(self._outcomes(lane, batch, future), key=lambda outcome: len(outcome.traits)):
                     self._absorb(lane, batch, outcome)
                     if observe:
                         observe(batch, outcome)
@@ -122,13 +116,9 @@ class Run:
         except Died as death:
             if len(batch.recipes) > 1:
                 singles = [replace(batch, recipes=[recipe]) for recipe in batch.recipes]
-                futures = [
-                    self._submit(lane, try_recipes, batch.pattern, single.recipes) for single in singles
-                ]
+                futures = [self._submit(lane, try_recipes, batch.pattern, single.recipes) for single in singles]
                 return [
-                    outcome
-                    for pair in zip(singles, futures, strict=True)
-                    for outcome in self._outcomes(lane, *pair)
+                    outcome for pair in zip(singles, futures, strict=True) for outcome in self._outcomes(lane, *pair)
                 ]
             if case := batch.recipes[0].case(self.settings.pattern(batch.pattern)):
                 fault = Fault(Kind.CRASH, f"While the result was judged, {death}", "the judge died")
@@ -143,9 +133,7 @@ class Run:
         for fault in outcome.verdict.faults:
             found = self.ledger.explaining(batch.pattern, fault, outcome.traits)
             if not found:
-                found = self._enter(
-                    lane, self._wait(lane, self._submit(lane, shrink, batch.pattern, outcome, fault))
-                )
+                found = self._enter(lane, self._wait(lane, self._submit(lane, shrink, batch.pattern, outcome, fault)))
             found.cases += batch.counted or bool(fault.runtime)
             found.fixed_cases += batch.fixed and not fault.runtime and batch.counted
             _label(found, lane, fault)
@@ -155,9 +143,7 @@ class Run:
         _label(found, lane, evidence.fault)
         if is_new:
             found.seconds = round(self.seconds, 1)
-            found.reproducer = str(
-                reproducer.save(self.out, found, evidence, self.provenance(), self.settings)
-            )
+            found.reproducer = str(reproducer.save(self.out, found, evidence, self.provenance(), self.settings))
         return found
 
     def provenance(self) -> dict[str, Any]:
@@ -167,9 +153,7 @@ class Run:
             "subject": {"name": self.settings.subject_name, "version": self.subject.subject_version},
             "versions": {name: version(name) for name in ("fusecheck", "onnx", "numpy")}
             | {"python": platform.python_version(), "system": platform.system()},
-            "devices": [
-                dict(zip(("runtime", "device", "onnxruntime"), entry, strict=True)) for entry in devices
-            ],
+            "devices": [dict(zip(("runtime", "device", "onnxruntime"), entry, strict=True)) for entry in devices],
         }
 
     def report(self, command: str, **details: Any) -> dict[str, Any]:

@@ -61,14 +61,10 @@ def _declared(source: str) -> dict[str, Pattern]:
         return {source: PATTERNS[source]}
     module, _, attribute = (source, "", "") if source.endswith(".py") else source.rpartition(":")
     if not module:
-        raise BadInput(
-            f"unknown pattern {source!r}; use {', '.join(PATTERNS)}, or a Python file that declares one"
-        )
+        raise BadInput(f"unknown pattern {source!r}; use {', '.join(PATTERNS)}, or a Python file that declares one")
     try:
         members = vars(load_module(module))
-        found = {
-            p.name: p for name, p in members.items() if isinstance(p, Pattern) and attribute in ("", name)
-        }
+        found = {p.name: p for name, p in members.items() if isinstance(p, Pattern) and attribute in ("", name)}
         if module not in _checked:
             for pattern in found.values():
                 Recipe().case(pattern)

@@ -57,9 +57,7 @@ class Tally:
         self.cells: dict[tuple[str, str, str], Cell] = defaultdict(Cell)
         self.fused_variants: dict[str, bool] = {}
         options = [item for pins in single_traits(pattern) for item in pins.items()]
-        self.seen = dict.fromkeys(
-            [*options, *((NEAR_MISS, name) for name in applicable_near_misses(pattern))], 0
-        )
+        self.seen = dict.fromkeys([*options, *((NEAR_MISS, name) for name in applicable_near_misses(pattern))], 0)
 
     def add_case(self, outcome: Outcome, fixed: bool) -> None:
         self.counts.update(
@@ -83,13 +81,8 @@ class Tally:
     def summary(self, runtimes: list[str]) -> dict[str, Any]:
         cells = sorted(self.cells.items(), key=lambda item: (runtimes.index(item[0][0]), *item[0][1:]))
         return {
-            **{
-                name: int(self.counts[name])
-                for name in ("cases", "variants", "fused", "near_misses", "unchanged")
-            },
-            "executed": {
-                name: sum(cell.executed for key, cell in cells if key[0] == name) for name in runtimes
-            },
+            **{name: int(self.counts[name]) for name in ("cases", "variants", "fused", "near_misses", "unchanged")},
+            "executed": {name: sum(cell.executed for key, cell in cells if key[0] == name) for name in runtimes},
             "could_not_judge": dict(self.unjudged),
             "runs": [
                 {
@@ -103,9 +96,7 @@ class Tally:
                     "known_deviation": cell.deviating,
                     "every_float16": cell.every_float16,
                     "not_run": dict(cell.not_run),
-                    "ratios": [
-                        [10 ** (top / BINS_PER_DECADE), count] for top, count in sorted(cell.bins.items())
-                    ],
+                    "ratios": [[10 ** (top / BINS_PER_DECADE), count] for top, count in sorted(cell.bins.items())],
                 }
                 for (runtime, device, dtype), cell in cells
             ],

@@ -98,9 +98,7 @@ def shrink(settings: Settings, pattern: str, outcome: Outcome, fault: Fault) -> 
     if fault.fatal:
         for traits, known in _fatal[settings.subject_name, pattern]:
             if known == fault and traits.items() <= case.traits.items():
-                case = (
-                    replace(outcome.recipe, pins=traits, wildness=0).case(settings.pattern(pattern)) or case
-                )
+                case = replace(outcome.recipe, pins=traits, wildness=0).case(settings.pattern(pattern)) or case
                 return Evidence(case, None, fault)
     narrow = replace(settings, runtimes=(fault.runtime,) if fault.runtime else ())
     best = Evidence(case, None, fault)
@@ -125,13 +123,9 @@ def _ablate(settings: Settings, recipe: Recipe, case: Case, fails: Callable[[Cas
     pattern, tried = settings.pattern(case.pattern), [case.traits]
     while True:
         essential = {
-            name: case.traits[name]
-            for name in (NEAR_MISS, "position", *pattern.spellings)
-            if name in case.traits
+            name: case.traits[name] for name in (NEAR_MISS, "position", *pattern.spellings) if name in case.traits
         }
-        fewer = [
-            {n: option for n, option in case.traits.items() if n != name} for name in reversed(case.traits)
-        ]
+        fewer = [{n: option for n, option in case.traits.items() if n != name} for name in reversed(case.traits)]
         for pins in [{}, essential, *fewer]:
             candidate = replace(recipe, pins=pins, wildness=0).case(pattern)
             if candidate and len(candidate.traits) < len(case.traits) and candidate.traits not in tried:

@@ -1,5 +1,6 @@
 """What certify and fuzz share: their options, their crew, and their reports."""
 
+import math
 import os
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -32,9 +33,7 @@ def settings_from(options: Namespace) -> Settings:
     # Whoever brings a pattern of their own wants it fused.
     claims = frozenset([*options.claim, *(name for name, source in patterns.items() if source != name)])
     runtimes = tuple(dict.fromkeys(map(canonical, options.runtime)))
-    return Settings(
-        anchored(options.subject), patterns, runtimes, claims, Limits(options.timeout, options.memory)
-    )
+    return Settings(anchored(options.subject), patterns, runtimes, claims, Limits(options.timeout, options.memory))
 
 
 @contextmanager
@@ -48,16 +47,17 @@ def running(options: Namespace, settings: Settings, view: Callable[[Run], Render
     else:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         crew = LocalCrew(options.workers or cores)
-    console, logged = terminal.console(stderr=True), -LOG_SECONDS / 1
+    console, logged = terminal.console(stderr=True), -math.inf
     live = Live("Starting the subject and the runtimes", console=console, transient=True, auto_refresh=False)
 
     def watch(run: Run) -> None:
         nonlocal logged
         if run.seconds > logged + (0.25 if console.is_terminal else LOG_SECONDS):
             logged = run.seconds
-            live.update(view(run), refresh=True) if console.is_terminal else console.print(
-                terminal.status(run)
-            )
+            if console.is_terminal:
+                live.update(view(run), refresh=True)
+            else:
+                console.print(terminal.status(run))
 
     with closing(crew), live:
         yield Run(settings, crew, options.out, watch)

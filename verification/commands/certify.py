@@ -19,9 +19,7 @@ def run(options: Namespace) -> int:
     if options.baseline and (options.baseline.exists() or not options.update_baseline):
         accepted = baseline.load(options.baseline)
     with running(options, settings, terminal.progress) as started:
-        report = certify(
-            started, options.examples, options.seed or 0, accepted, replay=bool(options.baseline)
-        )
+        report = certify(started, options.examples, options.seed or 0, accepted, replay=bool(options.baseline))
     if options.update_baseline and not report["lost"]:
         baseline.update(options.baseline, report)
         accepted = baseline.load(options.baseline)

@@ -21,9 +21,7 @@ def run(options: Namespace) -> int:
     before, after = models.load(options.before), models.load(options.after)
     was_unsorted = models.put_in_order(before)
     runtimes, absent = select(options.runtime)
-    pair = Pair(
-        before, after, inputs.from_file(options.inputs, before) if options.inputs else inputs.made_up(before)
-    )
+    pair = Pair(before, after, inputs.from_file(options.inputs, before) if options.inputs else inputs.made_up(before))
     try:
         if models.put_in_order(after) and not was_unsorted:
             raise models.Malformed(f"The nodes of {after.path} are not in topological order")
@@ -43,8 +41,7 @@ def run(options: Namespace) -> int:
         "feeds": [{name: list(array.shape) for name, array in feed.items()} for feed in pair.feeds],
         "could_not_judge": verdict.unjudged,
         "findings": [
-            {"kind": str(f.kind), "message": f.message, "runtime": f.runtime, "known": f.known}
-            for f in verdict.faults
+            {"kind": str(f.kind), "message": f.message, "runtime": f.runtime, "known": f.known} for f in verdict.faults
         ],
         "divergence": asdict(divergence) if divergence else None,
         "runtimes": {

@@ -27,9 +27,7 @@ def run(_: Namespace) -> int:
             if name == "directml" and (sys.platform, platform.machine()) == ("linux", "x86_64"):
                 try:
                     install.check_system_packages()
-                    say(
-                        f"  {'':18}The system packages are present. It will be built in {wine.cache_folder()}."
-                    )
+                    say(f"  {'':18}The system packages are present. It will be built in {wine.cache_folder()}.")
                 except Unavailable as lacking:
                     say(f"  {'':18}{lacking}")
     say(f"\nSubjects\n  {'builtin':18}ready")

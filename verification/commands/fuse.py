@@ -17,9 +17,9 @@ from ..files import check_writable, write_json
 from ..judge import judge
 from ..pair import Model, Pair
 from ..runtimes.runtime import select
+from ..validity import checked
 
 FORMAT = 1
-SHOWN = 3
 
 
 class SiteChecks:
@@ -52,9 +52,7 @@ class SiteChecks:
                 return f"{fault.kind}: {fault.message}"
         if verdict.unjudged:
             return f"the site could not be checked: {verdict.unjudged}"
-        self.verified.update(
-            ["float64", *(name for name, m in verdict.measurements.items() if not m.not_run)]
-        )
+        self.verified.update(["float64", *(name for name, m in verdict.measurements.items() if not m.not_run)])
         return None
 
 
@@ -70,24 +68,16 @@ def run(options: Namespace) -> int:
     try:
         result = fuse_in_place(model.proto, target, folder=model.folder, verify=checks)
     except (IndexError, KeyError, TypeError, ValueError) as error:
-        from ..validity import checked
-
         if problem := checked(models.load(options.input)):
             raise BadInput(f"{options.input} is not a valid model: {problem}") from error
         raise
     models.save(model, options.output)
     if options.json:
-        report = {
-            "format": FORMAT,
-            "command": "fuse",
-            "input": str(options.input),
-            "output": str(options.output),
-        }
+        report = {"format": FORMAT, "command": "fuse", "input": str(options.input), "output": str(options.output)}
         sites = {"fused": list(map(asdict, result.fused)), "refused": list(map(asdict, result.refused))}
         write_json(
             options.json,
-            report
-            | {"target": target.name, **sites, "verified": checks.verified, "findings": checks.findings},
+            report | {"target": target.name, **sites, "verified": checks.verified, "findings": checks.findings},
         )
     _show(result, checks)
     print(f"Wrote {options.output}. To compare the whole models, use fusecheck check.")
@@ -99,9 +89,7 @@ def _show(result: Result, checks: SiteChecks) -> None:
     for pattern in dict.fromkeys(fusion.pattern for fusion in result.fused):
         fusions = [fusion for fusion in result.fused if fusion.pattern == pattern]
         kinds = Counter(f.operator + " with Swish" * f.attributes.get("activation", 0) for f in fusions)
-        print(
-            f"  {len(fusions):5} {pattern:16} {', '.join(f'{count} {kind}' for kind, count in kinds.items())}"
-        )
+        print(f"  {len(fusions):5} {pattern:16} {', '.join(f'{count} {kind}' for kind, count in kinds.items())}")
         if (error := max(fusion.constant_error for fusion in fusions)) > 1e-7:
             print(f"{'':25}its constants were off by up to {error:.1e}, relatively, and are now exact")
         for caveat in {fusion.inexact for fusion in fusions} - {""}:

@@ -17,9 +17,7 @@ def run(options: Namespace) -> int:
     runtimes = tuple(select([saved.runtime or "cpu"])[0])
     claims = frozenset([saved.case.pattern] if saved.claimed else [])
     name = anchored(options.subject or saved.subject)
-    outcome, _ = try_case(
-        Settings(name, {}, runtimes, claims, Limits(saved.seconds, saved.gigabytes)), saved.case
-    )
+    outcome, _ = try_case(Settings(name, {}, runtimes, claims, Limits(saved.seconds, saved.gigabytes)), saved.case)
     verdict, say = outcome.verdict, terminal.console().print
     for fault in verdict.faults:
         say(f"{fault.kind}  {saved.case.pattern}  {name}\n  {fault.message}")

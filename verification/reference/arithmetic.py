@@ -10,19 +10,7 @@ import scipy.special
 from onnx import helper
 
 from .registry import OPERATORS, Call, operator, require
-from .tensor import (
-    TRANSCENDENTAL_ULPS,
-    Array,
-    Tensor,
-    bilinear,
-    erf,
-    exp,
-    is_float,
-    precision,
-    sigmoid,
-    sqrt,
-    tanh,
-)
+from .tensor import TRANSCENDENTAL_ULPS, Array, Tensor, bilinear, erf, exp, is_float, precision, sigmoid, sqrt, tanh
 
 SINE_ULPS = 8  # Direct3D asks far less of sin and cos than of other functions
 
@@ -38,9 +26,7 @@ OPERATORS.update(
     Sqrt=lambda _, x: sqrt(x),
     Exp=lambda _, x: exp(x),
     Erf=lambda _, x: erf(x),
-    Erfc=lambda _, x: x.apply(
-        scipy.special.erfc, TRANSCENDENTAL_ULPS
-    ),  # no ONNX operator, but tf2onnx writes it
+    Erfc=lambda _, x: x.apply(scipy.special.erfc, TRANSCENDENTAL_ULPS),  # no ONNX operator, but tf2onnx writes it
     Tanh=lambda _, x: tanh(x),
     Sigmoid=lambda _, x: sigmoid(x),
     Log=lambda _, x: x.apply(np.log, TRANSCENDENTAL_ULPS),
@@ -50,9 +36,7 @@ OPERATORS.update(
     Softsign=lambda _, x: x / (1 + x.select(np.abs)),
     Mish=lambda _, x: x * tanh(_softplus(x)),
     Relu=lambda _, x: x.select(lambda v: np.maximum(v, 0)),
-    LeakyRelu=lambda call, x: x.apply(
-        lambda v: np.where(v < 0, v * call.get("alpha", float(np.float32(0.01))), v)
-    ),
+    LeakyRelu=lambda call, x: x.apply(lambda v: np.where(v < 0, v * call.get("alpha", float(np.float32(0.01))), v)),
     HardSigmoid=lambda call, x: _hard(x * call.number("alpha", 0.2, x) + call.number("beta", 0.5, x)),
     HardSwish=lambda _, x: x * _hard(x / 6 + 0.5),
     Floor=lambda _, x: x.select(np.floor),
@@ -76,9 +60,7 @@ def _hard(x: Tensor) -> Tensor:
 
 def _extreme(choose: Callable[[Array, Array], Array], a: Tensor, b: Tensor) -> Tensor:
     value = choose(a.value, b.value)
-    return a.like(
-        value, a.spread(lambda v: choose(v, b.value), value) + b.spread(partial(choose, a.value), value)
-    )
+    return a.like(value, a.spread(lambda v: choose(v, b.value), value) + b.spread(partial(choose, a.value), value))
 
 
 @operator("Clip")
@@ -97,9 +79,7 @@ def _pow(_: Call, x: Tensor, exponent: Tensor) -> Tensor:
     # Devices compute 2^(exponent·log₂x), whose rounding the power magnifies.
     logarithm = np.log(np.where(y.value == 0, 1, np.abs(y.value)))
     own = np.square(y.value * logarithm * x.unit.accumulating)
-    y.variance = (
-        y.variance + own + exponent.scaled(y.value * logarithm / np.where(exponent.value, exponent.value, 1))
-    )
+    y.variance = y.variance + own + exponent.scaled(y.value * logarithm / np.where(exponent.value, exponent.value, 1))
     return y
 
 
@@ -109,9 +89,7 @@ def _comparison(test: Callable[[Array, Array], Array]) -> Callable[..., Tensor]:
     def compare(_: Call, a: Tensor, b: Tensor) -> Tensor:
         doubt: Any = 0.0
         if not (a.is_exact and b.is_exact):
-            doubt = (np.abs(a.value - b.value.astype(np.float64)) <= 4 * (a.error + b.error)).astype(
-                np.float64
-            )
+            doubt = (np.abs(a.value - b.value.astype(np.float64)) <= 4 * (a.error + b.error)).astype(np.float64)
         return Tensor(test(a.value, b.value), np.dtype(bool), None, doubt)
 
     return compare
@@ -195,9 +173,7 @@ def softmax(x: Tensor, axes: list[int]) -> Tensor:
     shifted = x.value - x.value.max(tuple(axes), keepdims=True)
     value = scipy.special.softmax(x.value, tuple(axes))
     count = math.prod(x.shape[axis] for axis in axes)
-    relative = (
-        x.variance + np.square(shifted * x.unit.eps) + x.unit.eps**2 * 4 + x.unit.accumulating**2 * count / 16
-    )
+    relative = x.variance + np.square(shifted * x.unit.eps) + x.unit.eps**2 * 4 + x.unit.accumulating**2 * count / 16
     weighted = np.where(value > 0, relative * value**2, 0)
     return x.rounded(value, weighted * (1 - value) ** 2 + value**2 * weighted.sum(tuple(axes), keepdims=True))
 
@@ -205,9 +181,7 @@ def softmax(x: Tensor, axes: list[int]) -> Tensor:
 @operator("Softmax")
 def _softmax(call: Call, x: Tensor) -> Tensor:
     rank = len(x.shape)
-    return softmax(
-        x, [call.get("axis", -1)] if call.opset >= 13 else list(range(call.get("axis", 1) % rank, rank))
-    )
+    return softmax(x, [call.get("axis", -1)] if call.opset >= 13 else list(range(call.get("axis", 1) % rank, rank)))
 
 
 @operator("Gemm", "com.microsoft::FusedMatMul")
@@ -215,9 +189,7 @@ def _gemm(call: Call, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     if call.get("transBatchA") or call.get("transBatchB"):
         raise NotImplementedError("FusedMatMul with transposed batches")
     require(call.node.domain or len(a.shape) == len(b.shape) == 2, "it needs two matrices")
-    a, b = (
-        t.moved(lambda m: m.swapaxes(-1, -2)) if call.get(f"trans{n}") else t for t, n in ((a, "A"), (b, "B"))
-    )
+    a, b = (t.moved(lambda m: m.swapaxes(-1, -2)) if call.get(f"trans{n}") else t for t, n in ((a, "A"), (b, "B")))
     y = bilinear(np.matmul, a, b, a.shape[-1]) * call.number("alpha", 1.0, a)
     return y if c is None else y + c * call.number("beta", 1.0, a)
 
@@ -240,27 +212,17 @@ def _conv(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> 
     spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
     pads, mode = call.get("pads", [0] * 2 * rank), call.get("auto_pad", b"")
     if mode.startswith(b"SAME"):
-        totals = [
-            max(0, (-(-n // s) - 1) * s + k - n) for n, s, k in zip(x.shape[2:], strides, spans, strict=True)
-        ]
+        totals = [max(0, (-(-n // s) - 1) * s + k - n) for n, s, k in zip(x.shape[2:], strides, spans, strict=True)]
         fronts = [(total + (mode == b"SAME_LOWER")) // 2 for total in totals]
         pads = [*fronts, *(total - front for total, front in zip(totals, fronts, strict=True))]
-    require(
-        x.shape[1] == weight.shape[1] * groups,
-        f"weights {weight.shape} do not fit an input of shape {x.shape}",
-    )
+    require(x.shape[1] == weight.shape[1] * groups, f"weights {weight.shape} do not fit an input of shape {x.shape}")
 
     def product(image: Array, filters: Array) -> Array:
         padded = np.pad(image, [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)])
-        sizes = [
-            (n - span) // stride + 1 for n, span, stride in zip(padded.shape[2:], spans, strides, strict=True)
-        ]
+        sizes = [(n - span) // stride + 1 for n, span, stride in zip(padded.shape[2:], spans, strides, strict=True)]
         total: Any = 0
         for tap in np.ndindex(*kernel):
-            window = (
-                slice(t * d, t * d + n * s, s)
-                for t, d, n, s in zip(tap, dilations, sizes, strides, strict=True)
-            )
+            window = (slice(t * d, t * d + n * s, s) for t, d, n, s in zip(tap, dilations, sizes, strides, strict=True))
             patch = padded[:, :, *window].reshape(len(image), groups, weight.shape[1], math.prod(sizes))
             total += np.ascontiguousarray(filters[:, :, *tap]).reshape(groups, -1, weight.shape[1]) @ patch
         return np.reshape(total, (len(image), len(filters), *sizes))
@@ -274,8 +236,6 @@ def _batch_norm(call: Call, x: Tensor, *weights: Tensor) -> Tensor:
     if len(call.node.output) > 1:
         raise NotImplementedError("BatchNormalization in training mode")
     shape = (-1, *[1] * (len(x.shape) - 2))
-    gamma, beta, mean, variance = (
-        x.like(w.value, w.variance).moved(lambda a: a.reshape(shape)) for w in weights
-    )
+    gamma, beta, mean, variance = (x.like(w.value, w.variance).moved(lambda a: a.reshape(shape)) for w in weights)
     scale = gamma / sqrt(variance + call.number("epsilon", 1e-5, x))
     return x * scale + (beta - mean * scale)

@@ -46,9 +46,7 @@ def borrow(call: Call, *operands: Any) -> list[Any]:
         return [np.asarray(result) for result in results]
 
     try:
-        evaluator = ReferenceEvaluator(
-            helper.make_graph([proto], "node", *declared), opsets={domain: call.opset}
-        )
+        evaluator = ReferenceEvaluator(helper.make_graph([proto], "node", *declared), opsets={domain: call.opset})
         values, random = run([tensor.value for tensor in tensors]), np.random.default_rng(0)
         probes = [
             run([t.value + t.error * random.choice([-1, 1], t.shape) if t.unit else t.value for t in tensors])
@@ -59,9 +57,7 @@ def borrow(call: Call, *operands: Any) -> list[Any]:
     like = next((tensor for tensor in tensors if tensor.unit), None)
     results = []
     for slot, value in enumerate(values):
-        moved = [
-            np.subtract(p[slot], value, dtype=np.float64) ** 2 for p in probes if p[slot].shape == value.shape
-        ]
+        moved = [np.subtract(p[slot], value, dtype=np.float64) ** 2 for p in probes if p[slot].shape == value.shape]
         variance: Any = np.max(moved, axis=0) if moved else 0.0
         if not is_float(value.dtype) or like is None:
             results.append(call.reading.given(value))

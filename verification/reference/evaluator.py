@@ -42,9 +42,7 @@ class Evaluation:
         self.model, self.reading, self.observer, self.definitions = model, reading, observer, definitions
         self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self.unknown: list[NodeProto] = []
-        given = {
-            entry.name: reading.given(feed[entry.name]) for entry in model.graph.input if entry.name in feed
-        }
+        given = {entry.name: reading.given(feed[entry.name]) for entry in model.graph.input if entry.name in feed}
         try:
             with np.errstate(all="ignore"):
                 results = self._graph(model.graph, given, _opsets(model.opset_import), {})
@@ -54,13 +52,9 @@ class Evaluation:
             raise
         if not all(isinstance(result, Tensor) for result in results):
             raise Unknown("the reference compares tensors only")
-        self.outputs: dict[str, Tensor] = dict(
-            zip((entry.name for entry in model.graph.output), results, strict=True)
-        )
+        self.outputs: dict[str, Tensor] = dict(zip((entry.name for entry in model.graph.output), results, strict=True))
 
-    def _graph(
-        self, graph: GraphProto, scope: Scope, opsets: dict[str, int], arguments: dict[str, Any]
-    ) -> list[Any]:
+    def _graph(self, graph: GraphProto, scope: Scope, opsets: dict[str, int], arguments: dict[str, Any]) -> list[Any]:
         local = scope.maps[0] if isinstance(scope, ChainMap) else scope
         for tensor in graph.initializer:
             if tensor.name not in local:
@@ -80,9 +74,7 @@ class Evaluation:
         top: bool = False,
     ) -> list[Any]:
         listed = [(node, list(node.input)) for node in nodes]
-        last_use = (
-            {name: node for node, _ in listed for name in reads(node)} if top and len(listed) > 64 else {}
-        )
+        last_use = {name: node for node, _ in listed for name in reads(node)} if top and len(listed) > 64 else {}
         for node, inputs in listed:
             operands = [self._read(name, scope) if name else None for name in inputs]
             call = Call(node, _attributes(node, arguments), opsets.get(node.domain, 1), self.reading)
@@ -92,9 +84,7 @@ class Evaluation:
                 results = self._stand_in(call, operands)
             except (ValueError, IndexError, TypeError, AttributeError, KeyError, ArithmeticError) as error:
                 raise Broken(f"{label(node)} cannot run: {error}") from error
-            for name, result in zip(
-                node.output, results if type(results) is list else [results], strict=False
-            ):
+            for name, result in zip(node.output, results if type(results) is list else [results], strict=False):
                 scope[name] = result
                 if top and self.observer and name and isinstance(result, Tensor):
                     self.observer(node, name, result)
@@ -111,9 +101,7 @@ class Evaluation:
             value = scope[name] = self.reading.constant(self.reading.array(value))
         return value
 
-    def _call(
-        self, call: Call, operands: list[Any], scope: Scope, opsets: dict[str, int], arguments: Any
-    ) -> Any:
+    def _call(self, call: Call, operands: list[Any], scope: Scope, opsets: dict[str, int], arguments: Any) -> Any:
         node, name = call.node, qualified(call.node)
 
         def body(graph: GraphProto, *values: Any) -> list[Any]:

@@ -17,9 +17,7 @@ def fast_gelu(x: Tensor) -> Tensor:
     return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
 
 
-def normalized(
-    x: Tensor, axes: Sequence[int], epsilon: Tensor, centre: bool = True
-) -> tuple[Tensor, Tensor, Tensor]:
+def normalized(x: Tensor, axes: Sequence[int], epsilon: Tensor, centre: bool = True) -> tuple[Tensor, Tensor, Tensor]:
     """The result, the mean and the deviation. An error in `x` is scaled once, not once for each use of `x`."""
     exact = x.like(x.value)
     mean = exact.mean(axes)
@@ -74,23 +72,16 @@ def _bias_split_gelu(_: Call, x: Tensor, bias: Tensor) -> Tensor:
 
 @operator("com.microsoft::BiasAdd")
 def _bias_add(_: Call, x: Tensor, bias: Tensor, skip: Tensor) -> Tensor:
-    require(
-        len(x.shape) == 3 and skip.shape == x.shape, f"it needs two equal shapes of rank 3, not {x.shape}"
-    )
+    require(len(x.shape) == 3 and skip.shape == x.shape, f"it needs two equal shapes of rank 3, not {x.shape}")
     return _biased(x, bias) + skip
 
 
 def _grouped(call: Call, x: Tensor, groups: int, gamma: Tensor, beta: Tensor, weights: int) -> Tensor:
     """Channels first, with `weights` entries in each of gamma and beta."""
     require(groups > 0 and x.shape[1] % groups == 0, f"{groups} groups do not divide {x.shape[1]} channels")
-    require(
-        gamma.shape == beta.shape == (weights,),
-        f"the scale and bias need shape ({weights},), not {gamma.shape}",
-    )
+    require(gamma.shape == beta.shape == (weights,), f"the scale and bias need shape ({weights},), not {gamma.shape}")
     batch, size = x.shape[0], math.prod(x.shape[1:])
-    y = normalized(
-        x.moved(lambda a: a.reshape(batch, groups, size // groups)), [2], call.number("epsilon", 1e-5, x)
-    )[0]
+    y = normalized(x.moved(lambda a: a.reshape(batch, groups, size // groups)), [2], call.number("epsilon", 1e-5, x))[0]
     y = y.moved(lambda array: array.reshape(batch, weights, size // weights))
     return (y * _as(gamma, x, (-1, 1)) + _as(beta, x, (-1, 1))).moved(lambda array: array.reshape(x.shape))
 
@@ -130,16 +121,11 @@ def _layer_norm(call: Call, x: Tensor, gamma: Tensor, beta: Tensor | None = None
 
 
 @operator("com.microsoft::SkipLayerNormalization", "com.microsoft::SkipSimplifiedLayerNormalization")
-def _skip_layer_norm(
-    call: Call, x: Tensor, skip: Tensor, gamma: Tensor, *optional: Tensor | None
-) -> list[Tensor]:
+def _skip_layer_norm(call: Call, x: Tensor, skip: Tensor, gamma: Tensor, *optional: Tensor | None) -> list[Tensor]:
     centre = "Simplified" not in call.node.op_type
     beta, bias = (*(() if centre else (None,)), *optional, None, None)[:2]
     require(len(x.shape) in (2, 3), f"it needs rank 2 or 3, not {x.shape}")
-    require(
-        skip.shape in (x.shape, x.shape[-2:], (1, *x.shape[-2:])),
-        f"the skip {skip.shape} does not fit {x.shape}",
-    )
+    require(skip.shape in (x.shape, x.shape[-2:], (1, *x.shape[-2:])), f"the skip {skip.shape} does not fit {x.shape}")
     require(gamma.shape == x.shape[-1:], f"the scale has shape {gamma.shape} and the input {x.shape}")
     total = _biased(x + skip, bias)
     y, mean, deviation = normalized(total, [-1], call.number("epsilon", 1e-12, x), centre)

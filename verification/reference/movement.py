@@ -18,9 +18,7 @@ OPERATORS.update(
     Transpose=lambda call, x: x.moved(lambda array: array.transpose(call.get("perm"))),
     Gather=lambda call, x, index: x.moved(lambda array: array.take(index.value, call.get("axis", 0))),
     Tile=lambda _, x, repeats: x.moved(lambda array: np.tile(array, repeats.value)),
-    Expand=lambda _, x, shape: x.moved(
-        lambda a: np.broadcast_to(a, np.broadcast_shapes(a.shape, tuple(shape.value)))
-    ),
+    Expand=lambda _, x, shape: x.moved(lambda a: np.broadcast_to(a, np.broadcast_shapes(a.shape, tuple(shape.value)))),
 )
 
 
@@ -31,9 +29,7 @@ def _constant(call: Call) -> Tensor:
         return call.reading.constant(call.reading.array(value))
     if name == "sparse_value":
         return call.reading.constant(dense(value, call.reading))
-    return call.reading.constant(
-        np.array(value, np.float32 if "float" in name else INT64 if "int" in name else object)
-    )
+    return call.reading.constant(np.array(value, np.float32 if "float" in name else INT64 if "int" in name else object))
 
 
 def dense(sparse: SparseTensorProto, reading: Reading) -> Array:
@@ -89,16 +85,12 @@ def _squeeze(call: Call, x: Tensor, axes: Tensor | None = None) -> Tensor:
 def _concat(call: Call, *pieces: Tensor) -> Tensor:
     axis, exact = call.get("axis", 1), all(piece.is_exact for piece in pieces)
     value = np.concatenate([piece.value for piece in pieces], axis)
-    return pieces[0].like(
-        value, 0.0 if exact else np.concatenate([piece.variances for piece in pieces], axis)
-    )
+    return pieces[0].like(value, 0.0 if exact else np.concatenate([piece.variances for piece in pieces], axis))
 
 
 @operator("Slice")
 def _slice(call: Call, x: Tensor, *operands: Tensor | None) -> Tensor:
-    starts, ends, axes, steps = map(
-        call.integers, ("starts", "ends", "axes", "steps"), (*operands, *[None] * 4)
-    )
+    starts, ends, axes, steps = map(call.integers, ("starts", "ends", "axes", "steps"), (*operands, *[None] * 4))
     index = [slice(None)] * len(x.shape)
     for entry, axis in enumerate(axes or range(len(starts))):
         # ONNX clamps a start before the beginning to 0, whatever the direction.

@@ -79,9 +79,7 @@ class Forgiving(Reading):
     `absorbed` leaves out the rounding of Casts that return a widened value to its type.
     """
 
-    def __init__(
-        self, plain: Reading, other: Reading, rewritten: bool, absorbed: bool, literal: bool
-    ) -> None:
+    def __init__(self, plain: Reading, other: Reading, rewritten: bool, absorbed: bool, literal: bool) -> None:
         super().__init__(plain.irrationals[len(GELU_CONSTANTS) :], plain.folder)
         self.others = {_identity(array) for array in other.constants} if rewritten else set()
         self.rewritten, self.absorbed, self.literal = rewritten, absorbed, literal

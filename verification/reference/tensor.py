@@ -19,9 +19,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Variance = Array | float
-FLOAT64_NOISE = (
-    512 * 2.0**-52
-)  # what two ways of computing one formula in float64 may differ by, per operation
+FLOAT64_NOISE = 512 * 2.0**-52  # what two ways of computing one formula in float64 may differ by, per operation
 TRANSCENDENTAL_ULPS = 2
 
 
@@ -58,15 +56,11 @@ class Tensor:
 
     __slots__ = ("dtype", "narrowest", "stored", "unit", "value", "variance", "widened_from")
 
-    def __init__(
-        self, value: Any, dtype: np.dtype[Any], unit: Precision | None = None, variance: Variance = 0.0
-    ):
+    def __init__(self, value: Any, dtype: np.dtype[Any], unit: Precision | None = None, variance: Variance = 0.0):
         self.value: Array = np.asarray(value)
         self.dtype, self.unit, self.variance = dtype, unit, variance
         self.stored: Array | None = None  # the bytes in the model, if this is a constant
-        self.narrowest: np.dtype[Any] | None = (
-            None  # its type before it was widened, if nothing was computed since
-        )
+        self.narrowest: np.dtype[Any] | None = None  # its type before it was widened, if nothing was computed since
         self.widened_from: np.dtype[Any] | None = None  # the same, but inherited by what is computed from it
 
     @property
@@ -189,9 +183,7 @@ def bilinear(product: Callable[[Array, Array], Array], a: Tensor, b: Tensor, ter
     if a.unit is None:
         return a.like(value)
     squares, growth = np.square(a.value), a.unit.accumulating**2 * terms / 16
-    variance = (
-        product(squares * (a.unit.eps**2 + growth) + a.variance, np.square(b.value)) + growth * value**2
-    )
+    variance = product(squares * (a.unit.eps**2 + growth) + a.variance, np.square(b.value)) + growth * value**2
     return a._joined(b, value, variance if b.is_exact else variance + product(squares, b.variances))
 
 

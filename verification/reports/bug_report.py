@@ -42,10 +42,7 @@ def _tolerances(case: Case) -> list[dict[str, float]]:
     if case.fragile:  # its bound is vast, and what it rounds away is the point
         return [dict.fromkeys(outputs, 0.01) for outputs in evaluations]
     return [
-        {
-            name: float(f"{4 * t.error[t.error < float('inf')].max(initial=0):.2g}")
-            for name, t in outputs.items()
-        }
+        {name: float(f"{4 * t.error[t.error < float('inf')].max(initial=0):.2g}") for name, t in outputs.items()}
         for outputs in evaluations
     ]
 

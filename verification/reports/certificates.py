@@ -43,13 +43,9 @@ def markdown(report: Report) -> str:
 def concerning(report: Report, pattern: str, runtime: str | None) -> list[str]:
     """The failures of one pattern: those on one runtime, those on none (""), or all (None)."""
     findings = [
-        f
-        for f in report["findings"]
-        if not f["known"] and f["pattern"] == pattern and runtime in (None, f["runtime"])
+        f for f in report["findings"] if not f["known"] and f["pattern"] == pattern and runtime in (None, f["runtime"])
     ]
-    regressions = [
-        r for r in report["regressions"] if r["pattern"] == pattern and runtime in (None, r["runtime"])
-    ]
+    regressions = [r for r in report["regressions"] if r["pattern"] == pattern and runtime in (None, r["runtime"])]
     return [
         *(wording.failure(report, finding) for finding in findings),
         *(regression["message"] for regression in regressions),
@@ -59,27 +55,18 @@ def concerning(report: Report, pattern: str, runtime: str | None) -> list[str]:
 def why_not_run(report: Report, summary: dict[str, Any], runtime: str) -> str:
     if summary["executed"].get(runtime):
         return ""
-    reasons = dict.fromkeys(
-        why for run in summary["runs"] if run["runtime"] == runtime for why in run["not_run"]
-    )
+    reasons = dict.fromkeys(why for run in summary["runs"] if run["runtime"] == runtime for why in run["not_run"])
     return report["unavailable"].get(runtime) or "; ".join(reasons) or "the subject changed no case"
 
 
 def junit(report: Report) -> str:
     """For each pattern, a test of the questions that need no device, and a test for each runtime."""
-    suite = ElementTree.Element(
-        "testsuite", name="fusecheck", time=str(report["seconds"]), timestamp=report["created"]
-    )
+    suite = ElementTree.Element("testsuite", name="fusecheck", time=str(report["seconds"]), timestamp=report["created"])
     properties = ElementTree.SubElement(suite, "properties")
     facts = {"subject": report["subject"]["name"], "seed": report["seed"], **report["versions"]}
-    for name, value in [
-        *facts.items(),
-        *((device["runtime"], device["device"]) for device in report["devices"]),
-    ]:
+    for name, value in [*facts.items(), *((device["runtime"], device["device"]) for device in report["devices"])]:
         ElementTree.SubElement(properties, "property", name=name, value=str(value))
-    for pattern in dict.fromkeys(
-        [*report["patterns"], *(f["pattern"] for f in report["findings"] if not f["known"])]
-    ):
+    for pattern in dict.fromkeys([*report["patterns"], *(f["pattern"] for f in report["findings"] if not f["known"])]):
         summary = report["patterns"].get(pattern, {"executed": {}, "runs": [], "cases": 1, "unchanged": 0})
         for runtime in (
             "",
@@ -95,19 +82,14 @@ def junit(report: Report) -> str:
                 suite, "testcase", classname=f"fusecheck.{pattern}", name=runtime or "float64"
             )
             if failures := concerning(report, pattern, runtime):
-                ElementTree.SubElement(
-                    test, "failure", message=failures[0].partition("\n")[0]
-                ).text = "\n\n".join(failures)
+                ElementTree.SubElement(test, "failure", message=failures[0].partition("\n")[0]).text = "\n\n".join(
+                    failures
+                )
             elif lost := [device for device in report["lost"] if device.startswith(f"{runtime} ")]:
                 ElementTree.SubElement(test, "error", message=f"lost every worker with {lost[0]}")
             elif runtime and (why := why_not_run(report, summary, runtime)):
                 ElementTree.SubElement(test, "skipped", message=f"not run: {why}")
-    for attribute, tag in (
-        ("tests", "testcase"),
-        ("failures", "failure"),
-        ("errors", "error"),
-        ("skipped", "skipped"),
-    ):
+    for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
         suite.set(attribute, str(len(list(suite.iter(tag)))))
     root = ElementTree.Element("testsuites")
     root.append(suite)

@@ -64,22 +64,14 @@ def _identity(node: NodeProto) -> tuple[str, ...]:
 def _constant(tensor: TensorProto) -> str:
     try:
         array = numpy_helper.to_array(tensor)
-        return (
-            f"{array.item():.6g}"
-            if array.size == 1 and array.ndim < 2
-            else f"<{'×'.join(map(str, array.shape))}>"
-        )
+        return f"{array.item():.6g}" if array.size == 1 and array.ndim < 2 else f"<{'×'.join(map(str, array.shape))}>"
     except Exception:  # the subject's output may hold anything
         return "?"
 
 
-def _picture(
-    body: GraphProto | FunctionProto, stored: dict[str, TensorProto], kept: set[tuple[str, ...]]
-) -> Picture:
+def _picture(body: GraphProto | FunctionProto, stored: dict[str, TensorProto], kept: set[tuple[str, ...]]) -> Picture:
     boxes: list[Box] = []
-    inputs, outputs = (
-        [e if isinstance(e, str) else e.name for e in entries] for entries in (body.input, body.output)
-    )
+    inputs, outputs = ([e if isinstance(e, str) else e.name for e in entries] for entries in (body.input, body.output))
     made: dict[str, Box] = {}
 
     def add(text: str, style: str, names: list[str]) -> Box:
@@ -102,9 +94,7 @@ def _picture(
             text = " ".join([node.op_type, *(_constant(stored[name]) for name in fixed)])
             varying = [name for name in node.input if name and name not in fixed]
             made.update(
-                dict.fromkeys(
-                    node.output, add(text, "node" if _identity(node) in kept else "changed", varying)
-                )
+                dict.fromkeys(node.output, add(text, "node" if _identity(node) in kept else "changed", varying))
             )
     for name in outputs:
         add(name, "tensor", [name] if name in made else [])

@@ -28,9 +28,7 @@ def console(stderr: bool = False) -> Console:
 def _table(*columns: str) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for column in columns:
-        table.add_column(
-            column.lstrip(">"), justify="right" if column.startswith(">") else "left", overflow="fold"
-        )
+        table.add_column(column.lstrip(">"), justify="right" if column.startswith(">") else "left", overflow="fold")
     return table
 
 
@@ -87,23 +85,12 @@ def show(report: Report) -> None:
         "not run",
     )
     for name, summary in report["patterns"].items():
-        first = [
-            name,
-            str(summary["cases"]),
-            f"{summary['fused']}/{summary['variants']}",
-            wording.coverage(summary),
-        ]
+        first = [name, str(summary["cases"]), f"{summary['fused']}/{summary['variants']}", wording.coverage(summary)]
         for run in summary["runs"]:
-            worst = (
-                wording.ratio(run["worst_ratio"]) + "*" * bool(run["known_deviation"])
-                if run["executed"]
-                else "-"
-            )
+            worst = wording.ratio(run["worst_ratio"]) + "*" * bool(run["known_deviation"]) if run["executed"] else "-"
             where = f"{run['runtime']} on {run['device']}" if several else run["runtime"]
             masked = f"{run['masked_share']:.1%}" if run["masked_share"] else ""
-            table.add_row(
-                *first, where, run["type"], str(run["executed"]), worst, masked, wording.not_run(run)
-            )
+            table.add_row(*first, where, run["type"], str(run["executed"]), worst, masked, wording.not_run(run))
             first = [""] * 4
         if first[0]:
             table.add_row(*first)
@@ -135,19 +122,13 @@ def show_check(report: Report) -> None:
     if report["could_not_judge"]:
         say(f"float64: could not judge: {report['could_not_judge']}")
     elif not any(finding["kind"] in ("wrong", "invalid") and not finding["runtime"] for finding in findings):
-        say(
-            f"float64: the same on {len(report['feeds'])} {'set' if len(report['feeds']) == 1 else 'sets'} of inputs"
-        )
+        say(f"float64: the same on {len(report['feeds'])} {'set' if len(report['feeds']) == 1 else 'sets'} of inputs")
     for name, run in report["runtimes"].items():
         if not run["executed"]:
             say(f"{name}: not run: {run['not_run']}")
             continue
-        masked = (
-            f"; {run['masked_share']:.1%} masked, where the original is off" if run["masked_share"] else ""
-        )
-        say(
-            f"{name}: worst error {wording.ratio(run['worst_ratio'])} of its bound{masked}, on {run['device']}"
-        )
+        masked = f"; {run['masked_share']:.1%} masked, where the original is off" if run["masked_share"] else ""
+        say(f"{name}: worst error {wording.ratio(run['worst_ratio'])} of its bound{masked}, on {run['device']}")
         if run["on_cpu"]:
             say(f"  Fell back to the CPU: {', '.join(run['on_cpu'])}")
     for name, why in report["unavailable"].items():

@@ -23,14 +23,8 @@ def ratio(value: float) -> str:
 def headline(report: Report) -> str:
     new = sum(not finding["known"] for finding in report["findings"])
     cases = sum(summary["cases"] for summary in report["patterns"].values())
-    counts = {
-        "finding": new,
-        "regression": len(report["regressions"]),
-        "known finding": len(report["findings"]) - new,
-    }
-    listed = [
-        f"{count} {name}{'s' * (count != 1)}" for name, count in counts.items() if count or name == "finding"
-    ]
+    counts = {"finding": new, "regression": len(report["regressions"]), "known finding": len(report["findings"]) - new}
+    listed = [f"{count} {name}{'s' * (count != 1)}" for name, count in counts.items() if count or name == "finding"]
     verdict = "Failed" if new or report["regressions"] else "Incomplete" if report["lost"] else "Passed"
     return f"{verdict}: {cases:,} cases in {report['seconds']:.0f} s; {', '.join(listed)}."
 
@@ -41,9 +35,7 @@ def caveats(report: Report) -> list[str]:
         f"{'DirectML' if name == 'directml' else name} was not certified. {why}"
         for name, why in report["unavailable"].items()
     ]
-    said += [
-        f"Every worker with {device} was lost, so its results are incomplete." for device in report["lost"]
-    ]
+    said += [f"Every worker with {device} was lost, so its results are incomplete." for device in report["lost"]]
     for name, summary in report["patterns"].items():
         if summary["cases"] == summary["unchanged"]:
             said.append(f"{name}: the subject changed no case, so nothing was run.")
@@ -70,11 +62,7 @@ def situation(traits: dict[str, str], pattern: str) -> str:
     )
     own = PATTERNS[pattern].near_misses if pattern in PATTERNS else {}
     meaning = (
-        TWISTS[name].meaning
-        if name in TWISTS
-        else own[name].meaning
-        if name in own
-        else "The tensors are float64"
+        TWISTS[name].meaning if name in TWISTS else own[name].meaning if name in own else "The tensors are float64"
     )
     opening = f"{meaning} (near miss {name})" if name else "A valid variant"
     return f"{opening}{', with ' * bool(rest)}{' '.join(rest)}."
@@ -85,9 +73,7 @@ def command(*words: str) -> str:
 
 
 def model_text(model: onnx.ModelProto) -> str:
-    lines = [
-        line if len(line) < 400 else f"{line[:400]} ..." for line in onnx.printer.to_text(model).splitlines()
-    ]
+    lines = [line if len(line) < 400 else f"{line[:400]} ..." for line in onnx.printer.to_text(model).splitlines()]
     return "\n".join(lines if len(lines) <= MOST_LINES else [*lines[:MOST_LINES], "..."])
 
 

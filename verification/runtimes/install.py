@@ -121,54 +121,21 @@ def _build(root: Path, track: Track) -> None:
         shutil.copy(build / "wine/include/wine" / name, headers / "wine")
     (headers / "wine/vulkan.h").write_bytes(b"#include <vulkan/vulkan_core.h>\n")
     for name in "d3d12", "d3dcommon", "dxgiformat":  # MinGW's own are too old on Debian 12
-        _run(
-            [
-                WIDL,
-                "--nostdinc",
-                "-Iwine/include",
-                "-h",
-                "-o",
-                f"include/{name}.h",
-                f"wine/include/{name}.idl",
-            ],
-            build,
-        )
+        _run([WIDL, "--nostdinc", "-Iwine/include", "-h", "-o", f"include/{name}.h", f"wine/include/{name}.idl"], build)
     d3d12 = headers / "d3d12.h"
     d3d12.write_bytes(d3d12.read_bytes().replace(b"__C89_NAMELESSUNIONNAME", b"DUMMYUNIONNAME"))
     for name in "hlsl", "preproc":
         _run(["bison", "-d", "-o", f"{name}.tab.c", vkd3d / f"libs/vkd3d-shader/{name}.y"], build)
         _run(["flex", "-o", f"{name}.yy.c", vkd3d / f"libs/vkd3d-shader/{name}.l"], build)
 
-    defined = (
-        "VKD3D_SHADER_UNSUPPORTED_DXIL",
-        "LIBVKD3D_SOURCE",
-        "LIBVKD3D_SHADER_SOURCE",
-        "__D3DX9MATH_INL__",
-    )
+    defined = ("VKD3D_SHADER_UNSUPPORTED_DXIL", "LIBVKD3D_SOURCE", "LIBVKD3D_SHADER_SOURCE", "__D3DX9MATH_INL__")
     included = ("", "include", "include/private", "libs/vkd3d", "libs/vkd3d-shader")
-    flags = [
-        "-c",
-        "-O1",
-        "-w",
-        "-I.",
-        "-Iinclude",
-        *(f"-D{d}" for d in defined),
-        *(f"-I{vkd3d / i}" for i in included),
-    ]
+    flags = ["-c", "-O1", "-w", "-I.", "-Iinclude", *(f"-D{d}" for d in defined), *(f"-I{vkd3d / i}" for i in included)]
     sources = [*build.glob("*.c"), *(build / vkd3d).glob("libs/*/*.c"), wine.RECIPE / "d3d12.c"]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for _ in track(pool.map(lambda c: _run([GCC, *flags, c], build), sources), "Compiling", len(sources)):
             pass
-    link: list[str | Path] = [
-        GCC,
-        "-shared",
-        "-static",
-        "-s",
-        "-O1",
-        "-w",
-        "-Wno-incompatible-pointer-types",
-        "-o",
-    ]
+    link: list[str | Path] = [GCC, "-shared", "-static", "-s", "-O1", "-w", "-Wno-incompatible-pointer-types", "-o"]
     objects = sorted(build.glob("*.o"))
     _run([*link, "../windows/d3d12.dll", *objects, wine.RECIPE / "d3d12.def", "-ldxguid", "-luuid"], build)
     _run([*link, "../windows/dxgi.dll", wine.RECIPE / "dxgi.c"], build)
@@ -178,12 +145,7 @@ def _run(command: Sequence[str | Path], folder: Path, environment: dict[str, str
     log = folder / "output.log"  # not a pipe, which Wine's server would hold open
     with log.open("ab") as stream:
         done = subprocess.run(
-            command,
-            cwd=folder,
-            env=os.environ | (environment or {}),
-            stdout=stream,
-            stderr=stream,
-            check=False,
+            command, cwd=folder, env=os.environ | (environment or {}), stdout=stream, stderr=stream, check=False
         )
     if done.returncode:
         raise Unavailable(f"{command[0]} failed while setting up DirectML; its output is in {log}")

@@ -17,9 +17,7 @@ def run_packed(runtime: Runtime, items: Sequence[Item], graph_fusion: bool) -> l
     for index, (model, _) in enumerate(items):
         groups[f"alone {index}" if model.functions or model.ir_version < 4 else opset(model)].append(index)
     packs = [
-        group[i : i + MOST_PER_SESSION]
-        for group in groups.values()
-        for i in range(0, len(group), MOST_PER_SESSION)
+        group[i : i + MOST_PER_SESSION] for group in groups.values() for i in range(0, len(group), MOST_PER_SESSION)
     ]
     runs: dict[int, Run] = {}
     while packs:
@@ -31,9 +29,7 @@ def run_packed(runtime: Runtime, items: Sequence[Item], graph_fusion: bool) -> l
             elif run.error:
                 failed += [[index] for index in pack]
             else:
-                runs.update(
-                    (index, _share(run, f"{slot}|", len(items[index][1]))) for slot, index in enumerate(pack)
-                )
+                runs.update((index, _share(run, f"{slot}|", len(items[index][1]))) for slot, index in enumerate(pack))
         packs = failed
     return [runs[index] for index in range(len(items))]
 
@@ -76,12 +72,9 @@ def _prefix(graph: GraphProto, prefix: str) -> None:
 def _share(run: Run, prefix: str, feeds: int) -> Run:
     """A node that the runtime made has no name to go by. It counts against every model, and for none."""
     outputs = [
-        {n.removeprefix(prefix): a for n, a in feed.items() if n.startswith(prefix)}
-        for feed in run.outputs[:feeds]
+        {n.removeprefix(prefix): a for n, a in feed.items() if n.startswith(prefix)} for feed in run.outputs[:feeds]
     ]
     placement = [
-        (here, name, op)
-        for here, name, op in run.placement
-        if name.startswith(prefix) or not (here or "|" in name)
+        (here, name, op) for here, name, op in run.placement if name.startswith(prefix) or not (here or "|" in name)
     ]
     return Run(run.stage, "", outputs, placement)

@@ -36,22 +36,20 @@ class Run:
     stage: str
     error: str = ""
     outputs: list[Feed] = field(default_factory=list)
-    placement: list[tuple[bool, str, str]] = field(
-        default_factory=list
-    )  # on the provider?, node name, operator
+    placement: list[tuple[bool, str, str]] = field(default_factory=list)  # on the provider?, node name, operator
 
     @property
     def lacks_kernel(self) -> bool:
         return bool(
-            re.search(r"NOT_IMPLEMENTED|Could not find an implementation|Failed to find kernel|Provider type for", self.error)
+            re.search(
+                r"NOT_IMPLEMENTED|Could not find an implementation|Failed to find kernel|Provider type for", self.error
+            )
         )
 
     @property
     def lacks_operator(self) -> bool:
         return bool(
-            re.search(
-                r"not a registered function/op|No Op registered|official(ly)? released|IR version", self.error
-            )
+            re.search(r"not a registered function/op|No Op registered|official(ly)? released|IR version", self.error)
         )
 
     @property

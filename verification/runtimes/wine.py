@@ -75,18 +75,7 @@ class _Display:
             raise Unavailable("this Wine needs Xvfb; see what to install with: fusecheck setup directml")
         if self._server is None or self._server.poll() is not None:
             # Other processes' workers may share it through Wine's server, so it stays until its last client goes.
-            command = [
-                "Xvfb",
-                "-displayfd",
-                "1",
-                "-nolisten",
-                "tcp",
-                "-screen",
-                "0",
-                "64x64x24",
-                "-terminate",
-                "20",
-            ]
+            command = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-screen", "0", "64x64x24", "-terminate", "20"]
             self._server = subprocess.Popen(
                 command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
             )

@@ -44,9 +44,7 @@ def _run_command(command: list[str], model: ModelProto) -> ModelProto:
 def _resolved(name: str) -> Callable[[ModelProto], object]:
     if name in OPTIMIZERS:
         if not find_spec(OPTIMIZERS[name].needs):
-            raise ModuleNotFoundError(
-                f"it is not installed; add it with: pip install {OPTIMIZERS[name].needs}"
-            )
+            raise ModuleNotFoundError(f"it is not installed; add it with: pip install {OPTIMIZERS[name].needs}")
         return OPTIMIZERS[name].rewrite
     if "{input}" in name or "{output}" in name:
         if "{input}" not in name or "{output}" not in name:

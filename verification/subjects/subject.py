@@ -84,9 +84,7 @@ def subject(name: str, limits: Limits) -> Subject:
     def hosted(model: ModelProto) -> ModelProto:
         if not process.is_running:  # importing is not held against the time for one model
             process.call("version", name, seconds=START_SECONDS)
-        return ModelProto.FromString(
-            process.call("rewrite", name, model.SerializeToString(), seconds=limits.seconds)
-        )
+        return ModelProto.FromString(process.call("rewrite", name, model.SerializeToString(), seconds=limits.seconds))
 
     try:
         found = process.call("version", name, seconds=START_SECONDS)
