@@ -55,7 +55,10 @@ def excerpt(new: Replacement, result: str) -> tuple[ModelProto, ModelProto]:
                 for n in nodes
             ],
             "site",
-            [helper.make_tensor_value_info(*renamed([name]), *type_) for name, type_ in inputs.items()],
+            [
+                helper.make_tensor_value_info(renamed([name])[0], dtype, shape)
+                for name, (dtype, shape) in inputs.items()
+            ],
             [helper.make_tensor_value_info("y", site.root.dtype or TensorProto.FLOAT, None)],
             [numpy_helper.from_array(array, names[name]) for name, array in stored.items() if name in read],
         )

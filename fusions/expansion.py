@@ -62,7 +62,8 @@ class Expansion:
         return result
 
     def nodes_up_to(self, root: Value) -> set[Node]:
-        nodes, pending = set(), [root]
+        nodes: set[Node] = set()
+        pending = [root]
         while pending:
             value = pending.pop()
             if value is not self.x and self.expanded.get(value) and value.producer not in (None, *nodes):

@@ -103,7 +103,8 @@ def _import_integers(scope: Scope, skeleton: GraphProto) -> None:
     """Inference does not see the axes and sizes that come from an outer scope, or from a function's caller."""
     for value in dict.fromkeys(value for node in scope.nodes for value in node.inputs):
         stored = value.scope is not scope and (value.initializer is not None or value.made_by("Constant"))
-        array = constant(value) if stored and math.prod(value.shape or ()) <= LARGEST_SHAPE_TENSOR else value.folded  # type: ignore[arg-type]
+        size = math.prod(dim for dim in value.shape or () if isinstance(dim, int))
+        array = constant(value) if stored and size <= LARGEST_SHAPE_TENSOR else value.folded
         if array is not None and array.dtype.kind == "i":
             skeleton.initializer.append(numpy_helper.from_array(array, value.name))
 

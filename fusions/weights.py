@@ -48,22 +48,24 @@ def channel_sizes(new: Replacement, shape: Shape, axes: Sequence[int], *weights:
     return tuple(int(size) for size in sizes.values())
 
 
-def spread(new: Replacement, weight: Weight, axes: Sequence[int], sizes: tuple[int, ...], shape: Shape) -> Operand:
+def spread(
+    new: Replacement, weight: Weight, axes: Sequence[int], sizes: tuple[int, ...], shape: tuple[int, ...]
+) -> Operand:
     """`weight`, with one entry for each position along `axes`, in `shape`."""
     root, dims = new.site.root, weight_shape(weight)
     if not root.dtype:
         raise mismatch(f"the type of {root} is not known")
     if not isinstance(weight, Value):
-        return np.full(shape, weight, root.numpy_type)  # type: ignore[arg-type]
+        return np.full(shape, weight, root.numpy_type)
     if dims == shape and (weight.producer is None or constant(weight) is None):
         return new.typed(weight)
     along = [int(dims[axis]) if -axis <= len(dims) else 1 for axis in axes]
     if (array := constant(weight)) is not None:
-        return np.broadcast_to(array.reshape(along), sizes).reshape(shape).astype(root.numpy_type)  # type: ignore[arg-type]
+        return np.broadcast_to(array.reshape(along), sizes).reshape(shape).astype(root.numpy_type)
     operand = new.typed(weight)
     if math.prod(along) != math.prod(sizes):
         operand = new.op("Expand", new.reshape(operand, along), np.array(sizes, np.int64))
-    return new.reshape(operand, map(int, shape))
+    return new.reshape(operand, shape)
 
 
 def known_shape(value: Value) -> Shape:

@@ -183,6 +183,6 @@ def reads(node: NodeProto) -> Iterator[str]:
     """The names that a node takes from around it, with those that its subgraphs take."""
     yield from node.input
     for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
-        own = {entry.name for entry in [*graph.input, *graph.initializer]}
+        own = {entry.name for entry in graph.input} | {tensor.name for tensor in graph.initializer}
         own.update(name for inner in graph.node for name in inner.output)
         yield from (name for inner in graph.node for name in reads(inner) if name not in own)

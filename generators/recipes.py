@@ -42,7 +42,7 @@ def _offered(pattern: Pattern, pins: Pins) -> dict[str, tuple[str, ...]] | None:
 def single_traits(pattern: Pattern) -> list[Pins]:
     """The plainest variant, and for each option of each choice, the plainest variant that has it."""
     found: list[Pins] = [{}]
-    seen = set()
+    seen: set[tuple[str, str]] = set()
     for pins in found:
         for name, options in (_offered(pattern, pins) or {}).items():
             fresh = [option for option in options[1:] if (name, option) not in seen]

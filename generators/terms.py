@@ -131,7 +131,7 @@ class _Speller:
                 self.uses[below] == 1
             ):
                 return self._over_root(self.value(above), self.value(square))
-            case "Pow", (base, int(exponent)):
+            case "Pow", (base, exponent) if isinstance(exponent, int):
                 return self._power(self.value(base), exponent)
             case "ReduceMean", (operand,):
                 return self._mean(self.value(operand), formula.axes)

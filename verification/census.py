@@ -48,7 +48,7 @@ def reads(node: NodeProto) -> Iterator[str]:
     """The names that a node takes from around it, with those that its subgraphs take."""
     yield from filter(None, node.input)
     for graph in subgraphs(node):
-        own = {entry.name for entry in [*graph.input, *graph.initializer]}
+        own = {entry.name for entry in graph.input} | {tensor.name for tensor in graph.initializer}
         own.update(name for inner in graph.node for name in inner.output)
         used = [*(name for inner in graph.node for name in reads(inner)), *(entry.name for entry in graph.output)]
         yield from (name for name in used if name not in own)

@@ -64,7 +64,9 @@ def first_divergence(pair: Pair, feed: Feed) -> Divergence | None:
 
 def _cone(makers: dict[str, NodeProto], name: str, is_shared: Callable[[str], bool]) -> tuple[set[str], list[str]]:
     """The tensors from which `name` is made, as far back as shared ones, and those shared ones."""
-    inside, edge, pending = set(), [], [name]
+    inside: set[str] = set()
+    edge: list[str] = []
+    pending = [name]
     while pending:
         if (current := pending.pop()) in makers and current not in inside:
             inside.add(current)

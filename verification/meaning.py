@@ -76,7 +76,7 @@ def _difference(pair: Pair, feed: Feed, before: Evaluation, after: Evaluation) -
     scale = 4 * FLOAT64_NOISE / before.reading.coarsest
 
     def noise(a: Tensor, b: Tensor) -> Array:
-        return np.nan_to_num(np.minimum(a.error, b.error), posinf=0) * scale
+        return np.asarray(np.nan_to_num(np.minimum(a.error, b.error), posinf=0) * scale)
 
     if scale < 1e-4 and not _first(before.outputs, after.outputs, noise):
         return None
@@ -90,7 +90,7 @@ def _difference(pair: Pair, feed: Feed, before: Evaluation, after: Evaluation) -
 
 def forgiven(a: Tensor, b: Tensor) -> Array:
     """A result that is itself unbounded must not widen what it is allowed."""
-    return 2 * np.hypot(a.error, np.nan_to_num(b.error, posinf=0))
+    return np.asarray(2 * np.hypot(a.error, np.nan_to_num(b.error, posinf=0)))
 
 
 def _first(before: Outputs, after: Outputs, tolerance: Callable[[Tensor, Tensor], Array]) -> Fault | None:

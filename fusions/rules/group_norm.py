@@ -149,15 +149,15 @@ def _emit(site: Grouped, new: Replacement) -> Operand:
         return new.reshape(new.op("Transpose", per_group), [channels])
 
     operands, epsilon = (vector(gamma), vector(beta)), number(site, "epsilon")
+    x: Operand = site.x
     last = site.channels_last or new.target.channels_last
     if not kernel.domain:
         if site.swish:
             raise mismatch("the standard GroupNormalization has no activation")
-        x = _channels_moved(new, site.x, len(shape), site.channels_last, False)
-        y = new.fused(x, *operands, num_groups=site.groups, epsilon=epsilon)
-        return _channels_moved(new, y, len(shape), False, site.channels_last)
+        x = _channels_moved(new, x, len(shape), site.channels_last, False)
+        normed = new.fused(x, *operands, num_groups=site.groups, epsilon=epsilon)
+        return _channels_moved(new, normed, len(shape), False, site.channels_last)
 
-    x = site.x
     if len(shape) != 4:
         x = new.reshape(x, [0, -1, 1, channels] if site.channels_last else [0, channels, -1, 1])
     x = _channels_moved(new, x, 4, site.channels_last, last)

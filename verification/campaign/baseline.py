@@ -1,14 +1,17 @@
 """The file that a release is held against: accepted findings, variants fused, and accuracy."""
 
+import tempfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import tomlkit
+from filelock import FileLock
 from tomlkit.exceptions import TOMLKitError
 
 from ..errors import BadInput
-from ..files import write
+from ..files import check_writable, write
 
 FORMAT = 1
 HEADER = """\
@@ -39,6 +42,13 @@ def _document(path: Path) -> tomlkit.TOMLDocument:
         raise BadInput(f"cannot read the baseline {path}: {error.strerror}") from error
     except (UnicodeError, TOMLKitError) as error:
         raise BadInput(f"the baseline {path} is not TOML in UTF-8: {error}") from error
+
+
+def opened(path: Path | None, updating: bool) -> Baseline | None:
+    """Before a run, so that it does not end by failing to read or write the file."""
+    if path and updating:
+        check_writable(path)
+    return load(path) if path and (path.exists() or not updating) else None
 
 
 def load(path: Path) -> Baseline:
@@ -74,7 +84,14 @@ def _misfit(value: Any, form: Any, where: str) -> str:
     return f"{where} must be {wanted[form if isinstance(form, type) else type(form)]}"
 
 
-def update(path: Path, report: dict[str, Any]) -> None:
+def update(path: Path, report: dict[str, Any]) -> Baseline:
+    """Tests that run side by side each write their part, hence the lock."""
+    with FileLock(Path(tempfile.gettempdir(), f"fusecheck-{zlib.crc32(bytes(path.resolve())):x}.lock")):
+        write(path, _updated(path, report))
+        return load(path)
+
+
+def _updated(path: Path, report: dict[str, Any]) -> str:
     """What this run did not cover, such as another pattern or an absent runtime, stays as it is."""
     document: Any = _document(path) if path.exists() else tomlkit.parse(HEADER)
     document.update(format=FORMAT, seed=report["graph_seed"], examples=report["examples"])
@@ -102,7 +119,7 @@ def update(path: Path, report: dict[str, Any]) -> None:
                 del types[dtype]
             for dtype, figures in measured.items():
                 types.setdefault(dtype, tomlkit.inline_table()).update(figures)
-    write(path, tomlkit.dumps(document))
+    return tomlkit.dumps(document)
 
 
 def accuracy(summary: dict[str, Any], runtime: str) -> dict[str, dict[str, Any]]:

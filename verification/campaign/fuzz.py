@@ -25,7 +25,7 @@ BEST_KEPT = 16
 
 
 class Steering:
-    """Chooses the cases of one pattern: earlier failures, then the fixed set, then whatever is rare or close to failing."""
+    """Chooses one pattern's cases: earlier failures, then the fixed set, then what is rare or close to failing."""
 
     def __init__(
         self, pattern: Pattern, tally: Tally, chance: random.Random, database: ExampleDatabase, subject: str
@@ -87,7 +87,7 @@ def _encoded(recipe: Recipe) -> bytes:
 def _by_turns(fixed: list[dict[str, str]]) -> list[dict[str, str]]:
     """Each near miss advances through its cases at the same pace, so that none waits for the others."""
     turns: Counter[str] = Counter()
-    order = []
+    order: list[tuple[int, int, dict[str, str]]] = []
     for pins in fixed:
         kind = pins.get(NEAR_MISS) or next(reversed(pins), "")
         order.append((turns[kind], len(order), pins))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from fusecheck.generators import Pattern
 from fusecheck.generators.patterns import PATTERNS
@@ -22,6 +23,14 @@ class Settings:
     runtimes: tuple[str, ...] = ()
     claims: frozenset[str] = frozenset()
     limits: Limits = field(default_factory=Limits)
+
+    @classmethod
+    def of(cls, subject: str, patterns: Mapping[str, str | Pattern], claims: Iterable[str]) -> Self:
+        """Whoever brings a pattern of their own wants it fused."""
+        claimed = frozenset([*claims, *(name for name, source in patterns.items() if source != name)])
+        if unknown := claimed - patterns.keys():
+            raise BadInput(f"the claim {min(unknown)} names no pattern of this run, which has {', '.join(patterns)}")
+        return cls(subject, patterns, claims=claimed)
 
     @property
     def subject_name(self) -> str:

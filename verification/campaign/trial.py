@@ -82,7 +82,7 @@ def _judged(settings: Settings, cases: list[Case], results: list[ModelProto | Fa
     for index, verdict in zip(pairs, judge(list(pairs.values()), settings.runtimes), strict=True):
         outcomes[index].verdict = replace(verdict, telling_feed=None)
     for case, outcome, missed in zip(cases, outcomes, misses, strict=True):
-        if any(fault.kind != Kind.KERNEL for fault in outcome.verdict.faults):
+        if any(not fault.runtime for fault in outcome.verdict.faults):
             continue
         if not case.near_miss:
             outcome.fused = missed is None

@@ -5,6 +5,7 @@ import os
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from typing import Any
 
 from rich.console import RenderableType
@@ -23,17 +24,13 @@ LOG_SECONDS = 10
 
 
 def settings_from(options: Namespace) -> Settings:
-    patterns = named_patterns(options.pattern)
-    if unknown := [name for name in options.claim if name not in patterns]:
-        raise BadInput(f"--claim {unknown[0]} names no pattern of this run, which has {', '.join(patterns)}")
+    settings = Settings.of(anchored(options.subject), named_patterns(options.pattern), options.claim)
     for path in filter(None, (options.json, options.junit, options.html, options.markdown)):
         check_writable(path)
     if options.out.exists() and not (options.out.is_dir() and os.access(options.out, os.W_OK)):
         raise BadInput(f"cannot write to {options.out}: it is not a writable folder")
-    # Whoever brings a pattern of their own wants it fused.
-    claims = frozenset([*options.claim, *(name for name, source in patterns.items() if source != name)])
     runtimes = tuple(dict.fromkeys(map(canonical, options.runtime)))
-    return Settings(anchored(options.subject), patterns, runtimes, claims, Limits(options.timeout, options.memory))
+    return replace(settings, runtimes=runtimes, limits=Limits(options.timeout, options.memory))
 
 
 @contextmanager

@@ -15,9 +15,8 @@ from ..subjects.optimizers import OPTIMIZERS
 
 def run(_: Namespace) -> int:
     say = terminal.console().print
-    say(
-        f"fusecheck {version('fusecheck')}, onnx {version('onnx')}, Python {platform.python_version()}, {platform.system()} {platform.machine()}"
-    )
+    system = f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
+    say(f"fusecheck {version('fusecheck')}, onnx {version('onnx')}, {system}")
     say("\nRuntimes")
     for name in PROVIDERS:
         try:

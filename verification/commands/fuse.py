@@ -99,6 +99,4 @@ def _show(result: Result, checks: SiteChecks) -> None:
     for refusal in result.refused:
         print(f"  {refusal.node}, as {refusal.pattern}: {refusal.reason} [{refusal.guard}]")
     for name, count in checks.verified.items():
-        print(
-            f"Checked {count} distinct {'site' if count == 1 else 'sites'} {'in' if name == 'float64' else 'on'} {name}."
-        )
+        print(f"Checked {count} distinct site{'s' * (count != 1)} {'in' if name == 'float64' else 'on'} {name}.")

@@ -30,7 +30,6 @@ def run(options: Namespace) -> int:
     if blind:
         say(f"Could not judge what {name} makes of this case: {blind}.")
         return 3 if saved.runtime else 0
-    say(
-        f"The finding is gone: {name} {'leaves this model alone' if outcome.unchanged else 'rewrites this model correctly'}."
-    )
+    deed = "leaves this model alone" if outcome.unchanged else "rewrites this model correctly"
+    say(f"The finding is gone: {name} {deed}.")
     return 0

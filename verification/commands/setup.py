@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Iterable
 
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
@@ -19,7 +20,7 @@ def run(_: Namespace) -> int:
             *Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn(), console=console
         ) as progress:
 
-            def track(steps, description, total):  # type: ignore[no-untyped-def]
+            def track(steps: Iterable[object], description: str, total: int) -> Iterable[object]:
                 if not console.is_terminal:
                     console.print(description)
                 return progress.track(steps, total, description=description)

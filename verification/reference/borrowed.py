@@ -46,7 +46,9 @@ def borrow(call: Call, *operands: Any) -> list[Any]:
         return [np.asarray(result) for result in results]
 
     try:
-        evaluator = ReferenceEvaluator(helper.make_graph([proto], "node", *declared), opsets={domain: call.opset})
+        evaluator = ReferenceEvaluator(
+            helper.make_graph([proto], "node", declared[0], declared[1]), opsets={domain: call.opset}
+        )
         values, random = run([tensor.value for tensor in tensors]), np.random.default_rng(0)
         probes = [
             run([t.value + t.error * random.choice([-1, 1], t.shape) if t.unit else t.value for t in tensors])

@@ -114,20 +114,22 @@ class Evaluation:
             inner = opsets | _opsets(function.opset_import)
             return self._nodes(function.node, list(function.output), given, inner, defaults | call.attributes)
         if name == "If":
-            return body(call.get("then_branch" if operands[0].value.item() else "else_branch"))
+            return body(call.attributes["then_branch" if operands[0].value.item() else "else_branch"])
         if name == "Loop":
             return self._loop(call, body, *operands)
         if call.opset < 7 and not node.domain and call.get("broadcast") and "axis" in call.attributes:
-            rest = len(operands[0].shape) - call.get("axis") - len(operands[1].shape)
+            rest = len(operands[0].shape) - call.attributes["axis"] - len(operands[1].shape)
             operands[1] = operands[1].moved(lambda array: array.reshape(*array.shape, *[1] * rest))
         if any(isinstance(value, GraphProto) for value in call.attributes.values()):
             raise NotImplementedError
-        return self.definitions.get(name, borrow)(call, *operands)
+        definition: Callable[..., Any] = self.definitions.get(name, borrow)
+        return definition(call, *operands)
 
     def _loop(
         self, call: Call, body: Callable[..., list[Any]], trips: Any, going: Any = None, *state: Any
     ) -> list[Any]:
-        carried, scans, tested = list(state), [], going is not None
+        carried, tested = list(state), going is not None
+        scans: list[list[Tensor]] = []
         going = going or self.reading.given(np.array(True))
         while (trips is None or len(scans) < trips.value.item()) and (not tested or going.value.item()):
             if len(scans) == MOST_ITERATIONS:

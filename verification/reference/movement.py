@@ -47,7 +47,7 @@ def _constant_of_shape(call: Call, shape: Tensor) -> Tensor:
 
 @operator("Range")
 def _range(_: Call, start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
-    return start.like(np.arange(start.value.item(), limit.value.item(), step.value.item(), start.value.dtype))
+    return start.like(np.arange(start.value.item(), limit.value.item(), step.value.item(), dtype=start.value.dtype))
 
 
 @operator("Dropout")

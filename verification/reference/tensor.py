@@ -45,7 +45,7 @@ def is_float(dtype: np.dtype[Any]) -> bool:
 
 @cache
 def precision(dtype: np.dtype[Any]) -> Precision:
-    info = ml_dtypes.finfo(dtype)
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     # Devices may flush float32 denormals to zero; narrower types must keep theirs.
     tiny = info.smallest_subnormal if dtype.itemsize < 4 else info.smallest_normal
     return Precision(float(info.eps), float(tiny), float(info.max))

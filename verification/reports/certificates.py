@@ -2,7 +2,6 @@
 
 import math
 import re
-from typing import Any
 from xml.etree import ElementTree
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -40,25 +39,6 @@ def markdown(report: Report) -> str:
     return TEMPLATES.get_template("summary.md.jinja").render(report=report)
 
 
-def concerning(report: Report, pattern: str, runtime: str | None) -> list[str]:
-    """The failures of one pattern: those on one runtime, those on none (""), or all (None)."""
-    findings = [
-        f for f in report["findings"] if not f["known"] and f["pattern"] == pattern and runtime in (None, f["runtime"])
-    ]
-    regressions = [r for r in report["regressions"] if r["pattern"] == pattern and runtime in (None, r["runtime"])]
-    return [
-        *(wording.failure(report, finding) for finding in findings),
-        *(regression["message"] for regression in regressions),
-    ]
-
-
-def why_not_run(report: Report, summary: dict[str, Any], runtime: str) -> str:
-    if summary["executed"].get(runtime):
-        return ""
-    reasons = dict.fromkeys(why for run in summary["runs"] if run["runtime"] == runtime for why in run["not_run"])
-    return report["unavailable"].get(runtime) or "; ".join(reasons) or "the subject changed no case"
-
-
 def junit(report: Report) -> str:
     """For each pattern, a test of the questions that need no device, and a test for each runtime."""
     suite = ElementTree.Element("testsuite", name="fusecheck", time=str(report["seconds"]), timestamp=report["created"])
@@ -81,13 +61,13 @@ def junit(report: Report) -> str:
             test = ElementTree.SubElement(
                 suite, "testcase", classname=f"fusecheck.{pattern}", name=runtime or "float64"
             )
-            if failures := concerning(report, pattern, runtime):
+            if failures := wording.failures(report, pattern, runtime):
                 ElementTree.SubElement(test, "failure", message=failures[0].partition("\n")[0]).text = "\n\n".join(
                     failures
                 )
             elif lost := [device for device in report["lost"] if device.startswith(f"{runtime} ")]:
                 ElementTree.SubElement(test, "error", message=f"lost every worker with {lost[0]}")
-            elif runtime and (why := why_not_run(report, summary, runtime)):
+            elif runtime and (why := wording.why_not_run(report, summary, runtime)):
                 ElementTree.SubElement(test, "skipped", message=f"not run: {why}")
     for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
         suite.set(attribute, str(len(list(suite.iter(tag)))))

@@ -34,7 +34,8 @@ def _table(*columns: str) -> Table:
 
 def status(run: Run) -> str:
     done = f"{run.done:,} of {run.total:,}" if run.total else f"{run.done:,}"
-    return f"{run.seconds:.0f} s: {done} cases, {run.done / max(run.seconds, 1):.0f} a second, {len(run.ledger.findings)} findings"
+    rate = run.done / max(run.seconds, 1)
+    return f"{run.seconds:.0f} s: {done} cases, {rate:.0f} a second, {len(run.ledger.findings)} findings"
 
 
 def progress(run: Run) -> RenderableType:
@@ -64,11 +65,8 @@ def dashboard(run: Run) -> RenderableType:
 
 def show(report: Report) -> None:
     say, subject = console().print, report["subject"]
-    say(
-        f"Subject: {subject['name']} {subject['version'] and f'''({subject['version']})'''}, seed {report['seed']}".replace(
-            " ,", ","
-        )
-    )
+    version = f" ({subject['version']})" if subject["version"] else ""
+    say(f"Subject: {subject['name']}{version}, seed {report['seed']}")
     for device in report["devices"]:
         say(f"Runtime {device['runtime']}: ONNX Runtime {device['onnxruntime']} on {device['device']}")
     several = len(report["devices"]) > len({device["runtime"] for device in report["devices"]})
@@ -94,7 +92,9 @@ def show(report: Report) -> None:
             first = [""] * 4
         if first[0]:
             table.add_row(*first)
-    say("\n", table, soft_wrap=False)
+    with (terminal := console()).capture() as drawn:
+        terminal.print(table, soft_wrap=False)
+    print("", *map(str.rstrip, drawn.get().splitlines()), sep="\n")
     runs = [(name, run) for name, summary in report["patterns"].items() for run in summary["runs"]]
     if any(run["known_deviation"] for _, run in runs):
         say("* Some cases are held against the kernel's known deviation, which is listed below.")
@@ -104,7 +104,7 @@ def show(report: Report) -> None:
         say(f"\n{wording.failure(report, finding, graph=index < GRAPHS_SHOWN and not finding['known'])}")
     say()
     for regression in report["regressions"]:
-        say(f"regression  {regression['pattern']}\n  {regression['message']}\n")
+        say(f"{wording.regression(regression)}\n")
     for line in [*report["notes"], *wording.caveats(report)]:
         say(line)
     say(wording.headline(report), style="bold green" if report["passed"] else "bold red")

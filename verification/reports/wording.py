@@ -29,12 +29,13 @@ def headline(report: Report) -> str:
     return f"{verdict}: {cases:,} cases in {report['seconds']:.0f} s; {', '.join(listed)}."
 
 
+def not_certified(runtime: str) -> str:
+    return f"{'DirectML' if runtime == 'directml' else runtime} was not certified."
+
+
 def caveats(report: Report) -> list[str]:
     """Everything that the run did not establish."""
-    said = [
-        f"{'DirectML' if name == 'directml' else name} was not certified. {why}"
-        for name, why in report["unavailable"].items()
-    ]
+    said = [f"{not_certified(name)} {why}" for name, why in report["unavailable"].items()]
     said += [f"Every worker with {device} was lost, so its results are incomplete." for device in report["lost"]]
     for name, summary in report["patterns"].items():
         if summary["cases"] == summary["unchanged"]:
@@ -48,6 +49,13 @@ def caveats(report: Report) -> list[str]:
 
 def not_run(run: dict[str, Any]) -> str:
     return "; ".join(f"{count} {why}" for why, count in run["not_run"].items())
+
+
+def why_not_run(report: Report, summary: dict[str, Any], runtime: str) -> str:
+    if summary["executed"].get(runtime):
+        return ""
+    reasons = dict.fromkeys(why for run in summary["runs"] if run["runtime"] == runtime for why in run["not_run"])
+    return report["unavailable"].get(runtime) or "; ".join(reasons) or "the subject changed no case"
 
 
 def coverage(summary: dict[str, Any]) -> str:
@@ -95,3 +103,17 @@ def failure(report: Report, finding: dict[str, Any], graph: bool = True) -> str:
     if graph and (model := saved_model(finding, "before")):
         lines += ["", *(f"    {line}" for line in model_text(model).splitlines())]
     return "\n".join(lines)
+
+
+def regression(entry: dict[str, Any]) -> str:
+    return f"regression  {entry['pattern']}\n  {entry['message']}"
+
+
+def failures(report: Report, pattern: str | None = None, runtime: str | None = None) -> list[str]:
+    """All of them, or those of one pattern on one runtime. The runtime "" stands for the questions that need none."""
+
+    def is_asked(entry: dict[str, Any]) -> bool:
+        return not entry.get("known") and pattern in (None, entry["pattern"]) and runtime in (None, entry["runtime"])
+
+    findings = (failure(report, finding) for finding in filter(is_asked, report["findings"]))
+    return [*findings, *map(regression, filter(is_asked, report["regressions"]))]

@@ -73,10 +73,8 @@ def subject(name: str, limits: Limits) -> Subject:
 
         return Subject(name, builtin, f"fusecheck {version('fusecheck')}", target, claims)
     if name not in OPTIMIZERS and ":" not in name and "{" not in name:
-        known = ", ".join([*BUILTIN, *OPTIMIZERS])
-        raise BadInput(
-            f"unknown subject {name!r}; use {known}, module:function, file.py:function or a command with {{input}} and {{output}}"
-        )
+        forms = "module:function, file.py:function or a command with {input} and {output}"
+        raise BadInput(f"unknown subject {name!r}; use {', '.join([*BUILTIN, *OPTIMIZERS])}, {forms}")
     command = [sys.executable, "-m", f"{__package__}.host"]
     process = Process(command, lambda: {"PYTHONPATH": os.pathsep.join(sys.path)}, limits.gigabytes * 2**30)
     atexit.register(process.close)
