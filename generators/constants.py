@@ -74,6 +74,8 @@ def integers(b: Builder, entries: Iterable[int] | int) -> Value:
 
 def _offered(b: Builder, constant: Constant) -> Value:
     changed = b.spot("constant", constant)
+    if changed is not constant and not constant.array.any():  # a floor above zero shows only under small values
+        b.pick("values", "low-variance")
     value = changed if isinstance(changed, Value) else place(b, changed.array, changed.beside)
     b.constants.append(value)
     return value

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from . import constants
-from .builder import Builder
+from .builder import OPSETS, Builder
 from .terms import Setting, Term, spell, term
 from .values import Shape, Value
 
@@ -44,11 +44,12 @@ class Pattern:
     elementwise: bool = False  # of `x` alone, so that it can be run on every float16
 
 
-def pattern(name: str, *forms: Callable[..., Term], fused_as: str | Iterable[str]) -> Pattern:
+def pattern(name: str, *forms: Callable[..., Term], fused_as: str | Iterable[str], opset: int = min(OPSETS)) -> Pattern:
     """Declare a pattern by one or more ways of writing its formula in `x`.
 
     A further parameter is a weight along the last axis or, if its default is a tuple of numbers, a scalar that
-    takes each of them. `fused_as` names operators as "Mish" or "com.microsoft::Gelu".
+    takes each of them. `fused_as` names operators as "Mish" or "com.microsoft::Gelu", and `opset` is the first
+    at which they exist.
     """
     labels = {
         f"form-{index}" if form.__name__ == "<lambda>" else form.__name__.strip("_").replace("_", "-"): form
@@ -57,6 +58,7 @@ def pattern(name: str, *forms: Callable[..., Term], fused_as: str | Iterable[str
     parameters = {label: list(inspect.signature(form).parameters.values())[1:] for label, form in labels.items()}
 
     def site(b: Builder, x: Value) -> Value:
+        b.require_opset(opset)
         label = b.pick("form", *labels)
         arguments = [
             term(constants.weight(b, x.shape[-1:], x, 1.0))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from .findings import Fault, Kind
-from .meaning import Meaning, Outputs
+from .meaning import BOUNDS, Meaning, Outputs
 from .pair import Model, Pair
 from .reference.evaluator import Evaluation
 from .reference.reading import Reading
@@ -16,7 +16,6 @@ from .runtimes.packing import run_packed
 from .runtimes.runtime import Feed, Job, Run, Runtime, runtime
 from .validity import symptom
 
-BOUNDS = 4
 ERF_FORM = "FastGelu computes the erf form"
 # A provider leaves these to the CPU wherever they only handle shapes.
 ADAPTERS = frozenset(

@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from .census import qualified
+from .census import all_nodes, qualified
 from .findings import Fault, Kind
 from .pair import Model, Pair
 from .reference.evaluator import Broken, Evaluation, Observer, Unknown, signature
@@ -18,6 +18,7 @@ from .runtimes.runtime import Feed
 from .validity import symptom
 
 Outputs = dict[str, Tensor]
+BOUNDS = 4  # a right result lies within this many error bounds of the truth
 
 
 @dataclass
@@ -64,11 +65,17 @@ def evaluate(model: Model, feed: Feed, reading: Reading, observer: Observer | No
     return Evaluation(model.proto, feed, reading, observer)
 
 
-def forgiving(pair: Pair, before: Reading, after: Reading) -> Iterator[tuple[Reading, Reading]]:
+def forgiving(pair: Pair, before: Reading, after: Reading) -> Iterator[tuple[Forgiving, Forgiving]]:
     """The readings under which the two may agree, the most forgiving last."""
-    may_absorb = pair.gained.keys() & FUSED and {"Cast", "CastLike"} & pair.before.operators.keys()
+    old, new = (_casts(model) for model in (pair.before, pair.after))
+    # A fusion may take in a site's Casts, and a provider that lacks float16 kernels wraps each node in some.
+    may_absorb = new - old or (old and pair.gained.keys() & FUSED)
     for absorbed, literal in product((False, True) if may_absorb else (False,), (False, True)):
         yield (Forgiving(before, after, False, absorbed, literal), Forgiving(after, before, True, absorbed, literal))
+
+
+def _casts(model: Model) -> set[str]:
+    return {node.output[0] for node in all_nodes(model.proto) if node.op_type in ("Cast", "CastLike")}
 
 
 def _difference(pair: Pair, feed: Feed, before: Evaluation, after: Evaluation) -> Fault | None:
@@ -84,7 +91,8 @@ def _difference(pair: Pair, feed: Feed, before: Evaluation, after: Evaluation) -
     for old, new in forgiving(pair, before.reading, after.reading):
         fault = _first(evaluate(pair.before, feed, old).outputs, evaluate(pair.after, feed, new).outputs, forgiven)
         if not fault:
-            return None
+            # Casts that moved may round elsewhere, but no more than the original's own types do.
+            return _first(before.outputs, after.outputs, lambda a, _: BOUNDS * a.error) if old.absorbed else None
     return fault
 
 
@@ -110,7 +118,7 @@ def differs(expected: Tensor, found: Tensor, tolerance: Callable[[Tensor, Tensor
     with np.errstate(all="ignore"):
         allowed = tolerance(expected, found)
         gap = np.abs(found.value - expected.value.astype(np.float64))
-        agree = (gap <= allowed) | (found.value == expected.value) | np.isnan(expected.value)
+        agree = (gap <= allowed) | (found.value == expected.value) | np.isnan(expected.value) | np.isinf(allowed)
         if not expected.unit:
             agree &= (gap > 0) | (found.value == expected.value)  # large integers that float64 cannot tell apart
     if agree.all():

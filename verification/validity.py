@@ -13,6 +13,7 @@ from .findings import Fault, Kind
 from .pair import Model, Pair
 
 LARGEST_KEPT = 1024
+SYMPTOM_WORDS = 10
 ASIDE = "registered.by.onnxruntime"
 
 
@@ -26,8 +27,9 @@ def invalid(pair: Pair) -> Fault | None:
 
 
 def symptom(message: str) -> str:
-    """A message without its names and numbers."""
-    return re.sub(r"""'.*?'|".*?"|\(.*?\)|\[.*?\]|\S*[\d/<]\S*""", "_", message)[:80]
+    """The first words of a message, without its names and numbers."""
+    words = re.sub(r"""'.*'|".*"|\(.*?\)|\[.*?\]""", "", message).split()
+    return " ".join([word for word in words if re.fullmatch(r"[A-Za-z-]+[.,:]?", word)][:SYMPTOM_WORDS])
 
 
 def checked(model: Model, strict: bool = False) -> str:

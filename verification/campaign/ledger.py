@@ -12,6 +12,8 @@ from .trial import Traits
 
 # A fault that needs one option of these usually shows with several.
 INCIDENTAL = ("opset", "sizes", "values", "rank", "epsilon", "groups")
+# A fault that needs one of these shows with many spellings of the site.
+SURROUNDINGS = {"after", "before", "bystander", "precision", "scope", "sites"}
 
 
 @dataclass
@@ -45,6 +47,8 @@ def cause(fault: Fault, traits: Traits) -> str:
         return traits[NEAR_MISS]
     if fault.kind == Kind.INVALID:
         return fault.symptom
+    if SURROUNDINGS & traits.keys():
+        return described({name: option for name, option in traits.items() if name in {*SURROUNDINGS, "type"}})
     return described({name: "*" if name in INCIDENTAL else option for name, option in traits.items()})
 
 

@@ -35,6 +35,9 @@ OPERATORS.update(
     Softplus=lambda _, x: _softplus(x),
     Softsign=lambda _, x: x / (1 + x.select(np.abs)),
     Mish=lambda _, x: x * tanh(_softplus(x)),
+    Elu=lambda call, x: x.apply(
+        lambda v: np.where(v < 0, call.get("alpha", 1.0) * np.expm1(v), v), TRANSCENDENTAL_ULPS
+    ),
     Relu=lambda _, x: x.select(lambda v: np.maximum(v, 0)),
     LeakyRelu=lambda call, x: x.apply(lambda v: np.where(v < 0, v * call.get("alpha", float(np.float32(0.01))), v)),
     HardSigmoid=lambda call, x: _hard(x * call.number("alpha", 0.2, x) + call.number("beta", 0.5, x)),

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from onnx import TensorProto, helper
 
 from .registry import OPERATORS, Call, operator, require
 from .tensor import Tensor, erf, sigmoid, sqrt, tanh
@@ -112,6 +113,9 @@ def _group_norm(call: Call, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
 def _layer_norm(call: Call, x: Tensor, gamma: Tensor, beta: Tensor | None = None) -> list[Tensor]:
     rank, axis, centre = len(x.shape), call.get("axis", -1), call.node.op_type == "LayerNormalization"
     require(-rank <= axis < rank, f"it has axis {axis} and an input of rank {rank}")
+    stash = helper.tensor_dtype_to_np_dtype(call.get("stash_type", TensorProto.FLOAT))
+    if stash.itemsize == 2 < x.dtype.itemsize:  # the input is cast to this type first
+        x = x.rounded(x.value.astype(stash).astype(np.float64), x.variance)
     y, mean, deviation = normalized(x, range(axis % rank, rank), call.number("epsilon", 1e-5, x), centre)
     if gamma.dtype != x.dtype and not centre:  # these two return the type of their scale
         y = gamma.rounded(y.value, y.variance)

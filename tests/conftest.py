@@ -1,0 +1,29 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from fusecheck.verification.errors import Unavailable
+from fusecheck.verification.runtimes.runtime import runtime
+
+pytest_plugins = ["pytester"]
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def directml():
+    try:
+        return runtime("directml").name
+    except Unavailable as error:
+        pytest.skip(f"DirectML was not certified. {error}")
+
+
+@pytest.fixture(params=["cpu", "directml"])
+def any_runtime(request):
+    return "cpu" if request.param == "cpu" else request.getfixturevalue("directml")
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty working folder."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

@@ -1,0 +1,84 @@
+"""Optimizers with planted faults. Workers load them by name."""
+
+import os
+import sys
+import time
+
+import onnx
+from onnx import helper
+
+from fusecheck.fusions import fuse
+
+
+def sound(model):
+    return fuse(model, "cpu").model
+
+
+def idle(model):
+    return model
+
+
+def tanh_for_erf(model):
+    result = sound(model)
+    for node in result.graph.node:
+        if (node.op_type, node.domain) == ("Gelu", "com.microsoft"):
+            node.op_type = "FastGelu"
+    return result
+
+
+def ignores_overrides(model):
+    """It takes an overridable initializer for a constant, and leaves it among the inputs."""
+    stored = {tensor.name for tensor in model.graph.initializer}
+    frozen = onnx.ModelProto.FromString(model.SerializeToString())
+    del frozen.graph.input[:]
+    frozen.graph.input.extend(entry for entry in model.graph.input if entry.name not in stored)
+    result = sound(frozen)
+    kept = {tensor.name for tensor in result.graph.initializer}
+    listed = {entry.name for entry in model.graph.input}
+    result.graph.initializer.extend(t for t in model.graph.initializer if t.name in listed - kept)
+    del result.graph.input[:]
+    result.graph.input.extend(model.graph.input)
+    return result
+
+
+def unknown_operator(model):
+    result = sound(model)
+    for node in result.graph.node:
+        if (node.op_type, node.domain) == ("Gelu", "com.microsoft"):
+            node.domain = "vendor"
+    result.opset_import.append(helper.make_opsetid("vendor", 1))
+    return result
+
+
+def skips_loops(model):
+    return model if _has_loop(model) else sound(model)
+
+
+def _has_loop(model):
+    return any(node.op_type == "Loop" for node in model.graph.node)
+
+
+def raises(model):
+    if _has_loop(model):
+        raise KeyError("no loops, please")
+    return sound(model)
+
+
+def dies(model):
+    return os._exit(7) if _has_loop(model) else sound(model)
+
+
+def hangs(model):
+    return time.sleep(600) if _has_loop(model) else sound(model)
+
+
+def hoards(model):
+    hoard = []
+    while _has_loop(model):
+        hoard.append(b"x" * 2**24)
+        time.sleep(0.01)
+    return sound(model)
+
+
+if __name__ == "__main__":
+    onnx.save(tanh_for_erf(onnx.load(sys.argv[1])), sys.argv[2])

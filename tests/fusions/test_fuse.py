@@ -1,0 +1,94 @@
+"""What `fuse` promises, beyond what the generated cases show."""
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from onnx import helper, numpy_helper
+
+from fusecheck.fusions import fuse
+from fusecheck.generators import cases
+from fusecheck.generators.patterns import PATTERNS
+from fusecheck.verification.testing import assert_sound
+from support import GELU, case, fused, kinds, model, operators
+
+
+@settings(max_examples=150)
+@given(st.one_of(*map(cases, PATTERNS)), st.sampled_from(["directml", "cpu", "onnx"]))
+def test_one_pass_is_sound_and_complete_and_leaves_its_argument_alone(case, target):
+    original = case.model.SerializeToString()
+    once = fused(case.model, target)
+    assert case.model.SerializeToString() == original
+    assert fused(once, target) == once
+    assert_sound(case, once)
+
+
+@pytest.mark.parametrize(
+    ("original", "guard", "words"),
+    [
+        (model(GELU.replace("1.4142135", "1.415")), "constant-value", "0.7067138 where the formula has 0.7071068"),
+        (model(GELU, "(float[2, 8] x) => (float[2, 8] y, float[2, 8] curve)"), "not-an-output", "'curve'"),
+        (model(GELU.replace("Mul(x, gate)", "Add(x, gate)")), "structure", "not that of the formula"),
+        (case("fast-gelu").model, "target-exact", "erf form"),
+        (case("gelu", near_miss="float64").model, "target-type", "no Gelu kernel for double"),
+        (case("group-norm", near_miss="groups-do-not-divide").model, "groups-divide", "4 groups do not divide 6"),
+    ],
+)
+def test_a_refusal_gives_its_reason(original, guard, words):
+    result = fuse(original)
+    assert (result.fused, result.model) == ([], original)
+    [refusal] = result.refused
+    assert refusal.guard == guard
+    assert words in refusal.reason
+
+
+def test_what_is_not_fused_survives():
+    original = model(f"{GELU} z = custom.Own(x)", "(float[2, 8] x) => (float[2, 8] y, float[2, 8] z)")
+    original.doc_string, original.model_version = "notes", 7
+    helper.set_model_props(original, {"licence": "MIT"})
+    values, indices = numpy_helper.from_array(np.ones(1, np.float32), "sparse"), numpy_helper.from_array(np.array([2]))
+    original.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [4]))
+    original.functions.append(onnx.parser.parse_function('<domain: "custom"> Spare (a) => (b) { b = Identity(a) }'))
+    original.training_info.add().algorithm.name = "step"
+    result = fuse(original).model
+    assert operators(result) == ["Gelu", "Own"]
+    assert result.graph.node[-1] == original.graph.node[-1]
+    for proto in original, result:
+        proto.graph.ClearField("node")
+    assert result == original
+
+
+def test_erfc_is_repaired():
+    """tf2onnx writes Gelu with an operator that ONNX does not have."""
+    original = model("""
+        half = Constant<value = float {0.5}>()
+        root = Constant<value = float {0.70710678}>()
+        n = Neg(x) scaled = Mul(n, root) gate = Erfc(scaled) h = Mul(x, half) y = Mul(h, gate)
+    """)
+    assert operators(fused(original)) == ["Gelu"]
+    assert kinds(original, fused(original), "cpu") == []
+    onnx.checker.check_model(fused(original, "onnx"), full_check=True)
+
+
+@pytest.mark.parametrize("opset", [9, 11])
+def test_an_old_model(opset):
+    assert operators(fused(model(GELU, opset=opset, ir=3))) == ["Gelu"]
+
+
+def test_a_model_without_shapes():
+    assert operators(fused(model(GELU.replace("(x,", "(u,").replace("half =", "u = custom.Op(x) half =")))) == [
+        "Op",
+        "Gelu",
+    ]
+
+
+def test_the_layout_of_group_norm():
+    original = case("group-norm").model
+    assert operators(fused(original)) == ["GroupNorm"]
+    assert operators(fused(original, channels_last=True)) == ["Transpose", "GroupNorm", "Transpose"]
+
+
+def test_an_unknown_target():
+    with pytest.raises(ValueError, match="choose from directml, cpu, onnx"):
+        fuse(model(GELU), "cuda")

@@ -1,0 +1,52 @@
+"""Each target's table of kernels, held against the real runtime."""
+
+import onnx
+import pytest
+
+from fusecheck.fusions.targets import KERNELS
+from fusecheck.generators.patterns import PATTERNS
+from fusecheck.verification.judge import judge
+from fusecheck.verification.pair import Model, Pair
+from support import case, fused, operators
+
+both_types = pytest.mark.parametrize("dtype", ["float32", "float16"])
+
+
+def measured(original, result, runtime, target=""):
+    pair = Pair(Model(original.model), Model(result), original.feeds, original.irrationals, target)
+    [verdict] = judge([pair], [runtime])
+    assert [fault for fault in verdict.faults if not fault.known] == []
+    return verdict.measurements[runtime]
+
+
+@both_types
+def test_a_runtime_has_every_kernel_of_its_target(any_runtime, dtype):
+    for pattern, kernel in KERNELS[any_runtime].items():
+        original = case(pattern, type=dtype)
+        result = fused(original.model, any_runtime)
+        assert operators(result) == [kernel.op_type]
+        assert measured(original, result, any_runtime, any_runtime).not_run == ""
+
+
+@pytest.mark.parametrize("pattern", sorted(KERNELS["directml"].keys() - KERNELS["cpu"].keys()))
+def test_the_cpu_target_leaves_out_only_what_the_cpu_lacks(pattern):
+    original = case(pattern)
+    assert measured(original, fused(original.model), "cpu").not_run == "no kernel"
+    assert measured(original, fused(original.model, "cpu"), "cpu").not_run == ""
+
+
+@both_types
+@pytest.mark.parametrize("pattern", KERNELS["onnx"])
+def test_the_onnx_target_waits_for_each_operators_opset(pattern, dtype):
+    kernel = KERNELS["onnx"][pattern]
+    assert kernel.op_type not in operators(fused(case(pattern, type=dtype, opset=kernel.since - 1).model, "onnx"))
+    original = case(pattern, type=dtype, opset=kernel.since)
+    result = fused(original.model, "onnx")
+    assert operators(result) == [kernel.op_type]
+    onnx.checker.check_model(result, full_check=True)
+    assert measured(original, result, "cpu", "onnx").not_run == ""
+
+
+@pytest.mark.parametrize("pattern", PATTERNS)
+def test_the_onnx_target_adds_no_other_domain(pattern):
+    assert [entry.domain for entry in fused(case(pattern, opset=24).model, "onnx").opset_import] == [""]

@@ -1,0 +1,72 @@
+"""Small models, and ways to judge them, for the tests."""
+
+import json
+from pathlib import Path
+
+import onnx
+
+from fusecheck.fusions import fuse
+from fusecheck.generators.patterns import PATTERNS
+from fusecheck.generators.recipes import Recipe
+from fusecheck.verification import census, inputs
+from fusecheck.verification.cli import main
+from fusecheck.verification.judge import judge
+from fusecheck.verification.pair import Model, Pair
+
+ROOT = Path(__file__).parent.parent
+FAULTY = Path(__file__).with_name("faulty.py")
+GELU = """
+    half = Constant<value = float {0.5}>()
+    one = Constant<value = float {1}>()
+    root = Constant<value = float {1.4142135}>()
+    scaled = Div(x, root)
+    curve = Erf(scaled)
+    gate = Add(curve, one)
+    gated = Mul(x, gate)
+    y = Mul(gated, half)
+"""
+
+
+def model(body, signature="(float[2, 8] x) => (float[2, 8] y)", opset=17, functions="", ir=10):
+    imports = f'"" : {opset}, "com.microsoft" : 1, "custom" : 1'
+    return onnx.parser.parse_model(f"<ir_version: {ir}, opset_import: [{imports}]> g {signature} {{{body}}}{functions}")
+
+
+def case(pattern, **pins):
+    return Recipe({name.replace("_", "-"): str(option) for name, option in pins.items()}).case(PATTERNS[pattern])
+
+
+def fused(proto, *arguments, **options):
+    return fuse(proto, *arguments, allow_inexact=True, **options).model
+
+
+def operators(proto):
+    return [node.op_type for node in census.all_nodes(proto) if node.op_type != "Constant"]
+
+
+def verdict(before, after, *runtimes, feeds=None):
+    original = Model(before)
+    return judge([Pair(original, Model(after), feeds or inputs.made_up(original))], runtimes)[0]
+
+
+def kinds(before, after, *runtimes, feeds=None):
+    return [str(fault.kind) for fault in verdict(before, after, *runtimes, feeds=feeds).faults]
+
+
+def fusecheck(*arguments):
+    return main(list(map(str, arguments)))
+
+
+def reported(*arguments):
+    """The exit status and the JSON of a command."""
+    status = fusecheck(*arguments, "--json", "report.json")
+    return status, json.loads(Path("report.json").read_bytes())
+
+
+def campaign(subject, *options, command="certify", pattern="gelu"):
+    """A small run on the CPU. `subject` is a function in faulty.py, or any other subject."""
+    name = f"{FAULTY}:{subject}" if subject.isidentifier() and subject in FAULTY.read_text() else subject
+    size = ("--examples", 8) if command == "certify" else ()
+    return reported(
+        command, "--subject", name, "--pattern", pattern, "--runtime", "cpu", "--workers", 1, *size, *options
+    )

@@ -1,0 +1,86 @@
+"""Fuzzing, clusters and certificates."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from html.parser import HTMLParser
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from fusecheck.verification.reports import certificates
+from support import FAULTY, campaign, fusecheck, reported
+
+pytestmark = pytest.mark.usefixtures("folder")
+not_on_windows = pytest.mark.skipif(os.name == "nt", reason="it needs POSIX signals, or a machine without DirectML")
+
+
+def wait_for_a_finding():
+    deadline = time.monotonic() + 120
+    while not any(Path("findings").glob("*/finding.json")):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@not_on_windows
+def test_ctrl_c_loses_nothing_and_the_next_run_resumes():
+    arguments = ["fuzz", "--subject", f"{FAULTY}:tanh_for_erf", "--pattern", "gelu", "--runtime", "cpu", "--time", "1h"]
+    program = "import sys; from fusecheck.verification.cli import main; sys.exit(main())"
+    with subprocess.Popen([sys.executable, "-c", program, *arguments, "--workers", "1", "--json", "r.json"]) as fuzz:
+        wait_for_a_finding()
+        fuzz.send_signal(signal.SIGINT)
+    first = json.loads(Path("r.json").read_bytes())
+    assert (fuzz.returncode, first["interrupted"]) == (1, True)
+    status, second = campaign("tanh_for_erf", "--time", "1s", command="fuzz")
+    assert (status, second["failures_replayed"]) == (1, len(first["findings"]))
+
+
+@not_on_windows
+def test_without_directml(monkeypatch, capsys):
+    monkeypatch.setenv("FUSECHECK_CACHE", "empty")
+    status, report = reported("certify", "--pattern", "quick-gelu", "--examples", 2, "--workers", 1)
+    assert (status, list(report["patterns"]["quick-gelu"]["executed"])) == (0, ["cpu"])
+    assert "DirectML was not certified." in capsys.readouterr().out
+    assert fusecheck("certify", "--runtime", "directml", "--workers", 1) == 3
+
+
+def test_a_cluster_that_loses_a_worker_loses_no_finding():
+    distributed = pytest.importorskip("distributed")
+    _, local = campaign("tanh_for_erf", "--examples", 300, "--out", "local")
+    with distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    ) as cluster:
+        victim = next(iter(cluster.workers.values())).process.process
+
+        def kill():
+            wait_for_a_finding()
+            victim.kill()
+
+        (killer := threading.Thread(target=kill)).start()
+        status, remote = campaign("tanh_for_erf", "--examples", 300, "--scheduler", cluster.scheduler_address)
+        assert not killer.is_alive()
+        assert not victim.is_alive()
+    assert (status, remote["lost"], remote["patterns"]) == (1, [], local["patterns"])
+    assert [finding["key"] for finding in remote["findings"]] == [finding["key"] for finding in local["findings"]]
+
+
+def test_certificates_show_what_failed_and_what_did_not_run_and_keep_text_as_text():
+    _, report = campaign("tanh_for_erf", "--html", "c.html", "--junit", "c.xml", "--markdown", "c.md")
+    tags = []
+    page = type("Page", (HTMLParser,), {"handle_starttag": lambda _, tag, attributes: tags.append(tag)})()
+    page.feed(Path("c.html").read_text("utf-8"))
+    assert tags.count("svg") >= 3
+    assert "Failed" in Path("c.md").read_text("utf-8")
+
+    report["findings"][0]["message"] = report["subject"]["name"] = "<script>\0</script>"
+    report["unavailable"] = {"directml": "it is not set up"}
+    page.feed(certificates.html(report))
+    assert {"script", "link", "img"}.isdisjoint(tags)
+    tests = ElementTree.fromstring(certificates.junit(report).encode()).iter("testcase")
+    outcomes = {test.get("name"): [child.tag for child in test] for test in tests}
+    assert outcomes == {"float64": ["failure"], "cpu": [], "directml": ["skipped"]}

@@ -1,0 +1,133 @@
+"""The judge must catch planted faults, and must not blame rounding."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from onnx import helper
+
+from fusecheck.verification import device, meaning
+from fusecheck.verification.judge import judge
+from fusecheck.verification.pair import Model, Pair
+from fusecheck.verification.runtimes.runtime import runtime
+from support import GELU, case, fused, kinds, model, verdict
+
+both_types = pytest.mark.parametrize("dtype", ["float32", "float16"])
+
+
+def planted(original, op_type, /, becomes=None, **attributes):
+    result = fused(original.model)
+    [node] = [node for node in result.graph.node if node.op_type == op_type]
+    node.op_type = becomes or op_type
+    for attribute in node.attribute:
+        if attribute.name in attributes:
+            attribute.CopyFrom(helper.make_attribute(attribute.name, attributes[attribute.name]))
+    return Pair(Model(original.model), Model(result), original.feeds, original.irrationals)
+
+
+def found(pair, *runtimes):
+    return [str(fault.kind) for fault in judge([pair], runtimes)[0].faults]
+
+
+@both_types
+def test_tanh_for_erf(dtype):
+    assert found(planted(case("gelu", type=dtype), "Gelu")) == []
+    assert found(planted(case("gelu", type=dtype), "Gelu", becomes="FastGelu")) == ["wrong"]
+
+
+def test_a_divisor_of_1_415():
+    gelu = model("y = com.microsoft.Gelu(x)")
+    assert kinds(model(GELU.replace("1.4142135", "1.4142")), gelu) == []
+    assert kinds(model(GELU.replace("1.4142135", "1.415")), gelu) == ["wrong"]
+
+
+@both_types
+@pytest.mark.parametrize("fault", [{"epsilon": 1e-6}, {"groups": 1}, {"activation": 0}], ids=str)
+def test_a_wrong_group_norm(dtype, fault):
+    original = case("group-norm", type=dtype, swish="yes")
+    assert found(planted(original, "GroupNorm")) == []
+    assert found(planted(original, "GroupNorm", **fault)) == ["wrong"]
+
+
+def test_the_device_alone_catches_a_wrong_result(any_runtime):
+    """As it must where the reference does not know the operator."""
+    right = planted(case("quick-gelu"), "QuickGelu")
+    wrong = planted(case("quick-gelu"), "QuickGelu", alpha=1.703)
+    truth = meaning.compare(right)
+    for judged in [(right, truth), (wrong, truth)], [(wrong, truth), (right, truth)]:
+        measured = device.measure(runtime(any_runtime), judged)
+        assert [bool(m.fault) for m in measured] == [pair is wrong for pair, _ in judged]
+
+
+def test_the_fast_gelu_deviation_is_measured(directml):
+    [result] = judge([planted(case("fast-gelu"), "FastGelu")], [directml, "cpu"])
+    assert [(fault.kind, fault.runtime, fault.known) for fault in result.faults] == [("kernel", "directml", True)]
+
+
+def test_no_kernel_is_not_a_pass_and_not_a_fault():
+    [result] = judge([planted(case("group-norm"), "GroupNorm")], ["cpu"])
+    assert (result.faults, result.measurements["cpu"].not_run) == ([], "no kernel")
+
+
+def test_a_kernel_that_the_target_lacks_is_a_fault():
+    assert found(replace(planted(case("group-norm"), "GroupNorm"), target="cpu"), "cpu") == ["invalid"]
+
+
+def test_a_node_that_falls_back_to_the_cpu_has_not_run_on_directml(directml):
+    before = model("t = Relu(x) y = Det(t)", "(float[3, 3] x) => (float y)")
+    after = model("t = Relu(x) u = Det(t) y = Det(t)", "(float[3, 3] x) => (float y)")
+    assert verdict(before, after, directml).measurements[directml].not_run == "Det fell back to the CPU"
+
+
+def test_an_unknown_operator_cannot_be_judged():
+    result = verdict(model(GELU), model("y = custom.Gelu(x)"), "cpu")
+    assert result.faults == []
+    assert "does not know custom::Gelu" in result.unjudged
+    assert result.measurements["cpu"].not_run
+
+
+def test_a_fault_beside_an_unknown_operator_still_shows():
+    assert kinds(model("t = custom.Op(x) y = Relu(t)"), model("t = custom.Op(x) y = Abs(t)")) == ["wrong"]
+
+
+@pytest.mark.parametrize(
+    "signature",
+    [
+        "(float[2, 8] x) => (float[2, 8] y)",
+        "(float[2, 8] x, float[1] spare) => (float[2, 8] y)",
+        "(float[2, 8] x, float[2] spare = {1, 2}) => (float[2, 8] y)",
+        "(float[2] spare, float[2, 8] x) => (float[2, 8] y)",
+    ],
+)
+def test_a_changed_interface(signature):
+    before = model("y = Relu(x)", "(float[2, 8] x, float[2] spare) => (float[2, 8] y)")
+    assert kinds(before, model("y = Relu(x)", signature)) == ["interface"]
+
+
+def test_a_dangling_tensor_is_invalid():
+    assert kinds(model(GELU), model("y = Relu(gone)")) == ["invalid"]
+
+
+def test_an_original_that_overflows_is_masked(any_runtime):
+    short = "(float[4] x) => (float[4] y)"
+    before, after = model("s = Mul(x, x) y = Div(s, x)", short), model("y = Identity(x)", short)
+    result = verdict(before, after, any_runtime, feeds=[{"x": np.array([1, 2, 3, 1e30], np.float32)}])
+    assert (result.faults, result.measurements[any_runtime].masked) == ([], 0.25)
+
+
+def test_computing_float16_in_float32_is_no_fault():
+    half = "(float16[64] x) => (float16[64] y)"
+    widened = "w = Cast<to = 1>(x) t = {}(w) y = Cast<to = 10>(t)"
+    assert kinds(model("y = Tanh(x)", half), model(widened.format("Tanh"), half), "cpu") == []
+    assert kinds(model("y = Tanh(x)", half), model(widened.format("Erf"), half)) == ["wrong"]
+
+
+def test_rounding_float32_work_through_float16_is_a_fault():
+    signature = "(float16[64] x) => (float[64] y)"
+    before = model("w = Cast<to = 1>(x) y = Tanh(w)", signature)
+    after = model("w = Cast<to = 1>(x) t = Tanh(w) n = Cast<to = 10>(t) y = Cast<to = 1>(n)", signature)
+    assert kinds(before, after) == ["wrong"]
+
+
+def test_dropping_a_lossy_cast_is_a_fault():
+    assert kinds(model("n = Cast<to = 10>(x) y = Cast<to = 1>(n)"), model("y = Identity(x)")) == ["wrong"]

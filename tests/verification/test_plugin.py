@@ -1,0 +1,67 @@
+"""The plugin, from someone else's repository."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from fusecheck.verification.testing import assert_sound, certification
+from support import FAULTY, case, fused
+
+TESTS = """
+from fusecheck.verification.testing import certification
+from optimizer import optimize
+
+test_optimizer = certification(optimize, ["gelu", "quick-gelu"], baseline="baseline.toml")
+"""
+
+
+@pytest.fixture
+def repository(pytester):
+    def write(optimizer):
+        pytester.makepyfile(optimizer=f"{FAULTY.read_text()}\noptimize = {optimizer}", test_optimizer=TESTS)
+        return lambda *options: pytester.runpytest_subprocess("--fusecheck-runtime=cpu", *options)
+
+    return write
+
+
+def test_gating_a_release(repository, pytester):
+    pytest.importorskip("xdist")
+    repository("sound")("--fusecheck-update-baseline", "-n2").assert_outcomes(passed=2)
+    assert (pytester.path / "baseline.toml").read_text().count("fixed_set =") == 2
+    result = repository("tanh_for_erf")("--fusecheck-seed=3")
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["wrong  gelu  *", "  A valid variant.", "  Output * differs by *", "  Reproduce: *"])
+
+
+@pytest.mark.skipif(os.name == "nt", reason="on Windows, DirectML is a dependency")
+def test_without_directml_nothing_passes_in_its_name(pytester, monkeypatch):
+    monkeypatch.setenv("FUSECHECK_CACHE", str(pytester.path / "empty"))
+    pytester.makepyfile(TESTS.replace(', baseline="baseline.toml"', ""), optimizer="def optimize(model): return model")
+    result = pytester.runpytest_subprocess("-k", "quick")
+    result.assert_outcomes(skipped=2)
+    result.stdout.fnmatch_lines(["*on cpu: not run: the subject changed no case*", "*DirectML was not certified*"])
+    pytester.runpytest_subprocess("-k", "quick", "--fusecheck-runtime=directml").assert_outcomes(failed=1)
+
+
+def test_a_run_that_does_not_use_it_imports_nothing_heavy():
+    code = "import sys, fusecheck.verification.plugin; print({'numpy', 'onnx', 'rich'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_subject_needs_a_name():
+    with pytest.raises(TypeError, match="top level of a module"):
+        certification(lambda model: model)
+
+
+def test_assert_sound():
+    gelu = case("gelu")
+    result = fused(gelu.model)
+    assert_sound(gelu, result)
+    result.graph.node[0].op_type = "FastGelu"
+    with pytest.raises(AssertionError, match="wrong: Output"):
+        assert_sound(gelu, result)
+    result.graph.node[0].domain = result.opset_import[-1].domain = "vendor"
+    with pytest.raises(AssertionError, match="could not judge"):
+        assert_sound(gelu, result)

@@ -1,0 +1,62 @@
+"""The reference against ONNX Runtime's CPU kernels, which share no code with it."""
+
+import numpy as np
+import onnx
+import pytest
+
+from fusecheck.generators.patterns import PATTERNS
+from fusecheck.generators.recipes import random_recipes
+from fusecheck.verification import inputs
+from fusecheck.verification.meaning import BOUNDS
+from fusecheck.verification.pair import Model
+from fusecheck.verification.reference.evaluator import Evaluation
+from fusecheck.verification.reference.reading import Reading
+from fusecheck.verification.runtimes.runtime import Job, runtime
+from support import ROOT, model
+
+
+def worst_ratio(proto, feeds, irrationals=()):
+    [run] = runtime("cpu").run([Job(proto.SerializeToString(), feeds)])
+    assert run.error == ""
+    ratios = [0.0]
+    for feed, outputs in zip(feeds, run.outputs, strict=True):
+        for name, truth in Evaluation(proto, feed, Reading(irrationals)).outputs.items():
+            assert outputs[name].shape == truth.shape
+            gap = np.abs(outputs[name] - truth.value.astype(np.float64))
+            ratios += list(gap[gap > 0] / truth.error[gap > 0])
+    return np.nanmax(ratios)
+
+
+@pytest.mark.parametrize("name", PATTERNS)
+def test_generated_graphs_stay_within_their_bounds(name):
+    cases = (recipe.case(PATTERNS[name]) for recipe in random_recipes(PATTERNS[name], 40, 2, 2))
+    variants = [case for case in cases if case and case.dtype == "float32" and not case.near_miss]
+    assert max(worst_ratio(case.model, case.feeds, case.irrationals) for case in variants) < BOUNDS
+
+
+def test_a_real_export_stays_within_its_bound_and_the_bound_is_tight():
+    export = onnx.load(ROOT / "examples" / "unet_block.onnx")
+    assert 0.003 < worst_ratio(export, inputs.made_up(Model(export))) < BOUNDS
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Softmax<axis = 0>(x)",
+        "y = LogSoftmax(x)",
+        "t = Transpose(x) s = MatMul(t, x) y = Gemm<alpha = 0.5, transB = 1>(x, s)",
+        "y = LeakyRelu<alpha = 0.2>(x)",
+        "y = HardSwish(x)",
+        "y = Softplus(x)",
+        "y = Elu(x)",
+        "m = ReduceMax<axes = [1]>(x) y = Sub(x, m)",
+        "n = Neg(x) c = Less(x, n) y = Where(c, n, x)",
+        "k = Constant<value = int64 {1}>() y = CumSum(x, k)",
+        "y = Trilu<upper = 0>(x)",
+        "y = com.microsoft.FastGelu(x)",
+        "y = com.microsoft.QuickGelu(x)",
+    ],
+)
+def test_single_operators(body):
+    proto = model(body)
+    assert worst_ratio(proto, inputs.made_up(Model(proto))) < BOUNDS

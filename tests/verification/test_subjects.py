@@ -1,0 +1,94 @@
+"""Whatever a subject does becomes a finding that can be reproduced, and the run goes on."""
+
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import FAULTY, campaign, fusecheck
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+
+def script_fails(finding):
+    script = Path(finding["reproducer"], "reproduce.py")
+    return "FAULT" in subprocess.run([sys.executable, script], capture_output=True, text=True, check=False).stderr
+
+
+def test_a_fault_is_shrunk_and_keeps_its_key_and_can_be_reproduced(capsys):
+    status, report = campaign("tanh_for_erf")
+    plain = next(finding for finding in report["findings"] if finding["cause"] == "plain")
+    assert (status, plain["kind"], plain["traits"]) == (1, "wrong", {})
+    assert f"Reproduce: fusecheck replay {plain['reproducer']}" in capsys.readouterr().out
+    keys = [finding["key"] for finding in report["findings"]]
+    assert [finding["key"] for finding in campaign("tanh_for_erf", "--seed", 5)[1]["findings"]] == keys
+    assert script_fails(plain)
+    assert fusecheck("replay", plain["reproducer"]) == 1
+    assert fusecheck("replay", plain["reproducer"], "--subject", f"{FAULTY}:sound") == 0
+
+
+def test_a_near_miss_catches_what_no_variant_can():
+    [finding] = campaign("ignores_overrides")[1]["findings"]
+    assert (finding["kind"], finding["cause"]) == ("wrong", "overridable")
+    assert script_fails(finding)
+
+
+@pytest.mark.parametrize(
+    ("subject", "kind", "words"),
+    [
+        ("raises", "crash", "KeyError: 'no loops, please'"),
+        ("dies", "crash", "exit status 7"),
+        ("hangs", "timeout", "no answer within 2 s"),
+        ("hoards", "crash", "more than 0.3 GB"),
+    ],
+)
+def test_a_subject_that_breaks_down(subject, kind, words):
+    status, report = campaign(subject, "--memory", 0.3, "--timeout", 2 if kind == "timeout" else 60)
+    [finding] = report["findings"]
+    assert (status, finding["kind"], finding["traits"]) == (1, kind, {"scope": "loop"})
+    assert words in finding["message"]
+    assert report["patterns"]["gelu"]["executed"]["cpu"] > 50
+
+
+def test_a_command_as_subject():
+    Path("tool.py").write_text("import shutil, sys; shutil.copy(*sys.argv[1:])")
+    command = f"{shlex.quote(sys.executable)} -IS tool.py {{input}} {{output}}"
+    status, report = campaign(command, pattern="quick-gelu")
+    assert (status, report["patterns"]["quick-gelu"]["unchanged"]) == (0, report["patterns"]["quick-gelu"]["cases"])
+
+
+def test_an_unknown_operator_is_neither_a_pass_nor_a_fault(capsys):
+    _, report = campaign("unknown_operator")
+    assert report["findings"] == []
+    assert list(report["patterns"]["gelu"]["could_not_judge"]) == ["the reference does not know vendor::Gelu"]
+    assert "could not judge" in capsys.readouterr().out
+
+
+def test_a_missed_variant_fails_only_a_subject_that_claims_the_pattern():
+    assert campaign("skips_loops")[0] == 0
+    status, report = campaign("skips_loops", "--claim", "gelu")
+    assert (status, [(f["kind"], f["cause"]) for f in report["findings"]]) == (1, [("missed", "scope=loop")])
+
+
+@pytest.mark.parametrize(
+    ("subject", "cause"),
+    [("nobody", "unknown subject"), ("absent.py:f", "No such file"), ("nowhere {input} {output}", "no program")],
+)
+def test_a_subject_that_does_not_exist(subject, cause, capsys):
+    assert fusecheck("certify", "--subject", subject, "--workers", 1) == 2
+    assert cause in capsys.readouterr().err
+
+
+def test_onnx_runtimes_group_norm_fuser_deletes_a_conv():
+    pytest.importorskip("sympy")
+    findings = {f["cause"]: f for f in campaign("ort-python", pattern="group-norm")[1]["findings"]}
+    assert findings["conv-before-swish"]["kind"] == "wrong"
+    assert script_fails(findings["conv-before-swish"])
+
+
+def test_float16_on_the_cpu_provider_is_no_false_alarm():
+    """It computes in float32, between Casts that the original does not have."""
+    findings = campaign("ort", pattern="quick-gelu")[1]["findings"]
+    assert [finding for finding in findings if finding["kind"] == "wrong"] == []
