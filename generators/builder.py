@@ -47,7 +47,7 @@ class Builder:
     def __init__(self, choices: Choices, seed: int, near_miss: str, opset: int) -> None:
         self.pick, self.near_miss, self.opset = choices.pick, near_miss, opset
         self.dtype = np.dtype("float64" if near_miss == "float64" else self.pick("type", "float32", "float16"))
-        self.random, self.numbers = random.Random(seed), np.random.default_rng(seed)
+        self.seed, self.random, self.numbers = seed, random.Random(seed), np.random.default_rng(seed)
         self.main = self.body = Body()
         self.inputs: list[Value] = []
         self.feeds: dict[str, tuple[Array | None, Array]] = {}  # fixed values for the two feeds

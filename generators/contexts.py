@@ -74,6 +74,7 @@ def _site(b: Builder, pattern: Pattern, x: Value, twisted: bool) -> Value:
     b.in_site, b.twisted = True, twisted
     if twisted:
         b.spots.clear()
+        b.random.seed(b.seed)  # each branch of an If must have the same spots, in the same order
     y = pattern.site(b, inner)
     b.in_site = b.twisted = False
     b.sites += not twisted

@@ -65,7 +65,7 @@ def reported(*arguments):
 
 def campaign(subject, *options, command="certify", pattern="gelu"):
     """A small run on the CPU. `subject` is a function in faulty.py, or any other subject."""
-    name = f"{FAULTY}:{subject}" if subject.isidentifier() and subject in FAULTY.read_text() else subject
+    name = f"{FAULTY}:{subject}" if f"def {subject}(" in FAULTY.read_text() else subject
     size = ("--examples", 8) if command == "certify" else ()
     return reported(
         command, "--subject", name, "--pattern", pattern, "--runtime", "cpu", "--workers", 1, *size, *options

@@ -36,7 +36,8 @@ class Model:
         return any(a.name == "allowzero" and a.i for node in nodes for a in node.attribute)
 
     def for_runtime(self) -> bytes | str:
-        return str(self.path) if self.path else self.proto.SerializeToString()
+        """A runtime's process may have been started in another folder."""
+        return str(self.path.absolute()) if self.path else self.proto.SerializeToString()
 
     def accepted(self, feed: Feed) -> Feed:
         return {name: array for name, array in feed.items() if name in self.inputs}

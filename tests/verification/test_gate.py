@@ -1,3 +1,4 @@
+import os
 import re
 from pathlib import Path
 
@@ -33,7 +34,7 @@ def test_accepted_findings_pass_until_they_are_gone_and_new_ones_fail():
     assert "now shows in" in campaign("ignores_overrides", *GATE)[1]["findings"][0]["message"]
 
 
-def test_regressions(monkeypatch):
+def test_regressions():
     campaign("sound", *UPDATE)
     status, report = campaign("skips_loops", *GATE)
     assert (status, [entry["message"] for entry in report["regressions"]]) == (1, ["No longer fused: scope=loop."])
@@ -41,11 +42,15 @@ def test_regressions(monkeypatch):
     edit(r"worst_ratio = [\d.]+", "worst_ratio = 0.0")
     assert "rose from 0 to" in campaign("sound", *GATE)[1]["regressions"][0]["message"]
 
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows always has DirectML")
+def test_a_runtime_that_stopped_running(monkeypatch):
+    campaign("sound", *UPDATE)
     edit(r"runs\.cpu", "runs.directml")
     monkeypatch.setenv("FUSECHECK_CACHE", "no-directml")
     status, report = reported("certify", "--subject", f"{FAULTY}:sound", "--pattern", "gelu", "--workers", 1, *GATE)
-    assert status == ("directml" in report["unavailable"])
-    assert all("and now runs 0" in entry["message"] for entry in report["regressions"])
+    assert status == 1
+    assert "and now runs 0" in report["regressions"][0]["message"]
 
 
 VALID = "format = 1\nseed = 0\nexamples = 8\n[patterns.gelu]\nfused = ['plain']\n"

@@ -53,6 +53,8 @@ def test_a_real_export_stays_within_its_bound_and_the_bound_is_tight():
         "n = Neg(x) c = Less(x, n) y = Where(c, n, x)",
         "k = Constant<value = int64 {1}>() y = CumSum(x, k)",
         "y = Trilu<upper = 0>(x)",
+        "q = Constant<value = int8[2, 1] {-3, 9}>() s = Constant<value = float[2] {0.1, 7}>()"
+        "z = Constant<value = int8[2] {1, -2}>() w = DequantizeLinear<axis = 0>(q, s, z) y = Mul(x, w)",
         "y = com.microsoft.FastGelu(x)",
         "y = com.microsoft.QuickGelu(x)",
     ],

@@ -74,6 +74,20 @@ def _clip(call: Call, x: Tensor, low: Tensor | None = None, high: Tensor | None 
     return x
 
 
+@operator("DequantizeLinear")
+def _dequantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    def aligned(array: Array) -> Array:
+        if block := call.get("block_size", 0):
+            return np.repeat(array, block, axis).take(range(x.shape[axis]), axis)
+        return array.reshape(() if array.size == 1 else (-1, *[1] * (len(x.shape) - 1 - axis % len(x.shape))))
+
+    if call.get("output_dtype"):
+        raise NotImplementedError
+    axis = call.get("axis", 1)
+    steps = x.value.astype(np.float64) - (0.0 if zero is None else aligned(zero.value.astype(np.float64)))
+    return scale.like(steps, x.variance) * scale.moved(aligned)
+
+
 @operator("Pow")
 def _pow(_: Call, x: Tensor, exponent: Tensor) -> Tensor:
     if x.unit is None:
