@@ -1,0 +1,55 @@
+"""How every benchmark times things, and prints them."""
+
+import contextlib
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+FUSECHECK = str(Path(sys.executable).with_name("fusecheck"))
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+def best(*actions: Callable[[], object], rounds: int = 3) -> list[float]:
+    """Each action's shortest time. They take turns, so that a busy moment hits them alike."""
+
+    def seconds(action: Callable[[], object]) -> float:
+        start = time.perf_counter()
+        action()
+        return time.perf_counter() - start
+
+    return [min(times) for times in zip(*([seconds(action) for action in actions] for _ in range(rounds)), strict=True)]
+
+
+def run(*command: object) -> None:
+    subprocess.run(list(map(str, command)), check=True, capture_output=True)
+
+
+def cost(*command: object) -> Cost:
+    """The time of a whole process, and its peak resident memory, sampled every 5 ms."""
+    start, peak = time.perf_counter(), 0
+    process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            peak = max(peak, process.memory_info().rss)
+        time.sleep(0.005)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, process.args)
+    return Cost(time.perf_counter() - start, peak / 1e6)
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(cells: Sequence[str] = ("Measure", "fusecheck", "Peer", "Ratio")) -> None:
+    row(*cells)
+    print("|---" * len(cells) + "|")
