@@ -4,13 +4,23 @@ import heapq
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import count, zip_longest
+from itertools import count
 
 import onnx
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import (
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+    helper,
+    numpy_helper,
+)
 
 from .folding import constant, reshaped
-from .graph import Dim, Graph, Node, Scope, Shape, Value, bodies
+from .graph import Graph, Node, Scope, Shape, Value, bodies
 
 LARGEST_SHAPE_TENSOR = 64
 # ONNX has no schema for these, and would stop inferring at them. Each keeps its first input's type and shape.
@@ -27,9 +37,6 @@ LIKE_FIRST_INPUT = {
     "com.microsoft::SkipLayerNormalization",
 }
 ONE_TYPE_THROUGHOUT = {"Add", "Sub", "Mul", "Div", "Max", "Neg", "Sqrt", "Erf", "Tanh", "Sigmoid", "Identity"}
-SHAPE_KEEPING = (
-    ONE_TYPE_THROUGHOUT | LIKE_FIRST_INPUT | {"Abs", "Cast", "InstanceNormalization", "Pow", "Reciprocal", "Relu"}
-)
 
 
 def infer(graph: Graph, inputs: Sequence[ValueInfoProto] = ()) -> None:
@@ -103,8 +110,7 @@ def _import_integers(scope: Scope, skeleton: GraphProto) -> None:
     """Inference does not see the axes and sizes that come from an outer scope, or from a function's caller."""
     for value in dict.fromkeys(value for node in scope.nodes for value in node.inputs):
         stored = value.scope is not scope and (value.initializer is not None or value.made_by("Constant"))
-        size = math.prod(dim for dim in value.shape or () if isinstance(dim, int))
-        array = constant(value) if stored and size <= LARGEST_SHAPE_TENSOR else value.folded
+        array = constant(value) if stored and _is_small(value) else value.folded
         if array is not None and array.dtype.kind == "i":
             skeleton.initializer.append(numpy_helper.from_array(array, value.name))
 
@@ -134,32 +140,54 @@ def _read(scope: Scope, inferred: GraphProto) -> None:
 
 def _refine(graph: Graph) -> None:
     """ONNX loses sizes at a Reshape whose target is computed or lies in an outer scope. Carry them further."""
-    pending = [node for node in graph.nodes() if node.op == "Reshape"]
-    queue = [(node.order, node) for node in pending]
-    seen = set(pending)
+    queue = [(node.order, node) for node in graph.nodes() if node.op == "Reshape"]
+    seen = {node for _, node in queue}
     heapq.heapify(queue)
     while queue:
         node = heapq.heappop(queue)[1]
-        shape = reshaped(node) if node.op == "Reshape" else _broadcast(node)
-        if shape is not None and shape != node.output.shape:
-            node.output.refined = shape
-            for reader in node.output.uses:
-                if reader.op in SHAPE_KEEPING and reader not in seen:
+        for value, shape in zip(
+            node.outputs, [reshaped(node)] if node.op == "Reshape" else _shapes(node), strict=False
+        ):
+            if shape is not None and shape != value.shape:
+                value.refined = shape
+                for reader in value.uses.keys() - seen:
                     seen.add(reader)
                     heapq.heappush(queue, (reader.order, reader))
 
 
-def _broadcast(node: Node) -> Shape | None:
-    operands = node.inputs if node.op in ONE_TYPE_THROUGHOUT or node.op == "Pow" else node.inputs[:1]
-    shapes = [shape for value in operands if (shape := value.shape) is not None]
-    if len(shapes) < len(operands):
+def _shapes(node: Node) -> list[Shape | None]:
+    """ONNX's inference for one node, from what we now know of its inputs."""
+    if node.op in LIKE_FIRST_INPUT:
+        return [node.inputs[0].shape]
+    opset, inputs = node.scope.graph.opset, [value for value in node.inputs if value.name]
+    if node.subgraphs or not onnx.defs.has(node.op, opset) or any(a.ref_attr_name for a in node.proto.attribute):
+        return []
+    types = {value.name: helper.make_tensor_type_proto(value.dtype, value.shape) for value in inputs}
+    integers = (value for value in inputs if value.dtype == TensorProto.INT64 and _is_small(value))
+    known = {value.name: numpy_helper.from_array(array) for value in integers if (array := constant(value)) is not None}
+    try:
+        found = onnx.shape_inference.infer_node_outputs(
+            onnx.defs.get_schema(node.op, opset), node.proto, types, known, None, list(node.scope.graph.imports)
+        )
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        return []
+    return [_merged(value, found.get(value.name, TypeProto()).tensor_type) for value in node.outputs]
+
+
+def _merged(value: Value, found: TypeProto.Tensor) -> Shape | None:
+    """A size beats a symbol, and a symbol that comes from the inputs beats the one that ONNX made up."""
+    dims = [dim.dim_value if dim.HasField("dim_value") else dim.dim_param for dim in found.shape.dim]
+    earlier = value.shape or tuple(map(value.unknown, range(len(dims))))
+    if not found.HasField("shape") or len(earlier) != len(dims):
         return None
-    dims: list[Dim] = []
-    for axis, sizes in enumerate(zip_longest(*map(reversed, shapes), fillvalue=1)):
-        if len(others := set(sizes) - {1}) > 1:
-            others = {size for size in others if isinstance(size, int)} or {node.output.unknown(-1 - axis)}
-        dims.insert(0, others.pop() if others else 1)
-    return tuple(dims)
+    return tuple(
+        old if new == "" or (isinstance(old, int) and isinstance(new, str)) else new
+        for old, new in zip(earlier, dims, strict=True)
+    )
+
+
+def _is_small(value: Value) -> bool:
+    return math.prod(dim for dim in value.shape or () if isinstance(dim, int)) <= LARGEST_SHAPE_TENSOR
 
 
 def _share_type(values: list[Value]) -> None:

@@ -76,6 +76,21 @@ def test_an_old_model(opset):
     assert operators(fused(model(GELU, opset=opset, ir=3))) == ["Gelu"]
 
 
+def test_sizes_are_carried_past_a_reshape_with_a_computed_target():
+    original = model(
+        """zero = Constant<value = int64[1] {0}>() width = Constant<value = int64[1] {4}>()
+        two = Constant<value = float {2}>() epsilon = Constant<value = float {1e-5}>()
+        gamma = Constant<value = float[3] {1, 2, 3}>() beta = Constant<value = float[3] {3, 2, 1}>()
+        sizes = Shape(x) batch = Gather(sizes, zero) target = Concat<axis = 0>(batch, width)
+        flat = Reshape(x, target) h = MatMul(flat, w)
+        mean = ReduceMean<axes = [-1]>(h) d = Sub(h, mean) squares = Pow(d, two) v = ReduceMean<axes = [-1]>(squares)
+        padded = Add(v, epsilon) s = Sqrt(padded) n = Div(d, s) scaled = Mul(n, gamma) y = Add(scaled, beta)""",
+        "(float[N, 2, 2] x, float[4, 3] w) => (float[N, 3] y)",
+        opset=11,
+    )
+    assert operators(fused(original))[-2:] == ["MatMul", "LayerNormalization"]
+
+
 def test_a_model_without_shapes():
     assert operators(fused(model(GELU.replace("(x,", "(u,").replace("half =", "u = custom.Op(x) half =")))) == [
         "Op",
