@@ -17,6 +17,7 @@ from .runtimes.runtime import Feed, Job, Run, Runtime, runtime
 from .validity import symptom
 
 ERF_FORM = "FastGelu computes the erf form"
+MOST = 0.9  # with a larger share of its elements masked, a run counts for nothing
 # A provider leaves these to the CPU wherever they only handle shapes.
 ADAPTERS = frozenset(
     {"Cast", "CastLike", "Constant", "Expand", "Identity", "Reshape", "Shape", "Transpose", "Unsqueeze"}
@@ -26,7 +27,7 @@ _SHAPE_WORK = ADAPTERS | {"Concat", "Gather", "If", "Loop", "Size", "Slice", "Sq
 
 @dataclass
 class Measurement:
-    """`ratio` is the worst error over what it is allowed. `masked` is the share on which the original is off itself."""
+    """`ratio` is the worst error over what it is allowed. `masked` is the share of elements that prove nothing."""
 
     not_run: str = ""
     fault: Fault | None = None
@@ -91,11 +92,16 @@ def _judge(device: Runtime, pair: Pair, meaning: Meaning, original: Run, run: Ru
         shifted = [_shifted(*entry) for entry in zip(original.outputs, meaning.truths, truths, strict=False)]
         if not _hold(as_erf := Measurement(on_cpu=result.on_cpu), truths, shifted, run.outputs):
             message = f"DirectML's {ERF_FORM}. {problem} It agrees with the erf form."
-            return replace(as_erf, fault=Fault(Kind.KERNEL, message, ERF_FORM, device.name, known=True))
+            as_erf.fault = Fault(Kind.KERNEL, message, ERF_FORM, device.name, known=True)
+            return _unless_masked(as_erf)
     if problem:  # without the float64 answer, the kernel cannot be told from the rewrite
         result.fault = Fault(Kind.WRONG if meaning.unjudged else Kind.KERNEL, problem, "numbers", device.name)
-    elif result.masked == 1:
-        result.not_run = "the original is itself off in every element"
+    return _unless_masked(result)
+
+
+def _unless_masked(result: Measurement) -> Measurement:
+    if result.masked > MOST and not (result.fault and not result.fault.known):
+        result.not_run = "the original is itself off, or rounding could explain any result"
     return result
 
 
@@ -156,7 +162,9 @@ def _errors(truth: Tensor, other: Tensor, original: Array | None, found: Array) 
         # What question 4 forgave, such as a constant that was folded and rounded, is no fault of the device.
         forgiven = np.nan_to_num(np.abs(other.value.astype(np.float64) - truth.value), posinf=0)
         allowed = 2 * own + BOUNDS * np.minimum(bound, other.error) + forgiven
-        return distance(found), allowed, np.isinf(bound) | np.isnan(truth.value) | (own > BOUNDS * bound)
+        gap, off = distance(found), np.isinf(bound) | np.isnan(truth.value) | (own > BOUNDS * bound)
+        drowned = (allowed > (truth.peak or np.inf)) & (gap <= allowed)
+        return gap, allowed, off | drowned
 
 
 def _failure(device: Runtime, pair: Pair, original: Run, run: Run) -> Measurement:

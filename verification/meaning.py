@@ -83,14 +83,16 @@ def _difference(pair: Pair, feed: Feed, before: Evaluation, after: Evaluation) -
     scale = 4 * FLOAT64_NOISE / before.reading.coarsest
 
     def noise(a: Tensor, b: Tensor) -> Array:
-        return np.asarray(np.nan_to_num(np.minimum(a.error, b.error), posinf=0) * scale)
+        return np.asarray(np.minimum(np.nan_to_num(np.minimum(a.error, b.error), posinf=0), a.peak) * scale)
 
     if scale < 1e-4 and not _first(before.outputs, after.outputs, noise):
         return None
     fault = None
     for old, new in forgiving(pair, before.reading, after.reading):
-        fault = _first(evaluate(pair.before, feed, old).outputs, evaluate(pair.after, feed, new).outputs, forgiven)
-        if not fault:
+        expected, found = evaluate(pair.before, feed, old).outputs, evaluate(pair.after, feed, new).outputs
+        if not (fault := _first(expected, found, forgiven)):
+            if _first(expected, found, _gross):
+                raise Unknown("the results lie far apart, but rounding could explain any result")
             # Casts that moved may round elsewhere, but no more than the original's own types do.
             return _first(before.outputs, after.outputs, lambda a, _: BOUNDS * a.error) if old.absorbed else None
     return fault
@@ -99,6 +101,10 @@ def _difference(pair: Pair, feed: Feed, before: Evaluation, after: Evaluation) -
 def forgiven(a: Tensor, b: Tensor) -> Array:
     """A result that is itself unbounded must not widen what it is allowed."""
     return np.asarray(2 * np.hypot(a.error, np.nan_to_num(b.error, posinf=0)))
+
+
+def _gross(a: Tensor, _: Tensor) -> Array:
+    return np.full(a.shape, a.peak / 8 or np.inf)
 
 
 def _first(before: Outputs, after: Outputs, tolerance: Callable[[Tensor, Tensor], Array]) -> Fault | None:

@@ -105,7 +105,9 @@ BAD_MODELS = {
 
 
 @pytest.mark.parametrize("cause", BAD_MODELS)
-@pytest.mark.parametrize("command", [("fuse", "bad.onnx", "-o", "out.onnx"), ("check", "bad.onnx", EXPORT)], ids=["fuse", "check"])
+@pytest.mark.parametrize(
+    "command", [("fuse", "bad.onnx", "-o", "out.onnx"), ("check", "bad.onnx", EXPORT)], ids=["fuse", "check"]
+)
 def test_a_bad_model_gets_one_message_and_costs_nothing(cause, command, capsys):
     BAD_MODELS[cause](Path("bad.onnx"))
     Path("out.onnx").write_bytes(b"earlier")

@@ -131,3 +131,38 @@ def test_rounding_float32_work_through_float16_is_a_fault():
 
 def test_dropping_a_lossy_cast_is_a_fault():
     assert kinds(model("n = Cast<to = 10>(x) y = Cast<to = 1>(n)"), model("y = Identity(x)")) == ["wrong"]
+
+
+def attention(keep, gain=1.0):
+    return model(
+        f"""one = Constant<value = float {{1}}>() lowest = Constant<value = float {{-3.4028235e38}}>()
+        gain = Constant<value = float {{{gain}}}>() mask = Cast<to = 1>(m) keep = {keep}
+        drop = Sub(one, keep) bias = Mul(drop, lowest) g = Mul(x, gain) s = Add(g, bias) y = Softmax(s)""",
+        "(float[2, 8] x, int64[2, 8] m) => (float[2, 8] y)",
+    )
+
+
+MASKED_FEEDS = [{"x": np.linspace(-2, 2, 16, dtype=np.float32).reshape(2, 8), "m": np.tri(2, 8, 5, np.int64)}]
+
+
+@pytest.mark.parametrize("keep", ["Identity(mask)", "Mul(mask, one)"])
+def test_an_attention_mask_does_not_widen_the_bound(keep):
+    evaluation = meaning.compare(Pair(Model(attention(keep)), Model(attention(keep)), MASKED_FEEDS))
+    assert evaluation.truths[0][0]["y"].error.max() < 1e-6
+    assert kinds(attention(keep), attention(keep, gain=1.001), feeds=MASKED_FEEDS) == ["wrong"]
+
+
+def test_a_bound_that_allows_anything_is_no_pass(any_runtime):
+    def cancelling(last):
+        return model(f"big = Constant<value = float {{1e9}}>() s = Add(x, big) d = Sub(s, big) y = {last}(d)")
+
+    result = verdict(cancelling("Identity"), cancelling("Identity"), any_runtime)
+    assert "any result" in result.measurements[any_runtime].not_run
+
+
+def test_a_gross_difference_that_rounding_explains_is_no_pass():
+    def cancelling(last):
+        return model(f"big = Constant<value = float {{1e15}}>() s = Add(x, big) d = Sub(s, big) y = {last}(d)")
+
+    result = verdict(cancelling("Identity"), cancelling("Neg"))
+    assert not result.faults and "far apart" in result.unjudged

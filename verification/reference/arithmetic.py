@@ -13,11 +13,12 @@ from .registry import OPERATORS, Call, operator, require
 from .tensor import TRANSCENDENTAL_ULPS, Array, Tensor, bilinear, erf, exp, is_float, precision, sigmoid, sqrt, tanh
 
 SINE_ULPS = 8  # Direct3D asks far less of sin and cos than of other functions
+WHOLE_IN_EVERY_TYPE = 256  # bfloat16 holds every integer up to this
 
 OPERATORS.update(
-    Add=lambda _, a, b: a + b,
-    Sub=lambda _, a, b: a - b,
-    Mul=lambda _, a, b: a * b,
+    Add=lambda _, a, b: _exact_if_whole(a + b, a, b),
+    Sub=lambda _, a, b: _exact_if_whole(a - b, a, b),
+    Mul=lambda _, a, b: _exact_if_whole(a * b, a, b),
     Div=lambda _, a, b: a / b,
     Sum=lambda _, *terms: reduce(Tensor.__add__, terms),
     Neg=lambda _, x: x.like(-x.value, x.variance),
@@ -51,6 +52,13 @@ OPERATORS.update(
     MatMul=lambda _, a, b: bilinear(np.matmul, a, b, a.shape[-1]),
     GlobalAveragePool=lambda _, x: x.mean(range(2, len(x.shape))),
 )
+
+
+def _exact_if_whole(y: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """Nothing rounds in 1 − mask, and the least error there would be multiplied by the lowest float."""
+    if a.is_exact and b.is_exact and np.array_equal(y.value, np.rint(y.value)):
+        return y.like(y.value) if (np.abs(y.value) <= WHOLE_IN_EVERY_TYPE).all() else y
+    return y
 
 
 def _softplus(x: Tensor) -> Tensor:

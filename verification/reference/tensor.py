@@ -81,6 +81,12 @@ class Tensor:
         error = np.sqrt(self.variances)
         return np.where(np.isnan(error), np.inf, error)
 
+    @property
+    def peak(self) -> float:
+        """The largest finite magnitude. An allowance beyond it lets any result through."""
+        size = np.abs(self.value, dtype=np.float64)
+        return float(size.max(initial=0, where=np.isfinite(size)))
+
     def like(self, value: Any, variance: Variance = 0.0) -> Tensor:
         result = Tensor(value, self.dtype, self.unit, variance)
         result.widened_from = self.widened_from

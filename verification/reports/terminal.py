@@ -127,7 +127,7 @@ def show_check(report: Report) -> None:
         if not run["executed"]:
             say(f"{name}: not run: {run['not_run']}")
             continue
-        masked = f"; {run['masked_share']:.1%} masked, where the original is off" if run["masked_share"] else ""
+        masked = f"; {run['masked_share']:.1%} of the elements masked" if run["masked_share"] else ""
         say(f"{name}: worst error {wording.ratio(run['worst_ratio'])} of its bound{masked}, on {run['device']}")
         if run["on_cpu"]:
             say(f"  Fell back to the CPU: {', '.join(run['on_cpu'])}")
