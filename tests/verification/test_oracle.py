@@ -166,3 +166,14 @@ def test_a_gross_difference_that_rounding_explains_is_no_pass():
 
     result = verdict(cancelling("Identity"), cancelling("Neg"))
     assert not result.faults and "far apart" in result.unjudged
+
+
+def test_long_sums_in_a_large_output_raise_no_false_alarm(any_runtime):
+    """DirectML adds term by term, and refuses this original, so the bound alone must cover a language model's head."""
+    signature = "(float[2048, 256] a, float[256, 2048] b) => (float[2048, 2048] y)"
+    before = model("s = Shape(a) r = Reshape<allowzero = 1>(a, s) y = MatMul(r, b)", signature)
+    a, b = np.random.default_rng(0).standard_normal((2, 2048, 256), np.float32)
+    a[:, 0] *= 300  # an outlier channel keeps every partial sum large
+    result = verdict(before, model("y = MatMul(a, b)", signature), any_runtime, feeds=[{"a": a, "b": b.T.copy()}])
+    assert (result.faults, result.measurements[any_runtime].not_run) == ([], "")
+    assert result.measurements[any_runtime].ratio < 0.6

@@ -188,7 +188,8 @@ def bilinear(product: Callable[[Array, Array], Array], a: Tensor, b: Tensor, ter
     value = product(a.value, a._with(b).value)
     if a.unit is None:
         return a.like(value)
-    squares, growth = np.square(a.value), a.unit.accumulating**2 * terms / 16
+    # Each addition loses up to half a unit of a partial sum, which can be as large as the terms or the total.
+    squares, growth = np.square(a.value), a.unit.accumulating**2 * terms / 4
     variance = product(squares * (a.unit.eps**2 + growth) + a.variance, np.square(b.value)) + growth * value**2
     return a._joined(b, value, variance if b.is_exact else variance + product(squares, b.variances))
 
