@@ -20,17 +20,18 @@ class Call(NamedTuple):
 class Expr:
     """A sum of coefficients times monomials."""
 
-    __slots__ = ("terms",)
+    __slots__ = ("_hash", "terms")
 
     def __init__(self, terms: dict[Monomial, float]) -> None:
-        self.terms = terms
+        self.terms, self._hash = terms, 0
 
     @property
     def number(self) -> float | None:
         return self.terms.get(ONE, 0.0) if self.terms.keys() <= {ONE} else None
 
     def __hash__(self) -> int:
-        return hash(frozenset(self.terms))
+        self._hash = self._hash or hash(frozenset(self.terms.items()))
+        return self._hash
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Expr) and self.terms == other.terms

@@ -1,6 +1,8 @@
 """Runs the rules over a model, and reports what was fused and what was left alone."""
 
-from collections.abc import Callable, Sequence
+import gc
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,6 +68,19 @@ def fuse(
     return fuse_in_place(copy, Target(target, allow_inexact, channels_last), rules)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The index lives until the end, so the garbage collector would only scan it again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def fuse_in_place(
     model: ModelProto,
     target: Target,

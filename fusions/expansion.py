@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache
+from operator import add, mul
 
 import numpy as np
 from onnx import TensorProto
@@ -41,6 +42,7 @@ class Expansion:
 
     def __init__(self, x: Value, start: Node, ops: frozenset[str], irrationals: tuple[float, ...]) -> None:
         self.x, self.scope, self.ops, self.irrationals = x, start.scope, ops, irrationals
+        self.memo = start.scope.graph.memo
         self.earliest = x.producer.order if x.producer else -1
         self.expanded: dict[Value, Expr | None] = {x: _x}
         self.errors: dict[Value, float] = {}  # has an entry for each scalar that became a coefficient
@@ -54,7 +56,7 @@ class Expansion:
         inside = node and node.op in self.ops and node.scope is self.scope and node.order > self.earliest
         if node and inside and depth < DEEPEST_SITE:
             operands = [self.of(operand, depth + 1) for operand in data_inputs(node)]
-            if any(operand is not None for operand in operands):
+            if any(operands):
                 result = self._apply(node, *map(self._operand, operands, node.inputs))
                 if len(result.terms) > MOST_TERMS or not all(map(math.isfinite, result.terms.values())):
                     raise mismatch(f"the arithmetic up to {node.label} is not that of the formula")
@@ -66,7 +68,7 @@ class Expansion:
         pending = [root]
         while pending:
             value = pending.pop()
-            if value is not self.x and self.expanded.get(value) and value.producer not in (None, *nodes):
+            if value is not self.x and self.expanded.get(value) and value.producer not in nodes:
                 assert value.producer
                 nodes.add(value.producer)
                 pending += value.producer.inputs
@@ -75,14 +77,14 @@ class Expansion:
     def _operand(self, expanded: Expr | None, value: Value) -> Expr:
         if expanded is not None:
             return expanded
-        if value.initializer is not None and math.prod(value.initializer.dims) != 1:
+        if value.folded is None and value.initializer is not None and math.prod(value.initializer.dims) != 1:
             return atom(value)
         is_scalar_default = value.default is not None and math.prod(value.default.dims) == 1
         array = required_constant(value) if is_scalar_default else constant(value)
         if array is None or array.size != 1:
             return atom(value)
         number, self.errors[value] = _intended(array.item(), array.dtype, self.irrationals)
-        return lift(number)
+        return number
 
     def _apply(self, node: Node, a: Expr, b: Expr | None = None, *others: Expr) -> Expr:
         match node.op, b:
@@ -90,17 +92,17 @@ class Expansion:
                 addend = b if node.op == "Add" else -b
                 opposed = any(c * a.terms.get(monomial, 0) < 0 for monomial, c in addend.terms.items())
                 NO_CANCELLATION.require(not opposed, node.label)
-                return a + addend
+                return self.memo(add, a, addend)
             case "Mul", Expr():
-                return a * b
-            case "Div", Expr():
-                return a * _inverse(b, node)
-            case "Reciprocal", _:
-                return _inverse(a, node)
+                return self.memo(mul, a, b)
+            case ("Div", Expr()) | ("Reciprocal", None):
+                if quotient := self.memo(_quotient, *((a, b) if b else (lift(1), a))):
+                    return quotient
+                raise mismatch(f"{node.label} divides by something that is not in the formula")
             case "Neg", _:
                 return -a
             case "Pow", Expr(number=1 | 2 | 3 | 4 as exponent):
-                return a ** int(exponent)
+                return self.memo(pow, a, int(exponent))
             case "Pow", Expr(number=0.5 | -0.5 as exponent):
                 return algebra.sqrt(a) ** int(2 * exponent)
             case "Max", Expr() if not others:
@@ -112,9 +114,9 @@ class Expansion:
                 return a
             case "ReduceMean", _:
                 self._check_axes(node)
-                return algebra.mean(a)
+                return self.memo(algebra.mean, a)
             case op, None:
-                return FUNCTIONS[op](a) if op in FUNCTIONS else algebra.call(op, a)
+                return self.memo(FUNCTIONS[op], a) if op in FUNCTIONS else algebra.call(op, a)
         raise mismatch(f"{node.label} is not part of the formula")
 
     def _check_axes(self, node: Node) -> None:
@@ -132,21 +134,20 @@ def data_inputs(node: Node) -> list[Value]:
     return node.inputs[:1] if node.op in ("CastLike", "ReduceMean") else node.inputs
 
 
-def _inverse(divisor: Expr, node: Node) -> Expr:
+def _quotient(dividend: Expr, divisor: Expr) -> Expr | None:
     """Only numbers and calls may divide: x/x is not 1 where x is 0."""
     monomial = next(iter(divisor.terms), ONE)
-    if len(divisor.terms) != 1 or not all(isinstance(part, Call) for part, _ in monomial):
-        raise mismatch(f"{node.label} divides by something that is not in the formula")
-    return divisor**-1
+    is_safe = len(divisor.terms) == 1 and all(isinstance(part, Call) for part, _ in monomial)
+    return dividend / divisor if is_safe else None
 
 
 @lru_cache(maxsize=1024)
-def _intended(number: float, dtype: np.dtype[np.floating], irrationals: tuple[float, ...]) -> tuple[float, float]:
+def _intended(number: float, dtype: np.dtype[np.floating], irrationals: tuple[float, ...]) -> tuple[Expr, float]:
     """The number that a stored constant stands for, and how far off it is, relatively."""
     if number and math.isfinite(number) and dtype.kind == "f":
         for irrational in irrationals:
             true = math.copysign(irrational * 2.0 ** round(math.log2(abs(number) / irrational)), number)
             error = abs(number / true - 1)
             if error <= TYPED_CONSTANT_TOLERANCE or float(dtype.type(true)) == number:
-                return true, error
-    return float(number), 0.0
+                return lift(true), error
+    return lift(number), 0.0

@@ -5,9 +5,11 @@ The protos stay the store, so that whatever the rules do not touch survives byte
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import count
-from typing import Any
+from operator import call
+from typing import Any, Protocol, TypeVar, cast
 
 import numpy as np
 import onnx
@@ -17,6 +19,11 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 Dim = int | str
 Shape = tuple[Dim, ...]
 Array = NDArray[Any]
+T = TypeVar("T")
+
+
+class Memo(Protocol):
+    def __call__(self, function: Callable[..., T], /, *arguments: object) -> T: ...
 
 
 class Value:
@@ -203,6 +210,7 @@ class Graph:
         self.opset = next((entry.version for entry in self.imports if entry.domain in ("", "ai.onnx")), 0)
         self.names: set[str] = set()
         self.counter = count()
+        self.memo = cast(Memo, cache(call))  # a model repeats its layers, and so its algebra
         self.scopes: list[Scope] = []
         self.top = Scope(body, self, None)
         if isinstance(body, GraphProto):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import permutations
 from typing import Self
 
-from .algebra import Expr, X, atom, solve
+from .algebra import Call, Expr, Solution, X, atom, solve
 from .expansion import ARITHMETIC, Expansion, data_inputs
 from .folding import constant
 from .graph import Node, Value
@@ -57,7 +57,7 @@ class Formula:
     def around(self, anchor: Node) -> Iterator[Site | Refused]:
         """The sites whose core is `anchor`, best first, among the reasons against other candidates."""
         assert self.core, "a formula needs a function call to anchor it"
-        wanted = atom(self.core)
+        doubtful = []  # the core has other coefficients, so these are worth their cost only as reasons
         for x in _ancestors(anchor, self.ops):
             expansion = Expansion(x, anchor, self.ops, self.irrationals)
             try:
@@ -65,8 +65,14 @@ class Formula:
             except Refused as refusal:
                 yield refusal
                 continue
-            if found and (solve(wanted, found) or solve(wanted, -found) or solve(wanted**-1, found)):
+            if not found or not (core := expansion.memo(_solve_core, self.core, found)):
+                continue
+            if core.differences:
+                doubtful.append(expansion)
+            else:
                 yield from self._sites(expansion, anchor.output, ARITHMETIC)
+        for expansion in doubtful:
+            yield from self._sites(expansion, anchor.output, ARITHMETIC)
 
     def after(self, x: Value) -> Iterator[Site]:
         """The sites whose input is `x`, best first."""
@@ -83,7 +89,7 @@ class Formula:
     def _site(self, expansion: Expansion, root: Value) -> Site | Refused | None:
         try:
             found = expansion.of(root)
-            if not found or not (solution := solve(self.expression, found)):
+            if not found or not (solution := expansion.memo(solve, self.expression, found)):
                 return None
             for difference in solution.differences[:1]:
                 CONSTANT_VALUE.require(False, *difference)
@@ -97,6 +103,11 @@ class Formula:
         weights = {name: _weight(solution.weights[name]) for name in self.weights}
         error = max((expansion.errors[scalar] for scalar in scalars), default=0.0)
         return Site(expansion.x, root, frozenset(nodes), weights, expansion.axes or (), error)
+
+
+def _solve_core(core: Call, found: Expr) -> Solution | None:
+    wanted = atom(core)
+    return solve(wanted, found) or solve(wanted, -found) or solve(wanted**-1, found)
 
 
 def _weight(meaning: Hashable) -> Weight:
