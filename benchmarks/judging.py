@@ -63,10 +63,11 @@ def rates(title: str, peer: str, ours: float, theirs: float) -> None:
 
 
 def fuzzed(workers: int, folder: Path) -> float:
-    report = folder / f"{workers}.json"
-    options = "--runtime", "cpu", "--time", "40s", "--seed", 0, "--workers", workers, "--out", folder, "--json", report
-    run(FUSECHECK, "fuzz", *options)
-    result = json.loads(report.read_bytes())
+    """In a new folder, so that it does not resume another run."""
+    folder.mkdir()
+    options = "--runtime", "cpu", "--time", "40s", "--seed", 0, "--workers", workers, "--json", "report.json"
+    run(FUSECHECK, "fuzz", *options, folder=folder)
+    result = json.loads((folder / "report.json").read_bytes())
     return sum(pattern["cases"] for pattern in result["patterns"].values()) / result["seconds"]
 
 
@@ -78,7 +79,7 @@ if __name__ == "__main__":
     ours, bare = best(lambda: run(FUSECHECK, "--help"), lambda: run(sys.executable, "-c", "pass"), rounds=20)
     row("`fusecheck --help`", f"{ours * 1000:.0f} ms", f"`python -c pass`, {bare * 1000:.0f} ms", f"{ours / bare:.1f}×")
     with tempfile.TemporaryDirectory() as scratch:
-        one, two = (fuzzed(workers, Path(scratch)) for workers in (1, 2))
+        one, two = (fuzzed(workers, Path(scratch, str(workers))) for workers in (1, 2))
         row("`fuzz` with two workers", f"{two:.0f} a second", f"one worker, {one:.0f} a second", f"{two / one:.2f}×")
         [whole] = best(lambda: run(FUSECHECK, "certify", "--out", scratch), rounds=1)
         row("A default `certify`, on DirectML and the CPU", f"{whole:.0f} s", "", "")

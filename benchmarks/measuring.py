@@ -29,8 +29,10 @@ def best(*actions: Callable[[], object], rounds: int = 3) -> list[float]:
     return [min(times) for times in zip(*([seconds(action) for action in actions] for _ in range(rounds)), strict=True)]
 
 
-def run(*command: object) -> None:
-    subprocess.run(list(map(str, command)), check=True, capture_output=True)
+def run(*command: object, folder: Path | None = None) -> None:
+    result = subprocess.run(list(map(str, command)), cwd=folder, capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(result.stdout + result.stderr)
 
 
 def cost(*command: object) -> Cost:

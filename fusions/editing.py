@@ -6,6 +6,7 @@ from onnx import GraphProto, helper
 
 from .graph import Node, Scope, Value
 from .guards import Guard
+from .inference import annotate
 from .matching import Site
 from .rewriting import Replacement
 
@@ -69,6 +70,8 @@ def replace(new: Replacement, nodes: set[Node]) -> list[Node]:
         node = scope.create(scope.proto.node[-1], old.order)
         scope.connect(node)
         old.replacement.append(node)
+        if proto is not protos[-1]:  # a later rule may read its result
+            annotate(node)
     old.outputs = [value for value in old.outputs if value is not root]
     root.producer, node.outputs[0], scope.values[root.name] = node, root, root
     for value in (value for node in new.site.nodes for value in node.outputs):

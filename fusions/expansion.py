@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from operator import add, mul
 
 import numpy as np
 from onnx import TensorProto
@@ -92,9 +91,9 @@ class Expansion:
                 addend = b if node.op == "Add" else -b
                 opposed = any(c * a.terms.get(monomial, 0) < 0 for monomial, c in addend.terms.items())
                 NO_CANCELLATION.require(not opposed, node.label)
-                return self.memo(add, a, addend)
+                return self.memo(Expr.__add__, a, addend)
             case "Mul", Expr():
-                return self.memo(mul, a, b)
+                return self.memo(Expr.__mul__, a, b)
             case ("Div", Expr()) | ("Reciprocal", None):
                 if quotient := self.memo(_quotient, *((a, b) if b else (lift(1), a))):
                     return quotient
@@ -102,7 +101,7 @@ class Expansion:
             case "Neg", _:
                 return -a
             case "Pow", Expr(number=1 | 2 | 3 | 4 as exponent):
-                return self.memo(pow, a, int(exponent))
+                return self.memo(Expr.__pow__, a, int(exponent))
             case "Pow", Expr(number=0.5 | -0.5 as exponent):
                 return algebra.sqrt(a) ** int(2 * exponent)
             case "Max", Expr() if not others:

@@ -145,20 +145,25 @@ def _refine(graph: Graph) -> None:
     heapq.heapify(queue)
     while queue:
         node = heapq.heappop(queue)[1]
-        for value, shape in zip(
-            node.outputs, [reshaped(node)] if node.op == "Reshape" else _shapes(node), strict=False
-        ):
-            if shape is not None and shape != value.shape:
-                value.refined = shape
-                for reader in value.uses.keys() - seen:
-                    seen.add(reader)
-                    heapq.heappush(queue, (reader.order, reader))
+        for reader in {reader for value in annotate(node) for reader in value.uses} - seen:
+            seen.add(reader)
+            heapq.heappush(queue, (reader.order, reader))
 
 
-def _shapes(node: Node) -> list[Shape | None]:
-    """ONNX's inference for one node, from what we now know of its inputs."""
-    if node.op in LIKE_FIRST_INPUT:
-        return [node.inputs[0].shape]
+def annotate(node: Node) -> list[Value]:
+    """Infer one node from what is now known of its inputs. Returns the outputs whose shape changed."""
+    changed = []
+    for value, (dtype, shape) in zip(node.outputs, _types(node), strict=False):
+        value.dtype = value.dtype or dtype
+        if shape is not None and shape != value.shape:
+            value.refined = shape
+            changed.append(value)
+    return changed
+
+
+def _types(node: Node) -> list[tuple[int, Shape | None]]:
+    if node.op == "Reshape" or node.op in LIKE_FIRST_INPUT:
+        return [(node.inputs[0].dtype, reshaped(node) if node.op == "Reshape" else node.inputs[0].shape)]
     opset, inputs = node.scope.graph.opset, [value for value in node.inputs if value.name]
     if node.subgraphs or not onnx.defs.has(node.op, opset) or any(a.ref_attr_name for a in node.proto.attribute):
         return []
@@ -171,7 +176,8 @@ def _shapes(node: Node) -> list[Shape | None]:
         )
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         return []
-    return [_merged(value, found.get(value.name, TypeProto()).tensor_type) for value in node.outputs]
+    tensors = [found.get(value.name, TypeProto()).tensor_type for value in node.outputs]
+    return [(tensor.elem_type, _merged(value, tensor)) for value, tensor in zip(node.outputs, tensors, strict=True)]
 
 
 def _merged(value: Value, found: TypeProto.Tensor) -> Shape | None:

@@ -101,7 +101,7 @@ def _judge(device: Runtime, pair: Pair, meaning: Meaning, original: Run, run: Ru
 
 def _unless_masked(result: Measurement) -> Measurement:
     if result.masked > MOST and not (result.fault and not result.fault.known):
-        result.not_run = "the original is itself off, or rounding could explain any result"
+        result.not_run = "nearly all elements are masked"
     return result
 
 

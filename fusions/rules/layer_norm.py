@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from functools import partial
 
 from ..algebra import Expr, mean, sqrt
+from ..folding import constant
 from ..graph import Node, Value
-from ..guards import Guard, Refused
+from ..guards import Guard, Refused, mismatch
 from ..matching import Formula, Site
 from ..rewriting import Operand, Replacement, Rule, number
 from ..weights import channel_sizes, known_shape, spread
@@ -35,7 +36,12 @@ def emit_norm(site: Site, new: Replacement) -> Operand:
     """A norm that takes the input, a scale, and a bias if the formula has one."""
     TRAILING_AXES.require(site.axes == tuple(range(-len(site.axes), 0)), list(site.axes))
     weights = [site.weights[name] for name in ("gamma", "beta") if name in site.weights]
-    sizes = channel_sizes(new, known_shape(site.x), site.axes, *weights)
+    shape = known_shape(site.x)
+    for weight in weights if len(shape) > len(site.axes) else ():
+        # With a single token, a residual or a gate would fit too, but belongs to the next layer.
+        if isinstance(weight, Value) and weight.shape == shape and constant(weight) is None:
+            raise mismatch(f"{weight} has the input's shape and is not a constant, so it is no weight")
+    sizes = channel_sizes(new, shape, site.axes, *weights)
     SEVERAL_ELEMENTS.require("beta" not in site.weights or set(sizes) != {1})
     vectors = [spread(new, weight, site.axes, sizes, sizes) for weight in weights]
     # Inside a function, ONNX Runtime crashes on its own two norms unless the default stash_type is spelled out.

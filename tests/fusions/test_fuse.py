@@ -91,6 +91,21 @@ def test_sizes_are_carried_past_a_reshape_with_a_computed_target():
     assert operators(fused(original))[-2:] == ["MatMul", "LayerNormalization"]
 
 
+def test_a_residual_of_one_token_is_not_taken_for_a_bias():
+    original = case("skip-layer-norm", sizes="thin", sites="chained", form="spelled", affine="scale-only").model
+    assert operators(fused(original)) == ["SkipLayerNormalization"] * 2
+
+
+def test_a_later_rule_knows_the_shapes_of_new_nodes():
+    original = model(
+        """epsilon = Constant<value = float {1e-5}>() h = Add(x, skip) mean = ReduceMean<axes = [-1]>(h)
+        d = Sub(h, mean) squares = Mul(d, d) v = ReduceMean<axes = [-1]>(squares) padded = Add(v, epsilon)
+        s = Sqrt(padded) n = Div(d, s) y = Mul(n, scale)""",
+        "(float[1, 2, 4] x, float[1, 2, 4] skip, float[1, 1, 4] scale) => (float[1, 2, 4] y)",
+    )
+    assert operators(fused(original)) == ["Reshape", "SkipLayerNormalization"]
+
+
 def test_a_model_without_shapes():
     assert operators(fused(model(GELU.replace("(x,", "(u,").replace("half =", "u = custom.Op(x) half =")))) == [
         "Op",

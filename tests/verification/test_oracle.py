@@ -157,7 +157,7 @@ def test_a_bound_that_allows_anything_is_no_pass(any_runtime):
         return model(f"big = Constant<value = float {{1e9}}>() s = Add(x, big) d = Sub(s, big) y = {last}(d)")
 
     result = verdict(cancelling("Identity"), cancelling("Identity"), any_runtime)
-    assert "any result" in result.measurements[any_runtime].not_run
+    assert "masked" in result.measurements[any_runtime].not_run
 
 
 def test_a_gross_difference_that_rounding_explains_is_no_pass():
