@@ -103,7 +103,7 @@ def random_recipes(pattern: Pattern, examples: int, seed: int, data: int) -> Ite
     """
     graphs, inputs = random.Random(f"{pattern.name} {seed}"), random.Random(f"{pattern.name} data {data}")
     for index in range(examples + examples // 4):
-        pins = {"type": ("float32", "float16")[index % 2], "opset": str(13 + (seed + index // 16) % 9)}
+        pins = {"type": ("float32", "float16")[index % 2], "opset": str(13 + (seed + index // 24) % 9)}
         if index >= examples:
             pins = {NEAR_MISS: graphs.choice(applicable_near_misses(pattern))}
         yield Recipe(pins, graphs.getrandbits(32), inputs.getrandbits(32), graphs.choice(WILDNESS))

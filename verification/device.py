@@ -43,9 +43,9 @@ def measure(device: Runtime, judged: Sequence[tuple[Pair, Meaning]], packed: boo
     originals: list[Run] = []
     for mode in device.graph_fusion_modes:
         # Compiling a long graph is slow, and an original's faults in that mode matter only to a suspect.
-        if not (packed and originals):
-            originals = _run(device, [(pair, pair.before) for pair, _ in judged], mode, packed)
-        results = _run(device, [(pair, pair.after) for pair, _ in judged], mode, packed)
+        befores = [] if packed and originals else [(pair, pair.before) for pair, _ in judged]
+        done = _run(device, befores + [(pair, pair.after) for pair, _ in judged], mode, packed)
+        originals, results = done[: len(befores)] or originals, done[len(befores) :]
         modes.append([_judge(device, *entry, *runs) for entry, *runs in zip(judged, originals, results, strict=True)])
     found = [_worst(list(measurements)) for measurements in zip(*modes, strict=True)]
     suspects = [i for i, m in enumerate(found) if packed and (m.not_run or (m.fault and not m.fault.known))]

@@ -8,7 +8,7 @@ from onnx import GraphProto, ModelProto
 from ..census import opset, subgraphs
 from .runtime import Feed, Job, Run, Runtime
 
-MOST_PER_SESSION = 24
+MOST_PER_SESSION = 48
 Item = tuple[ModelProto, list[Feed]]
 
 
