@@ -40,12 +40,15 @@ def variants_fused(folder: Path) -> None:
     print("\nVersions:", ", ".join(dict.fromkeys(report["subject"]["version"] for report in reports)), end="\n\n")
 
 
-def is_confirmed(script: Path, kind: str) -> bool:
+def is_confirmed(script: Path, finding: Report) -> bool:
     try:
         result = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=60, check=False)
     except subprocess.TimeoutExpired:
-        return kind == "timeout"
-    return result.returncode < 0 or ("in optimize" if kind == "crash" else "FAULT") in result.stderr
+        return bool(finding["kind"] == "timeout")
+    if finding["kind"] != "crash":
+        return "FAULT" in result.stderr
+    # It must be the same exception: a broken script raises one too.
+    return result.returncode < 0 or finding["message"].partition(": ")[2][:80] in " ".join(result.stderr.split())
 
 
 def faults(folder: Path) -> None:
@@ -54,7 +57,7 @@ def faults(folder: Path) -> None:
         found = [f for f in campaign(folder, "fuzz", subject, "--time", "5m")["findings"] if f["kind"] in FAULTS]
         scripts = [folder / "fuzz" / subject / finding["reproducer"] / "reproduce.py" for finding in found]
         with ThreadPoolExecutor(2) as pool:
-            confirmed = list(pool.map(is_confirmed, scripts, (finding["kind"] for finding in found)))
+            confirmed = list(pool.map(is_confirmed, scripts, found))
         for finding, script, shows in zip(found, scripts, confirmed, strict=True):
             if shows:
                 cells, cell = earliest[finding["cause"]], (finding["seconds"], finding["kind"])

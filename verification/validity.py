@@ -27,7 +27,8 @@ def invalid(pair: Pair) -> Fault | None:
 
 
 def symptom(message: str) -> str:
-    """The first words of a message, without its names and numbers."""
+    """The first words of a message, without its names and numbers, or the subgraphs that it passed through."""
+    message = re.sub(r"Node \(.*Graph attribute inferencing failed:", "", message)
     words = re.sub(r"""'.*'|".*"|\(.*?\)|\[.*?\]""", "", message).split()
     return " ".join([word for word in words if re.fullmatch(r"[A-Za-z-]+[.,:]?", word)][:SYMPTOM_WORDS])
 

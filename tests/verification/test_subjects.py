@@ -5,16 +5,19 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from support import FAULTY, campaign, fusecheck
+from fusecheck.verification.reports.bug_report import script
+from fusecheck.verification.subjects.optimizers import OPTIMIZERS
+from support import FAULTY, campaign, case, fusecheck
 
 pytestmark = pytest.mark.usefixtures("folder")
 
 
 def script_fails(finding):
-    script = Path(finding["reproducer"], "reproduce.py")
-    return "FAULT" in subprocess.run([sys.executable, script], capture_output=True, text=True, check=False).stderr
+    path = Path(finding["reproducer"], "reproduce.py")
+    return "FAULT" in subprocess.run([sys.executable, path], capture_output=True, text=True, check=False).stderr
 
 
 def test_a_fault_is_shrunk_and_keeps_its_key_and_can_be_reproduced(capsys):
@@ -86,6 +89,25 @@ def test_onnx_runtimes_group_norm_fuser_deletes_a_conv():
     findings = {f["cause"]: f for f in campaign("ort-python", pattern="group-norm")[1]["findings"]}
     assert findings["conv-before-swish"]["kind"] == "wrong"
     assert script_fails(findings["conv-before-swish"])
+
+
+def test_onnx_runtimes_optimizer_fuses_a_norm_that_it_should_not():
+    findings = {(f["cause"], f["kind"]): f for f in campaign("ort", pattern="layer-norm")[1]["findings"]}
+    assert script_fails(findings["mean-drops-axes", "wrong"])
+    assert script_fails(findings["scale-widens", "invalid"])
+
+
+@pytest.mark.parametrize("subject", OPTIMIZERS)
+def test_the_script_for_each_optimizer_stands_alone(subject):
+    pytest.importorskip(OPTIMIZERS[subject].needs)
+    plain = case("gelu")
+    manifest = {"subject": {"name": subject}, "kind": "wrong", "message": "", "runtime": "", "inputs": ["inputs.npz"]}
+    Path("before.onnx").write_bytes(plain.model.SerializeToString())
+    np.savez("inputs.npz", **plain.feeds[0])
+    source = script(manifest, plain, None)
+    assert "fusecheck" not in source
+    Path("reproduce.py").write_text(source, encoding="utf-8")
+    assert b"The fault did not show." in subprocess.check_output([sys.executable, "reproduce.py"])
 
 
 def test_float16_on_the_cpu_provider_is_no_false_alarm():
