@@ -122,6 +122,21 @@ def test_computing_float16_in_float32_is_no_fault():
     assert kinds(model("y = Tanh(x)", half), model(widened.format("Erf"), half)) == ["wrong"]
 
 
+def test_a_detour_through_float64_is_no_fault():
+    half = "(float16[64] x) => (float16[64] y)"
+    before = "t = Tanh(x) w = Cast<to = 1>(t) a = Abs(w) d = Cast<to = 11>(a) f = Cast<to = 1>(d) y = Cast<to = 10>(f)"
+    after = "v = Cast<to = 1>(x) t = Tanh(v) a = Abs(t) y = Cast<to = 10>(a)"
+    assert kinds(model(before, half), model(after, half)) == []
+
+
+@pytest.mark.parametrize(("stash_type", "found"), [(1, []), (11, ["wrong"])])
+def test_a_float64_norm_may_compute_in_its_stash_type(stash_type, found):
+    signature = "(double[4, 8] x, double[8] g) => (double[4, 8] y)"
+    norm = f"y = LayerNormalization<stash_type = {stash_type}>(x, g)"
+    narrowed = "f = Cast<to = 1>(x) d = Cast<to = 11>(f) y = LayerNormalization<stash_type = 11>(d, g)"
+    assert kinds(model(norm, signature), model(narrowed, signature)) == found
+
+
 def test_rounding_float32_work_through_float16_is_a_fault():
     signature = "(float16[64] x) => (float[64] y)"
     before = model("w = Cast<to = 1>(x) y = Tanh(w)", signature)

@@ -158,9 +158,9 @@ def _cast(call: Call, x: Tensor, like: Tensor | None = None) -> Tensor:
         return Tensor(convert(x.value), to, call.reading.unit(to), x.variance)
     y = Tensor(x.value, to, call.reading.unit(to), x.variance)
     source = x.dtype if x.narrowest is None else x.narrowest
+    y.widened_from = frozenset(dtype for dtype in (*x.widened_from, source) if dtype.itemsize < to.itemsize)
     if precision(to).eps <= precision(source).eps and precision(to).largest >= precision(source).largest:
         y.narrowest, y.stored = source, x.stored
-        y.widened_from = None if to == source else source
     elif x.stored is not None:
         return call.reading.constant(x.stored.astype(to))
     elif call.reading.rounds(x, to):

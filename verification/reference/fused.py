@@ -7,7 +7,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from .registry import OPERATORS, Call, operator, require
-from .tensor import Tensor, erf, sigmoid, sqrt, tanh
+from .tensor import Tensor, erf, precision, sigmoid, sqrt, tanh
 
 
 def gelu(x: Tensor) -> Tensor:
@@ -35,6 +35,17 @@ def _as(weight: Tensor, x: Tensor, shape: Sequence[int] | None = None) -> Tensor
     """Kernels convert their weights to the input's type."""
     weight = weight if shape is None else weight.moved(lambda array: array.reshape(shape))
     return weight if weight.dtype == x.dtype else x.rounded(weight.value, weight.variance)
+
+
+def _stashed(call: Call, x: Tensor) -> Tensor:
+    """The standard casts the input to `stash_type`. Some kernels keep float64 all the same, so both are right."""
+    stash = helper.tensor_dtype_to_np_dtype(call.get("stash_type", TensorProto.FLOAT))
+    if stash.itemsize >= x.dtype.itemsize:
+        return x
+    if stash.itemsize == 2:
+        return x.rounded(x.value.astype(stash).astype(np.float64), x.variance)
+    call.reading.unit(stash)  # so that the reading knows how coarse its errors are
+    return x.like(x.value, x.variance + (precision(stash).eps * x.value) ** 2)
 
 
 def _biased(x: Tensor, bias: Tensor | None) -> Tensor:
@@ -95,7 +106,9 @@ def _instance_norm(call: Call, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor
 @operator("GroupNormalization")
 def _standard_group_norm(call: Call, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
     groups = call.get("num_groups", 0)
-    return _grouped(call, x, groups, gamma, beta, x.shape[1] if call.opset >= 21 else groups)
+    if call.opset < 21:
+        return _grouped(call, x, groups, gamma, beta, groups)
+    return _grouped(call, _stashed(call, x), groups, gamma, beta, x.shape[1])
 
 
 @operator("com.microsoft::GroupNorm")
@@ -113,10 +126,9 @@ def _group_norm(call: Call, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
 def _layer_norm(call: Call, x: Tensor, gamma: Tensor, beta: Tensor | None = None) -> list[Tensor]:
     rank, axis, centre = len(x.shape), call.get("axis", -1), call.node.op_type == "LayerNormalization"
     require(-rank <= axis < rank, f"it has axis {axis} and an input of rank {rank}")
-    stash = helper.tensor_dtype_to_np_dtype(call.get("stash_type", TensorProto.FLOAT))
-    if stash.itemsize == 2 < x.dtype.itemsize:  # the input is cast to this type first
-        x = x.rounded(x.value.astype(stash).astype(np.float64), x.variance)
-    y, mean, deviation = normalized(x, range(axis % rank, rank), call.number("epsilon", 1e-5, x), centre)
+    y, mean, deviation = normalized(
+        _stashed(call, x), range(axis % rank, rank), call.number("epsilon", 1e-5, x), centre
+    )
     if gamma.dtype != x.dtype and not centre:  # these two return the type of their scale
         y = gamma.rounded(y.value, y.variance)
     y = y * _as(gamma, y) if beta is None else y * _as(gamma, y) + _as(beta, y)

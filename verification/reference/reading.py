@@ -88,7 +88,7 @@ class Forgiving(Reading):
         return NOISE
 
     def rounds(self, x: Tensor, to: np.dtype[Any]) -> bool:
-        return not (self.absorbed and x.widened_from is not None and x.widened_from == to)
+        return not (self.absorbed and to in x.widened_from)
 
     def _interpret(self, tensor: Tensor, array: Array) -> None:
         first, true = float(array.flat[0]), self.intended(array)

@@ -61,7 +61,7 @@ class Tensor:
         self.dtype, self.unit, self.variance = dtype, unit, variance
         self.stored: Array | None = None  # the bytes in the model, if this is a constant
         self.narrowest: np.dtype[Any] | None = None  # its type before it was widened, if nothing was computed since
-        self.widened_from: np.dtype[Any] | None = None  # the same, but inherited by what is computed from it
+        self.widened_from: frozenset[np.dtype[Any]] = frozenset()  # such types of all that it was computed from
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -112,8 +112,7 @@ class Tensor:
 
     def _joined(self, other: Tensor, value: Array, variance: Variance) -> Tensor:
         result = self.rounded(value, variance)
-        if result.widened_from is None:
-            result.widened_from = other.widened_from
+        result.widened_from |= other.widened_from
         return result
 
     def __add__(self, other: Tensor | float) -> Tensor:
