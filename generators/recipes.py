@@ -51,6 +51,7 @@ def single_traits(pattern: Pattern) -> list[Pins]:
     return found
 
 
+@cache
 def spellings(pattern: Pattern) -> list[Pins]:
     offered = _offered(pattern, {}) or {}
     names = [name for name in pattern.spellings if name in offered]

@@ -222,4 +222,5 @@ class _Speller:
         )
         if b.opset < 18:
             return b.op("ReduceMean", x, shape=shape, axes=listed, keepdims=int(keep))
-        return b.op("ReduceMean", x, constants.integers(b, listed), shape=shape, keepdims=int(keep))
+        default = {"noop_with_empty_axes": 0} if b.pick("defaults", "written", "omitted") == "written" else {}
+        return b.op("ReduceMean", x, constants.integers(b, listed), shape=shape, keepdims=int(keep), **default)

@@ -11,7 +11,7 @@ from ..values import Value
 A, B = 0.044715, math.sqrt(2 / math.pi)
 FORMS: dict[str, Callable[[Term], Term]] = {
     "cube": lambda x: x * 0.5 * (tanh((x + x**3 * A) * B) + 1),
-    "cube-half-inside": lambda x: x * (0.5 * (1 + tanh(B * (x + A * x**3)))),
+    "cube-half-inside": lambda x: x * (0.5 * (tanh(B * (x + A * x**3)) + 1)),
     "product": lambda x: x * (0.5 * (1 + tanh(B * (x + A * (x * (x * x)))))),
     "factored": lambda x: x * 0.5 * (tanh(x * B * (x * A * x + 1)) + 1),
     "expanded": lambda x: 0.5 * x * (1 + tanh(x * (B + A * B * (x * x)))),

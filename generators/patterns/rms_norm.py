@@ -5,7 +5,7 @@ import numpy as np
 from ..builder import Builder
 from ..constants import weight
 from ..declaration import Pattern, any_shape
-from ..terms import Setting, mean, spell, sqrt, term
+from ..terms import Setting, call, mean, spell, sqrt, term
 from ..values import Value
 from .bias_gelu import narrowed
 from .layer_norm import EPSILONS, NORM_NEAR_MISSES, axes_and_weights
@@ -13,11 +13,13 @@ from .layer_norm import EPSILONS, NORM_NEAR_MISSES, axes_and_weights
 
 def _site(b: Builder, x: Value) -> Value:
     axes, shape = axes_and_weights(b, x)
-    form = b.pick("form", "divided", "inverse-root", "llama")
+    form = b.pick("form", "divided", "inverse-root", "llama", "dynamo")
+    if form == "dynamo":
+        b.require_opset(18)
     wide = b.cast(x, np.float32) if form == "llama" and x.dtype == np.float16 else x
     v = term(wide)
     root = sqrt(mean(v**2, axes) + Setting(b.pick("epsilon", *EPSILONS)))
-    y = v / root if form == "divided" else v * (1 / root)
+    y = v / root if form == "divided" else v * (call("Reciprocal", root) if form == "dynamo" else 1 / root)
     scaled = b.pick("affine", "both", "none") == "both"
     if wide is not x:
         y = term(b.cast(spell(b, y), x.dtype))
