@@ -2,18 +2,26 @@
 
 import json
 import os
+import random
 import signal
 import subprocess
 import sys
 import threading
 import time
 from html.parser import HTMLParser
+from itertools import islice
 from pathlib import Path
 from xml.etree import ElementTree
 
 import psutil
 import pytest
+from hypothesis.database import InMemoryExampleDatabase
 
+from fusecheck.generators.patterns import PATTERNS
+from fusecheck.generators.recipes import core, near_miss_pins
+from fusecheck.verification.campaign.fuzz import Steering
+from fusecheck.verification.campaign.tally import Tally
+from fusecheck.verification.campaign.trial import Outcome
 from fusecheck.verification.reports import certificates
 from support import FAULTY, campaign, fusecheck, reported
 
@@ -39,6 +47,17 @@ def test_ctrl_c_loses_nothing_and_the_next_run_resumes():
     assert (fuzz.returncode, first["interrupted"]) == (1, True)
     status, second = campaign("tanh_for_erf", "--time", "1s", command="fuzz")
     assert (status, second["failures_replayed"]) == (1, len(first["findings"]))
+
+
+def test_near_misses_are_tried_again_around_what_the_subject_fuses():
+    pattern = PATTERNS["fast-gelu"]
+    steering = Steering(pattern, Tally(pattern), random.Random(0), InMemoryExampleDatabase(), "needs a reader")
+    for recipe in islice(steering.queue, len(core(pattern))):
+        steering.observe(Outcome(dict(recipe.pins), "float32", fused=recipe.pins == {"after": "neg"}), False)
+    again = [recipe.pins for recipe in islice(steering.queue, len(core(pattern)))]
+    wanted = [pins | {"after": "neg"} for pins in near_miss_pins(pattern, "second-reader") if pins["form"] == "cube"]
+    assert wanted
+    assert all(pins in again for pins in wanted)
 
 
 @not_on_windows

@@ -12,7 +12,7 @@ from hypothesis.database import ExampleDatabase
 
 from fusecheck.generators import Pattern
 from fusecheck.generators.assembly import NEAR_MISS
-from fusecheck.generators.recipes import WILDNESS, Recipe, core, single_traits
+from fusecheck.generators.recipes import WILDNESS, Pins, Recipe, core, single_traits, spellings
 
 from .run import Batch, Run
 from .tally import Tally
@@ -25,12 +25,14 @@ BEST_KEPT = 16
 
 
 class Steering:
-    """Chooses one pattern's cases: earlier failures, then the fixed set, then what is rare or close to failing."""
+    """Chooses one pattern's cases: earlier failures, the fixed set, near misses of what the subject fuses, and then
+    what is rare or close to failing.
+    """
 
     def __init__(
         self, pattern: Pattern, tally: Tally, chance: random.Random, database: ExampleDatabase, subject: str
     ) -> None:
-        self.tally, self.chance, self.database = tally, chance, database
+        self.pattern, self.tally, self.chance, self.database = pattern, tally, chance, database
         self.keys = {
             part: f"fusecheck {FORMAT} {part} {subject} {pattern.name}".encode() for part in ("failures", "state")
         }
@@ -41,6 +43,7 @@ class Steering:
         self.earlier: Counter[str] = Counter(state.get("seen", {}))
         self.fixed, self.position = _by_turns(core(pattern)), state.get("position", 0)
         self.needs = {item: pins for pins in reversed(single_traits(pattern)) for item in pins.items()}
+        self.plainest_fused: dict[frozenset[tuple[str, str]], Pins] = {}  # by spelling
         self.queue = self._recipes()
 
     def _recipes(self) -> Iterator[Recipe]:
@@ -48,6 +51,10 @@ class Steering:
         for _ in self.fixed:
             self.position = (self.position + 1) % len(self.fixed)
             yield Recipe(self.fixed[self.position - 1])
+        # A fuser that passes over the plain form of a spelling shows its faults only around a form that it takes.
+        for pins in self.fixed:
+            if NEAR_MISS in pins and (taken := self.plainest_fused.get(self._spelling(pins), {}) | pins) != pins:
+                yield Recipe(taken)
         while True:
             # Models of one opset can share a DirectML session.
             shared = {"opset": str(self.chance.randint(13, 21))}
@@ -57,10 +64,19 @@ class Steering:
             for _, traits in self.chance.choices(self.best, k=8) if self.best else ():
                 yield self._recipe({n: option for n, option in traits.items() if self.chance.random() < 0.8} | shared)
 
-    def _recipe(self, pins: dict[str, str]) -> Recipe:
+    def _recipe(self, pins: Pins) -> Recipe:
         return Recipe(pins, self.chance.getrandbits(32), self.chance.getrandbits(32), self.chance.choice(WILDNESS))
 
+    def _spelling(self, pins: Pins) -> frozenset[tuple[str, str]]:
+        plain = spellings(self.pattern)[0]
+        return frozenset((name, pins.get(name, option)) for name, option in plain.items())
+
     def observe(self, outcome: Outcome, found_new: bool) -> None:
+        if outcome.fused:
+            spelling = self._spelling(outcome.traits)
+            self.plainest_fused[spelling] = min(
+                self.plainest_fused.get(spelling, outcome.traits), outcome.traits, key=len
+            )
         if found_new:
             self.database.save(self.keys["failures"], _encoded(outcome.recipe))
         elif not outcome.verdict.faults:
@@ -84,10 +100,10 @@ def _encoded(recipe: Recipe) -> bytes:
     return json.dumps(asdict(recipe), sort_keys=True).encode()
 
 
-def _by_turns(fixed: list[dict[str, str]]) -> list[dict[str, str]]:
+def _by_turns(fixed: list[Pins]) -> list[Pins]:
     """Each near miss advances through its cases at the same pace, so that none waits for the others."""
     turns: Counter[str] = Counter()
-    order: list[tuple[int, int, dict[str, str]]] = []
+    order: list[tuple[int, int, Pins]] = []
     for pins in fixed:
         kind = pins.get(NEAR_MISS) or next(reversed(pins), "")
         order.append((turns[kind], len(order), pins))
