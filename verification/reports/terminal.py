@@ -35,7 +35,8 @@ def _table(*columns: str) -> Table:
 def status(run: Run) -> str:
     done = f"{run.done:,} of {run.total:,}" if run.total else f"{run.done:,}"
     rate = run.done / max(run.seconds, 1)
-    return f"{run.seconds:.0f} s: {done} cases, {rate:.0f} a second, {len(run.ledger.findings)} findings"
+    new = sum(not finding.known for finding in run.ledger.findings.values())
+    return f"{run.seconds:.0f} s: {done} cases, {rate:.0f} a second, {new} finding{'s' * (new != 1)}"
 
 
 def progress(run: Run) -> RenderableType:

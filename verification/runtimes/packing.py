@@ -9,16 +9,17 @@ from ..census import opset, subgraphs
 from .runtime import Feed, Job, Run, Runtime
 
 MOST_PER_SESSION = 48
+MOST_WITH_SUBGRAPHS = 4  # with DirectML's graph fusion, loading takes far more than linear time in their number
 Item = tuple[ModelProto, list[Feed]]
 
 
 def run_packed(runtime: Runtime, items: Sequence[Item], graph_fusion: bool) -> list[Run]:
-    groups: dict[object, list[int]] = defaultdict(list)
+    groups: dict[tuple[int, int], list[int]] = defaultdict(list)
     for index, (model, _) in enumerate(items):
-        groups[f"alone {index}" if model.functions or model.ir_version < 4 else opset(model)].append(index)
-    packs = [
-        group[i : i + MOST_PER_SESSION] for group in groups.values() for i in range(0, len(group), MOST_PER_SESSION)
-    ]
+        nested = any(subgraph for node in model.graph.node for subgraph in subgraphs(node))
+        most = 1 if model.functions or model.ir_version < 4 else MOST_WITH_SUBGRAPHS if nested else MOST_PER_SESSION
+        groups[most, opset(model)].append(index)
+    packs = [group[i : i + most] for (most, _), group in groups.items() for i in range(0, len(group), most)]
     runs: dict[int, Run] = {}
     while packs:
         results = runtime.run([_job([items[index] for index in pack], graph_fusion) for pack in packs])
