@@ -14,6 +14,7 @@ from ..errors import BadInput
 from ..files import check_writable, write
 
 FORMAT = 1
+FLAGS = "--update-baseline, or from pytest with --fusecheck-update-baseline"
 HEADER = """\
 # What `fusecheck certify --baseline` accepts. `--update-baseline` rewrites it, and keeps reasons and comments.
 # worst_ratio is the worst error over what rounding allows. fixed_set identifies the cases that were counted.
@@ -37,7 +38,7 @@ def _document(path: Path) -> tomlkit.TOMLDocument:
     try:
         return tomlkit.parse(path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError as error:
-        raise BadInput(f"the baseline {path} does not exist; write it with --update-baseline") from error
+        raise BadInput(f"the baseline {path} does not exist; write it with {FLAGS}") from error
     except OSError as error:
         raise BadInput(f"cannot read the baseline {path}: {error.strerror}") from error
     except (UnicodeError, TOMLKitError) as error:
