@@ -96,6 +96,9 @@ def test_certificates_show_what_failed_and_what_did_not_run_and_keep_text_as_tex
     page.feed(Path("c.html").read_text("utf-8"))
     assert tags.count("svg") >= 3
     assert "Failed" in Path("c.md").read_text("utf-8")
+    # A rewrite that is wrong in float64 never reaches a device, so the error columns alone would look healthy.
+    assert f"| gelu | {len(report['findings'])} |" in Path("c.md").read_text("utf-8")
+    assert f'<th>gelu</th><td><b class="bad">{len(report["findings"])}</b>' in Path("c.html").read_text("utf-8")
 
     report["findings"][0]["message"] = report["subject"]["name"] = "<script>\0</script>"
     report["unavailable"] = {"directml": "it is not set up"}

@@ -73,6 +73,7 @@ def show(report: Report) -> None:
     several = len(report["devices"]) > len({device["runtime"] for device in report["devices"]})
     table = _table(
         "pattern",
+        ">findings",
         ">cases",
         ">fused",
         ">coverage",
@@ -84,13 +85,14 @@ def show(report: Report) -> None:
         "not run",
     )
     for name, summary in report["patterns"].items():
-        first = [name, str(summary["cases"]), f"{summary['fused']}/{summary['variants']}", wording.coverage(summary)]
+        new, fused = wording.new_findings(report, name), f"{summary['fused']}/{summary['variants']}"
+        first = [name, str(new), str(summary["cases"]), fused, wording.coverage(summary)]
         for run in summary["runs"]:
             worst = wording.ratio(run["worst_ratio"]) + "*" * bool(run["known_deviation"]) if run["executed"] else "-"
             where = f"{run['runtime']} on {run['device']}" if several else run["runtime"]
             masked = f"{run['masked_share']:.1%}" if run["masked_share"] else ""
             table.add_row(*first, where, run["type"], str(run["executed"]), worst, masked, wording.not_run(run))
-            first = [""] * 4
+            first = [""] * len(first)
         if first[0]:
             table.add_row(*first)
     with (terminal := console()).capture() as drawn:

@@ -62,6 +62,10 @@ def coverage(summary: dict[str, Any]) -> str:
     return f"{sum(map(bool, summary['coverage'].values()))}/{len(summary['coverage'])}"
 
 
+def new_findings(report: Report, pattern: str) -> int:
+    return sum(finding["pattern"] == pattern and not finding["known"] for finding in report["findings"])
+
+
 def situation(traits: dict[str, str], pattern: str) -> str:
     """What is special about a case."""
     name, rest = (
