@@ -17,7 +17,7 @@ from fusecheck.verification.subjects.optimizers import OPTIMIZERS
 
 Report = dict[str, Any]
 IDLE = "copy:copy"  # shows which variants are the fused operator already
-FAULTS = ("wrong", "invalid", "crash", "timeout")
+FAULTS = ("wrong", "invalid", "crash", "timeout", "kernel")
 
 
 def campaign(folder: Path, command: str, subject: str, *options: str) -> Report:
