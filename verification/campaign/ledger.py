@@ -47,9 +47,14 @@ def cause(fault: Fault, traits: Traits) -> str:
         return traits[NEAR_MISS]
     if fault.kind == Kind.INVALID:
         return fault.symptom
-    if SURROUNDINGS & traits.keys():
-        return described({name: option for name, option in traits.items() if name in {*SURROUNDINGS, "type"}})
+    if around := _surroundings(traits):
+        return described(around)
     return described({name: "*" if name in INCIDENTAL else option for name, option in traits.items()})
+
+
+def _surroundings(traits: Traits) -> Traits:
+    names = {*SURROUNDINGS, "type"} if SURROUNDINGS & traits.keys() else set()
+    return {name: option for name, option in traits.items() if name in names}
 
 
 def finding(pattern: str, fault: Fault, why: str) -> Finding:
@@ -76,8 +81,21 @@ class Ledger:
     def add(self, pattern: str, fault: Fault, traits: Traits, why: str = "") -> tuple[Finding, bool]:
         """Enter a shrunk failure. Returns its finding, and whether that is new."""
         new = finding(pattern, fault, why or cause(fault, traits))
+        if not why and new.key not in self.findings and (earlier := self._in_like_surroundings(pattern, fault, traits)):
+            return earlier, False
         new.traits = traits
         entered = self.findings.setdefault(new.key, new)
         if not why and NEAR_MISS not in traits and fault.kind != Kind.KERNEL:
             self._shrunk.append(((pattern, fault.kind, fault.symptom), traits, entered))
         return entered, entered is new
+
+    def _in_like_surroundings(self, pattern: str, fault: Fault, traits: Traits) -> Finding | None:
+        """A near miss or a scope can survive shrinking only because it keeps the site from being fused, which lays
+        bare a fault of its surroundings. An error's wording is telling enough to allow other options of those.
+        """
+        for signature, needed, earlier in self._shrunk:
+            if signature == (pattern, fault.kind, fault.symptom) and (around := _surroundings(needed)):
+                alike = fault.kind == Kind.INVALID and SURROUNDINGS & around.keys() & traits.keys()
+                if alike or around.items() <= traits.items():
+                    return earlier
+        return None
