@@ -60,7 +60,7 @@ def _has_loop(model):
 
 def raises(model):
     if _has_loop(model):
-        raise KeyError("no loops, please")
+        raise RuntimeError("a pass failed") from KeyError("no loops, please")
     return sound(model)
 
 

@@ -14,6 +14,13 @@ from .pair import Model, Pair
 
 LARGEST_KEPT = 1024
 SYMPTOM_WORDS = 10
+PARTICULARS = (
+    r"Node \(.*Graph attribute inferencing failed:",
+    r"Inference error\(s\):",
+    r"==> Context:.*",
+    r"\w+ (?=has inconsistent type)",
+    r"(?<=recursion depth exceeded).*",
+)
 ASIDE = "registered.by.onnxruntime"
 
 
@@ -28,7 +35,7 @@ def invalid(pair: Pair) -> Fault | None:
 
 def symptom(message: str) -> str:
     """The first words of a message, without its names and numbers, or the subgraphs that it passed through."""
-    message = re.sub(r"Node \(.*Graph attribute inferencing failed:", "", message)
+    message = re.sub("|".join(PARTICULARS), "", message)
     words = re.sub(r"""'.*'|".*"|\(.*?\)|\[.*?\]""", "", message).split()
     return " ".join([word for word in words if re.fullmatch(r"[A-Za-z-]+[.,:]?", word)][:SYMPTOM_WORDS])
 

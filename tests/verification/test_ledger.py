@@ -2,6 +2,7 @@ import pytest
 
 from fusecheck.verification.campaign.ledger import Ledger
 from fusecheck.verification.findings import Fault, Kind
+from fusecheck.verification.validity import symptom
 
 WRONG = Fault(Kind.WRONG, "", "numbers")
 TWICE = Fault(Kind.INVALID, "", "a name is used twice")
@@ -27,3 +28,10 @@ def test_shrunk_failures_merge_only_where_they_fail_alike_and_need_the_same_surr
     ledger.add("gelu", *first)
     ledger.add("gelu", *second)
     assert len(ledger.findings) == (1 if merged else 2)
+
+
+def test_an_error_has_one_symptom_wherever_it_shows():
+    inner = "[ShapeInferenceError] (op_type:Add, node name: a): {} has inconsistent type tensor(double)"
+    nested = "[ShapeInferenceError] Inference error(s): (op_type:Loop, node name: b): " + inner
+    assert symptom(inner.format("B")) == symptom(nested.format("scale")) == "has inconsistent type tensor"
+    assert symptom("Bad axis ==> Context: Bad node spec") == symptom("Bad axis") != symptom("Bad type")

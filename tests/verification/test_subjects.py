@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from faulty import tanh_for_erf
 from fusecheck.verification.reports.bug_report import script
 from fusecheck.verification.subjects.optimizers import OPTIMIZERS
 from support import FAULTY, campaign, case, fusecheck
@@ -95,6 +96,27 @@ def test_onnx_runtimes_optimizer_fuses_a_norm_that_it_should_not():
     findings = {(f["cause"], f["kind"]): f for f in campaign("ort", pattern="layer-norm")[1]["findings"]}
     assert script_fails(findings["mean-drops-axes", "wrong"])
     assert script_fails(findings["scale-widens", "invalid"])
+
+
+def test_scripts_show_a_removed_narrow_cast_and_a_type_that_the_operator_lacks():
+    pytest.importorskip(OPTIMIZERS["ort-python"].needs)
+    findings = {f["cause"]: f for f in campaign("ort-python", pattern="bias-split-gelu")[1]["findings"]}
+    assert script_fails(findings["lossy-cast"])
+    assert script_fails(findings["float64"])
+
+
+def test_a_script_fails_even_where_float16_hides_the_fault():
+    narrow = case("gelu", type="float16")
+    subject, after = {"name": f"{FAULTY}:tanh_for_erf"}, tanh_for_erf(narrow.model)
+    manifest = {"subject": subject, "kind": "wrong", "message": "", "runtime": "", "inputs": ["inputs.npz"]}
+    Path("before.onnx").write_bytes(narrow.model.SerializeToString())
+    Path("after.onnx").write_bytes(after.SerializeToString())
+    np.savez("inputs.npz", **narrow.feeds[0])
+    for name, status in ("tanh_for_erf", 1), ("sound", 0):
+        subject["name"] = f"{FAULTY}:{name}"
+        Path("reproduce.py").write_text(script(manifest, narrow, after), encoding="utf-8")
+        result = subprocess.run([sys.executable, "reproduce.py"], capture_output=True, text=True, check=False)
+        assert (result.returncode, "Rounding hides" in result.stderr) == (status, bool(status))
 
 
 @pytest.mark.parametrize("subject", OPTIMIZERS)

@@ -67,8 +67,16 @@ def version(name: str) -> str:
     return f"{module.__name__} {module.__version__}"
 
 
+def _root(error: BaseException) -> BaseException:
+    """A pass manager wraps every failure in the same words, which would merge them into one finding."""
+    return _root(error.__cause__) if isinstance(error.__cause__, Exception) else error
+
+
 def rewrite(name: str, model: bytes) -> bytes:
-    result = _resolved(name)(ModelProto.FromString(model))
+    try:
+        result = _resolved(name)(ModelProto.FromString(model))
+    except Exception as error:
+        raise _root(error) from None
     if not isinstance(result, ModelProto):
         raise TypeError(f"the subject returned {type(result).__name__}, not a ModelProto")
     return result.SerializeToString()
