@@ -11,7 +11,7 @@ from onnx import NodeProto, helper
 from .builder import Builder, Spot
 from .constants import Constant
 from .scopes import read_in_subgraph
-from .values import Value
+from .values import Array, Value
 
 FOREIGN_DOMAIN = "foreign"
 Where = Callable[[list[Spot]], list[int]]
@@ -85,10 +85,10 @@ def _has_columns(spots: list[Spot]) -> list[int]:
     return [index for index, width in widths.items() if width and type(width[0]) is int and width[0] > 1]
 
 
-def _overridable(b: Builder, constant: Constant) -> Value:
-    value = b.initializer(constant.array)
+def overridable(b: Builder, default: Array, override: Array) -> Value:
+    value = b.initializer(default)
     b.inputs.append(value)
-    b.feeds[value.name] = None, _different(constant)
+    b.feeds[value.name] = None, override
     return value
 
 
@@ -144,7 +144,7 @@ TWISTS = {
     "overridable": Twist(
         "A constant is an initializer that a caller may override",
         _constants("coefficient", "exponent", "setting", "weight"),
-        _overridable,
+        lambda b, constant: overridable(b, constant.array, _different(constant)),
     ),
     "shadowed": Twist(
         "A Loop input shadows a constant",

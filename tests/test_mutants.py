@@ -17,7 +17,7 @@ from fusecheck.verification.campaign.trial import try_case
 from fusecheck.verification.findings import Kind
 from fusecheck.verification.subjects.subject import Subject
 
-SEEN_ONLY_ON_DIRECTML = {"several-elements", "target-exact"}
+SEEN_ONLY_ON_DIRECTML = {"override-counts", "several-elements", "target-exact"}
 MOST_TRIED = 60
 
 

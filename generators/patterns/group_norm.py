@@ -6,6 +6,7 @@ from ..builder import Builder
 from ..constants import fixed, integers, weight
 from ..declaration import NearMiss, Pattern
 from ..terms import Term, sigmoid, spell, term
+from ..twists import overridable
 from ..values import Free, Shape, Value, merged
 from .layer_norm import EPSILONS, standardized
 
@@ -82,8 +83,13 @@ def _affine(b: Builder, y: Value, shape: Shape) -> Value:
     if affine not in ("none", "bias-only"):
         result *= weight(b, shape, y, 1.0)
     if affine not in ("none", "scale-only"):
-        result += weight(b, shape, y)
+        result += _overridable(b, shape, y) if b.misses("bias-overridable") else weight(b, shape, y)
     return spell(b, result)
+
+
+def _overridable(b: Builder, shape: Shape, like: Value) -> Value:
+    default, override = (b.numbers.normal(0, 1, shape).astype(like.dtype) for _ in range(2))
+    return overridable(b, default, override)
 
 
 def _site(b: Builder, x: Value) -> Value:
@@ -123,6 +129,10 @@ GROUP_NORM = Pattern(
             {**_INSTANCE, "sizes": "square", "groups": "2-of-4", "affine": "both"},
         ),
         "weights-raise-rank": NearMiss("The weights' rank raises the result's", {**_INSTANCE, "affine": "both"}),
+        "bias-overridable": NearMiss(
+            "A caller may override the bias, and the input's sizes are open",
+            {**_INSTANCE, "dimensions": "unknown", "affine": "both", "scope": "main"},
+        ),
         "regroups-space": NearMiss("The first Reshape also merges samples", _MOMENTS),
         "mean-over-batch": NearMiss("The mean takes in the batch axis", _MOMENTS),
     },
