@@ -192,3 +192,14 @@ def test_long_sums_in_a_large_output_raise_no_false_alarm(any_runtime):
     result = verdict(before, model("y = MatMul(a, b)", signature), any_runtime, feeds=[{"a": a, "b": b.T.copy()}])
     assert (result.faults, result.measurements[any_runtime].not_run) == ([], "")
     assert result.measurements[any_runtime].ratio < 0.6
+
+
+def test_float16_that_drifts_one_way_raises_no_false_alarm(any_runtime):
+    """As in attention scores: DirectML truncates each product, and a sum of squares keeps all of that."""
+    signature = "(float16[4, 512] x0, float16[512] w) => (float16[4, 4] y)"
+    chain = " ".join(f"x{i + 1} = Mul(x{i}, w)" for i in range(12)) + " t = Transpose(x12)"
+    before = model(f"{chain} s = Shape(t) r = Reshape<allowzero = 1>(t, s) y = MatMul(x12, r)", signature)
+    random = np.random.default_rng(0)
+    feed = {"x0": random.normal(0, 1, (4, 512)).astype("f2"), "w": random.uniform(0.95, 1.05, 512).astype("f2")}
+    result = verdict(before, model(f"{chain} y = MatMul(x12, t)", signature), any_runtime, feeds=[feed])
+    assert (result.faults, result.measurements[any_runtime].not_run) == ([], "")

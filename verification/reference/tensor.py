@@ -82,6 +82,11 @@ class Tensor:
         return np.where(np.isnan(error), np.inf, error)
 
     @property
+    def drift(self) -> Array:
+        """The one-sided part of the error: truncation loses half of the unit that each operation is charged."""
+        return np.asarray(np.sign(self.value) * self.error / 2)
+
+    @property
     def peak(self) -> float:
         """The largest finite magnitude. An allowance beyond it lets any result through."""
         size = np.abs(self.value, dtype=np.float64)
@@ -190,7 +195,14 @@ def bilinear(product: Callable[[Array, Array], Array], a: Tensor, b: Tensor, ter
     # Each addition loses up to half a unit of a partial sum, which can be as large as the terms or the total.
     squares, growth = np.square(a.value), a.unit.accumulating**2 * terms / 4
     variance = product(squares * (a.unit.eps**2 + growth) + a.variance, np.square(b.value)) + growth * value**2
-    return a._joined(b, value, variance if b.is_exact else variance + product(squares, b.variances))
+    if not b.is_exact:
+        variance = variance + product(squares, b.variances)
+    if a.unit.eps > a.unit.accumulating:
+        # DirectML rounds float16 towards zero. That shrinks all terms alike, and does not cancel in their sum.
+        drift_a = 0.0 if a.is_exact else product(a.drift, b.value)
+        drift_b = 0.0 if b.is_exact else product(a.value, b.drift)
+        variance = np.fmax(variance, np.square(drift_a + drift_b))
+    return a._joined(b, value, variance)
 
 
 def sqrt(x: Tensor) -> Tensor:
