@@ -203,3 +203,15 @@ def test_float16_that_drifts_one_way_raises_no_false_alarm(any_runtime):
     feed = {"x0": random.normal(0, 1, (4, 512)).astype("f2"), "w": random.uniform(0.95, 1.05, 512).astype("f2")}
     result = verdict(before, model(f"{chain} y = MatMul(x12, t)", signature), any_runtime, feeds=[feed])
     assert (result.faults, result.measurements[any_runtime].not_run) == ([], "")
+
+
+def test_a_flat_image_raises_no_false_alarm(directml):
+    """Its GroupNorm kernel adds term by term, and equal terms round the same way each time."""
+    signature = "(float[4, 256, 1, 128] x, float[128] g, float[128] b) => (float[4, 256, 1, 128] y)"
+    norm = "y = com.microsoft.GroupNorm<activation = 0, groups = 64, channels_last = 1>({}, g, b)"
+    before = model(f"s = Shape(x) r = Reshape<allowzero = 1>(x, s) {norm.format('r')}", signature)
+    flat = np.random.default_rng(0).normal(0.5, 1, (4, 1, 1, 128)).repeat(256, 1).astype("f4")
+    feed = {"x": flat, "g": np.ones(128, "f4"), "b": np.zeros(128, "f4")}
+    result = verdict(before, model(norm.format("x"), signature), directml, feeds=[feed])
+    assert (result.faults, result.measurements[directml].not_run) == ([], "")
+    assert result.measurements[directml].ratio < 0.6

@@ -21,6 +21,7 @@ Array = NDArray[Any]
 Variance = Array | float
 FLOAT64_NOISE = 512 * 2.0**-52  # what two ways of computing one formula in float64 may differ by, per operation
 TRANSCENDENTAL_ULPS = 2
+FEW_TERMS = 16  # the sum of so few stays within its bounds however they round
 
 
 @dataclass(frozen=True)
@@ -177,7 +178,9 @@ class Tensor:
         divisor = count if mean else 1
         if self.unit is None:
             return self.like((total(self.value) / divisor if mean else total(self.value)).astype(self.dtype))
-        variance = np.square(total(np.abs(self.value))) * (self.unit.accumulating**2 * (1 + count / 16))
+        # Equal terms round the same way each time, so for a constant input two bounds reach the worst case, count/4.
+        roundings = 1 + count / 16 + (_equal_pairs(self.value, axes) / 64 if count > FEW_TERMS else 0)
+        variance = np.square(total(np.abs(self.value))) * (self.unit.accumulating**2 * roundings)
         if not self.is_exact:
             # Terms that share an ancestor err together, so their errors cancel only in part.
             variance = variance + total(self.variances) * math.sqrt(count)
@@ -185,6 +188,16 @@ class Tensor:
 
     def mean(self, axes: Sequence[int]) -> Tensor:
         return self.sum(axes, mean=True)
+
+
+def _equal_pairs(value: Array, axes: Sequence[int]) -> Array:
+    """For each sum over `axes`, the ordered pairs of its terms that are equal. Adding zero rounds nothing."""
+    moved = np.moveaxis(value, axes, range(-len(axes), 0))
+    kept, summed = moved.shape[: -len(axes)], moved.shape[-len(axes) :]
+    terms, index = np.sort(moved.reshape(*kept, math.prod(summed))), np.arange(1, math.prod(summed))
+    starts_run = (terms[..., 1:] != terms[..., :-1]) | (terms[..., 1:] == 0)
+    earlier_equals = index - np.maximum.accumulate(index * starts_run, -1)
+    return np.expand_dims(2 * earlier_equals.sum(-1), tuple(axes))
 
 
 def bilinear(product: Callable[[Array, Array], Array], a: Tensor, b: Tensor, terms: int) -> Tensor:
