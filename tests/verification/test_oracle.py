@@ -215,3 +215,11 @@ def test_a_flat_image_raises_no_false_alarm(directml):
     result = verdict(before, model(norm.format("x"), signature), directml, feeds=[feed])
     assert (result.faults, result.measurements[directml].not_run) == ([], "")
     assert result.measurements[directml].ratio < 0.6
+
+
+@pytest.mark.parametrize("inverse", ["Reciprocal(d)", "Pow(d, power)"])
+def test_a_divisor_that_may_round_to_zero_leaves_no_bound(inverse):
+    constants = "big = Constant<value = float {8388608}>() power = Constant<value = float {-0.5}>()"
+    graph = Model(model(f"{constants} s = Add(x, big) d = Sub(s, big) y = {inverse}", "(float[2] x) => (float[2] y)"))
+    [(truth, _)] = meaning.compare(Pair(graph, graph, [{"x": np.float32([0.75, 100])}])).truths
+    assert np.isinf(truth["y"].error).tolist() == [True, False]

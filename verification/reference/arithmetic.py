@@ -105,6 +105,8 @@ def _pow(_: Call, x: Tensor, exponent: Tensor) -> Tensor:
     logarithm = np.log(np.where(y.value == 0, 1, np.abs(y.value)))
     own = np.square(y.value * logarithm * x.unit.accumulating)
     y.variance = y.variance + own + exponent.scaled(y.value * logarithm / np.where(exponent.value, exponent.value, 1))
+    if (exponent.value < 0).any():
+        y.variance = np.where((exponent.value < 0) & (x.clearance == 0), np.inf, y.variance)
     return y
 
 

@@ -88,6 +88,11 @@ class Tensor:
         return np.asarray(np.sign(self.value) * self.error / 2)
 
     @property
+    def clearance(self) -> Array:
+        """How far it is sure to stay from zero. Without any, dividing by it has no bound."""
+        return self.value if self.is_exact else np.maximum(np.abs(self.value) - self.error, 0)
+
+    @property
     def peak(self) -> float:
         """The largest finite magnitude. An allowance beyond it lets any result through."""
         size = np.abs(self.value, dtype=np.float64)
@@ -141,7 +146,7 @@ class Tensor:
         if self.unit is None:
             return self.like((self.value - np.fmod(self.value, other.value)) // other.value)
         value = self.value / other.value
-        return self._joined(other, value, (self.variance + other.scaled(value)) / other.value**2)
+        return self._joined(other, value, (self.variance + other.scaled(value)) / other.clearance**2)
 
     __radd__, __rmul__ = __add__, __mul__
 
