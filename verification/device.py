@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from . import interface
 from .findings import Fault, Kind
-from .meaning import BOUNDS, Meaning, Outputs
+from .meaning import BOUNDS, Meaning, Outputs, compare
 from .pair import Model, Pair
 from .reference.evaluator import Evaluation
 from .reference.reading import Reading
@@ -87,6 +88,8 @@ def _judge(device: Runtime, pair: Pair, meaning: Meaning, original: Run, run: Ru
     if len(meaning.truths) < len(pair.feeds):
         return replace(result, not_run=f"it runs, but {meaning.unjudged}")
     problem = _hold(result, meaning.truths, original.outputs, run.outputs)
+    if problem and device.name == "directml" and (frozen := _as_frozen(device, pair, original)):
+        return _judge(device, frozen, compare(frozen), original, run)
     if problem and device.name == "directml" and "com.microsoft::FastGelu" in pair.after.operators:
         truths = [(erf_form := _with_erf_form(pair, feed), erf_form) for feed in pair.feeds]
         shifted = [_shifted(*entry) for entry in zip(original.outputs, meaning.truths, truths, strict=False)]
@@ -97,6 +100,18 @@ def _judge(device: Runtime, pair: Pair, meaning: Meaning, original: Run, run: Ru
     if problem:  # without the float64 answer, the kernel cannot be told from the rewrite
         result.fault = Fault(Kind.WRONG if meaning.unjudged else Kind.KERNEL, problem, "numbers", device.name)
     return _unless_masked(result)
+
+
+def _as_frozen(device: Runtime, pair: Pair, original: Run) -> Pair | None:
+    """The pair without its overrides, if DirectML's graph fusion ignored them in the original too."""
+    optional = interface.inputs(pair.before.proto)[1].keys()
+    if original.error or not any(optional & feed.keys() for feed in pair.feeds):
+        return None
+    frozen = replace(pair, feeds=[{name: feed[name] for name in feed.keys() - optional} for feed in pair.feeds])
+    [again] = _run(device, [(frozen, pair.before)], graph_fusion=True, packed=False)
+    outputs = zip(original.outputs, again.outputs, strict=False)
+    same = all(np.asarray(a[name]).tobytes() == np.asarray(b[name]).tobytes() for a, b in outputs for name in a)
+    return frozen if same and not again.error else None
 
 
 def _unless_masked(result: Measurement) -> Measurement:

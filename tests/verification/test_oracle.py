@@ -223,3 +223,12 @@ def test_a_divisor_that_may_round_to_zero_leaves_no_bound(inverse):
     graph = Model(model(f"{constants} s = Add(x, big) d = Sub(s, big) y = {inverse}", "(float[2] x) => (float[2] y)"))
     [(truth, _)] = meaning.compare(Pair(graph, graph, [{"x": np.float32([0.75, 100])}])).truths
     assert np.isinf(truth["y"].error).tolist() == [True, False]
+
+
+def test_an_override_that_directml_ignores_in_both_models_is_not_blamed_on_the_rewrite(directml):
+    """The original rounds 0.75 to 1, which happens to make up for the lost 0.25, so that it is not masked."""
+    signature = "(float[2] x, float[2] b) => (float[2] y) <float[2] b = {0, 0}>"
+    before = model("big = Constant<value = float {8388608}>() s = Add(x, big) d = Sub(s, big) y = Add(d, b)", signature)
+    feeds = [{"x": np.float32([0.75, 50]), "b": np.float32([0.25, 0])}]
+    result = verdict(before, model("y = Add(x, b)", signature), directml, feeds=feeds)
+    assert (result.faults, result.measurements[directml].not_run) == ([], "")
