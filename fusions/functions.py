@@ -49,6 +49,7 @@ def _body(model: ModelProto, function: FunctionProto, calls: list[Node], folder:
     declarations = []
     for slot, name in enumerate(function.input):
         passed = [value for call in calls if (value := call.optional_input(slot))]
+        graph.top.values[name].default = next((value.default for value in passed if value.default), None)
         if len(passed) == len(calls):
             declarations.append(_common_type(name, passed))
             array = constant(passed[0])

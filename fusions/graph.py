@@ -70,6 +70,10 @@ class Value:
         )
 
     @property
+    def is_static(self) -> bool:
+        return (shape := self.shape) is not None and all(isinstance(dim, int) for dim in shape)
+
+    @property
     def numpy_type(self) -> np.dtype[Any]:
         return onnx.helper.tensor_dtype_to_np_dtype(self.dtype)
 

@@ -12,12 +12,13 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from .algebra import Expr
 from .graph import Array, Dim, Node, Value
-from .guards import Refused, mismatch
+from .guards import Guard, Refused, mismatch
 from .matching import Formula, Site
 from .targets import Kernel, Target
 
 Operand = Value | str | Array
 S = TypeVar("S", bound=Site)
+OVERRIDE_COUNTS = Guard("override-counts", "{} may be overridden, which DirectML would ignore in a new {} node")
 
 
 class Replacement:
@@ -38,6 +39,11 @@ class Replacement:
         return self._kernel or self.target.kernel(self.pattern)
 
     def op(self, op_type: str, *operands: Operand, domain: str = "", **attributes: Any) -> str:
+        read = [operand for operand in operands if isinstance(operand, Value | str)]
+        static = [value for value in read if isinstance(value, Value) and value.is_static]
+        # DirectML freezes the initializers of nodes with static shapes. In a static site they are frozen already.
+        for value in static if len(static) == len(read) and not self.site.x.is_static else ():
+            OVERRIDE_COUNTS.require(value.default is None, value, op_type)
         output = self.graph.fresh_name(f"{self.site.root.name}/{op_type}")
         inputs = [self._name(operand) for operand in operands]
         self.nodes.append(helper.make_node(op_type, inputs, [output], output, None, domain, **attributes))

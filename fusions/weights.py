@@ -13,14 +13,13 @@ from .rewriting import Operand, Replacement
 
 WEIGHT_AXES = Guard("weight-axes", "{} of shape {} varies along other axes than the operator's weights do")
 WEIGHT_FITS = Guard("weight-fits", "{} of shape {} would widen an input of shape {}")
-OVERRIDE_COUNTS = Guard("override-counts", "{} may be overridden, which DirectML would ignore once it is reshaped")
 
 
 def weight_shape(weight: Weight) -> Shape:
     if not isinstance(weight, Value):
         return ()
-    if weight.shape is not None and all(isinstance(dim, int) for dim in weight.shape):
-        return weight.shape
+    if weight.is_static:
+        return known_shape(weight)
     if (array := constant(weight)) is not None:
         return array.shape
     if weight.shape is None:
@@ -63,9 +62,6 @@ def spread(
     along = [int(dims[axis]) if -axis <= len(dims) else 1 for axis in axes]
     if (array := constant(weight)) is not None:
         return np.broadcast_to(array.reshape(along), sizes).reshape(shape).astype(root.numpy_type)
-    # DirectML freezes the initializers of nodes with static shapes. In a static site they are frozen already.
-    is_static = all(isinstance(dim, int) for dim in known_shape(new.site.x))
-    OVERRIDE_COUNTS.require(weight.default is None or is_static, weight)
     operand = new.typed(weight)
     if math.prod(along) != math.prod(sizes):
         operand = new.op("Expand", new.reshape(operand, along), np.array(sizes, np.int64))

@@ -7,7 +7,7 @@ from fusecheck.fusions.targets import KERNELS
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.verification.judge import judge
 from fusecheck.verification.pair import Model, Pair
-from support import case, fused, operators
+from support import case, fused, kinds, model, operators
 
 both_types = pytest.mark.parametrize("dtype", ["float32", "float16"])
 
@@ -50,3 +50,28 @@ def test_the_onnx_target_waits_for_each_operators_opset(pattern, dtype):
 @pytest.mark.parametrize("pattern", PATTERNS)
 def test_the_onnx_target_adds_no_other_domain(pattern):
     assert [entry.domain for entry in fused(case(pattern, opset=24).model, "onnx").opset_import] == [""]
+
+
+RMS = """
+    squares = Mul(x, x)
+    mean = ReduceMean<axes = [-1]>(squares)
+    epsilon = Constant<value = float {0.1}>()
+    total = Add(mean, epsilon)
+    root = Sqrt(total)
+    normed = Div(x, root)
+    y = Mul(normed, w)
+"""
+FUNCTIONS = f"""
+    <domain: "custom", opset_import: ["" : 17]> Inner (x, w) => (y) {{{RMS}}}
+    <domain: "custom", opset_import: ["custom" : 1]> Outer (x, w) => (y) {{y = custom.Inner(x, w)}}
+"""
+
+
+@pytest.mark.parametrize("function", ["", "Inner", "Outer"])
+def test_an_overridden_weight_of_another_shape_still_counts_on_directml(directml, function):
+    signature = "(float[n, 4] x, float[1, 4] w) => (float[n, 4] y) <float[1, 4] w = {1, 2, 3, 4}>"
+    body, functions = (f"y = custom.{function}(x, w)", FUNCTIONS) if function else (RMS, "")
+    original = model(body, signature, functions=functions)
+    result = fused(original)
+    assert "SimplifiedLayerNormalization" in operators(result)
+    assert kinds(original, result, directml) == []

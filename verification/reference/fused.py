@@ -91,7 +91,8 @@ def _bias_add(_: Call, x: Tensor, bias: Tensor, skip: Tensor) -> Tensor:
 def _grouped(call: Call, x: Tensor, groups: int, gamma: Tensor, beta: Tensor, weights: int) -> Tensor:
     """Channels first, with `weights` entries in each of gamma and beta."""
     require(groups > 0 and x.shape[1] % groups == 0, f"{groups} groups do not divide {x.shape[1]} channels")
-    require(gamma.shape == beta.shape == (weights,), f"the scale and bias need shape ({weights},), not {gamma.shape}")
+    for weight in gamma, beta:
+        require(weight.shape == (weights,), f"the scale and bias need shape ({weights},), not {weight.shape}")
     batch, size = x.shape[0], math.prod(x.shape[1:])
     y = normalized(x.moved(lambda a: a.reshape(batch, groups, size // groups)), [2], call.number("epsilon", 1e-5, x))[0]
     y = y.moved(lambda array: array.reshape(batch, weights, size // weights))
