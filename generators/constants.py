@@ -32,6 +32,7 @@ class Constant(NamedTuple):
     array: Array
     role: str
     beside: Value
+    broadcasts: bool = True  # otherwise its operator dictates its shape
 
 
 def is_exact(number: float) -> bool:
@@ -51,7 +52,7 @@ def number(b: Builder, value: float, beside: Value, role: str = "coefficient") -
 
 def fixed(b: Builder, array: Array, beside: Value) -> Value:
     """A tensor whose values are part of the pattern."""
-    return _offered(b, Constant(array.astype(beside.dtype), "coefficient", beside))
+    return _offered(b, Constant(array.astype(beside.dtype), "coefficient", beside, broadcasts=False))
 
 
 def weight(b: Builder, shape: Shape, beside: Value, centre: float = 0.0) -> Value:

@@ -51,9 +51,10 @@ def _intermediates(spots: list[Spot]) -> list[int]:
 
 
 def _scalars(spots: list[Spot]) -> list[int]:
-    return _of("constant", lambda c: c.role != "weight" and c.array.size == 1 and c.array.ndim <= len(c.beside.shape))(
-        spots
-    )
+    def is_scalar(c: Constant) -> bool:
+        return c.broadcasts and c.role != "weight" and c.array.size == 1 and c.array.ndim <= len(c.beside.shape)
+
+    return _of("constant", is_scalar)(spots)
 
 
 def _off(b: Builder, constant: Constant) -> Constant:

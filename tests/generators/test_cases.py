@@ -79,6 +79,13 @@ def test_every_case_is_a_valid_model_that_can_be_evaluated(name):
             assert len(results(case)) == len(case.feeds)
 
 
+@pytest.mark.parametrize("near_miss", ["constant-rank", "constant-vector"])
+def test_a_single_groups_scale_is_not_taken_for_a_scalar(near_miss):
+    """InstanceNormalization does not broadcast it, so that any other shape makes the model invalid."""
+    pins = {"near-miss": near_miss, "form": "instance-norm", "groups": "1-of-3", "swish": "no"}
+    assert Recipe(pins).case(PATTERNS["group-norm"]) is None
+
+
 @every_pattern
 def test_every_spelling_equals_the_formula(name):
     pattern, compared = PATTERNS[name], 0
