@@ -33,8 +33,10 @@ def _table(*columns: str) -> Table:
 
 
 def status(run: Run) -> str:
-    done = f"{run.done:,} of {run.total:,}" if run.total else f"{run.done:,}"
-    rate = run.done / max(run.seconds, 1)
+    # Some of the choices that a fuzz run draws contradict each other, and give no case.
+    count = run.done if run.total else sum(tally.counts["cases"] for tally in run.tallies.values())
+    done = f"{count:,} of {run.total:,}" if run.total else f"{count:,}"
+    rate = count / max(run.seconds, 1)
     new = sum(not finding.known for finding in run.ledger.findings.values())
     return f"{run.seconds:.0f} s: {done} cases, {rate:.0f} a second, {new} finding{'s' * (new != 1)}"
 
