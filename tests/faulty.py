@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from pathlib import Path
 
 import onnx
 from onnx import helper
@@ -70,6 +71,20 @@ def dies(model):
 
 def hangs(model):
     return time.sleep(600) if _has_loop(model) else sound(model)
+
+
+def _is_first_call():
+    first = not Path("called").exists()
+    Path("called").touch()
+    return first
+
+
+def stalls_once(model):
+    return time.sleep(600) if _is_first_call() else sound(model)
+
+
+def dies_once(model):
+    return os._exit(7) if _is_first_call() else sound(model)
 
 
 def hoards(model):

@@ -17,7 +17,7 @@ class Kind(StrEnum):
 @dataclass(frozen=True)
 class Fault:
     """`symptom` is the message without its particulars. `known` marks a documented fault of a runtime,
-    and `fatal` one that cost the subject its process.
+    and `fatal` one that costs the subject its process every time.
     """
 
     kind: Kind

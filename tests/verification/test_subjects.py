@@ -56,6 +56,17 @@ def test_a_subject_that_breaks_down(subject, kind, words):
     assert report["patterns"]["gelu"]["executed"]["cpu"] > 50
 
 
+def test_a_single_stall_is_no_finding():
+    assert campaign("stalls_once", "--timeout", 2)[1]["findings"] == []
+    assert Path("called").exists()
+
+
+def test_a_single_death_is_not_charged_to_other_cases():
+    [finding] = campaign("dies_once")[1]["findings"]
+    assert (finding["kind"], finding["cases"]) == ("crash", 1)
+    assert "did not happen on a second try" in finding["message"]
+
+
 def test_a_command_as_subject():
     Path("tool.py").write_text("import shutil, sys; shutil.copy(*sys.argv[1:])")
     command = f"{shlex.quote(sys.executable)} -IS tool.py {{input}} {{output}}"

@@ -1,6 +1,5 @@
 """The worker process in which a subject runs."""
 
-import importlib
 import logging
 import os
 import shlex
@@ -63,8 +62,8 @@ def version(name: str) -> str:
     _resolved(name)
     if name not in OPTIMIZERS:
         return ""
-    module = importlib.import_module(OPTIMIZERS[name].module)
-    return f"{module.__name__} {module.__version__}"
+    package = __import__(OPTIMIZERS[name].module)  # imports the whole path, and returns its first part
+    return f"{package.__name__} {package.__version__}"
 
 
 def _root(error: BaseException) -> BaseException:

@@ -102,7 +102,7 @@ def onnxsim(model: ModelProto) -> ModelProto:
 
 
 class Optimizer(NamedTuple):
-    """`module` gives its version, and `needs` is what its extra installs."""
+    """`module` is imported ahead of the first model, and `needs` is what its extra installs."""
 
     rewrite: Callable[[ModelProto], ModelProto]
     module: str
@@ -112,9 +112,9 @@ class Optimizer(NamedTuple):
 
 OPTIMIZERS = {
     "ort": Optimizer(ort, "onnxruntime", "onnxruntime", "cpu"),
-    "ort-python": Optimizer(ort_python, "onnxruntime", "sympy"),
-    "ort-quantization": Optimizer(ort_quantization, "onnxruntime", "sympy"),
-    "onnxscript": Optimizer(onnxscript, "onnxscript", "onnxscript"),
+    "ort-python": Optimizer(ort_python, "onnxruntime.transformers.onnx_model_unet", "sympy"),
+    "ort-quantization": Optimizer(ort_quantization, "onnxruntime.quantization.fusions", "sympy"),
+    "onnxscript": Optimizer(onnxscript, "onnxscript.rewriter.ort_fusions", "onnxscript"),
     "onnxslim": Optimizer(onnxslim, "onnxslim", "onnxslim"),
     "onnxsim": Optimizer(onnxsim, "onnxsim", "onnxsim"),
 }

@@ -5,7 +5,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
 
@@ -47,6 +47,14 @@ class Subject:
     claims: frozenset[str] = frozenset()
 
     def rewrite(self, model: ModelProto) -> ModelProto | Fault:
+        """A busy machine or a cold cache can stall one try. A death counts, but is only fatal if it repeats."""
+        result = self._try(model)
+        if isinstance(result, Fault) and result.fatal and (again := self._try(model)) != result:
+            result = again if result.kind == Kind.TIMEOUT else result
+            return replace(result, fatal=False) if isinstance(result, Fault) else result
+        return result
+
+    def _try(self, model: ModelProto) -> ModelProto | Fault:
         try:
             return self.function(model)
         except TimedOut as error:
