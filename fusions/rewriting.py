@@ -39,11 +39,7 @@ class Replacement:
         return self._kernel or self.target.kernel(self.pattern)
 
     def op(self, op_type: str, *operands: Operand, domain: str = "", **attributes: Any) -> str:
-        read = [operand for operand in operands if isinstance(operand, Value | str)]
-        static = [value for value in read if isinstance(value, Value) and value.is_static]
-        # DirectML freezes the initializers of nodes with static shapes. In a static site they are frozen already.
-        for value in static if len(static) == len(read) and not self.site.x.is_static else ():
-            OVERRIDE_COUNTS.require(value.default is None, value, op_type)
+        self._check_overrides(op_type, operands)
         output = self.graph.fresh_name(f"{self.site.root.name}/{op_type}")
         inputs = [self._name(operand) for operand in operands]
         self.nodes.append(helper.make_node(op_type, inputs, [output], output, None, domain, **attributes))
@@ -64,6 +60,13 @@ class Replacement:
 
     def reshape(self, operand: Operand, shape: Iterable[int]) -> str:
         return self.op("Reshape", operand, np.array(list(shape), np.int64))
+
+    def _check_overrides(self, op_type: str, operands: Iterable[Operand]) -> None:
+        """DirectML freezes the initializers of nodes with static shapes. In a static site they are frozen already."""
+        read = [operand for operand in operands if isinstance(operand, Value | str)]
+        overridable = [value for value in read if isinstance(value, Value) and value.default is not None]
+        if overridable and all(isinstance(value, Value) and value.is_static for value in read):
+            OVERRIDE_COUNTS.require(self.site.x.is_static, overridable[0], op_type)
 
     def _name(self, operand: Operand) -> str:
         if isinstance(operand, Value):
