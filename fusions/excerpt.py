@@ -23,19 +23,9 @@ def excerpt(new: Replacement, result: str) -> tuple[ModelProto, ModelProto]:
     nodes = site.nodes | {cast for cast in casts if cast.inputs[0] is site.x}
     old = [_resolved(node) for node in sorted(nodes, key=lambda node: node.order)]
     added = [*new.nodes, helper.make_node("Identity", [result], [site.root.name])]
-    stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in new.constants}
-    made = {name for node in (*old, *added) for name in node.output}
-    inputs = {}
-    for name in (name for node in (*old, *added) for name in node.input):
-        if name and name not in made and name not in stored:
-            value = site.root.scope.find(name)
-            if (array := sizes.known(value)) is None:
-                inputs[name] = (value.dtype or TensorProto.FLOAT, sizes.shape(value))
-            else:
-                stored[name] = array
-    for node in (*old, *added):
-        if node.op_type == "Reshape" and node.input[1] in stored:
-            stored[node.input[1]] = sizes.target(stored[node.input[1]])
+    operands = _Operands(new, sizes)
+    old, added = operands.completed(old), operands.completed(added)
+    inputs, stored = operands.inputs, operands.stored
     names = {"": "", site.x.name: "x", site.root.name: "y"}
 
     def model(nodes: list[NodeProto]) -> ModelProto:
@@ -75,6 +65,86 @@ def _resolved(node: Node) -> NodeProto:
     return helper.make_node(proto.op_type, proto.input, proto.output, domain=proto.domain, **attributes)
 
 
+class _Operands:
+    """What a site's nodes read. A constant comes with the nodes that make it: its folded value is what is in doubt."""
+
+    def __init__(self, new: Replacement, sizes: "_Sizes") -> None:
+        self.scope, self.sizes = new.site.root.scope, sizes
+        self.stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in new.constants}
+        self.inputs: dict[str, tuple[int, list[int]]] = {}
+        self.nodes: list[NodeProto] = []
+        self.made: set[str] = set()
+
+    def completed(self, nodes: list[NodeProto]) -> list[NodeProto]:
+        self.nodes, self.made = [], set()
+        for node in nodes:
+            for name in node.input:
+                if name and name not in self.made and name not in self.stored:
+                    self._add(self.scope.find(name))
+            if node.op_type == "Reshape" and self.sizes.shrunk:
+                node = self._fitted(node)
+            self._append(node)
+        return self.nodes
+
+    def _append(self, node: NodeProto) -> None:
+        if self.made.isdisjoint(filter(None, node.output)):
+            self.nodes.append(node)
+            self.made.update(node.output)
+
+    def _store(self, array: Any) -> str:
+        self.stored[name := f"stored\0{len(self.stored)}"] = np.asarray(array)
+        return name
+
+    def _add(self, value: Value) -> None:
+        if not value.name or value.name in self.made or value.name in self.stored:
+            return
+        array, producer = constant(value), value.producer
+        dims = dimensions(value) if array is None and value.dtype == TensorProto.INT64 else None
+        if (
+            producer
+            and producer.op != "Constant"
+            and (array is not None or (dims and (value.folded is not None or producer.op == "Concat")))
+        ):
+            self._add_maker(producer)
+        elif array is not None:
+            self.stored[value.name] = array
+        elif dims is not None:
+            self.stored[value.name] = np.array([self.sizes.size(dim) for dim in dims], np.int64)
+        else:
+            self.inputs[value.name] = value.dtype or TensorProto.FLOAT, self.sizes.shape(value)
+
+    def _add_maker(self, node: Node) -> None:
+        proto, last = _resolved(node), node.inputs[-1]
+        by_type = node.op in ("Shape", "CastLike")
+        for operand in node.inputs[:-1] if by_type else node.inputs:
+            self._add(operand)
+        if by_type:  # its numbers play no part, so zeros stand in for it
+            proto.input[-1] = self._store(
+                np.zeros((), helper.tensor_dtype_to_np_dtype(last.dtype or TensorProto.FLOAT))
+            )
+        if node.op == "Shape":
+            shape = self._store(np.array(self.sizes.shape(last), np.int64))
+            self._append(helper.make_node("Expand", [proto.input[-1], shape], [f"{shape} zeros"]))
+            proto.input[-1] = f"{shape} zeros"
+        self._append(proto)
+
+    def _fitted(self, reshape: NodeProto) -> NodeProto:
+        """Only the entries of its target that were shrunk are replaced."""
+        name = reshape.input[1]
+        folded = self.stored[name] if name in self.stored else constant(self.scope.find(name))
+        if folded is None:
+            return reshape
+        fitted = np.array(self.sizes.target(folded.tolist()), np.int64)
+        changed = self._store(fitted != folded)
+        self._append(helper.make_node("Where", [changed, self._store(fitted), name], [f"{changed} fitted"]))
+        return NodeProto(
+            op_type="Reshape",
+            attribute=reshape.attribute,
+            input=[reshape.input[0], f"{changed} fitted"],
+            output=reshape.output,
+        )
+
+
 class _Sizes:
     """Chooses concrete sizes: small ones for symbols, and for the axes of a large input that no weight fixes."""
 
@@ -93,21 +163,14 @@ class _Sizes:
             return [2, self.chosen.get("last", 2 * SMALL_SIZE)]
         return [SMALL_SIZE if self._is_shrunk(axis, dim) else self.size(dim) for axis, dim in enumerate(dims)]
 
-    def known(self, value: Value) -> Any:
-        if (array := constant(value)) is not None:
-            return array
-        if value.dtype == TensorProto.INT64 and (dims := dimensions(value)) is not None:
-            return np.array([self.size(dim) for dim in dims], np.int64)
-        return None
-
-    def target(self, shape: Any) -> Any:
+    def target(self, shape: list[int]) -> list[int]:
         """A Reshape's target, fitted to the shrunk input."""
         if not self.shrunk or len(shape) < 3:
             return shape
-        fitted = [SMALL_SIZE if self._is_shrunk(axis, dim) else dim for axis, dim in enumerate(shape.tolist())]
+        fitted = [SMALL_SIZE if self._is_shrunk(axis, dim) else dim for axis, dim in enumerate(shape)]
         if len(fitted) < len(self.x) and -1 not in fitted:
             fitted[-1] = -1
-        return np.array(fitted, np.int64)
+        return fitted
 
     def _is_shrunk(self, axis: int, dim: Dim) -> bool:
         return axis in self.shrunk and dim == self.x[axis]

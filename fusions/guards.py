@@ -1,10 +1,6 @@
 """Named conditions that a rewrite needs, and the refusal that results when one fails."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-
-GUARDS: dict[str, "Guard"] = {}
 
 
 class Refused(Exception):
@@ -15,29 +11,16 @@ class Refused(Exception):
         self.guard, self.reason = guard, reason
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True)
 class Guard:
     """A condition with a name. `reason` is a format string that says what a failure means."""
 
     name: str
     reason: str
-    enabled: bool = True
-
-    def __post_init__(self) -> None:
-        GUARDS[self.name] = self
 
     def require(self, condition: object, *details: object) -> None:
-        if not condition and self.enabled:
+        if not condition:
             raise Refused(self.name, self.reason.format(*details))
-
-    @contextmanager
-    def switched_off(self) -> Iterator[None]:
-        """For mutation testing: generated cases must notice that the guard is gone."""
-        self.enabled = False
-        try:
-            yield
-        finally:
-            self.enabled = True
 
 
 def mismatch(reason: str) -> Refused:

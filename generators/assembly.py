@@ -13,7 +13,7 @@ from .choices import Choices, Draw
 from .contexts import write_model
 from .declaration import Pattern
 from .twists import TWISTS
-from .values import DISTRIBUTIONS, EVERY_FLOAT16, EVERY_FLOAT16_SHAPE, Array, Free, Value, every_float16
+from .values import DISTRIBUTIONS, EVERY_FLOAT16, EVERY_FLOAT16_SHAPE, Array, Free, TensorRef, every_float16
 
 NEAR_MISS = "near-miss"
 
@@ -34,6 +34,10 @@ class Case:
     irrationals: tuple[float, ...] = ()
     fragile: float = 0.0  # a constant whose rounding decides the result, so that no rewrite may drop it
     offered: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    original: bytes = field(init=False, compare=False)  # the model as it was made, whoever edits it later
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "original", self.model.SerializeToString())
 
     def __repr__(self) -> str:
         return f"<{self.pattern} {self.traits}\n{onnx.printer.to_text(self.model)}>"
@@ -87,7 +91,7 @@ def assemble(pattern: Pattern, pinned: Mapping[str, str], draw: Draw | None, see
 
 def _write(
     pattern: Pattern, choices: Choices, seed: int, near_miss: str, opset: int, twist: object = None
-) -> tuple[Builder, list[Value]]:
+) -> tuple[Builder, list[TensorRef]]:
     while True:
         b = Builder(choices, seed, near_miss, opset)
         b.twist = twist  # type: ignore[assignment]

@@ -13,7 +13,7 @@ import numpy as np
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from .choices import Choices
-from .values import Array, Free, Shape, Value, broadcast
+from .values import Array, Free, Shape, TensorRef, broadcast
 
 NAMES = {"plain": "{}", "exported": "/block.0/{}_output_0", "awkward": "<{}> 'größe' \"&\""}
 OPSETS = (17, 13, 14, 15, 16, 18, 19, 20, 21, 22, 23, 24, 25)
@@ -37,10 +37,10 @@ class Body:
 
     nodes: list[NodeProto] = field(default_factory=list)
     initializers: list[TensorProto] | None = field(default_factory=list)  # a function has none
-    values: list[Value] = field(default_factory=list)
-    escaping: list[Value] = field(default_factory=list)
-    carried: list[tuple[Value, Value]] = field(default_factory=list)  # a Loop's (start, input) pairs
-    shared: dict[object, Value] = field(default_factory=dict)
+    values: list[TensorRef] = field(default_factory=list)
+    escaping: list[TensorRef] = field(default_factory=list)
+    carried: list[tuple[TensorRef, TensorRef]] = field(default_factory=list)  # a Loop's (start, input) pairs
+    shared: dict[object, TensorRef] = field(default_factory=dict)
 
 
 class Builder:
@@ -49,10 +49,10 @@ class Builder:
         self.dtype = np.dtype("float64" if near_miss == "float64" else self.pick("type", "float32", "float16"))
         self.seed, self.random, self.numbers = seed, random.Random(seed), np.random.default_rng(seed)
         self.main = self.body = Body()
-        self.inputs: list[Value] = []
+        self.inputs: list[TensorRef] = []
         self.feeds: dict[str, tuple[Array | None, Array]] = {}  # fixed values for the two feeds
         self.functions: list[FunctionProto] = []
-        self.constants: list[Value] = []
+        self.constants: list[TensorRef] = []
         self.irrationals: set[float] = set()
         self.sites = 0
         self.fragile = 0.0
@@ -60,7 +60,7 @@ class Builder:
         self.local_names = self.global_names = 0
         self.in_site = self.twisted = self.uses_contrib = False
         self.spots: list[Spot] = []
-        self.sibling: Value | None = None
+        self.sibling: TensorRef | None = None
         self.twist: tuple[int, Callable[[Builder, Any], Any]] | None = None
         self._names = NAMES[self.pick("names", *NAMES)]
         self._named_nodes = self.pick("node-names", "present", "absent") == "present"
@@ -88,33 +88,33 @@ class Builder:
         other = size + 1 if symbol != "batch" or size == 1 else 1
         return Free(size, symbol if dimensions == "symbolic" else None, other)
 
-    def input(self, shape: Shape, dtype: Any = None) -> Value:
+    def input(self, shape: Shape, dtype: Any = None) -> TensorRef:
         name = self.name("x", local=False) if self.inputs else self._names.format("x")
-        self.inputs.append(Value(name, np.dtype(dtype or self.dtype), shape))
+        self.inputs.append(TensorRef(name, np.dtype(dtype or self.dtype), shape))
         return self.inputs[-1]
 
-    def initializer(self, array: Array, name: str = "", body: Body | None = None) -> Value:
+    def initializer(self, array: Array, name: str = "", body: Body | None = None) -> TensorRef:
         tensors = (body or self.main).initializers
         if tensors is None:
             return self.op("Constant", value=numpy_helper.from_array(array), shape=array.shape, dtype=array.dtype)
         name = name or self.name("c", local=body is not None)
         tensors.append(numpy_helper.from_array(array, name))
-        return Value(name, array.dtype, array.shape, True)
+        return TensorRef(name, array.dtype, array.shape, True)
 
     def op(
-        self, op_type: str, *operands: Value, shape: Shape | None = None, dtype: Any = None, **attributes: Any
-    ) -> Value:
+        self, op_type: str, *operands: TensorRef, shape: Shape | None = None, dtype: Any = None, **attributes: Any
+    ) -> TensorRef:
         """One node, whose result broadcasts its operands unless `shape` says otherwise."""
         shape = broadcast(operand.shape for operand in operands) if shape is None else shape
-        result = Value("", operands[0].dtype if dtype is None else np.dtype(dtype), shape)
+        result = TensorRef("", operands[0].dtype if dtype is None else np.dtype(dtype), shape)
         return self.node(op_type, operands, [result], **attributes)[0]
 
-    def node(self, op_type: str, operands: Any, results: list[Value], **attributes: Any) -> list[Value]:
+    def node(self, op_type: str, operands: Any, results: list[TensorRef], **attributes: Any) -> list[TensorRef]:
         constant = all(operand.is_constant for operand in operands) and op_type not in ("If", "Loop")
         computes = not constant and results[0].dtype.kind == "f"
         if computes:
             operands = [v if v.is_constant or v.dtype.kind != "f" else self.spot("read", v) for v in operands]
-        results = [Value(r.name or self.name("t"), r.dtype, r.shape, constant) for r in results]
+        results = [TensorRef(r.name or self.name("t"), r.dtype, r.shape, constant) for r in results]
         domain, _, op = op_type.rpartition("::")
         node = NodeProto(op_type=op, input=[v.name for v in operands], output=[v.name for v in results])
         node.attribute.extend(helper.make_attribute(*item) for item in attributes.items())
@@ -132,7 +132,7 @@ class Builder:
         self.spot("node", node)
         return [self.spot("result", result) for result in results]
 
-    def cast(self, value: Value, dtype: Any) -> Value:
+    def cast(self, value: TensorRef, dtype: Any) -> TensorRef:
         return self.op("Cast", value, dtype=dtype, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def spot(self, kind: str, subject: Any) -> Any:
@@ -157,7 +157,7 @@ class Builder:
         yield body
         self.body = outer
 
-    def graph(self, body: Body, name: str, inputs: list[Value], outputs: list[Value]) -> GraphProto:
+    def graph(self, body: Body, name: str, inputs: list[TensorRef], outputs: list[TensorRef]) -> GraphProto:
         annotated = body.values if self.pick("value-info", "absent", "present") == "present" else []
         names = {value.name for value in outputs}
         return helper.make_graph(

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import numpy_helper
 
 from .builder import Builder
-from .values import Array, Shape, Value
+from .values import Array, Shape, TensorRef
 
 TYPED = 2e-5  # 1.4142 and 0.79788 are this close to the numbers that they stand for
 PLACEMENTS = (
@@ -31,7 +31,7 @@ class Constant(NamedTuple):
 
     array: Array
     role: str
-    beside: Value
+    beside: TensorRef
     broadcasts: bool = True  # otherwise its operator dictates its shape
 
 
@@ -39,7 +39,7 @@ def is_exact(number: float) -> bool:
     return (number * 1024).is_integer()
 
 
-def number(b: Builder, value: float, beside: Value, role: str = "coefficient") -> Value:
+def number(b: Builder, value: float, beside: TensorRef, role: str = "coefficient") -> TensorRef:
     """A scalar to combine with `beside`."""
     if role == "coefficient" and not is_exact(value):
         b.irrationals.add(abs(value))
@@ -50,19 +50,19 @@ def number(b: Builder, value: float, beside: Value, role: str = "coefficient") -
     return _offered(b, Constant(np.full((1,) * min(rank, len(beside.shape)), value, beside.dtype), role, beside))
 
 
-def fixed(b: Builder, array: Array, beside: Value) -> Value:
+def fixed(b: Builder, array: Array, beside: TensorRef) -> TensorRef:
     """A tensor whose values are part of the pattern."""
     return _offered(b, Constant(array.astype(beside.dtype), "coefficient", beside, broadcasts=False))
 
 
-def weight(b: Builder, shape: Shape, beside: Value, centre: float = 0.0) -> Value:
+def weight(b: Builder, shape: Shape, beside: TensorRef, centre: float = 0.0) -> TensorRef:
     """A learned tensor."""
     if b.pick("weights", "stored", "inputs") == "inputs" and math.prod(shape) > 1:
         return b.input(shape, beside.dtype)._replace(is_constant=True)
     return _offered(b, Constant(b.numbers.normal(centre, 0.5, shape).astype(beside.dtype), "weight", beside))
 
 
-def integers(b: Builder, entries: Iterable[int] | int) -> Value:
+def integers(b: Builder, entries: Iterable[int] | int) -> TensorRef:
     array = np.array(entries if isinstance(entries, int) else list(entries), np.int64)
     placement = b.pick("integers", "initializer", "constant-node", "attribute")
     if placement == "initializer":
@@ -73,16 +73,16 @@ def integers(b: Builder, entries: Iterable[int] | int) -> Value:
     return b.op("Constant", shape=array.shape, dtype=np.int64, **{name: content})
 
 
-def _offered(b: Builder, constant: Constant) -> Value:
+def _offered(b: Builder, constant: Constant) -> TensorRef:
     changed = b.spot("constant", constant)
     if changed is not constant and not constant.array.any():  # a floor above zero shows only under small values
         b.pick("values", "low-variance")
-    value = changed if isinstance(changed, Value) else place(b, changed.array, changed.beside)
+    value = changed if isinstance(changed, TensorRef) else place(b, changed.array, changed.beside)
     b.constants.append(value)
     return value
 
 
-def place(b: Builder, array: Array, beside: Value) -> Value:
+def place(b: Builder, array: Array, beside: TensorRef) -> TensorRef:
     placement = b.pick("constants", *PLACEMENTS, "mixed")
     if placement == "mixed":
         placement = b.random.choice(PLACEMENTS)

@@ -7,10 +7,10 @@ import numpy as np
 from . import scopes
 from .builder import Builder
 from .declaration import Pattern
-from .values import Free, Value
+from .values import Free, TensorRef
 
 
-def write_model(b: Builder, pattern: Pattern) -> list[Value]:
+def write_model(b: Builder, pattern: Pattern) -> list[TensorRef]:
     """The graph's outputs."""
     x = _before(b, b.input(pattern.shape(b)))
     write = partial(_sites, b, pattern, x)
@@ -29,7 +29,7 @@ def write_model(b: Builder, pattern: Pattern) -> list[Value]:
     return [*outputs, *b.main.escaping, *_bystanders(b, outputs[0])]
 
 
-def _before(b: Builder, x: Value) -> Value:
+def _before(b: Builder, x: TensorRef) -> TensorRef:
     width = x.shape[-1] if x.shape and not isinstance(x.shape[-1], Free) else 0
     match b.pick("before", "nothing", "bias", "matmul", "scale", "split"):
         case "bias" if width:
@@ -48,7 +48,7 @@ def _before(b: Builder, x: Value) -> Value:
     return x
 
 
-def _sites(b: Builder, pattern: Pattern, x: Value, twisted: bool = True) -> list[Value]:
+def _sites(b: Builder, pattern: Pattern, x: TensorRef, twisted: bool = True) -> list[TensorRef]:
     """A near miss is the last site."""
     outputs = []
     if (sites := b.pick("sites", "one", "chained", "side-by-side")) != "one":
@@ -68,7 +68,7 @@ def _sites(b: Builder, pattern: Pattern, x: Value, twisted: bool = True) -> list
     return [y, *outputs]
 
 
-def _site(b: Builder, pattern: Pattern, x: Value, twisted: bool) -> Value:
+def _site(b: Builder, pattern: Pattern, x: TensorRef, twisted: bool) -> TensorRef:
     widened = x.dtype == np.float16 and b.pick("precision", "plain", "widened") == "widened"
     inner = b.cast(x, np.float32) if widened else x
     b.in_site, b.twisted = True, twisted
@@ -81,7 +81,7 @@ def _site(b: Builder, pattern: Pattern, x: Value, twisted: bool) -> Value:
     return b.cast(y, x.dtype) if widened else y
 
 
-def _bystanders(b: Builder, y: Value) -> list[Value]:
+def _bystanders(b: Builder, y: TensorRef) -> list[TensorRef]:
     stored = {tensor.name for tensor in b.main.initializers or ()} - {value.name for value in b.inputs}
     own = [value for value in b.constants if value.name in stored or value in b.main.values]
     lone = np.array([1.5, 2.5], b.dtype)
@@ -108,6 +108,6 @@ def _bystanders(b: Builder, y: Value) -> list[Value]:
                 "GroupNorm_0_gamma",
             ]
             return b.node(
-                "Sum", [b.input((2,)), *(b.initializer(lone, name) for name in names)], [Value("", b.dtype, (2,))]
+                "Sum", [b.input((2,)), *(b.initializer(lone, name) for name in names)], [TensorRef("", b.dtype, (2,))]
             )
     return []

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from . import constants
 from .builder import OPSETS, Builder
 from .terms import Setting, Term, spell, term
-from .values import Shape, Value
+from .values import Shape, TensorRef
 
 
 def any_shape(b: Builder, *ranks: int) -> Shape:
@@ -36,7 +36,7 @@ class Pattern:
     """
 
     name: str
-    site: Callable[[Builder, Value], Value]
+    site: Callable[[Builder, TensorRef], TensorRef]
     fused_as: frozenset[str]
     shape: Callable[[Builder], Shape] = any_shape
     near_misses: Mapping[str, NearMiss] = field(default_factory=dict)
@@ -57,7 +57,7 @@ def pattern(name: str, *forms: Callable[..., Term], fused_as: str | Iterable[str
     }
     parameters = {label: list(inspect.signature(form).parameters.values())[1:] for label, form in labels.items()}
 
-    def site(b: Builder, x: Value) -> Value:
+    def site(b: Builder, x: TensorRef) -> TensorRef:
         b.require_opset(opset)
         label = b.pick("form", *labels)
         arguments = [

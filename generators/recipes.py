@@ -16,12 +16,16 @@ WILDNESS = (0.05, 0.15, 0.3, 0.6)  # a fuser that knows few spellings shows its 
 
 @dataclass(frozen=True)
 class Recipe:
-    """Each choice that is not pinned leaves its plainest option with probability `wildness`."""
+    """Each choice that is not pinned leaves its plainest option with probability `wildness`.
+
+    A pin that the pattern does not know is an error, unless the pins are `derived` from other cases' choices.
+    """
 
     pins: Mapping[str, str] = field(default_factory=dict)
     seed: int = 0
     data: int = 0
     wildness: float = 0.0
+    derived: bool = field(default=False, compare=False)
 
     def case(self, pattern: Pattern) -> Case | None:
         chance = random.Random(f"choices {self.seed}")
@@ -30,11 +34,39 @@ class Recipe:
             always = name in ("position", *pattern.spellings)
             return chance.randrange(len(options)) if always or chance.random() < self.wildness else 0
 
-        return assemble(pattern, self.pins, draw if self.wildness else None, self.seed, self.data)
+        case = assemble(pattern, self.pins, draw if self.wildness else None, self.seed, self.data)
+        unmet = {
+            name: option for name, option in self.pins.items() if not case or option not in case.offered.get(name, ())
+        }
+        if not self.derived and (problem := misspelt(pattern, unmet)):
+            raise ValueError(problem)
+        return case
+
+
+def misspelt(pattern: Pattern, pins: Mapping[str, str]) -> str:
+    """What is wrong with the first pin that no case of the pattern could have."""
+    for name, option in pins.items():
+        if (name, option) in ((NEAR_MISS, ""), ("values", EVERY_FLOAT16)):
+            continue
+        options = near_miss_names(pattern) if name == NEAR_MISS else _choices(pattern).get(name)
+        if options is None:
+            return f"{pattern.name} has no choice {name!r}"
+        if option not in options:
+            return f"the choice {name} has no option {option!r}; use {', '.join(options)}"
+    return ""
+
+
+@cache
+def _choices(pattern: Pattern) -> dict[str, list[str]]:
+    found: dict[str, dict[str, None]] = {}
+    for pins in core(pattern):
+        for name, options in (_offered(pattern, pins) or {}).items():
+            found.setdefault(name, {}).update(dict.fromkeys(options))
+    return {name: list(options) for name, options in found.items()}
 
 
 def _offered(pattern: Pattern, pins: Pins) -> dict[str, tuple[str, ...]] | None:
-    case = Recipe(pins).case(pattern)
+    case = Recipe(pins, derived=True).case(pattern)
     return case.offered if case else None
 
 
@@ -107,4 +139,4 @@ def random_recipes(pattern: Pattern, examples: int, seed: int, data: int) -> Ite
         pins = {"type": ("float32", "float16")[index % 2], "opset": str(13 + (seed + index // 24) % 9)}
         if index >= examples:
             pins = {NEAR_MISS: graphs.choice(applicable_near_misses(pattern))}
-        yield Recipe(pins, graphs.getrandbits(32), inputs.getrandbits(32), graphs.choice(WILDNESS))
+        yield Recipe(pins, graphs.getrandbits(32), inputs.getrandbits(32), graphs.choice(WILDNESS), derived=True)

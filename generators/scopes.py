@@ -6,14 +6,14 @@ import numpy as np
 from onnx import GraphProto, helper
 
 from .builder import Body, Builder, reads
-from .values import Value
+from .values import TensorRef
 
-Write = Callable[[], list[Value]]
+Write = Callable[[], list[TensorRef]]
 LOCAL_DOMAIN = "local"
 BOOL = np.dtype(bool)
 
 
-def in_branches(b: Builder, then: Write, otherwise: Write) -> list[Value]:
+def in_branches(b: Builder, then: Write, otherwise: Write) -> list[TensorRef]:
     """The first feed takes one branch, and the second the other."""
     condition = b.input((), BOOL)
     b.feeds[condition.name] = np.array(True), np.array(False)
@@ -30,9 +30,9 @@ def in_branches(b: Builder, then: Write, otherwise: Write) -> list[Value]:
     return b.node("If", [condition], _unnamed(outputs), **branches)
 
 
-def in_loop(b: Builder, write: Write) -> list[Value]:
+def in_loop(b: Builder, write: Write) -> list[TensorRef]:
     """Each result is stacked over two trips."""
-    trip, going = Value(b.name("trip"), np.dtype(np.int64), ()), Value(b.name("going"), BOOL, ())
+    trip, going = TensorRef(b.name("trip"), np.dtype(np.int64), ()), TensorRef(b.name("going"), BOOL, ())
     with b.inside(Body()) as body:
         outputs = [*write(), *body.escaping]
         starts, carried = [start for start, _ in body.carried], [inner for _, inner in body.carried]
@@ -43,21 +43,21 @@ def in_loop(b: Builder, write: Write) -> list[Value]:
     return b.node("Loop", operands, _unnamed([*carried, *stacked]), body=graph)[len(carried) :]
 
 
-def in_function(b: Builder, write: Write) -> list[Value]:
+def in_function(b: Builder, write: Write) -> list[TensorRef]:
     with b.inside(Body(initializers=None)) as body:
         outputs = [*write(), *body.escaping]
     made = {name for node in body.nodes for name in node.output}
     inputs = list(dict.fromkeys(name for node in body.nodes for name in reads(node) if name not in made))
     b.functions.append(helper.make_function(LOCAL_DOMAIN, "Block", inputs, [v.name for v in outputs], body.nodes, []))
-    return b.node(f"{LOCAL_DOMAIN}::Block", [Value(name, b.dtype, ()) for name in inputs], _unnamed(outputs))
+    return b.node(f"{LOCAL_DOMAIN}::Block", [TensorRef(name, b.dtype, ()) for name in inputs], _unnamed(outputs))
 
 
-def read_in_subgraph(b: Builder, value: Value, depth: int = 1) -> Value:
-    def read() -> list[Value]:
+def read_in_subgraph(b: Builder, value: TensorRef, depth: int = 1) -> TensorRef:
+    def read() -> list[TensorRef]:
         return [read_in_subgraph(b, value, depth - 1) if depth > 1 else b.op("Neg", value)]
 
     return in_branches(b, read, read)[0]
 
 
-def _unnamed(values: list[Value]) -> list[Value]:
+def _unnamed(values: list[TensorRef]) -> list[TensorRef]:
     return [value._replace(name="") for value in values]

@@ -10,7 +10,7 @@ import numpy as np
 
 from . import constants
 from .builder import Builder
-from .values import Value
+from .values import TensorRef
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,10 @@ class Term:
         return Term("Neg", (self,))
 
 
-Operand = Term | Value | Setting | float
+Operand = Term | TensorRef | Setting | float
 
 
-def term(value: Value) -> Term:
+def term(value: TensorRef) -> Term:
     return Term("", (value,))
 
 
@@ -91,14 +91,14 @@ def mean(x: Term, axes: tuple[int, ...] = (-1,)) -> Term:
     return Term("ReduceMean", (x,), axes)
 
 
-def spell(b: Builder, formula: Term) -> Value:
+def spell(b: Builder, formula: Term) -> TensorRef:
     return _Speller(b, formula).value(formula)
 
 
 class _Speller:
     def __init__(self, b: Builder, formula: Term) -> None:
         self.b = b
-        self.written: dict[Term, Value] = {}
+        self.written: dict[Term, TensorRef] = {}
         self.uses: Counter[Term] = Counter()
         self._count(formula)
 
@@ -108,8 +108,8 @@ class _Speller:
             if isinstance(operand, Term):
                 self._count(operand)
 
-    def value(self, operand: Operand, beside: Value | None = None) -> Value:
-        if isinstance(operand, Value):
+    def value(self, operand: Operand, beside: TensorRef | None = None) -> TensorRef:
+        if isinstance(operand, TensorRef):
             return operand
         if isinstance(operand, Term):
             if operand not in self.written:
@@ -120,10 +120,10 @@ class _Speller:
             return constants.number(self.b, operand.value, beside, "setting")
         return constants.number(self.b, float(operand), beside)
 
-    def _write(self, formula: Term) -> Value:
+    def _write(self, formula: Term) -> TensorRef:
         b = self.b
         match formula.op, formula.operands:
-            case "", (Value() as value,):
+            case "", (TensorRef() as value,):
                 return value
             case "Mul", _ if b.pick("order", "as-written", "swapped", "shuffled") == "shuffled":
                 return self._shuffled(self._factors(formula))
@@ -139,9 +139,9 @@ class _Speller:
                 return self._binary(op, left, right)
         return b.op(formula.op, *map(self.value, formula.operands))
 
-    def _binary(self, op: str, left: Operand, right: Operand) -> Value:
+    def _binary(self, op: str, left: Operand, right: Operand) -> TensorRef:
         b = self.b
-        tensors = [self.value(operand) for operand in (left, right) if isinstance(operand, Term | Value)]
+        tensors = [self.value(operand) for operand in (left, right) if isinstance(operand, Term | TensorRef)]
         scalar = right if isinstance(right, float | int) else left if op == "Mul" else None
         if op in ("Mul", "Div") and isinstance(scalar, float | int):
             has_root = not constants.is_exact(scalar) and math.isclose(scalar**2, round(scalar**2 * 2) / 2)
@@ -155,13 +155,13 @@ class _Speller:
                 return self._node(inverse, tensors[0], b.op("Reciprocal", self.value(scalar, tensors[0])))
         return self._node(op, self.value(left, tensors[0]), self.value(right, tensors[0]))
 
-    def _root(self, square: float, beside: Value) -> Value:
+    def _root(self, square: float, beside: TensorRef) -> TensorRef:
         key = "root", square, beside.dtype
         if key not in self.b.body.shared or self.b.twisted:
             self.b.body.shared[key] = self.b.op("Sqrt", self.value(square, beside))
         return self.b.body.shared[key]
 
-    def _node(self, op: str, left: Value, right: Value) -> Value:
+    def _node(self, op: str, left: TensorRef, right: TensorRef) -> TensorRef:
         order = self.b.pick("order", "as-written", "swapped", "shuffled")
         if op in ("Add", "Mul") and (order == "swapped" or (order == "shuffled" and self.b.random.random() < 0.5)):
             left, right = right, left
@@ -174,11 +174,11 @@ class _Speller:
             factors += self._factors(operand) if nested and isinstance(operand, Term) else [operand]
         return factors
 
-    def _shuffled(self, factors: list[Operand]) -> Value:
+    def _shuffled(self, factors: list[Operand]) -> TensorRef:
         """Any bracketing, except of two constants, which an exporter would have folded."""
 
         def varies(factor: Operand) -> bool:
-            return isinstance(factor, Term | Value) and not self.value(factor).is_constant
+            return isinstance(factor, Term | TensorRef) and not self.value(factor).is_constant
 
         while len(factors) > 1:
             self.b.random.shuffle(factors)
@@ -186,7 +186,7 @@ class _Speller:
             factors.append(self._binary("Mul", first, factors.pop()))
         return self.value(factors[0])
 
-    def _power(self, base: Value, exponent: int) -> Value:
+    def _power(self, base: TensorRef, exponent: int) -> TensorRef:
         b = self.b
         spelling = b.pick("power", "pow", "integer-exponent", "product", "widened")
         if spelling == "product" and exponent > 1:
@@ -200,7 +200,7 @@ class _Speller:
         result = b.op("Pow", wide, constants.number(b, exponent, wide, "exponent"))
         return result if wide is base else b.cast(result, base.dtype)
 
-    def _over_root(self, above: Value, square: Value) -> Value:
+    def _over_root(self, above: TensorRef, square: TensorRef) -> TensorRef:
         b = self.b
         spelling = b.pick("division", "div", "reciprocal", "one-over", "pow-half", "pow-minus-half")
         if spelling.startswith("pow"):
@@ -212,7 +212,7 @@ class _Speller:
         inverse = b.op("Reciprocal", root) if spelling == "reciprocal" else b.op("Div", self.value(1.0, root), root)
         return self._node("Mul", above, inverse)
 
-    def _mean(self, x: Value, axes: tuple[int, ...]) -> Value:
+    def _mean(self, x: TensorRef, axes: tuple[int, ...]) -> TensorRef:
         b, rank = self.b, len(x.shape)
         axes, keep = b.spot("mean", (axes, True))
         positive = [axis % rank for axis in axes]

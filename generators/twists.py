@@ -11,7 +11,7 @@ from onnx import NodeProto, helper
 from .builder import Builder, Spot
 from .constants import Constant
 from .scopes import read_in_subgraph
-from .values import Array, Value
+from .values import Array, TensorRef
 
 FOREIGN_DOMAIN = "foreign"
 Where = Callable[[list[Spot]], list[int]]
@@ -86,21 +86,21 @@ def _has_columns(spots: list[Spot]) -> list[int]:
     return [index for index, width in widths.items() if width and type(width[0]) is int and width[0] > 1]
 
 
-def overridable(b: Builder, default: Array, override: Array) -> Value:
+def overridable(b: Builder, default: Array, override: Array) -> TensorRef:
     value = b.initializer(default)
     b.inputs.append(value)
     b.feeds[value.name] = None, override
     return value
 
 
-def _shadowed(b: Builder, constant: Constant) -> Value:
+def _shadowed(b: Builder, constant: Constant) -> TensorRef:
     outer = b.initializer(constant.array)
     b.body.carried.append((b.initializer(_different(constant)), outer))
     return outer
 
 
-def _escape(how: Callable[[Builder, Value], Value]) -> Callable[[Builder, Value], Value]:
-    def escape(b: Builder, value: Value) -> Value:
+def _escape(how: Callable[[Builder, TensorRef], TensorRef]) -> Callable[[Builder, TensorRef], TensorRef]:
+    def escape(b: Builder, value: TensorRef) -> TensorRef:
         b.body.escaping.append(how(b, value))
         return value
 
@@ -116,7 +116,7 @@ def _foreign(b: Builder, node: NodeProto) -> None:
     node.domain = FOREIGN_DOMAIN
 
 
-def _cancelling(b: Builder, value: Value) -> Value:
+def _cancelling(b: Builder, value: TensorRef) -> TensorRef:
     """(v + big) − big is v in algebra, and a whole number in floating point."""
     b.fragile = 1 / float(np.finfo(value.dtype).eps)
     big = b.initializer(np.array(b.fragile, value.dtype))

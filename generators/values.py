@@ -23,7 +23,7 @@ class Free(int):
         return free
 
 
-class Value(NamedTuple):
+class TensorRef(NamedTuple):
     name: str
     dtype: np.dtype[Any]
     shape: Shape

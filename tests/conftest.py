@@ -1,12 +1,16 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from fusecheck.verification.errors import Unavailable
-from fusecheck.verification.runtimes.runtime import runtime
+from fusecheck.verification.model.errors import Unavailable
+from support import WORKSPACE, runtime
 
 pytest_plugins = ["pytester"]
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
+
+
+def pytest_sessionfinish():
+    WORKSPACE.close()
 
 
 @pytest.fixture(scope="session")

@@ -51,17 +51,77 @@ def unknown_operator(model):
     return result
 
 
+def unknown_operator_in_a_near_miss(model):
+    """It leaves every valid variant as `sound` does."""
+    result = sound(model)
+    if len(model.graph.output) > 1:
+        for node in result.graph.node:
+            if node.op_type == "Erf":
+                node.domain = "vendor"
+        result.opset_import.append(helper.make_opsetid("vendor", 1))
+    return result
+
+
+def misspelt_operator(model):
+    result = sound(model)
+    for node in result.graph.node:
+        if (node.op_type, node.domain) == ("Gelu", "com.microsoft"):
+            node.op_type = "Gleu"
+    return result
+
+
+def unloadable_in_loops(model):
+    return _unloadable(model) if _has_loop(model) else sound(model)
+
+
+def unloadable_in_branches_too(model):
+    return _unloadable(model) if _has_loop(model) or _has(model, "If") else sound(model)
+
+
+def _unloadable(model):
+    """The checker does not know the attributes of ONNX Runtime's operators, so only a runtime sees this."""
+    result = sound(model)
+    for graph in (attribute.g for node in result.graph.node for attribute in node.attribute):
+        for node in (node for node in graph.node if node.domain == "com.microsoft"):
+            node.attribute.append(helper.make_attribute("unheard_of", 1))
+    return result
+
+
+def raises_elsewhere_too(model):
+    if model.opset_import[0].version == 13 and any(
+        entry.type.tensor_type.elem_type == 10 for entry in model.graph.input
+    ):
+        raise KeyError("no halves")
+    return raises(model)
+
+
+def raises_in_branches_too(model):
+    return _fail() if _has(model, "If") else raises(model)
+
+
+def _fail():
+    raise RuntimeError("a pass failed") from KeyError("no loops, please")
+
+
+def dies_in_branches_too(model):
+    return os._exit(7) if _has(model, "If") else dies(model)
+
+
 def skips_loops(model):
     return model if _has_loop(model) else sound(model)
 
 
 def _has_loop(model):
-    return any(node.op_type == "Loop" for node in model.graph.node)
+    return _has(model, "Loop")
+
+
+def _has(model, op_type):
+    return any(node.op_type == op_type for node in model.graph.node)
 
 
 def raises(model):
     if _has_loop(model):
-        raise RuntimeError("a pass failed") from KeyError("no loops, please")
+        _fail()
     return sound(model)
 
 

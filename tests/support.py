@@ -8,12 +8,16 @@ import onnx
 from fusecheck.fusions import fuse
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import Recipe
-from fusecheck.verification import census, inputs
+from fusecheck.verification.campaign.workspace import Workspace
 from fusecheck.verification.cli import main
-from fusecheck.verification.judge import judge
-from fusecheck.verification.pair import Model, Pair
+from fusecheck.verification.judge.pair import Pair
+from fusecheck.verification.judge.questions import judge
+from fusecheck.verification.model import inputs, walking
+from fusecheck.verification.model.model import Model
+from fusecheck.verification.reference.evaluator import objection
 
 ROOT = Path(__file__).parent.parent
+WORKSPACE = Workspace()
 FAULTY = Path(__file__).with_name("faulty.py")
 GELU = """
     half = Constant<value = float {0.5}>()
@@ -41,12 +45,23 @@ def fused(proto, *arguments, **options):
 
 
 def operators(proto):
-    return [node.op_type for node in census.all_nodes(proto) if node.op_type != "Constant"]
+    return [node.op_type for node in walking.all_nodes(proto) if node.op_type != "Constant"]
+
+
+def runtime(name):
+    return WORKSPACE.runtimes.get(name)
+
+
+def made_up(proto):
+    return inputs.made_up(Model(proto), objection)
+
+
+def judged(pair, *runtimes):
+    return judge([pair], [*map(runtime, runtimes)])[0]
 
 
 def verdict(before, after, *runtimes, feeds=None):
-    original = Model(before)
-    return judge([Pair(original, Model(after), feeds or inputs.made_up(original))], runtimes)[0]
+    return judged(Pair(Model(before), Model(after), feeds or made_up(before)), *runtimes)
 
 
 def kinds(before, after, *runtimes, feeds=None):

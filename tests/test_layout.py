@@ -1,4 +1,5 @@
 import ast
+import re
 
 import pytest
 
@@ -30,3 +31,30 @@ def test_nothing_imports_a_second_copy_by_its_bare_name():
         path for folder in (*MAY_IMPORT, "tests", "examples", "benchmarks") for path in ROOT.glob(f"{folder}/**/*.py")
     ]
     assert [path for path in files if any(name[0] in MAY_IMPORT for name in imported(path))] == []
+
+
+LAYERS = ["model", "reference", "runtimes", "judge", "subjects", "campaign", "reports", "cli", "pytest_plugin"]
+
+
+def test_each_layer_of_verification_imports_only_from_those_above_it():
+    folder = ROOT / "verification"
+    assert {path.stem for path in folder.glob("*.py")} == {"__init__", "testing"}
+    assert {path.parent.name for path in folder.glob("*/__init__.py")} == set(LAYERS)
+    for position, layer in enumerate(LAYERS):
+        names = (name for path in (folder / layer).rglob("*.py") for name in imported(path))
+        assert {name[2] for name in names if name[:2] == ["fusecheck", "verification"]} <= {*LAYERS[: position + 1]}
+
+
+def statements():
+    paths = (path for folder in MAY_IMPORT for path in (ROOT / folder).rglob("*.py"))
+    return [statement for path in paths for statement in ast.parse(path.read_bytes()).body]
+
+
+def test_a_name_belongs_to_one_class():
+    names = [node.name for node in statements() if isinstance(node, ast.ClassDef) and not node.name.startswith("_")]
+    assert {name for name in names if names.count(name) > 1} == set()
+
+
+def test_no_module_keeps_a_container_to_fill_later():
+    values = (node.value for node in statements() if isinstance(node, ast.Assign | ast.AnnAssign) and node.value)
+    assert [text for text in map(ast.unparse, values) if re.fullmatch(r"\{}|\[]|set\(\)|defaultdict.*", text)] == []

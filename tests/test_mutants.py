@@ -1,5 +1,6 @@
 """Breaks our fusions one piece at a time. The generated cases alone must notice."""
 
+import gc
 from collections import defaultdict
 from functools import cache, partial
 from unittest.mock import patch
@@ -8,15 +9,17 @@ import pytest
 from onnx import TensorProto
 
 from fusecheck.fusions import editing, fuse
-from fusecheck.fusions.guards import GUARDS, Guard
+from fusecheck.fusions.guards import Guard
 from fusecheck.fusions.rewriting import Replacement
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import Recipe, core
 from fusecheck.verification.campaign.settings import Settings
 from fusecheck.verification.campaign.trial import try_case
-from fusecheck.verification.findings import Kind
+from fusecheck.verification.judge.faults import Kind
 from fusecheck.verification.subjects.subject import Subject
+from support import WORKSPACE
 
+GUARDS = sorted({guard.name for guard in gc.get_objects() if type(guard) is Guard})
 SEEN_ONLY_ON_DIRECTML = {"override-counts", "several-elements", "target-exact"}
 MOST_TRIED = 60
 
@@ -53,8 +56,13 @@ def survey():
 
 def faults(case, target, runtime):
     subject = Subject("mutant", partial(rewritten, target), target=target)
-    found = try_case(Settings(subject, {}, (runtime,)), case)[0].verdict.faults
+    found = try_case(WORKSPACE, Settings(subject, {}, (runtime,)), case)[0].answers.faults
     return [fault for fault in found if fault.kind != Kind.MISSED]
+
+
+def switched_off(name):
+    require = Guard.require
+    return patch.object(Guard, "require", lambda guard, *details: guard.name == name or require(guard, *details))
 
 
 def is_killed(mutation, cases, runtime="cpu"):
@@ -73,7 +81,7 @@ def test_every_guard_is_needed(name, request):
     runtime = request.getfixturevalue("directml") if name in SEEN_ONLY_ON_DIRECTML else "cpu"
     cases = survey()[0][name]
     assert cases, "no generated case reaches this guard: add a near miss, or remove the guard"
-    assert is_killed(GUARDS[name].switched_off, cases, runtime)
+    assert is_killed(partial(switched_off, name), cases, runtime)
 
 
 def perturbed(name, value):

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from fusecheck.generators.patterns import PATTERNS
+from fusecheck.generators.recipes import core
+from fusecheck.verification.campaign.baseline import fixed_set
 from support import fusecheck, reported
 
 RELEASE = Path(__file__).with_name("released") / "f1afac5"
@@ -77,9 +79,5 @@ FIXED_SETS = {
 @pytest.mark.parametrize("name", FIXED_SETS)
 def test_the_fixed_cases_are_those_that_stored_baselines_counted(name):
     """A further fixed case would make an accepted finding look as if it had spread."""
-    import hashlib
-
-    from fusecheck.generators.recipes import core
-
-    found = (hashlib.sha256(repr(core(PATTERNS[name], thorough)).encode()).hexdigest()[:8] for thorough in (0, 1))
+    found = (fixed_set(core(PATTERNS[name], thorough)) for thorough in (0, 1))
     assert tuple(found) == FIXED_SETS[name]

@@ -1,29 +1,27 @@
 """Certify an optimizer from pytest. See docs/gate.md."""
 
+import atexit
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
 from dataclasses import replace
+from functools import cache
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import pytest
 from onnx import ModelProto
 
 from fusecheck.generators import Case, Pattern
 
-from .campaign import baseline as baselines
-from .campaign.crew import Crew
-from .campaign.gate import gated
-from .campaign.run import Run
 from .campaign.settings import Settings, anchored, named_patterns
 from .campaign.trial import try_case
-from .errors import BadInput, Unavailable
-from .plugin import PROFILES, PROPERTY
-from .reports import wording
-from .runtimes.runtime import PROVIDERS, canonical
+from .campaign.workspace import Workspace
+from .judge.verdict import Gap, Status, decide
+from .model.text import printable
+from .pytest_plugin.certifying import Certification
+from .runtimes.pool import canonical
 from .subjects.subject import Subject
 
 __all__ = ["assert_sound", "certification"]
@@ -42,30 +40,18 @@ def certification(
     The subject must fuse every valid variant of the patterns in `claims`, and of those that you declare yourself.
     `runtimes` that are named must be there. A relative `baseline` lies beside the test's file.
     """
-    settings = Settings.of(_reference(subject), named_patterns(patterns), claims)
+    named = list(patterns)
+    settings = replace(Settings.of(_reference(subject), named_patterns(named), claims), runtimes=tuple(runtimes))
+    tests = Certification(settings, Path(baseline) if baseline else None, default_patterns=not named)
 
     @pytest.mark.parametrize("pattern", settings.patterns)
-    def test(request: pytest.FixtureRequest, pattern: str, fusecheck_runtime: str) -> None:
-        own = replace(settings, patterns={pattern: settings.patterns[pattern]}, runtimes=(fusecheck_runtime,))
-        required = bool(runtimes or request.config.option.fusecheck_runtime)
-        try:
-            failure = _certify(request, own, required, request.path.parent / baseline if baseline else None)
-        except BadInput as error:
-            failure = str(error)
-        if failure:
-            pytest.fail(failure, pytrace=False)
+    def test(
+        request: pytest.FixtureRequest, fusecheck_workspace: Workspace, pattern: str, fusecheck_runtime: str
+    ) -> None:
+        tests.run(request, fusecheck_workspace, pattern, fusecheck_runtime)
 
     vars(test)["runtimes"] = runtimes
     return test
-
-
-def runtimes_of(metafunc: pytest.Metafunc) -> list[str]:
-    names = metafunc.config.option.fusecheck_runtime or vars(metafunc.function)["runtimes"] or PROVIDERS
-    try:
-        return list(dict.fromkeys(map(canonical, names)))
-    except BadInput as error:
-        problem = str(error)
-    pytest.fail(problem, pytrace=False)
 
 
 def _reference(subject: str | Callable[..., Any]) -> str:
@@ -79,44 +65,12 @@ def _reference(subject: str | Callable[..., Any]) -> str:
     return f"{module.__name__}:{name}" if file.with_name("__init__.py").exists() else f"{file.resolve()}:{name}"
 
 
-def _certify(request: pytest.FixtureRequest, settings: Settings, required: bool, path: Path | None) -> str:
-    """Returns the failures, as text."""
-    options, [pattern], [runtime] = request.config.option, settings.patterns, settings.runtimes
-    update = options.fusecheck_update_baseline and path is not None
-    accepted = baselines.opened(path, update)
-    examples = PROFILES.get(options.fusecheck_profile, None if accepted else PROFILES["quick"])
-
-    def note(line: str) -> None:
-        request.node.user_properties.append((PROPERTY, line))
-
-    def skip(reason: str) -> NoReturn:
-        note(f"{pattern} on {runtime}: not run: {reason}")
-        pytest.skip(f"not run on {runtime}: {reason}")
-
-    with closing(Crew()) as crew:
-        try:
-            run = Run(settings, crew, request.config.invocation_params.dir / options.fusecheck_out)
-        except Unavailable as error:
-            if required:
-                raise
-            if accepted and not update and accepted.patterns.get(pattern, {}).get("runs", {}).get(runtime):
-                return f"The baseline {path} covers {runtime}, which no longer runs: {error}"
-            skip(f"{wording.not_certified(runtime)} {error}")
-        report = gated(run, examples, options.fusecheck_seed, path, accepted, update)
-    summary = report["patterns"][pattern]
-    for line in [*report["notes"], *wording.caveats(report)]:
-        note(line)
-    for finding in report["findings"]:
-        if finding["known"]:
-            note(f"known finding {finding['key']}: {finding['cause']}")
-    if failures := wording.failures(report):
-        return "\n\n".join(failures)
-    if reason := wording.why_not_run(report, summary, runtime):
-        skip(f"{reason}; no fault in {summary['cases']} cases otherwise")
-    worst, [device] = max(entry["worst_ratio"] for entry in summary["runs"]), report["devices"]
-    counts = f"{summary['fused']}/{summary['variants']} variants fused, {summary['executed'][runtime]} cases run"
-    note(f"{pattern} on {runtime} ({device['device']}): {counts}, worst error {wording.ratio(worst)} of its bound")
-    return ""
+@cache
+def _workspace() -> Workspace:
+    """An assertion is given no context, and starting a runtime for each would take a hundred times as long."""
+    workspace = Workspace()
+    atexit.register(workspace.close)
+    return workspace
 
 
 def assert_sound(case: Case, after: ModelProto, runtime: str = "cpu") -> None:
@@ -127,9 +81,13 @@ def assert_sound(case: Case, after: ModelProto, runtime: str = "cpu") -> None:
     __tracebackhide__ = True
     if after is case.model:
         raise ValueError("this is the case's own model; rewrite a copy, or there is nothing to compare with")
-    name = canonical(runtime)
-    verdict = try_case(Settings(Subject("", lambda _: after), {}, (name,)), case)[0].verdict
-    if faults := [f"{fault.kind}: {fault.message}" for fault in verdict.faults if not fault.known]:
-        raise AssertionError("\n".join(faults))
-    if verdict.unjudged and verdict.measurements[name].not_run:
-        raise AssertionError(f"could not judge: {verdict.unjudged}")
+    settings = Settings(Subject("", lambda _: after), {}, (canonical(runtime),))
+    # The rewrite may have edited the case's model on its way to a copy.
+    outcome, _ = _workspace().perform(try_case, settings, replace(case, model=ModelProto.FromString(case.original)))
+    answers = outcome.answers
+    faults = [f"{fault.kind}: {fault.message}" for fault in answers.faults if not fault.known]
+    verdict = decide(len(faults), [Gap(answers.unjudged)] if answers.unjudged else [], (), answers.elements)
+    if verdict.status == Status.FAILED:
+        raise AssertionError(printable("\n".join(faults)))
+    if not (verdict.passed or outcome.unchanged):
+        raise AssertionError(printable(f"could not judge: {verdict.gaps[0]}"))

@@ -4,7 +4,7 @@ from ..builder import Builder
 from ..constants import weight
 from ..declaration import NearMiss, Pattern, any_shape
 from ..terms import spell, term
-from ..values import Shape, Value
+from ..values import Shape, TensorRef
 from .gelu import gelu
 
 BIAS_NEAR_MISSES = {
@@ -17,7 +17,7 @@ BIAS_NEAR_MISSES = {
 }
 
 
-def biased(b: Builder, x: Value) -> Value:
+def biased(b: Builder, x: TensorRef) -> TensorRef:
     shape = x.shape[-1:]
     if b.misses("bias-matrix"):
         shape = x.shape[-2:]

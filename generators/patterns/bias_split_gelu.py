@@ -6,7 +6,7 @@ from ..builder import Builder
 from ..constants import integers
 from ..declaration import NearMiss, Pattern, any_shape
 from ..terms import spell, term
-from ..values import Shape, Value
+from ..values import Shape, TensorRef
 from .bias_gelu import BIAS_NEAR_MISSES, biased, narrowed
 from .gelu import gelu
 
@@ -22,13 +22,13 @@ def _shape(b: Builder) -> Shape:
     return (*shape[:-1], 3) if b.near_miss == "odd-width" else narrowed(b, shape)
 
 
-def _part(b: Builder, whole: Value, axis: int, size: int, *bounds: Value) -> Value:
+def _part(b: Builder, whole: TensorRef, axis: int, size: int, *bounds: TensorRef) -> TensorRef:
     shape = list(whole.shape)
     shape[axis] = size
     return b.op("Slice", whole, *bounds[:2], integers(b, [axis]), *bounds[2:], shape=tuple(shape))
 
 
-def _computed(b: Builder, whole: Value, axis: int) -> list[Value]:
+def _computed(b: Builder, whole: TensorRef, axis: int) -> list[TensorRef]:
     """As PyTorch exports `chunk`."""
     measured = 0 if b.misses("gather-index") else axis
     half = (whole.shape[measured] + 1) // 2
@@ -42,7 +42,7 @@ def _computed(b: Builder, whole: Value, axis: int) -> list[Value]:
     return [left, _part(b, whole, axis, min(half, whole.shape[axis] - half), middle, end)]
 
 
-def _halves(b: Builder, whole: Value) -> list[Value]:
+def _halves(b: Builder, whole: TensorRef) -> list[TensorRef]:
     axis = len(whole.shape) - 1 if b.pick("axes", "negative", "positive") == "positive" else -1
     axis = 1 if b.misses("other-axis") else axis
     width, cut = whole.shape[axis], b.pick("cut", "computed-slices", "constant-slices", "split")
@@ -52,7 +52,7 @@ def _halves(b: Builder, whole: Value) -> list[Value]:
     if cut == "split":
         sizes = [width - 1, 1] if b.misses("uneven") else [half, width - half]
         position = axis % len(whole.shape)
-        parts = [Value("", whole.dtype, (*whole.shape[:position], n, *whole.shape[position + 1 :])) for n in sizes]
+        parts = [TensorRef("", whole.dtype, (*whole.shape[:position], n, *whole.shape[position + 1 :])) for n in sizes]
         if b.pick("split-sizes", "listed", "equal") == "listed" or sizes[0] != sizes[1]:
             return b.node("Split", [whole, integers(b, sizes)], parts, axis=axis)
         return b.node("Split", [whole], parts, axis=axis, **({"num_outputs": 2} if b.opset >= 18 else {}))
@@ -63,7 +63,7 @@ def _halves(b: Builder, whole: Value) -> list[Value]:
     ]
 
 
-def _site(b: Builder, x: Value) -> Value:
+def _site(b: Builder, x: TensorRef) -> TensorRef:
     left, right = _halves(b, biased(b, x))
     if b.misses("swapped-halves"):
         left, right = right, left

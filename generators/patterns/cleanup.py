@@ -6,7 +6,7 @@ from .. import scopes
 from ..builder import Builder
 from ..constants import integers
 from ..declaration import NearMiss, Pattern, any_shape
-from ..values import Free, Shape, Value, merged
+from ..values import Free, Shape, TensorRef, merged
 
 FORMS = ("identity", "same-cast", "cast-cascade", "same-reshape", "unused-constant", "allowzero")
 
@@ -15,7 +15,7 @@ def _shape(b: Builder) -> Shape:
     return (2, 0, 3) if b.near_miss == "real-zero" else any_shape(b, 3, 2, 4)
 
 
-def _no_op(b: Builder, x: Value) -> Value:
+def _no_op(b: Builder, x: TensorRef) -> TensorRef:
     match b.pick("form", *FORMS):
         case "identity":
             return b.op("Identity", x)
@@ -41,18 +41,18 @@ def _no_op(b: Builder, x: Value) -> Value:
     return b.op("Reshape", x, integers(b, [-1, 2, 1]), shape=(merged(x.shape, 2), 2, 1), allowzero=1)
 
 
-def _shadowing_loop(b: Builder, source: Value, y: Value) -> Value:
+def _shadowing_loop(b: Builder, source: TensorRef, y: TensorRef) -> TensorRef:
     """Its body reads `y`, and has an input of its own with the name of `source`."""
     start = b.op("Softsign", source)
 
-    def body() -> list[Value]:
+    def body() -> list[TensorRef]:
         b.body.carried.append((start, source))
         return [b.op("Sub", y, source)]
 
     return scopes.in_loop(b, body)[0]
 
 
-def _site(b: Builder, x: Value) -> Value:
+def _site(b: Builder, x: TensorRef) -> TensorRef:
     place = b.pick("place", "between", "at-input", "at-output")
     if b.misses("input-to-output"):
         return _no_op(b, x)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ..builder import Builder
 from ..declaration import Pattern
 from ..terms import Term, spell, tanh, term
-from ..values import Value
+from ..values import TensorRef
 
 A, B = 0.044715, math.sqrt(2 / math.pi)
 FORMS: dict[str, Callable[[Term], Term]] = {
@@ -18,7 +18,7 @@ FORMS: dict[str, Callable[[Term], Term]] = {
 }
 
 
-def _site(b: Builder, x: Value) -> Value:
+def _site(b: Builder, x: TensorRef) -> TensorRef:
     if (form := b.pick("form", *FORMS, "standard")) == "standard":
         b.require_opset(20)
         return b.op("Gelu", x, approximate="tanh")

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ..builder import Builder
 from ..declaration import Pattern
 from ..terms import Term, erf, spell, term
-from ..values import Value
+from ..values import TensorRef
 
 ROOT_2 = math.sqrt(2)
 FORMS: dict[str, Callable[[Term], Term]] = {
@@ -18,7 +18,7 @@ FORMS: dict[str, Callable[[Term], Term]] = {
 }
 
 
-def gelu(b: Builder, x: Value, form: str) -> Value:
+def gelu(b: Builder, x: TensorRef, form: str) -> TensorRef:
     if form == "contrib":
         return b.op("com.microsoft::Gelu", x)
     if form == "standard":

@@ -7,7 +7,7 @@ from ..constants import fixed, integers, weight
 from ..declaration import NearMiss, Pattern
 from ..terms import Term, sigmoid, spell, term
 from ..twists import overridable
-from ..values import Free, Shape, Value, merged
+from ..values import Free, Shape, TensorRef, merged
 from .layer_norm import EPSILONS, standardized
 
 FORMS = ("instance-norm", "moments", "standard", "standard-per-group")
@@ -27,11 +27,11 @@ def _shape(b: Builder) -> Shape:
     return (batch, *space, channels) if b.pick("form", *FORMS) == "moments" else (batch, channels, *space)
 
 
-def _reshape(b: Builder, x: Value, target: list[int], shape: Shape) -> Value:
+def _reshape(b: Builder, x: TensorRef, target: list[int], shape: Shape) -> TensorRef:
     return b.op("Reshape", x, integers(b, target), shape=shape)
 
 
-def _restored(b: Builder, y: Value, x: Value) -> Value:
+def _restored(b: Builder, y: TensorRef, x: TensorRef) -> TensorRef:
     if b.misses("other-shape"):
         swapped = (*x.shape[:-2], x.shape[-1], x.shape[-2])
         return _reshape(b, y, list(swapped), swapped)
@@ -40,7 +40,7 @@ def _restored(b: Builder, y: Value, x: Value) -> Value:
     return b.op("Reshape", y, b.op("Shape", x, shape=(len(x.shape),), dtype=np.int64), shape=x.shape)
 
 
-def _instance_norm(b: Builder, x: Value, epsilon: float) -> Value:
+def _instance_norm(b: Builder, x: TensorRef, epsilon: float) -> TensorRef:
     groups, batch = _groups(b)[0], x.shape[0]
     shape = (batch, groups, merged(x.shape[1:], groups))
     spelled = b.pick("reshape-into", "copied-batch", "constant") == "constant" and not isinstance(batch, Free)
@@ -51,7 +51,7 @@ def _instance_norm(b: Builder, x: Value, epsilon: float) -> Value:
     return _restored(b, b.op("InstanceNormalization", grouped, ones, zeros, shape=shape, epsilon=epsilon), x)
 
 
-def _moments(b: Builder, x: Value, epsilon: float) -> Value:
+def _moments(b: Builder, x: TensorRef, epsilon: float) -> TensorRef:
     """Channels last, as Keras and Flax write it."""
     (groups, channels), rank = _groups(b), len(x.shape) + 1
     shape = (*x.shape[:-1], groups, channels // groups)
@@ -69,7 +69,7 @@ def _moments(b: Builder, x: Value, epsilon: float) -> Value:
     return _affine(b, _restored(b, spell(b, standardized(b, term(grouped), axes, epsilon)), x), (channels,))
 
 
-def _affine(b: Builder, y: Value, shape: Shape) -> Value:
+def _affine(b: Builder, y: TensorRef, shape: Shape) -> TensorRef:
     affine = b.pick("affine", "both", "scale-only", "bias-only", "none", "single-element")
     if affine == "single-element":
         shape = (1,) * len(shape)
@@ -87,12 +87,12 @@ def _affine(b: Builder, y: Value, shape: Shape) -> Value:
     return spell(b, result)
 
 
-def _overridable(b: Builder, shape: Shape, like: Value) -> Value:
+def _overridable(b: Builder, shape: Shape, like: TensorRef) -> TensorRef:
     default, override = (b.numbers.normal(0, 1, shape).astype(like.dtype) for _ in range(2))
     return overridable(b, default, override)
 
 
-def _site(b: Builder, x: Value) -> Value:
+def _site(b: Builder, x: TensorRef) -> TensorRef:
     form, epsilon, (groups, channels) = b.pick("form", *FORMS), b.pick("epsilon", *EPSILONS), _groups(b)
     if form == "moments":
         y = _moments(b, x, epsilon)

@@ -5,7 +5,7 @@ from ..constants import weight
 from ..declaration import NearMiss, Pattern, any_shape
 from ..terms import Setting, Term, call, mean, spell, sqrt, term
 from ..twists import SQUARE
-from ..values import Free, Shape, Value
+from ..values import Free, Shape, TensorRef
 from .bias_gelu import narrowed
 
 EPSILONS = (1e-5, 1e-6, 1e-3)
@@ -36,7 +36,7 @@ def standardized(
     return y + beta if beta else y
 
 
-def axes_and_weights(b: Builder, x: Value) -> tuple[tuple[int, ...], Shape]:
+def axes_and_weights(b: Builder, x: TensorRef) -> tuple[tuple[int, ...], Shape]:
     """The normalized axes, and the shape of a weight."""
     count = b.pick("normalized-axes", 1, 2)
     count = 1 if len(x.shape) < 2 or isinstance(x.shape[-2], Free) else count
@@ -50,7 +50,7 @@ def axes_and_weights(b: Builder, x: Value) -> tuple[tuple[int, ...], Shape]:
     return (-2,) if b.misses("leading-axis") else tuple(range(-count, 0)), shape
 
 
-def layer_norm(b: Builder, x: Value, axes: tuple[int, ...], shape: Shape) -> Value:
+def layer_norm(b: Builder, x: TensorRef, axes: tuple[int, ...], shape: Shape) -> TensorRef:
     affine = b.pick("affine", "both", "scale-only", "none")
     gamma = term(weight(b, shape, x, 1.0)) if affine != "none" else None
     beta = term(weight(b, shape, x)) if affine == "both" else None

@@ -6,12 +6,12 @@ from ..builder import Builder
 from ..constants import weight
 from ..declaration import Pattern, any_shape
 from ..terms import Setting, call, mean, spell, sqrt, term
-from ..values import Value
+from ..values import TensorRef
 from .bias_gelu import narrowed
 from .layer_norm import EPSILONS, NORM_NEAR_MISSES, axes_and_weights
 
 
-def _site(b: Builder, x: Value) -> Value:
+def _site(b: Builder, x: TensorRef) -> TensorRef:
     axes, shape = axes_and_weights(b, x)
     form = b.pick("form", "divided", "inverse-root", "llama", "dynamo")
     if form == "dynamo":

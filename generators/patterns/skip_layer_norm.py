@@ -4,7 +4,7 @@ from ..builder import Builder
 from ..constants import weight
 from ..declaration import NearMiss, Pattern, any_shape
 from ..terms import spell, term
-from ..values import Free, Shape, Value
+from ..values import Free, Shape, TensorRef
 from .layer_norm import EPSILONS, layer_norm
 
 
@@ -12,7 +12,7 @@ def _shape(b: Builder) -> Shape:
     return any_shape(b, 4) if b.near_miss == "other-rank" else any_shape(b, 3, 2)
 
 
-def _skip(b: Builder, x: Value) -> Value:
+def _skip(b: Builder, x: TensorRef) -> TensorRef:
     if b.misses("skip-broadcasts"):
         return b.input((*x.shape[:-2], 1, x.shape[-1]), x.dtype)
     # Two inputs whose sizes have no names are not known to agree.
@@ -23,7 +23,7 @@ def _skip(b: Builder, x: Value) -> Value:
         return b.op("Softsign", x)
 
 
-def _site(b: Builder, x: Value) -> Value:
+def _site(b: Builder, x: TensorRef) -> TensorRef:
     total = spell(b, term(x) + _skip(b, x))
     if b.pick("form", "operator", "spelled") == "spelled":
         return layer_norm(b, total, (-1,), x.shape[-1:])

@@ -5,16 +5,16 @@ import pytest
 
 from fusecheck.fusions.targets import KERNELS
 from fusecheck.generators.patterns import PATTERNS
-from fusecheck.verification.judge import judge
-from fusecheck.verification.pair import Model, Pair
-from support import case, fused, kinds, model, operators
+from fusecheck.verification.judge.pair import Pair
+from fusecheck.verification.model.model import Model
+from support import case, fused, judged, kinds, model, operators
 
 both_types = pytest.mark.parametrize("dtype", ["float32", "float16"])
 
 
 def measured(original, result, runtime, target=""):
     pair = Pair(Model(original.model), Model(result), original.feeds, original.irrationals, target)
-    [verdict] = judge([pair], [runtime])
+    verdict = judged(pair, runtime)
     assert [fault for fault in verdict.faults if not fault.known] == []
     return verdict.measurements[runtime]
 

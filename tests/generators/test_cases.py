@@ -1,5 +1,7 @@
 """The generators, held against formulas that are written out here once more."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
@@ -10,10 +12,10 @@ from fusecheck.generators import cases, near_miss_kinds, near_misses, variants
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import Recipe, core, near_miss_pins, random_recipes, single_traits, spellings
 from fusecheck.generators.twists import TWISTS
-from fusecheck.verification.pair import Model
+from fusecheck.verification.judge.validity import checked
+from fusecheck.verification.model.model import Model
 from fusecheck.verification.reference.evaluator import Evaluation
 from fusecheck.verification.reference.reading import Reading
-from fusecheck.verification.validity import checked
 from support import operators
 
 
@@ -66,7 +68,7 @@ every_pattern = pytest.mark.parametrize("name", PATTERNS)
 
 
 def results(case):
-    evaluations = (Evaluation(case.model, feed, Reading(case.irrationals)) for feed in case.feeds)
+    evaluations = (Evaluation(Model(case.model), feed, Reading(case.irrationals)) for feed in case.feeds)
     return [next(iter(evaluation.outputs.values())).value for evaluation in evaluations]
 
 
@@ -91,7 +93,7 @@ def test_every_spelling_equals_the_formula(name):
     pattern, compared = PATTERNS[name], 0
     respelt = [pins for pins in single_traits(pattern) if pins.keys() <= {*RESPELLINGS, *pattern.spellings}]
     for pins in (one | other for one in spellings(pattern) for other in respelt):
-        case = Recipe(pins | {"weights": "inputs"}).case(pattern)
+        case = Recipe(pins | {"weights": "inputs"}, derived=True).case(pattern)
         arguments = [array.astype(np.float64) for array in case.feeds[0].values()]
         np.testing.assert_allclose(
             results(case)[0], FORMULAS[name](case.traits, *arguments), 1e-6, 1e-6, err_msg=repr(case)
@@ -109,7 +111,7 @@ def test_every_numerical_near_miss_differs_from_the_variant_it_is_made_of(name):
             miss = Recipe(pins).case(pattern)
             twin = Recipe(miss.traits | {"near-miss": ""}).case(pattern)
             feeds = [twin.feeds[0] | feed for feed in miss.feeds]
-            expected = results(type(twin)(**vars(twin) | {"feeds": feeds}))
+            expected = results(replace(twin, feeds=feeds))
             differing.append(not all(map(np.array_equal, results(miss), expected)))
         assert all(differing), (kind, differing)
 
@@ -142,3 +144,12 @@ def test_a_near_miss_can_be_asked_for_by_kind():
     assert operators(case.model)[-3:] == ["Conv", "Sigmoid", "Mul"]
     with pytest.raises(ValueError, match="no near miss 'typo'"):
         near_misses("gelu", "typo")
+
+
+@pytest.mark.parametrize(
+    ("pins", "words"),
+    [({"scoep": "if"}, "no choice 'scoep'"), ({"scope": "lop"}, "no option 'lop'"), ({"near-miss": "of"}, "no option")],
+)
+def test_a_misspelt_pin_is_an_error(pins, words):
+    with pytest.raises(ValueError, match=words):
+        Recipe(pins).case(PATTERNS["gelu"])

@@ -22,7 +22,7 @@ from fusecheck.generators.recipes import core, near_miss_pins
 from fusecheck.verification.campaign.fuzz import Steering
 from fusecheck.verification.campaign.tally import Tally
 from fusecheck.verification.campaign.trial import Outcome
-from fusecheck.verification.reports import certificates
+from fusecheck.verification.reports import certificates, terminal
 from support import FAULTY, campaign, fusecheck, reported
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -89,21 +89,23 @@ def test_a_cluster_that_loses_a_worker_loses_no_finding():
     assert [finding["key"] for finding in remote["findings"]] == [finding["key"] for finding in local["findings"]]
 
 
-def test_certificates_show_what_failed_and_what_did_not_run_and_keep_text_as_text():
-    _, report = campaign("tanh_for_erf", "--html", "c.html", "--junit", "c.xml", "--markdown", "c.md")
-    tags = []
+def test_certificates_show_what_failed_and_what_did_not_run_and_keep_text_as_text(monkeypatch):
+    shown = []
+    monkeypatch.setattr(terminal, "show", shown.append)
+    campaign("tanh_for_erf", "--html", "c.html", "--junit", "c.xml", "--markdown", "c.md")
+    [report], tags = shown, []
     page = type("Page", (HTMLParser,), {"handle_starttag": lambda _, tag, attributes: tags.append(tag)})()
     page.feed(Path("c.html").read_text("utf-8"))
     assert tags.count("svg") >= 3
     assert "Failed" in Path("c.md").read_text("utf-8")
     # A rewrite that is wrong in float64 never reaches a device, so the error columns alone would look healthy.
-    assert f"| gelu | {len(report['findings'])} |" in Path("c.md").read_text("utf-8")
-    assert f'<th>gelu</th><td><b class="bad">{len(report["findings"])}</b>' in Path("c.html").read_text("utf-8")
+    assert f"| gelu | {len(report.findings)} |" in Path("c.md").read_text("utf-8")
+    assert f'<th>gelu</th><td><b class="bad">{len(report.findings)}</b>' in Path("c.html").read_text("utf-8")
 
-    report["findings"][0]["message"] = report["subject"]["name"] = "<script>\0</script>"
-    report["unavailable"] = {"directml": "it is not set up"}
+    report.findings[0].message = "<script>\0</script>"
+    report.unavailable = {"directml": "it is not set up"}
     page.feed(certificates.html(report))
     assert {"script", "img"}.isdisjoint(tags)
-    tests = ElementTree.fromstring(certificates.junit(report).encode()).iter("testcase")
+    tests = ElementTree.fromstring(certificates.junit(report, strict=False).encode()).iter("testcase")
     outcomes = {test.get("name"): [child.tag for child in test] for test in tests}
     assert outcomes == {"float64": ["failure"], "cpu": [], "directml": ["skipped"]}

@@ -22,10 +22,41 @@ def test_it_names_the_first_tensor_that_diverges():
     assert (status, found["tensor"], found["before"], found["after"]) == (1, "b", ["Erf 'b'"], ["Tanh 'b'"])
 
 
-def test_an_operator_without_a_cpu_kernel_is_judged_in_float64(capsys):
+def test_a_result_without_a_kernel_is_not_verified(capsys):
     original = case("group-norm").model
-    assert check(original, fused(original))[0] == 0
-    assert "cpu: not run: no kernel" in capsys.readouterr().out
+    status, report = check(original, fused(original))
+    assert (status, report["passed"], report["could_not_judge"]) == (0, False, "")
+    assert "Not verified: no finding, but not run on cpu: no kernel" in capsys.readouterr().out
+    assert check(original, fused(original), "--strict")[0] == 4
+
+
+def test_a_pass_says_where(capsys):
+    assert check(model(GELU), fused(model(GELU)), "--strict")[0] == 0
+    assert capsys.readouterr().out.endswith("Passed in float64 and on cpu.\n")
+
+
+def test_a_run_that_fails_for_both_models_is_not_verified():
+    unloadable = "t = com.microsoft.Gelu<unheard_of = 1>(x) y = {}(t)"
+    status, report = check(model(unloadable.format("Identity")), model(unloadable.format("Dropout")), "--strict")
+    assert (status, report["findings"]) == (4, [])
+
+
+def test_empty_inputs_verify_nothing():
+    np.savez("in.npz", x=np.ones((0, 8)))
+    before, after = (
+        model(f"t = {op}(x) y = ReduceSum(t)", "(float[n, 8] x) => (float[1, 1] y)") for op in ("Abs", "Neg")
+    )
+    assert check(before, after, "--inputs", "in.npz", "--strict")[0] == 4
+
+
+def test_control_characters_stay_text(capsys):
+    before, after = model("y = Abs(x)"), model("y = Neg(x)")
+    for proto in before, after:
+        proto.graph.node[0].name = proto.graph.node[0].output[0] = proto.graph.output[0].name = "\x1b[2J\x9b\r"
+    assert check(before, after)[0] == 1
+    after.graph.node[0].op_type = "\x1b[2J"
+    assert check(before, after)[0] == 1
+    assert set(capsys.readouterr().out).isdisjoint("\x1b\x9b\r")
 
 
 def test_what_cannot_be_judged_is_not_called_a_pass(capsys):

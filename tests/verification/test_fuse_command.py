@@ -8,6 +8,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
+from fusecheck.fusions import folding
 from fusecheck.fusions.rewriting import Replacement
 from support import GELU, ROOT, case, fusecheck, model, operators, reported
 
@@ -123,3 +124,21 @@ def test_an_unwritable_output(output, capsys):
     onnx.save(model(GELU), "in.onnx")
     assert fusecheck("fuse", "in.onnx", "-o", output) == 2
     assert "cannot write" in capsys.readouterr().err
+
+
+def test_a_fault_of_the_constant_folder_does_not_pass_itself(monkeypatch):
+    computed = GELU.replace(
+        "root = Constant<value = float {1.4142135}>()", "n = Constant<value = float {3}>() root = Sqrt(n)"
+    )
+    monkeypatch.setitem(folding._FOLDERS, "Sqrt", lambda *_: np.float32(2**0.5))
+    onnx.save(model(computed), "in.onnx")
+    status, report = reported("fuse", "in.onnx", "-o", "out.onnx")
+    assert (status, report["fused"], [finding["kind"] for finding in report["findings"]]) == (1, [], ["wrong"])
+
+
+@pytest.mark.parametrize(("version", "warnings"), [("1.24.4", 1), ("1.27.0", 0)])
+def test_it_names_a_known_fault_of_the_installed_runtime(version, warnings, monkeypatch, capsys):
+    monkeypatch.setattr("fusecheck.verification.cli.fuse.installed_version", lambda: version)
+    onnx.save(case("layer-norm").model, "in.onnx")
+    assert fusecheck("fuse", "in.onnx", "-o", "out.onnx", "--target", "cpu") == 0
+    assert capsys.readouterr().out.count("LayerNormalization loses precision") == warnings

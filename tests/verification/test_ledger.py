@@ -1,8 +1,7 @@
 import pytest
 
 from fusecheck.verification.campaign.ledger import Ledger
-from fusecheck.verification.findings import Fault, Kind
-from fusecheck.verification.validity import symptom
+from fusecheck.verification.judge.faults import Fault, Kind, symptom
 
 WRONG = Fault(Kind.WRONG, "", "numbers")
 TWICE = Fault(Kind.INVALID, "", "a name is used twice")

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from fusecheck.verification import device, meaning
-from fusecheck.verification.judge import judge
-from fusecheck.verification.pair import Model, Pair
-from fusecheck.verification.runtimes.runtime import runtime
-from support import GELU, case, fused, kinds, model, verdict
+from fusecheck.verification.judge import device, meaning
+from fusecheck.verification.judge.pair import Pair
+from fusecheck.verification.model.model import Model
+from fusecheck.verification.runtimes.directml.faults import DIRECTML_FAULTS
+from fusecheck.verification.runtimes.ort.faults import CPU_FAULTS
+from support import GELU, case, fused, judged, kinds, model, runtime, verdict
 
 both_types = pytest.mark.parametrize("dtype", ["float32", "float16"])
 
@@ -26,7 +27,7 @@ def planted(original, op_type, /, becomes=None, **attributes):
 
 
 def found(pair, *runtimes):
-    return [str(fault.kind) for fault in judge([pair], runtimes)[0].faults]
+    return [str(fault.kind) for fault in judged(pair, *runtimes).faults]
 
 
 @both_types
@@ -54,18 +55,18 @@ def test_the_device_alone_catches_a_wrong_result(any_runtime):
     right = planted(case("quick-gelu"), "QuickGelu")
     wrong = planted(case("quick-gelu"), "QuickGelu", alpha=1.703)
     truth = meaning.compare(right)
-    for judged in [(right, truth), (wrong, truth)], [(wrong, truth), (right, truth)]:
-        measured = device.measure(runtime(any_runtime), judged)
-        assert [bool(m.fault) for m in measured] == [pair is wrong for pair, _ in judged]
+    for both in [(right, truth), (wrong, truth)], [(wrong, truth), (right, truth)]:
+        measured = device.measure(runtime(any_runtime), both)
+        assert [bool(m.fault) for m in measured] == [pair is wrong for pair, _ in both]
 
 
 def test_the_fast_gelu_deviation_is_measured(directml):
-    [result] = judge([planted(case("fast-gelu"), "FastGelu")], [directml, "cpu"])
+    result = judged(planted(case("fast-gelu"), "FastGelu"), directml, "cpu")
     assert [(fault.kind, fault.runtime, fault.known) for fault in result.faults] == [("kernel", "directml", True)]
 
 
 def test_no_kernel_is_not_a_pass_and_not_a_fault():
-    [result] = judge([planted(case("group-norm"), "GroupNorm")], ["cpu"])
+    result = judged(planted(case("group-norm"), "GroupNorm"), "cpu")
     assert (result.faults, result.measurements["cpu"].not_run) == ([], "no kernel")
 
 
@@ -232,3 +233,15 @@ def test_an_override_that_directml_ignores_in_both_models_is_not_blamed_on_the_r
     feeds = [{"x": np.float32([0.75, 50]), "b": np.float32([0.25, 0])}]
     result = verdict(before, model("y = Add(x, b)", signature), directml, feeds=feeds)
     assert (result.faults, result.measurements[directml].not_run) == ([], "")
+
+
+@pytest.mark.parametrize("operator", ["Gleu", "com.microsoft.Gleu"])
+def test_an_operator_that_its_domain_lacks_is_invalid_on_any_runtime(operator):
+    assert kinds(model(GELU), model(f"y = {operator}(x)")) == ["invalid"]
+    assert kinds(model("t = Erfc(x) y = Neg(t)"), model(f"t = Erfc(x) y = {operator}(t)")) == ["invalid"]
+
+
+def test_every_known_fault_shows_on_exactly_the_versions_that_it_names(any_runtime):
+    tested = runtime(any_runtime)
+    for fault in CPU_FAULTS if any_runtime == "cpu" else DIRECTML_FAULTS:
+        assert device.shows(tested, fault) == (fault in tested.known_faults), fault.cause

@@ -1,5 +1,6 @@
 """The plugin, from someone else's repository."""
 
+import copy
 import os
 import subprocess
 import sys
@@ -41,12 +42,13 @@ def test_without_directml_nothing_passes_in_its_name(pytester, monkeypatch):
     pytester.makepyfile(TESTS.replace(', baseline="baseline.toml"', ""), optimizer="def optimize(model): return model")
     result = pytester.runpytest_subprocess("-k", "quick")
     result.assert_outcomes(skipped=2)
-    result.stdout.fnmatch_lines(["*on cpu: not run: the subject changed no case*", "*DirectML was not certified*"])
+    result.stdout.fnmatch_lines(["*on cpu: not verified: nothing was rewritten*", "*DirectML was not certified*"])
     pytester.runpytest_subprocess("-k", "quick", "--fusecheck-runtime=directml").assert_outcomes(failed=1)
+    pytester.runpytest_subprocess("-k", "quick", "--fusecheck-strict").assert_outcomes(failed=2)
 
 
 def test_a_run_that_does_not_use_it_imports_nothing_heavy():
-    code = "import sys, fusecheck.verification.plugin; print({'numpy', 'onnx', 'rich'} & sys.modules.keys())"
+    code = "import sys, fusecheck.verification.pytest_plugin; print({'numpy', 'onnx', 'rich'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
@@ -65,3 +67,20 @@ def test_assert_sound():
     result.graph.node[0].domain = result.opset_import[-1].domain = "vendor"
     with pytest.raises(AssertionError, match="could not judge"):
         assert_sound(gelu, result)
+
+
+def test_assert_sound_judges_against_the_model_as_it_was_made():
+    gelu = case("gelu")
+    next(node for node in gelu.model.graph.node if node.op_type == "Erf").op_type = "Tanh"
+    with pytest.raises(AssertionError, match="wrong: Output"):
+        assert_sound(gelu, copy.deepcopy(gelu.model))
+
+
+def test_a_baseline_skips_the_patterns_that_it_does_not_name_and_needs_one_of_the_runtimes(repository, pytester):
+    run = repository("tanh_for_erf")
+    run("--fusecheck-update-baseline", "-k", "quick").assert_outcomes(passed=1)
+    pytester.makepyfile(test_optimizer=TESTS.replace('["gelu", "quick-gelu"], ', ""))
+    run("-k", "gelu").assert_outcomes(passed=1, skipped=4)
+    baseline = pytester.path / "baseline.toml"
+    baseline.write_text(baseline.read_text().replace("runs.cpu", "runs.directml"))
+    run("-k", "quick").stdout.fnmatch_lines(["*has nothing on cpu*", "*1 failed*"])

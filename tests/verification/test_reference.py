@@ -6,25 +6,25 @@ import pytest
 
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import random_recipes
-from fusecheck.verification import inputs
-from fusecheck.verification.meaning import BOUNDS
-from fusecheck.verification.pair import Model
+from fusecheck.verification.judge.meaning import BOUNDS
+from fusecheck.verification.model.model import Model
 from fusecheck.verification.reference.evaluator import Evaluation
 from fusecheck.verification.reference.reading import Reading
-from fusecheck.verification.runtimes.runtime import Job, runtime
-from support import ROOT, model
+from fusecheck.verification.runtimes.runtime import Job
+from support import ROOT, made_up, model, runtime
 
 
 def worst_ratio(proto, feeds, irrationals=()):
-    [run] = runtime("cpu").run([Job(proto.SerializeToString(), feeds)])
-    assert run.error == ""
+    [run] = runtime("cpu").run([Job(Model(proto), feeds)])
+    assert run.reason == ""
     ratios = [0.0]
     for feed, outputs in zip(feeds, run.outputs, strict=True):
-        for name, truth in Evaluation(proto, feed, Reading(irrationals)).outputs.items():
+        for name, truth in Evaluation(Model(proto), feed, Reading(irrationals)).outputs.items():
             assert outputs[name].shape == truth.shape
-            gap = np.abs(outputs[name] - truth.value.astype(np.float64))
-            ratios += list(gap[gap > 0] / truth.error[gap > 0])
-    return np.nanmax(ratios)
+            differing = (outputs[name] != truth.value) & ~(np.isnan(outputs[name]) & np.isnan(truth.value))
+            gap = np.abs(outputs[name][differing] - truth.value[differing].astype(np.float64))
+            ratios += list(gap / truth.error[differing])
+    return np.max(ratios)  # NaN on one side makes it NaN, which is below no limit
 
 
 @pytest.mark.parametrize("name", PATTERNS)
@@ -36,7 +36,7 @@ def test_generated_graphs_stay_within_their_bounds(name):
 
 def test_a_real_export_stays_within_its_bound_and_the_bound_is_tight():
     export = onnx.load(ROOT / "examples" / "unet_block.onnx")
-    assert 0.003 < worst_ratio(export, inputs.made_up(Model(export))) < BOUNDS
+    assert 0.003 < worst_ratio(export, made_up(export)) < BOUNDS
 
 
 @pytest.mark.parametrize(
@@ -61,4 +61,4 @@ def test_a_real_export_stays_within_its_bound_and_the_bound_is_tight():
 )
 def test_single_operators(body):
     proto = model(body)
-    assert worst_ratio(proto, inputs.made_up(Model(proto))) < BOUNDS
+    assert worst_ratio(proto, made_up(proto)) < BOUNDS

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from faulty import tanh_for_erf
-from fusecheck.verification.reports.bug_report import script
+from fusecheck.verification.campaign.bug_report import script
 from fusecheck.verification.subjects.optimizers import OPTIMIZERS
 from support import FAULTY, campaign, case, fusecheck
 
@@ -34,8 +34,9 @@ def test_a_fault_is_shrunk_and_keeps_its_key_and_can_be_reproduced(capsys):
 
 
 def test_a_near_miss_catches_what_no_variant_can():
-    [finding] = campaign("ignores_overrides")[1]["findings"]
-    assert (finding["kind"], finding["cause"]) == ("wrong", "overridable")
+    status, report = campaign("ignores_overrides")
+    [finding] = report["findings"]
+    assert (status, finding["kind"], finding["cause"]) == (1, "wrong", "overridable")
     assert script_fails(finding)
 
 
@@ -75,8 +76,8 @@ def test_a_command_as_subject():
 
 
 def test_an_unknown_operator_is_neither_a_pass_nor_a_fault(capsys):
-    _, report = campaign("unknown_operator")
-    assert report["findings"] == []
+    status, report = campaign("unknown_operator", "--strict")
+    assert (status, report["passed"], report["verdict"], report["findings"]) == (4, False, "not verified", [])
     assert list(report["patterns"]["gelu"]["could_not_judge"]) == ["the reference does not know vendor::Gelu"]
     assert "could not judge" in capsys.readouterr().out
 
@@ -147,3 +148,20 @@ def test_float16_on_the_cpu_provider_is_no_false_alarm():
     """It computes in float32, between Casts that the original does not have."""
     findings = campaign("ort", pattern="quick-gelu")[1]["findings"]
     assert [finding for finding in findings if finding["kind"] == "wrong"] == []
+
+
+def test_a_subject_that_changes_nothing_is_not_verified(capsys):
+    status, report = campaign("idle", "--junit", "r.xml", "--html", "r.html")
+    assert (status, report["passed"], report["verdict"]) == (0, False, "not verified")
+    for text in capsys.readouterr().out, Path("r.xml").read_text("utf-8"), Path("r.html").read_text("utf-8"):
+        assert "nothing was rewritten, so nothing was verified" in text
+        assert "Passed" not in text
+    assert campaign("idle", "--strict", "--junit", "r.xml")[0] == 4
+    assert 'failures="1"' in Path("r.xml").read_text("utf-8")
+    assert campaign("idle", "--strict", "--time", "1s", command="fuzz")[0] == 4
+
+
+def test_results_that_no_runtime_can_run_are_not_verified():
+    status, report = campaign("builtin", "--strict", pattern="bias-split-gelu")
+    assert (status, report["findings"]) == (4, [])
+    assert "no runtime has the kernels" in report["not_verified"][0]

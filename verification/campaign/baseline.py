@@ -1,40 +1,69 @@
-"""The file that a release is held against: accepted findings, variants fused, and accuracy."""
+"""The file that a release is held against: accepted findings, variants fused, what was verified, and accuracy."""
 
-import tempfile
-import zlib
-from dataclasses import dataclass
+import hashlib
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import tomlkit
-from filelock import FileLock
 from tomlkit.exceptions import TOMLKitError
 
-from ..errors import BadInput
-from ..files import check_writable, write
+from fusecheck.generators.recipes import Pins
+
+from ..model.errors import BadInput
+from ..model.files import check_writable
 
 FORMAT = 1
 FLAGS = "--update-baseline, or from pytest with --fusecheck-update-baseline"
-HEADER = """\
-# What `fusecheck certify --baseline` accepts. `--update-baseline` rewrites it, and keeps reasons and comments.
-# worst_ratio is the worst error over what rounding allows. fixed_set identifies the cases that were counted.
-"""
 # A list stands for entries of that form, and the key * for any name.
 _RUN = {"executed": int, "worst_ratio": float}
-_FINDING = {"reason": str, "cause": str, "runtime": str, "fixed_cases": int}
-_PATTERN = {"fixed_set": str, "fused": [str], "runs": {"*": {"*": _RUN}}}
+_FINDING = {"reason": str, "cause": str, "runtime": str, "fixed_cases": int, "shown_in": [str]}
+_PATTERN = {"own": bool, "fixed_set": str, "fused": [str], "unverified": {"*": [str]}, "runs": {"*": {"*": _RUN}}}
 _SCHEMA = {"format": int, "seed": int, "examples": int, "findings": {"*": _FINDING}, "patterns": {"*": _PATTERN}}
 
 
 @dataclass(frozen=True)
+class AcceptedFinding:
+    """A baseline of the first release has no `shown_in`, and no count for a fault that only a runtime sees."""
+
+    reason: str = ""
+    cause: str = ""
+    runtime: str = ""
+    fixed_cases: int | None = None
+    shown_in: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    executed: int = 0
+    worst_ratio: float = 1.0
+
+
+@dataclass(frozen=True)
+class PatternRecord:
+    """`own` marks a pattern that the user declares. A baseline of the first release has no `unverified`."""
+
+    own: bool = False
+    fixed_set: str = ""
+    fused: list[str] = field(default_factory=list)
+    unverified: dict[str, list[str]] | None = None
+    runs: dict[str, dict[str, Accuracy]] = field(default_factory=dict)  # by runtime and type
+
+
+@dataclass(frozen=True)
 class Baseline:
+    path: Path
     seed: int
     examples: int
-    findings: dict[str, dict[str, Any]]
-    patterns: dict[str, dict[str, Any]]
+    findings: dict[str, AcceptedFinding]
+    patterns: dict[str, PatternRecord]
 
 
-def _document(path: Path) -> tomlkit.TOMLDocument:
+def fixed_set(cases: list[Pins]) -> str:
+    return hashlib.sha256(repr(cases).encode()).hexdigest()[:8]
+
+
+def document(path: Path) -> tomlkit.TOMLDocument:
     try:
         return tomlkit.parse(path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError as error:
@@ -53,7 +82,7 @@ def opened(path: Path | None, updating: bool) -> Baseline | None:
 
 
 def load(path: Path) -> Baseline:
-    content = _document(path).unwrap()
+    content = document(path).unwrap()
     if content.get("format") != FORMAT:
         found = f"has format {content['format']!r}" if "format" in content else "has no format line"
         raise BadInput(f"the baseline {path} {found}, and this fusecheck reads format {FORMAT}")
@@ -62,7 +91,14 @@ def load(path: Path) -> Baseline:
         (f"{name} is missing" for name in ("seed", "examples", "patterns") if name not in content), ""
     ):
         raise BadInput(f"in the baseline {path}, {problem}")
-    return Baseline(content["seed"], content["examples"], content.get("findings", {}), content["patterns"])
+    findings = {key: AcceptedFinding(**entry) for key, entry in content.get("findings", {}).items()}
+    patterns = {name: _record(**entry) for name, entry in content["patterns"].items()}
+    return Baseline(path, content["seed"], content["examples"], findings, patterns)
+
+
+def _record(runs: dict[str, dict[str, Any]] | None = None, **entry: Any) -> PatternRecord:
+    typed = {name: {dtype: Accuracy(**run) for dtype, run in types.items()} for name, types in (runs or {}).items()}
+    return PatternRecord(**entry, runs=typed)
 
 
 def _misfit(value: Any, form: Any, where: str) -> str:
@@ -81,60 +117,12 @@ def _misfit(value: Any, form: Any, where: str) -> str:
         return (
             "" if form is str or where == "seed" or 0 <= value < 1e300 else f"{where} must be finite and not negative"
         )
-    wanted = {int: "a whole number", float: "a number", str: "text in quotes", dict: "a table", list: "a list"}
+    wanted = {
+        bool: "true or false",
+        int: "a whole number",
+        float: "a number",
+        str: "text in quotes",
+        dict: "a table",
+        list: "a list",
+    }
     return f"{where} must be {wanted[form if isinstance(form, type) else type(form)]}"
-
-
-def update(path: Path, report: dict[str, Any]) -> Baseline:
-    """Tests that run side by side each write their part, hence the lock."""
-    with FileLock(Path(tempfile.gettempdir(), f"fusecheck-{zlib.crc32(bytes(path.resolve())):x}.lock")):
-        write(path, _updated(path, report))
-        return load(path)
-
-
-def _updated(path: Path, report: dict[str, Any]) -> str:
-    """What this run did not cover, such as another pattern or an absent runtime, stays as it is."""
-    document: Any = _document(path) if path.exists() else tomlkit.parse(HEADER)
-    document.update(format=FORMAT, seed=report["graph_seed"], examples=report["examples"])
-    findings = document.setdefault("findings", tomlkit.table(True))
-    current = {found["key"]: found for found in report["findings"]}
-    for key in [key for key in findings if key not in current and covers(report, key, findings[key])]:
-        del findings[key]
-    for key, found in current.items():
-        entry = findings.setdefault(key, {"reason": ""})
-        entry.update(cause=found["cause"], fixed_cases=found["fixed_cases"])
-        if found["runtime"]:
-            entry["runtime"] = found["runtime"]
-    patterns = document.setdefault("patterns", tomlkit.table(True))
-    for name, summary in report["patterns"].items():
-        entry = patterns.setdefault(name, tomlkit.table())
-        fused = sorted(variant for variant, is_fused in summary["fixed_variants"].items() if is_fused)
-        entry["fixed_set"] = summary["fixed_set"]
-        if entry.get("fused") != fused:
-            entry["fused"] = tomlkit.item(fused).multiline(True)
-        runs = entry.setdefault("runs", tomlkit.table(True))
-        for runtime in summary["executed"]:
-            types = runs.setdefault(runtime, tomlkit.table())
-            measured = accuracy(summary, runtime)
-            for dtype in [dtype for dtype in types if dtype not in measured]:
-                del types[dtype]
-            for dtype, figures in measured.items():
-                types.setdefault(dtype, tomlkit.inline_table()).update(figures)
-    return tomlkit.dumps(document)
-
-
-def accuracy(summary: dict[str, Any], runtime: str) -> dict[str, dict[str, Any]]:
-    """By type, for the device that did worst."""
-    found: dict[str, dict[str, Any]] = {}
-    for run in summary["runs"]:
-        if run["runtime"] == runtime and run["executed"]:
-            entry = found.setdefault(run["type"], {"executed": run["executed"], "worst_ratio": 0.0})
-            entry["executed"] = min(entry["executed"], run["executed"])
-            entry["worst_ratio"] = max(entry["worst_ratio"], round(run["worst_fixed_ratio"], 2))
-    return found
-
-
-def covers(report: dict[str, Any], key: str, entry: dict[str, Any]) -> bool:
-    """Whether this run could have made that finding again."""
-    ran = {"", *(device["runtime"] for device in report["devices"])}
-    return key.rsplit("-", 2)[0] in report["patterns"] and entry.get("runtime", "") in ran

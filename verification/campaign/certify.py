@@ -1,49 +1,69 @@
 """A run of fixed size: the cases that every run holds, and then some from a seed."""
 
-import hashlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
-from typing import Any
 
-from fusecheck.generators.recipes import Recipe, core, random_recipes
+from fusecheck.generators.recipes import Pins, Recipe, core, random_recipes
 
-from ..device import ERF_FORM
-from ..findings import Fault, Kind
+from ..judge.faults import Fault, Kind
+from ..subjects.subject import BUILTIN
 from . import reproducer
-from .baseline import Baseline
-from .ledger import finding
-from .run import Batch, Run
+from .baseline import Baseline, fixed_set
+from .campaign import Batch, Campaign, Lost
+from .ledger import finding, home_of
+from .report import Report
+from .trial import known_faults
 
 DEFAULT_EXAMPLES = 200
 THOROUGH_FROM = 100
 BATCH_SIZE = 96
 
 
-def certify(
-    run: Run, examples: int | None, seed: int, baseline: Baseline | None = None, replay: bool = False
-) -> dict[str, Any]:
+def certify(campaign: Campaign, examples: int | None, seed: int, baseline: Baseline | None, updating: bool) -> Report:
     """A baseline fixes the graphs, so that an unchanged subject cannot fail; `seed` then draws only their inputs."""
     if examples is None:
         examples = baseline.examples if baseline else DEFAULT_EXAMPLES
     graph_seed = baseline.seed if baseline else seed
-    for saved in reproducer.saved_in(run.out) if replay else ():
-        if saved.case.pattern in run.tallies:
-            run.replay(saved)
-
-    fixed = {name: core(run.settings.pattern(name), examples >= THOROUGH_FROM) for name in run.tallies}
-    batches = [batch for name, pins in fixed.items() for batch in _batched(name, [Recipe(p) for p in pins], True)]
-    for name in run.tallies:
-        batches += _batched(name, list(random_recipes(run.settings.pattern(name), examples, graph_seed, seed)), False)
-    run.total = len(run.lanes) * sum(len(batch.recipes) for batch in batches)
-    # Every device gets every case.
-    run.work({lane: iter([replace(b, counted=lane is run.lanes[0]) for b in batches]) for lane in run.lanes})
-    _expect_known_deviation(run)
-
-    report = run.report("certify", seed=seed, graph_seed=graph_seed, examples=examples)
+    fixed: dict[str, list[Pins]] = {}
+    interrupted = False
+    try:
+        campaign.start()
+        for saved in reproducer.saved_in(campaign.out) if baseline or updating else ():
+            if saved.case.pattern in campaign.tallies:
+                campaign.replay(saved)
+        batches, further = list[Batch](), list[Batch]()
+        for name in campaign.tallies:
+            pattern = campaign.settings.pattern(name)
+            own = core(pattern, examples >= THOROUGH_FROM)
+            # Only the cases that the baseline counted can be held against it, whatever the size of this run.
+            fixed[name] = own if updating or not baseline else _counted_by(baseline, name, campaign)
+            batches += _batched(name, [Recipe(pins, derived=True) for pins in fixed[name]], True)
+            further += _batched(name, [Recipe(pins, derived=True) for pins in own if pins not in fixed[name]], False)
+            further += _batched(name, list(random_recipes(pattern, examples, graph_seed, seed)), False)
+        batches += further
+        groups = campaign.groups
+        campaign.total = len(groups) * sum(len(batch.recipes) for batch in batches)
+        # Every device gets every case.
+        campaign.work({group: iter([replace(b, counted=group is groups[0]) for b in batches]) for group in groups})
+        with suppress(Lost):
+            _measure_known_faults(campaign)
+    except KeyboardInterrupt:
+        interrupted = True
+    report = replace(
+        campaign.report("certify", seed), graph_seed=graph_seed, examples=examples, interrupted=interrupted
+    )
     for name, pins in fixed.items():
-        report["patterns"][name]["fixed_set"] = hashlib.sha256(repr(pins).encode()).hexdigest()[:8]
+        report.patterns[name].fixed_set = fixed_set(pins)
     return report
+
+
+def _counted_by(baseline: Baseline, name: str, campaign: Campaign) -> list[Pins]:
+    """An update of other patterns may have changed the baseline's size since this one was counted."""
+    likely, entry = baseline.examples >= THOROUGH_FROM, baseline.patterns.get(name)
+    sets = [core(campaign.settings.pattern(name), thorough) for thorough in (likely, not likely)]
+    return next((pins for pins in sets if entry and fixed_set(pins) == entry.fixed_set), sets[0])
 
 
 def _batched(pattern: str, recipes: list[Recipe], fixed: bool) -> Iterator[Batch]:
@@ -51,11 +71,16 @@ def _batched(pattern: str, recipes: list[Recipe], fixed: bool) -> Iterator[Batch
         yield Batch(pattern, [recipe for _, recipe in group], fixed)
 
 
-def _expect_known_deviation(run: Run) -> None:
-    """Our fusions refuse float32 FastGelu on the strength of it, so its absence must not go unnoticed."""
-    cells = run.tallies["fast-gelu"].cells.items() if "fast-gelu" in run.tallies else ()
-    for (runtime, device, dtype), cell in cells if run.subject.target == "directml" else ():
-        if (runtime, dtype) == ("directml", "float32") and cell.executed and not cell.deviating:
-            message = f"The known deviation is gone on {device}: DirectML's {ERF_FORM} no longer."
-            gone = finding("fast-gelu", Fault(Kind.KERNEL, message, runtime=runtime), "known deviation gone")
-            run.ledger.findings.setdefault(gone.key, gone).devices.append(device)
+def _measure_known_faults(campaign: Campaign) -> None:
+    """Our fusions refuse sites and warn on the strength of these, so one that is gone must not go unnoticed."""
+    for group in campaign.groups if campaign.settings.subject_name in BUILTIN else ():
+        for fault, shows in campaign.ask(group, known_faults):
+            if (pattern := home_of(fault.known_in)) not in campaign.tallies:
+                continue
+            device = group.devices[fault.runtime].device
+            if not shows:
+                message = f"A known fault is gone on {device}: {fault.symptom} no longer."
+                fault = Fault(Kind.KERNEL, message, "known deviation gone", fault.runtime)
+            found = finding(pattern, fault, fault.symptom)
+            if device not in (devices := campaign.ledger.findings.setdefault(found.key, found).devices):
+                devices.append(device)

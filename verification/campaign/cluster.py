@@ -1,18 +1,19 @@
 """Workers on other machines, through Dask. Its scheduler reruns the tasks of a worker that is lost."""
 
+import secrets
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
-from ..errors import BadInput
-from .crew import Crew, Survey, perform, survey
-from .settings import Settings
+from ..model.errors import BadInput
+from .workspace import Workspace
 
 T = TypeVar("T")
 CONNECT_SECONDS = 10
 
 
-class Cluster(Crew):
+class Cluster:
     def __init__(self, address: str) -> None:
         try:
             from distributed import Client
@@ -22,20 +23,21 @@ class Cluster(Crew):
             self._client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise BadInput(f"cannot reach a Dask scheduler at {address}: {error}") from error
+        self._key = f"fusecheck-{secrets.token_hex(8)}"
         try:
             self._client.wait_for_workers(1, timeout=CONNECT_SECONDS)
         except TimeoutError as error:
             self._client.close()
             raise BadInput(f"the Dask scheduler at {address} has no workers") from error
 
-    def submit(self, workers: Sequence[str], function: Callable[..., T], *arguments: Any) -> Future[T]:
+    def submit(self, among: Sequence[str], task: Callable[..., T], *arguments: Any) -> Future[T]:
         # Dask would look inside each argument for tasks and rebuild it, so they travel as one opaque call.
-        task = _Task(function, arguments)
-        future: Future[T] = self._client.get_executor(workers=list(workers), pure=False).submit(task)
+        call = _OpaqueCall(self._key, task, arguments)
+        future: Future[T] = self._client.get_executor(workers=list(among), pure=False).submit(call)
         return future
 
-    def surveys(self, settings: Settings) -> dict[str, Survey]:
-        futures = {worker: self.submit([worker], survey, settings) for worker in self._client.nthreads()}
+    def on_each(self, task: Callable[..., T], *arguments: Any) -> dict[str, T]:
+        futures = {worker: self.submit([worker], task, *arguments) for worker in self._client.nthreads()}
         found = {}
         for worker, future in futures.items():
             while worker not in found and self.has_any([worker]):
@@ -49,19 +51,30 @@ class Cluster(Crew):
             raise BadInput("every Dask worker was lost before the run began")
         return found
 
-    def has_any(self, workers: Sequence[str]) -> bool:
+    def has_any(self, among: Sequence[str]) -> bool:
         try:
-            return self._client.status == "running" and not self._client.nthreads().keys().isdisjoint(workers)
+            return self._client.status == "running" and not self._client.nthreads().keys().isdisjoint(among)
         except OSError:
             return False
 
     def close(self) -> None:
+        with suppress(OSError, RuntimeError):  # the scheduler may be gone
+            self._client.run(_release, self._key, on_error="ignore")
         self._client.close()
 
 
-class _Task:
-    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-        self.function, self.arguments, self.__name__ = function, arguments, function.__name__
+class _OpaqueCall:
+    """The Dask worker holds this run's workspace under `key`."""
+
+    def __init__(self, key: str, task: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        self.key, self.task, self.arguments, self.__name__ = key, task, arguments, task.__name__
 
     def __call__(self) -> Any:
-        return perform(self.function, *self.arguments)
+        from distributed import get_worker
+
+        return vars(get_worker()).setdefault(self.key, Workspace()).perform(self.task, *self.arguments)
+
+
+def _release(key: str, dask_worker: object) -> None:
+    if workspace := vars(dask_worker).pop(key, None):
+        workspace.close()

@@ -4,9 +4,8 @@ import json
 import random
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import cycle, islice
-from typing import Any
 
 from hypothesis.database import ExampleDatabase
 
@@ -14,7 +13,8 @@ from fusecheck.generators import Pattern
 from fusecheck.generators.assembly import NEAR_MISS
 from fusecheck.generators.recipes import WILDNESS, Pins, Recipe, core, single_traits, spellings
 
-from .run import Batch, Run
+from .campaign import Batch, Campaign
+from .report import Report
 from .tally import Tally
 from .trial import Outcome
 
@@ -36,7 +36,9 @@ class Steering:
         self.keys = {
             part: f"fusecheck {FORMAT} {part} {subject} {pattern.name}".encode() for part in ("failures", "state")
         }
-        self.failures = [Recipe(**json.loads(entry)) for entry in sorted(database.fetch(self.keys["failures"]))]
+        self.failures = [
+            Recipe(**json.loads(entry), derived=True) for entry in sorted(database.fetch(self.keys["failures"]))
+        ]
         self._stored = list(database.fetch(self.keys["state"]))
         state = json.loads(self._stored[0]) if self._stored else {}
         self.best: list[tuple[float, dict[str, str]]] = state.get("best", [])
@@ -50,11 +52,11 @@ class Steering:
         yield from self.failures
         for _ in self.fixed:
             self.position = (self.position + 1) % len(self.fixed)
-            yield Recipe(self.fixed[self.position - 1])
+            yield Recipe(self.fixed[self.position - 1], derived=True)
         # A fuser that passes over the plain form of a spelling shows its faults only around a form that it takes.
         for pins in self.fixed:
             if NEAR_MISS in pins and (taken := self.plainest_fused.get(self._spelling(pins), {}) | pins) != pins:
-                yield Recipe(taken)
+                yield Recipe(taken, derived=True)
         while True:
             # Models of one opset can share a DirectML session.
             shared = {"opset": str(self.chance.randint(13, 21))}
@@ -65,7 +67,9 @@ class Steering:
                 yield self._recipe({n: option for n, option in traits.items() if self.chance.random() < 0.8} | shared)
 
     def _recipe(self, pins: Pins) -> Recipe:
-        return Recipe(pins, self.chance.getrandbits(32), self.chance.getrandbits(32), self.chance.choice(WILDNESS))
+        return Recipe(
+            pins, self.chance.getrandbits(32), self.chance.getrandbits(32), self.chance.choice(WILDNESS), derived=True
+        )
 
     def _spelling(self, pins: Pins) -> frozenset[tuple[str, str]]:
         plain = spellings(self.pattern)[0]
@@ -79,10 +83,10 @@ class Steering:
             )
         if found_new:
             self.database.save(self.keys["failures"], _encoded(outcome.recipe))
-        elif not outcome.verdict.faults:
+        elif not outcome.answers.faults:
             if outcome.recipe in self.failures:
                 self.database.delete(self.keys["failures"], _encoded(outcome.recipe))
-            ratio = max((measurement.ratio for measurement in outcome.verdict.measurements.values()), default=0)
+            ratio = max((measurement.ratio for measurement in outcome.answers.measurements.values()), default=0)
             if ratio and (len(self.best) < BEST_KEPT or ratio > self.best[-1][0]):
                 self.best = sorted([*self.best, (ratio, outcome.traits)], key=lambda entry: -entry[0])[:BEST_KEPT]
 
@@ -97,7 +101,9 @@ class Steering:
 
 
 def _encoded(recipe: Recipe) -> bytes:
-    return json.dumps(asdict(recipe), sort_keys=True).encode()
+    return json.dumps(
+        {name: value for name, value in asdict(recipe).items() if name != "derived"}, sort_keys=True
+    ).encode()
 
 
 def _by_turns(fixed: list[Pins]) -> list[Pins]:
@@ -111,36 +117,40 @@ def _by_turns(fixed: list[Pins]) -> list[Pins]:
     return [pins for *_, pins in sorted(order)]
 
 
-def fuzz(run: Run, seconds: float, seed: int, database: ExampleDatabase, stopped: Callable[[], bool]) -> dict[str, Any]:
-    chance, subject = random.Random(seed), run.settings.subject_name
+def fuzz(
+    campaign: Campaign, seconds: float, seed: int, database: ExampleDatabase, stopped: Callable[[], bool]
+) -> Report:
+    campaign.start()
+    chance, subject = random.Random(seed), campaign.settings.subject_name
     steering = {
-        name: Steering(run.settings.pattern(name), t, chance, database, subject) for name, t in run.tallies.items()
+        name: Steering(campaign.settings.pattern(name), t, chance, database, subject)
+        for name, t in campaign.tallies.items()
     }
-    began, known, saved_at = run.seconds, 0, run.seconds
-    workers = len({worker for lane in run.lanes for worker in lane.workers})
+    began, known, saved_at = campaign.seconds, 0, campaign.seconds
+    workers = len({worker for group in campaign.groups for worker in group.workers})
 
     def plan() -> Iterator[Batch]:
         for name in cycle(steering):
-            if (run.seconds > seconds and run.done) or stopped():
+            if (campaign.seconds > seconds and campaign.done) or stopped():
                 return
             # Batches are short enough to end on time however slow the subject is.
-            rate = run.done / workers / (run.seconds - began + 1e-3)
+            rate = campaign.done / workers / (campaign.seconds - began + 1e-3)
             size = min(max(int(rate * BATCH_SECONDS), 2), LARGEST_BATCH)
             yield Batch(name, list(islice(steering[name].queue, size)))
 
     def observe(batch: Batch, outcome: Outcome) -> None:
         nonlocal known, saved_at
-        steering[batch.pattern].observe(outcome, len(run.ledger.findings) > known)
-        known = len(run.ledger.findings)
-        if run.seconds > saved_at + 60:
-            saved_at = run.seconds
+        steering[batch.pattern].observe(outcome, len(campaign.ledger.findings) > known)
+        known = len(campaign.ledger.findings)
+        if campaign.seconds > saved_at + 60:
+            saved_at = campaign.seconds
             for each in steering.values():
                 each.save()
 
     try:
-        run.work({lane: plan() for lane in run.lanes}, observe)
+        campaign.work({group: plan() for group in campaign.groups}, observe)
     finally:
         for each in steering.values():
             each.save()
     resumed = sum(len(each.failures) for each in steering.values())
-    return run.report("fuzz", seed=seed, interrupted=stopped(), failures_replayed=resumed)
+    return replace(campaign.report("fuzz", seed), interrupted=stopped(), failures_replayed=resumed)

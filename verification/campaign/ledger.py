@@ -1,14 +1,15 @@
 """Findings, one for each cause."""
 
 import hashlib
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import replace
 
 from fusecheck.generators.assembly import NEAR_MISS
+from fusecheck.generators.patterns import PATTERNS
 
-from ..findings import Fault, Kind
+from ..judge.faults import Fault, Kind
+from .report import Finding
 from .tally import described
-from .trial import Traits
+from .workspace import Traits
 
 # A fault that needs one option of these usually shows with several.
 INCIDENTAL = ("opset", "sizes", "values", "rank", "epsilon", "groups")
@@ -16,31 +17,10 @@ INCIDENTAL = ("opset", "sizes", "values", "rank", "epsilon", "groups")
 SURROUNDINGS = {"after", "before", "bystander", "precision", "scope", "sites"}
 
 
-@dataclass
-class Finding:
-    """`known` findings do not fail a run: a runtime's documented faults, and those that a baseline accepts."""
-
-    key: str
-    kind: Kind
-    pattern: str
-    cause: str
-    message: str
-    runtime: str = ""
-    devices: list[str] = field(default_factory=list)
-    known: bool = False
-    reason: str = ""  # why it is accepted
-    traits: Traits = field(default_factory=dict)
-    cases: int = 0
-    fixed_cases: int = 0
-    seconds: float = 0.0  # into the run
-    reproducer: str = ""
-
-    def summary(self) -> dict[str, Any]:
-        return asdict(self) | {"kind": str(self.kind)}
-
-
 def cause(fault: Fault, traits: Traits) -> str:
     """It depends on the shrunk case and not on the seed. An exception or an interface change names its own cause."""
+    if fault.origin:
+        return f"{fault.symptom} at: {fault.origin}"
     if fault.known or fault.kind in (Kind.CRASH, Kind.INTERFACE):
         return fault.symptom
     if NEAR_MISS in traits:
@@ -57,24 +37,37 @@ def _surroundings(traits: Traits) -> Traits:
     return {name: option for name, option in traits.items() if name in names}
 
 
+def home_of(operator: str) -> str:
+    """The pattern under which a kernel's documented fault is filed, wherever it shows: the one most its own."""
+    homes = [pattern for pattern in PATTERNS.values() if operator in pattern.fused_as]
+    return min(homes, key=lambda pattern: len(pattern.fused_as)).name if homes else operator.rpartition(":")[2].lower()
+
+
 def finding(pattern: str, fault: Fault, why: str) -> Finding:
-    pattern = "fast-gelu" if fault.known else pattern  # other patterns' near misses hold that kernel too
-    runtime = fault.runtime if fault.kind == Kind.KERNEL else ""
-    digest = hashlib.sha256(f"{runtime} {why}".encode()).hexdigest()[:6]
-    return Finding(
-        f"{pattern}-{fault.kind}-{digest}", fault.kind, pattern, why, fault.message, fault.runtime, known=fault.known
+    def key(text: str) -> str:
+        runtime = fault.runtime if fault.kind == Kind.KERNEL else ""
+        return f"{pattern}-{fault.kind}-{hashlib.sha256(f'{runtime} {text}'.encode()).hexdigest()[:6]}"
+
+    pattern = home_of(fault.known_in) if fault.known else pattern
+    found = Finding(key(why), fault.kind, pattern, why, fault.message, fault.runtime)
+    return replace(
+        found, known=fault.known, documented=fault.known, broad_key=key(fault.symptom) if fault.origin else ""
     )
+
+
+def _signature(pattern: str, fault: Fault) -> tuple[str, ...]:
+    return pattern, fault.kind, fault.symptom, fault.origin
 
 
 class Ledger:
     def __init__(self) -> None:
         self.findings: dict[str, Finding] = {}
-        self._shrunk: list[tuple[tuple[str, Kind, str], Traits, Finding]] = []
+        self._shrunk: list[tuple[tuple[str, ...], Traits, Finding]] = []
 
     def explaining(self, pattern: str, fault: Fault, traits: Traits) -> Finding | None:
         """The finding that a failure would shrink to, if that is clear without shrinking it."""
         for signature, needed, earlier in self._shrunk:
-            if signature == (pattern, fault.kind, fault.symptom) and needed.items() <= traits.items():
+            if signature == _signature(pattern, fault) and needed.items() <= traits.items():
                 return earlier
         return self.findings.get(finding(pattern, fault, cause(fault, traits)).key)
 
@@ -86,7 +79,7 @@ class Ledger:
         new.traits = traits
         entered = self.findings.setdefault(new.key, new)
         if not why and NEAR_MISS not in traits and fault.kind != Kind.KERNEL:
-            self._shrunk.append(((pattern, fault.kind, fault.symptom), traits, entered))
+            self._shrunk.append((_signature(pattern, fault), traits, entered))
         return entered, entered is new
 
     def _in_like_surroundings(self, pattern: str, fault: Fault, traits: Traits) -> Finding | None:
@@ -94,7 +87,7 @@ class Ledger:
         bare a fault of its surroundings. An error's wording is telling enough to allow other options of those.
         """
         for signature, needed, earlier in self._shrunk:
-            if signature == (pattern, fault.kind, fault.symptom) and (around := _surroundings(needed)):
+            if signature == _signature(pattern, fault) and (around := _surroundings(needed)):
                 alike = fault.kind == Kind.INVALID and SURROUNDINGS & around.keys() & traits.keys()
                 if alike or around.items() <= traits.items():
                     return earlier

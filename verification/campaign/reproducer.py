@@ -6,9 +6,8 @@ import json
 import zipfile
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
@@ -16,11 +15,11 @@ from google.protobuf.message import DecodeError
 
 from fusecheck.generators import Case
 
-from ..errors import BadInput
-from ..files import write, write_json
-from ..findings import Kind
-from ..reports.bug_report import bug_report, script
-from .ledger import Finding
+from ..judge.faults import Kind
+from ..model.errors import BadInput
+from ..model.files import write, write_json
+from .bug_report import bug_report, script
+from .report import Finding, Provenance
 from .settings import Settings, anchored
 from .trial import Evidence
 
@@ -40,7 +39,7 @@ class Reproducer:
     gigabytes: float
 
 
-def save(out: Path, finding: Finding, evidence: Evidence, provenance: dict[str, Any], settings: Settings) -> Path:
+def save(out: Path, finding: Finding, evidence: Evidence, provenance: Provenance, settings: Settings) -> Path:
     case, subject = evidence.case, anchored(settings.subject_name)
     folder = out / finding.key
     if (folder / MANIFEST).exists() and _subject_of(folder) != subject:
@@ -50,11 +49,11 @@ def save(out: Path, finding: Finding, evidence: Evidence, provenance: dict[str, 
         "format": FORMAT,
         **{
             name: value
-            for name, value in finding.summary().items()
+            for name, value in asdict(finding).items()
             if name in ("key", "kind", "pattern", "cause", "message", "runtime", "traits")
         },
-        **provenance,
-        "subject": provenance["subject"] | {"name": subject},
+        **asdict(provenance),
+        "subject": {"name": subject, "version": provenance.subject.version},
         "limits": {"seconds": settings.limits.seconds, "gigabytes": settings.limits.gigabytes},
         "inputs": inputs,
         "expected": {

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -9,9 +10,9 @@ from fusecheck.generators import Pattern
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import Recipe
 
-from ..errors import BadInput
-from ..loading import load_module
-from ..subjects.subject import Limits, Subject, subject
+from ..model.errors import BadInput
+from ..subjects.loading import load_module
+from ..subjects.subject import Limits, Subject
 
 
 @dataclass(frozen=True)
@@ -36,15 +37,9 @@ class Settings:
     def subject_name(self) -> str:
         return self.subject if isinstance(self.subject, str) else self.subject.name
 
-    def loaded_subject(self) -> Subject:
-        return subject(self.subject, self.limits) if isinstance(self.subject, str) else self.subject
-
     def pattern(self, name: str) -> Pattern:
         source = self.patterns[name]
         return source if isinstance(source, Pattern) else _declared(source)[name]
-
-    def claimed(self, name: str) -> bool:
-        return name in self.claims or name in self.loaded_subject().claims
 
 
 def named_patterns(arguments: Iterable[str | Pattern]) -> dict[str, str | Pattern]:
@@ -65,6 +60,7 @@ def anchored(name: str) -> str:
     return name
 
 
+@cache
 def _declared(source: str) -> dict[str, Pattern]:
     if source in PATTERNS:
         return {source: PATTERNS[source]}
@@ -74,15 +70,10 @@ def _declared(source: str) -> dict[str, Pattern]:
     try:
         members = vars(load_module(module))
         found = {p.name: p for name, p in members.items() if isinstance(p, Pattern) and attribute in ("", name)}
-        if module not in _checked:
-            for pattern in found.values():
-                Recipe().case(pattern)
-            _checked.add(module)
+        for pattern in found.values():
+            Recipe().case(pattern)
     except Exception as error:
         raise BadInput(f"cannot load patterns from {source}: {type(error).__name__}: {error}") from error
     if not found:
         raise BadInput(f"{source} declares no pattern")
     return found
-
-
-_checked: set[str] = set()

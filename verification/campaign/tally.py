@@ -2,24 +2,30 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from fusecheck.generators import Pattern
 from fusecheck.generators.assembly import NEAR_MISS
 from fusecheck.generators.recipes import applicable_near_misses, single_traits
 from fusecheck.generators.values import EVERY_FLOAT16
 
-from ..device import Measurement
-from ..validity import symptom
-from .trial import Outcome, Traits
+from ..judge.device import NO_KERNEL, Measurement
+from ..judge.faults import symptom
+from .report import FLOAT64, Device, DeviceSummary, PatternSummary
+from .trial import Outcome
+from .workspace import Traits
 
 BINS_PER_DECADE = 4
 SMALLEST_RATIO, LARGEST_RATIO = 1e-3, 1e2
 
 
-def described(traits: Traits) -> str:
+def described(traits: Mapping[str, str]) -> str:
     return " ".join(f"{name}={option}" for name, option in sorted(traits.items())) or "plain"
+
+
+def _brief(reason: str) -> str:
+    return reason if len(reason) < 80 else symptom(reason)
 
 
 @dataclass
@@ -36,8 +42,8 @@ class Cell:
     bins: Counter[int] = field(default_factory=Counter)
 
     def add(self, measurement: Measurement, traits: Traits, fixed: bool) -> None:
-        if reason := measurement.not_run:
-            self.not_run[reason if len(reason) < 80 else symptom(reason)] += 1
+        if measurement.not_run:
+            self.not_run[_brief(measurement.not_run)] += 1
             return
         self.executed += 1
         self.masked += measurement.masked
@@ -54,52 +60,65 @@ class Tally:
     def __init__(self, pattern: Pattern) -> None:
         self.counts: Counter[str] = Counter()
         self.unjudged: Counter[str] = Counter()
+        self.unverified: dict[str, set[str]] = defaultdict(set)
         self.cells: dict[tuple[str, str, str], Cell] = defaultdict(Cell)
         self.fused_variants: dict[str, bool] = {}
         options = [item for pins in single_traits(pattern) for item in pins.items()]
         self.seen = dict.fromkeys([*options, *((NEAR_MISS, name) for name in applicable_near_misses(pattern))], 0)
 
     def add_case(self, outcome: Outcome, fixed: bool) -> None:
+        answers = outcome.answers
+        lacking = [m.unsupported and m.not_run.startswith(NO_KERNEL) for m in answers.measurements.values()]
         self.counts.update(
             cases=1,
             near_misses=outcome.fused is None,
             variants=outcome.fused is not None,
             fused=bool(outcome.fused),
             unchanged=outcome.unchanged,
+            without_kernel=bool(lacking) and all(lacking) and not answers.unjudged,
+            elements=answers.elements,
         )
-        if outcome.verdict.unjudged and not outcome.verdict.faults:
-            self.unjudged[outcome.verdict.unjudged[:120]] += 1
+        if answers.unjudged and not answers.faults:
+            self.unjudged[answers.unjudged[:120]] += 1
+            if fixed or answers.undefined:  # other reasons depend on the inputs, which each seed draws anew
+                self._note_unverified(f"{FLOAT64}: {answers.unjudged[:120]}", outcome, fixed)
         if fixed and outcome.fused is not None:
             self.fused_variants[described(outcome.traits)] = outcome.fused
         for item in outcome.traits.items() & self.seen.keys():
             self.seen[item] += 1
 
-    def add_runs(self, outcome: Outcome, devices: dict[str, tuple[str, str]], fixed: bool) -> None:
-        for name, measurement in outcome.verdict.measurements.items():
-            self.cells[name, devices[name][0], outcome.dtype].add(measurement, outcome.traits, fixed)
+    def add_runs(self, outcome: Outcome, devices: dict[str, Device], fixed: bool) -> None:
+        for name, measurement in outcome.answers.measurements.items():
+            self.cells[name, devices[name].device, outcome.dtype].add(measurement, outcome.traits, fixed)
+            if measurement.unsupported and (fixed or measurement.not_run.startswith(NO_KERNEL)):
+                reason = NO_KERNEL if measurement.not_run.startswith(NO_KERNEL) else "fell back to the CPU"
+                self._note_unverified(f"{name}: {reason}", outcome, fixed)
 
-    def summary(self, runtimes: list[str]) -> dict[str, Any]:
+    def _note_unverified(self, reason: str, outcome: Outcome, fixed: bool) -> None:
+        self.unverified[reason].update([described(outcome.recipe.pins)] if fixed else [])
+
+    def summary(self, runtimes: list[str]) -> PatternSummary:
         cells = sorted(self.cells.items(), key=lambda item: (runtimes.index(item[0][0]), *item[0][1:]))
-        return {
-            **{name: int(self.counts[name]) for name in ("cases", "variants", "fused", "near_misses", "unchanged")},
-            "executed": {name: sum(cell.executed for key, cell in cells if key[0] == name) for name in runtimes},
-            "could_not_judge": dict(self.unjudged),
-            "runs": [
-                {
-                    "runtime": runtime,
-                    "device": device,
-                    "type": dtype,
-                    "executed": cell.executed,
-                    "worst_ratio": cell.worst,
-                    "worst_fixed_ratio": cell.worst_fixed,
-                    "masked_share": cell.masked / max(cell.executed, 1),
-                    "known_deviation": cell.deviating,
-                    "every_float16": cell.every_float16,
-                    "not_run": dict(cell.not_run),
-                    "ratios": [[10 ** (top / BINS_PER_DECADE), count] for top, count in sorted(cell.bins.items())],
-                }
-                for (runtime, device, dtype), cell in cells
+        counts = ("cases", "variants", "fused", "near_misses", "unchanged", "without_kernel", "elements")
+        return PatternSummary(
+            **{name: int(self.counts[name]) for name in counts},  # type: ignore[arg-type]
+            executed={name: sum(cell.executed for key, cell in cells if key[0] == name) for name in runtimes},
+            could_not_judge=dict(self.unjudged),
+            unverified={reason: sorted(names) for reason, names in sorted(self.unverified.items())},
+            runs=[
+                DeviceSummary(
+                    *key,
+                    cell.executed,
+                    cell.worst,
+                    cell.worst_fixed,
+                    cell.masked / max(cell.executed, 1),
+                    cell.deviating,
+                    cell.every_float16,
+                    dict(cell.not_run),
+                    [(10 ** (top / BINS_PER_DECADE), count) for top, count in sorted(cell.bins.items())],
+                )
+                for key, cell in cells
             ],
-            "coverage": {f"{name}={option}": count for (name, option), count in self.seen.items()},
-            "fixed_variants": self.fused_variants,
-        }
+            coverage={f"{name}={option}": count for (name, option), count in self.seen.items()},
+            fixed_variants=self.fused_variants,
+        )

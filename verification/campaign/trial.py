@@ -1,6 +1,5 @@
 """The work of a campaign: give cases to the subject, judge what comes back, and shrink what fails."""
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -10,25 +9,24 @@ from fusecheck.generators import Case
 from fusecheck.generators.assembly import NEAR_MISS
 from fusecheck.generators.recipes import Recipe
 
-from ..findings import Fault, Kind
-from ..judge import Verdict, judge
-from ..matched import unmatched
-from ..pair import Model, Pair
+from ..judge.device import shows
+from ..judge.faults import Fault, Kind
+from ..judge.matched import unmatched
+from ..judge.pair import Pair
+from ..judge.questions import Answers, judge
+from ..model.model import Model
 from .settings import Settings
-
-Traits = dict[str, str]
-# Traits that are known to hang or kill a subject. Each further try would cost a time limit or a restart.
-_fatal: dict[tuple[str, str], list[tuple[Traits, Fault]]] = defaultdict(list)
+from .workspace import Traits, Workspace
 
 
 @dataclass
 class Outcome:
-    """`fused` is None for a near miss. A model that comes back unchanged needs no verdict."""
+    """`fused` is None for a near miss. A model that comes back unchanged needs no judging."""
 
     traits: Traits
     dtype: str
     recipe: Recipe = field(default_factory=Recipe)
-    verdict: Verdict = field(default_factory=Verdict)
+    answers: Answers = field(default_factory=Answers)
     fused: bool | None = None
     unchanged: bool = False
 
@@ -40,24 +38,24 @@ class Evidence:
     fault: Fault
 
 
-def try_recipes(settings: Settings, pattern: str, recipes: Sequence[Recipe]) -> list[Outcome]:
+def try_recipes(workspace: Workspace, settings: Settings, pattern: str, recipes: Sequence[Recipe]) -> list[Outcome]:
     found = settings.pattern(pattern)
     built = [(recipe, case) for recipe in recipes if (case := recipe.case(found))]
-    results = [_sparing(settings, recipe, case) for recipe, case in built]
-    outcomes = _judged(settings, [case for _, case in built], results)
+    results = [_sparing(workspace, settings, recipe, case) for recipe, case in built]
+    outcomes = _judged(workspace, settings, [case for _, case in built], results)
     return [replace(outcome, recipe=recipe) for (recipe, _), outcome in zip(built, outcomes, strict=True)]
 
 
-def try_case(settings: Settings, case: Case) -> tuple[Outcome, ModelProto | None]:
-    result = settings.loaded_subject().rewrite(case.model)
-    return _judged(settings, [case], [result])[0], None if isinstance(result, Fault) else result
+def try_case(workspace: Workspace, settings: Settings, case: Case) -> tuple[Outcome, ModelProto | None]:
+    result = workspace.subject(settings).rewrite(case.model)
+    return _judged(workspace, settings, [case], [result])[0], None if isinstance(result, Fault) else result
 
 
-def _sparing(settings: Settings, recipe: Recipe, case: Case) -> ModelProto | Fault:
-    subject, known = settings.loaded_subject(), _fatal[settings.subject_name, case.pattern]
+def _sparing(workspace: Workspace, settings: Settings, recipe: Recipe, case: Case) -> ModelProto | Fault:
+    subject, known = workspace.subject(settings), workspace.fatal[settings.subject_name, case.pattern]
     for traits, fault in known:
         if traits.items() <= case.traits.items():
-            return fault
+            return replace(fault, assumed=True)
     result = subject.rewrite(case.model)
     if isinstance(result, Fault) and result.fatal:
         plainest = _ablate(settings, recipe, case, lambda other: subject.rewrite(other.model) == result)
@@ -65,48 +63,72 @@ def _sparing(settings: Settings, recipe: Recipe, case: Case) -> ModelProto | Fau
     return result
 
 
-def _judged(settings: Settings, cases: list[Case], results: list[ModelProto | Fault]) -> list[Outcome]:
-    outcomes, pairs, misses = [], {}, []
+def _judged(
+    workspace: Workspace, settings: Settings, cases: list[Case], results: list[ModelProto | Fault]
+) -> list[Outcome]:
+    subject, outcomes, pairs, misses = workspace.subject(settings), [], {}, []
     for index, (case, result) in enumerate(zip(cases, results, strict=True)):
         outcome, missed = Outcome(case.traits, case.dtype, fused=None if case.near_miss else False), None
         if isinstance(result, Fault):
-            outcome.verdict.faults.append(result)
+            outcome.answers.faults.append(result)
         else:
             after, outcome.unchanged = Model(result), result == case.model
             if not outcome.unchanged:
-                target = settings.loaded_subject().target
-                pairs[index] = Pair(Model(case.model), after, case.feeds, case.irrationals, target)
+                pairs[index] = Pair(Model(case.model), after, case.feeds, case.irrationals, subject.target)
             missed = unmatched(case, after)
         outcomes.append(outcome)
         misses.append(missed)
-    for index, verdict in zip(pairs, judge(list(pairs.values()), settings.runtimes), strict=True):
-        outcomes[index].verdict = replace(verdict, telling_feed=None)
+    for index, answers in zip(
+        pairs, judge(list(pairs.values()), [*map(workspace.runtimes.get, settings.runtimes)]), strict=True
+    ):
+        outcomes[index].answers = replace(answers, telling_feed=None)
     for case, outcome, missed in zip(cases, outcomes, misses, strict=True):
-        if any(not fault.runtime for fault in outcome.verdict.faults):
+        if any(not fault.runtime for fault in outcome.answers.faults):
             continue
         if not case.near_miss:
             outcome.fused = missed is None
-        if missed and (missed.kind != Kind.MISSED or settings.claimed(case.pattern)):
-            outcome.verdict.faults.append(missed)
+        if missed and (missed.kind != Kind.MISSED or case.pattern in settings.claims | subject.claims):
+            outcome.answers.faults.append(missed)
     return outcomes
 
 
-def shrink(settings: Settings, pattern: str, outcome: Outcome, fault: Fault) -> Evidence:
+def known_faults(workspace: Workspace, settings: Settings) -> list[tuple[Fault, bool]]:
+    """Each documented fault of the runtimes, and whether it is still there."""
+    return [
+        (
+            Fault(
+                Kind.KERNEL,
+                f"On {runtime.name} {runtime.version}, {known.cause}.",
+                known.cause,
+                runtime.name,
+                known.operator,
+            ),
+            shows(runtime, known),
+        )
+        for runtime in map(workspace.runtimes.get, settings.runtimes)
+        for known in runtime.known_faults
+    ]
+
+
+def shrink(workspace: Workspace, settings: Settings, pattern: str, outcome: Outcome, fault: Fault) -> Evidence:
     """The plainest case that fails in the same way."""
     case = outcome.recipe.case(settings.pattern(pattern))
     assert case
     if fault.fatal:
-        for traits, known in _fatal[settings.subject_name, pattern]:
-            if known == fault and traits.items() <= case.traits.items():
-                case = replace(outcome.recipe, pins=traits, wildness=0).case(settings.pattern(pattern)) or case
+        for traits, known in workspace.fatal[settings.subject_name, pattern]:
+            if known == replace(fault, assumed=False) and traits.items() <= case.traits.items():
+                case = (
+                    replace(outcome.recipe, pins=traits, wildness=0, derived=True).case(settings.pattern(pattern))
+                    or case
+                )
                 return Evidence(case, None, fault)
     narrow = replace(settings, runtimes=(fault.runtime,) if fault.runtime else ())
     best = Evidence(case, None, fault)
 
     def fails(candidate: Case) -> bool:
-        result, after = try_case(narrow, candidate)
-        for other in result.verdict.faults:
-            if (other.kind, other.symptom) == (fault.kind, fault.symptom):
+        result, after = try_case(workspace, narrow, candidate)
+        for other in result.answers.faults:
+            if (other.kind, other.symptom, other.origin) == (fault.kind, fault.symptom, fault.origin):
                 best.case, best.after, best.fault = candidate, after, other
                 return True
         return False
@@ -127,7 +149,7 @@ def _ablate(settings: Settings, recipe: Recipe, case: Case, fails: Callable[[Cas
         }
         fewer = [{n: option for n, option in case.traits.items() if n != name} for name in reversed(case.traits)]
         for pins in [{}, essential, *fewer]:
-            candidate = replace(recipe, pins=pins, wildness=0).case(pattern)
+            candidate = replace(recipe, pins=pins, wildness=0, derived=True).case(pattern)
             if candidate and len(candidate.traits) < len(case.traits) and candidate.traits not in tried:
                 tried.append(candidate.traits)
                 if fails(candidate):

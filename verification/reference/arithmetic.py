@@ -9,49 +9,13 @@ import numpy as np
 import scipy.special
 from onnx import helper
 
-from .registry import OPERATORS, Call, operator, require
-from .tensor import TRANSCENDENTAL_ULPS, Array, Tensor, bilinear, erf, exp, is_float, precision, sigmoid, sqrt, tanh
+from ..model.model import Array
+from ..model.numbers import is_float
+from .operation import Definitions, Operation, require
+from .tensor import TRANSCENDENTAL_ULPS, Tensor, bilinear, erf, exp, precision, sigmoid, sqrt, tanh
 
 SINE_ULPS = 8  # Direct3D asks far less of sin and cos than of other functions
 WHOLE_IN_EVERY_TYPE = 256  # bfloat16 holds every integer up to this
-
-OPERATORS.update(
-    Add=lambda _, a, b: _exact_if_whole(a + b, a, b),
-    Sub=lambda _, a, b: _exact_if_whole(a - b, a, b),
-    Mul=lambda _, a, b: _exact_if_whole(a * b, a, b),
-    Div=lambda _, a, b: a / b,
-    Sum=lambda _, *terms: reduce(Tensor.__add__, terms),
-    Neg=lambda _, x: x.like(-x.value, x.variance),
-    Abs=lambda _, x: x.like(np.abs(x.value), x.variance),
-    Reciprocal=lambda _, x: x.like(1.0) / x,
-    Sqrt=lambda _, x: sqrt(x),
-    Exp=lambda _, x: exp(x),
-    Erf=lambda _, x: erf(x),
-    Erfc=lambda _, x: x.apply(scipy.special.erfc, TRANSCENDENTAL_ULPS),  # no ONNX operator, but tf2onnx writes it
-    Tanh=lambda _, x: tanh(x),
-    Sigmoid=lambda _, x: sigmoid(x),
-    Log=lambda _, x: x.apply(np.log, TRANSCENDENTAL_ULPS),
-    Sin=lambda _, x: (x * 1.0).apply(np.sin, SINE_ULPS),
-    Cos=lambda _, x: (x * 1.0).apply(np.cos, SINE_ULPS),
-    Softplus=lambda _, x: _softplus(x),
-    Softsign=lambda _, x: x / (1 + x.select(np.abs)),
-    Mish=lambda _, x: x * tanh(_softplus(x)),
-    Elu=lambda call, x: x.apply(
-        lambda v: np.where(v < 0, call.get("alpha", 1.0) * np.expm1(v), v), TRANSCENDENTAL_ULPS
-    ),
-    Relu=lambda _, x: x.select(lambda v: np.maximum(v, 0)),
-    LeakyRelu=lambda call, x: x.apply(lambda v: np.where(v < 0, v * call.get("alpha", float(np.float32(0.01))), v)),
-    HardSigmoid=lambda call, x: _hard(x * call.number("alpha", 0.2, x) + call.number("beta", 0.5, x)),
-    HardSwish=lambda _, x: x * _hard(x / 6 + 0.5),
-    Floor=lambda _, x: x.select(np.floor),
-    Ceil=lambda _, x: x.select(np.ceil),
-    Round=lambda _, x: x.select(np.rint),
-    Sign=lambda _, x: x.select(np.sign),
-    Max=lambda _, *tensors: reduce(partial(_extreme, np.maximum), tensors),
-    Min=lambda _, *tensors: reduce(partial(_extreme, np.minimum), tensors),
-    MatMul=lambda _, a, b: bilinear(np.matmul, a, b, a.shape[-1]),
-    GlobalAveragePool=lambda _, x: x.mean(range(2, len(x.shape))),
-)
 
 
 def _exact_if_whole(y: Tensor, a: Tensor, b: Tensor) -> Tensor:
@@ -74,30 +38,27 @@ def _extreme(choose: Callable[[Array, Array], Array], a: Tensor, b: Tensor) -> T
     return a.like(value, a.spread(lambda v: choose(v, b.value), value) + b.spread(partial(choose, a.value), value))
 
 
-@operator("Clip")
-def _clip(call: Call, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+def _clip(op: Operation, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     for bound, name, choose in (low, "min", np.maximum), (high, "max", np.minimum):
-        if bound is not None or name in call.attributes:
-            x = _extreme(choose, x, bound or x.like(call.get(name)))
+        if bound is not None or name in op.attributes:
+            x = _extreme(choose, x, bound or x.like(op.get(name)))
     return x
 
 
-@operator("DequantizeLinear")
-def _dequantize(call: Call, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+def _dequantize(op: Operation, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     def aligned(array: Array) -> Array:
-        if block := call.get("block_size", 0):
+        if block := op.get("block_size", 0):
             return np.repeat(array, block, axis).take(range(x.shape[axis]), axis)
         return array.reshape(() if array.size == 1 else (-1, *[1] * (len(x.shape) - 1 - axis % len(x.shape))))
 
-    if call.get("output_dtype"):
+    if op.get("output_dtype"):
         raise NotImplementedError
-    axis = call.get("axis", 1)
+    axis = op.get("axis", 1)
     steps = x.value.astype(np.float64) - (0.0 if zero is None else aligned(zero.value.astype(np.float64)))
     return scale.like(steps, x.variance) * scale.moved(aligned)
 
 
-@operator("Pow")
-def _pow(_: Call, x: Tensor, exponent: Tensor) -> Tensor:
+def _pow(_: Operation, x: Tensor, exponent: Tensor) -> Tensor:
     if x.unit is None:
         return x.like(np.power(x.value.astype(np.float64), exponent.value).astype(x.dtype))
     y = x.apply(lambda v: np.power(v, exponent.value))
@@ -113,7 +74,7 @@ def _pow(_: Call, x: Tensor, exponent: Tensor) -> Tensor:
 def _comparison(test: Callable[[Array, Array], Array]) -> Callable[..., Tensor]:
     """Its variance is 1 where rounding may turn the answer."""
 
-    def compare(_: Call, a: Tensor, b: Tensor) -> Tensor:
+    def compare(_: Operation, a: Tensor, b: Tensor) -> Tensor:
         doubt: Any = 0.0
         if not (a.is_exact and b.is_exact):
             doubt = (np.abs(a.value - b.value.astype(np.float64)) <= 4 * (a.error + b.error)).astype(np.float64)
@@ -122,30 +83,15 @@ def _comparison(test: Callable[[Array, Array], Array]) -> Callable[..., Tensor]:
     return compare
 
 
-OPERATORS.update(
-    Equal=_comparison(np.equal),
-    Less=_comparison(np.less),
-    LessOrEqual=_comparison(np.less_equal),
-    Greater=_comparison(np.greater),
-    GreaterOrEqual=_comparison(np.greater_equal),
-    And=lambda _, a, b: a.like(a.value & b.value, a.variance + b.variance),
-    Or=lambda _, a, b: a.like(a.value | b.value, a.variance + b.variance),
-    Not=lambda _, x: x.like(~x.value, x.variance),
-    IsNaN=lambda _, x: Tensor(np.isnan(x.value), np.dtype(bool)),
-)
-
-
-@operator("Where")
-def _where(_: Call, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+def _where(_: Operation, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
     variance: Any = 0.0 if a.is_exact and b.is_exact else np.where(condition.value, a.variance, b.variance)
     if not condition.is_exact:
         variance = variance + np.where(condition.variance, np.square(a.value - b.value.astype(np.float64)), 0)
     return a.like(np.where(condition.value, a.value, b.value), variance)
 
 
-@operator("Cast", "CastLike")
-def _cast(call: Call, x: Tensor, like: Tensor | None = None) -> Tensor:
-    to = like.dtype if like else helper.tensor_dtype_to_np_dtype(call.get("to", 0))
+def _cast(op: Operation, x: Tensor, like: Tensor | None = None) -> Tensor:
+    to = like.dtype if like else helper.tensor_dtype_to_np_dtype(op.get("to", 0))
     if to == x.dtype:
         return x
     if "O" in (to.kind, x.dtype.kind) or (is_float(to) and to.itemsize < 2):
@@ -157,41 +103,32 @@ def _cast(call: Call, x: Tensor, like: Tensor | None = None) -> Tensor:
     if not is_float(to):
         return Tensor(convert(x.value), to, None, x.spread(convert, convert(x.value)))
     if x.unit is None:
-        return Tensor(convert(x.value), to, call.reading.unit(to), x.variance)
-    y = Tensor(x.value, to, call.reading.unit(to), x.variance)
+        return Tensor(convert(x.value), to, op.reading.unit(to), x.variance)
+    y = Tensor(x.value, to, op.reading.unit(to), x.variance)
     source = x.dtype if x.narrowest is None else x.narrowest
     y.widened_from = frozenset(dtype for dtype in (*x.widened_from, source) if dtype.itemsize < to.itemsize)
     if precision(to).eps <= precision(source).eps and precision(to).largest >= precision(source).largest:
         y.narrowest, y.stored = source, x.stored
     elif x.stored is not None:
-        return call.reading.constant(x.stored.astype(to))
-    elif call.reading.rounds(x, to):
+        return op.reading.constant(x.stored.astype(to))
+    elif op.reading.rounds(x, to):
         y.value = convert(x.value)
-        y.variance = x.spread(convert, y.value) + call.reading.cast_variance(y)
+        y.variance = x.spread(convert, y.value) + op.reading.cast_variance(y)
     return y
 
 
-def _axes(call: Call, x: Tensor, operand: Tensor | None) -> list[int]:
-    axes: list[int] = call.integers("axes", operand)
-    return axes or ([] if call.get("noop_with_empty_axes") else list(range(len(x.shape))))
+def _axes(op: Operation, x: Tensor, operand: Tensor | None) -> list[int]:
+    axes: list[int] = op.integers("axes", operand)
+    return axes or ([] if op.get("noop_with_empty_axes") else list(range(len(x.shape))))
 
 
 def _reduction(function: Callable[[Tensor, list[int]], Tensor]) -> Callable[..., Tensor]:
-    def run(call: Call, x: Tensor, operand: Tensor | None = None) -> Tensor:
-        axes = _axes(call, x, operand)
+    def run(op: Operation, x: Tensor, operand: Tensor | None = None) -> Tensor:
+        axes = _axes(op, x, operand)
         y = function(x, axes)
-        return y if call.get("keepdims", 1) else y.moved(lambda array: np.squeeze(array, tuple(axes)))
+        return y if op.get("keepdims", 1) else y.moved(lambda array: np.squeeze(array, tuple(axes)))
 
     return run
-
-
-OPERATORS.update(
-    ReduceMean=_reduction(Tensor.mean),
-    ReduceSum=_reduction(Tensor.sum),
-    ReduceSumSquare=_reduction(lambda x, axes: (x * x).sum(axes)),
-    ReduceL2=_reduction(lambda x, axes: sqrt((x * x).sum(axes))),
-    ReduceMax=_reduction(lambda x, axes: x.moved(lambda array: array.max(tuple(axes), keepdims=True))),
-)
 
 
 def softmax(x: Tensor, axes: list[int]) -> Tensor:
@@ -205,25 +142,22 @@ def softmax(x: Tensor, axes: list[int]) -> Tensor:
     return x.rounded(value, weighted * (1 - value) ** 2 + value**2 * weighted.sum(tuple(axes), keepdims=True))
 
 
-@operator("Softmax")
-def _softmax(call: Call, x: Tensor) -> Tensor:
+def _softmax(op: Operation, x: Tensor) -> Tensor:
     rank = len(x.shape)
-    return softmax(x, [call.get("axis", -1)] if call.opset >= 13 else list(range(call.get("axis", 1) % rank, rank)))
+    return softmax(x, [op.get("axis", -1)] if op.opset >= 13 else list(range(op.get("axis", 1) % rank, rank)))
 
 
-@operator("Gemm", "com.microsoft::FusedMatMul")
-def _gemm(call: Call, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
-    if call.get("transBatchA") or call.get("transBatchB"):
+def _gemm(op: Operation, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
+    if op.get("transBatchA") or op.get("transBatchB"):
         raise NotImplementedError("FusedMatMul with transposed batches")
-    require(call.node.domain or len(a.shape) == len(b.shape) == 2, "it needs two matrices")
-    a, b = (t.moved(lambda m: m.swapaxes(-1, -2)) if call.get(f"trans{n}") else t for t, n in ((a, "A"), (b, "B")))
-    y = bilinear(np.matmul, a, b, a.shape[-1]) * call.number("alpha", 1.0, a)
-    return y if c is None else y + c * call.number("beta", 1.0, a)
+    require(op.node.domain or len(a.shape) == len(b.shape) == 2, "it needs two matrices")
+    a, b = (t.moved(lambda m: m.swapaxes(-1, -2)) if op.get(f"trans{n}") else t for t, n in ((a, "A"), (b, "B")))
+    y = bilinear(np.matmul, a, b, a.shape[-1]) * op.number("alpha", 1.0, a)
+    return y if c is None else y + c * op.number("beta", 1.0, a)
 
 
-@operator("Einsum")
-def _einsum(call: Call, *operands: Tensor) -> Tensor:
-    product = partial(np.einsum, call.get("equation", b"").decode(), optimize=True)
+def _einsum(op: Operation, *operands: Tensor) -> Tensor:
+    product = partial(np.einsum, op.get("equation", b"").decode(), optimize=True)
     if len(operands) > 2:
         raise NotImplementedError("Einsum of more than two operands")
     if len(operands) == 1:
@@ -231,13 +165,12 @@ def _einsum(call: Call, *operands: Tensor) -> Tensor:
     return bilinear(product, operands[0], operands[1], max(operands[0].shape, default=1))
 
 
-@operator("Conv")
-def _conv(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    kernel, groups = weight.shape[2:], call.get("group", 1)
+def _conv(op: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    kernel, groups = weight.shape[2:], op.get("group", 1)
     rank = len(kernel)
-    strides, dilations = call.get("strides", [1] * rank), call.get("dilations", [1] * rank)
+    strides, dilations = op.get("strides", [1] * rank), op.get("dilations", [1] * rank)
     spans = [(size - 1) * dilation + 1 for size, dilation in zip(kernel, dilations, strict=True)]
-    pads, mode = call.get("pads", [0] * 2 * rank), call.get("auto_pad", b"")
+    pads, mode = op.get("pads", [0] * 2 * rank), op.get("auto_pad", b"")
     if mode.startswith(b"SAME"):
         totals = [max(0, (-(-n // s) - 1) * s + k - n) for n, s, k in zip(x.shape[2:], strides, spans, strict=True)]
         fronts = [(total + (mode == b"SAME_LOWER")) // 2 for total in totals]
@@ -258,11 +191,73 @@ def _conv(call: Call, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> 
     return y if bias is None else y + bias.moved(lambda array: array.reshape(-1, *[1] * rank))
 
 
-@operator("BatchNormalization")
-def _batch_norm(call: Call, x: Tensor, *weights: Tensor) -> Tensor:
-    if len(call.node.output) > 1:
+def _batch_norm(op: Operation, x: Tensor, *weights: Tensor) -> Tensor:
+    if len(op.node.output) > 1:
         raise NotImplementedError("BatchNormalization in training mode")
     shape = (-1, *[1] * (len(x.shape) - 2))
     gamma, beta, mean, variance = (x.like(w.value, w.variance).moved(lambda a: a.reshape(shape)) for w in weights)
-    scale = gamma / sqrt(variance + call.number("epsilon", 1e-5, x))
+    scale = gamma / sqrt(variance + op.number("epsilon", 1e-5, x))
     return x * scale + (beta - mean * scale)
+
+
+DEFINITIONS: Definitions = {
+    "Add": lambda _, a, b: _exact_if_whole(a + b, a, b),
+    "Sub": lambda _, a, b: _exact_if_whole(a - b, a, b),
+    "Mul": lambda _, a, b: _exact_if_whole(a * b, a, b),
+    "Div": lambda _, a, b: a / b,
+    "Sum": lambda _, *terms: reduce(Tensor.__add__, terms),
+    "Neg": lambda _, x: x.like(-x.value, x.variance),
+    "Abs": lambda _, x: x.like(np.abs(x.value), x.variance),
+    "Reciprocal": lambda _, x: x.like(1.0) / x,
+    "Sqrt": lambda _, x: sqrt(x),
+    "Exp": lambda _, x: exp(x),
+    "Erf": lambda _, x: erf(x),
+    "Erfc": lambda _, x: x.apply(scipy.special.erfc, TRANSCENDENTAL_ULPS),  # no ONNX operator, but tf2onnx writes it
+    "Tanh": lambda _, x: tanh(x),
+    "Sigmoid": lambda _, x: sigmoid(x),
+    "Log": lambda _, x: x.apply(np.log, TRANSCENDENTAL_ULPS),
+    "Sin": lambda _, x: (x * 1.0).apply(np.sin, SINE_ULPS),
+    "Cos": lambda _, x: (x * 1.0).apply(np.cos, SINE_ULPS),
+    "Softplus": lambda _, x: _softplus(x),
+    "Softsign": lambda _, x: x / (1 + x.select(np.abs)),
+    "Mish": lambda _, x: x * tanh(_softplus(x)),
+    "Elu": lambda op, x: x.apply(lambda v: np.where(v < 0, op.get("alpha", 1.0) * np.expm1(v), v), TRANSCENDENTAL_ULPS),
+    "Relu": lambda _, x: x.select(lambda v: np.maximum(v, 0)),
+    "LeakyRelu": lambda op, x: x.apply(lambda v: np.where(v < 0, v * op.get("alpha", float(np.float32(0.01))), v)),
+    "HardSigmoid": lambda op, x: _hard(x * op.number("alpha", 0.2, x) + op.number("beta", 0.5, x)),
+    "HardSwish": lambda _, x: x * _hard(x / 6 + 0.5),
+    "Floor": lambda _, x: x.select(np.floor),
+    "Ceil": lambda _, x: x.select(np.ceil),
+    "Round": lambda _, x: x.select(np.rint),
+    "Sign": lambda _, x: x.select(np.sign),
+    "Max": lambda _, *tensors: reduce(partial(_extreme, np.maximum), tensors),
+    "Min": lambda _, *tensors: reduce(partial(_extreme, np.minimum), tensors),
+    "MatMul": lambda _, a, b: bilinear(np.matmul, a, b, a.shape[-1]),
+    "GlobalAveragePool": lambda _, x: x.mean(range(2, len(x.shape))),
+    "Equal": _comparison(np.equal),
+    "Less": _comparison(np.less),
+    "LessOrEqual": _comparison(np.less_equal),
+    "Greater": _comparison(np.greater),
+    "GreaterOrEqual": _comparison(np.greater_equal),
+    "And": lambda _, a, b: a.like(a.value & b.value, a.variance + b.variance),
+    "Or": lambda _, a, b: a.like(a.value | b.value, a.variance + b.variance),
+    "Not": lambda _, x: x.like(~x.value, x.variance),
+    "IsNaN": lambda _, x: Tensor(np.isnan(x.value), np.dtype(bool)),
+    "ReduceMean": _reduction(Tensor.mean),
+    "ReduceSum": _reduction(Tensor.sum),
+    "ReduceSumSquare": _reduction(lambda x, axes: (x * x).sum(axes)),
+    "ReduceL2": _reduction(lambda x, axes: sqrt((x * x).sum(axes))),
+    "ReduceMax": _reduction(lambda x, axes: x.moved(lambda array: array.max(tuple(axes), keepdims=True))),
+    "Clip": _clip,
+    "DequantizeLinear": _dequantize,
+    "Pow": _pow,
+    "Where": _where,
+    "Cast": _cast,
+    "CastLike": _cast,
+    "Softmax": _softmax,
+    "Gemm": _gemm,
+    "com.microsoft::FusedMatMul": _gemm,
+    "Einsum": _einsum,
+    "Conv": _conv,
+    "BatchNormalization": _batch_norm,
+}

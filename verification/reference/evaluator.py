@@ -6,16 +6,18 @@ from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto, helper
+from onnx import GraphProto, NodeProto, OperatorSetIdProto, TensorProto, helper
 
-from ..census import label, qualified, reads
-from . import arithmetic, fused, movement  # noqa: F401 (they fill the table)
-from .borrowed import borrow
+from ..model.errors import BeyondLimit
+from ..model.model import Array, Feed, Model
+from ..model.walking import label, qualified, reads
+from . import movement
+from .fallback import by_onnx_reference
+from .operation import Definition, Definitions, Operation
+from .operators import OPERATORS
 from .reading import Reading
-from .registry import OPERATORS, Call
-from .tensor import Array, Tensor
+from .tensor import Tensor
 
-MOST_ITERATIONS = 10_000
 Scope = MutableMapping[str, Any]
 Observer = Callable[[NodeProto, str, Tensor], None]
 
@@ -28,31 +30,37 @@ class Unknown(Exception):
     """The reference cannot evaluate this model."""
 
 
+class TooLong(BeyondLimit):
+    """A Loop has more trips than its model allows."""
+
+
 class Evaluation:
     """`unknown` lists the nodes with no definition here, each of which was replaced by an arbitrary function."""
 
     def __init__(
         self,
-        model: ModelProto,
+        model: Model,
         feed: Mapping[str, Array],
         reading: Reading,
         observer: Observer | None = None,
-        definitions: Mapping[str, Callable[..., Any]] = OPERATORS,
+        definitions: Definitions = OPERATORS,
     ) -> None:
         self.model, self.reading, self.observer, self.definitions = model, reading, observer, definitions
-        self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+        self.functions = {(f.domain, f.name, f.overload): f for f in model.proto.functions}
         self.unknown: list[NodeProto] = []
-        given = {entry.name: reading.given(feed[entry.name]) for entry in model.graph.input if entry.name in feed}
+        given = {entry.name: reading.given(feed[entry.name]) for entry in model.proto.graph.input if entry.name in feed}
         try:
             with np.errstate(all="ignore"):
-                results = self._graph(model.graph, given, _opsets(model.opset_import), {})
+                results = self._graph(model.proto.graph, given, _opsets(model.proto.opset_import), {})
         except Broken as error:
             if self.unknown:
                 raise Unknown(f"the reference does not know {qualified(self.unknown[0])}") from error
             raise
         if not all(isinstance(result, Tensor) for result in results):
             raise Unknown("the reference compares tensors only")
-        self.outputs: dict[str, Tensor] = dict(zip((entry.name for entry in model.graph.output), results, strict=True))
+        self.outputs: dict[str, Tensor] = dict(
+            zip((entry.name for entry in model.proto.graph.output), results, strict=True)
+        )
 
     def _graph(self, graph: GraphProto, scope: Scope, opsets: dict[str, int], arguments: dict[str, Any]) -> list[Any]:
         local = scope.maps[0] if isinstance(scope, ChainMap) else scope
@@ -60,7 +68,7 @@ class Evaluation:
             if tensor.name not in local:
                 local[tensor.name] = tensor  # read when first used, and dropped after the last use
         for sparse in graph.sparse_initializer:
-            local.setdefault(sparse.values.name, self.reading.constant(movement.dense(sparse, self.reading)))
+            local.setdefault(sparse.values.name, self.reading.constant(movement.dense(sparse, self.model)))
         outputs = [entry.name for entry in graph.output]
         return self._nodes(graph.node, outputs, scope, opsets, arguments, top=scope is local)
 
@@ -77,11 +85,11 @@ class Evaluation:
         last_use = {name: node for node, _ in listed for name in reads(node)} if top and len(listed) > 64 else {}
         for node, inputs in listed:
             operands = [self._read(name, scope) if name else None for name in inputs]
-            call = Call(node, _attributes(node, arguments), opsets.get(node.domain, 1), self.reading)
+            op = Operation(node, _attributes(node, arguments), opsets.get(node.domain, 1), self.reading, self.model)
             try:
-                results = self._call(call, operands, scope, opsets, arguments)
+                results = self._call(op, operands, scope, opsets, arguments)
             except NotImplementedError:
-                results = self._stand_in(call, operands)
+                results = self._stand_in(op, operands)
             except (ValueError, IndexError, TypeError, AttributeError, KeyError, ArithmeticError) as error:
                 raise Broken(f"{label(node)} cannot run: {error}") from error
             for name, result in zip(node.output, results if type(results) is list else [results], strict=False):
@@ -98,11 +106,11 @@ class Evaluation:
             raise Broken(f"nothing defines {name!r} before it is read")
         value = scope[name]
         if isinstance(value, TensorProto):
-            value = scope[name] = self.reading.constant(self.reading.array(value))
+            value = scope[name] = self.reading.constant(self.model.array(value))
         return value
 
-    def _call(self, call: Call, operands: list[Any], scope: Scope, opsets: dict[str, int], arguments: Any) -> Any:
-        node, name = call.node, qualified(call.node)
+    def _call(self, op: Operation, operands: list[Any], scope: Scope, opsets: dict[str, int], arguments: Any) -> Any:
+        node, name = op.node, qualified(op.node)
 
         def body(graph: GraphProto, *values: Any) -> list[Any]:
             given = dict(zip((entry.name for entry in graph.input), values, strict=False))
@@ -112,49 +120,72 @@ class Evaluation:
             defaults = {a.name: helper.get_attribute_value(a) for a in function.attribute_proto}
             given = dict(zip(function.input, [*operands, *[None] * len(function.input)], strict=False))
             inner = opsets | _opsets(function.opset_import)
-            return self._nodes(function.node, list(function.output), given, inner, defaults | call.attributes)
+            return self._nodes(function.node, list(function.output), given, inner, defaults | op.attributes)
         if name == "If":
-            return body(call.attributes["then_branch" if operands[0].value.item() else "else_branch"])
+            return body(op.attributes["then_branch" if operands[0].value.item() else "else_branch"])
         if name == "Loop":
-            return self._loop(call, body, *operands)
-        if call.opset < 7 and not node.domain and call.get("broadcast") and "axis" in call.attributes:
-            rest = len(operands[0].shape) - call.attributes["axis"] - len(operands[1].shape)
+            return self._loop(op, body, *operands)
+        if op.opset < 7 and not node.domain and op.get("broadcast") and "axis" in op.attributes:
+            rest = len(operands[0].shape) - op.attributes["axis"] - len(operands[1].shape)
             operands[1] = operands[1].moved(lambda array: array.reshape(*array.shape, *[1] * rest))
-        if any(isinstance(value, GraphProto) for value in call.attributes.values()):
+        if any(isinstance(value, GraphProto) for value in op.attributes.values()):
             raise NotImplementedError
-        definition: Callable[..., Any] = self.definitions.get(name, borrow)
-        return definition(call, *operands)
+        definition: Definition = self.definitions.get(name, by_onnx_reference)
+        return definition(op, *operands)
 
     def _loop(
-        self, call: Call, body: Callable[..., list[Any]], trips: Any, going: Any = None, *state: Any
+        self, op: Operation, body: Callable[..., list[Any]], trips: Any, going: Any = None, *state: Any
     ) -> list[Any]:
         carried, tested = list(state), going is not None
         scans: list[list[Tensor]] = []
         going = going or self.reading.given(np.array(True))
+        most = self.model.most_trips
+        endless = (trips is None or trips.value.item() > most) and (not tested or _never_stops(op.attributes["body"]))
         while (trips is None or len(scans) < trips.value.item()) and (not tested or going.value.item()):
-            if len(scans) == MOST_ITERATIONS:
-                raise Unknown(f"a Loop runs more than {MOST_ITERATIONS} times")
-            going, *results = body(
-                call.get("body"), self.reading.given(np.array(len(scans), np.int64)), going, *carried
-            )
+            if len(scans) == most or endless:
+                raise TooLong(f"{label(op.node)} runs more than {most:,} times")
+            going, *results = body(op.get("body"), self.reading.given(np.array(len(scans), np.int64)), going, *carried)
             carried = results[: len(state)]
             scans.append([result.moved(lambda array: array[None]) for result in results[len(state) :]])
-        if not scans and len(call.node.output) > len(state):
+        if not scans and len(op.node.output) > len(state):
             raise Unknown("a Loop with scan outputs does not run at all")
-        stack = Call(call.node, {"axis": 0}, call.opset, self.reading)
+        stack = Operation(op.node, {"axis": 0}, op.opset, self.reading, self.model)
         return [*carried, *(OPERATORS["Concat"](stack, *pieces) for pieces in zip(*scans, strict=True))]
 
-    def _stand_in(self, call: Call, operands: list[Any]) -> list[Tensor]:
+    def _stand_in(self, op: Operation, operands: list[Any]) -> list[Tensor]:
         """An arbitrary function, but the same one in both models, so that a fault elsewhere still shows."""
-        self.unknown.append(call.node)
+        self.unknown.append(op.node)
         tensors = [operand for operand in operands if isinstance(operand, Tensor) and operand.unit]
         if not tensors:
-            raise Unknown(f"the reference does not know {qualified(call.node)}")
-        first, phase = tensors[0], zlib.crc32(signature(call.node)) % 7
+            raise Unknown(f"the reference does not know {qualified(op.node)}")
+        first, phase = tensors[0], zlib.crc32(signature(op.node)) % 7
         for other in tensors[1:]:
             if other.shape == first.shape and other.dtype == first.dtype:
                 first = first + other
-        return [first.apply(lambda v: np.arcsinh(v) + phase) for _ in call.node.output]
+        return [first.apply(lambda v: np.arcsinh(v) + phase) for _ in op.node.output]
+
+
+def objection(model: Model, feed: Feed) -> str:
+    """Why the model cannot take these inputs, if it cannot."""
+    try:
+        Evaluation(model, feed, Reading())
+    except Broken as error:
+        return str(error)
+    except Unknown:
+        pass
+    return ""
+
+
+def _never_stops(body: GraphProto) -> bool:
+    """Whether it hands its condition on as it is, so that the number of trips is known before the first."""
+    copies = {node.output[0]: node.input[0] for node in body.node if qualified(node) == "Identity"}
+    name = body.output[0].name
+    while name in copies:
+        name = copies.pop(name)
+    constants = (
+        a.t for node in body.node if node.op_type == "Constant" and name in node.output for a in node.attribute
+    )
+    return name == body.input[1].name or any(any(t.int32_data) or any(t.raw_data) for t in constants)
 
 
 def signature(node: NodeProto) -> bytes:

@@ -7,11 +7,10 @@ from itertools import permutations
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, numpy_helper
 
-from fusecheck.fusions.storage import loaded
-
-from .tensor import NOISE, Array, Precision, Tensor, Variance, is_float, precision
+from ..model.model import Array
+from ..model.numbers import is_float
+from .tensor import NOISE, Precision, Tensor, Variance, precision
 
 TYPED = 2e-5  # how far off a constant is when people type it: 1.4142, 0.7071, 0.79788
 GELU_CONSTANTS = (math.sqrt(2), math.sqrt(2 / math.pi), 0.044715, 0.044715 * math.sqrt(2 / math.pi))
@@ -21,17 +20,14 @@ FOLDED_TENSOR_ULPS = 2
 class Reading:
     """Takes each rounded or typed irrational constant for the number it stands for, and bounds a device's error."""
 
-    def __init__(self, irrationals: Iterable[float] = (), folder: str = "") -> None:
-        self.irrationals, self.folder = (*GELU_CONSTANTS, *irrationals), folder
+    def __init__(self, irrationals: Iterable[float] = ()) -> None:
+        self.irrationals = (*GELU_CONSTANTS, *irrationals)
         self.constants: list[Array] = []
         self.coarsest = float(np.finfo(np.float64).eps)
 
     def unit(self, dtype: np.dtype[Any]) -> Precision:
         self.coarsest = max(self.coarsest, precision(dtype).eps)
         return precision(dtype)
-
-    def array(self, tensor: TensorProto) -> Array:
-        return numpy_helper.to_array(loaded(tensor, self.folder))
 
     def given(self, array: Array) -> Tensor:
         if not is_float(array.dtype):
@@ -80,7 +76,7 @@ class Forgiving(Reading):
     """
 
     def __init__(self, plain: Reading, other: Reading, rewritten: bool, absorbed: bool, literal: bool) -> None:
-        super().__init__(plain.irrationals[len(GELU_CONSTANTS) :], plain.folder)
+        super().__init__(plain.irrationals[len(GELU_CONSTANTS) :])
         self.others = {_identity(array) for array in other.constants} if rewritten else set()
         self.rewritten, self.absorbed, self.literal = rewritten, absorbed, literal
 

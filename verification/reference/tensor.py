@@ -15,9 +15,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import scipy.special
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from ..model.model import Array
+
 Variance = Array | float
 FLOAT64_NOISE = 512 * 2.0**-52  # what two ways of computing one formula in float64 may differ by, per operation
 TRANSCENDENTAL_ULPS = 2
@@ -37,11 +37,6 @@ class Precision:
 
 
 NOISE = Precision(FLOAT64_NOISE, 1e-300, math.inf)
-
-
-@cache
-def is_float(dtype: np.dtype[Any]) -> bool:
-    return "float" in dtype.name
 
 
 @cache

@@ -1,82 +1,71 @@
-"""A campaign's report as JUnit XML, as Markdown and as one HTML page."""
+"""A campaign's report as JSON, as JUnit XML, as Markdown and as one HTML page."""
 
 import math
-import re
+from dataclasses import asdict
 from xml.etree import ElementTree
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
+from ..campaign.bug_report import situation
+from ..campaign.report import FLOAT64, FORMAT, Report
+from ..judge.verdict import Verdict
+from ..model.text import printable, render
 from . import drawing, wording
-from .wording import Report
 
 
-def fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}\n{text}\n{fence}"
+def verdict_fields(verdict: Verdict) -> dict[str, object]:
+    return {
+        "passed": verdict.passed,
+        "verdict": verdict.status,
+        "verified_on": verdict.runtimes,
+        "not_verified": [str(gap) for gap in verdict.gaps],
+        "elements": verdict.elements,
+    }
 
 
-TEMPLATES = Environment(
-    loader=PackageLoader(__package__, "templates"),
-    autoescape=lambda name: str(name).endswith(".html.jinja"),
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    keep_trailing_newline=True,
-)
-TEMPLATES.globals.update(wording=wording, drawing=drawing, log10=math.log10)
-TEMPLATES.filters.update(
-    repr=ascii,
-    fenced=fenced,
-    text=lambda value: re.sub(r"([\\`*_\[\]<>|&#~$!])", r"\\\1", " ".join(str(value).split())),
-)
+def document(report: Report) -> dict[str, object]:
+    fields = asdict(report)
+    provenance = fields.pop("provenance")
+    return {"format": FORMAT, **verdict_fields(report.verdict), "incomplete": report.incomplete, **provenance, **fields}
 
 
 def html(report: Report) -> str:
-    return TEMPLATES.get_template("certificate.html.jinja").render(report=report)
+    helpers = {"wording": wording, "drawing": drawing, "situation": situation, "log10": math.log10}
+    return render(__package__, "certificate.html.jinja", report=report, format=FORMAT, **helpers)
 
 
 def markdown(report: Report) -> str:
-    return TEMPLATES.get_template("summary.md.jinja").render(report=report)
+    return render(__package__, "summary.md.jinja", report=report, wording=wording)
 
 
-def junit(report: Report) -> str:
+def junit(report: Report, strict: bool) -> str:
     """For each pattern, a test of the questions that need no device, and a test for each runtime."""
-    suite = ElementTree.Element("testsuite", name="fusecheck", time=str(report["seconds"]), timestamp=report["created"])
+    about = report.provenance
+    suite = ElementTree.Element("testsuite", name="fusecheck", time=str(report.seconds), timestamp=about.created)
     properties = ElementTree.SubElement(suite, "properties")
-    facts = {"subject": report["subject"]["name"], "seed": report["seed"], **report["versions"]}
-    for name, value in [*facts.items(), *((device["runtime"], device["device"]) for device in report["devices"])]:
+    facts = {"subject": about.subject.name, "seed": report.seed, "verdict": report.verdict.status, **about.versions}
+    for name, value in [*facts.items(), *((device.runtime, device.device) for device in about.devices)]:
         ElementTree.SubElement(properties, "property", name=name, value=str(value))
-    for pattern in dict.fromkeys([*report["patterns"], *(f["pattern"] for f in report["findings"] if not f["known"])]):
-        summary = report["patterns"].get(pattern, {"executed": {}, "runs": [], "cases": 1, "unchanged": 0})
-        for runtime in (
-            "",
-            *dict.fromkeys(
-                [
-                    *summary["executed"],
-                    *report["unavailable"],
-                    *(r["runtime"] for r in report["regressions"] if r["runtime"]),
-                ]
-            ),
-        ):
-            test = ElementTree.SubElement(
-                suite, "testcase", classname=f"fusecheck.{pattern}", name=runtime or "float64"
-            )
-            if failures := wording.failures(report, pattern, runtime):
-                ElementTree.SubElement(test, "failure", message=failures[0].partition("\n")[0]).text = "\n\n".join(
-                    failures
-                )
-            elif lost := [device for device in report["lost"] if device.startswith(f"{runtime} ")]:
-                ElementTree.SubElement(test, "error", message=f"lost every worker with {lost[0]}")
-            elif runtime and (why := wording.why_not_run(report, summary, runtime)):
-                ElementTree.SubElement(test, "skipped", message=f"not run: {why}")
+    regressed = (entry.runtime for entry in report.regressions)
+    runtimes = dict.fromkeys(["", *(device.runtime for device in about.devices), *report.unavailable, *regressed])
+    for pattern in dict.fromkeys([*report.patterns, *(finding.pattern for finding in report.new_findings)]) or ["all"]:
+        for runtime in runtimes:
+            test = ElementTree.SubElement(suite, "testcase", classname=f"fusecheck.{pattern}", name=runtime or FLOAT64)
+            tag, text = _outcome(report, pattern, runtime, strict)
+            if tag:
+                ElementTree.SubElement(test, tag, message=text.partition("\n")[0]).text = text
     for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
         suite.set(attribute, str(len(list(suite.iter(tag)))))
     root = ElementTree.Element("testsuites")
     root.append(suite)
     ElementTree.indent(root)
-    text = ElementTree.tostring(root, "unicode")
-    return (
-        '<?xml version="1.0" encoding="utf-8"?>\n'
-        + re.sub("[\0-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]", "\ufffd", text)
-        + "\n"
-    )
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{printable(ElementTree.tostring(root, "unicode"))}\n'
+
+
+def _outcome(report: Report, pattern: str, runtime: str, strict: bool) -> tuple[str, str]:
+    if failures := wording.failures(report, pattern, runtime):
+        return "failure", "\n\n".join(failures)
+    if gaps := [gap for gap in report.verdict.gaps if gap.pattern in ("", pattern) and gap.runtime == runtime]:
+        tag = "error" if report.incomplete else "failure" if strict else "skipped"
+        return tag, f"not verified: {'; '.join(gap.reason for gap in gaps)}"
+    summary = report.patterns.get(pattern)
+    why = runtime and (report.unavailable.get(runtime) or (summary and summary.why_not_run(runtime)))
+    return ("skipped", f"not run: {why}") if why else ("", "")

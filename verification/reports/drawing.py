@@ -6,7 +6,7 @@ from statistics import fmean
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
-from .. import census
+from ..model import walking
 
 ROW, GAP, LETTER, MOST_NODES = 46, 14, 6.8, 60
 
@@ -40,25 +40,25 @@ class Picture:
 
 def pictures(model: ModelProto, other: ModelProto | None) -> list[Picture]:
     """One for the graph and each subgraph and function. Nodes that `other` lacks stand out."""
-    kept = {_identity(node) for node in census.all_nodes(other or model)}
-    stored = {tensor.name: tensor for tensor in census.tensors(model)}
+    kept = {_identity(node) for node in walking.all_nodes(other or model)}
+    stored = {tensor.name: tensor for tensor in walking.tensors(model)}
     stored |= {
         n.output[0]: a.t
-        for n in census.all_nodes(model)
+        for n in walking.all_nodes(model)
         if n.op_type == "Constant"
         for a in n.attribute
         if a.HasField("t")
     }
     bodies: list[GraphProto | FunctionProto] = [
         model.graph,
-        *(g for n in census.all_nodes(model) for g in census.subgraphs(n)),
+        *(g for n in walking.all_nodes(model) for g in walking.subgraphs(n)),
         *model.functions,
     ]
     return [_picture(body, stored, kept) for body in bodies]
 
 
 def _identity(node: NodeProto) -> tuple[str, ...]:
-    return census.qualified(node), *node.output
+    return walking.qualified(node), *node.output
 
 
 def _constant(tensor: TensorProto) -> str:

@@ -44,6 +44,7 @@ class Process:
         self.command, self.environment, self.memory, self.grace = command, environment, memory, grace
         self._child: subprocess.Popen[bytes] | None = None
         self._channel: Connection[Any, Any] | None = None
+        self._lifeline: socket.socket | None = None
         self._last_lines: deque[bytes] = deque(maxlen=4)
 
     @property
@@ -66,6 +67,8 @@ class Process:
                 raise ending from error
             raise
         if not succeeded:
+            if not self.memory and "MemoryError" in result.partition(":")[0]:  # with a limit, it is the callee's fault
+                raise MemoryError(result)
             raise Raised(result)
         return result
 
@@ -78,14 +81,16 @@ class Process:
         self.kill()
 
     def kill(self) -> None:
-        if self._child:
-            for process in self._family():
-                with suppress(psutil.Error):
-                    process.kill()
-            self._child.wait()
-        if self._channel:
-            self._channel.close()
-        self._child = self._channel = None
+        """It may be called while another thread waits for an answer."""
+        child, links = self._child, (self._channel, self._lifeline)
+        self._child = self._channel = self._lifeline = None
+        if child:
+            kill_descendants(child.pid)
+            child.kill()
+            child.wait()
+        for link in links:
+            if link:
+                link.close()
 
     def _start(self) -> "Connection[Any, Any]":
         token = secrets.token_hex(16).encode()
@@ -97,7 +102,9 @@ class Process:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                start_new_session=True,  # Ctrl-C must not look like a crash of the code under test
+                # Ctrl-C must not look like a crash of the code under test. Each system ignores the other's way.
+                start_new_session=True,
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
             )
             assert child.stdin
             with child.stdin:
@@ -105,50 +112,65 @@ class Process:
             self._listener = threading.Thread(target=self._listen, args=[child], daemon=True)
             self._listener.start()
             deadline = time.monotonic() + START_SECONDS
-            while not self._channel:
+            links: list[socket.socket] = []
+            while len(links) < 2:
                 self._check(deadline, START_SECONDS)
                 with suppress(TimeoutError):
-                    self._accept(server.accept()[0], token)
+                    links += _admitted(server.accept()[0], token)
+        self._channel, self._lifeline = Connection(links[0].detach()), links[1]
         return self._channel
-
-    def _accept(self, link: socket.socket, token: bytes) -> None:
-        """Replies are unpickled, so the port must not serve whoever else finds it."""
-        with link:
-            link.settimeout(10)
-            if secrets.compare_digest(link.recv(len(token)), token):
-                link.settimeout(None)
-                link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                self._channel = Connection(link.detach())
 
     def _listen(self, child: "subprocess.Popen[bytes]") -> None:
         assert child.stdout
         with child.stdout as stream:
             self._last_lines.extend(iter(lambda: stream.readline(400), b""))
 
-    def _family(self) -> list[psutil.Process]:
-        assert self._child
-        with suppress(psutil.Error):
-            parent = psutil.Process(self._child.pid)
-            return [*parent.children(recursive=True), parent]
-        return []
-
     def _check(self, deadline: float, seconds: float) -> None:
-        assert self._child
-        if self._child.poll() is not None:
+        child = self._child
+        if child is None or child.poll() is not None:
             raise self._ending()
         if time.monotonic() > deadline:
             raise TimedOut(f"no answer within {seconds:g} s")
-        with suppress(psutil.Error):
-            if self.memory and sum(process.memory_info().rss for process in self._family()) > self.memory:
-                raise Died(f"it used more than {self.memory / 2**30:g} GB of memory")
+        if self.memory and resident_bytes(child.pid) > self.memory:
+            raise Died(f"it used more than {self.memory / 2**30:g} GB of memory")
 
     def _ending(self) -> Died:
-        if self._child is None:
+        if (child := self._child) is None:
             return Died(f"{self.command[0]} could not be started")
         with suppress(subprocess.TimeoutExpired):
-            self._child.wait(2)
+            child.wait(2)
         self._listener.join(0.5)
-        status = self._child.returncode or 0
+        status = child.returncode or 0
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         said = " ".join(b"".join(self._last_lines).replace(b"\0", b"").decode(errors="replace").split())
         return Died(f"the process died ({how})" + (f": {said}" if said else ""))
+
+
+def _admitted(link: socket.socket, token: bytes) -> list[socket.socket]:
+    """Replies are unpickled, so the port must not serve whoever else finds it."""
+    link.settimeout(10)
+    if not secrets.compare_digest(link.recv(len(token)), token):
+        link.close()
+        return []
+    link.settimeout(None)
+    link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return [link]
+
+
+def _descendants(pid: int | None) -> list[psutil.Process]:
+    with suppress(psutil.Error):
+        return psutil.Process(pid).children(recursive=True)
+    return []
+
+
+def resident_bytes(pid: int | None = None) -> int:
+    """Of a process and its descendants."""
+    with suppress(psutil.Error):
+        return sum(process.memory_info().rss for process in (psutil.Process(pid), *_descendants(pid)))
+    return 0
+
+
+def kill_descendants(pid: int | None = None) -> None:
+    for process in _descendants(pid):
+        with suppress(psutil.Error):
+            process.kill()

@@ -3,11 +3,14 @@
 It imports nothing of this project, because on Linux DirectML runs under a Windows Python of its own.
 """
 
+import os
 import signal
 import socket
 import sys
+import threading
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -27,7 +30,7 @@ def describe(provider: str) -> dict[str, Any]:
     }
 
 
-def session(model: bytes | str, provider: str, graph_fusion: bool) -> Any:
+def session(model: bytes | str, provider: str, settings: dict[str, Any], entries: dict[str, str]) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -35,25 +38,22 @@ def session(model: bytes | str, provider: str, graph_fusion: bool) -> Any:
     options.enable_mem_pattern = options.enable_cpu_mem_arena = False
     options.intra_op_num_threads = 0 if isinstance(model, str) else 1
     options.log_severity_level = 4
-    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    options.add_session_config_entry("ep.dml.disable_graph_fusion", "0" if graph_fusion else "1")
-    # Without a device number, DirectML looks for adapters through DXCore, which Wine lacks.
-    settings = {"device_id": 0} if provider == DIRECTML else {}
+    for entry in {"session.record_ep_graph_assignment_info": "1", **entries}.items():
+        options.add_session_config_entry(*entry)
     return onnxruntime.InferenceSession(model, options, [(provider, settings)], enable_fallback=False)
 
 
-def run(provider: str, jobs: list[tuple[bytes | str, list[dict[str, Any]], bool]]) -> list[dict[str, Any]]:
+def run(provider: str, jobs: list[tuple[Any, ...]]) -> list[dict[str, Any]]:
     results = []
-    for model, feeds, graph_fusion in jobs:
-        result: dict[str, Any] = {"stage": "load"}
+    for model, feeds, settings, entries in jobs:
+        result: dict[str, Any] = {}
         try:
-            loaded = session(model, provider, graph_fusion)
+            loaded = session(model, provider, settings, entries)
             result["placement"] = [
                 (part.ep_name == provider, node.name, node.op_type)
                 for part in loaded.get_provider_graph_assignment_info()
                 for node in part.get_nodes()
             ]
-            result["stage"] = "run"
             names = [output.name for output in loaded.get_outputs()]
             result["outputs"] = [dict(zip(names, loaded.run(None, feed), strict=True)) for feed in feeds]
         except UnicodeDecodeError as error:  # Windows words its errors in the local code page
@@ -66,13 +66,27 @@ def run(provider: str, jobs: list[tuple[bytes | str, list[dict[str, Any]], bool]
     return results
 
 
-def serve(*functions: Callable[..., Any]) -> None:
-    """Answer calls until the parent hangs up. Wine writes to both standard streams, hence the socket."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    port, token = sys.stdin.readline().split()
+def _connect(port: str, token: str) -> socket.socket:
     link = socket.create_connection(("127.0.0.1", int(port)))
     link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     link.sendall(token.encode())
+    return link
+
+
+def _follow(lifeline: socket.socket, when_orphaned: Callable[[], object]) -> None:
+    """Nothing is ever sent on it. It closes when the parent ends, even if that was killed while this one is busy."""
+    with suppress(OSError):
+        lifeline.recv(1)
+    when_orphaned()
+    os._exit(1)
+
+
+def serve(*functions: Callable[..., Any], when_orphaned: Callable[[], object] = lambda: None) -> None:
+    """Answer calls until the parent hangs up. Wine writes to both standard streams, hence the socket."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    address = sys.stdin.readline().split()
+    link = _connect(*address)
+    threading.Thread(target=_follow, args=[_connect(*address), when_orphaned], daemon=True).start()
     by_name = {function.__name__: function for function in functions}
     with Connection(link.detach()) as channel:
         while True:

@@ -14,8 +14,10 @@ from pathlib import Path
 import onnx
 from onnx import ModelProto
 
-from ..loading import load_attribute
+from ..runtimes.process import kill_descendants
 from ..runtimes.worker import serve
+from .crashes import described
+from .loading import load_attribute
 from .optimizers import OPTIMIZERS
 
 
@@ -66,21 +68,17 @@ def version(name: str) -> str:
     return f"{package.__name__} {package.__version__}"
 
 
-def _root(error: BaseException) -> BaseException:
-    """A pass manager wraps every failure in the same words, which would merge them into one finding."""
-    return _root(error.__cause__) if isinstance(error.__cause__, Exception) else error
-
-
-def rewrite(name: str, model: bytes) -> bytes:
+def rewrite(name: str, model: bytes) -> bytes | tuple[str, str]:
+    """The result, or an exception and its origin."""
     try:
         result = _resolved(name)(ModelProto.FromString(model))
     except Exception as error:
-        raise _root(error) from None
+        return described(error)
     if not isinstance(result, ModelProto):
-        raise TypeError(f"the subject returned {type(result).__name__}, not a ModelProto")
+        return f"TypeError: the subject returned {type(result).__name__}, not a ModelProto", ""
     return result.SerializeToString()
 
 
 if __name__ == "__main__":
     logging.disable()
-    serve(version, rewrite)
+    serve(version, rewrite, when_orphaned=kill_descendants)

@@ -1,12 +1,9 @@
 """The optimizer under test."""
 
-import atexit
 import os
 import sys
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
 from importlib.metadata import version
 
 from onnx import ModelProto
@@ -14,10 +11,10 @@ from onnx import ModelProto
 from fusecheck.fusions import fuse
 from fusecheck.fusions.targets import KERNELS
 
-from ..errors import BadInput
-from ..findings import Fault, Kind
+from ..judge.faults import Fault, Kind, symptom
+from ..model.errors import BadInput
 from ..runtimes.process import START_SECONDS, Died, Process, Raised, TimedOut
-from ..validity import symptom
+from .crashes import described
 from .optimizers import OPTIMIZERS
 
 BUILTIN = {
@@ -41,10 +38,11 @@ class Subject:
     """`claims` are the patterns whose valid variants it must fuse."""
 
     name: str
-    function: Callable[[ModelProto], ModelProto]
+    function: Callable[[ModelProto], ModelProto | Fault]
     version: str = ""
     target: str = ""
     claims: frozenset[str] = frozenset()
+    close: Callable[[], None] = lambda: None
 
     def rewrite(self, model: ModelProto) -> ModelProto | Fault:
         """A busy machine or a cold cache can stall one try. A death counts, but is only fatal if it repeats."""
@@ -61,16 +59,16 @@ class Subject:
             return Fault(Kind.TIMEOUT, f"The subject gave {error}.", fatal=True)
         except Died as error:
             return Fault(Kind.CRASH, f"The subject failed: {error}", str(error).partition(":")[0], fatal=True)
-        except Raised as error:
-            reason = " ".join(str(error).split())[:400]
         except Exception as error:
-            reason = "".join(traceback.format_exception_only(error)).strip()
-        return Fault(Kind.CRASH, f"The subject failed: {reason}", symptom(reason))
+            return _crash(*described(error))
 
 
-@cache
-def subject(name: str, limits: Limits) -> Subject:
-    """This process's instance. Anyone's code but our own runs in a worker."""
+def _crash(reason: str, origin: str) -> Fault:
+    return Fault(Kind.CRASH, f"The subject failed: {reason}", symptom(reason), origin=origin)
+
+
+def start(name: str, limits: Limits) -> Subject:
+    """Anyone's code but our own runs in a worker, until the subject is closed."""
     if name in BUILTIN:
         target, channels_last = BUILTIN[name]
         # What the onnx target can fuse depends on each model's opset.
@@ -85,16 +83,16 @@ def subject(name: str, limits: Limits) -> Subject:
         raise BadInput(f"unknown subject {name!r}; use {', '.join([*BUILTIN, *OPTIMIZERS])}, {forms}")
     command = [sys.executable, "-m", f"{__package__}.host"]
     process = Process(command, lambda: {"PYTHONPATH": os.pathsep.join(sys.path)}, limits.gigabytes * 2**30)
-    atexit.register(process.close)
 
-    def hosted(model: ModelProto) -> ModelProto:
+    def hosted(model: ModelProto) -> ModelProto | Fault:
         if not process.is_running:  # importing is not held against the time for one model
             process.call("version", name, seconds=START_SECONDS)
-        return ModelProto.FromString(process.call("rewrite", name, model.SerializeToString(), seconds=limits.seconds))
+        result = process.call("rewrite", name, model.SerializeToString(), seconds=limits.seconds)
+        return ModelProto.FromString(result) if isinstance(result, bytes) else _crash(*result)
 
     try:
         found = process.call("version", name, seconds=START_SECONDS)
     except (Died, Raised) as error:
         process.close()
         raise BadInput(f"cannot use subject {name}: {' '.join(str(error).split())}") from error
-    return Subject(name, hosted, found, OPTIMIZERS[name].target if name in OPTIMIZERS else "")
+    return Subject(name, hosted, found, OPTIMIZERS[name].target if name in OPTIMIZERS else "", close=process.close)

@@ -1,0 +1,169 @@
+"""What a campaign yields. Every output, and the exit status, is made from this one value."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from ..judge.faults import Kind
+from ..judge.verdict import Gap, Verdict, decide
+from ..model.errors import Unavailable
+from ..model.text import counted
+
+FORMAT = 1
+FLOAT64 = "float64"  # stands for the questions that need no runtime
+NOTHING_REWRITTEN = "nothing was rewritten, so nothing was verified"
+
+
+@dataclass(frozen=True)
+class Device:
+    runtime: str
+    device: str
+    onnxruntime: str
+
+
+@dataclass(frozen=True)
+class Tested:
+    name: str
+    version: str
+
+
+@dataclass(frozen=True)
+class Provenance:
+    created: str
+    subject: Tested
+    versions: dict[str, str]
+    devices: list[Device]
+
+
+@dataclass
+class Finding:
+    """`known` findings do not fail a run: a runtime's `documented` faults, and those that a baseline accepts."""
+
+    key: str
+    kind: Kind
+    pattern: str
+    cause: str
+    message: str
+    runtime: str = ""
+    devices: list[str] = field(default_factory=list)
+    known: bool = False
+    documented: bool = False
+    reason: str = ""  # why it is accepted
+    broad_key: str = ""  # of a crash, whatever statement raised it
+    traits: dict[str, str] = field(default_factory=dict)
+    cases: int = 0
+    fixed_cases: int = 0
+    shown_in: dict[str, bool] = field(default_factory=dict)  # those fixed cases, and whether each was really tried
+    seconds: float = 0.0  # into the run
+    reproducer: str = ""
+
+
+@dataclass(frozen=True)
+class Regression:
+    pattern: str
+    runtime: str
+    message: str
+
+
+@dataclass(frozen=True)
+class DeviceSummary:
+    """One device and one type."""
+
+    runtime: str
+    device: str
+    type: str
+    executed: int
+    worst_ratio: float
+    worst_fixed_ratio: float  # among the cases that every run holds, which can be compared between runs
+    masked_share: float
+    known_deviation: int  # cases that were held against it instead of the truth
+    every_float16: int
+    not_run: dict[str, int]
+    ratios: list[tuple[float, int]]
+
+
+@dataclass
+class PatternSummary:
+    """`unverified` maps a place and a reason, as in "cpu: no kernel", to the fixed cases that it holds for."""
+
+    cases: int
+    variants: int
+    fused: int
+    near_misses: int
+    unchanged: int
+    without_kernel: int  # on every runtime
+    elements: int
+    executed: dict[str, int]
+    could_not_judge: dict[str, int]
+    unverified: dict[str, list[str]]
+    runs: list[DeviceSummary]
+    coverage: dict[str, int]
+    fixed_variants: dict[str, bool]
+    fixed_set: str = ""
+
+    def why_not_run(self, runtime: str) -> str:
+        if self.executed.get(runtime):
+            return ""
+        reasons = dict.fromkeys(why for run in self.runs if run.runtime == runtime for why in run.not_run)
+        return "; ".join(reasons) or NOTHING_REWRITTEN
+
+
+@dataclass
+class Report:
+    """`required` runtimes were asked for by name. `lost` are the devices whose workers all went away."""
+
+    command: str
+    provenance: Provenance
+    seed: int
+    seconds: float
+    required: list[str]
+    target: str
+    unavailable: dict[str, str]
+    lost: list[str]
+    patterns: dict[str, PatternSummary]
+    findings: list[Finding]
+    graph_seed: int = 0
+    examples: int = 0
+    failures_replayed: int = 0
+    interrupted: bool = False
+    regressions: list[Regression] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def new_findings(self) -> list[Finding]:
+        return [finding for finding in self.findings if not finding.known]
+
+    @property
+    def incomplete(self) -> bool:
+        """A fuzz run has no end to fall short of."""
+        return bool(self.lost) or (self.interrupted and self.command == "certify")
+
+    @property
+    def verdict(self) -> Verdict:
+        summaries = self.patterns.values()
+        ran = dict.fromkeys(name for summary in summaries for name, count in summary.executed.items() if count)
+        failures = len(self.new_findings) + len(self.regressions)
+        return decide(failures, self._gaps(), ran, sum(summary.elements for summary in summaries))
+
+    def _gaps(self) -> Iterator[Gap]:
+        for device in self.lost:
+            yield Gap(f"every worker with {device} was lost", "", device.split()[0], Unavailable.exit_status)
+        if self.incomplete and self.interrupted:
+            yield Gap("the run was interrupted")
+            return
+        for name, summary in self.patterns.items():
+            yield from (Gap(reason, name, runtime) for runtime, reason in self._gaps_of(summary))
+
+    def _gaps_of(self, summary: PatternSummary) -> Iterator[tuple[str, str]]:
+        if summary.cases == summary.unchanged:
+            yield "", NOTHING_REWRITTEN if summary.cases else "no case was tried"
+            return
+        for why, count in summary.could_not_judge.items():
+            yield "", f"could not judge the meaning of {counted(count, 'case')}: {why}"
+        if not any(summary.executed.values()):
+            owed = list(summary.executed)
+        else:
+            # What was made for one runtime need not have kernels on another.
+            owed = [] if summary.executed.get(self.target) else self.required
+            if summary.without_kernel:
+                yield "", f"no runtime has the kernels for {counted(summary.without_kernel, 'result')}"
+        yield from ((name, f"not run on {name}: {why}") for name in owed if (why := summary.why_not_run(name)))

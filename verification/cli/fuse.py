@@ -1,0 +1,93 @@
+"""fusecheck fuse"""
+
+from argparse import Namespace
+from collections import Counter
+from contextlib import closing
+from dataclasses import asdict
+
+from fusecheck.fusions.driver import Result, fuse_in_place
+from fusecheck.fusions.targets import Target
+
+from ..judge.sites import SiteChecks
+from ..judge.validity import checked
+from ..model import storage
+from ..model.errors import BadInput
+from ..model.files import check_writable, write_json
+from ..model.ordering import put_in_order
+from ..reports.console import say
+from ..runtimes.known_faults import of_version
+from ..runtimes.ort.faults import CPU_FAULTS
+from ..runtimes.ort.schemas import installed_version
+from ..runtimes.pool import Runtimes
+from ..runtimes.runtime import Runtime
+from .limits import limited
+
+FORMAT = 1
+
+
+def run(options: Namespace) -> int:
+    with closing(Runtimes()) as pool, limited(f"fusing {options.input}", options.timeout, options.memory):
+        return _fuse(options, pool.select(options.runtime)[0] if options.runtime else [])
+
+
+def _fuse(options: Namespace, runtimes: list[Runtime]) -> int:
+    model = storage.load(options.input)
+    put_in_order(model)
+    for path in filter(None, (options.output, options.json)):
+        check_writable(path)
+    if options.json and options.json.resolve() in (options.input.resolve(), options.output.resolve()):
+        raise BadInput(f"cannot write {options.json}: it is also a model of this command")
+    checks = SiteChecks(runtimes, options.target)
+    target = Target(options.target, options.allow_inexact, options.channels_last)
+    try:
+        result = fuse_in_place(model.proto, target, folder=model.folder, verify=checks)
+    except (IndexError, KeyError, TypeError, ValueError) as error:
+        if problem := checked(storage.load(options.input)):
+            raise BadInput(f"{options.input} is not a valid model: {problem}") from error
+        raise
+    storage.save(model, options.output)
+    warnings = _known_faults(result, options.target, runtimes)
+    if options.json:
+        report = {"format": FORMAT, "command": "fuse", "input": str(options.input), "output": str(options.output)}
+        sites = {"fused": list(map(asdict, result.fused)), "refused": list(map(asdict, result.refused))}
+        findings = [
+            {"kind": f.kind, "pattern": name, "message": f.message, "known": f.known} for name, f in checks.findings
+        ]
+        judged = {"verified": checks.verified, "findings": findings, "known_faults": warnings}
+        write_json(options.json, {**report, "target": target.name, **sites, **judged})
+    _show(result, checks)
+    for warning in warnings:
+        say(f"Known fault: {warning}.")
+    say(f"Wrote {options.output}. To compare the whole models, use fusecheck check.")
+    return checks.verdict.exit_status(strict=False)
+
+
+def _known_faults(result: Result, target: str, runtimes: list[Runtime]) -> list[str]:
+    """Those of the installed CPU provider, if it is to run the fused operators. The rules know DirectML's."""
+    emitted = {fusion.operator for fusion in result.fused}
+    faults = [fault for fault in CPU_FAULTS if fault.operator.rpartition(":")[2] in emitted]
+    if not faults or (target == "directml" and all(runtime.name != "cpu" for runtime in runtimes)):
+        return []
+    version = installed_version()
+    return [
+        f"on the CPU provider of ONNX Runtime {version}, {fault.cause}; {fault.fixed_in} and later are right"
+        for fault in of_version(faults, version)
+    ]
+
+
+def _show(result: Result, checks: SiteChecks) -> None:
+    say("Fused:" if result.fused else "Nothing was fused.")
+    for pattern in dict.fromkeys(fusion.pattern for fusion in result.fused):
+        fusions = [fusion for fusion in result.fused if fusion.pattern == pattern]
+        kinds = Counter(f.operator + " with Swish" * f.attributes.get("activation", 0) for f in fusions)
+        say(f"  {len(fusions):5} {pattern:16} {', '.join(f'{count} {kind}' for kind, count in kinds.items())}")
+        if (error := max(fusion.constant_error for fusion in fusions)) > 1e-7:
+            say(f"{'':25}its constants were off by up to {error:.1e}, relatively, and are now exact")
+        for caveat in {fusion.inexact for fusion in fusions} - {""}:
+            say(f"{'':25}inexact: {caveat}")
+    if result.refused:
+        say("Left alone:")
+    for refusal in result.refused:
+        say(f"  {refusal.node}, as {refusal.pattern}: {refusal.reason} [{refusal.guard}]")
+    for name, count in checks.verified.items():
+        say(f"Checked {count} distinct site{'s' * (count != 1)} {'in' if name == 'float64' else 'on'} {name}.")

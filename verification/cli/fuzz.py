@@ -1,0 +1,30 @@
+"""fusecheck fuzz"""
+
+import secrets
+import signal
+import threading
+from argparse import Namespace
+from pathlib import Path
+
+from hypothesis.database import DirectoryBasedExampleDatabase
+
+from ..campaign.fuzz import fuzz
+from ..reports import progress
+from .campaigns import finish, running, settings_from
+from .limits import STOP_SIGNALS, signals_interrupt
+
+
+def run(options: Namespace) -> int:
+    stop = threading.Event()
+
+    def finish_early(*_: object) -> None:
+        """The cases under way are still judged and reported. A second Ctrl-C does not wait for them."""
+        stop.set()
+        for number in STOP_SIGNALS:
+            signal.signal(number, signal.default_int_handler)
+
+    seed = secrets.randbits(31) if options.seed is None else options.seed
+    database = DirectoryBasedExampleDatabase(Path(".hypothesis", "examples"))
+    with running(options, settings_from(options), progress.dashboard) as campaign, signals_interrupt(finish_early):
+        report = fuzz(campaign, options.time, seed, database, stop.is_set)
+    return finish(options, report)

@@ -1,0 +1,125 @@
+"""The commands and their options."""
+
+import argparse
+
+EXIT_STATUS = (
+    "exit status: 0 no findings, 1 findings, 2 bad usage or input, or beyond a limit, "
+    "3 a requested runtime is unavailable, 4 not verified (with --strict)"
+)
+SUBJECTS = (
+    "builtin (default), ort, ort-python, ort-quantization, onnxscript, onnxslim, onnxsim, module:function, "
+    "file.py:function, or a command with {input} and {output}"
+)
+
+
+def path(text: str) -> object:
+    from pathlib import Path
+
+    return Path(text)
+
+
+def count(text: str) -> int:
+    if int(text) < 0:
+        raise ValueError
+    return int(text)
+
+
+def duration(text: str) -> float:
+    unit = {"s": 1, "m": 60, "h": 3600}.get(text[-1:])
+    return positive(text[:-1] if unit else text) * (unit or 1)
+
+
+def positive(text: str) -> float:
+    if not 0 < float(text) < float("inf"):
+        raise ValueError
+    return float(text)
+
+
+def parser() -> argparse.ArgumentParser:
+    main = argparse.ArgumentParser(
+        "fusecheck", description="Verify ONNX graph fusions, on real DirectML.", epilog=EXIT_STATUS
+    )
+    main.add_argument("--version", action="store_true", help="print the version")
+    commands = main.add_subparsers(dest="command", metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        return commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", epilog=EXIT_STATUS
+        )
+
+    certify = command("certify", "judge an optimizer on generated variants and near misses")
+    fuzz = command("fuzz", "search for an optimizer's faults for a given time")
+    fuse = command("fuse", "fuse a model, checking each site first")
+    check = command("check", "judge any tool's rewrite of a model")
+    replay = command("replay", "run a saved finding again")
+    setup = command("setup", "build DirectML on Linux")
+    command("doctor", "say what can run here, and how to get the rest")
+
+    setup.add_argument("runtime", choices=["directml"])
+    setup.add_argument("--system-packages", action="store_true", help="install those that are missing, with sudo")
+    for gate in certify, fuzz, check:
+        gate.add_argument("--strict", action="store_true", help="exit with 4 if anything is not verified")
+    for limited in check, fuse:
+        add = limited.add_argument
+        add("--timeout", type=duration, default=3600.0, metavar="TIME", help="give up after this long (1h)")
+        add("--memory", type=positive, metavar="GB", help="give up beyond this (90%% of the machine's)")
+    check.add_argument("--loop-trips", type=count, default=100_000, metavar="N", help="the most for one Loop (100000)")
+    certify.add_argument(
+        "--examples", type=count, metavar="N", help="random variants of each pattern, besides the fixed cases (200)"
+    )
+    certify.add_argument(
+        "--baseline", type=path, metavar="FILE", help="fail only on what is worse than this file accepts"
+    )
+    certify.add_argument("--update-baseline", action="store_true", help="write that file from this run")
+    fuzz.add_argument("--time", type=duration, required=True, help="such as 90s, 10m or 2h")
+    for campaign in certify, fuzz:
+        add = campaign.add_argument
+        add("--subject", default="builtin", metavar="S", help=SUBJECTS)
+        add(
+            "--pattern",
+            action="append",
+            default=[],
+            metavar="P",
+            help="a pattern, or a Python file that declares some (all built-in)",
+        )
+        add(
+            "--claim",
+            action="append",
+            default=[],
+            metavar="P",
+            help="fail if a valid variant of this pattern is not fused",
+        )
+        add("--seed", type=int, metavar="N", help="0 for certify, a new one each time for fuzz")
+        add("--out", type=path, default="findings", metavar="DIR", help="where reproducers go (findings)")
+        add("--workers", type=count, default=0, metavar="N", help="processes (one for each core)")
+        add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster instead")
+        add("--timeout", type=duration, default=10.0, metavar="TIME", help="the subject's limit for one model (10s)")
+        add("--memory", type=positive, default=2.0, metavar="GB", help="the subject's memory limit (2)")
+        add("--junit", type=path, metavar="F", help="write JUnit XML")
+        add("--html", type=path, metavar="F", help="write a self-contained page")
+        add("--markdown", type=path, metavar="F", help="write a summary for a CI page")
+
+    fuse.add_argument("input", type=path, metavar="IN.onnx")
+    fuse.add_argument("-o", "--output", type=path, required=True, metavar="OUT.onnx")
+    fuse.add_argument(
+        "--target", choices=["directml", "cpu", "onnx"], default="directml", help="what must run the result (directml)"
+    )
+    fuse.add_argument(
+        "--allow-inexact", action="store_true", help="use kernels with a known deviation, such as DirectML's FastGelu"
+    )
+    fuse.add_argument("--channels-last", action="store_true", help="wrap each GroupNorm in Transposes")
+    check.add_argument("before", type=path, metavar="BEFORE.onnx")
+    check.add_argument("after", type=path, metavar="AFTER.onnx")
+    check.add_argument("--inputs", type=path, metavar="F.npz", help="arrays named as BEFORE's inputs (made up)")
+    replay.add_argument("reproducer", type=path, metavar="REPRODUCER")
+    replay.add_argument("--subject", metavar="S", help="try another subject than the recorded one")
+    for judging, default in (
+        (certify, "those available"),
+        (fuzz, "those available"),
+        (check, "those available"),
+        (fuse, "none"),
+    ):
+        summary = f"directml, cpu or another ONNX Runtime provider ({default})"
+        judging.add_argument("--runtime", action="append", default=[], metavar="R", help=summary)
+        judging.add_argument("--json", type=path, metavar="F", help="write the result as JSON")
+    return main

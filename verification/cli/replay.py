@@ -1,0 +1,39 @@
+"""fusecheck replay"""
+
+from argparse import Namespace
+from contextlib import closing
+
+from ..campaign import reproducer
+from ..campaign.settings import Settings, anchored
+from ..campaign.trial import try_case
+from ..campaign.workspace import Workspace
+from ..judge.verdict import Gap, Status, decide
+from ..model.errors import Unavailable
+from ..model.text import model_text
+from ..reports.console import say
+from ..runtimes.pool import canonical
+from ..subjects.subject import Limits
+
+
+def run(options: Namespace) -> int:
+    saved = reproducer.load(options.reproducer)
+    claims = frozenset([saved.case.pattern] if saved.claimed else [])
+    name, runtime = anchored(options.subject or saved.subject), canonical(saved.runtime or "cpu")
+    settings = Settings(name, {}, (runtime,), claims, Limits(saved.seconds, saved.gigabytes))
+    with closing(Workspace()) as workspace:
+        workspace.runtimes.get(runtime)
+        outcome, _ = try_case(workspace, settings, saved.case)
+    answers = outcome.answers
+    blind = answers.unjudged or (saved.runtime and not outcome.unchanged and answers.measurements[runtime].not_run)
+    gaps = [Gap(blind, exit_status=Unavailable.exit_status if saved.runtime else 0)] if blind else []
+    verdict = decide(len(answers.faults), gaps, (), answers.elements)
+    for fault in answers.faults:
+        say(f"{fault.kind}  {saved.case.pattern}  {name}\n  {fault.message}")
+    if verdict.status == Status.FAILED:
+        say(model_text(saved.case.model))
+    elif blind:
+        say(f"Could not judge what {name} makes of this case: {blind}.")
+    else:
+        deed = "rewrites this model correctly" if verdict.passed else "leaves this model alone"
+        say(f"The finding is gone: {name} {deed}.")
+    return verdict.exit_status(strict=False)

@@ -1,0 +1,206 @@
+"""Question 5: do both models, run on a real provider, stay within the error bound around the float64 truth?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ..model.model import Array, Feed, Model
+from ..reference.evaluator import Evaluation
+from ..reference.operators import OPERATORS
+from ..reference.reading import Reading
+from ..reference.tensor import Tensor
+from ..runtimes.known_faults import KnownFault
+from ..runtimes.runtime import Execution, Failure, Job, Runtime
+from .faults import Fault, Kind, symptom
+from .meaning import BOUNDS, Meaning, Outputs, compare
+from .pair import Pair
+
+NO_KERNEL = "no kernel"
+MOST = 0.9  # with a larger share of its elements masked, a run counts for nothing
+# A provider leaves these to the CPU wherever they only handle shapes.
+ADAPTERS = frozenset(
+    {"Cast", "CastLike", "Constant", "Expand", "Identity", "Reshape", "Shape", "Transpose", "Unsqueeze"}
+)
+_SHAPE_WORK = ADAPTERS | {"Concat", "Gather", "If", "Loop", "Size", "Slice", "Squeeze"}
+
+
+@dataclass
+class Measurement:
+    """`ratio` is the worst error over what it is allowed. `masked` is the share of elements that prove nothing."""
+
+    not_run: str = ""
+    fault: Fault | None = None
+    ratio: float = 0.0
+    masked: float = 0.0
+    on_cpu: list[str] = field(default_factory=list)  # the operators that the provider left to the CPU
+    unsupported: bool = False  # it was not run because the runtime lacks the result's kernels, whatever the inputs
+
+
+def measure(device: Runtime, judged: Sequence[tuple[Pair, Meaning]], together: bool = True) -> list[Measurement]:
+    """Whatever does not pass in a shared session is run again alone, and only that counts."""
+    together = together and len(judged) > 1 and device.shares_sessions
+    modes = {}
+    originals: list[Execution] = []
+    for mode in device.modes:
+        # An original's faults in a further mode matter only to a suspect.
+        befores = [] if together and originals else [(pair, pair.before) for pair, _ in judged]
+        done = _run(device, befores + [(pair, pair.after) for pair, _ in judged], mode, together)
+        originals, results = done[: len(befores)] or originals, done[len(befores) :]
+        runs = zip(judged, originals, results, strict=True)
+        modes[mode] = [_judge(device, *entry, original, result) for entry, original, result in runs]
+    found = [_worst({mode: modes[mode][index] for mode in modes}) for index in range(len(judged))]
+    suspects = [i for i, m in enumerate(found) if together and (m.not_run or (m.fault and not m.fault.known))]
+    alone = iter(measure(device, [judged[i] for i in suspects], False) if suspects else ())
+    return [next(alone) if i in suspects else measurement for i, measurement in enumerate(found)]
+
+
+def shows(device: Runtime, known: KnownFault) -> bool:
+    """Whether the runtime still has this fault."""
+    model, feed = known.shown_by()
+    [run] = device.run([Job(model, [feed], device.modes[0])])
+    truth = Evaluation(model, feed, Reading()).outputs
+    return bool(run.failure or _hold(Measurement(), [(truth, None)], [], run.outputs))
+
+
+def _run(device: Runtime, models: list[tuple[Pair, Model]], mode: str, together: bool) -> list[Execution]:
+    # A user's own file is given its chance.
+    spared = ["" if m.path or not device.rejects(pair.before) else device.rejects(m) for pair, m in models]
+    jobs = [
+        Job(m, [*map(m.accepted, pair.feeds)], mode) for (pair, m), why in zip(models, spared, strict=True) if not why
+    ]
+    done = iter(device.run_together(jobs) if together else device.run(jobs))
+    return [Execution(Failure.LOAD, why) if why else next(done) for why in spared]
+
+
+def _worst(modes: dict[str, Measurement]) -> Measurement:
+    def badness(mode: str) -> tuple[bool, bool, bool, float]:
+        found = modes[mode]
+        return bool(found.fault and not found.fault.known), bool(found.not_run), bool(found.fault), found.ratio
+
+    worst = modes[mode := max(modes, key=badness)]
+    if worst.fault and not all(found.fault for found in modes.values()):
+        worst.fault = replace(worst.fault, message=f"{worst.fault.message} Only with {mode}.")
+    return worst
+
+
+def _judge(device: Runtime, pair: Pair, meaning: Meaning, original: Execution, run: Execution) -> Measurement:
+    if run.failure:
+        return _failure(device, pair, original, run)
+    here, on_cpu = ({node.operator for node in run.placement if node.on_device == side} for side in (True, False))
+    result = Measurement(on_cpu=sorted(on_cpu))
+    tested = {name.rpartition("::")[2] for name in pair.gained} - ADAPTERS
+    # An operator that appears on neither side was expanded into others, which must then all be on the provider.
+    strayed = tested & on_cpu or (on_cpu - _SHAPE_WORK if tested - here or not here else None)
+    if strayed or (on_cpu and not here):
+        return replace(result, not_run=f"{', '.join(sorted(strayed or on_cpu))} fell back to the CPU", unsupported=True)
+    if len(meaning.truths) < len(pair.feeds):
+        return replace(result, not_run=f"it runs, but {meaning.unjudged}")
+    if problem := _hold(result, meaning.truths, original.outputs, run.outputs):
+        if ignored := device.ignored_inputs(Job(pair.before, pair.feeds), original):
+            frozen = replace(pair, feeds=[{name: feed[name] for name in feed.keys() - ignored} for feed in pair.feeds])
+            return _judge(device, frozen, compare(frozen), original, run)
+        known = [fault for fault in device.known_faults if fault.operator in pair.after.operators]
+        for faults in [*([fault] for fault in known), *[known] * (len(known) > 1)]:
+            if explained := _as_known(faults, pair, meaning, original, run):
+                message = f"On {device.name} {device.version}, {faults[0].cause}. {problem} It agrees with that fault."
+                fault = Fault(Kind.KERNEL, message, faults[0].cause, device.name, known_in=faults[0].operator)
+                return _unless_masked(replace(explained, fault=fault, on_cpu=result.on_cpu))
+        # Without the float64 answer, the kernel cannot be told from the rewrite.
+        result.fault = Fault(Kind.WRONG if meaning.unjudged else Kind.KERNEL, problem, "numbers", device.name)
+    return _unless_masked(result)
+
+
+def _as_known(
+    faults: list[KnownFault], pair: Pair, meaning: Meaning, original: Execution, run: Execution
+) -> Measurement | None:
+    """The result against what the kernels are known to compute, if that explains it."""
+    definitions = {**OPERATORS, **{fault.operator: fault.behaviour for fault in faults}}
+    deviant = (Evaluation(pair.after, feed, Reading(pair.irrationals), None, definitions) for feed in pair.feeds)
+    truths = [(evaluation.outputs, evaluation.outputs) for evaluation in deviant]
+    shifted = [_shifted(*entry) for entry in zip(original.outputs, meaning.truths, truths, strict=False)]
+    return None if _hold(result := Measurement(), truths, shifted, run.outputs) else result
+
+
+def _unless_masked(result: Measurement) -> Measurement:
+    if result.masked > MOST and not (result.fault and not result.fault.known):
+        result.not_run = "nearly all elements are masked"
+    return result
+
+
+def _shifted(original: Feed, old: tuple[Outputs, object], new: tuple[Outputs, object]) -> Feed:
+    """The original's results, with the same errors around another truth."""
+    with np.errstate(all="ignore"):
+        return {
+            n: a - old[0][n].value + t.value if t.unit else a
+            for n, t in new[0].items()
+            if (a := original.get(n)) is not None
+        }
+
+
+def _hold(
+    result: Measurement, truths: Sequence[tuple[Outputs, Outputs | None]], originals: list[Feed], found: list[Feed]
+) -> str:
+    """Fill in the ratio and the masked share, and describe the worst element if it is beyond its allowance."""
+    problem, masked, total = "", 0, 0
+    for index, (before, after) in enumerate(truths):
+        for name in before.keys() & found[index].keys():
+            truth, values = before[name], np.asarray(found[index][name])
+            if values.shape != truth.shape:
+                return f"Output {name!r} has shape {list(values.shape)}, not {list(truth.shape)}."
+            if not values.size or values.dtype.kind not in "biuf":
+                continue
+            original = originals[index].get(name) if originals else None
+            gap, allowed, mask = _errors(truth, after[name] if after else truth, original, values)
+            with np.errstate(all="ignore"):
+                ratios = np.where(mask | (gap == 0), 0, gap / allowed)
+            masked, total = masked + int(mask.sum()), total + mask.size
+            if (ratio := float(ratios.max())) > result.ratio:
+                result.ratio, worst = min(ratio, 1e30), np.unravel_index(ratios.argmax(), ratios.shape)
+                if ratio > 1:
+                    place = list(map(int, worst))
+                    problem = (
+                        f"Output {name!r} is off by {gap[worst]:.3g} at {place}; rounding allows {allowed[worst]:.2g}."
+                    )
+    result.masked = masked / total if total else 0.0
+    return problem
+
+
+def _errors(truth: Tensor, other: Tensor, original: Array | None, found: Array) -> tuple[Array, Array, Array]:
+    def distance(array: Array) -> Array:
+        gap = np.abs(array.astype(np.float64) - truth.value)
+        return np.where(array == truth.value, 0, np.where(np.isnan(gap), np.inf, gap))
+
+    with np.errstate(all="ignore"):
+        bound, own = truth.error, np.zeros(truth.shape)
+        if original is not None and original.shape == truth.shape:
+            own = distance(original)
+            # An overflow does no harm where a function saturates, as the tanh of a huge cube does.
+            bound = np.where(np.isinf(bound) & (own == 0), truth.rounded(truth.value, 0.0).error, bound)
+        # What question 4 forgave, such as a constant that was folded and rounded, is no fault of the device.
+        forgiven = np.nan_to_num(np.abs(other.value.astype(np.float64) - truth.value), posinf=0)
+        allowed = 2 * own + BOUNDS * np.minimum(bound, other.error) + forgiven
+        gap, off = distance(found), np.isinf(bound) | np.isnan(truth.value) | (own > BOUNDS * bound)
+        drowned = (allowed > (truth.peak or np.inf)) & (gap <= allowed)
+        return gap, allowed, off | drowned
+
+
+def _failure(device: Runtime, pair: Pair, original: Execution, run: Execution) -> Measurement:
+    def fault(kind: Kind) -> Measurement:
+        verb = Failure.LOAD if run.failure in (Failure.NO_KERNEL, Failure.NO_OPERATOR) else run.failure
+        message = f"The result {verb} on {device.name}: {run.reason}"
+        return Measurement(f"the result {verb}", Fault(kind, message, symptom(run.reason), device.name))
+
+    if run.failure == Failure.NO_KERNEL:
+        promised = pair.target == device.name and not original.failure
+        return fault(Kind.INVALID) if promised else Measurement(NO_KERNEL, unsupported=not original.failure)
+    arbiter = device.arbiter()
+    custom = any(name.rpartition("::")[0] not in ("", "com.microsoft") for name in pair.gained)
+    if run.failure == Failure.NO_OPERATOR and (custom or original.failure or arbiter):
+        return Measurement(f"{NO_KERNEL}: {run.reason}", unsupported=not original.failure)
+    if original.failure and (original.failure != Failure.NO_KERNEL or run.failure in (Failure.RUN, Failure.CRASH)):
+        return Measurement(f"the original fails too: {original.reason}")
+    if not arbiter:
+        return fault(Kind.INVALID)
+    [elsewhere] = measure(arbiter, [(pair, Meaning())])
+    return Measurement("the result is invalid", elsewhere.fault) if elsewhere.fault else fault(Kind.KERNEL)

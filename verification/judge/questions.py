@@ -1,0 +1,67 @@
+"""Asks of a rewrite whether it is valid, keeps the interface, means the same, and runs the same."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from ..model.model import Feed
+from ..runtimes.runtime import Runtime
+from . import device, interface, meaning, validity
+from .device import Measurement
+from .faults import Fault
+from .pair import Pair
+
+
+@dataclass
+class Answers:
+    """`unjudged` says why the float64 comparison gave no answer, if it gave none."""
+
+    faults: list[Fault] = field(default_factory=list)
+    unjudged: str = ""
+    undefined: bool = False  # it is unjudged for want of an operator's definition
+    elements: int = 0  # that were compared in float64
+    measurements: dict[str, Measurement] = field(default_factory=dict)
+    telling_feed: Feed | None = None  # one on which the meanings differ
+
+
+def judge(pairs: Sequence[Pair], runtimes: Sequence[Runtime]) -> list[Answers]:
+    """A result that is invalid or means something else is not run, since no kernel could be to blame."""
+    answered = [Answers() for _ in pairs]
+    sound = [
+        (pair, found, answers)
+        for pair, answers in zip(pairs, answered, strict=True)
+        if (found := _on_paper(pair, answers))
+    ]
+    for runtime in runtimes if sound else ():
+        measurements = device.measure(runtime, [(pair, found) for pair, found, _ in sound])
+        for (_, _, answers), measurement in zip(sound, measurements, strict=True):
+            answers.measurements[runtime.name] = measurement
+            if measurement.fault and measurement.fault not in answers.faults:
+                answers.faults.append(measurement.fault)
+    for answers in answered:
+        for runtime in runtimes:
+            answers.measurements.setdefault(runtime.name, Measurement("the rewrite is faulty"))
+    return answered
+
+
+def _on_paper(pair: Pair, answers: Answers) -> meaning.Meaning | None:
+    if fault := validity.invalid(pair):
+        answers.faults.append(fault)
+        answers.unjudged = "the result is invalid"
+        return None
+    if fault := interface.changed(pair):
+        answers.faults.append(fault)
+        required, optional = pair.before.required, pair.before.overridable
+        needed = pair.after.required
+        if any(name not in required or required[name] != type_ for name, type_ in needed.items()):
+            answers.unjudged = "the two take different inputs"
+            return None
+        # An initializer that can no longer be overridden is an interface change, and not also a wrong result.
+        frozen = optional.keys() - pair.after.inputs
+        pair.feeds = [{name: array for name, array in feed.items() if name not in frozen} for feed in pair.feeds]
+    found = meaning.compare(pair)
+    answers.unjudged, answers.undefined, answers.elements = found.unjudged, found.undefined, found.elements
+    if found.fault:
+        answers.faults.insert(0, found.fault)
+        answers.telling_feed = found.feed
+        return None
+    return found

@@ -1,0 +1,57 @@
+"""Judges the sites that `fuse` is about to rewrite."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+
+from onnx import ModelProto
+
+from ..model import inputs
+from ..model.errors import BadInput
+from ..model.model import Model
+from ..reference.evaluator import objection
+from ..runtimes.runtime import Runtime
+from .faults import Fault
+from .pair import Pair
+from .questions import judge
+from .verdict import Verdict, decide
+
+
+class SiteChecks:
+    """Judges each distinct site before it is rewritten."""
+
+    def __init__(self, runtimes: Sequence[Runtime], target: str) -> None:
+        self.runtimes, self.target = runtimes, target
+        self.objections: dict[bytes, str | None] = {}
+        self.findings: list[tuple[str, Fault]] = []  # each with its pattern
+        self.elements = 0
+        self.verified: Counter[str] = Counter()
+
+    @property
+    def verdict(self) -> Verdict:
+        """A site that could not be checked is left alone, and so leaves no gap."""
+        failures = sum(not fault.known for _, fault in self.findings)
+        return decide(failures, (), self.verified.keys() - {"float64"}, self.elements)
+
+    def __call__(self, pattern: str, before: ModelProto, after: ModelProto) -> str | None:
+        key = hashlib.sha256(before.SerializeToString() + after.SerializeToString()).digest()
+        if key not in self.objections:
+            self.objections[key] = self._judge(pattern, Model(before), Model(after))
+        return self.objections[key]
+
+    def _judge(self, pattern: str, before: Model, after: Model) -> str | None:
+        try:
+            [answers] = judge(
+                [Pair(before, after, inputs.made_up(before, objection, rounds=2), target=self.target)], self.runtimes
+            )
+        except BadInput as error:
+            return f"the site could not be checked: {str(error).partition(';')[0]}"
+        for fault in answers.faults:
+            self.findings.append((pattern, fault))
+            if not fault.known:
+                return f"{fault.kind}: {fault.message}"
+        if answers.unjudged:
+            return f"the site could not be checked: {answers.unjudged}"
+        self.elements += answers.elements
+        self.verified.update(["float64", *(name for name, m in answers.measurements.items() if not m.not_run)])
+        return None

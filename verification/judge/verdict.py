@@ -1,0 +1,55 @@
+"""The one place that decides whether something passed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import StrEnum
+
+FAILED_STATUS, NOT_VERIFIED_STATUS = 1, 4
+
+
+class Status(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    NOT_VERIFIED = "not verified"
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Something that should have been verified, and was not. `runtime` is empty for the questions that need none."""
+
+    reason: str
+    pattern: str = ""
+    runtime: str = ""
+    exit_status: int = 0  # if it has one even without `--strict`
+
+    def __str__(self) -> str:
+        return f"{self.pattern}: {self.reason}" if self.pattern else self.reason
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`runtimes` are those on which it was verified, and `elements` were compared in float64."""
+
+    status: Status
+    gaps: tuple[Gap, ...]
+    runtimes: tuple[str, ...]
+    elements: int
+
+    @property
+    def passed(self) -> bool:
+        return self.status == Status.PASSED
+
+    def exit_status(self, strict: bool) -> int:
+        if self.status == Status.FAILED:
+            return FAILED_STATUS
+        own = max((gap.exit_status for gap in self.gaps), default=0)
+        return own or (NOT_VERIFIED_STATUS if strict and not self.passed else 0)
+
+
+def decide(failures: int, gaps: Iterable[Gap], runtimes: Iterable[str], elements: int) -> Verdict:
+    """A pass needs evidence: no failure, no gap, and something that was compared."""
+    open_gaps = tuple(dict.fromkeys(gaps))
+    if not (failures or open_gaps or elements):
+        open_gaps = (Gap("nothing was compared"),)
+    status = Status.FAILED if failures else Status.NOT_VERIFIED if open_gaps else Status.PASSED
+    return Verdict(status, open_gaps, tuple(runtimes), elements)

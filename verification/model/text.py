@@ -1,0 +1,58 @@
+"""Models and users' text, for people to read."""
+
+import re
+
+import onnx
+from onnx import ModelProto, TypeProto, helper
+
+MOST_LINES = 60
+# Control characters can redraw a terminal, and the marks of direction can reorder a line.
+_UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def model_text(model: ModelProto) -> str:
+    lines = printable(onnx.printer.to_text(model)).splitlines()
+    lines = [line if len(line) < 400 else f"{line[:400]} ..." for line in lines]
+    return "\n".join(lines if len(lines) <= MOST_LINES else [*lines[:MOST_LINES], "..."])
+
+
+def markdown_text(value: object) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&#~$!])", r"\\\1", printable(" ".join(str(value).split())))
+
+
+def markdown_block(text: str) -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}\n{printable(text)}\n{fence}"
+
+
+def type_text(type_: TypeProto) -> str:
+    tensor = type_.tensor_type
+    if not tensor.elem_type:
+        return type_.WhichOneof("value") or "untyped"
+    dims = [str(dim.dim_value) if dim.HasField("dim_value") else dim.dim_param or "?" for dim in tensor.shape.dim]
+    shape = f"[{', '.join(dims)}]" if tensor.HasField("shape") else " of unknown rank"
+    return f"{helper.tensor_dtype_to_np_dtype(tensor.elem_type)}{shape}"
+
+
+def render(package: str | None, template: str, **context: object) -> str:
+    """A template of that package. Only HTML is escaped by itself; Markdown and Python need their filters."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader(str(package), "templates"),
+        autoescape=template.endswith(".html.jinja"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters.update(repr=ascii, fenced=markdown_block, text=markdown_text)
+    return printable(environment.get_template(template).render(model_text=model_text, **context))

@@ -1,0 +1,43 @@
+"""The pytest hooks. Every run of pytest imports this file, so the work is in `certifying`."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+import pytest
+
+from .options import PROFILES, PROPERTY
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("fusecheck", "certifying ONNX optimizers").addoption
+    add("--fusecheck-runtime", action="append", default=[], metavar="R", help="require this runtime, and no others")
+    add("--fusecheck-profile", choices=PROFILES, help="how many cases to run (the baseline's, or quick)")
+    add("--fusecheck-strict", action="store_true", help="fail what is not verified, instead of skipping it")
+    add("--fusecheck-seed", type=int, default=0, metavar="N", help="the seed (0)")
+    add("--fusecheck-update-baseline", action="store_true", help="write each baseline from this run")
+    add("--fusecheck-out", default="findings", metavar="DIR", help="where reproducers go (findings)")
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "fusecheck_runtime" in metafunc.fixturenames:
+        from .certifying import runtimes_of
+
+        metafunc.parametrize("fusecheck_runtime", runtimes_of(metafunc.config, vars(metafunc.function)["runtimes"]))
+
+
+@pytest.fixture(scope="session")
+def fusecheck_workspace() -> Iterator[object]:
+    """The subjects and runtimes, which start once for all tests."""
+    from ..campaign.workspace import Workspace
+
+    with closing(Workspace()) as workspace:
+        yield workspace
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    """The lines travel on the tests' reports, which is how they get here from pytest-xdist's workers."""
+    reports = (report for outcome in ("passed", "failed", "skipped") for report in terminalreporter.getreports(outcome))
+    properties = (entry for report in reports for entry in getattr(report, "user_properties", ()))
+    if lines := sorted({str(line) for name, line in properties if name == PROPERTY}):
+        terminalreporter.section("fusecheck")
+        terminalreporter.line("\n".join(lines))

@@ -1,0 +1,36 @@
+"""What an operator's definition receives."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto
+
+from ..model.model import Model
+from .reading import Reading
+from .tensor import Tensor
+
+Definition = Callable[..., Any]  # from an Operation and its operands to one Tensor or a list
+Definitions = Mapping[str, Definition]
+
+
+class Operation:
+    """A node, with its attributes resolved."""
+
+    def __init__(self, node: NodeProto, attributes: dict[str, Any], opset: int, reading: Reading, model: Model) -> None:
+        self.node, self.attributes, self.opset, self.reading, self.model = node, attributes, opset, reading, model
+        self.get = attributes.get
+
+    def integers(self, name: str, operand: Tensor | None) -> Any:
+        """A list that moved from an attribute to an input in some opset."""
+        return self.get(name) if operand is None else operand.value.ravel().tolist()
+
+    def number(self, name: str, default: float, like: Tensor) -> Tensor:
+        """A float attribute of a fused operator. ONNX stores it as float32."""
+        number = self.reading.attribute(np.array(self.get(name, default), np.float32))
+        return like.like(number.value, number.variance)
+
+
+def require(condition: object, broken_contract: str) -> None:
+    if not condition:
+        raise ValueError(broken_contract)

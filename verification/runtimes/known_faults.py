@@ -1,0 +1,38 @@
+"""Documented faults of a runtime's kernels. They are measured on every run, and do not fail it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from packaging.version import Version
+
+from ..model.model import Feed, Model
+from ..reference.operation import Definition
+
+
+@dataclass(frozen=True)
+class KnownFault:
+    """`behaviour` defines what the kernel computes instead, so that it can be held against that.
+
+    `example` is a graph in ONNX's text form that shows the fault on inputs of `example_mean`, spread by 1.
+    """
+
+    operator: str
+    cause: str
+    behaviour: Definition
+    example: str
+    example_mean: float = 0.0
+    fixed_in: str = ""
+
+    def shown_by(self) -> tuple[Model, Feed]:
+        header = '<ir_version: 10, opset_import: ["" : 17, "com.microsoft" : 1]>'
+        model, random = Model(onnx.parser.parse_model(f"{header} example {self.example}")), np.random.default_rng(0)
+        shapes = {
+            name: [dim.dim_value for dim in type_.tensor_type.shape.dim] for name, type_ in model.required.items()
+        }
+        return model, {name: random.normal(self.example_mean, 1, shape).astype("f4") for name, shape in shapes.items()}
+
+
+def of_version(faults: Iterable[KnownFault], version: str) -> tuple[KnownFault, ...]:
+    return tuple(fault for fault in faults if not fault.fixed_in or Version(version) < Version(fault.fixed_in))

@@ -1,0 +1,121 @@
+"""An ONNX Runtime provider, behind a worker process."""
+
+import platform
+import re
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from ...model.errors import Unavailable
+from ...model.model import Model
+from .. import worker
+from ..known_faults import KnownFault, of_version
+from ..process import Died, Process, Raised
+from ..runtime import Execution, Failure, Job, Placement, Runtime
+from .faults import CPU_FAULTS
+
+SECONDS_PER_GRAPH = 60
+SECONDS_PER_FILE = 24 * 3600  # the command's own limit comes first
+WORKER = "-P", str(Path(worker.__file__).resolve())
+PROBE = '<ir_version: 10, opset_import: ["" : 17]> probe (float[2] x) => (float[2] y) {y = Relu(x)}'
+NO_KERNEL = "NOT_IMPLEMENTED|Could not find an implementation|Failed to find kernel|Provider type for"
+NO_OPERATOR = "not a registered function/op|No Op registered|official(ly)? released|IR version"
+NO_MEMORY = "bad.alloc|Failed to allocate memory|^MemoryError|Unable to allocate"
+
+
+class Provider:
+    modes: tuple[str, ...] = ("",)
+    shares_sessions = False
+
+    def __init__(self, name: str, provider: str, cpu: Callable[[], Runtime], process: Process | None = None) -> None:
+        self.name, self.provider, self._cpu = name, provider, cpu
+        self._process = process or Process([sys.executable, *WORKER])
+        try:
+            about = self._describe()
+        except BaseException:
+            self.close()
+            raise
+        self.version: str = about["version"]
+        self.device: str = about["device"] or platform.processor() or platform.machine()
+        self.known_faults: tuple[KnownFault, ...] = of_version(CPU_FAULTS, self.version) if self._is_cpu else ()
+
+    @property
+    def _is_cpu(self) -> bool:
+        return self.provider == worker.CPU
+
+    def _describe(self) -> Any:
+        try:
+            about = self._process.call("describe", self.provider, seconds=SECONDS_PER_GRAPH)
+        except (Died, Raised) as error:
+            raise Unavailable(f"runtime {self.name} does not start: {error}") from error
+        if self.provider not in about["providers"]:
+            offered = ", ".join(about["providers"])
+            raise Unavailable(f"runtime {self.name} is not in this ONNX Runtime, which offers {offered}")
+        # A provider can be listed and still have no device, and ONNX Runtime then falls back to the CPU.
+        [probe] = self.run([Job(Model(onnx.parser.parse_model(PROBE)), [])])
+        if not any(node.on_device for node in probe.placement):
+            raise Unavailable(f"runtime {self.name} has no device: {probe.reason or 'it fell back to the CPU'}")
+        return about
+
+    def settings(self, mode: str) -> tuple[dict[str, Any], dict[str, str]]:
+        """The provider's options, and the session's."""
+        return {}, {}
+
+    def run(self, jobs: Sequence[Job]) -> list[Execution]:
+        messages = [(_source(job.model), job.feeds, *self.settings(job.mode)) for job in jobs]
+        done: list[Execution] = []
+        step = len(jobs)
+        while rest := messages[len(done) :][:step]:
+            seconds = SECONDS_PER_FILE if isinstance(rest[0][0], str) else SECONDS_PER_GRAPH + len(rest)
+            try:
+                done += map(_execution, self._process.call("run", self.provider, rest, seconds=seconds))
+            except Died as death:
+                if len(rest) == 1:
+                    done.append(Execution(Failure.CRASH, str(death)))
+                step = 1
+                continue
+            # After a failure on a device, later sessions may crash, hang or give wrong numbers.
+            if done[-1].failure in (Failure.LOAD, Failure.RUN) and not self._is_cpu:
+                self._process.kill()
+        return done
+
+    def run_together(self, jobs: Sequence[Job]) -> list[Execution]:
+        return self.run(jobs)
+
+    def rejects(self, model: Model) -> str:
+        return ""
+
+    def ignored_inputs(self, job: Job, execution: Execution) -> set[str]:
+        return set()
+
+    def arbiter(self) -> Runtime | None:
+        return None if self._is_cpu else self._cpu()
+
+    def close(self) -> None:
+        self._process.close()
+
+
+def _source(model: Model) -> bytes | str:
+    """The worker may have been started in another folder."""
+    return str(model.path.absolute()) if model.path else model.proto.SerializeToString()
+
+
+def _execution(result: dict[str, Any]) -> Execution:
+    placement = [Placement(*node) for node in result.get("placement", ())]
+    if "error" not in result:
+        return Execution(outputs=result["outputs"], placement=placement)
+    error = " ".join(result["error"].split())
+    if re.search(NO_MEMORY, error):
+        raise MemoryError(error)
+    missing = (
+        f
+        for words, f in ((NO_KERNEL, Failure.NO_KERNEL), (NO_OPERATOR, Failure.NO_OPERATOR))
+        if re.search(words, error)
+    )
+    # ONNX Runtime puts its status and its source locations in front.
+    reason = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", error)
+    reason = re.sub(r"\S+\.(cc|h|cpp)[:(]\d+\S* (\S+ )?(\S+::.*?\)( const)? )?", "", reason)[:400]
+    return Execution(next(missing, Failure.RUN if "placement" in result else Failure.LOAD), reason, [], placement)
