@@ -21,14 +21,10 @@ jobs:
           python-version: "3.12"
       - run: pip install .
       - name: Set up DirectML
-        run: |
-          sudo apt-get update
-          sudo apt-get install -y --no-install-recommends \
-            wine wine64 xvfb libvulkan1 gcc-mingw-w64-x86-64-win32 mingw-w64-tools flex bison
-          fusecheck setup directml
+        run: fusecheck setup directml --system-packages
       - name: Certify
         run: |
-          fusecheck certify --runtime directml --runtime cpu \
+          fusecheck certify --strict --runtime directml --runtime cpu \
             --html certificate.html --json certificate.json --junit certificate.xml --markdown summary.md
       - name: Summarize
         if: ${{ !cancelled() && hashFiles('summary.md') != '' }}

@@ -58,12 +58,15 @@ def test_a_subject_that_breaks_down(subject, kind, words):
 
 
 def test_a_single_stall_is_no_finding():
-    assert campaign("stalls_once", "--timeout", 2)[1]["findings"] == []
+    status, report = campaign("stalls_once", "--timeout", 2)
+    assert (status, report["findings"]) == (0, [])
     assert Path("called").exists()
 
 
 def test_a_single_death_is_not_charged_to_other_cases():
-    [finding] = campaign("dies_once")[1]["findings"]
+    status, report = campaign("dies_once")
+    [finding] = report["findings"]
+    assert status == 1
     assert (finding["kind"], finding["cases"]) == ("crash", 1)
     assert "did not happen on a second try" in finding["message"]
 

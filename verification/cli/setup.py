@@ -17,9 +17,8 @@ from ..runtimes.runtime import Runtime
 def run(options: Namespace) -> int:
     with closing(Runtimes()) as pool:
         start = partial(pool.get, "directml")
-        device = (
-            start() if sys.platform == "win32" else _build(start, options.system_packages)
-        )  # there it is a dependency
+        # On Windows it comes with the package.
+        device = start() if sys.platform == "win32" else _build(start, options.system_packages)
     say(f"DirectML is ready: onnxruntime-directml {device.version} on {device.device}.")
     return 0
 

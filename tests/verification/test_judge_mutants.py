@@ -1,0 +1,76 @@
+"""Blunts the judge one piece at a time: a wider forgiveness or mask, or a dropped question. A test must notice."""
+
+import inspect
+import textwrap
+from unittest.mock import patch
+
+import pytest
+
+import sharpness
+from fusecheck.verification.judge import device, meaning, questions
+from fusecheck.verification.reference import reading, tensor
+
+CONSTANTS = [
+    (reading, "TYPED", 1e-4),
+    (reading, "FOLDED_TENSOR_ULPS", 8),
+    (reading, "NOISE", tensor.Precision(1e-9, 1e-300, float("inf"))),
+    (meaning, "FLOAT64_NOISE", 1e-10),
+    (meaning, "BOUNDS", 40),
+    (device, "BOUNDS", 6),
+    (device, "MOST", 0.99),
+]
+STATEMENTS = [
+    (questions._on_paper, "validity.invalid(pair)", "None"),
+    (questions._on_paper, "interface.changed(pair)", "None"),
+    (questions._on_paper, "if found.fault:", "if False:"),
+    (questions.judge, "if measurement.fault and", "if False and"),
+    (meaning.compare, "in pair.feeds", "in pair.feeds[:1]"),
+    (meaning.forgiven, "2 * np.hypot", "8 * np.hypot"),
+    (meaning.forgiving, "if may_absorb else", "if True else"),
+    (meaning._gross, "/ 8", "* 8"),
+    (reading.Forgiving.rounds, "and to in x.widened_from", ""),
+    (reading.Forgiving._interpret, "and _identity(array) not in self.others", ""),
+    (reading.Forgiving._interpret, ".is_integer()", ".is_integer() and False"),
+    (reading.Forgiving._interpret, "0.25 if", "4 if"),
+    (device._errors, "2 * own", "4 * own"),
+    (device._errors, "np.minimum(bound, other.error)", "np.maximum(bound, other.error)"),
+    (device._errors, "own > BOUNDS * bound", "own > bound"),
+    (device._errors, "& (gap <= allowed)", ""),
+    (device._errors, "(truth.peak or np.inf)", "0"),
+    (device._errors, "np.isnan(truth.value)", "np.isnan(found)"),
+    (device._judge, "if strayed or (on_cpu and not here)", "if False"),
+    (device._worst, "max(modes", "min(modes"),
+]
+
+
+def rewritten(function, old, new):
+    source = textwrap.dedent(inspect.getsource(function))
+    assert source.count(old) == 1, "the judge has changed, and this mutant must follow it"
+    defined = {}
+    exec(source.replace(old, new), function.__globals__, defined)
+    return defined[function.__name__].__code__
+
+
+def is_noticed():
+    reading._intended.cache_clear()
+    try:
+        return not all(holds() for holds in sharpness.CLAIMS)
+    finally:
+        reading._intended.cache_clear()
+
+
+@pytest.mark.parametrize("holds", sharpness.CLAIMS, ids=lambda claim: claim.__name__)
+def test_the_judge_is_sharp(holds):
+    assert holds()
+
+
+@pytest.mark.parametrize(("module", "name", "wider"), CONSTANTS, ids=[name for _, name, _ in CONSTANTS])
+def test_a_wider_limit_is_noticed(module, name, wider):
+    with patch.object(module, name, wider):
+        assert is_noticed()
+
+
+@pytest.mark.parametrize(("function", "old", "new"), STATEMENTS, ids=[old for _, old, _ in STATEMENTS])
+def test_a_blunter_statement_is_noticed(function, old, new, monkeypatch):
+    monkeypatch.setattr(function, "__code__", rewritten(function, old, new))
+    assert is_noticed()
