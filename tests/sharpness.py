@@ -62,8 +62,8 @@ def kept_and_exact_constants_forgive_nothing():
 
 
 def float64_noise_is_tiny():
-    after = weighted("y = Add(x, b)", b=2.0**-34)
-    return kinds(model("s = Add(x, x) y = Sub(s, x)", ROW), after, feeds=[ONES]) == ["wrong"]
+    after = weighted("s = Add(x, b) y = Div(s, x)", b=2.0**-34)
+    return kinds(model("y = Div(x, x)", ROW), after, feeds=[ONES]) == ["wrong"]
 
 
 def a_cast_is_forgiven_only_if_it_returns_a_widened_value_and_was_taken_in():

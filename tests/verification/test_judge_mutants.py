@@ -14,7 +14,7 @@ CONSTANTS = [
     (reading, "TYPED", 1e-4),
     (reading, "FOLDED_TENSOR_ULPS", 8),
     (reading, "NOISE", tensor.Precision(1e-9, 1e-300, float("inf"))),
-    (meaning, "FLOAT64_NOISE", 1e-10),
+    (meaning, "FLOAT64_NOISE", 2e-11),
     (meaning, "BOUNDS", 40),
     (device, "BOUNDS", 6),
     (device, "MOST", 0.99),
