@@ -62,7 +62,7 @@ def kept_and_exact_constants_forgive_nothing():
 
 
 def float64_noise_is_tiny():
-    after = weighted("s = Add(x, b) y = Div(s, x)", b=2.0**-34)
+    after = weighted("s = Add(x, b) y = Div(s, x)", b=2.0**-37)
     return kinds(model("y = Div(x, x)", ROW), after, feeds=[ONES]) == ["wrong"]
 
 

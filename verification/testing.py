@@ -1,9 +1,10 @@
 """Certify an optimizer from pytest. See docs/gate.md."""
 
 import atexit
+import copy
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from operator import attrgetter
@@ -18,13 +19,19 @@ from fusecheck.generators import Case, Pattern
 from .campaign.settings import Settings, anchored, named_patterns
 from .campaign.trial import try_case
 from .campaign.workspace import Workspace
+from .judge.check import Request, check
 from .judge.verdict import Gap, Status, decide
+from .model import given
+from .model.errors import BadInput
+from .model.model import Array, Model
+from .model.storage import load
 from .model.text import printable
 from .pytest_plugin.certifying import Certification
+from .reports import check as reports
 from .runtimes.pool import canonical
 from .subjects.subject import Subject
 
-__all__ = ["assert_sound", "certification"]
+__all__ = ["assert_equivalent", "assert_sound", "certification"]
 
 
 def certification(
@@ -91,3 +98,36 @@ def assert_sound(case: Case, after: ModelProto, runtime: str = "cpu") -> None:
         raise AssertionError(printable("\n".join(faults)))
     if not (verdict.passed or outcome.unchanged):
         raise AssertionError(printable(f"could not judge: {verdict.gaps[0]}"))
+
+
+def assert_equivalent(
+    before: ModelProto | str | Path,
+    after: ModelProto | str | Path,
+    *,
+    inputs: Sequence[Mapping[str, Array]] = (),
+    runtimes: Sequence[str] = (),
+    allow_lossy: bool = False,
+) -> None:
+    """Assert that `fusecheck check` passes the pair. What it cannot verify fails too.
+
+    Named `runtimes` must all run it. Without any, the CPU does, and DirectML where the CPU has no kernel.
+    """
+    __tracebackhide__ = True
+    if isinstance(after, ModelProto) and after is before:
+        raise ValueError("both are the same object; an optimizer that edits in place must be given a copy")
+    try:
+        old, new = (
+            Model(copy.deepcopy(m)) if isinstance(m, ModelProto) else load(Path(m), lean=True) for m in (before, after)
+        )
+        feeds = [
+            (f"inputs[{n}]", given.fitted(list(feed.items()), old, {}, f"inputs[{n}]")) for n, feed in enumerate(inputs)
+        ]
+        for names in [runtimes] if runtimes else [["cpu"], []]:
+            usable, absent = _workspace().runtimes.select(names)
+            report = check(old, new, Request(usable, bool(runtimes), absent, feeds, lossy=allow_lossy))
+            if not any(gap.runtime for gap in report.verdict.gaps) or report.verdict.status == Status.FAILED:
+                break
+    except BadInput as error:
+        raise AssertionError(printable(f"could not judge: {error}")) from None
+    if not report.verdict.passed:
+        raise AssertionError(printable("\n".join([*reports.faults(report), reports.headline(report)])))

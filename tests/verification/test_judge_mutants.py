@@ -7,31 +7,31 @@ from unittest.mock import patch
 import pytest
 
 import sharpness
-from fusecheck.verification.judge import device, meaning, questions
-from fusecheck.verification.reference import reading, tensor
+from fusecheck.verification.judge import comparison, device, meaning, questions
+from fusecheck.verification.reference import forgiving, reading, tensor
 
 CONSTANTS = [
     (reading, "TYPED", 1e-4),
-    (reading, "FOLDED_TENSOR_ULPS", 8),
-    (reading, "NOISE", tensor.Precision(1e-9, 1e-300, float("inf"))),
-    (meaning, "FLOAT64_NOISE", 2e-11),
-    (meaning, "BOUNDS", 40),
+    (forgiving, "FOLDED_TENSOR_ULPS", 8),
+    (forgiving, "NOISE", tensor.Precision(1e-9, 1e-150, float("inf"))),
+    (comparison, "FLOAT64_NOISE", 2.5e-12),
+    (comparison, "BOUNDS", 40),
     (device, "BOUNDS", 6),
     (device, "MOST", 0.99),
 ]
 STATEMENTS = [
-    (questions._on_paper, "validity.invalid(pair)", "None"),
-    (questions._on_paper, "interface.changed(pair)", "None"),
+    (questions.are_comparable, "validity.invalid(pair)", "None"),
+    (questions.are_comparable, "interface.changed(pair)", "None"),
     (questions._on_paper, "if found.fault:", "if False:"),
     (questions.judge, "if measurement.fault and", "if False and"),
-    (meaning.compare, "in pair.feeds", "in pair.feeds[:1]"),
-    (meaning.forgiven, "2 * np.hypot", "8 * np.hypot"),
-    (meaning.forgiving, "if may_absorb else", "if True else"),
-    (meaning._gross, "/ 8", "* 8"),
-    (reading.Forgiving.rounds, "and to in x.widened_from", ""),
-    (reading.Forgiving._interpret, "and _identity(array) not in self.others", ""),
-    (reading.Forgiving._interpret, ".is_integer()", ".is_integer() and False"),
-    (reading.Forgiving._interpret, "0.25 if", "4 if"),
+    (meaning.compare, "chain(pair.feeds,", "chain(pair.feeds[:1],"),
+    (comparison.Comparison._forgiven, "2 * np.hypot", "8 * np.hypot"),
+    (comparison.Comparison._forgiving, "if may_absorb else", "if True else"),
+    (comparison._far_apart, "/ a.peak", "/ a.peak / 1e6"),
+    (forgiving.Forgiving.rounds, "and to in x.widened_from", ""),
+    (forgiving.Forgiving.ulps, "or _identity(array) in self.others", ""),
+    (forgiving.Forgiving.ulps, "is_round(array) or", ""),
+    (forgiving.Forgiving.ulps, "0.5 if", "2 if"),
     (device._errors, "2 * own", "4 * own"),
     (device._errors, "np.minimum(bound, other.error)", "np.maximum(bound, other.error)"),
     (device._errors, "own > BOUNDS * bound", "own > bound"),

@@ -6,7 +6,7 @@ import pytest
 
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import random_recipes
-from fusecheck.verification.judge.meaning import BOUNDS
+from fusecheck.verification.judge.comparison import BOUNDS
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.reference.evaluator import Evaluation
 from fusecheck.verification.reference.reading import Reading

@@ -11,11 +11,12 @@ from fusecheck.generators.assembly import NEAR_MISS
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.twists import TWISTS
 
-from ..judge.meaning import BOUNDS, Outputs
+from ..judge.comparison import BOUNDS, Outputs
 from ..model import walking
 from ..model.model import Array, Feed, Model
 from ..model.text import render
-from ..reference.evaluator import Broken, Evaluation, TooLong, Unknown
+from ..reference.control import TooLong
+from ..reference.evaluator import Broken, Evaluation, Unknown
 from ..reference.reading import Reading
 from ..reference.tensor import Tensor
 from ..runtimes.pool import PROVIDERS
@@ -68,10 +69,10 @@ def _tolerances(case: Case, after: ModelProto | None) -> list[dict[str, float]]:
     evaluations = [(outputs(case.model, feed), outputs(after, feed)) for feed in case.feeds]
     if case.fragile:  # its bound is vast, and what it rounds away is the point
         return [dict.fromkeys(old, 0.01) for old, _ in evaluations]
-    return [{name: float(f"{_tolerance(old[name], new.get(name)):.2g}") for name in old} for old, new in evaluations]
+    return [{name: float(f"{tolerance(old[name], new.get(name)):.2g}") for name in old} for old, new in evaluations]
 
 
-def _tolerance(expected: Tensor, found: Tensor | None) -> float:
+def tolerance(expected: Tensor, found: Tensor | None) -> float:
     """The original's bound includes its narrow Casts, and would hide their removal."""
 
     def largest(array: Array) -> float:

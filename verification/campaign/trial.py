@@ -81,7 +81,7 @@ def _judged(
     for index, answers in zip(
         pairs, judge(list(pairs.values()), [*map(workspace.runtimes.get, settings.runtimes)]), strict=True
     ):
-        outcomes[index].answers = replace(answers, telling_feed=None)
+        outcomes[index].answers = answers
     for case, outcome, missed in zip(cases, outcomes, misses, strict=True):
         if any(not fault.runtime for fault in outcome.answers.faults):
             continue

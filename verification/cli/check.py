@@ -3,36 +3,39 @@
 from argparse import Namespace
 from contextlib import closing
 
-from ..judge.check import check
-from ..model import inputs
+from ..campaign import exhibits
+from ..judge.check import Request, check
+from ..model import given
 from ..model.errors import BeyondLimit
-from ..model.files import check_writable, write_json
-from ..model.ordering import put_in_order
+from ..model.files import check_writable, write, write_json
 from ..model.storage import load
-from ..reference.evaluator import TooLong, objection
+from ..reference.control import TooLong
 from ..reports import check as reports
+from ..reports.console import showing_progress
 from ..runtimes.pool import Runtimes
 from .limits import limited
 
 
 def run(options: Namespace) -> int:
-    if options.json:
-        check_writable(options.json)
-    what = f"checking {options.before} against {options.after}"
-    with closing(Runtimes()) as pool, limited(what, options.timeout, options.memory):
-        before, after = (load(path, options.loop_trips) for path in (options.before, options.after))
-        was_unsorted = put_in_order(before)
+    for path in filter(None, (options.json, options.html, options.out and options.out / exhibits.MANIFEST)):
+        check_writable(path)
+    what, dims = f"checking {options.before} against {options.after}", dict(options.dim)
+    with closing(Runtimes()) as pool, limited(what, options.timeout, options.memory), showing_progress() as progress:
+        before, after = (load(path, options.loop_trips, lean=True) for path in (options.before, options.after))
+        inputs = given.from_files(options.inputs, before, dims)
+        runtimes, absent = pool.select(options.runtime)
         try:
-            feeds = (
-                inputs.from_file(options.inputs, before, objection)
-                if options.inputs
-                else inputs.made_up(before, objection)
+            report = check(
+                before,
+                after,
+                Request(runtimes, bool(options.runtime), absent, inputs, dims, options.allow_lossy, progress),
             )
-            runtimes, absent = pool.select(options.runtime)
-            report = check(before, after, feeds, runtimes, bool(options.runtime), absent, was_unsorted)
         except TooLong as error:
             raise BeyondLimit(f"{what}: {error}; raise --loop-trips if it is meant to") from error
+    saved = exhibits.save(options.out, report) if options.out and report.exhibit else None
     if options.json:
-        write_json(options.json, reports.document(report))
-    reports.show(report)
+        write_json(options.json, reports.document(report, saved))
+    if options.html:
+        write(options.html, reports.page(report))
+    reports.show(report, saved)
     return report.verdict.exit_status(options.strict)

@@ -6,6 +6,7 @@ EXIT_STATUS = (
     "exit status: 0 no findings, 1 findings, 2 bad usage or input, or beyond a limit, "
     "3 a requested runtime is unavailable, 4 not verified (with --strict)"
 )
+INPUTS = "an .npz or .npy file or a test_data_set folder; repeat it for more (made up)"
 SUBJECTS = (
     "builtin (default), ort, ort-python, ort-quantization, onnxscript, onnxslim, onnxsim, module:function, "
     "file.py:function, or a command with {input} and {output}"
@@ -22,6 +23,13 @@ def count(text: str) -> int:
     if int(text) < 0:
         raise ValueError
     return int(text)
+
+
+def dimension(text: str) -> tuple[str, int]:
+    name, _, size = text.rpartition("=")
+    if not name:
+        raise ValueError
+    return name, count(size)
 
 
 def duration(text: str) -> float:
@@ -110,7 +118,12 @@ def parser() -> argparse.ArgumentParser:
     fuse.add_argument("--channels-last", action="store_true", help="wrap each GroupNorm in Transposes")
     check.add_argument("before", type=path, metavar="BEFORE.onnx")
     check.add_argument("after", type=path, metavar="AFTER.onnx")
-    check.add_argument("--inputs", type=path, metavar="F.npz", help="arrays named as BEFORE's inputs (made up)")
+    add = check.add_argument
+    add("--inputs", type=path, action="append", default=[], metavar="PATH", help=INPUTS)
+    add("--dim", type=dimension, action="append", default=[], metavar="NAME=N", help="fix an open dimension")
+    add("--allow-lossy", action="store_true", help="allow what float16 or quantization loses, and report it")
+    add("--out", type=path, metavar="DIR", help="save a faulty region as a reproducer, with its witness")
+    add("--html", type=path, metavar="F", help="write a self-contained page")
     replay.add_argument("reproducer", type=path, metavar="REPRODUCER")
     replay.add_argument("--subject", metavar="S", help="try another subject than the recorded one")
     for judging, default in (

@@ -3,19 +3,26 @@
 from argparse import Namespace
 from contextlib import closing
 
-from ..campaign import reproducer
+from ..campaign import exhibits, reproducer
 from ..campaign.settings import Settings, anchored
 from ..campaign.trial import try_case
 from ..campaign.workspace import Workspace
 from ..judge.verdict import Gap, Status, decide
-from ..model.errors import Unavailable
+from ..model.errors import BadInput, Unavailable
 from ..model.text import model_text
 from ..reports.console import say
 from ..runtimes.pool import canonical
 from ..subjects.subject import Limits
+from . import check
+from .options import parser
 
 
 def run(options: Namespace) -> int:
+    folder = options.reproducer.parent if options.reproducer.is_file() else options.reproducer
+    if (folder / exhibits.MANIFEST).exists():
+        if options.subject:
+            raise BadInput(f"{folder} holds a region of two models, so there is no subject to replace")
+        return check.run(parser().parse_args(["check", *exhibits.check_arguments(folder)]))
     saved = reproducer.load(options.reproducer)
     claims = frozenset([saved.case.pattern] if saved.claimed else [])
     name, runtime = anchored(options.subject or saved.subject), canonical(saved.runtime or "cpu")

@@ -1,93 +1,268 @@
-"""Judges a user's two models, and gives the report of `check`."""
+"""Judges a user's two models, region by region."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+import math
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 
+from ..model import given, inputs, probes
+from ..model.errors import BadInput
+from ..model.indexing import Index
 from ..model.model import Feed, Model
 from ..model.ordering import Malformed, put_in_order
+from ..model.shapes import Dims, check_dims
+from ..reference.control import TooLong
+from ..reference.evaluator import Broken, Evaluation, Unknown, objection
+from ..reference.reading import Typed
 from ..runtimes.runtime import Runtime
-from .divergence import Divergence, first_divergence
+from .comparison import MOST_LOSS, loss
+from .cuts import Matching
+from .device import Measurement
 from .faults import Fault, Kind
+from .kernels import with_kernels
+from .meaning import compare
+from .outcome import CheckReport, Divergence, Exhibit, RegionResult, RuntimeResult, Standing
 from .pair import Pair
-from .questions import Answers, judge
-from .verdict import Gap, Verdict, decide
+from .questions import Answers, are_comparable
+from .regions import Region, Regions
+from .running import Batches, is_too_large, run_whole
+from .settling import Settled, settle
+from .traces import Traces
+from .witness import largest_gap
+
+FEWEST_PROBES, MOST_PROBES = 4, 256
+PROBING_WORK = 4e7  # elements, over all of the original's tensors
+MOST_SHARPENED = 1 << 20  # elements
+Progress = Callable[[str, int, int], None]  # what is going on, and how much of how much is done
 
 
 @dataclass(frozen=True)
-class RuntimeResult:
-    device: str
-    executed: bool
-    not_run: str
-    worst_ratio: float | None
-    masked_share: float
-    on_cpu: list[str]
+class Request:
+    """`inputs` are the user's own, each with where it came from. Only they then decide."""
+
+    runtimes: Sequence[Runtime]
+    requested: bool = False
+    unavailable: dict[str, str] = field(default_factory=dict)
+    inputs: Sequence[tuple[str, Feed]] = ()
+    dims: Dims = field(default_factory=dict)
+    lossy: bool = False
+    progress: Progress = lambda *_: None
 
 
-@dataclass(frozen=True)
-class CheckReport:
-    """Each of the `requested` runtimes must have run the result. If none is requested, any one will do."""
-
-    before: str
-    after: str
-    feeds: list[dict[str, list[int]]]
-    could_not_judge: str
-    findings: list[Fault]
-    divergence: Divergence | None
-    runtimes: dict[str, RuntimeResult]
-    requested: bool
-    unavailable: dict[str, str]
-    elements: int
-
-    @cached_property
-    def verdict(self) -> Verdict:
-        executed = [name for name, result in self.runtimes.items() if result.executed]
-        return decide(sum(not fault.known for fault in self.findings), self._gaps(executed), executed, self.elements)
-
-    def _gaps(self, executed: list[str]) -> Iterator[Gap]:
-        if self.could_not_judge:
-            yield Gap(f"could not judge: {self.could_not_judge}")
-        for name, result in self.runtimes.items():
-            if not result.executed and (self.requested or not executed):
-                yield Gap(f"not run on {name}: {result.not_run}", runtime=name)
-        if not self.runtimes:
-            yield Gap("no runtime is available")
-
-
-def check(
-    before: Model,
-    after: Model,
-    feeds: list[Feed],
-    runtimes: Sequence[Runtime],
-    requested: bool,
-    absent: dict[str, str],
-    was_unsorted: bool,
-) -> CheckReport:
-    pair = Pair(before, after, feeds)
+def check(before: Model, after: Model, request: Request) -> CheckReport:
+    was_unsorted = put_in_order(before)
+    check_dims(before, request.dims)
+    feeds = [feed for _, feed in request.inputs] or inputs.made_up(before, objection, dims=request.dims)
+    results = {runtime.name: RuntimeResult(runtime.device) for runtime in request.runtimes}
+    report = CheckReport(
+        str(before.path), str(after.path), results, request.requested, request.unavailable, request.lossy
+    )
+    pair, answers = Pair(before, after, feeds, lossy=request.lossy), Answers()
     try:
         if put_in_order(after) and not was_unsorted:
-            raise Malformed(f"The nodes of {after.path} are not in topological order")
-        [answers] = judge([pair], runtimes)
+            raise Malformed(f"The nodes of {after.path or 'the result'} are not in topological order")
+        comparable = are_comparable(pair, answers)
     except Malformed as error:
-        answers = Answers([Fault(Kind.INVALID, f"{error}.")], "the result is invalid")
+        answers, comparable = Answers([Fault(Kind.INVALID, f"{error}.")], "the result is invalid"), None
+    report.findings, report.could_not_judge = answers.faults, answers.unjudged
+    report.feeds = [{name: list(array.shape) for name, array in feed.items()} for feed in pair.feeds]
+    with closing(Traces(Index(before), with_kernels(request.runtimes))) as traces:
+        checking = _Checking(pair, request, report, traces)
+        checking.trace()
+        if comparable:
+            checking.judge()
+        elif comparable is not None and answers.faults[0].kind == Kind.INVALID:
+            checking.locate()
+    if not comparable or report.divergence:
+        for result in results.values():
+            result.executed, result.not_run, result.worst_ratio = False, "the rewrite is faulty", None
     if all(feed and not any(array.size for array in feed.values()) for feed in feeds):
-        answers.unjudged = "the inputs are empty"
-    wrong = answers.telling_feed is not None and answers.faults[0].kind == Kind.WRONG
-    devices = {runtime.name: runtime.device for runtime in runtimes}
-    return CheckReport(
-        str(before.path),
-        str(after.path),
-        [{name: list(array.shape) for name, array in feed.items()} for feed in pair.feeds],
-        answers.unjudged,
-        answers.faults,
-        first_divergence(pair, answers.telling_feed or {}) if wrong else None,
-        {
-            name: RuntimeResult(
-                devices[name], not m.not_run, m.not_run, None if m.not_run else m.ratio, m.masked, m.on_cpu
+        report.could_not_judge = "the inputs are empty"
+    return report
+
+
+@dataclass
+class _Checking:
+    pair: Pair
+    request: Request
+    report: CheckReport
+    traces: Traces
+
+    def trace(self) -> None:
+        pair, request, traces = self.pair, self.request, self.traces
+        for number, feed in enumerate(pair.feeds):
+            request.progress("Running the original", number, len(pair.feeds))
+            try:
+                traces.add(feed)
+            except Broken as error:
+                source = request.inputs[number][0] if request.inputs else "a made-up input"
+                cause = given.disagreement(pair.before, feed) or error
+                raise BadInput(f"{source} does not fit {pair.before.path or 'the original'}: {cause}") from error
+
+    def _probe(self) -> None:
+        """As many as the model's size allows."""
+        pair, traces = self.pair, self.traces
+        elements = [sum(array.size for array in feed.values()) + 1 for feed in pair.feeds]
+        usual, start = traces.work / len(pair.feeds), traces.work
+        for feed in probes.probes(pair.before, pair.after, pair.feeds[0], self.request.dims, pair.lossy):
+            growth = sum(array.size for array in feed.values()) / max(elements)
+            activations = sum(map(math.prod, traces.shapes[0].values())) * max(elements) / elements[0]
+            affordable = traces.work - start + usual + activations * max(growth - 1, 0) < PROBING_WORK
+            if self.report.probes < MOST_PROBES and (
+                affordable or (self.report.probes < FEWEST_PROBES and growth <= 2)
+            ):
+                self.request.progress("Running the original on probes", self.report.probes, 0)
+                with suppress(Broken, TooLong):
+                    traces.add(feed)
+                    self.report.probes += 1
+
+    def _regions(self) -> Regions:
+        self.request.progress("Finding where the models agree", 0, 0)
+        feeds = len(self.pair.feeds)
+        return Regions(Matching(self.traces.index, Index(self.pair.after), self.traces, feeds, self.pair.lossy), feeds)
+
+    def locate(self) -> None:
+        """Where a result that the checker rejects goes wrong, if that can be seen."""
+        for settled in settle(self._regions()):
+            if settled.meaning.fault:
+                self._blame(settled, self.report.findings[0])
+
+    def judge(self) -> None:
+        pair, report, batches = self.pair, self.report, Batches(self.request.runtimes)
+        if not self.request.inputs:
+            self._probe()
+        regions, kinds = self._regions(), set[str]()
+        total = len(regions.changed())
+        report.unchanged_nodes = len(regions.ends) - total - len(pair.after.required)
+        for settled in settle(regions):
+            self.request.progress("Judging regions", len(report.regions), total)
+            report.regions.append(result := _result(settled, pair.lossy))
+            report.elements += settled.meaning.elements
+            if fault := settled.meaning.fault:
+                message = _inside(settled.region, fault.message)
+                message += f" {settled.effect}" * bool(settled.effect and message.startswith("The tensor"))
+                report.findings.insert(0, replace(fault, message=message))
+                report.could_not_judge = ""
+                self._blame(settled, report.findings[0])
+                return
+            if result.status == Standing.NOT_VERIFIED:
+                report.could_not_judge = report.could_not_judge or result.reason + f" (at {result.outputs[0]!r})" * (
+                    total > 1
+                )
+            if settled.pair and settled.meaning.truths:
+                batches.add(settled.pair, settled.meaning, partial(self._measured, settled, result))
+            if result.status == Standing.EQUIVALENT and result.kind not in kinds:
+                kinds.add(result.kind)
+                self._sharpen(settled.region)
+        batches.run()
+        self._whole()
+
+    def _blame(self, settled: Settled, fault: Fault) -> None:
+        region, local = settled.region, settled.meaning.fault
+        assert local and settled.witness is not None
+        tensor = next((name for name in region.outputs if repr(name) in local.message), next(iter(region.outputs)))
+        how = (
+            local.message.removeprefix(f"Output {tensor!r} ").rstrip(".")
+            if local.kind == Kind.WRONG
+            else "cannot be computed"
+        )
+        sides = region.before.listed(region.after), region.after.listed(region.before)
+        self.report.divergence = Divergence(region.outputs[tensor].before, how, *sides)
+        self.report.exhibit = Exhibit(fault, *region.models, settled.meaning.feed, settled.witness)
+
+    def _measured(self, settled: Settled, result: RegionResult, runtime: Runtime, found: Measurement) -> None:
+        report, region = self.report, settled.region
+        report.runtimes[runtime.name].add(found)
+        if found.not_run:
+            result.not_run[runtime.name] = found.not_run
+        else:
+            result.ratios[runtime.name] = found.ratio
+        if found.fault and not any(
+            (f.symptom, f.runtime, f.known) == (found.fault.symptom, runtime.name, True) for f in report.findings
+        ):
+            fault = replace(
+                found.fault, message=f"{_inside(region, found.fault.message)} Its nodes: {', '.join(result.after)}."
             )
-            for name, m in answers.measurements.items()
-        },
-        requested,
-        absent,
-        answers.elements,
+            report.findings.append(fault)
+            if not fault.known:
+                result.status, result.reason = Standing.FAULTY, found.fault.message
+                number = found.feed
+                report.exhibit = report.exhibit or Exhibit(
+                    fault, *region.models, region.feed(number), self.pair.feeds[number]
+                )
+
+    def _sharpen(self, region: Region) -> None:
+        """One region of each kind also gets inputs that the model did not produce. A difference there is only a note."""
+        feed, graph_inputs = region.feed(0), self.pair.before.required
+        lone = {region.regions.matching.first[number] for number in region.before.read ^ region.after.read}
+        if region.is_whole and not self.request.inputs:  # the probes have given it all that it can get
+            return
+        if lone - graph_inputs.keys() or sum(array.size for array in feed.values()) > MOST_SHARPENED:
+            return
+        sharper = probes.sharpened(feed, probes.masks(self.pair.before) & feed.keys())
+        for what, each in sharper:
+            pair = Pair(*region.models, [], probes=[each], definitions=self.traces.definitions)
+            if fault := compare(pair).fault:
+                self.report.notes.append(f"{region.kind} would differ with {what}. {_inside(region, fault.message)}")
+                return
+
+    def _whole(self) -> None:
+        pair, report, traces = self.pair, self.report, self.traces
+        report.elements += sum(int((a == a).sum()) for a in traces.outputs(0).values())
+        if pair.lossy:
+            self._losses()
+        if is_too_large(pair.after):
+            report.notes.append("The result is over 2 GB, so its regions were run, and the whole only loaded.")
+        for number, runtime in enumerate(self.request.runtimes):
+            self.request.progress("Running the whole result", number, len(self.request.runtimes))
+            report.runtimes[runtime.name].add(found := run_whole(runtime, pair, traces))
+            report.findings += [found.fault] if found.fault and found.fault not in report.findings else []
+            report.whole_on += [] if found.not_run else [runtime.name]
+
+    def _losses(self) -> None:
+        report, model = self.report, Index(self.pair.after).model
+        for number, feed in enumerate(self.pair.feeds):
+            try:
+                found = Evaluation(model, feed, Typed(), self.traces.definitions).outputs
+            except (Broken, Unknown) as error:
+                report.could_not_judge = report.could_not_judge or f"the loss is unknown, as {error}"
+                return
+            for name, truth in self.traces.outputs(number).items():
+                if name in found and truth.dtype.kind != "O" and truth.shape == found[name].shape:
+                    now = {"relative": loss(truth, found[name].value), "largest": largest_gap(truth, found[name].value)}
+                    report.losses[name] = {
+                        key: min(max(x, report.losses.get(name, now)[key]), 1e30) for key, x in now.items()
+                    }
+                    if now["relative"] > MOST_LOSS and truth.dtype.kind == "f":
+                        report.could_not_judge = (
+                            report.could_not_judge or f"each region is within its loss, but little is left of {name!r}"
+                        )
+
+
+def _inside(region: Region, message: str) -> str:
+    is_output = any(message.startswith(f"Output {name!r}") for name in region.before.index.model.outputs)
+    return message if is_output else message.replace("Output ", "The tensor ", 1)
+
+
+def _result(settled: Settled, lossy: bool) -> RegionResult:
+    region, meaning = settled.region, settled.meaning
+    status, reason = Standing.WITHIN_LOSS if lossy else Standing.EQUIVALENT, ""
+    if meaning.fault:
+        status, reason = Standing.FAULTY, meaning.fault.message
+    elif meaning.unjudged:
+        status, reason = Standing.NOT_VERIFIED, meaning.unjudged
+    elif meaning.excused:
+        status, reason = Standing.HARMLESS, meaning.excused.message
+    return RegionResult(
+        region.kind,
+        [cut.before for cut in region.cuts],
+        len(region.before.nodes),
+        len(region.after.nodes),
+        region.before.listed(region.after),
+        region.after.listed(region.before),
+        status,
+        _inside(region, reason),
+        sorted(meaning.rests_on),
+        min(meaning.loss, 1e30) if lossy else None,
     )

@@ -7,13 +7,13 @@ import numpy as np
 
 from ..model.model import Array, Feed, Model
 from ..reference.evaluator import Evaluation
-from ..reference.operators import OPERATORS
 from ..reference.reading import Reading
 from ..reference.tensor import Tensor
 from ..runtimes.known_faults import KnownFault
 from ..runtimes.runtime import Execution, Failure, Job, Runtime
+from .comparison import BOUNDS, Outputs, alike
 from .faults import Fault, Kind, symptom
-from .meaning import BOUNDS, Meaning, Outputs, compare
+from .meaning import Meaning, compare
 from .pair import Pair
 
 NO_KERNEL = "no kernel"
@@ -34,6 +34,7 @@ class Measurement:
     ratio: float = 0.0
     masked: float = 0.0
     on_cpu: list[str] = field(default_factory=list)  # the operators that the provider left to the CPU
+    feed: int = 0  # the one with the worst ratio
     unsupported: bool = False  # it was not run because the runtime lacks the result's kernels, whatever the inputs
 
 
@@ -86,7 +87,7 @@ def _worst(modes: dict[str, Measurement]) -> Measurement:
 
 def _judge(device: Runtime, pair: Pair, meaning: Meaning, original: Execution, run: Execution) -> Measurement:
     if run.failure:
-        return _failure(device, pair, original, run)
+        return failure(device, pair, original, run)
     here, on_cpu = ({node.operator for node in run.placement if node.on_device == side} for side in (True, False))
     result = Measurement(on_cpu=sorted(on_cpu))
     tested = {name.rpartition("::")[2] for name in pair.gained} - ADAPTERS
@@ -96,6 +97,8 @@ def _judge(device: Runtime, pair: Pair, meaning: Meaning, original: Execution, r
         return replace(result, not_run=f"{', '.join(sorted(strayed or on_cpu))} fell back to the CPU", unsupported=True)
     if len(meaning.truths) < len(pair.feeds):
         return replace(result, not_run=f"it runs, but {meaning.unjudged}")
+    if meaning.by_itself:
+        original = Execution()
     if problem := _hold(result, meaning.truths, original.outputs, run.outputs):
         if ignored := device.ignored_inputs(Job(pair.before, pair.feeds), original):
             frozen = replace(pair, feeds=[{name: feed[name] for name in feed.keys() - ignored} for feed in pair.feeds])
@@ -115,8 +118,8 @@ def _as_known(
     faults: list[KnownFault], pair: Pair, meaning: Meaning, original: Execution, run: Execution
 ) -> Measurement | None:
     """The result against what the kernels are known to compute, if that explains it."""
-    definitions = {**OPERATORS, **{fault.operator: fault.behaviour for fault in faults}}
-    deviant = (Evaluation(pair.after, feed, Reading(pair.irrationals), None, definitions) for feed in pair.feeds)
+    definitions = {**pair.definitions, **{fault.operator: fault.behaviour for fault in faults}}
+    deviant = (Evaluation(pair.after, feed, Reading(pair.irrationals), definitions) for feed in pair.feeds)
     truths = [(evaluation.outputs, evaluation.outputs) for evaluation in deviant]
     shifted = [_shifted(*entry) for entry in zip(original.outputs, meaning.truths, truths, strict=False)]
     return None if _hold(result := Measurement(), truths, shifted, run.outputs) else result
@@ -148,7 +151,7 @@ def _hold(
             truth, values = before[name], np.asarray(found[index][name])
             if values.shape != truth.shape:
                 return f"Output {name!r} has shape {list(values.shape)}, not {list(truth.shape)}."
-            if not values.size or values.dtype.kind not in "biuf":
+            if not values.size or values.dtype.kind in "OUS":
                 continue
             original = originals[index].get(name) if originals else None
             gap, allowed, mask = _errors(truth, after[name] if after else truth, original, values)
@@ -156,7 +159,8 @@ def _hold(
                 ratios = np.where(mask | (gap == 0), 0, gap / allowed)
             masked, total = masked + int(mask.sum()), total + mask.size
             if (ratio := float(ratios.max())) > result.ratio:
-                result.ratio, worst = min(ratio, 1e30), np.unravel_index(ratios.argmax(), ratios.shape)
+                result.ratio, result.feed = min(ratio, 1e30), index
+                worst = np.unravel_index(ratios.argmax(), ratios.shape)
                 if ratio > 1:
                     place = list(map(int, worst))
                     problem = (
@@ -169,7 +173,7 @@ def _hold(
 def _errors(truth: Tensor, other: Tensor, original: Array | None, found: Array) -> tuple[Array, Array, Array]:
     def distance(array: Array) -> Array:
         gap = np.abs(array.astype(np.float64) - truth.value)
-        return np.where(array == truth.value, 0, np.where(np.isnan(gap), np.inf, gap))
+        return np.where(alike(array, truth.value), 0, np.where(np.isnan(gap), np.inf, gap))
 
     with np.errstate(all="ignore"):
         bound, own = truth.error, np.zeros(truth.shape)
@@ -177,6 +181,7 @@ def _errors(truth: Tensor, other: Tensor, original: Array | None, found: Array) 
             own = distance(original)
             # An overflow does no harm where a function saturates, as the tanh of a huge cube does.
             bound = np.where(np.isinf(bound) & (own == 0), truth.rounded(truth.value, 0.0).error, bound)
+            bound = np.where((own == 0) & np.isinf(truth.value), 0, bound)
         # What question 4 forgave, such as a constant that was folded and rounded, is no fault of the device.
         forgiven = np.nan_to_num(np.abs(other.value.astype(np.float64) - truth.value), posinf=0)
         allowed = 2 * own + BOUNDS * np.minimum(bound, other.error) + forgiven
@@ -185,7 +190,7 @@ def _errors(truth: Tensor, other: Tensor, original: Array | None, found: Array) 
         return gap, allowed, off | drowned
 
 
-def _failure(device: Runtime, pair: Pair, original: Execution, run: Execution) -> Measurement:
+def failure(device: Runtime, pair: Pair, original: Execution, run: Execution) -> Measurement:
     def fault(kind: Kind) -> Measurement:
         verb = Failure.LOAD if run.failure in (Failure.NO_KERNEL, Failure.NO_OPERATOR) else run.failure
         message = f"The result {verb} on {device.name}: {run.reason}"

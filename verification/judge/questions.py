@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ..model.model import Feed
 from ..runtimes.runtime import Runtime
 from . import device, interface, meaning, validity
 from .device import Measurement
@@ -20,7 +19,6 @@ class Answers:
     undefined: bool = False  # it is unjudged for want of an operator's definition
     elements: int = 0  # that were compared in float64
     measurements: dict[str, Measurement] = field(default_factory=dict)
-    telling_feed: Feed | None = None  # one on which the meanings differ
 
 
 def judge(pairs: Sequence[Pair], runtimes: Sequence[Runtime]) -> list[Answers]:
@@ -43,25 +41,31 @@ def judge(pairs: Sequence[Pair], runtimes: Sequence[Runtime]) -> list[Answers]:
     return answered
 
 
-def _on_paper(pair: Pair, answers: Answers) -> meaning.Meaning | None:
+def are_comparable(pair: Pair, answers: Answers) -> bool:
+    """Questions 2 and 3."""
     if fault := validity.invalid(pair):
         answers.faults.append(fault)
         answers.unjudged = "the result is invalid"
-        return None
+        return False
     if fault := interface.changed(pair):
         answers.faults.append(fault)
         required, optional = pair.before.required, pair.before.overridable
         needed = pair.after.required
         if any(name not in required or required[name] != type_ for name, type_ in needed.items()):
             answers.unjudged = "the two take different inputs"
-            return None
+            return False
         # An initializer that can no longer be overridden is an interface change, and not also a wrong result.
         frozen = optional.keys() - pair.after.inputs
         pair.feeds = [{name: array for name, array in feed.items() if name not in frozen} for feed in pair.feeds]
+    return True
+
+
+def _on_paper(pair: Pair, answers: Answers) -> meaning.Meaning | None:
+    if not are_comparable(pair, answers):
+        return None
     found = meaning.compare(pair)
     answers.unjudged, answers.undefined, answers.elements = found.unjudged, found.undefined, found.elements
     if found.fault:
         answers.faults.insert(0, found.fault)
-        answers.telling_feed = found.feed
         return None
     return found

@@ -1,13 +1,16 @@
 """A model with what is often asked of it, and the arrays that it takes."""
 
+import copy
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
-from onnx import ModelProto, TensorProto, TypeProto, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
+from onnx.external_data_helper import ExternalDataInfo
 
 from fusecheck.fusions.storage import loaded
 
@@ -16,19 +19,41 @@ from . import walking
 Array = NDArray[Any]
 Feed = dict[str, Array]
 MOST_TRIPS = 100_000
+MAPPED_TYPES = TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE
+SMALL = 1 << 14  # elements
 
 
 @dataclass(eq=False)
 class Model:
-    """`path` is its file, if it has one; external data lies beside that. No Loop may run more than `most_trips`."""
+    """`path` is its file, if it has one. No Loop may run more than `most_trips`.
+
+    External data lies beside that file, or beside the `origin` of a model that was derived from one.
+    """
 
     proto: ModelProto
     path: Path | None = None
     most_trips: int = MOST_TRIPS
+    origin: Path | None = None
 
     @property
     def folder(self) -> str:
-        return str(self.path.parent) if self.path else ""
+        return str(file.parent) if (file := self.path or self.origin) else ""
+
+    def derived(self, proto: ModelProto) -> "Model":
+        return Model(proto, None, self.most_trips, self.path or self.origin)
+
+    @cached_property
+    def outputs(self) -> list[str]:
+        return [entry.name for entry in self.proto.graph.output]
+
+    @cached_property
+    def input_types(self) -> dict[str, np.dtype[Any] | None]:
+        codes = {entry.name: entry.type.tensor_type.elem_type for entry in self.proto.graph.input}
+        return {name: helper.tensor_dtype_to_np_dtype(code) if code else None for name, code in codes.items()}
+
+    @cached_property
+    def schedule(self) -> list[tuple[NodeProto, list[str]]]:
+        return walking.scheduled(self.proto.graph.node, self.outputs)
 
     @cached_property
     def operators(self) -> Counter[str]:
@@ -55,7 +80,23 @@ class Model:
         return any(a.name == "allowzero" and a.i for node in nodes for a in node.attribute)
 
     def array(self, tensor: TensorProto) -> Array:
+        """Large float weights in a file are mapped, so that only what is used is read."""
+        if tensor.data_location == TensorProto.EXTERNAL and tensor.data_type in MAPPED_TYPES and 0 not in tensor.dims:
+            place, dtype = ExternalDataInfo(tensor), helper.tensor_dtype_to_np_dtype(tensor.data_type)
+            mapped = np.memmap(Path(self.folder, place.location), dtype, "r", place.offset or 0, tuple(tensor.dims))
+            return np.asarray(mapped) if mapped.size > SMALL else np.array(mapped)
         return numpy_helper.to_array(loaded(tensor, self.folder))
 
+    def whole(self) -> ModelProto:
+        """With its external data inside."""
+        if not self.folder:
+            return self.proto
+        proto = copy.deepcopy(self.proto)
+        for tensor in walking.tensors(proto):
+            tensor.CopyFrom(loaded(tensor, self.folder))
+        return proto
+
     def accepted(self, feed: Feed) -> Feed:
-        return {name: array for name, array in feed.items() if name in self.inputs}
+        """What a runtime is given: its own inputs, in their own types."""
+        with np.errstate(over="ignore"):
+            return {name: np.asarray(feed[name], dtype) for name, dtype in self.input_types.items() if name in feed}

@@ -8,12 +8,12 @@ from typing import BinaryIO
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import FunctionProto, GraphProto, ModelProto, TensorProto, helper
-from onnx.external_data_helper import ExternalDataInfo
+from onnx.external_data_helper import ExternalDataInfo, set_external_data
 
 from . import walking
 from .errors import BadInput
 from .files import replacing
-from .model import MOST_TRIPS, Model
+from .model import MAPPED_TYPES, MOST_TRIPS, SMALL, Model
 
 MOST_NODES = 1_000_000
 DEEPEST_NESTING = 24
@@ -27,7 +27,8 @@ SIGNATURES = {
 }
 
 
-def load(path: Path, most_trips: int = MOST_TRIPS) -> Model:
+def load(path: Path, most_trips: int = MOST_TRIPS, lean: bool = False) -> Model:
+    """A `lean` model, which must not be saved, leaves its large weights in its own file too."""
     try:
         with path.open("rb") as file:
             start = file.read(32)
@@ -36,7 +37,7 @@ def load(path: Path, most_trips: int = MOST_TRIPS) -> Model:
             problem = problem or "it is over 2 GB, which only a model with external data can be"
         if problem or not start:
             raise BadInput(f"{path} is not an ONNX model: {problem or 'it is empty'}")
-        proto = onnx.load(path, "protobuf", load_external_data=False)
+        proto = ModelProto.FromString(content := path.read_bytes())
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from error
     except DecodeError as error:
@@ -54,7 +55,20 @@ def load(path: Path, most_trips: int = MOST_TRIPS) -> Model:
     for tensor in walking.tensors(proto):
         if tensor.data_location == TensorProto.EXTERNAL:
             _check_external(path, tensor)
-    return Model(proto, path, most_trips)
+    return Model(_without_weights(proto, content, path.name) if lean else proto, path, most_trips)
+
+
+def _without_weights(proto: ModelProto, content: bytes, location: str) -> ModelProto:
+    """A copy, since a message keeps all the memory that it ever had."""
+    offset = 0
+    for tensor in proto.graph.initializer:
+        mappable = tensor.data_type in (*MAPPED_TYPES, TensorProto.INT8, TensorProto.UINT8)
+        if mappable and math.prod(tensor.dims) > SMALL and len(raw := tensor.raw_data) == _place(tensor)[2]:
+            offset = content.index(raw, offset)
+            set_external_data(tensor, location, offset, len(raw))
+            tensor.ClearField("raw_data")
+            offset += len(raw)
+    return ModelProto.FromString(proto.SerializeToString())
 
 
 def _check_size(path: Path, proto: ModelProto) -> None:

@@ -54,6 +54,15 @@ def reads(node: NodeProto) -> Iterator[str]:
         yield from (name for name in used if name not in own)
 
 
+def scheduled(nodes: Iterable[NodeProto], outputs: Iterable[str]) -> list[tuple[NodeProto, list[str]]]:
+    """Each node, with the tensors that nothing needs after it."""
+    steps: list[tuple[NodeProto, list[str]]] = [(node, []) for node in nodes]
+    last = {name: finished for node, finished in steps for name in (*node.output, *reads(node))}
+    for name in last.keys() - set(outputs):
+        last[name].append(name)
+    return steps
+
+
 def tensors(model: ModelProto) -> Iterator[TensorProto]:
     """Every stored tensor."""
     nodes = [node for body in (model.graph, *model.functions) for node in nested(body.node)]  # type: ignore[attr-defined]

@@ -1,77 +1,104 @@
-"""The standard operators that we do not define, from `onnx.reference`, run in float64."""
+"""The operators that we do not define: from `onnx.reference` in float64, or from any other way to run one node."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import ModelProto, helper
 
-from ..model.model import Array
+from ..model.indexing import RANDOM
+from ..model.model import Array, Feed, Model
 from ..model.numbers import is_float
 from .operation import Operation
-from .tensor import Tensor
+from .tensor import EXACT, Tensor, precision
 
-RANDOM = ("Random", "Multinomial", "Bernoulli")
 PROBES = 3
 ULPS = 4  # of the largest result, since nothing is known of how a device sums inside the operator
-MOVEMENT = {
-    "GatherElements",
-    "GatherND",
-    "ScatterND",
-    "ScatterElements",
-    "Pad",
-    "Trilu",
-    "DepthToSpace",
-    "SpaceToDepth",
-}
+MOVEMENT = frozenset(
+    {"CenterCropPad", "Compress", "DepthToSpace", "GatherElements", "GatherND", "SpaceToDepth", "Trilu"}
+)
+SCATTERING = frozenset({"ScatterElements", "ScatterND", "TensorScatter"})
+Runner = Callable[[list[Feed]], list[Any]]  # from feeds to the outputs for each
+
+
+def alone(op: Operation, operands: Sequence[Any]) -> ModelProto:
+    """The node as a model, with an input for each operand."""
+    node = op.node
+    if node.op_type.startswith(RANDOM) or not all(x is None or isinstance(x, Tensor) for x in operands):
+        raise NotImplementedError
+    domain = "" if node.domain == "ai.onnx" else node.domain
+    names = ["" if x is None else f"in{slot}" for slot, x in enumerate(operands)]
+    outputs = [f"out{slot}" if name else "" for slot, name in enumerate(node.output)]
+    copy = helper.make_node(node.op_type, names, outputs, domain=domain)
+    for a in (a for a in node.attribute if a.name in op.attributes):
+        copy.attribute.append(helper.make_attribute(a.name, op.attributes[a.name], attr_type=a.type))
+    inputs = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in zip(names, operands, strict=True)
+        if name
+    ]
+    graph = helper.make_graph([copy], "node", inputs, [onnx.ValueInfoProto(name=name) for name in outputs if name])
+    imports = {entry.domain: entry.version for entry in op.model.proto.opset_import} | {domain: op.opset}
+    opsets = [helper.make_opsetid(*entry) for entry in imports.items()]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=op.model.proto.ir_version)
 
 
 def by_onnx_reference(op: Operation, *operands: Any) -> list[Any]:
-    """Errors are carried by rerunning the operator on inputs that are off by their own errors."""
     from onnx.reference import ReferenceEvaluator
 
-    node, tensors = op.node, [operand for operand in operands if operand is not None]
-    domain = "" if node.domain == "ai.onnx" else node.domain
-    if not onnx.defs.has(node.op_type, op.opset, domain) or node.op_type.startswith(RANDOM):
+    if not onnx.defs.has(op.node.op_type, op.opset, "" if op.node.domain == "ai.onnx" else op.node.domain):
         raise NotImplementedError
-    if not all(isinstance(tensor, Tensor) for tensor in tensors):
-        raise NotImplementedError
-    names = ["" if operand is None else f"in{slot}" for slot, operand in enumerate(operands)]
-    outputs = [f"out{slot}" for slot in range(len(node.output))]
-    proto = helper.make_node(node.op_type, names, outputs, domain=domain, **op.attributes)
-    declared = [[onnx.ValueInfoProto(name=name) for name in group if name] for group in (names, outputs)]
-
-    def run(arrays: list[Array]) -> list[Array]:
-        results = evaluator.run(None, dict(zip(filter(None, names), arrays, strict=True)))
-        if not all(isinstance(result, np.ndarray | np.generic) for result in results):
-            raise NotImplementedError
-        return [np.asarray(result) for result in results]
-
+    model = alone(op, operands)
     try:
-        evaluator = ReferenceEvaluator(
-            helper.make_graph([proto], "node", declared[0], declared[1]), opsets={domain: op.opset}
-        )
-        values, random = run([tensor.value for tensor in tensors]), np.random.default_rng(0)
-        probes = [
-            run([t.value + t.error * random.choice([-1, 1], t.shape) if t.unit else t.value for t in tensors])
-            for _ in range(PROBES if any(t.unit and not t.is_exact for t in tensors) else 0)
-        ]
+        evaluator = ReferenceEvaluator(model)
+        types = [entry.type.tensor_type.elem_type for entry in onnx.shape_inference.infer_shapes(model).graph.output]
+        exact = op.node.op_type == "BitCast"  # it reads the bits, so it needs the declared types
+
+        def run(feeds: list[Feed]) -> list[Any]:
+            return [evaluator.run(None, Model(model).accepted(feed) if exact else feed) for feed in feeds]
+
+        return observed(op, operands, run, types)
+    except MemoryError:
+        raise
     except Exception as error:  # it lacks older versions of some operators, and says so in many ways
         raise NotImplementedError from error
-    like = next((tensor for tensor in tensors if tensor.unit), None)
+
+
+def observed(op: Operation, operands: Sequence[Any], run: Runner, types: Sequence[int] = ()) -> list[Any]:
+    """Errors are carried by rerunning the operator on inputs that are off by their own errors."""
+    tensors: dict[str, Tensor] = {f"in{slot}": x for slot, x in enumerate(operands) if x is not None}
+    random, inexact = np.random.default_rng(0), any(t.unit and not t.is_exact for t in tensors.values())
+    feeds = [{name: t.value for name, t in tensors.items()}] + [
+        {
+            name: t.value + t.error * random.choice([-1, 1], t.shape) if t.unit else t.value
+            for name, t in tensors.items()
+        }
+        for _ in range(PROBES if inexact else 0)
+    ]
+    values, *probes = run(feeds)
+    if not all(isinstance(value, np.ndarray | np.generic) for value in values):
+        raise NotImplementedError
+    doubtful = any(t.unit is None and t.variances.any() for t in tensors.values())
     results = []
-    for slot, value in enumerate(values):
-        moved = [np.subtract(p[slot], value, dtype=np.float64) ** 2 for p in probes if p[slot].shape == value.shape]
-        variance: Any = np.max(moved, axis=0) if moved else 0.0
-        if not is_float(value.dtype) or like is None:
-            results.append(op.reading.given(value))
-            results[-1].variance = variance
-        elif node.op_type in MOVEMENT:
-            results.append(like.like(value, variance))
-        else:
-            scale = float(np.abs(value[np.isfinite(value)]).max(initial=0))
-            variance = variance + (np.mean(variance, where=np.isfinite(variance)) if moved else 0.0)
-            if value.dtype != np.float64 and like.unit:  # it went through a narrower type
-                variance = variance + (np.finfo(value.dtype).eps * scale) ** 2
-            results.append(like.rounded(value.astype(np.float64), variance, ULPS * scale))
-    return results
+    for slot, value in enumerate(map(np.asarray, values)):
+        dtype = helper.tensor_dtype_to_np_dtype(types[slot]) if types and types[slot] else value.dtype
+        comparable = [p[slot] for p in probes if p[slot].shape == value.shape and dtype.kind != "O"]
+        moved = [np.subtract(other, value, dtype=np.float64) ** 2 for other in comparable]
+        variance: Any = np.full(value.shape, np.inf) if doubtful else np.max(moved, axis=0) if moved else 0.0
+        results.append(_bounded(op, value, dtype, variance))
+    given = iter(results)
+    return [next(given) if name else None for name in op.node.output]
+
+
+def _bounded(op: Operation, value: Array, dtype: np.dtype[Any], variance: Any) -> Tensor:
+    if not is_float(dtype):
+        return Tensor(value.astype(dtype), dtype, None, variance)
+    y, name = Tensor(value.astype(np.float64), dtype, op.reading.unit(dtype), variance), op.node.op_type
+    if y.unit is EXACT or name in MOVEMENT or (name in SCATTERING and op.get("reduction", b"none") == b"none"):
+        return y
+    if not y.is_exact:
+        variance = variance + np.sum(variance, where=np.isfinite(variance)) / max(value.size, 1)
+    if value.dtype != np.float64 and is_float(value.dtype):  # it went through a narrower type
+        variance = variance + (precision(value.dtype).eps * y.peak) ** 2
+    return y.rounded(y.value, variance, ULPS * y.peak)

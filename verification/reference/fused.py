@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper
 
-from .operation import Definitions, Operation, require
-from .tensor import Tensor, erf, precision, sigmoid, sqrt, tanh
+from .operation import Definitions, Operation, filled, require
+from .tensor import EXACT, Tensor, erf, matmul, precision, sigmoid, sqrt, tanh
 
 Norm = Callable[[Tensor, Sequence[int], Tensor, bool], tuple[Tensor, Tensor, Tensor]]
 
@@ -46,7 +47,8 @@ def _stashed(op: Operation, x: Tensor) -> Tensor:
         return x
     if stash.itemsize == 2:
         return x.rounded(x.value.astype(stash).astype(np.float64), x.variance)
-    op.reading.unit(stash)  # so that the reading knows how coarse its errors are
+    if op.reading.unit(stash) is EXACT:  # asking also tells the reading how coarse its errors are
+        return x
     return x.like(x.value, x.variance + (precision(stash).eps * x.value) ** 2)
 
 
@@ -116,6 +118,37 @@ def _group_norm(op: Operation, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor
     return y.moved(lambda array: np.moveaxis(array, 1, 3)) if last else y
 
 
+def _skip_group_norm(
+    op: Operation, x: Tensor, gamma: Tensor, beta: Tensor, skip: Tensor, bias: Tensor | None = None
+) -> list[Tensor]:
+    per_channel = (1, 1, -1) if op.get("channels_last", 1) else (-1, 1, 1)
+    total = x + (skip.reshaped(len(skip.value), *per_channel) if len(skip.shape) == 2 else skip)
+    total = total if bias is None else total + bias.reshaped(*per_channel)
+    require(total.shape == x.shape, f"the skip {skip.shape} does not fit {x.shape}")
+    return [_group_norm(op, total, gamma, beta), total]
+
+
+def _batch_norm(op: Operation, x: Tensor, *weights: Tensor) -> Tensor:
+    if any(op.node.output[1:]) or op.get("training_mode"):
+        raise NotImplementedError("BatchNormalization in training mode")
+    shape = (-1, *[1] * (len(x.shape) - 2))
+    gamma, beta, mean, variance = (x.like(w.value, w.variance).reshaped(*shape) for w in weights)
+    scale = gamma / sqrt(variance + op.number("epsilon", 1e-5, x))
+    return x * scale + (beta - mean * scale)
+
+
+def _embed_layer_norm(op: Operation, ids: Tensor, segments: Tensor | None, *operands: Any) -> list[Tensor]:
+    words, places, kinds, gamma, beta, mask, positions = filled(operands, 7)
+    require(len(ids.shape) == 2, f"it needs ids of rank 2, not {ids.shape}")
+    indices = ids.value, np.arange(ids.shape[1]) if positions is None else positions.value
+    require(all((index >= 0).all() for index in indices), "it takes no negative index")
+    total = words[indices[0]] + places[indices[1]]
+    total = total if segments is None else total + kinds[segments.value]
+    y = normalized(total, [-1], op.number("epsilon", 1e-12, total))[0] * gamma + beta
+    lengths = np.zeros(len(ids.value)) if mask is None else (mask.value == 1).sum(1)
+    return [y, Tensor(lengths.astype(np.int32), np.dtype(np.int32)), total]
+
+
 def _layer_norm(
     op: Operation, x: Tensor, gamma: Tensor, beta: Tensor | None = None, *, norm: Norm = normalized
 ) -> list[Tensor]:
@@ -126,7 +159,7 @@ def _layer_norm(
         y = gamma.rounded(y.value, y.variance)
     y = y * _as(gamma, y) if beta is None else y * _as(gamma, y) + _as(beta, y)
     require(y.shape == x.shape, f"its weights widen an input of shape {x.shape} to {y.shape}")
-    return [y, *_statistics(*([mean] if centre else []), deviation.apply(np.reciprocal))]
+    return [y, *_statistics(op, *([mean] if centre else []), deviation.apply(np.reciprocal))]
 
 
 def _skip_layer_norm(
@@ -139,11 +172,11 @@ def _skip_layer_norm(
     require(gamma.shape == x.shape[-1:], f"the scale has shape {gamma.shape} and the input {x.shape}")
     total = _biased(x + skip, bias)
     y, mean, deviation = norm(total, [-1], op.number("epsilon", 1e-12, x), centre)
-    return [_biased(y * gamma, beta), *_statistics(mean, deviation.apply(np.reciprocal)), total]
+    return [_biased(y * gamma, beta), *_statistics(op, mean, deviation.apply(np.reciprocal)), total]
 
 
-def _statistics(*tensors: Tensor) -> list[Tensor]:
-    stash = np.dtype(np.float32)
+def _statistics(op: Operation, *tensors: Tensor) -> list[Tensor]:
+    stash = helper.tensor_dtype_to_np_dtype(op.get("stash_type", TensorProto.FLOAT))
     return [Tensor(tensor.value, stash, tensor.unit, tensor.variance) for tensor in tensors]
 
 
@@ -152,6 +185,7 @@ DEFINITIONS: Definitions = {
     "com.microsoft::Gelu": _gelu,
     "com.microsoft::BiasGelu": _gelu,
     "com.microsoft::FastGelu": _fast_gelu,
+    "com.microsoft::GemmFastGelu": lambda op, x, weights, bias=None: _fast_gelu(op, matmul(x, weights), bias),
     "com.microsoft::QuickGelu": _quick_gelu,
     "Swish": _quick_gelu,
     "com.microsoft::BiasSplitGelu": _bias_split_gelu,
@@ -159,6 +193,9 @@ DEFINITIONS: Definitions = {
     "InstanceNormalization": _instance_norm,
     "GroupNormalization": _standard_group_norm,
     "com.microsoft::GroupNorm": _group_norm,
+    "com.microsoft::SkipGroupNorm": _skip_group_norm,
+    "BatchNormalization": _batch_norm,
+    "com.microsoft::EmbedLayerNormalization": _embed_layer_norm,
     "LayerNormalization": _layer_norm,
     "SimplifiedLayerNormalization": _layer_norm,
     "RMSNormalization": _layer_norm,

@@ -6,8 +6,8 @@ import numpy as np
 from onnx import SparseTensorProto, helper
 
 from ..model.model import Array, Model
-from .operation import Definitions, Operation, require
-from .tensor import Tensor
+from .operation import Definitions, Operation, filled, require
+from .tensor import Tensor, joined
 
 INT64 = np.dtype(np.int64)
 
@@ -64,13 +64,11 @@ def _squeeze(op: Operation, x: Tensor, axes: Tensor | None = None) -> Tensor:
 
 
 def _concat(op: Operation, *pieces: Tensor) -> Tensor:
-    axis, exact = op.get("axis", 1), all(piece.is_exact for piece in pieces)
-    value = np.concatenate([piece.value for piece in pieces], axis)
-    return pieces[0].like(value, 0.0 if exact else np.concatenate([piece.variances for piece in pieces], axis))
+    return joined(pieces, op.get("axis", 1))
 
 
 def _slice(op: Operation, x: Tensor, *operands: Tensor | None) -> Tensor:
-    starts, ends, axes, steps = map(op.integers, ("starts", "ends", "axes", "steps"), (*operands, *[None] * 4))
+    starts, ends, axes, steps = map(op.integers, ("starts", "ends", "axes", "steps"), filled(operands, 4))
     index = [slice(None)] * len(x.shape)
     for entry, axis in enumerate(axes or range(len(starts))):
         # ONNX clamps a start before the beginning to 0, whatever the direction.
@@ -87,12 +85,39 @@ def _split(op: Operation, x: Tensor, operand: Tensor | None = None) -> list[Tens
     return [x.like(value, 0.0 if x.is_exact else v) for value, v in zip(values, variances, strict=True)]
 
 
+def _gather(op: Operation, x: Tensor, index: Tensor) -> Tensor:
+    """An index that rounding may change leaves no bound."""
+    axis = range(len(x.shape))[op.get("axis", 0)]
+    y = x[(slice(None),) * axis + (index.value,)]
+    if index.is_exact or not index.variances.any():
+        return y
+    doubt = index.variances.reshape(*index.shape, *[1] * (len(x.shape) - axis - 1))
+    return y.like(y.value, np.where(doubt, np.inf, y.variances))
+
+
+def _pad(op: Operation, x: Tensor, *operands: Tensor | None) -> Tensor:
+    amounts, fill, axes = filled(operands, 3)
+    pads, mode = op.integers("pads", amounts) or op.get("paddings", []), op.get("mode", b"constant").decode()
+    padded = op.integers("axes", axes) or range(len(x.shape))
+    require(len(pads) == 2 * len(padded), f"it has {len(pads)} pads for {len(padded)} axes")
+    widths = np.zeros((len(x.shape), 2), int)
+    widths[list(padded)] = np.reshape(pads, (2, -1)).T
+    require((widths.sum(1) + x.shape >= 0).all(), f"the pads {pads} remove more than {x.shape} holds")
+    kept, widths = tuple(slice(max(-front, 0), min(back, 0) or None) for front, back in widths), np.maximum(widths, 0)
+    if mode != "constant":
+        return x[kept].moved(lambda array: np.pad(array, widths, mode))
+    number = op.get("value", 0) if fill is None or not fill.value.size else fill.value.item()
+    return x.like(np.pad(x.value, widths, constant_values=number), 0.0 if x.is_exact else np.pad(x.variances, widths))[
+        kept
+    ]
+
+
 DEFINITIONS: Definitions = {
     "Identity": lambda _, x: x,
-    "Size": lambda _, x: Tensor(np.int64(x.value.size), INT64),
+    "Size": lambda _, x: Tensor(np.int64(math.prod(x.shape)), INT64),
     "Shape": lambda op, x: Tensor(np.array(x.shape[op.get("start", 0) : op.get("end")], np.int64), INT64),
     "Transpose": lambda op, x: x.moved(lambda array: array.transpose(op.get("perm"))),
-    "Gather": lambda op, x, index: x.moved(lambda array: array.take(index.value, op.get("axis", 0))),
+    "Gather": _gather,
     "Tile": lambda _, x, repeats: x.moved(lambda array: np.tile(array, repeats.value)),
     "Expand": lambda _, x, shape: x.moved(
         lambda a: np.broadcast_to(a, np.broadcast_shapes(a.shape, tuple(shape.value)))
@@ -106,6 +131,7 @@ DEFINITIONS: Definitions = {
     "Unsqueeze": _unsqueeze,
     "Squeeze": _squeeze,
     "Concat": _concat,
+    "Pad": _pad,
     "Slice": _slice,
     "Split": _split,
 }

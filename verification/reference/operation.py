@@ -1,6 +1,6 @@
 """What an operator's definition receives."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,18 @@ class Operation:
         number = self.reading.attribute(np.array(self.get(name, default), np.float32))
         return like.like(number.value, number.variance)
 
+    def wants(self, slot: int) -> bool:
+        return any(self.node.output[slot : slot + 1])
+
+    def having(self, **attributes: Any) -> "Operation":
+        return Operation(self.node, self.attributes | attributes, self.opset, self.reading, self.model)
+
 
 def require(condition: object, broken_contract: str) -> None:
     if not condition:
         raise ValueError(broken_contract)
+
+
+def filled(operands: Sequence[Tensor | None], count: int) -> list[Any]:
+    """The first `count`, with None for those that are left out."""
+    return [*operands, *[None] * count][:count]

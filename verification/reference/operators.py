@@ -2,7 +2,8 @@
 
 from types import MappingProxyType
 
-from . import arithmetic, fused, movement
+from . import arithmetic, attention, casts, fused, linear, movement, quantized, reductions, sequences, windows
 
-OPERATORS = MappingProxyType({**arithmetic.DEFINITIONS, **movement.DEFINITIONS, **fused.DEFINITIONS})
-FUSED = frozenset(fused.DEFINITIONS)
+FAMILIES = arithmetic, attention, casts, fused, linear, movement, quantized, reductions, sequences, windows
+OPERATORS = MappingProxyType({name: rule for family in FAMILIES for name, rule in family.DEFINITIONS.items()})
+FUSED = frozenset([*fused.DEFINITIONS, *attention.DEFINITIONS])

@@ -1,7 +1,7 @@
-"""How stored numbers and Casts enter an evaluation."""
+"""How stored numbers, Casts and results enter an evaluation. Each reading answers another question about one model."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import permutations
 from typing import Any
@@ -10,15 +10,19 @@ import numpy as np
 
 from ..model.model import Array
 from ..model.numbers import is_float
-from .tensor import NOISE, Precision, Tensor, Variance, precision
+from .tensor import EXACT, Precision, Tensor, Variance, precision
+from .weights import LARGE, Weights, off_by
 
 TYPED = 2e-5  # how far off a constant is when people type it: 1.4142, 0.7071, 0.79788
 GELU_CONSTANTS = (math.sqrt(2), math.sqrt(2 / math.pi), 0.044715, 0.044715 * math.sqrt(2 / math.pi))
-FOLDED_TENSOR_ULPS = 2
+POLES = frozenset({"Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Mod", "Pow", "Reciprocal", "Sqrt"})
 
 
 class Reading:
     """Takes each rounded or typed irrational constant for the number it stands for, and bounds a device's error."""
+
+    unspecified = math.inf  # the variance of what an operator leaves open
+    licence = 1.0  # the share of an operator's licence to be inaccurate that counts
 
     def __init__(self, irrationals: Iterable[float] = ()) -> None:
         self.irrationals = (*GELU_CONSTANTS, *irrationals)
@@ -29,17 +33,27 @@ class Reading:
         self.coarsest = max(self.coarsest, precision(dtype).eps)
         return precision(dtype)
 
-    def given(self, array: Array) -> Tensor:
+    def given(self, array: Array, dtype: np.dtype[Any] | None = None) -> Tensor:
+        """An activation may be given in float64. A device then gets it rounded to `dtype`."""
         if not is_float(array.dtype):
             return Tensor(array, array.dtype)
-        return Tensor(array.astype(np.float64), array.dtype, self.unit(array.dtype))
+        dtype = array.dtype if dtype is None else dtype
+        tensor = Tensor(np.asarray(array, np.float64), dtype, self.unit(dtype))
+        if dtype != array.dtype and tensor.unit is precision(dtype) and not (array.astype(dtype) == array).all():
+            tensor.variance = np.square(np.nan_to_num(array - array.astype(dtype), posinf=np.inf, neginf=np.inf))
+        return tensor
 
     def constant(self, array: Array) -> Tensor:
-        tensor = self.given(array)
-        if tensor.unit and array.size:
-            tensor.stored = array
+        if not (is_float(array.dtype) and array.size):
+            tensor = self.given(array)
+        elif array.size >= LARGE and (array.flat[:64] != array.flat[0]).any():
+            tensor = Weights(array, self.unit(array.dtype), self.ulps(array))
+        else:
+            tensor = Tensor(array.astype(np.float64), array.dtype, self.unit(array.dtype))
+            self.interpret(tensor, array)
+        tensor.stored, tensor.foldable = array, True
+        if tensor.unit and tensor.unit is not EXACT and array.size:
             self.constants.append(array)
-            self._interpret(tensor, array)
         return tensor
 
     def attribute(self, array: Array) -> Tensor:
@@ -47,13 +61,16 @@ class Reading:
         self.coarsest = coarsest
         return tensor
 
-    def rounds(self, x: Tensor, to: np.dtype[Any]) -> bool:
-        """Whether a narrowing Cast changes the value."""
-        return True
+    def ulps(self, array: Array) -> float:
+        """How far the numbers of a constant may be off."""
+        return 0.0
 
-    def cast_variance(self, y: Tensor) -> Variance:
-        """A device may as well keep the wider value, as the CPU provider does for float16."""
-        return y.rounded(y.value, 0.0).variance
+    def interpret(self, tensor: Tensor, array: Array) -> None:
+        if (true := self.intended(array)) is None:
+            tensor.variance = off_by(self.ulps(array), array)
+        else:
+            tensor.variance = (true - float(array.flat[0])) ** 2
+            tensor.value = np.full(array.shape, true)
 
     def intended(self, array: Array) -> float | None:
         first = float(array.flat[0])
@@ -61,49 +78,77 @@ class Reading:
             return None
         return _intended(first, array.dtype, self.irrationals)
 
-    def _interpret(self, tensor: Tensor, array: Array) -> None:
-        if (true := self.intended(array)) is not None:
-            tensor.variance = (true - float(array.flat[0])) ** 2
-            tensor.value = np.full(array.shape, true)
+    def rounds(self, x: Tensor, to: np.dtype[Any]) -> bool:
+        """Whether a narrowing Cast changes the value."""
+        return True
+
+    def quantization_variance(self, stored: Tensor) -> float:
+        """In steps, of quantized weights."""
+        return 0.0
+
+    def loss_variance(self, quantized: Array, steps: Tensor) -> Variance:
+        """In steps, of a quantized activation."""
+        return 0.0
+
+    def settled(self, operator: str, operands: Sequence[Tensor], result: Tensor) -> Tensor:
+        """What a node hands on."""
+        return result
 
 
-class Forgiving(Reading):
-    """Its error is what the rewrite may have changed by rounding constants alone.
+class Bare(Reading):
+    """Values alone, with every constant as it is stored."""
 
-    `other` has read the other model of the pair, whose constants need no forgiving where they are kept.
-    `literal` takes irrational constants as stored, for a rewrite that computed with them.
-    `absorbed` leaves out the rounding of Casts that return a widened value to its type.
-    """
-
-    def __init__(self, plain: Reading, other: Reading, rewritten: bool, absorbed: bool, literal: bool) -> None:
-        super().__init__(plain.irrationals[len(GELU_CONSTANTS) :])
-        self.others = {_identity(array) for array in other.constants} if rewritten else set()
-        self.rewritten, self.absorbed, self.literal = rewritten, absorbed, literal
+    unspecified = licence = 0.0
 
     def unit(self, dtype: np.dtype[Any]) -> Precision:
-        return NOISE
+        return EXACT
 
-    def rounds(self, x: Tensor, to: np.dtype[Any]) -> bool:
-        return not (self.absorbed and to in x.widened_from)
-
-    def _interpret(self, tensor: Tensor, array: Array) -> None:
-        first, true = float(array.flat[0]), self.intended(array)
-        if true is not None and not self.literal:
-            tensor.value = np.full(array.shape, true)
-        elif true is not None:
-            # One site may keep a constant that the next has lost, so this holds wherever it occurs.
-            tensor.variance = (true - first) ** 2
-        elif self.rewritten and _identity(array) not in self.others:
-            unit, uniform = precision(array.dtype), bool((array == array.flat[0]).all())
-            if not (uniform and (math.frexp(first)[0] * 16).is_integer()):  # 0.5, 1 and 3 are exact
-                ulp = np.ldexp(unit.eps, np.frexp(tensor.value)[1] - 1) + unit.tiny
-                tensor.variance = np.square(np.where(np.isfinite(tensor.value), ulp, 0))
-                tensor.variance *= 0.25 if uniform else FOLDED_TENSOR_ULPS**2
+    def intended(self, array: Array) -> None:
+        return None
 
 
-def _identity(array: Array) -> int:
-    """The same for any arrangement, repetition or widening of the same numbers."""
-    return hash(np.unique(array.astype(np.float64)).tobytes())
+class Typed(Bare):
+    """What ideal kernels give: each node's exact result, rounded to its type. It shows overflow and cancellation."""
+
+    def given(self, array: Array, dtype: np.dtype[Any] | None = None) -> Tensor:
+        return self.settled("", (), super().given(array, dtype))
+
+    def settled(self, operator: str, operands: Sequence[Tensor], result: Tensor) -> Tensor:
+        if result.unit is None or result.stored is not None:
+            return result
+        return result.like(result.value.astype(result.dtype).astype(np.float64))
+
+
+class Perturbed(Bare):
+    """Its error is what one ulp in every input and constant does: the least that any way to compute it must accept."""
+
+    def given(self, array: Array, dtype: np.dtype[Any] | None = None) -> Tensor:
+        tensor = super().given(array, dtype)
+        return tensor.like(tensor.value, off_by(1, array.astype(tensor.dtype))) if tensor.unit else tensor
+
+    def ulps(self, array: Array) -> float:
+        return 0.0 if is_round(array) else 1.0
+
+
+class Watchful(Reading):
+    """Notices when a result leaves the range of its type, so that a NaN is an accident and not the model's meaning."""
+
+    left_range = False
+
+    def settled(self, operator: str, operands: Sequence[Tensor], result: Tensor) -> Tensor:
+        floats = [operand for operand in operands if operand.unit]
+        if result.unit and floats and all(np.isfinite(operand.value).all() for operand in floats):
+            size = np.abs(result.value)
+            if operator in POLES and not np.isfinite(size).all():
+                self.left_range |= any(((x.clearance == 0) & (x.error > 0)).any() for x in floats)
+            else:
+                self.left_range |= not (size <= result.unit.largest).all()
+        return result
+
+
+def is_round(array: Array) -> bool:
+    """Whether it is one number that nobody would have rounded, such as 0.5, 1 or 3."""
+    return (math.frexp(float(array.flat[0]))[0] * 16).is_integer() and bool((array == array.flat[0]).all())
 
 
 @lru_cache(maxsize=4096)

@@ -36,7 +36,8 @@ class Precision:
         return min(self.eps, 2.0**-23)
 
 
-NOISE = Precision(FLOAT64_NOISE, 1e-300, math.inf)
+NOISE = Precision(FLOAT64_NOISE, 1e-150, math.inf)  # the square of its `tiny` is still a number
+EXACT = Precision(0.0, 0.0, math.inf)  # for values alone, at a fraction of the cost
 
 
 @cache
@@ -50,12 +51,13 @@ def precision(dtype: np.dtype[Any]) -> Precision:
 class Tensor:
     """`dtype` is the type that the graph declares. Integers and booleans have no `unit`, and keep their type."""
 
-    __slots__ = ("dtype", "narrowest", "stored", "unit", "value", "variance", "widened_from")
+    __slots__ = ("dtype", "foldable", "narrowest", "stored", "unit", "value", "variance", "widened_from")
 
     def __init__(self, value: Any, dtype: np.dtype[Any], unit: Precision | None = None, variance: Variance = 0.0):
         self.value: Array = np.asarray(value)
         self.dtype, self.unit, self.variance = dtype, unit, variance
         self.stored: Array | None = None  # the bytes in the model, if this is a constant
+        self.foldable = False  # it follows from constants and integers alone
         self.narrowest: np.dtype[Any] | None = None  # its type before it was widened, if nothing was computed since
         self.widened_from: frozenset[np.dtype[Any]] = frozenset()  # such types of all that it was computed from
 
@@ -102,12 +104,15 @@ class Tensor:
         """The result of an operation on this tensor. `floor` is an absolute error, in units of eps."""
         if self.unit is None:
             return self.like(np.asarray(value).astype(self.dtype), variance)
-        size = np.abs(value)
-        own = size * self.unit.eps + (self.unit.tiny + floor * self.unit.eps)
-        variance = variance + own * own
-        if size.size and not size.max() <= self.unit.largest:
-            variance = np.where(size <= self.unit.largest, variance, np.inf)
-        return self.like(value, variance)
+        if self.unit is EXACT:
+            return self.like(value, variance)
+        own = np.abs(value)
+        in_range = not own.size or own.max() <= self.unit.largest
+        own *= self.unit.eps
+        own += self.unit.tiny + floor * self.unit.eps
+        own *= own
+        own += variance
+        return self.like(value, own if in_range else np.where(np.abs(value) <= self.unit.largest, own, np.inf))
 
     def _with(self, other: Tensor | float) -> Tensor:
         if not isinstance(other, Tensor):
@@ -116,32 +121,34 @@ class Tensor:
             raise ValueError(f"its operands are {self.dtype} and {other.dtype}")
         return other
 
-    def _joined(self, other: Tensor, value: Array, variance: Variance) -> Tensor:
+    def _result(self, other: Tensor, value: Array, variance: Variance) -> Tensor:
         result = self.rounded(value, variance)
         result.widened_from |= other.widened_from
         return result
 
     def __add__(self, other: Tensor | float) -> Tensor:
         other = self._with(other)
-        return self._joined(other, self.value + other.value, self.variance + other.variance)
+        return self._result(other, self.value + other.value, self.variance + other.variance)
 
     def __sub__(self, other: Tensor | float) -> Tensor:
         other = self._with(other)
-        return self._joined(other, self.value - other.value, self.variance + other.variance)
+        return self._result(other, self.value - other.value, self.variance + other.variance)
 
     def __mul__(self, other: Tensor | float) -> Tensor:
         other = self._with(other)
         variance = self.scaled(other.value) + other.scaled(self.value)
         if not (self.is_exact or other.is_exact):  # it decides where both factors are zero
             variance = variance + self.variance * other.variance
-        return self._joined(other, self.value * other.value, variance)
+        return self._result(other, self.value * other.value, variance)
 
     def __truediv__(self, other: Tensor | float) -> Tensor:
         other = self._with(other)
         if self.unit is None:
             return self.like((self.value - np.fmod(self.value, other.value)) // other.value)
         value = self.value / other.value
-        return self._joined(other, value, (self.variance + other.scaled(value)) / other.clearance**2)
+        if self.is_exact and other.is_exact:
+            return self._result(other, value, 0.0)
+        return self._result(other, value, (self.variance + other.scaled(value)) / other.clearance**2)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -153,8 +160,9 @@ class Tensor:
         if self.is_exact:
             return 0.0
         step = np.sqrt(self.variance)
-        above, below = (np.subtract(function(self.value + s), value, dtype=np.float64) for s in (step, -step))
-        return np.where(np.isfinite(step), np.fmax(above * above, below * below), np.inf)
+        above, below = (np.subtract(function(self.value + s), value, dtype=np.float64) ** 2 for s in (step, -step))
+        variance = np.fmax(above, below)
+        return variance if np.shape(value) != self.shape else np.where(np.isfinite(step), variance, np.inf)
 
     def apply(self, function: Callable[[Array], Array], floor: float = 0.0) -> Tensor:
         value = function(self.value)
@@ -170,6 +178,15 @@ class Tensor:
         result.narrowest = self.narrowest
         return result
 
+    def reshaped(self, *shape: int) -> Tensor:
+        return self.moved(lambda array: array.reshape(shape))
+
+    def transposed(self, *axes: int) -> Tensor:
+        return self.moved(lambda array: array.transpose(axes))
+
+    def __getitem__(self, index: Any) -> Tensor:
+        return self.moved(lambda array: array[index])
+
     def sum(self, axes: Sequence[int], mean: bool = False) -> Tensor:
         def total(array: Array) -> Any:
             return np.add.reduce(array, tuple(axes), keepdims=True)
@@ -178,6 +195,8 @@ class Tensor:
         divisor = count if mean else 1
         if self.unit is None:
             return self.like((total(self.value) / divisor if mean else total(self.value)).astype(self.dtype))
+        if self.unit is EXACT and self.is_exact:
+            return self.like(total(self.value) / divisor)
         # Equal terms round the same way each time, so for a constant input two bounds reach the worst case, count/4.
         roundings = 1 + count / 16 + (_equal_pairs(self.value, axes) / 64 if count > FEW_TERMS else 0)
         variance = np.square(total(np.abs(self.value))) * (self.unit.accumulating**2 * roundings)
@@ -203,7 +222,7 @@ def _equal_pairs(value: Array, axes: Sequence[int]) -> Array:
 def bilinear(product: Callable[[Array, Array], Array], a: Tensor, b: Tensor, terms: int) -> Tensor:
     """A MatMul or its like, each of whose results sums `terms` products."""
     value = product(a.value, a._with(b).value)
-    if a.unit is None:
+    if a.unit is None or (a.unit is EXACT and a.is_exact and b.is_exact):
         return a.like(value)
     # Each addition loses up to half a unit of a partial sum, which can be as large as the terms or the total.
     squares, growth = np.square(a.value), a.unit.accumulating**2 * terms / 4
@@ -215,7 +234,26 @@ def bilinear(product: Callable[[Array, Array], Array], a: Tensor, b: Tensor, ter
         drift_a = 0.0 if a.is_exact else product(a.drift, b.value)
         drift_b = 0.0 if b.is_exact else product(a.value, b.drift)
         variance = np.fmax(variance, np.square(drift_a + drift_b))
-    return a._joined(b, value, variance)
+    return a._result(b, value, variance)
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    def product(left: Array, right: Array) -> Array:
+        if right.ndim == 2 and left.ndim > 2 and left.size:  # one large product is faster than many small ones
+            return (left.reshape(-1, left.shape[-1]) @ right).reshape(*left.shape[:-1], right.shape[1])
+        return np.asarray(left @ right)
+
+    return bilinear(product, a, b, a.shape[-1])
+
+
+def joined(pieces: Sequence[Tensor], axis: int) -> Tensor:
+    value, exact = np.concatenate([piece.value for piece in pieces], axis), all(piece.is_exact for piece in pieces)
+    return pieces[0].like(value, 0.0 if exact else np.concatenate([piece.variances for piece in pieces], axis))
+
+
+def may_swap(a: Array, b: Array, error: Array) -> Array:
+    """Whether rounding may change their order."""
+    return np.asarray((np.abs(a - b.astype(np.float64)) < 4 * error) | np.isinf(error))
 
 
 def sqrt(x: Tensor) -> Tensor:

@@ -62,9 +62,10 @@ def _identity(node: NodeProto) -> tuple[str, ...]:
 
 
 def _constant(tensor: TensorProto) -> str:
+    if list(tensor.dims) not in ([], [1]):
+        return f"<{'×'.join(map(str, tensor.dims))}>"
     try:
-        array = numpy_helper.to_array(tensor)
-        return f"{array.item():.6g}" if array.size == 1 and array.ndim < 2 else f"<{'×'.join(map(str, array.shape))}>"
+        return f"{numpy_helper.to_array(tensor).item():.6g}"
     except Exception:  # the subject's output may hold anything
         return "?"
 

@@ -1,14 +1,19 @@
 """Documented faults of a runtime's kernels. They are measured on every run, and do not fail it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
 from packaging.version import Version
 
 from ..model.model import Feed, Model
-from ..reference.operation import Definition
+from ..reference.operation import Definition, Operation, filled
+from ..reference.operators import OPERATORS
+from ..reference.tensor import Tensor
+
+MOST_OPERANDS = 20
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,19 @@ class KnownFault:
             name: [dim.dim_value for dim in type_.tensor_type.shape.dim] for name, type_ in model.required.items()
         }
         return model, {name: random.normal(self.example_mean, 1, shape).astype("f4") for name, shape in shapes.items()}
+
+
+def unbounded(operator: str, where: Callable[..., Any], outputs: Container[int] = range(8)) -> Definition:
+    """For a kernel whose result means nothing in the elements that `where` tells from the operation and its operands."""
+
+    def behaviour(op: Operation, *operands: Tensor | None) -> list[Tensor]:
+        results, wrong = OPERATORS[operator](op, *operands), where(op, *filled(operands, MOST_OPERANDS))
+        return [
+            y.like(y.value, np.where(wrong, np.inf, y.variances)) if slot in outputs else y
+            for slot, y in enumerate(results if isinstance(results, list) else [results])
+        ]
+
+    return behaviour
 
 
 def of_version(faults: Iterable[KnownFault], version: str) -> tuple[KnownFault, ...]:

@@ -39,7 +39,7 @@ def run_packed(runtime: Runtime, jobs: Sequence[Job]) -> list[Execution]:
 def _packed(jobs: list[Job]) -> Job:
     if len(jobs) == 1:
         return jobs[0]
-    items = [(job.model.proto, job.feeds) for job in jobs]
+    items = [(job.model.whole(), job.feeds) for job in jobs]
     packed = ModelProto(ir_version=max(model.ir_version for model, _ in items))
     feeds: list[Feed] = [{} for _ in range(max(len(own) for _, own in items))]
     imports: dict[str, int] = {}

@@ -16,6 +16,7 @@ from ..known_faults import KnownFault, of_version
 from ..process import Died, Process, Raised
 from ..runtime import Execution, Failure, Job, Placement, Runtime
 from .faults import CPU_FAULTS
+from .saturation import EXAMPLE_RESULT, SATURATION_FAULTS
 
 SECONDS_PER_GRAPH = 60
 SECONDS_PER_FILE = 24 * 3600  # the command's own limit comes first
@@ -41,10 +42,16 @@ class Provider:
         self.version: str = about["version"]
         self.device: str = about["device"] or platform.processor() or platform.machine()
         self.known_faults: tuple[KnownFault, ...] = of_version(CPU_FAULTS, self.version) if self._is_cpu else ()
+        if self._is_cpu and self._saturates():
+            self.known_faults += SATURATION_FAULTS
 
     @property
     def _is_cpu(self) -> bool:
         return self.provider == worker.CPU
+
+    def _saturates(self) -> bool:
+        [run] = self.run([Job(SATURATION_FAULTS[0].shown_by()[0], [{}])])
+        return any(outputs["y"].item() != EXAMPLE_RESULT for outputs in run.outputs)
 
     def _describe(self) -> Any:
         try:
@@ -65,7 +72,7 @@ class Provider:
         return {}, {}
 
     def run(self, jobs: Sequence[Job]) -> list[Execution]:
-        messages = [(_source(job.model), job.feeds, *self.settings(job.mode)) for job in jobs]
+        messages = [self._message(job) for job in jobs]
         done: list[Execution] = []
         step = len(jobs)
         while rest := messages[len(done) :][:step]:
@@ -81,6 +88,11 @@ class Provider:
             if done[-1].failure in (Failure.LOAD, Failure.RUN) and not self._is_cpu:
                 self._process.kill()
         return done
+
+    def _message(self, job: Job) -> tuple[Any, ...]:
+        options, entries = self.settings(job.mode)
+        # Packing would read all weights, and pays only over many runs.
+        return _source(job.model), job.feeds, options, entries | {"session.disable_prepacking": str(int(not job.feeds))}
 
     def run_together(self, jobs: Sequence[Job]) -> list[Execution]:
         return self.run(jobs)
@@ -100,7 +112,7 @@ class Provider:
 
 def _source(model: Model) -> bytes | str:
     """The worker may have been started in another folder."""
-    return str(model.path.absolute()) if model.path else model.proto.SerializeToString()
+    return str(model.path.absolute()) if model.path else model.whole().SerializeToString()
 
 
 def _execution(result: dict[str, Any]) -> Execution:

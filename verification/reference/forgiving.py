@@ -1,0 +1,90 @@
+"""The readings whose error is what a rewrite may have changed: by rounding constants, or by a loss that is allowed."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..model.model import Array
+from .reading import GELU_CONSTANTS, Reading, is_round
+from .tensor import NOISE, Precision, Tensor, Variance
+from .weights import LARGE, off_by
+
+FOLDED_TENSOR_ULPS = 2
+FOLDING_EPS = 2.0**-23  # tools fold constants in float32, or better
+FEW_STEPS = 2.0**-22
+ARITHMETIC = frozenset({"Add", "Div", "Mul", "Sub"})
+ROUNDING = ARITHMETIC | {"Cos", "DequantizeLinear", "Exp", "Log", "MatMul", "Pow", "Reciprocal", "Sin", "Sqrt"}
+
+
+class Forgiving(Reading):
+    """`other` has read the other model of the pair, whose constants need no forgiving where they are kept.
+
+    `literal` takes irrational constants as stored, for a rewrite that computed with them.
+    `absorbed` leaves out the rounding of Casts that return a widened value to its type.
+    """
+
+    licence = 0.0
+
+    def __init__(self, plain: Reading, other: Reading, rewritten: bool, absorbed: bool, literal: bool) -> None:
+        super().__init__(plain.irrationals[len(GELU_CONSTANTS) :])
+        self.others = {_identity(array) for array in other.constants}
+        self.rewritten, self.absorbed, self.literal = rewritten, absorbed, literal
+
+    def unit(self, dtype: np.dtype[Any]) -> Precision:
+        return NOISE
+
+    def rounds(self, x: Tensor, to: np.dtype[Any]) -> bool:
+        return not (self.absorbed and to in x.widened_from)
+
+    def ulps(self, array: Array) -> float:
+        if is_round(array) or _identity(array) in self.others:
+            return 0.0
+        return 0.5 if (array == array.flat[0]).all() else FOLDED_TENSOR_ULPS
+
+    def interpret(self, tensor: Tensor, array: Array) -> None:
+        if (true := self.intended(array)) is None:
+            tensor.variance = off_by(self.ulps(array), array)
+        elif self.literal:
+            # One site may keep a constant that the next has lost, so this holds wherever it occurs.
+            tensor.variance = (true - float(array.flat[0])) ** 2
+        else:
+            tensor.value = np.full(array.shape, true)
+
+    def settled(self, operator: str, operands: Sequence[Tensor], result: Tensor) -> Tensor:
+        result.foldable = all(operand.foldable or operand.unit is None for operand in operands)
+        if operator not in ROUNDING or result.unit is None:
+            return result
+        short = result.value.astype(np.float16) == result.value
+        if result.foldable and not self.rewritten:
+            result.variance = result.variance + np.square(np.where(short, 0, result.value) * FOLDING_EPS)
+        if operator in ARITHMETIC and short.any():  # such results are exact, and a tie among them is a real one
+            result.variance = np.where(short & (sum(x.variances for x in operands) == 0), 0, result.variance)
+        return result
+
+
+class Lossy(Forgiving):
+    """It also forgives narrower weights and one step of each quantization. Narrowing an activation changes nothing."""
+
+    def rounds(self, x: Tensor, to: np.dtype[Any]) -> bool:
+        return False
+
+    def interpret(self, tensor: Tensor, array: Array) -> None:
+        super().interpret(tensor, array)
+        if self.rewritten and array.dtype == np.float16:  # converters move tiny numbers to the first few above zero
+            tensor.variance = tensor.variance + np.where(np.abs(tensor.value) < FEW_STEPS, FEW_STEPS**2, 0) * (
+                array != 0
+            )
+
+    def quantization_variance(self, stored: Tensor) -> float:
+        return float(self.rewritten and stored.foldable)
+
+    def loss_variance(self, quantized: Array, steps: Tensor) -> Variance:
+        return np.maximum(np.square(quantized - steps.value), 1) if self.rewritten else 0.0
+
+
+def _identity(array: Array) -> int:
+    """The same for any arrangement of the same numbers, and for any repetition or widening of a few."""
+    if array.size < LARGE:
+        return hash(np.unique(array.astype(np.float64)).tobytes())
+    return int(array.view(f"u{array.itemsize}").sum(dtype=np.uint64))

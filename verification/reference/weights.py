@@ -1,0 +1,47 @@
+"""A large constant, which stays in its own type, or on disk, until something computes with it."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from ..model.model import Array
+from .tensor import Precision, Tensor, Variance, precision
+
+LARGE = 1 << 16
+
+
+class Weights(Tensor):
+    """Each of its numbers may be off by `ulps`. Looking up a few rows of a table converts only those."""
+
+    def __init__(self, stored: Array, unit: Precision, ulps: float) -> None:
+        self.dtype, self.unit, self.ulps, self.stored = stored.dtype, unit, ulps, stored
+        self.array, self.narrowest, self.widened_from, self.foldable = stored, None, frozenset(), True
+
+    @cached_property
+    def value(self) -> Array:  # type: ignore[override]
+        return np.asarray(self.array, np.float64)
+
+    @cached_property
+    def variance(self) -> Variance:  # type: ignore[override]
+        return off_by(self.ulps, self.array)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    @property
+    def is_exact(self) -> bool:
+        return not self.ulps
+
+    def moved(self, function: Callable[[Array], Array]) -> Tensor:
+        assert self.unit
+        return Weights(np.asarray(function(self.array)), self.unit, self.ulps)
+
+
+def off_by(ulps: float, stored: Array) -> Variance:
+    if not ulps:
+        return 0.0
+    unit, value = precision(stored.dtype), stored.astype(np.float64)
+    ulp = np.ldexp(unit.eps * ulps, np.frexp(value)[1] - 1) + unit.tiny * ulps
+    return np.square(np.where(np.isfinite(value) & (value != 0), ulp, unit.tiny * ulps))
