@@ -102,7 +102,7 @@ FORMS = {
     "rotary, partial": node(".RotaryEmbedding", f(2, 4, 64), POSITIONS, *ANGLES, rotary_embedding_dim=16, num_heads=2),
     "embedding": node(".EmbedLayerNormalization", IDS, HOLES, *TABLES, np.sort(HOLES)[:, ::-1].copy(), outputs=3),
     "embedding, positions": node(
-        ".EmbedLayerNormalization", IDS, None, *TABLES[:2], None, *TABLES[3:], None, IDS % 8, outputs=2
+        ".EmbedLayerNormalization", IDS, None, *TABLES[:2], None, *TABLES[3:], HOLES // 9 + 1, IDS % 8, outputs=2
     ),
     "skip norm, shared skip": node(".SkipLayerNormalization", f(2, 4, 16), f(4, 16), f(16), f(16)),
     "skip rms norm, shared skip": node(".SkipSimplifiedLayerNormalization", f(2, 4, 16), f(1, 4, 16), f(16)),

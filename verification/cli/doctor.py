@@ -23,8 +23,8 @@ def run(_: Namespace) -> int:
             with closing(Runtimes()) as pool:
                 runtime = pool.get(name)
             say(f"  {name:18}ready: ONNX Runtime {runtime.version} on {runtime.device}")
-            for fault in runtime.known_faults:
-                say(f"  {'':18}Known fault: {fault.cause}.")
+            for cause in dict.fromkeys(fault.cause for fault in runtime.known_faults):
+                say(f"  {'':18}Known fault: {cause}.")
         except Unavailable as error:
             say(f"  {name:18}missing: {error}")
             if name == "directml" and (sys.platform, platform.machine()) == ("linux", "x86_64"):

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from ..model import given, inputs, probes
 from ..model.errors import BadInput
@@ -18,7 +17,6 @@ from ..reference.reading import Typed
 from ..runtimes.runtime import Runtime
 from .comparison import MOST_LOSS, loss
 from .cuts import Matching
-from .device import Measurement
 from .faults import Fault, Kind
 from .kernels import with_kernels
 from .meaning import compare
@@ -26,7 +24,7 @@ from .outcome import CheckReport, Divergence, Exhibit, RegionResult, RuntimeResu
 from .pair import Pair
 from .questions import Answers, are_comparable
 from .regions import Region, Regions
-from .running import Batches, is_too_large, run_whole
+from .running import Running
 from .settling import Settled, settle
 from .traces import Traces
 from .witness import largest_gap
@@ -129,7 +127,8 @@ class _Checking:
                 self._blame(settled, self.report.findings[0])
 
     def judge(self) -> None:
-        pair, report, batches = self.pair, self.report, Batches(self.request.runtimes)
+        pair, report = self.pair, self.report
+        running = Running(self.request.runtimes, pair, self.traces, report)
         if not self.request.inputs:
             self._probe()
         regions, kinds = self._regions(), set[str]()
@@ -140,7 +139,7 @@ class _Checking:
             report.regions.append(result := _result(settled, pair.lossy))
             report.elements += settled.meaning.elements
             if fault := settled.meaning.fault:
-                message = _inside(settled.region, fault.message)
+                message = settled.region.worded(fault.message)
                 message += f" {settled.effect}" * bool(settled.effect and message.startswith("The tensor"))
                 report.findings.insert(0, replace(fault, message=message))
                 report.could_not_judge = ""
@@ -150,13 +149,15 @@ class _Checking:
                 report.could_not_judge = report.could_not_judge or result.reason + f" (at {result.outputs[0]!r})" * (
                     total > 1
                 )
-            if settled.pair and settled.meaning.truths:
-                batches.add(settled.pair, settled.meaning, partial(self._measured, settled, result))
+            running.add(settled, result)
             if result.status == Standing.EQUIVALENT and result.kind not in kinds:
                 kinds.add(result.kind)
                 self._sharpen(settled.region)
-        batches.run()
-        self._whole()
+        report.elements += sum(int((array == array).sum()) for array in self.traces.outputs(0).values())
+        if pair.lossy:
+            self._losses()
+        self.request.progress("Running the whole result", 0, 0)
+        running.finish()
 
     def _blame(self, settled: Settled, fault: Fault) -> None:
         region, local = settled.region, settled.meaning.fault
@@ -171,54 +172,21 @@ class _Checking:
         self.report.divergence = Divergence(region.outputs[tensor].before, how, *sides)
         self.report.exhibit = Exhibit(fault, *region.models, settled.meaning.feed, settled.witness)
 
-    def _measured(self, settled: Settled, result: RegionResult, runtime: Runtime, found: Measurement) -> None:
-        report, region = self.report, settled.region
-        report.runtimes[runtime.name].add(found)
-        if found.not_run:
-            result.not_run[runtime.name] = found.not_run
-        else:
-            result.ratios[runtime.name] = found.ratio
-        if found.fault and not any(
-            (f.symptom, f.runtime, f.known) == (found.fault.symptom, runtime.name, True) for f in report.findings
-        ):
-            fault = replace(
-                found.fault, message=f"{_inside(region, found.fault.message)} Its nodes: {', '.join(result.after)}."
-            )
-            report.findings.append(fault)
-            if not fault.known:
-                result.status, result.reason = Standing.FAULTY, found.fault.message
-                number = found.feed
-                report.exhibit = report.exhibit or Exhibit(
-                    fault, *region.models, region.feed(number), self.pair.feeds[number]
-                )
-
     def _sharpen(self, region: Region) -> None:
-        """One region of each kind also gets inputs that the model did not produce. A difference there is only a note."""
+        """One region of each kind also gets inputs that the model did not produce. A difference is only a note."""
         feed, graph_inputs = region.feed(0), self.pair.before.required
         lone = {region.regions.matching.first[number] for number in region.before.read ^ region.after.read}
         if region.is_whole and not self.request.inputs:  # the probes have given it all that it can get
             return
-        if lone - graph_inputs.keys() or sum(array.size for array in feed.values()) > MOST_SHARPENED:
+        weights = region.models[0].weight_count
+        if lone - graph_inputs.keys() or sum(array.size for array in feed.values()) + weights // 16 > MOST_SHARPENED:
             return
         sharper = probes.sharpened(feed, probes.masks(self.pair.before) & feed.keys())
         for what, each in sharper:
             pair = Pair(*region.models, [], probes=[each], definitions=self.traces.definitions)
             if fault := compare(pair).fault:
-                self.report.notes.append(f"{region.kind} would differ with {what}. {_inside(region, fault.message)}")
+                self.report.notes.append(f"{region.kind} would differ with {what}. {region.worded(fault.message)}")
                 return
-
-    def _whole(self) -> None:
-        pair, report, traces = self.pair, self.report, self.traces
-        report.elements += sum(int((a == a).sum()) for a in traces.outputs(0).values())
-        if pair.lossy:
-            self._losses()
-        if is_too_large(pair.after):
-            report.notes.append("The result is over 2 GB, so its regions were run, and the whole only loaded.")
-        for number, runtime in enumerate(self.request.runtimes):
-            self.request.progress("Running the whole result", number, len(self.request.runtimes))
-            report.runtimes[runtime.name].add(found := run_whole(runtime, pair, traces))
-            report.findings += [found.fault] if found.fault and found.fault not in report.findings else []
-            report.whole_on += [] if found.not_run else [runtime.name]
 
     def _losses(self) -> None:
         report, model = self.report, Index(self.pair.after).model
@@ -240,11 +208,6 @@ class _Checking:
                         )
 
 
-def _inside(region: Region, message: str) -> str:
-    is_output = any(message.startswith(f"Output {name!r}") for name in region.before.index.model.outputs)
-    return message if is_output else message.replace("Output ", "The tensor ", 1)
-
-
 def _result(settled: Settled, lossy: bool) -> RegionResult:
     region, meaning = settled.region, settled.meaning
     status, reason = Standing.WITHIN_LOSS if lossy else Standing.EQUIVALENT, ""
@@ -262,7 +225,7 @@ def _result(settled: Settled, lossy: bool) -> RegionResult:
         region.before.listed(region.after),
         region.after.listed(region.before),
         status,
-        _inside(region, reason),
+        region.worded(reason),
         sorted(meaning.rests_on),
         min(meaning.loss, 1e30) if lossy else None,
     )

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..model.model import Array, Feed, Model
-from ..reference.evaluator import Evaluation
-from ..reference.reading import Reading
+from ..reference.evaluator import Evaluation, Unknown
+from ..reference.reading import Bare, Reading
 from ..reference.tensor import Tensor
-from ..runtimes.known_faults import KnownFault
+from ..runtimes.known_faults import KnownFault, Refused
 from ..runtimes.runtime import Execution, Failure, Job, Runtime
 from .comparison import BOUNDS, Outputs, alike
 from .faults import Fault, Kind, symptom
@@ -35,25 +35,37 @@ class Measurement:
     masked: float = 0.0
     on_cpu: list[str] = field(default_factory=list)  # the operators that the provider left to the CPU
     feed: int = 0  # the one with the worst ratio
+    failed: bool = False  # it did not load or run, although it has its kernels
     unsupported: bool = False  # it was not run because the runtime lacks the result's kernels, whatever the inputs
 
 
-def measure(device: Runtime, judged: Sequence[tuple[Pair, Meaning]], together: bool = True) -> list[Measurement]:
-    """Whatever does not pass in a shared session is run again alone, and only that counts."""
+def measure(
+    device: Runtime, judged: Sequence[tuple[Pair, Meaning]], together: bool = True, sparing: bool = False
+) -> list[Measurement]:
+    """Whatever does not pass in a shared session is run again alone, and only that counts.
+
+    `sparing` first runs the results without their originals, which can only widen what is allowed.
+    """
     together = together and len(judged) > 1 and device.shares_sessions
     modes = {}
-    originals: list[Execution] = []
+    originals = [Execution(Failure.LOAD, "it was not tried")] * len(judged) if sparing else []
     for mode in device.modes:
         # An original's faults in a further mode matter only to a suspect.
-        befores = [] if together and originals else [(pair, pair.before) for pair, _ in judged]
+        befores = [] if (together or sparing) and originals else [(pair, pair.before) for pair, _ in judged]
         done = _run(device, befores + [(pair, pair.after) for pair, _ in judged], mode, together)
         originals, results = done[: len(befores)] or originals, done[len(befores) :]
         runs = zip(judged, originals, results, strict=True)
         modes[mode] = [_judge(device, *entry, original, result) for entry, original, result in runs]
     found = [_worst({mode: modes[mode][index] for mode in modes}) for index in range(len(judged))]
-    suspects = [i for i, m in enumerate(found) if together and (m.not_run or (m.fault and not m.fault.known))]
+    suspects = [i for i, m in enumerate(found) if (together or sparing) and _is_suspect(m, sparing)]
     alone = iter(measure(device, [judged[i] for i in suspects], False) if suspects else ())
     return [next(alone) if i in suspects else measurement for i, measurement in enumerate(found)]
+
+
+def _is_suspect(found: Measurement, sparing: bool) -> bool:
+    if sparing and (found.unsupported or (found.fault and found.fault.known)):
+        return False
+    return bool(found.not_run or (found.fault and not found.fault.known))
 
 
 def shows(device: Runtime, known: KnownFault) -> bool:
@@ -87,7 +99,7 @@ def _worst(modes: dict[str, Measurement]) -> Measurement:
 
 def _judge(device: Runtime, pair: Pair, meaning: Meaning, original: Execution, run: Execution) -> Measurement:
     if run.failure:
-        return failure(device, pair, original, run)
+        return _known_refusal(device, pair, run) or failure(device, pair, original, run)
     here, on_cpu = ({node.operator for node in run.placement if node.on_device == side} for side in (True, False))
     result = Measurement(on_cpu=sorted(on_cpu))
     tested = {name.rpartition("::")[2] for name in pair.gained} - ADAPTERS
@@ -103,7 +115,7 @@ def _judge(device: Runtime, pair: Pair, meaning: Meaning, original: Execution, r
         if ignored := device.ignored_inputs(Job(pair.before, pair.feeds), original):
             frozen = replace(pair, feeds=[{name: feed[name] for name in feed.keys() - ignored} for feed in pair.feeds])
             return _judge(device, frozen, compare(frozen), original, run)
-        known = [fault for fault in device.known_faults if fault.operator in pair.after.operators]
+        known = [fault for fault in device.known_faults if fault.operator in pair.after.operators and not fault.refuses]
         for faults in [*([fault] for fault in known), *[known] * (len(known) > 1)]:
             if explained := _as_known(faults, pair, meaning, original, run):
                 message = f"On {device.name} {device.version}, {faults[0].cause}. {problem} It agrees with that fault."
@@ -112,6 +124,21 @@ def _judge(device: Runtime, pair: Pair, meaning: Meaning, original: Execution, r
         # Without the float64 answer, the kernel cannot be told from the rewrite.
         result.fault = Fault(Kind.WRONG if meaning.unjudged else Kind.KERNEL, problem, "numbers", device.name)
     return _unless_masked(result)
+
+
+def _known_refusal(device: Runtime, pair: Pair, run: Execution) -> Measurement | None:
+    for known in device.known_faults:
+        if known.refuses and known.operator in pair.after.operators and pair.feeds:
+            try:
+                Evaluation(pair.after, pair.feeds[0], Bare(), {**pair.definitions, known.operator: known.behaviour})
+            except Refused:
+                message = f"On {device.name} {device.version}, {known.cause}. The result {run.failure}: {run.reason}"
+                return Measurement(
+                    known.cause, Fault(Kind.KERNEL, message, known.cause, device.name, known.operator), failed=True
+                )
+            except Unknown:
+                continue
+    return None
 
 
 def _as_known(
@@ -194,7 +221,7 @@ def failure(device: Runtime, pair: Pair, original: Execution, run: Execution) ->
     def fault(kind: Kind) -> Measurement:
         verb = Failure.LOAD if run.failure in (Failure.NO_KERNEL, Failure.NO_OPERATOR) else run.failure
         message = f"The result {verb} on {device.name}: {run.reason}"
-        return Measurement(f"the result {verb}", Fault(kind, message, symptom(run.reason), device.name))
+        return Measurement(f"the result {verb}", Fault(kind, message, symptom(run.reason), device.name), failed=True)
 
     if run.failure == Failure.NO_KERNEL:
         promised = pair.target == device.name and not original.failure
@@ -208,4 +235,4 @@ def failure(device: Runtime, pair: Pair, original: Execution, run: Execution) ->
     if not arbiter:
         return fault(Kind.INVALID)
     [elsewhere] = measure(arbiter, [(pair, Meaning())])
-    return Measurement("the result is invalid", elsewhere.fault) if elsewhere.fault else fault(Kind.KERNEL)
+    return Measurement("the result is invalid", elsewhere.fault, failed=True) if elsewhere.fault else fault(Kind.KERNEL)

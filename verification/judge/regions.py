@@ -150,6 +150,11 @@ class Region:
             outputs[name] = cut
         return outputs
 
+    def worded(self, message: str) -> str:
+        """An output of a region is mostly no output of its model."""
+        is_output = any(message.startswith(f"Output {name!r}") for name in self.before.index.model.outputs)
+        return message if is_output else message.replace("Output ", "The tensor ", 1)
+
     @property
     def is_whole(self) -> bool:
         """Whether it leads from the model's inputs to outputs."""

@@ -63,7 +63,7 @@ class Traces:
                 keep(name)
             for name in finished:
                 scope.pop(name, None)
-        self.work += sum(int(np.prod(tensor.dims)) for tensor in self.index.stored.values()) // 4
+        self.work += model.weight_count // 4
         self.feeds.append(feed)
         self.shapes.append(shapes)
         self.samples.append(samples)

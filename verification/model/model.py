@@ -1,7 +1,9 @@
 """A model with what is often asked of it, and the arrays that it takes."""
 
 import copy
+import math
 from collections import Counter
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -75,6 +77,10 @@ class Model:
         return {entry.name: entry.type for entry in listed if entry.name not in self.required}
 
     @cached_property
+    def weight_count(self) -> int:
+        return sum(math.prod(list(tensor.dims)) for tensor in self.proto.graph.initializer)
+
+    @cached_property
     def has_allowzero(self) -> bool:
         nodes = walking.all_nodes(self.proto) if "Reshape" in self.operators else ()
         return any(a.name == "allowzero" and a.i for node in nodes for a in node.attribute)
@@ -87,13 +93,17 @@ class Model:
             return np.asarray(mapped) if mapped.size > SMALL else np.array(mapped)
         return numpy_helper.to_array(loaded(tensor, self.folder))
 
-    def whole(self) -> ModelProto:
-        """With its external data inside."""
+    def whole(self, but: Container[str] = ()) -> ModelProto:
+        """With its external data inside, but for the named tensors, which the caller supplies."""
         if not self.folder:
             return self.proto
         proto = copy.deepcopy(self.proto)
         for tensor in walking.tensors(proto):
-            tensor.CopyFrom(loaded(tensor, self.folder))
+            if tensor.name in but:
+                del tensor.external_data[:]
+                tensor.external_data.add(key="location", value="supplied")
+            elif tensor.data_location == TensorProto.EXTERNAL:
+                tensor.CopyFrom(loaded(tensor, self.folder))
         return proto
 
     def accepted(self, feed: Feed) -> Feed:

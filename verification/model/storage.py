@@ -64,7 +64,8 @@ def _without_weights(proto: ModelProto, content: bytes, location: str) -> ModelP
     for tensor in proto.graph.initializer:
         mappable = tensor.data_type in (*MAPPED_TYPES, TensorProto.INT8, TensorProto.UINT8)
         if mappable and math.prod(tensor.dims) > SMALL and len(raw := tensor.raw_data) == _place(tensor)[2]:
-            offset = content.index(raw, offset)
+            offset = content.index(raw[:PAGE], offset)  # a search for all of it is slow to start
+            offset = offset if content.startswith(raw, offset) else content.index(raw, offset)
             set_external_data(tensor, location, offset, len(raw))
             tensor.ClearField("raw_data")
             offset += len(raw)

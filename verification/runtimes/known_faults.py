@@ -1,6 +1,6 @@
 """Documented faults of a runtime's kernels. They are measured on every run, and do not fail it."""
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,10 @@ from ..reference.tensor import Tensor
 MOST_OPERANDS = 20
 
 
+class Refused(Exception):
+    """The kernel does not take these operands."""
+
+
 @dataclass(frozen=True)
 class KnownFault:
     """`behaviour` defines what the kernel computes instead, so that it can be held against that.
@@ -29,6 +33,7 @@ class KnownFault:
     example: str
     example_mean: float = 0.0
     fixed_in: str = ""
+    refuses: bool = False  # it fails to load or run, where `behaviour` raises Refused
 
     def shown_by(self) -> tuple[Model, Feed]:
         header = '<ir_version: 10, opset_import: ["" : 17, "com.microsoft" : 1]>'
@@ -39,15 +44,22 @@ class KnownFault:
         return model, {name: random.normal(self.example_mean, 1, shape).astype("f4") for name, shape in shapes.items()}
 
 
-def unbounded(operator: str, where: Callable[..., Any], outputs: Container[int] = range(8)) -> Definition:
-    """For a kernel whose result means nothing in the elements that `where` tells from the operation and its operands."""
+def unbounded(operator: str, where: Callable[..., Any]) -> Definition:
+    """For a kernel whose result means nothing in the elements that `where` tells from the operation and operands."""
 
     def behaviour(op: Operation, *operands: Tensor | None) -> list[Tensor]:
         results, wrong = OPERATORS[operator](op, *operands), where(op, *filled(operands, MOST_OPERANDS))
-        return [
-            y.like(y.value, np.where(wrong, np.inf, y.variances)) if slot in outputs else y
-            for slot, y in enumerate(results if isinstance(results, list) else [results])
-        ]
+        listed = results if isinstance(results, list) else [results]
+        return [y.like(y.value, np.where(wrong, np.inf, y.variances)) for y in listed]
+
+    return behaviour
+
+
+def refusing(operator: str, when: Callable[..., Any]) -> Definition:
+    def behaviour(op: Operation, *operands: Tensor | None) -> Any:
+        if when(op, *filled(operands, MOST_OPERANDS)):
+            raise Refused
+        return OPERATORS[operator](op, *operands)
 
     return behaviour
 

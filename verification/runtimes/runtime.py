@@ -55,6 +55,9 @@ class Runtime(Protocol):
     def rejects(self, model: Model) -> str:
         """Why the model is not worth trying, if a failure is likely and costly."""
 
+    def known_failure(self, model: Model) -> str:
+        """The documented cause, other than a kernel, for which this valid model does not load."""
+
     def ignored_inputs(self, job: Job, execution: Execution) -> set[str]:
         """The inputs that the runtime is known to ignore at times, and did ignore in this execution."""
 

@@ -3,6 +3,7 @@
 It imports nothing of this project, because on Linux DirectML runs under a Windows Python of its own.
 """
 
+import math
 import os
 import signal
 import socket
@@ -16,6 +17,7 @@ from typing import Any
 
 DIRECTML = "DmlExecutionProvider"
 CPU = "CPUExecutionProvider"
+Weights = dict[str, tuple[str, int, str, tuple[int, ...]]]  # by name: file, offset, type and shape
 
 
 def describe(provider: str) -> dict[str, Any]:
@@ -30,7 +32,10 @@ def describe(provider: str) -> dict[str, Any]:
     }
 
 
-def session(model: bytes | str, provider: str, settings: dict[str, Any], entries: dict[str, str]) -> Any:
+def session(
+    model: bytes | str, provider: str, settings: dict[str, Any], entries: dict[str, str], weights: Weights
+) -> Any:
+    import numpy as np
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -40,15 +45,23 @@ def session(model: bytes | str, provider: str, settings: dict[str, Any], entries
     options.log_severity_level = 4
     for entry in {"session.record_ep_graph_assignment_info": "1", **entries}.items():
         options.add_session_config_entry(*entry)
-    return onnxruntime.InferenceSession(model, options, [(provider, settings)], enable_fallback=False)
+    arrays = [
+        np.fromfile(file, dtype, math.prod(shape), offset=at).reshape(shape)
+        for file, at, dtype, shape in weights.values()
+    ]
+    if values := [*map(onnxruntime.OrtValue.ortvalue_from_numpy, arrays)]:
+        options.add_external_initializers(list(weights), values)
+    loaded = onnxruntime.InferenceSession(model, options, [(provider, settings)], enable_fallback=False)
+    loaded.weights = values  # the session may use their memory
+    return loaded
 
 
 def run(provider: str, jobs: list[tuple[Any, ...]]) -> list[dict[str, Any]]:
     results = []
-    for model, feeds, settings, entries in jobs:
+    for model, feeds, *options in jobs:
         result: dict[str, Any] = {}
         try:
-            loaded = session(model, provider, settings, entries)
+            loaded = session(model, provider, *options)
             result["placement"] = [
                 (part.ep_name == provider, node.name, node.op_type)
                 for part in loaded.get_provider_graph_assignment_info()
@@ -60,6 +73,7 @@ def run(provider: str, jobs: list[tuple[Any, ...]]) -> list[dict[str, Any]]:
             result["error"] = error.object.decode(errors="replace")
         except Exception as error:
             result["error"] = str(error) or type(error).__name__
+        loaded = None  # before the next one loads
         results.append(result)
         if "error" in result:  # the caller may want a fresh process for the rest
             break

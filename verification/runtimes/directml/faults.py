@@ -5,7 +5,7 @@ from typing import Any
 
 from ...reference.operation import Operation
 from ...reference.operators import OPERATORS
-from ..known_faults import KnownFault, unbounded
+from ..known_faults import KnownFault, refusing, unbounded
 
 X = "float[2, 4, 16]"
 MASKED = "float[2, 2, 4, 4] a) => (float[2, 4, 16] y) <int32[2, 4] m = {1, 0, 1, 1, 1, 1, 1, 0}>"
@@ -13,13 +13,26 @@ GROUPED = "float[1, 2, 16] x) => (float[1, 2, 16] y) <int32[1] n = {%d}, int32 t
 GROUPS = "num_heads = 1, kv_num_heads = 1"
 
 
-def _wrong(operator: str, cause: str, when: Callable[..., Any], signature: str, node: str, *outputs: int) -> KnownFault:
-    """`when` gets the operation and the list of its operands."""
-    behaviour = unbounded(name := f"com.microsoft::{operator}", lambda op, *x: bool(when(op, x)), outputs or range(8))
+def _fault(operator: str, cause: str, when: Callable[..., Any], signature: str, node: str) -> KnownFault:
+    """`when` gets the operation and the list of its operands. A kernel that "fails" does so instead of running."""
+    refuses = cause.startswith("fails")
+    behaviour = (refusing if refuses else unbounded)(
+        name := f"com.microsoft::{operator}", lambda op, *x: bool(when(op, x))
+    )
     results, _, call = node.partition(" = ")
     return KnownFault(
-        name, f"{operator} {cause}", behaviour, f"{signature} {{{results} = com.microsoft.{operator}{call}}}"
+        name,
+        f"{operator} {cause}",
+        behaviour,
+        f"{signature} {{{results} = com.microsoft.{operator}{call}}}",
+        refuses=refuses,
     )
+
+
+def _fails_multi_head(op: Operation, operands: Any) -> bool:
+    query, key, _, _, mask, bias, past = operands[:7]
+    broadcast = bias and bias.shape[:2] != (query.shape[0], op.get("num_heads"))
+    return bool(broadcast or (key and len(key.shape) == 4) or (past and mask and len(mask.shape) == 2))
 
 
 def _ignores_option(op: Operation, operands: Any) -> bool:
@@ -34,50 +47,42 @@ DIRECTML_FAULTS = (
         OPERATORS["com.microsoft::Gelu"],
         "(float[256] x) => (float[256] y) {y = com.microsoft.FastGelu(x)}",
     ),
-    _wrong(
+    _fault(
         "Attention",
         "scales the attention bias when there is a mask",
         lambda _, x: x[5] and x[3] and len(x[3].shape) > 1,
         f"({X} x, float[16, 48] w, float[48] b, {MASKED}",
         'y = <num_heads = 2>(x, w, b, m, "", a)',
     ),
-    _wrong(
+    _fault(
         "MultiHeadAttention",
         "scales the attention bias when there is a mask",
         lambda _, x: x[5] and x[4] and len(x[4].shape) > 1,
         f"({X} x, {MASKED}",
         'y = <num_heads = 2>(x, x, x, "", m, a)',
     ),
-    _wrong(
+    _fault(
         "MultiHeadAttention",
         "ignores unidirectional",
         lambda op, _: op.get("unidirectional"),
         f"({X} x) => ({X} y)",
         "y = <num_heads = 2, unidirectional = 1>(x, x, x)",
     ),
-    _wrong(
+    _fault(
         "GroupQueryAttention",
         "ignores rotary embedding, windows, caps, sinks and the attention bias",
         _ignores_option,
         f"({GROUPED % (1, 2)}",
         f'y, k, v = <{GROUPS}, local_window_size = 1>(x, x, x, "", "", n, t)',
     ),
-    _wrong(
+    _fault(
         "GroupQueryAttention",
         "does not read its past",
         lambda _, x: x[3] and x[3].shape[2],
         f"(float[1, 1, 3, 16] p, {GROUPED % (4, 5)}",
         f"y, k, v = <{GROUPS}>(x, x, x, p, p, n, t)",
     ),
-    _wrong(
-        "EmbedLayerNormalization",
-        "leaves mask_index unwritten when there is no mask",
-        lambda _, x: x[7] is None,
-        "(float[4, 16] w, float[16] g) => (int32[2] n) <int32[2, 2] i = {0, 1, 2, 3}>",
-        'y, n = (i, "", w, w, "", g, g)',
-        1,
-    ),
-    _wrong(
+    _fault(
         "SkipSimplifiedLayerNormalization",
         "adds its bias after the norm",
         lambda _, x: x[3],
@@ -85,7 +90,7 @@ DIRECTML_FAULTS = (
         "y = (x, x, g, g)",
     ),
     *(
-        _wrong(
+        _fault(
             operator,
             "does not broadcast its skip over the batch",
             lambda _, x: x[1].value.size < x[0].value.size,
@@ -94,7 +99,28 @@ DIRECTML_FAULTS = (
         )
         for operator in ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
     ),
-    _wrong(
+    _fault(
+        "Attention",
+        "fails on an attention bias that is broadcast over the batch",
+        lambda _, x: x[5] and x[5].shape[0] < x[0].shape[0],
+        f"({X} x, float[16, 48] w, float[48] b, float[1, 2, 4, 4] a) => ({X} y)",
+        'y = <num_heads = 2>(x, w, b, "", "", a)',
+    ),
+    _fault(
+        "MultiHeadAttention",
+        "fails on a broadcast attention bias, on keys of rank 4, and on a past with a mask",
+        _fails_multi_head,
+        f"({X} x, float[2, 1, 4, 4] a) => ({X} y)",
+        'y = <num_heads = 2>(x, x, x, "", "", a)',
+    ),
+    _fault(
+        "GroupQueryAttention",
+        "fails on packed queries, keys and values",
+        lambda _, x: x[1] is None,
+        "(float[1, 2, 48] x) => (float[1, 2, 16] y) <int32[1] n = {1}, int32 t = {2}>",
+        f'y, k, v = <{GROUPS}>(x, "", "", "", "", n, t)',
+    ),
+    _fault(
         "MatMulNBits",
         "misreads float zero points",
         lambda _, x: x[3] and x[3].unit,

@@ -10,6 +10,7 @@ from ...model.walking import opset, subgraphs
 from ..runtime import Execution, Job, Runtime
 
 MOST_PER_SESSION = 48
+MOST_PACKED_WEIGHTS = 1 << 20
 MOST_WITH_SUBGRAPHS = 4  # with DirectML's graph fusion, loading takes far more than linear time in their number
 
 
@@ -18,7 +19,9 @@ def run_packed(runtime: Runtime, jobs: Sequence[Job]) -> list[Execution]:
     for index, job in enumerate(jobs):
         model = job.model.proto
         nested = any(subgraph for node in model.graph.node for subgraph in subgraphs(node))
-        alone = model.functions or model.ir_version < 4 or job.model.path
+        alone = (
+            model.functions or model.ir_version < 4 or job.model.path or job.model.weight_count > MOST_PACKED_WEIGHTS
+        )
         groups[1 if alone else MOST_WITH_SUBGRAPHS if nested else MOST_PER_SESSION, opset(model)].append(index)
     packs = [group[i : i + most] for (most, _), group in groups.items() for i in range(0, len(group), most)]
     done: dict[int, Execution] = {}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...model.model import Model
+from ...model.walking import reads
 from .. import worker
 from ..known_faults import of_version
 from ..ort.provider import WORKER, Provider
@@ -40,6 +41,12 @@ class DirectML(Provider):
 
     def rejects(self, model: Model) -> str:
         return "DirectML rejects a Reshape with allowzero" if model.has_allowzero else ""
+
+    def known_failure(self, model: Model) -> str:
+        nodes = model.proto.graph.node
+        read = {*model.outputs, *(name for node in nodes for name in reads(node))}
+        dead = any(read.isdisjoint(node.output) for node in nodes)
+        return "graph fusion fails on a node whose result nothing reads" if dead else ""
 
     def ignored_inputs(self, job: Job, execution: Execution) -> set[str]:
         """Graph fusion freezes the overridable initializers of nodes with static shapes."""

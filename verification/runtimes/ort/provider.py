@@ -1,5 +1,6 @@
 """An ONNX Runtime provider, behind a worker process."""
 
+import math
 import platform
 import re
 import sys
@@ -8,9 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+from onnx import TensorProto, helper
+from onnx.external_data_helper import ExternalDataInfo
 
 from ...model.errors import Unavailable
-from ...model.model import Model
+from ...model.model import SMALL, Model
 from .. import worker
 from ..known_faults import KnownFault, of_version
 from ..process import Died, Process, Raised
@@ -76,7 +79,8 @@ class Provider:
         done: list[Execution] = []
         step = len(jobs)
         while rest := messages[len(done) :][:step]:
-            seconds = SECONDS_PER_FILE if isinstance(rest[0][0], str) else SECONDS_PER_GRAPH + len(rest)
+            from_file = any(isinstance(source, str) or weights for source, *_, weights in rest)
+            seconds = SECONDS_PER_FILE if from_file else SECONDS_PER_GRAPH + len(rest)
             try:
                 done += map(_execution, self._process.call("run", self.provider, rest, seconds=seconds))
             except Died as death:
@@ -92,12 +96,17 @@ class Provider:
     def _message(self, job: Job) -> tuple[Any, ...]:
         options, entries = self.settings(job.mode)
         # Packing would read all weights, and pays only over many runs.
-        return _source(job.model), job.feeds, options, entries | {"session.disable_prepacking": str(int(not job.feeds))}
+        entries["session.disable_prepacking"] = str(int(not job.feeds))
+        source, weights = _source(job.model)
+        return source, job.feeds, options, entries, weights
 
     def run_together(self, jobs: Sequence[Job]) -> list[Execution]:
         return self.run(jobs)
 
     def rejects(self, model: Model) -> str:
+        return ""
+
+    def known_failure(self, model: Model) -> str:
         return ""
 
     def ignored_inputs(self, job: Job, execution: Execution) -> set[str]:
@@ -110,9 +119,18 @@ class Provider:
         self._process.close()
 
 
-def _source(model: Model) -> bytes | str:
-    """The worker may have been started in another folder."""
-    return str(model.path.absolute()) if model.path else model.whole().SerializeToString()
+def _source(model: Model) -> tuple[bytes | str, worker.Weights]:
+    """The worker may have been started in another folder. It reads the large weights of a derived model itself."""
+    if model.path:
+        return str(model.path.absolute()), {}
+    weights: worker.Weights = {}
+    for tensor in model.proto.graph.initializer if model.folder else ():
+        dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        if tensor.data_location == TensorProto.EXTERNAL and math.prod(tensor.dims) > SMALL and dtype.isbuiltin == 1:
+            place = ExternalDataInfo(tensor)
+            file = Path(model.folder, place.location).absolute()
+            weights[tensor.name] = str(file), place.offset or 0, dtype.str, tuple(tensor.dims)
+    return model.whole(weights).SerializeToString(), weights
 
 
 def _execution(result: dict[str, Any]) -> Execution:
