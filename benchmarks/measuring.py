@@ -36,13 +36,13 @@ def run(*command: object, folder: Path | None = None) -> None:
 
 
 def cost(*command: object) -> Cost:
-    """The time of a whole process, and its peak resident memory, sampled every 5 ms."""
+    """The time of a whole process, and its peak resident memory with that of its children, sampled every 20 ms."""
     start, peak = time.perf_counter(), 0
     process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
     while process.poll() is None:
         with contextlib.suppress(psutil.NoSuchProcess):
-            peak = max(peak, process.memory_info().rss)
-        time.sleep(0.005)
+            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
+        time.sleep(0.02)
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, process.args)
     return Cost(time.perf_counter() - start, peak / 1e6)

@@ -10,6 +10,7 @@ from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import Recipe
 from fusecheck.verification.campaign.workspace import Workspace
 from fusecheck.verification.cli import main
+from fusecheck.verification.judge.check import Request, check
 from fusecheck.verification.judge.pair import Pair
 from fusecheck.verification.judge.questions import judge
 from fusecheck.verification.model import inputs, walking
@@ -66,6 +67,11 @@ def verdict(before, after, *runtimes, feeds=None):
 
 def kinds(before, after, *runtimes, feeds=None):
     return [str(fault.kind) for fault in verdict(before, after, *runtimes, feeds=feeds).faults]
+
+
+def checked(before, after, *runtimes, feeds=(), **options):
+    request = Request([*map(runtime, runtimes or ["cpu"])], inputs=[("given", feed) for feed in feeds], **options)
+    return check(Model(before), Model(after), request)
 
 
 def fusecheck(*arguments):

@@ -13,7 +13,7 @@ from ..reference.evaluator import Evaluation, Unknown, signature
 from ..reference.forgiving import Forgiving, Lossy
 from ..reference.operators import FUSED
 from ..reference.reading import Perturbed, Reading, Typed, Watchful
-from ..reference.tensor import FLOAT64_NOISE, Tensor, precision
+from ..reference.tensor import FLOAT64_NOISE, Tensor, in_pieces, precision, tensors_in_pieces
 from .faults import Fault, Kind
 from .pair import Pair
 
@@ -53,10 +53,23 @@ class Comparison:
         """Most pairs do, and then nothing more needs evaluating."""
         scale = 4 * FLOAT64_NOISE / self.before.reading.coarsest
 
-        def noise(_: str, a: Tensor, b: Tensor) -> Array:
-            return np.asarray(np.minimum(np.nan_to_num(np.minimum(a.error, b.error), posinf=0), a.peak) * scale)
+        def agree(a: Tensor, b: Tensor) -> bool:
+            peak = a.peak
+            for _, (x, y) in tensors_in_pieces(a, b):
+                if not (same := alike(x.value, y.value)).all():
+                    if a.unit is None:
+                        return False
+                    noise = np.minimum(np.nan_to_num(np.minimum(x.error, y.error), posinf=0), peak) * scale
+                    if not (same | (np.abs(x.value - y.value) <= noise)).all():
+                        return False
+            return True
 
-        return scale < 1e-4 and not self._first(noise)
+        with np.errstate(all="ignore"):
+            return scale < 1e-4 and all(a.shape == b.shape and agree(a, b) for a, b in self._outputs)
+
+    @property
+    def _outputs(self) -> list[tuple[Tensor, Tensor]]:
+        return [(a, self.after.outputs[name]) for name, a in self.before.outputs.items() if name in self.after.outputs]
 
     def _beyond_forgiving(self) -> Fault | None:
         fault = None
@@ -95,10 +108,7 @@ class Comparison:
 
     def _computed_badly(self) -> Fault | None:
         """The same formula may still overflow or cancel, where the original does not."""
-        outputs = [
-            (a, self.after.outputs[name]) for name, a in self.before.outputs.items() if name in self.after.outputs
-        ]
-        if not any(_much_coarser(a, b) for a, b in outputs):
+        if not any(_much_coarser(a, b) for a, b in self._outputs):
             return None
         return self._first(lambda *each: 2 * self._slack(*each), None, self._typed, " in its own types")
 
@@ -163,11 +173,12 @@ def alike(a: Array, b: Array) -> Array:
 
 def loss(truth: Array, found: Array) -> float:
     """The root mean square of the difference, over that of the truth. Infinite where a number was lost."""
-    truth, found = (np.asarray(array, np.float64) for array in (truth, found))
-    known = np.isfinite(truth)
+    squares = np.zeros(2)
     with np.errstate(all="ignore"):
-        size, gap = np.linalg.norm(truth[known]), np.linalg.norm(found[known] - truth[known])
-    return float(gap / (size or 1)) if np.isfinite(gap) else np.inf
+        for _, pieces in in_pieces(truth, found):
+            a, b = (piece[np.isfinite(pieces[0])].astype(np.float64) for piece in pieces)
+            squares += np.square(a).sum(), np.square(b - a).sum()
+    return float(np.sqrt(squares[1] / (squares[0] or 1))) if np.isfinite(squares[1]) else np.inf
 
 
 def _eps(tensor: Tensor) -> float:
@@ -175,8 +186,10 @@ def _eps(tensor: Tensor) -> float:
 
 
 def _much_coarser(a: Tensor, b: Tensor) -> bool:
-    with np.errstate(all="ignore"):
-        return not b.is_exact and bool((b.error > 2 * BOUNDS * (a.error + _eps(a) * a.peak)).any())
+    if b.is_exact or a.shape != b.shape:
+        return False
+    floor = _eps(a) * a.peak
+    return any((y.error > 2 * BOUNDS * (x.error + floor)).any() for _, (x, y) in tensors_in_pieces(a, b))
 
 
 def _casts(model: Model) -> set[str]:

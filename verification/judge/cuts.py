@@ -15,7 +15,7 @@ from ..model.model import Array
 from ..model.numbers import is_float
 from ..reference.evaluator import Broken, Evaluator, Scope, Unknown
 from ..reference.reading import Bare
-from ..reference.tensor import Tensor, precision
+from ..reference.tensor import Tensor, in_pieces, precision
 from .comparison import alike
 from .traces import Traces, sampled
 
@@ -182,7 +182,9 @@ class Matching:
 
     def _distance(self, other: str, values: list[Array]) -> float:
         pairs = ((self.traces.value(feed, other), value) for feed, value in enumerate(values))
-        return max(float(_distances(a, b).sum()) / max(a.size, 1) for a, b in pairs)
+        return max(
+            sum(float(_distances(*both).sum()) for _, both in in_pieces(a, b)) / max(a.size, 1) for a, b in pairs
+        )
 
 
 def _compute(evaluator: Evaluator, node: NodeProto, reads: list[str], scopes: list[Scope]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from ..model.model import Array, Feed, Model
 from ..reference.evaluator import Evaluation, Unknown
 from ..reference.reading import Bare, Reading
-from ..reference.tensor import Tensor
+from ..reference.tensor import Tensor, in_pieces, tensors_in_pieces
 from ..runtimes.known_faults import KnownFault, Refused
 from ..runtimes.runtime import Execution, Failure, Job, Runtime
 from .comparison import BOUNDS, Outputs, alike
@@ -181,39 +181,43 @@ def _hold(
             if not values.size or values.dtype.kind in "OUS":
                 continue
             original = originals[index].get(name) if originals else None
-            gap, allowed, mask = _errors(truth, after[name] if after else truth, original, values)
-            with np.errstate(all="ignore"):
-                ratios = np.where(mask | (gap == 0), 0, gap / allowed)
-            masked, total = masked + int(mask.sum()), total + mask.size
-            if (ratio := float(ratios.max())) > result.ratio:
-                result.ratio, result.feed = min(ratio, 1e30), index
-                worst = np.unravel_index(ratios.argmax(), ratios.shape)
-                if ratio > 1:
-                    place = list(map(int, worst))
-                    problem = (
-                        f"Output {name!r} is off by {gap[worst]:.3g} at {place}; rounding allows {allowed[worst]:.2g}."
-                    )
+            runs = [values, original] if original is not None and original.shape == truth.shape else [values]
+            peak, other = truth.peak, after[name] if after else truth
+            for (start, tensors), (_, arrays) in zip(tensors_in_pieces(truth, other), in_pieces(*runs), strict=True):
+                gap, allowed, mask = _errors(tensors[0], tensors[1], peak, *arrays)
+                with np.errstate(all="ignore"):
+                    ratios = np.where(mask | (gap == 0), 0, gap / allowed)
+                masked, total = masked + int(mask.sum()), total + mask.size
+                if (ratio := float(ratios[worst := ratios.argmax()])) > result.ratio:
+                    result.ratio, result.feed = min(ratio, 1e30), index
+                    if ratio > 1:
+                        where = f"by {gap[worst]:.3g} at {list(map(int, np.unravel_index(start + worst, truth.shape)))}"
+                        problem = f"Output {name!r} is off {where}; rounding allows {allowed[worst]:.2g}."
     result.masked = masked / total if total else 0.0
     return problem
 
 
-def _errors(truth: Tensor, other: Tensor, original: Array | None, found: Array) -> tuple[Array, Array, Array]:
+def _errors(
+    truth: Tensor, other: Tensor, peak: float, found: Array, original: Array | None = None
+) -> tuple[Array, Array, Array]:
     def distance(array: Array) -> Array:
         gap = np.abs(array.astype(np.float64) - truth.value)
         return np.where(alike(array, truth.value), 0, np.where(np.isnan(gap), np.inf, gap))
 
     with np.errstate(all="ignore"):
         bound, own = truth.error, np.zeros(truth.shape)
-        if original is not None and original.shape == truth.shape:
+        if original is not None:
             own = distance(original)
             # An overflow does no harm where a function saturates, as the tanh of a huge cube does.
             bound = np.where(np.isinf(bound) & (own == 0), truth.rounded(truth.value, 0.0).error, bound)
             bound = np.where((own == 0) & np.isinf(truth.value), 0, bound)
         # What question 4 forgave, such as a constant that was folded and rounded, is no fault of the device.
         forgiven = np.nan_to_num(np.abs(other.value.astype(np.float64) - truth.value), posinf=0)
-        allowed = 2 * own + BOUNDS * np.minimum(bound, other.error) + forgiven
+        # Another formula may cancel where the original does not, as HardSwish does near −3.
+        floor = peak * truth.unit.eps if truth.unit else 0
+        allowed = 2 * own + BOUNDS * np.minimum(np.maximum(bound, floor), other.error) + forgiven
         gap, off = distance(found), np.isinf(bound) | np.isnan(truth.value) | (own > BOUNDS * bound)
-        drowned = (allowed > (truth.peak or np.inf)) & (gap <= allowed)
+        drowned = (allowed > (peak or np.inf)) & (gap <= allowed)
         return gap, allowed, off | drowned
 
 

@@ -8,12 +8,13 @@ from typing import BinaryIO
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import FunctionProto, GraphProto, ModelProto, TensorProto, helper
-from onnx.external_data_helper import ExternalDataInfo, set_external_data
+from onnx.external_data_helper import ExternalDataInfo
 
 from . import walking
 from .errors import BadInput
 from .files import replacing
-from .model import MAPPED_TYPES, MOST_TRIPS, SMALL, Model
+from .lean import read_lean
+from .model import MOST_TRIPS, Model
 
 MOST_NODES = 1_000_000
 DEEPEST_NESTING = 24
@@ -37,7 +38,7 @@ def load(path: Path, most_trips: int = MOST_TRIPS, lean: bool = False) -> Model:
             problem = problem or "it is over 2 GB, which only a model with external data can be"
         if problem or not start:
             raise BadInput(f"{path} is not an ONNX model: {problem or 'it is empty'}")
-        proto = ModelProto.FromString(content := path.read_bytes())
+        proto = read_lean(path) if lean else onnx.load(path, "protobuf", load_external_data=False)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from error
     except DecodeError as error:
@@ -55,21 +56,7 @@ def load(path: Path, most_trips: int = MOST_TRIPS, lean: bool = False) -> Model:
     for tensor in walking.tensors(proto):
         if tensor.data_location == TensorProto.EXTERNAL:
             _check_external(path, tensor)
-    return Model(_without_weights(proto, content, path.name) if lean else proto, path, most_trips)
-
-
-def _without_weights(proto: ModelProto, content: bytes, location: str) -> ModelProto:
-    """A copy, since a message keeps all the memory that it ever had."""
-    offset = 0
-    for tensor in proto.graph.initializer:
-        mappable = tensor.data_type in (*MAPPED_TYPES, TensorProto.INT8, TensorProto.UINT8)
-        if mappable and math.prod(tensor.dims) > SMALL and len(raw := tensor.raw_data) == _place(tensor)[2]:
-            offset = content.index(raw[:PAGE], offset)  # a search for all of it is slow to start
-            offset = offset if content.startswith(raw, offset) else content.index(raw, offset)
-            set_external_data(tensor, location, offset, len(raw))
-            tensor.ClearField("raw_data")
-            offset += len(raw)
-    return ModelProto.FromString(proto.SerializeToString())
+    return Model(proto, path, most_trips)
 
 
 def _check_size(path: Path, proto: ModelProto) -> None:

@@ -69,6 +69,11 @@ def _comparison(test: Callable[[Array, Array], Array]) -> Callable[..., Tensor]:
 
     def compare(_: Operation, a: Tensor, b: Tensor) -> Tensor:
         doubt: Any = 0.0
+        # A stored threshold means what it says, unless it had to be rounded to a narrow type.
+        a, b = (
+            x.like(x.stored.astype(np.float64)) if x.unit and x.stored is not None and x.dtype.itemsize > 2 else x
+            for x in (a, b)
+        )
         if not (a.is_exact and b.is_exact):
             doubt = may_swap(a.value, b.value, a.error + b.error).astype(np.float64)
         return Tensor(test(a.value, b.value), np.dtype(bool), None, doubt)

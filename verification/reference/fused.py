@@ -8,17 +8,17 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from .operation import Definitions, Operation, filled, require
-from .tensor import EXACT, Tensor, erf, matmul, precision, sigmoid, sqrt, tanh
+from .tensor import EXACT, Tensor, erf, matmul, piecewise, precision, sigmoid, sqrt, tanh
 
 Norm = Callable[[Tensor, Sequence[int], Tensor, bool], tuple[Tensor, Tensor, Tensor]]
 
 
 def gelu(x: Tensor) -> Tensor:
-    return 0.5 * x * (1 + erf(x / math.sqrt(2)))
+    return piecewise(lambda x: 0.5 * x * (1 + erf(x / math.sqrt(2))), x)
 
 
 def fast_gelu(x: Tensor) -> Tensor:
-    return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return piecewise(lambda x: 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))), x)
 
 
 def normalized(x: Tensor, axes: Sequence[int], epsilon: Tensor, centre: bool = True) -> tuple[Tensor, Tensor, Tensor]:

@@ -7,7 +7,7 @@ through a deep model.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -21,6 +21,8 @@ from ..model.model import Array
 Variance = Array | float
 FLOAT64_NOISE = 512 * 2.0**-52  # what two ways of computing one formula in float64 may differ by, per operation
 TRANSCENDENTAL_ULPS = 2
+MOST_AT_ONCE = 1 << 22  # weights in one product
+PIECE = 1 << 16  # elements, whose temporaries stay in the cache
 FEW_TERMS = 16  # the sum of so few stays within its bounds however they round
 
 
@@ -76,8 +78,7 @@ class Tensor:
     @property
     def error(self) -> Array:
         """Infinite where the computation overflows its type."""
-        error = np.sqrt(self.variances)
-        return np.where(np.isnan(error), np.inf, error)
+        return np.asarray(np.fmin(np.sqrt(self.variances), np.inf))
 
     @property
     def drift(self) -> Array:
@@ -92,8 +93,8 @@ class Tensor:
     @property
     def peak(self) -> float:
         """The largest finite magnitude. An allowance beyond it lets any result through."""
-        size = np.abs(self.value, dtype=np.float64)
-        return float(size.max(initial=0, where=np.isfinite(size)))
+        sizes = (np.abs(piece, dtype=np.float64) for _, (piece,) in in_pieces(self.value))
+        return max((float(size.max(initial=0, where=np.isfinite(size))) for size in sizes), default=0.0)
 
     def like(self, value: Any, variance: Variance = 0.0) -> Tensor:
         result = Tensor(value, self.dtype, self.unit, variance)
@@ -209,6 +210,32 @@ class Tensor:
         return self.sum(axes, mean=True)
 
 
+def in_pieces(*arrays: Array) -> Iterator[tuple[int, list[Array]]]:
+    """Flat parts of arrays of one shape, each with the place where it starts."""
+    flat = [array.reshape(-1) for array in arrays]
+    return ((start, [array[start : start + PIECE] for array in flat]) for start in range(0, arrays[0].size, PIECE))
+
+
+def tensors_in_pieces(*tensors: Tensor) -> Iterator[tuple[int, list[Tensor]]]:
+    for start, parts in in_pieces(*(array for tensor in tensors for array in (tensor.value, tensor.variances))):
+        variances = (0.0 if tensor.is_exact else part for tensor, part in zip(tensors, parts[1::2], strict=True))
+        yield start, [*map(Tensor.like, tensors, parts[::2], variances)]
+
+
+def piecewise(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """The same as a function of each element, with less memory and time."""
+    if x.value.size <= 2 * PIECE:
+        return function(x)
+    value, variance = np.empty(x.value.size), None
+    for start, (piece,) in tensors_in_pieces(x):
+        y = function(piece)
+        value[start : start + PIECE] = y.value
+        if not y.is_exact:
+            variance = np.zeros(x.value.size) if variance is None else variance
+            variance[start : start + PIECE] = y.variance
+    return y.like(value.reshape(x.shape), 0.0 if variance is None else variance.reshape(x.shape))
+
+
 def _equal_pairs(value: Array, axes: Sequence[int]) -> Array:
     """For each sum over `axes`, the ordered pairs of its terms that are equal. Adding zero rounds nothing."""
     moved = np.moveaxis(value, axes, range(-len(axes), 0))
@@ -238,6 +265,10 @@ def bilinear(product: Callable[[Array, Array], Array], a: Tensor, b: Tensor, ter
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
+    if len(b.shape) == 2 and b.shape[1] > 1 and math.prod(b.shape) > MOST_AT_ONCE:  # only these columns are converted
+        step = max(MOST_AT_ONCE // b.shape[0], 1)
+        return joined([matmul(a, b[:, start : start + step]) for start in range(0, b.shape[1], step)], -1)
+
     def product(left: Array, right: Array) -> Array:
         if right.ndim == 2 and left.ndim > 2 and left.size:  # one large product is faster than many small ones
             return (left.reshape(-1, left.shape[-1]) @ right).reshape(*left.shape[:-1], right.shape[1])
@@ -261,15 +292,15 @@ def sqrt(x: Tensor) -> Tensor:
 
 
 def erf(x: Tensor) -> Tensor:
-    return x.apply(scipy.special.erf, TRANSCENDENTAL_ULPS)
+    return piecewise(lambda piece: piece.apply(scipy.special.erf, TRANSCENDENTAL_ULPS), x)
 
 
 def tanh(x: Tensor) -> Tensor:
-    return x.apply(np.tanh, TRANSCENDENTAL_ULPS)
+    return piecewise(lambda piece: piece.apply(np.tanh, TRANSCENDENTAL_ULPS), x)
 
 
 def sigmoid(x: Tensor) -> Tensor:
-    return x.apply(scipy.special.expit, TRANSCENDENTAL_ULPS)
+    return piecewise(lambda piece: piece.apply(scipy.special.expit, TRANSCENDENTAL_ULPS), x)
 
 
 def exp(x: Tensor) -> Tensor:
