@@ -16,6 +16,8 @@ OPEN = "(float[n, s] x) => (float[a, b] y)"
 IMAGE = "(float[1, 2, 5, 5] x) => (float[1, 2, h, w] y)"
 LOOKUP = "(int64[6] x) => (float[6] y) <float[5] t = {1, 2, 3, 4, 5}>"
 BIAS = "k = Cast<to = 1>(m) d = Sub(1., k) b = Mul(d, -10000.) s = Add(x, b) y = Softmax(s)"
+BRANCH = """@ = Tanh(x) # = ReduceSum<keepdims = 0>(@) c = Less(#, 0.) y = If(c)<
+    then_branch = a () => (float[2, 8] p) {p = Neg(@)}, else_branch = b () => (float[2, 8] q) {q = Abs(@)}>"""
 POOL = "MaxPool<kernel_shape = [3, 3]"
 
 
@@ -215,7 +217,7 @@ RIGHT = {
     "a name that is reused": (X, "a = Tanh(x) b = Neg(a) y = Exp(b)", "b = Neg(x) a = Tanh(b) y = Exp(a)"),
     "a branch that reads a cut": (
         X,
-        "t = Tanh(x) s = ReduceSum<keepdims = 0>(t) c = Less(s, 0.) y = If(c)<then_branch = a () => (float[2, 8] p) {p = Neg(t)}, else_branch = b () => (float[2, 8] q) {q = Abs(t)}>",
-        "u = Tanh(x) t = ReduceSum<keepdims = 0>(u) c = Less(t, 0.) y = If(c)<then_branch = a () => (float[2, 8] p) {p = Neg(u)}, else_branch = b () => (float[2, 8] q) {q = Abs(u)}>",
+        BRANCH.replace("@", "t").replace("#", "s"),
+        BRANCH.replace("@", "u").replace("#", "t"),
     ),
 }

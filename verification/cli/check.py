@@ -3,6 +3,8 @@
 from argparse import Namespace
 from contextlib import closing
 
+import numpy as np
+
 from ..campaign import exhibits
 from ..judge.check import Request, check
 from ..model import given
@@ -19,6 +21,8 @@ from .limits import limited
 def run(options: Namespace) -> int:
     for path in filter(None, (options.json, options.html, options.out and options.out / exhibits.MANIFEST)):
         check_writable(path)
+    # Once it has freed a block this large, glibc reuses smaller ones instead of mapping each anew.
+    np.empty(31 << 20, np.uint8)
     what, dims = f"checking {options.before} against {options.after}", dict(options.dim)
     with closing(Runtimes()) as pool, limited(what, options.timeout, options.memory), showing_progress() as progress:
         before, after = (load(path, options.loop_trips, lean=True) for path in (options.before, options.after))

@@ -13,7 +13,7 @@ from ..model.ordering import Malformed, put_in_order
 from ..model.shapes import Dims, check_dims
 from ..reference.control import TooLong
 from ..reference.evaluator import Broken, Evaluation, Unknown, objection
-from ..reference.reading import Typed
+from ..reference.reading import Bare, Typed
 from ..runtimes.runtime import Runtime
 from .comparison import MOST_LOSS, loss
 from .cuts import Matching
@@ -32,6 +32,7 @@ from .witness import largest_gap
 FEWEST_PROBES, MOST_PROBES = 4, 256
 PROBING_WORK = 4e7  # elements, over all of the original's tensors
 MOST_SHARPENED = 1 << 20  # elements
+NOTEWORTHY = 1e-6  # of a result's largest value
 Progress = Callable[[str, int, int], None]  # what is going on, and how much of how much is done
 
 
@@ -184,7 +185,7 @@ class _Checking:
         sharper = probes.sharpened(feed, probes.masks(self.pair.before) & feed.keys())
         for what, each in sharper:
             pair = Pair(*region.models, [], probes=[each], definitions=self.traces.definitions)
-            if fault := compare(pair).fault:
+            if _plainly_differ(pair, each) and (fault := compare(pair).fault):
                 self.report.notes.append(f"{region.kind} would differ with {what}. {region.worded(fault.message)}")
                 return
 
@@ -206,6 +207,14 @@ class _Checking:
                         report.could_not_judge = (
                             report.could_not_judge or f"each region is within its loss, but little is left of {name!r}"
                         )
+
+
+def _plainly_differ(pair: Pair, feed: Feed) -> bool:
+    """By values alone, which is several times quicker."""
+    with suppress(Broken, Unknown):
+        old, new = (Evaluation(model, feed, Bare(), pair.definitions).outputs for model in (pair.before, pair.after))
+        return any(largest_gap(x.value, new[name].value) > NOTEWORTHY * x.peak for name, x in old.items())
+    return False
 
 
 def _result(settled: Settled, lossy: bool) -> RegionResult:

@@ -15,6 +15,7 @@ from .weights import LARGE, Weights, off_by
 
 TYPED = 2e-5  # how far off a constant is when people type it: 1.4142, 0.7071, 0.79788
 GELU_CONSTANTS = (math.sqrt(2), math.sqrt(2 / math.pi), 0.044715, 0.044715 * math.sqrt(2 / math.pi))
+WIDEST_HEAD = 512
 POLES = frozenset({"Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Mod", "Pow", "Reciprocal", "Sqrt"})
 
 
@@ -160,6 +161,11 @@ def _intended(number: float, dtype: np.dtype[Any], irrationals: tuple[float, ...
             true = math.copysign(true, number)
             if abs(number / true - 1) <= TYPED or float(dtype.type(true)) == number:
                 return true
+    # Attention scales by a root of its head's width. Narrower types have too few numbers to tell these from others.
+    for power in (2, -2, -4) if dtype == np.float32 and 1e-3 < number < 1e3 else ():
+        width = round(number**power)
+        if 1 < width <= WIDEST_HEAD and float(dtype.type(true := math.pow(width, 1 / power))) == number != true:
+            return true
     return None
 
 

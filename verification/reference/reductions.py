@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.special
 
 from ..model.model import Array
 from .operation import Definitions, Operation
@@ -32,14 +31,16 @@ def softmax(x: Tensor, axes: list[int]) -> Tensor:
     assert x.unit
     if not x.value.size:
         return x
-    value = scipy.special.softmax(x.value, tuple(axes))
+    shifted = x.value - x.value.max(tuple(axes), keepdims=True)
+    value = np.exp(shifted)
+    value /= value.sum(tuple(axes), keepdims=True)
     if x.unit is EXACT and x.is_exact:
         return x.like(value)
-    shifted = x.value - x.value.max(tuple(axes), keepdims=True)
     count = math.prod(x.shape[axis] for axis in axes)
-    relative = x.variance + np.square(shifted * x.unit.eps) + x.unit.eps**2 * 4 + x.unit.accumulating**2 * count / 16
-    weighted = np.where(value > 0, relative * value**2, 0)
-    return x.rounded(value, weighted * (1 - value) ** 2 + value**2 * weighted.sum(tuple(axes), keepdims=True))
+    relative = x.variance + np.square(shifted * x.unit.eps) + (x.unit.eps**2 * 4 + x.unit.accumulating**2 * count / 16)
+    squares = np.square(value)
+    weighted = np.where(value > 0, relative * squares, 0)
+    return x.rounded(value, weighted * np.square(1 - value) + squares * weighted.sum(tuple(axes), keepdims=True))
 
 
 def softmax_axes(x: Tensor, axis: int | None, opset: int) -> list[int]:
