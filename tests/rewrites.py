@@ -37,8 +37,8 @@ def spelt(body, signature=X, **options):
             else "int64"
         )
         number = np.float16(text[:-1]).view("u2") if "h" in text else text.strip("[]")
-        constants.append(f"c{len(constants)} = Constant<value = {type_} {{{number}}}>()")
-        return f"c{len(constants) - 1}"
+        constants.append(f"literal{len(constants)} = Constant<value = {type_} {{{number}}}>()")
+        return f"literal{len(constants) - 1}"
 
     literal = r"\[[-\d, ]+]|(?<![\w.])-?\d[\d.e+-]*h?"
     body = re.sub(r"(?<=[\w>])\([^()]*\)", lambda call: re.sub(literal, stored, call[0]), body)
@@ -152,7 +152,11 @@ RIGHT = {
         "s = Mul(x, 1.00001) r = Relu(s) n = Neg(r) y = Mul(n, 3.)",
         "r = Relu(x) n = Neg(r) y = Mul(n, 3.00003)",
     ),
-    "a shift that Softmax ignores": (X, "a = Abs(x) s = Add(a, 0.00001) y = Softmax(s)", "s = Abs(x) y = Softmax(s)"),
+    "a shift that Softmax ignores": (
+        X,
+        "a = Abs(x) s = Add(a, 0.00001) y = Softmax(s)",
+        "a = Abs(x) s = Add(a, 0.00002) y = Softmax(s)",
+    ),
     "a mask as a condition": (
         MASKED,
         "c = Equal(m, 0) s = Where(c, -1.e9, x) y = Softmax(s)",

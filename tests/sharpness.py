@@ -8,7 +8,8 @@ from fusecheck.verification.judge.pair import Pair
 from fusecheck.verification.judge.questions import judge
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.runtimes.runtime import Execution, Placement
-from support import GELU, kinds, model, verdict
+from rewrites import RIGHT, WRONG, spelt
+from support import GELU, checked, kinds, model, verdict
 
 ULP = 2.0**-23
 ROW = "(float[16] x) => (float[16] y)"
@@ -88,6 +89,53 @@ def a_moved_cast_rounds_no_more_than_the_original():
 def rounding_does_not_explain_a_gross_difference():
     before, after = (weighted(f"s = Add(x, b) d = Sub(s, b) y = {last}(d)", b=1e15) for last in ("Identity", "Neg"))
     return "far apart" in verdict(before, after).unjudged
+
+
+def status(name):
+    signature, *bodies = (RIGHT | WRONG)[name]
+    return checked(*(spelt(body, signature) for body in bodies)).verdict.status
+
+
+def probes_count_and_their_faults_reach_the_output():
+    return status("a tie behind a shift") == status("a small fault before a squashing layer") == "failed"
+
+
+def a_result_cannot_widen_its_bound_in_float64():
+    cancelling = spelt("t = Tanh(x) k = Sub(1234568.1, 1234567.) y = Mul(t, k)")
+    return kinds(spelt("y = Tanh(x)"), cancelling) == ["wrong"] and status("a large offset that cancels") == "failed"
+
+
+def an_overflow_in_the_results_own_types_is_a_difference():
+    return status("a scale after the product") == "failed"
+
+
+def a_nan_on_one_side_is_a_difference():
+    return status("a square of a root") == status("zero over zero") == "failed"
+
+
+def a_node_on_another_layout_is_another_node():
+    return status("a transposed square") == "failed"
+
+
+def a_difference_needs_a_witness():
+    return status("a shift that Softmax ignores") == status("a tiny scale across a Relu") == "passed"
+
+
+def a_wider_bound_does_not_excuse_one_difference():
+    before = spelt("s = Mul(x, 1.5) a = Add(s, 1000.1) y = Add(a, 0.3)")
+    after = spelt("s = Mul(x, 1.500002) y = Add(s, 1000.4)")
+    return (
+        checked(before, after, feeds=[{"x": np.linspace(1, 2, 16, dtype="f4").reshape(2, 8)}]).verdict.status
+        == "failed"
+    )
+
+
+def a_loss_is_as_large_as_its_type_makes_it():
+    def scaled(factor):
+        after = spelt(f"n = Cast<to = 10>(x) s = Mul(n, {factor}h) y = Cast<to = 1>(s)")
+        return checked(spelt("y = Mul(x, 1.3)"), after, lossy=True).verdict.status
+
+    return [scaled(1.3), scaled(1.303)] == ["passed", "failed"]
 
 
 class Scripted:

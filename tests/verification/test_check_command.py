@@ -1,10 +1,15 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
-from support import GELU, case, fusecheck, fused, model, reported
+from fusecheck.verification.model.storage import load
+from fusecheck.verification.testing import assert_equivalent
+from rewrites import spelt
+from support import GELU, case, fusecheck, fused, model, operators, reported
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -117,3 +122,105 @@ def test_inputs_that_do_not_fit(arrays, cause, capsys):
     [message] = capsys.readouterr().err.splitlines()
     assert "in.npz" in message
     assert cause in message
+
+
+TWO = "(float[n, 4] a, float[n, 4] b) => (float[n, 4] y)"
+
+
+def subtractions():
+    """They agree only where a is b plus one, so a pass shows that each array reached its input."""
+    return model("y = Sub(a, b)", TWO), model("t = Sub(b, a) y = Mul(t, t)", TWO)
+
+
+def test_inputs_in_every_form():
+    a, b = np.full((3, 4), 5.0), np.full((3, 4), 4.0)
+    np.savez("named.npz", b=b, a=a)
+    np.savez("positional.npz", a, b)
+    for name, array in ("a", a), ("b", b), ("first", a), ("second", b):
+        np.save(f"{name}.npy", array)
+    for number in 0, 1:
+        Path(folder := f"case/test_data_set_{number}").mkdir(parents=True)
+        for slot, array in enumerate((a, b)):
+            onnx.save_tensor(onnx.numpy_helper.from_array(array.astype("f4")), f"{folder}/input_{slot}.pb")
+    forms = ["named.npz"], ["positional.npz"], ["b.npy", "a.npy"], ["first.npy", "second.npy"], [folder], ["case"]
+    results = [check(*subtractions(), *(f"--inputs={path}" for path in paths)) for paths in forms]
+    assert [(report["passed"], len(report["feeds"])) for _, report in results] == [(True, 1)] * 5 + [(True, 2)]
+    np.savez("swapped.npz", b, a)
+    assert check(*subtractions(), "--inputs", "named.npz", "--inputs", "swapped.npz")[0] == 1
+
+
+def test_a_dimension_can_be_fixed():
+    sliced = spelt("y = Slice(a, [0], [6], [0])", TWO), model("y = Identity(a)", TWO)
+    status, report = check(*sliced, "--dim", "n=6", "--strict")
+    assert (status, {tuple(feed["a"]) for feed in report["feeds"]}) == (0, {(6, 4)})
+    assert check(*sliced)[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--dim", "m=3"], "have no dimension 'm'; they have 'n'"),
+        (["--inputs", "a.npy"], "lacks the input 'b', of float32[n, 4]"),
+        (["--inputs", "uneven.npz"], "'b' has n = 2, and 'a' has 3"),
+        (["--inputs", "a.npy", "--inputs", "b.npy", "--dim", "n=5"], "'a' has n = 3, and --dim says 5"),
+        (["--inputs", "."], "has no input_0.pb"),
+        (["--inputs", "cut.npy"], "cannot read the inputs cut.npy"),
+    ],
+)
+def test_a_mismatch_says_what_was_expected(options, cause, capsys):
+    onnx.save(subtractions()[0], "model.onnx")
+    for name in "ab":
+        np.save(f"{name}.npy", np.ones((3, 4)))
+    Path("cut.npy").write_bytes(Path("a.npy").read_bytes()[:-9])
+    np.savez("uneven.npz", a=np.ones((3, 4)), b=np.ones((2, 4)))
+    assert fusecheck("check", "model.onnx", "model.onnx", "--runtime", "cpu", *options) == 2
+    [message] = capsys.readouterr().err.splitlines()
+    assert cause in message
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_large_weights_stay_on_disk_and_a_damaged_file_is_refused(external, capsys):
+    signature = "(float[2, 300] x) => (float[2, 300] y)"
+    weights = np.random.default_rng(0).standard_normal((300, 300), np.float32)
+    changed = weights + (np.arange(300 * 300).reshape(300, 300) == 777)
+    for name, body, array in ("a", "MatMul", weights), ("b", "Gemm", weights), ("c", "MatMul", changed):
+        proto = model(f"y = {body}(x, w)", signature)
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(array, "w"))
+        Path(name).mkdir()
+        onnx.save(proto, f"{name}/m.onnx", save_as_external_data=external, location="w.bin")
+    assert load(Path("a/m.onnx"), lean=True).proto.ByteSize() < 1000
+    assert [fusecheck("check", "a/m.onnx", f"{n}/m.onnx", "--runtime", "cpu", "--strict") for n in "bc"] == [0, 1]
+    damaged = Path("b/w.bin" if external else "b/m.onnx")
+    damaged.write_bytes(damaged.read_bytes()[:200_000])
+    assert fusecheck("check", "a/m.onnx", "b/m.onnx", "--runtime", "cpu") == 2
+    assert "truncated" in capsys.readouterr().err
+
+
+def test_a_fault_is_saved_as_a_region_with_its_witness():
+    body = "a = Exp(file) b = Min(a, {}) y = Neg(b)"
+    pair = [spelt(body.format(limit), "(float[2, 8] file) => (float[2, 8] y)") for limit in ("1000.", "2000.")]
+    pair[1].graph.node[-2].name = "<script>"
+    status, report = check(*pair, "--out", "out", "--html", "page.html")
+    saved = Path(report["reproducer"])
+    assert (status, operators(onnx.load(saved / "after.onnx"))) == (1, ["Min"])
+    script = subprocess.run([sys.executable, saved / "reproduce.py"], capture_output=True, text=True)
+    assert (script.returncode, script.stderr[:16]) == (1, "FAULT: b differs")
+    assert check(*pair, "--inputs", saved / "witness.npz")[0] == fusecheck("replay", saved) == 1
+    page = Path("page.html").read_text(encoding="utf-8")
+    assert page.count("<svg") == 2 and "<script>" not in page
+    assert "Min" in (saved / "report.md").read_text(encoding="utf-8")
+
+
+def test_assert_equivalent():
+    right, wrong = fused(model(GELU)), model("y = com.microsoft.FastGelu(x)")
+    onnx.save(right, "right.onnx")
+    assert_equivalent(model(GELU), "right.onnx")
+    with pytest.raises(AssertionError, match="FastGelu 'y'"):
+        assert_equivalent(model(GELU), wrong)
+    with pytest.raises(AssertionError, match="does not know custom::Gelu"):
+        assert_equivalent(model(GELU), model("y = custom.Gelu(x)"))
+    with pytest.raises(AssertionError, match="cannot read"):
+        assert_equivalent(model(GELU), "absent.onnx")
+    with pytest.raises(ValueError, match="same object"):
+        assert_equivalent(right, right)
+    assert_equivalent(model("y = Abs(x)"), model("y = Relu(x)"), inputs=[{"x": np.ones((2, 8))}])

@@ -7,7 +7,7 @@ from unittest.mock import patch
 import pytest
 
 import sharpness
-from fusecheck.verification.judge import comparison, device, meaning, questions
+from fusecheck.verification.judge import comparison, cuts, device, meaning, questions, settling, witness
 from fusecheck.verification.reference import forgiving, reading, tensor
 
 CONSTANTS = [
@@ -16,6 +16,7 @@ CONSTANTS = [
     (forgiving, "NOISE", tensor.Precision(1e-9, 1e-150, float("inf"))),
     (comparison, "FLOAT64_NOISE", 2.5e-12),
     (comparison, "BOUNDS", 40),
+    (witness, "NOISE", 1e-3),
     (device, "BOUNDS", 6),
     (device, "MOST", 0.99),
 ]
@@ -32,6 +33,14 @@ STATEMENTS = [
     (forgiving.Forgiving.ulps, "or _identity(array) in self.others", ""),
     (forgiving.Forgiving.ulps, "is_round(array) or", ""),
     (forgiving.Forgiving.ulps, "0.5 if", "2 if"),
+    (meaning.compare, ", pair.probes)", ")"),
+    (comparison.Comparison._forgiven, "if not self.pair.lossy and", "if False and"),
+    (comparison.Comparison._computed_badly, "if not any(", "if True or any("),
+    (comparison.Comparison._differs, "and self._left_range", ""),
+    (cuts.Matching._walk, "if not cut.order and", "if"),
+    (settling.settle, "any(_differs(", "any(True or _differs("),
+    (settling.settle, "if judged.witness is not None", "if False"),
+    (witness.Witnessing.__call__, "self.region.is_whole or", "True or"),
     (device._errors, "2 * own", "4 * own"),
     (device._errors, "BOUNDS * np.minimum", "BOUNDS * np.maximum"),
     (device._errors, "own > BOUNDS * bound", "own > bound"),

@@ -52,7 +52,9 @@ class Request:
 def check(before: Model, after: Model, request: Request) -> CheckReport:
     was_unsorted = put_in_order(before)
     check_dims(before, request.dims)
-    feeds = [feed for _, feed in request.inputs] or inputs.made_up(before, objection, dims=request.dims)
+    feeds = [feed for _, feed in request.inputs] or inputs.made_up(
+        before, objection, dims=request.dims, gentle=request.lossy
+    )
     results = {runtime.name: RuntimeResult(runtime.device) for runtime in request.runtimes}
     report = CheckReport(
         str(before.path), str(after.path), results, request.requested, request.unavailable, request.lossy
@@ -60,7 +62,7 @@ def check(before: Model, after: Model, request: Request) -> CheckReport:
     pair, answers = Pair(before, after, feeds, lossy=request.lossy), Answers()
     try:
         if put_in_order(after) and not was_unsorted:
-            raise Malformed(f"The nodes of {after.path or 'the result'} are not in topological order")
+            raise Malformed(f"The nodes of {after.name} are not in topological order")
         comparable = are_comparable(pair, answers)
     except Malformed as error:
         answers, comparable = Answers([Fault(Kind.INVALID, f"{error}.")], "the result is invalid"), None
@@ -97,7 +99,7 @@ class _Checking:
             except Broken as error:
                 source = request.inputs[number][0] if request.inputs else "a made-up input"
                 cause = given.disagreement(pair.before, feed) or error
-                raise BadInput(f"{source} does not fit {pair.before.path or 'the original'}: {cause}") from error
+                raise BadInput(f"{source} does not fit {pair.before.name}: {cause}") from error
 
     def _probe(self) -> None:
         """As many as the model's size allows."""

@@ -9,7 +9,7 @@ from ..model.model import Array, Feed, Model
 from ..reference.evaluator import Evaluation, Unknown
 from ..reference.reading import Bare, Reading
 from ..reference.tensor import Tensor, in_pieces, tensors_in_pieces
-from ..runtimes.known_faults import KnownFault, Refused
+from ..runtimes.known_faults import KnownFault, Unrunnable
 from ..runtimes.runtime import Execution, Failure, Job, Runtime
 from .comparison import BOUNDS, Outputs, alike
 from .faults import Fault, Kind, symptom
@@ -131,7 +131,7 @@ def _known_refusal(device: Runtime, pair: Pair, run: Execution) -> Measurement |
         if known.refuses and known.operator in pair.after.operators and pair.feeds:
             try:
                 Evaluation(pair.after, pair.feeds[0], Bare(), {**pair.definitions, known.operator: known.behaviour})
-            except Refused:
+            except Unrunnable:
                 message = f"On {device.name} {device.version}, {known.cause}. The result {run.failure}: {run.reason}"
                 return Measurement(
                     known.cause, Fault(Kind.KERNEL, message, known.cause, device.name, known.operator), failed=True

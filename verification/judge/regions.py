@@ -59,6 +59,7 @@ class Regions:
 
     def __init__(self, matching: Matching, feeds: int) -> None:
         self.matching, self.feeds = matching, feeds
+        self.dropped: set[int] = set()  # the cuts that were found not to hold
         ends: dict[object, list[Cut]] = defaultdict(list)
         self._turn = {cut: turn for turn, cut in reversed(list(enumerate(matching.cuts)))}
         self._after = {cut.after: cut for cut in reversed(matching.cuts) if cut.before in matching.old.data}
@@ -83,7 +84,7 @@ class Regions:
 
     def region(self, cuts: tuple[Cut, ...], opened: Set[int] = frozenset()) -> "Region":
         """A tensor that only one side reads is opened too, if that soon leads to tensors that both read."""
-        matching, opened = self.matching, set(opened)
+        matching, opened = self.matching, self.dropped | set(opened)
         sides = first = self._sides(cuts, opened)
         most = MOST_ADDED + sum(len(side.places) for side in first)
         while sum(len(side.places) for side in sides) <= most:

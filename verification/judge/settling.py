@@ -1,7 +1,8 @@
 """Question 4 for a whole model: judges each region, and finds out what a difference in one amounts to."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from ..model.model import Feed
 from .cuts import Cut
@@ -25,40 +26,57 @@ class Settled:
     effect: str = ""
 
 
+@dataclass
+class Widening:
+    """The wider regions in which a difference is gone, and the cuts that they pass through."""
+
+    regions: list[Settled]
+    opened: list[tuple[Cut, ...]]
+
+    @property
+    def ends(self) -> list[tuple[Cut, ...]]:
+        return [*self.opened, *(settled.region.cuts for settled in self.regions)]
+
+
 def settle(regions: Regions) -> Iterator[Settled]:
     """Ends with the first fault, since the cuts behind it may be misled."""
     absorbed: set[tuple[Cut, ...]] = set()
-    whole = None
-    for cuts in regions.changed():
-        if cuts in absorbed:
-            continue
-        judged = _judged(regions.region(cuts))
-        if not judged.meaning.fault:
+    whole = cache(partial(_as_one_region, regions))
+    for cuts in (cuts for cuts in regions.changed() if cuts not in absorbed):
+        if not (judged := _judged(regions.region(cuts))).meaning.fault:
             yield judged
             continue
-        region, wider = judged.region, _widened(judged.region)
-        witnessing = Witnessing(region)
-        if not (wider and any(_differs(regions, each.region.cuts) for each in wider[0] + wider[1])):
-            judged = _judged(region, witnessing)
-        if witnessing.number is not None:
-            yield replace(judged, witness=regions.matching.traces.feeds[witnessing.number], effect=witnessing.effect)
-            return
-        if wider:
-            absorbed.update(each.region.cuts for each in wider[0] + wider[1])
-            yield from wider[0]
-            continue
-        if (excused := judged.meaning.excused) and excused.kind != Kind.WRONG:
-            judged.meaning.unjudged = f"it cannot run by itself. {excused.message}"
-        elif witnessing.unknown:
-            judged.meaning.unjudged = f"it differs, and the effect is unknown, as {witnessing.unknown}"
-        elif witnessing.in_doubt:
-            whole = whole or _as_one_region(regions)
-            judged.meaning.unjudged = judged.meaning.unjudged or whole.unjudged
-            if whole.fault:
-                judged.meaning.fault, judged.meaning.feed = judged.meaning.excused, region.feed(0)
-                yield replace(judged, witness=whole.feed, effect=whole.fault.message)
+        wider = _widened(judged.region)
+        # Two differences may cancel. One alone can vanish only into a wider bound, which must not excuse it.
+        if not (wider and any(_differs(regions, end) for end in wider.ends if end != cuts)):
+            judged = _witnessed(judged, whole, bool(wider))
+            if judged.witness is not None:
+                yield judged
                 return
-        yield judged
+        if wider:
+            absorbed.update(wider.ends)
+            regions.dropped.update(cut.number for end in wider.opened for cut in end)
+        yield from wider.regions if wider else [judged]
+
+
+def _witnessed(differing: Settled, whole: Callable[[], Meaning], widens: bool) -> Settled:
+    """The region again, where only a difference that reaches an output counts."""
+    region = differing.region
+    judged = _judged(region, witnessing := Witnessing(region))
+    meaning = judged.meaning
+    if witnessing.number is not None:
+        return replace(
+            judged, witness=region.regions.matching.traces.feeds[witnessing.number], effect=witnessing.effect
+        )
+    if witnessing.in_doubt and not widens:
+        if fault := whole().fault:
+            return replace(differing, witness=whole().feed, effect=fault.message)
+        meaning.unjudged = meaning.unjudged or whole().unjudged
+    if meaning.excused and meaning.excused.kind != Kind.WRONG:
+        meaning.unjudged = f"it cannot run by itself. {meaning.excused.message}"
+    elif witnessing.unknown:
+        meaning.unjudged = f"it differs, but {witnessing.unknown}"
+    return judged
 
 
 def _judged(region: Region, witnessing: Witnessing | None = None) -> Settled:
@@ -73,27 +91,21 @@ def _differs(regions: Regions, cuts: tuple[Cut, ...]) -> bool:
     return not all(cut.unchanged for cut in cuts) and bool(_judged(regions.region(cuts)).meaning.fault)
 
 
-def _widened(region: Region) -> tuple[list[Settled], list[Settled]] | None:
-    """The wider regions in which the difference is gone, if there are such, and those that they took in on the way."""
+def _widened(region: Region) -> Widening | None:
     regions, outputs = region.regions, set(region.after.index.model.outputs)
-    differing, opened = list(region.cuts), set[int]()
+    differing, opened = [region.cuts], list[tuple[Cut, ...]]()
     agreeing: dict[tuple[Cut, ...], Settled] = {}
-    taken_in: list[Settled] = []
     for _ in range(WIDENINGS):
-        if any(cut.after in outputs for cut in differing):
+        cuts = [cut for end in differing for cut in end]
+        if any(cut.after in outputs for cut in cuts):
             return None
-        opened.update(cut.number for cut in differing)
-        readers, differing = regions.readers(differing), []
-        for cuts in (cuts for cuts in readers if not opened.issuperset(cut.number for cut in cuts)):
-            judged = _judged(regions.region(cuts, opened))
+        opened, differing = opened + differing, []
+        for end in (end for end in regions.readers(cuts) if end not in opened):
+            agreeing[end] = judged = _judged(regions.region(end, {cut.number for each in opened for cut in each}))
             if judged.meaning.fault or judged.meaning.unjudged:
-                agreeing.pop(cuts, None)
-                differing += cuts
-                taken_in.append(judged)
-            else:
-                agreeing[cuts] = judged
+                differing.append(agreeing.pop(end).region.cuts)
         if not differing:
-            return (list(agreeing.values()), taken_in) if agreeing else None
+            return Widening(list(agreeing.values()), opened) if agreeing else None
     return None
 
 

@@ -10,7 +10,7 @@ from ..model.numbers import is_float
 from ..reference.evaluator import Broken, Evaluation, Observer, Unknown
 from ..reference.reading import Bare, Reading, Typed
 from ..reference.tensor import Tensor, precision
-from .comparison import BOUNDS, alike
+from .comparison import BOUNDS, MOST_LOSS, alike, loss
 from .regions import Region
 
 NOISE = 1e-12  # of an output's largest value
@@ -61,9 +61,23 @@ class Witnessing:
 
     def _in_types(self, number: int) -> bool:
         matching, peaks = self.region.regions.matching, self._peaks(number)
+        if matching.lossy:
+            return self._is_lost(number)
         old, new = (self._gaps(index.model, number, Typed()) for index in (matching.old, matching.new))
         eps = {name: precision(dtype).eps if is_float(dtype := matching.traces.dtypes[name]) else 0 for name in peaks}
         return self._first({n: gap for n, gap in new.items() if gap > 2 * BOUNDS * (old[n] + 2 * eps[n] * peaks[n])})
+
+    def _is_lost(self, number: int) -> bool:
+        """A region that loses this much cannot be told from a faulty one, unless an output is lost with it."""
+        matching = self.region.regions.matching
+        found = Evaluation(
+            matching.new.model, matching.traces.feeds[number], Typed(), matching.traces.definitions
+        ).outputs
+        for name, truth in matching.traces.outputs(number).items():
+            comparable = name in found and found[name].unit and truth.shape == found[name].shape
+            if comparable and loss(truth, found[name].value) > MOST_LOSS:
+                return self._first({name: largest_gap(truth, found[name].value)})
+        raise Unknown("so large a loss could hide a fault")
 
     def _first(self, gaps: Mapping[str, float]) -> bool:
         for name, gap in gaps.items():

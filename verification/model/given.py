@@ -60,7 +60,7 @@ def _tensors(folder: Path) -> Iterator[tuple[str, Array]]:
 
 def fitted(named: Named, model: Model, dims: Dims, source: str, by_name: bool = True) -> Feed:
     """Arrays whose names were not chosen, and fit no input, are taken in their order."""
-    misfit = f"{source} does not fit {model.path or 'the original'}"
+    misfit = f"{source} does not fit {model.name}"
     required, declared, given = model.required, model.required | model.overridable, dict(named)
     if declared and not named:
         raise BadInput(f"{misfit}: it holds no arrays")

@@ -35,10 +35,12 @@ class Filler:
             feed[name] = values.astype(str).astype(object) if dtype.kind == "O" else values.astype(dtype)
         return feed
 
-    def ordinary(self, round_: int) -> Draw:
+    def ordinary(self, round_: int, gentle: bool = False) -> Draw:
+        """`gentle` floats keep to one spread, since a quantized model is calibrated for one."""
+
         def draw(dtype: np.dtype[Any], shape: list[int]) -> Any:
             if is_float(dtype):
-                return self.random.normal(0, SPREADS[round_], shape)
+                return self.random.normal(0, SPREADS[0 if gentle else round_], shape)
             if dtype.kind == "b":  # a flag takes both values
                 return round_ == 0 if math.prod(shape) == 1 and round_ < 2 else self.random.integers(0, 2, shape)
             low, high = INTEGERS[round_]
@@ -81,12 +83,16 @@ def mask(shape: list[int], padding: str, random: np.random.Generator) -> Array:
 
 
 def made_up(
-    model: Model, objection: Objection, rounds: int = len(SPREADS), dims: Dims = MappingProxyType({})
+    model: Model,
+    objection: Objection,
+    rounds: int = len(SPREADS),
+    dims: Dims = MappingProxyType({}),
+    gentle: bool = False,
 ) -> list[Feed]:
     """One feed for each spread, in as many shapes as the model accepts, and one that overrides initializers."""
     filler = Filler(model)
     shapes = _accepted_shapes(model, objection, lambda shapes: filler.feed(shapes, filler.ordinary(0)), rounds, dims)
-    feeds = [filler.feed(shapes[index % len(shapes)], filler.ordinary(index)) for index in range(rounds)]
+    feeds = [filler.feed(shapes[index % len(shapes)], filler.ordinary(index, gentle)) for index in range(rounds)]
     stored = (tensor for tensor in model.proto.graph.initializer if tensor.name in model.overridable)
     defaults = {tensor.name: model.array(tensor) for tensor in stored}
     overrides = {

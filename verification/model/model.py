@@ -41,6 +41,10 @@ class Model:
     def folder(self) -> str:
         return str(file.parent) if (file := self.path or self.origin) else ""
 
+    @property
+    def name(self) -> str:
+        return str(self.path or "the model")
+
     def derived(self, proto: ModelProto) -> "Model":
         return Model(proto, None, self.most_trips, self.path or self.origin)
 

@@ -27,11 +27,11 @@ def _order(model: Model, body: GraphProto | FunctionProto, outer: set[str]) -> b
     for index, node in enumerate(nodes):
         for name in filter(None, node.output):
             if name in given or makers.setdefault(name, index) != index:
-                raise Malformed(f"{model.path} defines the tensor {name!r} twice")
+                raise Malformed(f"{model.name} defines the tensor {name!r} twice")
     visible, needs = outer | given | makers.keys(), [list(walking.reads(node)) for node in nodes]
     wanted = [*(name for names in needs for name in names), *(e if isinstance(e, str) else e.name for e in body.output)]
     if missing := next((name for name in wanted if name not in visible), ""):
-        raise Malformed(f"{model.path} reads the tensor {missing!r}, which nothing defines")
+        raise Malformed(f"{model.name} reads the tensor {missing!r}, which nothing defines")
     moved = [_order(model, graph, visible) for node in nodes for graph in walking.subgraphs(node)]
     parents = {index: [makers[name] for name in names if name in makers] for index, names in enumerate(needs)}
     if all(parent < index for index, listed in parents.items() for parent in listed):
@@ -39,6 +39,6 @@ def _order(model: Model, body: GraphProto | FunctionProto, outer: set[str]) -> b
     try:
         position = {id(nodes[index]): rank for rank, index in enumerate(TopologicalSorter(parents).static_order())}
     except CycleError as error:
-        raise Malformed(f"{model.path} has a cycle through {walking.label(nodes[error.args[1][0]])}") from error
+        raise Malformed(f"{model.name} has a cycle through {walking.label(nodes[error.args[1][0]])}") from error
     body.node.sort(key=lambda node: position[id(node)])
     return True

@@ -34,6 +34,17 @@ def normalized(x: Tensor, axes: Sequence[int], epsilon: Tensor, centre: bool = T
     return y, mean, deviation
 
 
+def in_one_pass(x: Tensor, axes: Sequence[int], epsilon: Tensor, centre: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+    """The variance as mean(x²) − mean(x)², whose error follows the mean and not the spread."""
+    assert x.unit
+    if x.unit is EXACT:
+        return normalized(x, axes, epsilon, centre)
+    # Both sums round, and squaring the mean doubles its error.
+    roundings = (1 + 2**2) * (1 + math.prod(x.shape[axis] for axis in axes) / 16)
+    error = np.square(x.value).mean(tuple(axes), keepdims=True) * x.unit.accumulating
+    return normalized(x, axes, epsilon.like(epsilon.value + 0 * error, epsilon.variance + roundings * error**2), centre)
+
+
 def _as(weight: Tensor, x: Tensor, shape: Sequence[int] | None = None) -> Tensor:
     """Kernels convert their weights to the input's type."""
     weight = weight if shape is None else weight.moved(lambda array: array.reshape(shape))
@@ -86,13 +97,15 @@ def _bias_add(_: Operation, x: Tensor, bias: Tensor, skip: Tensor) -> Tensor:
     return _biased(x, bias) + skip
 
 
-def _grouped(op: Operation, x: Tensor, groups: int, gamma: Tensor, beta: Tensor, weights: int) -> Tensor:
+def _grouped(
+    op: Operation, x: Tensor, groups: int, gamma: Tensor, beta: Tensor, weights: int, norm: Norm = normalized
+) -> Tensor:
     """Channels first, with `weights` entries in each of gamma and beta."""
     require(groups > 0 and x.shape[1] % groups == 0, f"{groups} groups do not divide {x.shape[1]} channels")
     for weight in gamma, beta:
         require(weight.shape == (weights,), f"the scale and bias need shape ({weights},), not {weight.shape}")
     batch, size = x.shape[0], math.prod(x.shape[1:])
-    y = normalized(x.moved(lambda a: a.reshape(batch, groups, size // groups)), [2], op.number("epsilon", 1e-5, x))[0]
+    y = norm(x.reshaped(batch, groups, size // groups), [2], op.number("epsilon", 1e-5, x), True)[0]
     y = y.moved(lambda array: array.reshape(batch, weights, size // weights))
     return (y * _as(gamma, x, (-1, 1)) + _as(beta, x, (-1, 1))).moved(lambda array: array.reshape(x.shape))
 
@@ -102,10 +115,11 @@ def _instance_norm(op: Operation, x: Tensor, gamma: Tensor, beta: Tensor) -> Ten
 
 
 def _standard_group_norm(op: Operation, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+    """The standard spells out how to compute it, which is in one pass."""
     groups = op.get("num_groups", 0)
     if op.opset < 21:
-        return _grouped(op, x, groups, gamma, beta, groups)
-    return _grouped(op, _stashed(op, x), groups, gamma, beta, x.shape[1])
+        return _grouped(op, x, groups, gamma, beta, groups, in_one_pass)
+    return _grouped(op, _stashed(op, x), groups, gamma, beta, x.shape[1], in_one_pass)
 
 
 def _group_norm(op: Operation, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:

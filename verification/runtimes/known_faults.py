@@ -16,7 +16,7 @@ from ..reference.tensor import Tensor
 MOST_OPERANDS = 20
 
 
-class Refused(Exception):
+class Unrunnable(Exception):
     """The kernel does not take these operands."""
 
 
@@ -33,7 +33,7 @@ class KnownFault:
     example: str
     example_mean: float = 0.0
     fixed_in: str = ""
-    refuses: bool = False  # it fails to load or run, where `behaviour` raises Refused
+    refuses: bool = False  # it fails to load or run, where `behaviour` raises Unrunnable
 
     def shown_by(self) -> tuple[Model, Feed]:
         header = '<ir_version: 10, opset_import: ["" : 17, "com.microsoft" : 1]>'
@@ -58,7 +58,7 @@ def unbounded(operator: str, where: Callable[..., Any]) -> Definition:
 def refusing(operator: str, when: Callable[..., Any]) -> Definition:
     def behaviour(op: Operation, *operands: Tensor | None) -> Any:
         if when(op, *filled(operands, MOST_OPERANDS)):
-            raise Refused
+            raise Unrunnable
         return OPERATORS[operator](op, *operands)
 
     return behaviour
