@@ -154,8 +154,8 @@ RIGHT = {
     ),
     "a shift that Softmax ignores": (
         X,
-        "a = Abs(x) s = Add(a, 0.00001) y = Softmax(s)",
-        "a = Abs(x) s = Add(a, 0.00002) y = Softmax(s)",
+        "a = Abs(x) s = Add(a, 1.e-8) y = Softmax(s)",
+        "a = Abs(x) s = Add(a, 1.1e-8) y = Softmax(s)",
     ),
     "a mask as a condition": (
         MASKED,

@@ -32,7 +32,9 @@ def network(start, layer, change=lambda name, array: array):
     random = np.random.default_rng(0)
     for n in range(LAYERS):
         for name, shape, mean in ("w", (WIDTH, 3 * WIDTH), 0), ("c", 3 * WIDTH, 0), ("g", WIDTH, 1):
-            array = change(f"{name}{n}", random.normal(mean, 0.25, shape).astype("f4"))
+            array = random.normal(mean, 0.25, shape).astype("f4")
+            array[..., 2 * WIDTH :] /= 4  # larger values would make all tokens alike within a few layers
+            array = change(f"{name}{n}", array)
             proto.graph.initializer.append(numpy_helper.from_array(array, f"{name}{n}"))
     return proto
 
