@@ -83,7 +83,7 @@ def test_a_right_rewrite_is_verified_by_kind(any_runtime):
     [
         ({"last": (", scale = 0.2501", 1e-5)}, (["Attention"], "o23")),
         ({"last": ("", 2e-5)}, (["SkipLayerNormalization"], "x24")),
-        ({"change": swapped}, (["Attention"], "o13")),
+        ({"change": swapped}, (["Attention", "SkipLayerNormalization"], "x14")),
     ],
     ids=["scale", "epsilon", "weights"],
 )
@@ -96,7 +96,7 @@ def test_a_loss_must_be_allowed_and_hides_no_fault():
     report = checked(original(), halved(optimized()), feeds=[FEED], lossy=True)
     assert report.verdict.passed
     assert 1e-5 < report.losses["x24"]["relative"] < 0.05
-    for options, tensor in ({"change": swapped}, "o13"), ({"last": ("", 1e-3)}, "x24"):
+    for options, tensor in ({"change": swapped}, "x14"), ({"last": ("", 1e-3)}, "x24"):
         assert blamed(checked(original(), halved(optimized(**options)), feeds=[FEED], lossy=True))[1] == tensor
 
 
