@@ -10,9 +10,10 @@ from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import Recipe
 from fusecheck.verification.campaign.workspace import Workspace
 from fusecheck.verification.cli import main
-from fusecheck.verification.judge.check import Request, check
+from fusecheck.verification.judge.check import check
 from fusecheck.verification.judge.pair import Pair
 from fusecheck.verification.judge.questions import judge
+from fusecheck.verification.judge.request import Request
 from fusecheck.verification.model import inputs, walking
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.reference.evaluator import objection

@@ -19,7 +19,8 @@ from fusecheck.generators import Case, Pattern
 from .campaign.settings import Settings, anchored, named_patterns
 from .campaign.trial import try_case
 from .campaign.workspace import Workspace
-from .judge.check import Request, check
+from .judge.check import check
+from .judge.request import Request
 from .judge.verdict import Gap, Status, decide
 from .model import given
 from .model.errors import BadInput

@@ -1,4 +1,4 @@
-"""A faulty region as a folder that stands on its own, with the input of the whole model that leads to it."""
+"""A faulty region as a folder that stands on its own."""
 
 import hashlib
 import json
@@ -7,18 +7,20 @@ from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from ..judge.audit.report import AuditReport, Defect
 from ..judge.comparison import Outputs
 from ..judge.faults import Kind
 from ..judge.outcome import CheckReport
 from ..model.errors import BadInput
 from ..model.files import replacing, write, write_json
-from ..model.model import Feed
+from ..model.model import Feed, Model
 from ..model.text import render
 from ..reference.evaluator import Broken, Evaluation, Unknown
-from ..reference.reading import Reading
+from ..reference.reading import Boundless, Reading
 from ..runtimes.ort.schemas import installed_version
 from ..runtimes.pool import PROVIDERS
 from .bug_report import tolerance
@@ -30,45 +32,69 @@ MANIFEST = "region.json"
 def save(out: Path, report: CheckReport) -> Path:
     assert report.exhibit
     exhibit, fault = report.exhibit, report.exhibit.fault
-    models = {
-        name: model.whole().SerializeToString()
-        for name, model in (("before", exhibit.before), ("after", exhibit.after))
-    }
-    folder = out / f"check-{fault.kind}-{hashlib.sha256(b''.join(models.values())).hexdigest()[:6]}"
-    feed = exhibit.before.accepted(exhibit.feed) | exhibit.after.accepted(exhibit.feed)
-    outputs: list[Outputs] = [{}, {}]
-    for side, model in enumerate((exhibit.before, exhibit.after)):
-        with suppress(Broken, Unknown):
-            outputs[side] = Evaluation(model, feed, Reading()).outputs
-    truths = outputs[fault.kind == Kind.KERNEL]
     manifest = {
-        "format": FORMAT,
+        "command": "check",
         "kind": fault.kind,
         "message": fault.message,
         "runtime": fault.runtime,
         "lossy": report.lossy,
         "models": [report.before, report.after],
         "divergence": report.divergence and asdict(report.divergence),
-        "versions": {"fusecheck": version("fusecheck"), "onnx": version("onnx"), "onnxruntime": installed_version()},
     }
-    for name, content in models.items():
-        write(folder / f"{name}.onnx", content)
-    for name, arrays in (
-        ("inputs", feed),
-        ("witness", exhibit.witness),
-        ("expected", {n: t.value for n, t in truths.items()}),
-    ):
-        _write_arrays(folder / f"{name}.npz", arrays)
-    limits = {
-        name: float(f"{tolerance(truth, outputs[1].get(name)):.2g}")
-        for name, truth in truths.items()
-        if truth.dtype.kind != "O"
-    }
-    provider = PROVIDERS.get(fault.runtime or "cpu", fault.runtime)
-    write(
-        folder / "reproduce.py", render(__package__, "region.py.jinja", fault=fault, provider=provider, limits=limits)
+    feed = exhibit.before.accepted(exhibit.feed) | exhibit.after.accepted(exhibit.feed)
+    models, arrays = {"before": exhibit.before, "after": exhibit.after}, {"inputs": feed, "witness": exhibit.witness}
+    old, new = (_outputs(model, feed, Reading()) for model in models.values())
+    truths = new if fault.kind == Kind.KERNEL else old
+    return _save(
+        out, manifest, models, arrays, truths, new, optimized=False, compiled="graph fusion off." not in fault.message
     )
-    write(folder / "report.md", render(__package__, "region.md.jinja", manifest=manifest, exhibit=exhibit))
+
+
+def save_defect(out: Path, report: AuditReport, defect: Defect) -> Path:
+    sample = defect.sample
+    manifest = {
+        "command": "audit",
+        "kind": defect.culprit.name.lower(),
+        "message": defect.message,
+        "runtime": defect.runtime,
+        "models": [report.model],
+        "remedy": defect.remedy,
+        "device": f"ONNX Runtime {report.sessions[defect.runtime].version} on {report.sessions[defect.runtime].device}",
+    }
+    truths = _outputs(sample.model, sample.feed, Boundless())
+    return _save(out, manifest, {"model": sample.model}, {"inputs": sample.feed}, truths, {}, sample.optimized, True)
+
+
+def _outputs(model: Model, feed: Feed, reading: Reading) -> Outputs:
+    with suppress(Broken, Unknown):
+        return Evaluation(model, feed, reading).outputs
+    return {}
+
+
+def _save(
+    out: Path,
+    manifest: dict[str, Any],
+    models: dict[str, Model],
+    arrays: dict[str, Feed],
+    truths: Outputs,
+    found: Outputs,
+    optimized: bool,
+    compiled: bool,
+) -> Path:
+    versions = {"fusecheck": version("fusecheck"), "onnx": version("onnx"), "onnxruntime": installed_version()}
+    manifest = {"format": FORMAT, **manifest, "versions": versions}
+    contents = {name: model.whole().SerializeToString() for name, model in models.items()}
+    digest = hashlib.sha256(b"".join([*contents.values(), manifest["runtime"].encode()])).hexdigest()[:6]
+    folder = out / f"{manifest['command']}-{manifest['kind']}-{digest}"
+    for name, content in contents.items():
+        write(folder / f"{name}.onnx", content)
+    for name, named in (arrays | {"expected": {name: truth.value for name, truth in truths.items()}}).items():
+        _write_arrays(folder / f"{name}.npz", named)
+    limits = {name: float(f"{tolerance(t, found.get(name)):.2g}") for name, t in truths.items() if t.dtype.kind != "O"}
+    provider = PROVIDERS.get(manifest["runtime"] or "cpu", manifest["runtime"])
+    session = {"provider": provider, "optimized": optimized, "compiled": compiled}
+    write(folder / "reproduce.py", render(__package__, "region.py.jinja", manifest=manifest, limits=limits, **session))
+    write(folder / "report.md", render(__package__, "region.md.jinja", manifest=manifest, models=models))
     write_json(folder / MANIFEST, manifest)  # last, so that a folder that has it is whole
     return folder
 
@@ -81,19 +107,14 @@ def _write_arrays(path: Path, arrays: Feed) -> None:
                 np.lib.format.write_array(member, array.astype(str) if array.dtype.kind == "O" else array)
 
 
-def check_arguments(folder: Path) -> list[str]:
-    """Those with which `check` judges the saved region again."""
+def command_for(folder: Path) -> list[str]:
+    """The one that judges a saved region again."""
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         if manifest["format"] != FORMAT:
             raise BadInput(f"{folder / MANIFEST} has format {manifest['format']}, and this fusecheck reads {FORMAT}")
-        options = [f"--runtime={manifest['runtime'] or 'cpu'}", *["--allow-lossy"] * manifest["lossy"]]
+        files = {"check": ["before.onnx", "after.onnx"], "audit": ["model.onnx"]}[manifest["command"]]
+        options = [f"--runtime={manifest['runtime'] or 'cpu'}", *["--allow-lossy"] * manifest.get("lossy", False)]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise BadInput(f"the reproducer {folder} is damaged: {type(error).__name__}: {error}") from error
-    return [
-        *options,
-        f"--inputs={folder / 'inputs.npz'}",
-        "--",
-        str(folder / "before.onnx"),
-        str(folder / "after.onnx"),
-    ]
+    return [manifest["command"], *options, f"--inputs={folder / 'inputs.npz'}", "--", *(str(folder / f) for f in files)]

@@ -4,7 +4,7 @@ import argparse
 
 EXIT_STATUS = (
     "exit status: 0 no findings, 1 findings, 2 bad usage or input, or beyond a limit, "
-    "3 a requested runtime is unavailable, 4 not verified (with --strict)"
+    "3 a requested runtime is unavailable, 4 not verified (with --strict, and always for audit)"
 )
 INPUTS = "an .npz or .npy file or a test_data_set folder; repeat it for more (made up)"
 SUBJECTS = (
@@ -59,6 +59,7 @@ def parser() -> argparse.ArgumentParser:
     fuzz = command("fuzz", "search for an optimizer's faults for a given time")
     fuse = command("fuse", "fuse a model, checking each site first")
     check = command("check", "judge any tool's rewrite of a model")
+    audit = command("audit", "run one model as an application does, and find what makes its numbers wrong")
     replay = command("replay", "run a saved finding again")
     setup = command("setup", "build DirectML on Linux")
     command("doctor", "say what can run here, and how to get the rest")
@@ -67,11 +68,10 @@ def parser() -> argparse.ArgumentParser:
     setup.add_argument("--system-packages", action="store_true", help="install those that are missing, with sudo")
     for gate in certify, fuzz, check:
         gate.add_argument("--strict", action="store_true", help="exit with 4 if anything is not verified")
-    for limited in check, fuse:
+    for limited in check, audit, fuse:
         add = limited.add_argument
         add("--timeout", type=duration, default=3600.0, metavar="TIME", help="give up after this long (1h)")
         add("--memory", type=positive, metavar="GB", help="give up beyond this (90%% of the machine's)")
-    check.add_argument("--loop-trips", type=count, default=100_000, metavar="N", help="the most for one Loop (100000)")
     certify.add_argument(
         "--examples", type=count, metavar="N", help="random variants of each pattern, besides the fixed cases (200)"
     )
@@ -118,18 +118,23 @@ def parser() -> argparse.ArgumentParser:
     fuse.add_argument("--channels-last", action="store_true", help="wrap each GroupNorm in Transposes")
     check.add_argument("before", type=path, metavar="BEFORE.onnx")
     check.add_argument("after", type=path, metavar="AFTER.onnx")
-    add = check.add_argument
-    add("--inputs", type=path, action="append", default=[], metavar="PATH", help=INPUTS)
-    add("--dim", type=dimension, action="append", default=[], metavar="NAME=N", help="fix an open dimension")
-    add("--allow-lossy", action="store_true", help="allow what float16 or quantization loses, and report it")
-    add("--out", type=path, metavar="DIR", help="save a faulty region as a reproducer, with its witness")
-    add("--html", type=path, metavar="F", help="write a self-contained page")
+    check.add_argument("--allow-lossy", action="store_true", help="allow what float16 or quantization loses")
+    audit.add_argument("model", type=path, metavar="MODEL.onnx")
+    audit.add_argument("--strict", action="store_true", help=argparse.SUPPRESS)  # it always is
+    for regional in check, audit:
+        add = regional.add_argument
+        add("--inputs", type=path, action="append", default=[], metavar="PATH", help=INPUTS)
+        add("--dim", type=dimension, action="append", default=[], metavar="NAME=N", help="fix an open dimension")
+        add("--out", type=path, metavar="DIR", help="save the faulty nodes as a reproducer")
+        add("--html", type=path, metavar="F", help="write a self-contained page")
+        add("--loop-trips", type=count, default=100_000, metavar="N", help="the most for one Loop (100000)")
     replay.add_argument("reproducer", type=path, metavar="REPRODUCER")
     replay.add_argument("--subject", metavar="S", help="try another subject than the recorded one")
     for judging, default in (
         (certify, "those available"),
         (fuzz, "those available"),
         (check, "those available"),
+        (audit, "directml"),
         (fuse, "none"),
     ):
         summary = f"directml, cpu or another ONNX Runtime provider ({default})"

@@ -13,7 +13,7 @@ from ..model.text import model_text
 from ..reports.console import say
 from ..runtimes.pool import canonical
 from ..subjects.subject import Limits
-from . import check
+from . import audit, check
 from .options import parser
 
 
@@ -21,8 +21,9 @@ def run(options: Namespace) -> int:
     folder = options.reproducer.parent if options.reproducer.is_file() else options.reproducer
     if (folder / exhibits.MANIFEST).exists():
         if options.subject:
-            raise BadInput(f"{folder} holds a region of two models, so there is no subject to replace")
-        return check.run(parser().parse_args(["check", *exhibits.check_arguments(folder)]))
+            raise BadInput(f"{folder} holds a region, so there is no subject to replace")
+        again = parser().parse_args(exhibits.command_for(folder))
+        return {"check": check, "audit": audit}[again.command].run(again)  # type: ignore[no-any-return]
     saved = reproducer.load(options.reproducer)
     claims = frozenset([saved.case.pattern] if saved.claimed else [])
     name, runtime = anchored(options.subject or saved.subject), canonical(saved.runtime or "cpu")

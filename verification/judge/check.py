@@ -1,60 +1,32 @@
 """Judges a user's two models, region by region."""
 
-import math
-from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import closing
+from dataclasses import dataclass, replace
 
-from ..model import given, inputs, probes
-from ..model.errors import BadInput
 from ..model.indexing import Index
-from ..model.model import Feed, Model
+from ..model.model import Model
 from ..model.ordering import Malformed, put_in_order
-from ..model.shapes import Dims, check_dims
-from ..reference.control import TooLong
-from ..reference.evaluator import Broken, Evaluation, Unknown, objection
-from ..reference.reading import Bare, Typed
-from ..runtimes.runtime import Runtime
+from ..reference.evaluator import Broken, Evaluation, Unknown
+from ..reference.reading import Typed
 from .comparison import MOST_LOSS, loss
 from .cuts import Matching
 from .faults import Fault, Kind
 from .kernels import with_kernels
-from .meaning import compare
 from .outcome import CheckReport, Divergence, Exhibit, RegionResult, RuntimeResult, Standing
 from .pair import Pair
 from .questions import Answers, are_comparable
-from .regions import Region, Regions
+from .regions import Regions
+from .request import Request
 from .running import Running
 from .settling import Settled, settle
+from .sharpening import note_on
 from .traces import Traces
 from .witness import largest_gap
-
-FEWEST_PROBES, MOST_PROBES = 4, 256
-PROBING_WORK = 4e7  # elements, over all of the original's tensors
-MOST_SHARPENED = 1 << 20  # elements
-NOTEWORTHY = 1e-6  # of a result's largest value
-Progress = Callable[[str, int, int], None]  # what is going on, and how much of how much is done
-
-
-@dataclass(frozen=True)
-class Request:
-    """`inputs` are the user's own, each with where it came from. Only they then decide."""
-
-    runtimes: Sequence[Runtime]
-    requested: bool = False
-    unavailable: dict[str, str] = field(default_factory=dict)
-    inputs: Sequence[tuple[str, Feed]] = ()
-    dims: Dims = field(default_factory=dict)
-    lossy: bool = False
-    progress: Progress = lambda *_: None
 
 
 def check(before: Model, after: Model, request: Request) -> CheckReport:
     was_unsorted = put_in_order(before)
-    check_dims(before, request.dims)
-    feeds = [feed for _, feed in request.inputs] or inputs.made_up(
-        before, objection, dims=request.dims, gentle=request.lossy
-    )
+    feeds = request.feeds(before)
     results = {runtime.name: RuntimeResult(runtime.device) for runtime in request.runtimes}
     report = CheckReport(
         str(before.path), str(after.path), results, request.requested, request.unavailable, request.lossy
@@ -70,7 +42,7 @@ def check(before: Model, after: Model, request: Request) -> CheckReport:
     report.feeds = [{name: list(array.shape) for name, array in feed.items()} for feed in pair.feeds]
     with closing(Traces(Index(before), with_kernels(request.runtimes))) as traces:
         checking = _Checking(pair, request, report, traces)
-        checking.trace()
+        request.trace(before, pair.feeds, traces)
         if comparable:
             checking.judge()
         elif comparable is not None and answers.faults[0].kind == Kind.INVALID:
@@ -90,34 +62,6 @@ class _Checking:
     report: CheckReport
     traces: Traces
 
-    def trace(self) -> None:
-        pair, request, traces = self.pair, self.request, self.traces
-        for number, feed in enumerate(pair.feeds):
-            request.progress("Running the original", number, len(pair.feeds))
-            try:
-                traces.add(feed)
-            except Broken as error:
-                source = request.inputs[number][0] if request.inputs else "a made-up input"
-                cause = given.disagreement(pair.before, feed) or error
-                raise BadInput(f"{source} does not fit {pair.before.name}: {cause}") from error
-
-    def _probe(self) -> None:
-        """As many as the model's size allows."""
-        pair, traces = self.pair, self.traces
-        elements = [sum(array.size for array in feed.values()) + 1 for feed in pair.feeds]
-        usual, start = traces.work / len(pair.feeds), traces.work
-        for feed in probes.probes(pair.before, pair.after, pair.feeds[0], self.request.dims, pair.lossy):
-            growth = sum(array.size for array in feed.values()) / max(elements)
-            activations = sum(map(math.prod, traces.shapes[0].values())) * max(elements) / elements[0]
-            affordable = traces.work - start + usual + activations * max(growth - 1, 0) < PROBING_WORK
-            if self.report.probes < MOST_PROBES and (
-                affordable or (self.report.probes < FEWEST_PROBES and growth <= 2)
-            ):
-                self.request.progress("Running the original on probes", self.report.probes, 0)
-                with suppress(Broken, TooLong):
-                    traces.add(feed)
-                    self.report.probes += 1
-
     def _regions(self) -> Regions:
         self.request.progress("Finding where the models agree", 0, 0)
         feeds = len(self.pair.feeds)
@@ -132,8 +76,7 @@ class _Checking:
     def judge(self) -> None:
         pair, report = self.pair, self.report
         running = Running(self.request.runtimes, pair, self.traces, report)
-        if not self.request.inputs:
-            self._probe()
+        report.probes = self.request.probe(pair.before, pair.after, self.traces)
         regions, kinds = self._regions(), set[str]()
         total = len(regions.changed())
         report.unchanged_nodes = len(regions.ends) - total - len(pair.after.required)
@@ -149,13 +92,13 @@ class _Checking:
                 self._blame(settled, report.findings[0])
                 return
             if result.status == Standing.NOT_VERIFIED:
-                report.could_not_judge = report.could_not_judge or result.reason + f" (at {result.outputs[0]!r})" * (
-                    total > 1
-                )
+                place = f" (at {result.outputs[0]!r})" * (total > 1)
+                report.could_not_judge = report.could_not_judge or result.reason + place
             running.add(settled, result)
             if result.status == Standing.EQUIVALENT and result.kind not in kinds:
                 kinds.add(result.kind)
-                self._sharpen(settled.region)
+                probed = settled.region.is_whole and not self.request.inputs
+                report.notes += [] if probed else filter(None, [note_on(settled.region)])
         report.elements += sum(int((array == array).sum()) for array in self.traces.outputs(0).values())
         if pair.lossy:
             self._losses()
@@ -175,22 +118,6 @@ class _Checking:
         self.report.divergence = Divergence(region.outputs[tensor].before, how, *sides)
         self.report.exhibit = Exhibit(fault, *region.models, settled.meaning.feed, settled.witness)
 
-    def _sharpen(self, region: Region) -> None:
-        """One region of each kind also gets inputs that the model did not produce. A difference is only a note."""
-        feed, graph_inputs = region.feed(0), self.pair.before.required
-        lone = {region.regions.matching.first[number] for number in region.before.read ^ region.after.read}
-        if region.is_whole and not self.request.inputs:  # the probes have given it all that it can get
-            return
-        weights = region.models[0].weight_count
-        if lone - graph_inputs.keys() or sum(array.size for array in feed.values()) + weights // 16 > MOST_SHARPENED:
-            return
-        sharper = probes.sharpened(feed, probes.masks(self.pair.before) & feed.keys())
-        for what, each in sharper:
-            pair = Pair(*region.models, [], probes=[each], definitions=self.traces.definitions)
-            if _plainly_differ(pair, each) and (fault := compare(pair).fault):
-                self.report.notes.append(f"{region.kind} would differ with {what}. {region.worded(fault.message)}")
-                return
-
     def _losses(self) -> None:
         report, model = self.report, Index(self.pair.after).model
         for number, feed in enumerate(self.pair.feeds):
@@ -209,14 +136,6 @@ class _Checking:
                         report.could_not_judge = (
                             report.could_not_judge or f"each region is within its loss, but little is left of {name!r}"
                         )
-
-
-def _plainly_differ(pair: Pair, feed: Feed) -> bool:
-    """By values alone, which is several times quicker."""
-    with suppress(Broken, Unknown):
-        old, new = (Evaluation(model, feed, Bare(), pair.definitions).outputs for model in (pair.before, pair.after))
-        return any(largest_gap(x.value, new[name].value) > NOTEWORTHY * x.peak for name, x in old.items())
-    return False
 
 
 def _result(settled: Settled, lossy: bool) -> RegionResult:

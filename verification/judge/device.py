@@ -73,7 +73,7 @@ def shows(device: Runtime, known: KnownFault) -> bool:
     model, feed = known.shown_by()
     [run] = device.run([Job(model, [feed], device.modes[0])])
     truth = Evaluation(model, feed, Reading()).outputs
-    return bool(run.failure or _hold(Measurement(), [(truth, None)], [], run.outputs))
+    return bool(run.failure or hold(Measurement(), [(truth, None)], [], run.outputs))
 
 
 def _run(device: Runtime, models: list[tuple[Pair, Model]], mode: str, together: bool) -> list[Execution]:
@@ -111,7 +111,7 @@ def _judge(device: Runtime, pair: Pair, meaning: Meaning, original: Execution, r
         return replace(result, not_run=f"it runs, but {meaning.unjudged}")
     if meaning.by_itself:
         original = Execution()
-    if problem := _hold(result, meaning.truths, original.outputs, run.outputs):
+    if problem := hold(result, meaning.truths, original.outputs, run.outputs):
         if ignored := device.ignored_inputs(Job(pair.before, pair.feeds), original):
             frozen = replace(pair, feeds=[{name: feed[name] for name in feed.keys() - ignored} for feed in pair.feeds])
             return _judge(device, frozen, compare(frozen), original, run)
@@ -149,7 +149,7 @@ def _as_known(
     deviant = (Evaluation(pair.after, feed, Reading(pair.irrationals), definitions) for feed in pair.feeds)
     truths = [(evaluation.outputs, evaluation.outputs) for evaluation in deviant]
     shifted = [_shifted(*entry) for entry in zip(original.outputs, meaning.truths, truths, strict=False)]
-    return None if _hold(result := Measurement(), truths, shifted, run.outputs) else result
+    return None if hold(result := Measurement(), truths, shifted, run.outputs) else result
 
 
 def _unless_masked(result: Measurement) -> Measurement:
@@ -168,7 +168,7 @@ def _shifted(original: Feed, old: tuple[Outputs, object], new: tuple[Outputs, ob
         }
 
 
-def _hold(
+def hold(
     result: Measurement, truths: Sequence[tuple[Outputs, Outputs | None]], originals: list[Feed], found: list[Feed]
 ) -> str:
     """Fill in the ratio and the masked share, and describe the worst element if it is beyond its allowance."""

@@ -13,6 +13,7 @@ from .operation import Definitions, Operation
 from .tensor import EXACT, TRANSCENDENTAL_ULPS, Tensor, erf, exp, may_swap, sigmoid, sqrt, tanh
 
 SINE_ULPS = 8  # Direct3D asks far less of sin and cos than of other functions
+SELU = 1.6732632, 1.050701  # its alpha and gamma
 WHOLE_IN_EVERY_TYPE = 256  # bfloat16 holds every integer up to this
 
 
@@ -29,6 +30,11 @@ def _softplus(x: Tensor) -> Tensor:
 
 def _hard(x: Tensor) -> Tensor:
     return x.select(lambda v: np.clip(v, 0, 1))
+
+
+def _elu(op: Operation, x: Tensor, default: float = 1.0) -> Tensor:
+    alpha = float(np.float32(op.get("alpha", default)))
+    return x.apply(lambda v: np.where(v < 0, alpha * np.expm1(v), v), TRANSCENDENTAL_ULPS * max(abs(alpha), 1))
 
 
 def _leaky(x: Tensor, slope: Tensor) -> Tensor:
@@ -115,7 +121,9 @@ DEFINITIONS: Definitions = {
     "Softplus": lambda _, x: _softplus(x),
     "Softsign": lambda _, x: x / (1 + x.select(np.abs)),
     "Mish": lambda _, x: x * tanh(_softplus(x)),
-    "Elu": lambda op, x: x.apply(lambda v: np.where(v < 0, op.get("alpha", 1.0) * np.expm1(v), v), TRANSCENDENTAL_ULPS),
+    "Elu": _elu,
+    "Selu": lambda op, x: _elu(op, x, SELU[0]) * op.number("gamma", SELU[1], x),
+    "ThresholdedRelu": lambda op, x: x.select(lambda v: np.where(v > op.get("alpha", 1.0), v, 0)),
     "Relu": lambda _, x: x.select(lambda v: np.maximum(v, 0)),
     "LeakyRelu": lambda op, x: _leaky(x, op.number("alpha", 0.01, x)),
     "PRelu": lambda _, x, slope: _leaky(x, slope),

@@ -160,8 +160,7 @@ def _embed_layer_norm(op: Operation, ids: Tensor, segments: Tensor | None, *oper
     total = total if segments is None else total + kinds[segments.value]
     y = normalized(total, [-1], op.number("epsilon", 1e-12, total))[0] * gamma + beta
     lengths = np.zeros(len(ids.value)) if mask is None else (mask.value == 1).sum(1)
-    doubt = op.reading.unspecified if mask is None else 0.0
-    return [y, Tensor(lengths.astype(np.int32), np.dtype(np.int32), None, doubt), total]
+    return [y, Tensor(lengths.astype(np.int32), np.dtype(np.int32)), total]
 
 
 def _layer_norm(

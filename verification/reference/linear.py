@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from . import arithmetic
-from .operation import Definitions, Operation, require
+from .operation import Definition, Definitions, Operation, require
 from .tensor import Tensor, bilinear, matmul
 
 
@@ -18,6 +18,18 @@ def activated(op: Operation, x: Tensor, **attributes: float | None) -> Tensor:
     given = {key: value for key, value in attributes.items() if value is not None}
     y: Tensor = arithmetic.DEFINITIONS[name](Operation(op.node, given, op.opset, op.reading, op.model), x)
     return y
+
+
+def with_activation(definition: Definition) -> Definition:
+    """DirectML's own transformer moves an activation into the node before it."""
+
+    def run(op: Operation, *operands: Tensor) -> Tensor:
+        attributes = {name: op.get(f"fused_{name}") for name in ("alpha", "beta", "gamma")}
+        return activated(
+            op.having(activation=op.attributes["fused_activation"]), definition(op, *operands), **attributes
+        )
+
+    return run
 
 
 def _scaled(op: Operation, x: Tensor, name: str) -> Tensor:

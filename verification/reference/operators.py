@@ -5,5 +5,9 @@ from types import MappingProxyType
 from . import arithmetic, attention, casts, fused, linear, movement, quantized, reductions, sequences, windows
 
 FAMILIES = arithmetic, attention, casts, fused, linear, movement, quantized, reductions, sequences, windows
-OPERATORS = MappingProxyType({name: rule for family in FAMILIES for name, rule in family.DEFINITIONS.items()})
+_DEFINED = {name: rule for family in FAMILIES for name, rule in family.DEFINITIONS.items()}
+_ACTIVATED = "Add", "BatchNormalization", "Conv", "ConvTranspose", "Gemm", "InstanceNormalization", "MatMul", "Sum"
+OPERATORS = MappingProxyType(
+    _DEFINED | {f"com.microsoft.dml::DmlFused{name}": linear.with_activation(_DEFINED[name]) for name in _ACTIVATED}
+)
 FUSED = frozenset([*fused.DEFINITIONS, *attention.DEFINITIONS])

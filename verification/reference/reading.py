@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import permutations
 from typing import Any
@@ -94,6 +95,13 @@ class Reading:
     def settled(self, operator: str, operands: Sequence[Tensor], result: Tensor) -> Tensor:
         """What a node hands on."""
         return result
+
+
+class Boundless(Reading):
+    """A kernel has no excuse for overflowing on the way to a result that its type can hold."""
+
+    def unit(self, dtype: np.dtype[Any]) -> Precision:
+        return replace(precision(dtype), largest=math.inf)
 
 
 class Bare(Reading):

@@ -9,10 +9,18 @@ from ..model.model import Feed, Model
 from .known_faults import KnownFault
 
 
+class Optimizing(NamedTuple):
+    """The session optimizes as an application's does, but for the `disabled` optimizers. It can save what it made."""
+
+    disabled: tuple[str, ...] = ()
+    saved: str = ""
+
+
 class Job(NamedTuple):
     model: Model
     feeds: list[Feed]
     mode: str = ""
+    optimizing: Optimizing | None = None
 
 
 class Failure(StrEnum):

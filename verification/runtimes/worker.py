@@ -33,13 +33,24 @@ def describe(provider: str) -> dict[str, Any]:
 
 
 def session(
-    model: bytes | str, provider: str, settings: dict[str, Any], entries: dict[str, str], weights: Weights
+    model: bytes | str,
+    provider: str,
+    settings: dict[str, Any],
+    entries: dict[str, str],
+    optimizing: tuple[tuple[str, ...], str] | None,
+    weights: Weights,
 ) -> Any:
+    """`optimizing` holds the optimizers to leave out, and the file for the optimized model."""
     import numpy as np
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    disabled, saved = optimizing or ((), "")
+    if not optimizing:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if saved:
+        options.optimized_model_filepath = saved
+        entries = {**entries, "session.optimized_model_external_initializers_file_name": "weights"}
     options.enable_mem_pattern = options.enable_cpu_mem_arena = False
     options.intra_op_num_threads = 0 if isinstance(model, str) else 1
     options.log_severity_level = 4
@@ -51,7 +62,9 @@ def session(
     ]
     if values := [*map(onnxruntime.OrtValue.ortvalue_from_numpy, arrays)]:
         options.add_external_initializers(list(weights), values)
-    loaded = onnxruntime.InferenceSession(model, options, [(provider, settings)], enable_fallback=False)
+    loaded = onnxruntime.InferenceSession(
+        model, options, [(provider, settings)], enable_fallback=False, disabled_optimizers=set(disabled)
+    )
     loaded.weights = values  # the session may use their memory
     return loaded
 

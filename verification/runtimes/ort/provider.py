@@ -98,7 +98,7 @@ class Provider:
         # Packing would read all weights, and pays only over many runs.
         entries["session.disable_prepacking"] = str(int(not job.feeds))
         source, weights = _source(job.model)
-        return source, job.feeds, options, entries, weights
+        return source, job.feeds, options, entries, job.optimizing and tuple(job.optimizing), weights
 
     def run_together(self, jobs: Sequence[Job]) -> list[Execution]:
         return self.run(jobs)

@@ -1,0 +1,37 @@
+"""What `check` and `audit` share."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from ..campaign import exhibits
+from ..judge.request import Request
+from ..model import given
+from ..model.errors import BeyondLimit
+from ..model.files import check_writable
+from ..model.model import Model
+from ..model.storage import load
+from ..reference.control import TooLong
+from ..reports.console import showing_progress
+from ..runtimes.pool import Runtimes
+from .limits import limited
+
+
+@contextmanager
+def requested(options: Namespace, what: str, *paths: Path) -> Iterator[tuple[list[Model], Request]]:
+    """The models and the request, within the limits. Bad input is refused before any runtime starts."""
+    for path in filter(None, (options.json, options.html, options.out and options.out / exhibits.MANIFEST)):
+        check_writable(path)
+    # Once it has freed a block this large, glibc reuses smaller ones instead of mapping each anew.
+    np.empty(31 << 20, np.uint8)
+    with closing(Runtimes()) as pool, limited(what, options.timeout, options.memory), showing_progress() as progress:
+        models, dims = [load(path, options.loop_trips, lean=True) for path in paths], dict(options.dim)
+        inputs = given.from_files(options.inputs, models[0], dims)
+        runtimes, absent = pool.select(options.runtime)
+        try:
+            yield models, Request(runtimes, bool(options.runtime), absent, inputs, dims, progress=progress)
+        except TooLong as error:
+            raise BeyondLimit(f"{what}: {error}; raise --loop-trips if it is meant to") from error

@@ -1,0 +1,102 @@
+"""The report of `audit`: for a terminal, as JSON and as a page."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from ..judge.audit.report import AuditReport, Defect, SessionResult
+from ..judge.verdict import Status
+from ..model.text import counted, render
+from . import drawing, wording
+from .certificates import verdict_fields
+from .console import say, say_verdict
+
+FORMAT = 1
+MOST_NAMED = 4
+
+
+def document(report: AuditReport, saved: Sequence[Path | None]) -> dict[str, object]:
+    findings = [
+        {
+            **{
+                name: getattr(defect, name)
+                for name in ("runtime", "operators", "nodes", "message", "fails", "ratio", "remedy")
+            },
+            "culprit": defect.culprit.name.lower(),
+            "moves": _finite(defect.moves),
+            "reproducer": folder and str(folder),
+        }
+        for defect, folder in zip(report.findings, saved, strict=True)
+    ]
+    sessions = {name: asdict(result) | {"errors": _finite(result.errors)} for name, result in report.sessions.items()}
+    about = {"format": FORMAT, "command": "audit", "model": report.model, "feeds": report.feeds}
+    return {**about, **verdict_fields(report.verdict), "findings": findings, "runtimes": sessions}
+
+
+def page(report: AuditReport) -> str:
+    helpers = {"summary": _summary, "details": _details, "drawing": drawing, "log10": math.log10}
+    return render(__package__, "audit.html.jinja", report=report, format=FORMAT, headline=headline(report), **helpers)
+
+
+def headline(report: AuditReport) -> str:
+    verdict = report.verdict
+    if verdict.status == Status.NOT_VERIFIED:
+        return f"Not verified: no finding, but {'; '.join(map(str, verdict.gaps))}."
+    if verdict.passed:
+        return f"Passed in a default session on {' and '.join(verdict.runtimes)}."
+    return f"Failed: {counted(len(report.findings), 'finding')}."
+
+
+def show(report: AuditReport, saved: Sequence[Path | None]) -> None:
+    for name, result in report.sessions.items():
+        say(f"{name}: ONNX Runtime {result.version} on {result.device}")
+        for line in _summary(result):
+            say(f"  {line}")
+    for defect, folder in zip(report.findings, saved, strict=True):
+        say(f"{', '.join(defect.operators)}  {defect.runtime}  ({defect.culprit})")
+        for line in _details(defect):
+            say(f"  {line}")
+        if folder:
+            say(f"  Reproduce: {wording.command('python', str(folder / 'reproduce.py'))}")
+    for gap in report.verdict.gaps if report.findings else ():
+        say(f"Not verified: {gap}.")
+    say_verdict(headline(report), report.verdict)
+
+
+def _summary(result: SessionResult) -> Iterator[str]:
+    if result.rewrites:
+        yield f"The session rewrites {_counts(result.rewrites)}"
+    if ratios := [node.ratio for node in result.nodes if node.ratio is not None]:
+        masked = sum(node.masked for node in result.nodes) / len(result.nodes)
+        worst = f"worst error {wording.ratio(max(ratios))} of its bound" + f"; {masked:.1%} masked" * bool(masked)
+        yield f"{len(ratios):,} of {counted(len(result.nodes), 'node')} measured; {worst}"
+    if result.on_cpu:
+        yield f"On the CPU: {_counts(Counter(node.partition(' ')[0] for node in result.on_cpu))}"
+    if result.errors:
+        yield f"From float64, {_outputs(result.errors, 'is off')}"
+
+
+def _details(defect: Defect) -> Iterator[str]:
+    yield defect.message
+    more = f" and {len(defect.nodes) - MOST_NAMED} more" * (len(defect.nodes) > MOST_NAMED)
+    yield f"Nodes: {', '.join(defect.nodes[:MOST_NAMED])}{more}"
+    if defect.ratio:
+        size = f"is {defect.ratio:.3g} times its bound" if defect.ratio < 1e30 else "is where nothing rounds"
+        yield f"The error {size}" + f", and {_outputs(defect.moves, 'moves')}" * bool(defect.moves)
+    if defect.remedy:
+        yield f"Remedy: {defect.remedy}"
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} × {name}" for name, count in Counter(counts).most_common())
+
+
+def _outputs(amounts: Mapping[str, float], verb: str) -> str:
+    name = max(amounts, key=amounts.__getitem__, default="")
+    return f"the output {name!r} {verb} by {amounts.get(name, 0):.2g}"
+
+
+def _finite(amounts: Mapping[str, float]) -> dict[str, float | None]:
+    return {name: amount if math.isfinite(amount) else None for name, amount in amounts.items()}

@@ -1,0 +1,22 @@
+"""What a runtime's default session makes of a model."""
+
+from pathlib import Path
+
+from ..model import walking
+from ..model.model import Model
+from ..model.ordering import put_in_order
+from ..model.storage import load
+from .runtime import Execution, Job, Optimizing, Runtime
+
+
+def optimized(runtime: Runtime, model: Model, folder: Path) -> Model | Execution:
+    """The graph before any compiling, with its weights in `folder`, or else the failure."""
+    [run] = runtime.run([Job(model, [], runtime.modes[0], Optimizing(saved=str(path := folder / "optimized.onnx")))])
+    if run.failure:
+        return run
+    result = load(path, model.most_trips, lean=True)
+    for node in walking.all_nodes(result.proto):
+        if node.op_type in ("MemcpyFromHost", "MemcpyToHost"):  # the next session places its own
+            node.op_type = "Identity"
+    put_in_order(result)
+    return result.derived(result.proto)
