@@ -46,10 +46,10 @@ def multi_head(*optional, **attributes):
     return node(".MultiHeadAttention", f(2, 4, 16), f(2, 4, 16), f(2, 4, 16), *optional, num_heads=2, **attributes)
 
 
-def grouped(*optional, past=0, tokens=4, **attributes):
-    cache = [f(2, 2, past, 16) if past else None for _ in "kv"]
-    lengths = np.int32([past + tokens - 1] * 2), np.int32(past + tokens)
-    qkv = f(2, tokens, 64), f(2, tokens, 32), f(2, tokens, 32)
+def grouped(*optional, past=0, tokens=4, batch=2, **attributes):
+    cache = [f(batch, 2, past, 16) if past else None for _ in "kv"]
+    lengths = np.int32([past + tokens - 1] * batch), np.int32(past + tokens)
+    qkv = f(batch, tokens, 64), f(batch, tokens, 32), f(batch, tokens, 32)
     return node(
         ".GroupQueryAttention", *qkv, *cache, *lengths, *optional, outputs=3, num_heads=4, kv_num_heads=2, **attributes
     )
@@ -89,6 +89,10 @@ FORMS = {
     "multi-head, packed keys": node(".MultiHeadAttention", f(2, 4, 16), f(2, 5, 2, 2, 8), num_heads=2),
     "grouped": grouped(scale=0.2),
     "grouped, past": grouped(past=3, tokens=1),
+    "grouped, past and several tokens": grouped(past=3, tokens=2, batch=1),
+    "grouped, scale 0": grouped(scale=0.0),
+    "attention, scale 0": attention(scale=0.0),
+    "multi-head, scale 0": multi_head(scale=0.0),
     "grouped, window": grouped(local_window_size=2),
     "grouped, softcap": grouped(softcap=1.5),
     "grouped, smooth": grouped(smooth_softmax=1),

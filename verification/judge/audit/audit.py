@@ -113,7 +113,7 @@ class _Auditing:
             return bool(session.run(runtime, piece.model, piece.feeds, **options).failure)
 
         places = pieces.narrowed(fails, suspects(runtime, pieces, pieces.places, self.usual))
-        piece, culprit = pieces.cut(places), Culprit.KERNEL
+        piece, culprit = pieces.cut(places) if places else Piece(self.model, self.feeds), Culprit.KERNEL
         if len(runtime.modes) > 1 and not fails(piece, compiled=False):
             culprit = Culprit.COMPILED
         elif not fails(piece, compiled=False, optimizing=None):
@@ -122,7 +122,11 @@ class _Auditing:
         message = f"The model {self.usual.failure}: {self.usual.reason}" + f" It is a known fault: {known}." * bool(
             known
         )
-        return replace(self._defect(culprit, places, message, piece), fails=True)
+        defect = replace(self._defect(culprit, places, message, piece), fails=True)
+        if not places:  # the cause lies in no node that an output needs
+            dead = [node for node in self.model.proto.graph.node if pieces.index.makers.keys().isdisjoint(node.output)]
+            defect.operators, defect.nodes = sorted({node.op_type for node in dead}), [*map(label, dead)]
+        return defect
 
     def _rewrite(self, rewritten: Model) -> Iterator[Defect]:
         """A session may compute float16 in float32, and that is no defect."""
@@ -203,7 +207,9 @@ class _Auditing:
         if not is_off(Piece(self.model, self.feeds), self.yardstick, self.usual):
             return
         self.request.progress("Narrowing down why the whole is off", 0, 0)
-        found, problem = self._held(piece := self.pieces.cut(places := self.pieces.narrowed(is_off)))
+        found, problem = self._held(
+            piece := self.pieces.cut(places := self.pieces.narrowed(is_off) or self.pieces.places)
+        )
         if problem:
             culprit = Culprit.KERNEL if self._held(piece, compiled=False)[1] else Culprit.COMPILED
             defect = self._defect(culprit, places, problem.replace("Output ", "The tensor ", 1), piece, found.feed)

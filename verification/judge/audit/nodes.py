@@ -153,8 +153,11 @@ class NodeAudit:
             with np.errstate(all="ignore"):
                 self._errors[number, name] = np.float32(values - truth.value)
         result.ratio = max(result.ratio or 0, ratio)
-        # An infinity that the device gives too proves as much as a number.
-        return 0.0 if np.array_equal(values, truth.value) else found.masked
+        return (
+            float((np.isinf(truth.error) & (values != truth.value)).mean())
+            if values.shape == truth.shape and values.size
+            else 0.0
+        )
 
     def _known_cause(self, sample: Sample) -> str:
         pair = Pair(sample.model, sample.model, [sample.feed], definitions=self.pieces.traces.definitions)

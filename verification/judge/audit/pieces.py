@@ -56,11 +56,12 @@ class Pieces:
         )
 
     def narrowed(self, shows: Callable[[Piece], bool], suspects: Iterable[int] = ()) -> list[int]:
-        """Few nodes that still show what the whole does. A suspect is tried alone, and then the range is halved."""
+        """Few nodes that show what the whole does, if any do. A suspect is tried alone; then the range is halved."""
         for place in suspects:
             if shows(self.cut([place])):
                 return [place]
-        places = self.places
+        if not (places := self.places) or not shows(self.cut(places)):
+            return []
         for from_start in True, False:
             enough, too_few = len(places), 0
             while enough - too_few > 1:

@@ -13,6 +13,7 @@ from .report import Culprit, Defect
 from .session import Yardstick
 
 RIGHT = 32  # yardsticks, within which a whole model counts as right
+RUNS = 1e4  # and within which it counts as running, whatever other defect it has
 # The optimizers that bring in an operator, or take it away.
 OPTIMIZERS = {
     "Attention": ("AttentionFusion",),
@@ -32,7 +33,7 @@ def remedy(
     """The mildest that makes the outputs right. None is offered for a defect that the outputs do not show."""
     before = float("inf") if usual.failure else yardstick(usual)
     for advice, attempt in _candidates(runtime, model, feeds, defect) if before > RIGHT else ():
-        if not (tried := attempt()).failure and yardstick(tried) <= RIGHT:
+        if not (tried := attempt()).failure and yardstick(tried) <= (RUNS if defect.fails else RIGHT):
             error = max(session.errors(yardstick.truths, tried.outputs).values(), default=0)
             return f"{advice}. The outputs are then off by {error:.2g}."
     return ""
@@ -41,16 +42,18 @@ def remedy(
 def _candidates(
     runtime: Runtime, model: Model, feeds: Sequence[Feed], defect: Defect
 ) -> Iterator[tuple[str, Callable[[], Execution]]]:
+    first = ""
+    if runtime.rejects(model) and not is_too_large(model):
+        model, first = Model(fuse(model.whole()).model), "Run fusecheck fuse on the model. "
+        yield first[:-2], partial(session.run, runtime, model, feeds)
     run = partial(session.run, runtime, model, feeds)
     if disabled := tuple(name for operator in defect.operators for name in OPTIMIZERS.get(operator, ())):
         yield (
-            f"Pass disabled_optimizers={list(disabled)} to InferenceSession",
+            f"{first}Pass disabled_optimizers={list(disabled)} to InferenceSession",
             partial(run, optimizing=Optimizing(disabled)),
         )
-    if runtime.rejects(defect.sample.model) and not is_too_large(model):
-        yield "Run fusecheck fuse on the model", lambda: session.run(runtime, Model(fuse(model.whole()).model), feeds)
     if len(runtime.modes) > 1 and (defect.fails or defect.culprit == Culprit.COMPILED):
-        yield 'Set the session entry "ep.dml.disable_graph_fusion" to "1"', partial(run, compiled=False)
-    yield "Set graph_optimization_level to ORT_DISABLE_ALL", partial(run, optimizing=None)
+        yield f'{first}Set the session entry "ep.dml.disable_graph_fusion" to "1"', partial(run, compiled=False)
+    yield f"{first}Set graph_optimization_level to ORT_DISABLE_ALL", partial(run, optimizing=None)
     if arbiter := runtime.arbiter():
-        yield "Run the model on the CPU provider", partial(session.run, arbiter, model, feeds)
+        yield f"{first}Run the model on the CPU provider", partial(session.run, arbiter, model, feeds)

@@ -49,7 +49,7 @@ class Yardstick:
 
     def __init__(self, model: Model, feeds: Sequence[Feed], truths: Values, definitions: Definitions) -> None:
         self.truths, self.ideal = truths, errors(truths, evaluated(model, feeds, definitions, Typed()))
-        narrowest = max((precision(dtype).eps for dtype in _float_types(model)), default=0)
+        narrowest = max((precision(dtype).eps for dtype in _float_types(model)), default=2.0**-23)
         peaks = {
             name: max(Tensor(t[name], t[name].dtype).peak for t in truths)
             for name in self.ideal

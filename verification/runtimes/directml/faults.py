@@ -82,6 +82,22 @@ DIRECTML_FAULTS = (
         f"(float[1, 1, 3, 16] p, {GROUPED % (4, 5)}",
         f"y, k, v = <{GROUPS}>(x, x, x, p, p, n, t)",
     ),
+    *(
+        _fault(operator, "takes a scale of 0 literally", lambda op, _: op.get("scale") == 0, signature, node)
+        for operator, signature, node in (
+            (
+                "Attention",
+                f"({X} x, float[16, 48] w, float[48] b) => ({X} y)",
+                "y = <num_heads = 2, scale = 0.0>(x, w, b)",
+            ),
+            ("MultiHeadAttention", f"({X} x) => ({X} y)", "y = <num_heads = 2, scale = 0.0>(x, x, x)"),
+            (
+                "GroupQueryAttention",
+                f"({GROUPED % (1, 2)}",
+                f'y, k, v = <{GROUPS}, scale = 0.0>(x, x, x, "", "", n, t)',
+            ),
+        )
+    ),
     _fault(
         "SkipSimplifiedLayerNormalization",
         "adds its bias after the norm",
