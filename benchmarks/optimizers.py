@@ -1,6 +1,7 @@
 """Other optimizers: the variants that each fuses, its confirmed faults, and how soon a fuzz run finds them.
 
-The runs are kept in the folder that is named, and those that are already there are not repeated.
+The runs are kept in the folder that is named, and those that are already there are not repeated. Further
+arguments name the subjects.
 """
 
 import json
@@ -17,6 +18,8 @@ from fusecheck.verification.subjects.optimizers import OPTIMIZERS
 
 Report = dict[str, Any]
 IDLE = "copy:copy"  # shows which variants are the fused operator already
+# What only a call of single fusers shows is no fault that users meet.
+SUBJECTS = sys.argv[2:] or [name for name in OPTIMIZERS if name not in ("ort-python", "ort-directml")]
 FAULTS = ("wrong", "invalid", "crash", "timeout", "kernel")
 
 
@@ -30,7 +33,7 @@ def campaign(folder: Path, command: str, subject: str, *options: str) -> Report:
 
 
 def variants_fused(folder: Path) -> None:
-    subjects = ["builtin", *OPTIMIZERS]
+    subjects = ["builtin", *SUBJECTS]
     idle, *reports = (campaign(folder, "certify", subject, "--examples", "0") for subject in [IDLE, *subjects])
     header(["Pattern", "Variants", *(f"`{subject}`" for subject in subjects)])
     for pattern, untouched in idle["patterns"].items():
@@ -53,7 +56,7 @@ def is_confirmed(script: Path, finding: Report) -> bool:
 
 def faults(folder: Path) -> None:
     earliest: dict[str, dict[str, tuple[float, str]]] = defaultdict(dict)
-    for subject in OPTIMIZERS:
+    for subject in SUBJECTS:
         found = [f for f in campaign(folder, "fuzz", subject, "--time", "5m")["findings"] if f["kind"] in FAULTS]
         scripts = [folder / "fuzz" / subject / finding["reproducer"] / "reproduce.py" for finding in found]
         with ThreadPoolExecutor(2) as pool:
@@ -64,9 +67,9 @@ def faults(folder: Path) -> None:
                 cells[subject] = min(cells.get(subject, cell), cell)
             else:
                 print(f"Not confirmed, and so not listed: {script}", file=sys.stderr)
-    header(["Cause", *(f"`{subject}`" for subject in OPTIMIZERS)])
+    header(["Cause", *(f"`{subject}`" for subject in SUBJECTS)])
     for cause, cells in sorted(earliest.items()):
-        row(f"`{cause}`", *("{1}, {0:.0f} s".format(*cells[s]) if s in cells else "" for s in OPTIMIZERS))
+        row(f"`{cause}`", *("{1}, {0:.0f} s".format(*cells[s]) if s in cells else "" for s in SUBJECTS))
 
 
 if __name__ == "__main__":

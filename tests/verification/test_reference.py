@@ -9,6 +9,7 @@ from fusecheck.generators.recipes import random_recipes
 from fusecheck.verification.judge.comparison import BOUNDS
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.reference.evaluator import Evaluation
+from fusecheck.verification.reference.fused import normalized
 from fusecheck.verification.reference.reading import Reading
 from fusecheck.verification.runtimes.runtime import Job
 from support import ROOT, made_up, model, runtime
@@ -62,3 +63,11 @@ def test_a_real_export_stays_within_its_bound_and_the_bound_is_tight():
 def test_single_operators(body):
     proto = model(body)
     assert worst_ratio(proto, made_up(proto)) < BOUNDS
+
+
+def test_errors_that_lean_one_way_reach_every_element_of_a_norm():
+    """As after an earlier norm, whose mean is off for all elements but one with a tiny scale."""
+    values, error = np.random.default_rng(0).normal(0, 1, 96), np.r_[0, np.full(95, 1e-4)]
+    given, epsilon = (Reading().given(np.asarray(array, "f4")) for array in (values, 1e-5))
+    truth = normalized(given.like(values, error**2), [0], epsilon)[0]
+    assert (np.abs(normalized(given.like(values + error), [0], epsilon)[0].value - truth.value) <= truth.error).all()

@@ -11,7 +11,8 @@ import pytest
 from faulty import tanh_for_erf
 from fusecheck.verification.campaign.bug_report import script
 from fusecheck.verification.subjects.optimizers import OPTIMIZERS
-from support import FAULTY, campaign, case, fusecheck
+from fusecheck.verification.subjects.subject import Limits, start
+from support import FAULTY, campaign, case, fusecheck, model, operators, verdict
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -134,7 +135,7 @@ def test_a_script_fails_even_where_float16_hides_the_fault():
         assert (result.returncode, "Rounding hides" in result.stderr) == (status, bool(status))
 
 
-@pytest.mark.parametrize("subject", OPTIMIZERS)
+@pytest.mark.parametrize("subject", sorted(OPTIMIZERS.keys() - {"ort-directml"}))
 def test_the_script_for_each_optimizer_stands_alone(subject):
     pytest.importorskip(OPTIMIZERS[subject].needs)
     plain = case("gelu")
@@ -145,6 +146,16 @@ def test_the_script_for_each_optimizer_stands_alone(subject):
     assert "fusecheck" not in source
     Path("reproduce.py").write_text(source, encoding="utf-8")
     assert b"The fault did not show." in subprocess.check_output([sys.executable, "reproduce.py"])
+
+
+def test_what_a_default_directml_session_does_is_judged(directml):
+    before = model("t = Transpose(x) p = Gemm(x, t) y = Elu<alpha = 0.3>(p)", "(float[2, 8] x) => (float[2, 2] y)")
+    subject = start("ort-directml", Limits())
+    after = subject.rewrite(before)
+    subject.close()
+    assert operators(after) == ["DmlFusedGemm"]
+    answers = verdict(before, after, directml)
+    assert (answers.faults, answers.unjudged, answers.measurements[directml].not_run) == ([], "", "")
 
 
 def test_float16_on_the_cpu_provider_is_no_false_alarm():

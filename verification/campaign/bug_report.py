@@ -43,6 +43,8 @@ def script(manifest: dict[str, Any], case: Case, after: ModelProto | None) -> st
     if name in optimizers.OPTIMIZERS:
         function = optimizers.OPTIMIZERS[name].rewrite
         source = inspect.getsource(function).replace(f"def {function.__name__}(", "def optimize(")
+        if name == "ort-directml":
+            source = source.replace('"CPUExecutionProvider"', '"DmlExecutionProvider"')
         if "_with_contrib" in source:
             source += f"\n\n{inspect.getsource(optimizers._with_contrib)}"
     return render(

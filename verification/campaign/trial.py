@@ -11,12 +11,15 @@ from fusecheck.generators.recipes import Recipe
 
 from ..judge.device import shows
 from ..judge.faults import Fault, Kind
+from ..judge.kernels import with_kernels
 from ..judge.matched import unmatched
 from ..judge.pair import Pair
 from ..judge.questions import Answers, judge
 from ..model.model import Model
 from .settings import Settings
 from .workspace import Traits, Workspace
+
+BLOCKED_LAYOUT = "com.microsoft.nchwc::"  # what these operators mean depends on the processor
 
 
 @dataclass
@@ -75,6 +78,8 @@ def _judged(
             after, outcome.unchanged = Model(result), result == case.model
             if not outcome.unchanged:
                 pairs[index] = Pair(Model(case.model), after, case.feeds, case.irrationals, subject.target)
+                if any(name.startswith(BLOCKED_LAYOUT) for name in after.operators):
+                    pairs[index].definitions = with_kernels([workspace.runtimes.get("cpu")])
             missed = unmatched(case, after)
         outcomes.append(outcome)
         misses.append(missed)

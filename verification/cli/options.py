@@ -8,8 +8,8 @@ EXIT_STATUS = (
 )
 INPUTS = "an .npz or .npy file or a test_data_set folder; repeat it for more (made up)"
 SUBJECTS = (
-    "builtin (default), ort, ort-python, ort-quantization, onnxscript, onnxslim, onnxsim, module:function, "
-    "file.py:function, or a command with {input} and {output}"
+    "builtin (default), ort, ort-directml, ort-transformers, ort-python, ort-quantization, onnxscript, onnxslim, "
+    "onnxsim, module:function, file.py:function, or a command with {input} and {output}"
 )
 
 

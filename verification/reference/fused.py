@@ -30,7 +30,9 @@ def normalized(x: Tensor, axes: Sequence[int], epsilon: Tensor, centre: bool = T
     y = centred / deviation
     if not x.is_exact:
         shared = x.variances.mean(tuple(axes), keepdims=True) / math.sqrt(math.prod(x.shape[a] for a in axes))
-        y.variance = y.variance + (x.variance + shared * (1 + y.value**2)) / deviation.value**2
+        # After another norm all elements are off to one side, by the error of its mean, and so is their mean.
+        shift = np.square(np.sqrt(x.variances).mean(tuple(axes), keepdims=True)) if centre else shared
+        y.variance = y.variance + (x.variance + shift + shared * y.value**2) / deviation.value**2
     return y, mean, deviation
 
 

@@ -8,10 +8,13 @@ from ..model.ordering import put_in_order
 from ..model.storage import load
 from .runtime import Execution, Job, Optimizing, Runtime
 
+MOST_INLINE = 1 << 27  # weights, which folding and widening may still multiply
+
 
 def optimized(runtime: Runtime, model: Model, folder: Path) -> Model | Execution:
     """The graph before any compiling, with its weights in `folder`, or else the failure."""
-    [run] = runtime.run([Job(model, [], runtime.modes[0], Optimizing(saved=str(path := folder / "optimized.onnx")))])
+    path, external = folder / "optimized.onnx", model.weight_count > MOST_INLINE
+    [run] = runtime.run([Job(model, [], runtime.modes[0], Optimizing((), str(path), external))])
     if run.failure:
         return run
     result = load(path, model.most_trips, lean=True)

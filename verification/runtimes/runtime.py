@@ -14,6 +14,7 @@ class Optimizing(NamedTuple):
 
     disabled: tuple[str, ...] = ()
     saved: str = ""
+    external: bool = False  # saving weights apart lifts the limit of 2 GB, but repeats the initializers of subgraphs
 
 
 class Job(NamedTuple):

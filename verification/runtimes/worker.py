@@ -37,19 +37,19 @@ def session(
     provider: str,
     settings: dict[str, Any],
     entries: dict[str, str],
-    optimizing: tuple[tuple[str, ...], str] | None,
+    optimizing: tuple[tuple[str, ...], str, bool] | None,
     weights: Weights,
 ) -> Any:
-    """`optimizing` holds the optimizers to leave out, and the file for the optimized model."""
+    """`optimizing` holds the optimizers to leave out, the file for the result, and whether its weights lie apart."""
     import numpy as np
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    disabled, saved = optimizing or ((), "")
+    disabled, saved, external = optimizing or ((), "", False)
     if not optimizing:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    if saved:
-        options.optimized_model_filepath = saved
+    options.optimized_model_filepath = saved
+    if external:
         entries = {**entries, "session.optimized_model_external_initializers_file_name": "weights"}
     options.enable_mem_pattern = options.enable_cpu_mem_arena = False
     options.intra_op_num_threads = 0 if isinstance(model, str) else 1

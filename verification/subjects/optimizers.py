@@ -9,23 +9,22 @@ import onnx
 from onnx import ModelProto
 
 
-def ort(model: ModelProto) -> ModelProto:
-    """The extended level has every fusion; the one above it only adds layouts for one processor."""
+def ort(model: ModelProto, provider: str = "CPUExecutionProvider") -> ModelProto:
+    """What a default session makes of it."""
     import onnxruntime
 
     def load(level: Any, saved: str = "") -> None:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level, options.optimized_model_filepath = level, saved
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
-        onnxruntime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
-        )
+        options.intra_op_num_threads, options.log_severity_level, options.enable_mem_pattern = 1, 4, False
+        providers = [(provider, {"device_id": 0} if provider == "DmlExecutionProvider" else {})]
+        onnxruntime.InferenceSession(model.SerializeToString(), options, providers, enable_fallback=False)
 
     levels = onnxruntime.GraphOptimizationLevel
     with tempfile.TemporaryDirectory() as folder:
         saved = str(Path(folder, "optimized.onnx"))
         try:
-            load(levels.ORT_ENABLE_EXTENDED, saved)
+            load(levels.ORT_ENABLE_ALL, saved)
         except Exception as error:
             try:
                 load(levels.ORT_DISABLE_ALL)
@@ -35,8 +34,19 @@ def ort(model: ModelProto) -> ModelProto:
         return onnx.load(saved)
 
 
+def ort_transformers(model: ModelProto) -> ModelProto:
+    """With its defaults, from file to file."""
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    with tempfile.TemporaryDirectory() as folder:
+        source, saved = str(Path(folder, "model.onnx")), str(Path(folder, "optimized.onnx"))
+        onnx.save(model, source)
+        optimize_model(source).save_model_to_file(saved)
+        return onnx.load(saved)
+
+
 def ort_python(model: ModelProto) -> ModelProto:
-    """The fusers and clean-ups in the order of its UNet optimizer."""
+    """Its fusers and clean-ups, called one by one. Users call `optimize_model`, which guards some of them."""
     from onnxruntime.transformers import onnx_model_unet
 
     wrapper = onnx_model_unet.UnetOnnxModel(model)
@@ -112,6 +122,8 @@ class Optimizer(NamedTuple):
 
 OPTIMIZERS = {
     "ort": Optimizer(ort, "onnxruntime", "onnxruntime", "cpu"),
+    "ort-directml": Optimizer(ort, "onnxruntime", "onnxruntime", "directml"),
+    "ort-transformers": Optimizer(ort_transformers, "onnxruntime.transformers.optimizer", "torch"),
     "ort-python": Optimizer(ort_python, "onnxruntime.transformers.onnx_model_unet", "sympy"),
     "ort-quantization": Optimizer(ort_quantization, "onnxruntime.quantization.fusions", "sympy"),
     "onnxscript": Optimizer(onnxscript, "onnxscript.rewriter.ort_fusions", "onnxscript"),

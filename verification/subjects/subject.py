@@ -2,9 +2,11 @@
 
 import os
 import sys
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib.metadata import version
+from pathlib import Path
 
 from onnx import ModelProto
 
@@ -13,7 +15,11 @@ from fusecheck.fusions.targets import KERNELS
 
 from ..judge.faults import Fault, Kind, symptom
 from ..model.errors import BadInput
+from ..model.model import Model
+from ..runtimes.optimized import optimized
+from ..runtimes.pool import Runtimes
 from ..runtimes.process import START_SECONDS, Died, Process, Raised, TimedOut
+from ..runtimes.runtime import Job
 from .crashes import described
 from .optimizers import OPTIMIZERS
 
@@ -67,6 +73,22 @@ def _crash(reason: str, origin: str) -> Fault:
     return Fault(Kind.CRASH, f"The subject failed: {reason}", symptom(reason), origin=origin)
 
 
+def _session(name: str, runtimes: Runtimes) -> Subject:
+    """It runs in DirectML's own worker, which on Linux is another Python."""
+    runtime = runtimes.get("directml")
+
+    def rewrite(proto: ModelProto) -> ModelProto | Fault:
+        if runtime.rejects(model := Model(proto)):
+            return proto
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            if isinstance(result := optimized(runtime, model, Path(folder)), Model):
+                return result.whole()
+        # What it cannot load at all is beyond its optimizer.
+        return proto if runtime.run([Job(model, [], runtime.modes[0])])[0].failure else _crash(result.reason, "")
+
+    return Subject(name, rewrite, f"onnxruntime-directml {runtime.version}", runtime.name, close=runtimes.close)
+
+
 def start(name: str, limits: Limits) -> Subject:
     """Anyone's code but our own runs in a worker, until the subject is closed."""
     if name in BUILTIN:
@@ -78,6 +100,8 @@ def start(name: str, limits: Limits) -> Subject:
             return fuse(model, target, allow_inexact=True, channels_last=channels_last).model
 
         return Subject(name, builtin, f"fusecheck {version('fusecheck')}", target, claims)
+    if name == "ort-directml":
+        return _session(name, Runtimes())
     if name not in OPTIMIZERS and ":" not in name and "{" not in name:
         forms = "module:function, file.py:function or a command with {input} and {output}"
         raise BadInput(f"unknown subject {name!r}; use {', '.join([*BUILTIN, *OPTIMIZERS])}, {forms}")
