@@ -27,3 +27,17 @@ def exported_language_model(name: str, folder: Path) -> Path:
         Logits(name).eval(), example, path, dynamic_shapes=(axes, axes), external_data=False, verbose=False
     )
     return path
+
+
+def resnet(folder: Path) -> Path:
+    import timm
+
+    path, model = folder / "resnet18.onnx", timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+    torch.onnx.export(model, (torch.randn(1, 3, 224, 224),), path, external_data=False, verbose=False)
+    return path
+
+
+def whisper_encoder(folder: Path) -> Path:
+    path, model = folder / "whisper.onnx", transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder
+    torch.onnx.export(model.eval(), (torch.randn(1, 80, 3000),), path, external_data=False, verbose=False)
+    return path

@@ -30,7 +30,9 @@ def judge(pairs: Sequence[Pair], runtimes: Sequence[Runtime]) -> list[Answers]:
         if (found := _on_paper(pair, answers))
     ]
     for runtime in runtimes if sound else ():
-        measurements = device.measure(runtime, [(pair, found) for pair, found, _ in sound])
+        # Where sessions are costly, the originals, which have most of the nodes, are run only for suspects.
+        judged = [(pair, found) for pair, found, _ in sound]
+        measurements = device.measure(runtime, judged, sparing=runtime.shares_sessions)
         for (_, _, answers), measurement in zip(sound, measurements, strict=True):
             answers.measurements[runtime.name] = measurement
             if measurement.fault and measurement.fault not in answers.faults:
