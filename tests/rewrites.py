@@ -45,7 +45,17 @@ def spelt(body, signature=X, **options):
     return model(" ".join([*constants, body]), signature, **options)
 
 
+SLICED = "(float[2, 8] x, int64[1] n) => (float[2, m] y)"
 WRONG = {
+    "a tie behind a scale and a shift": (
+        X,
+        "s = Mul(x, 3.) t = Add(s, 7.) c = Equal(t, 100.) y = Where(c, 0., x)",
+        "y = Identity(x)",
+    ),
+    "a guard against NaN by Equal": (X, "c = Equal(x, x) y = Where(c, x, 0.)", "y = Identity(x)"),
+    "a guard against an empty row": (MASKED, BIAS.replace("y =", "p =") + " y = Mul(p, k)", BIAS),
+    "a detour through int16": (X, "i = Cast<to = 7>(x) y = Cast<to = 1>(i)", "i = Cast<to = 5>(x) y = Cast<to = 1>(i)"),
+    "an end from the back": (SLICED, "y = Slice(x, [0], n, [1])", "k = Max(n, 0) y = Slice(x, [0], k, [1])"),
     "a tie behind a shift": (
         X,
         "s = Add(x, 0.25) c = Less(s, 3.) y = Cast<to = 1>(c)",
@@ -141,6 +151,12 @@ WRONG = {
     ),
 }
 RIGHT = {
+    "a guard that moved": (
+        X,
+        "n = IsNaN(x) w = Where(n, 0., x) y = Tanh(w)",
+        "t = Tanh(x) n = IsNaN(x) y = Where(n, 0., t)",
+    ),
+    "float16 left as it is": (HALF, "w = Cast<to = 1>(x) s = Softmax(w) y = Cast<to = 10>(s)", "y = Softmax(x)"),
     "a Relu after a Sigmoid": (X, "s = Sigmoid(x) r = Relu(s) y = Exp(r)", "s = Sigmoid(x) y = Exp(s)"),
     "a scale across a product": (
         X,

@@ -149,7 +149,9 @@ def test_the_script_for_each_optimizer_stands_alone(subject):
 
 
 def test_what_a_default_directml_session_does_is_judged(directml):
-    before = model("t = Transpose(x) p = Gemm(x, t) y = Elu<alpha = 0.3>(p)", "(float[2, 8] x) => (float[2, 2] y)")
+    before = model(
+        "p = Gemm<transB = 1>(x, x, b) y = Elu<alpha = 0.3>(p)", "(float[2, 8] x, float[2] b) => (float[2, 2] y)"
+    )
     subject = start("ort-directml", Limits())
     after = subject.rewrite(before)
     subject.close()

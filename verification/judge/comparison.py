@@ -89,8 +89,8 @@ class Comparison:
         """The readings under which the two may agree, the most forgiving last."""
         pair, before, after = self.pair, self.before.reading, self.after.reading
         old, new = (_casts(model) for model in (pair.before, pair.after))
-        # A fusion may take in a site's Casts, and a provider that lacks float16 kernels wraps each node in some.
-        may_absorb = not pair.lossy and (new - old or (old and pair.gained.keys() & FUSED))
+        # An operator may take in a site's Casts, and a provider that lacks float16 kernels wraps each node in some.
+        may_absorb = not pair.lossy and (new - old or (old and (pair.gained.keys() & FUSED or not new)))
         reading = Lossy if pair.lossy else Forgiving
         for absorbed, literal in product((False, True) if may_absorb else (False,), (False, True)):
             yield reading(before, after, False, absorbed, literal), reading(after, before, True, absorbed, literal)

@@ -160,7 +160,9 @@ class Region:
     def is_whole(self) -> bool:
         """Whether it leads from the model's inputs to outputs."""
         old = self.before.index
-        return old.makers.keys().isdisjoint(self.inputs) and all(cut.before in old.model.outputs for cut in self.cuts)
+        return old.makers.keys().isdisjoint(self.inputs) and all(
+            cut.after == cut.before in old.model.outputs for cut in self.cuts
+        )
 
     @property
     def has_inputs(self) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import cycle
 from types import MappingProxyType
 from typing import Any
 
@@ -22,10 +23,10 @@ Draw = Callable[[np.dtype[Any], list[int]], Any]  # the values of an input that 
 
 
 class Filler:
-    """Gives each input values that its use allows."""
+    """Gives each input values that its use allows. A `daring` one also gives those that the model may reject."""
 
-    def __init__(self, model: Model) -> None:
-        self.model, self.uses, self.random = model, Uses(model).of, np.random.default_rng(0)
+    def __init__(self, model: Model, daring: bool = False) -> None:
+        self.model, self.uses, self.random, self.daring = model, Uses(model).of, np.random.default_rng(0), daring
 
     def feed(self, shapes: Shapes, draw: Draw, padding: str = "right") -> Feed:
         feed = {}
@@ -35,15 +36,15 @@ class Filler:
             feed[name] = values.astype(str).astype(object) if dtype.kind == "O" else values.astype(dtype)
         return feed
 
-    def ordinary(self, round_: int, gentle: bool = False) -> Draw:
-        """`gentle` floats keep to one spread, since a quantized model is calibrated for one."""
+    def ordinary(self, round_: int, gentle: bool = False, small: bool = False) -> Draw:
+        """`gentle` floats keep to one spread, as a quantized model expects. `small` integers fit most uses."""
 
         def draw(dtype: np.dtype[Any], shape: list[int]) -> Any:
             if is_float(dtype):
                 return self.random.normal(0, SPREADS[0 if gentle else round_], shape)
             if dtype.kind == "b":  # a flag takes both values
                 return round_ == 0 if math.prod(shape) == 1 and round_ < 2 else self.random.integers(0, 2, shape)
-            low, high = INTEGERS[round_]
+            low, high = INTEGERS[0 if small else round_]
             return self.random.integers(low if dtype.kind == "i" else 0, high, shape)
 
         return draw
@@ -55,10 +56,13 @@ class Filler:
             case Role.MASK:
                 return mask(shape, padding, self.random)
             case Role.INDEX:
-                return self.random.integers(
-                    0, min(use.limit, np.iinfo(dtype).max if dtype.kind in "iu" else 256), shape
+                limit = use.limit or (int(self.random.choice([2, 5, 8])) if self.daring else 2)
+                return self.random.integers(0, min(limit, np.iinfo(dtype).max if dtype.kind in "iu" else 256), shape)
+            case Role.BOUND if self.daring:
+                return np.where(
+                    self.random.random(shape) < 0.5, self.random.integers(-9, 10, shape), draw(dtype, shape)
                 )
-            case Role.SIZE:
+            case Role.SIZE | Role.BOUND:
                 return self.random.integers(1, 4, shape)
             case Role.POSITION:
                 return np.arange(shape[-1] if shape else 1).reshape(shape[-1:]) + self.random.integers(0, 4)
@@ -92,7 +96,14 @@ def made_up(
     """One feed for each spread, in as many shapes as the model accepts, and one that overrides initializers."""
     filler = Filler(model)
     shapes = _accepted_shapes(model, objection, lambda shapes: filler.feed(shapes, filler.ordinary(0)), rounds, dims)
-    feeds = [filler.feed(shapes[index % len(shapes)], filler.ordinary(index, gentle)) for index in range(rounds)]
+    free = any(
+        use.role == Role.FREE and not is_float(np.dtype(model.input_types[name])) for name, use in filler.uses.items()
+    )
+    feeds = []
+    for index, shape in zip(range(rounds), cycle(shapes)):
+        feed = filler.feed(shape, filler.ordinary(index, gentle))
+        misfits = index and free and objection(model, feed)  # for a use of an integer that was not seen
+        feeds.append(filler.feed(shape, filler.ordinary(index, gentle, small=True)) if misfits else feed)
     stored = (tensor for tensor in model.proto.graph.initializer if tensor.name in model.overridable)
     defaults = {tensor.name: model.array(tensor) for tensor in stored}
     overrides = {

@@ -1,14 +1,15 @@
 """Inputs that look for a difference. They are read from both graphs, as a fuzzer takes its words from a program."""
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import chain, cycle, islice, permutations, zip_longest
+from itertools import chain, cycle, islice, permutations, product, zip_longest
 from typing import Any
 
 import ml_dtypes
 import numpy as np
-from onnx import AttributeProto
+from onnx import AttributeProto, helper
 
 from . import walking
 from .inputs import MOST_ELEMENTS, Draw, Filler, mask
@@ -19,10 +20,11 @@ from .uses import TESTING, Role, Uses, small_constants
 
 LARGEST = 1e4  # of a float input, unless the graph has a threshold beyond
 LARGEST_THRESHOLD = 1e30
-LONGEST, LONGEST_ATTENDED = 8192, 1024  # the work of attention grows with the square
+LONGEST, LONGEST_ATTENDED = 65536, 1024  # the work of attention grows with the square
 MOST_NUMBERS, MOST_COMBINED = 48, 8
 PADDINGS = "left", "holes", "none", "right"
 THRESHOLDS = TESTING | {"Clip", "Max", "Min", "Shrink", "ThresholdedRelu"}
+UNDOING = {"Add": operator.sub, "Sub": operator.add, "Mul": operator.truediv, "Div": operator.mul}
 WINDOWS = THRESHOLDS | {"Add", "Attention", "Div", "GroupQueryAttention", "Mod", "Slice", "Sub", "Trilu"}
 # Means and spreads. A mean far from zero also makes all values one sign.
 LADDER = (
@@ -42,7 +44,7 @@ LADDER = (
 
 def probes(before: Model, after: Model, first: Feed, dims: Dims, gentle: bool) -> Iterator[Feed]:
     """Those that matter most come first. `gentle` ones keep floats ordinary, as a lossy rewrite may expect."""
-    filler, shapes = Filler(before), {name: list(first[name].shape) for name in before.required}
+    filler, shapes = Filler(before, daring=True), {name: list(first[name].shape) for name in before.required}
     numbers, paddings = _numbers([before, after]), cycle(PADDINGS)
     ordinary = filler.ordinary(0)
     resized = (filler.feed(other, ordinary, next(paddings)) for other in _shapes([before, after], dims, shapes))
@@ -85,12 +87,38 @@ def _constants(models: Sequence[Model], operators: frozenset[str] | None = None)
 
 
 def _reach(models: Sequence[Model]) -> float:
-    return max([LARGEST, *(4 * abs(number) for number in _constants(models, THRESHOLDS))])
+    """A Cast to 16 bits is a threshold too."""
+    targets = (
+        a.i for model in models for node in walking.all_nodes(model.proto) for a in node.attribute if a.name == "to"
+    )
+    narrowing = any(
+        helper.tensor_dtype_to_np_dtype(code).itemsize == 2 for code in set(targets) & helper.get_all_tensor_dtypes()
+    )
+    return max([LARGEST, *(4 * abs(x) for x in (*_constants(models, THRESHOLDS), narrowing * 2**16))])
+
+
+def _traced_back(model: Model) -> Iterator[float]:
+    """For each threshold behind shifts and scales, the number that they turn into it."""
+    constants = {name: array.item() for name, array in small_constants(model).items() if array.size == 1}
+    makers = {name: node for node in walking.all_nodes(model.proto) for name in node.output}
+    for node in (node for node in makers.values() if node.op_type in THRESHOLDS):
+        for number, name in product([constants[name] for name in node.input if name in constants], node.input):
+            for _ in range(MOST_COMBINED):
+                if (
+                    (step := makers.get(name)) is None
+                    or step.op_type not in UNDOING
+                    or not constants.get(step.input[1])
+                ):
+                    break
+                number, name = UNDOING[step.op_type](number, constants[step.input[1]]), step.input[0]
+                yield from [number] if abs(number) < LARGEST_THRESHOLD else []
 
 
 def _numbers(models: Sequence[Model]) -> list[float]:
     """Thresholds first. What one more operation makes of them reaches a tie behind a shift or a scale."""
-    plain = list(dict.fromkeys([*_constants(models, THRESHOLDS), *_constants(models)]))[:MOST_NUMBERS]
+    plain = list(
+        dict.fromkeys([*_constants(models, THRESHOLDS), *chain(*map(_traced_back, models)), *_constants(models)])
+    )[:MOST_NUMBERS]
     pairs = permutations(plain[:MOST_COMBINED], 2)
     combined = (x for a, b in pairs for x in (a - b, a + b, a * b, a / (b or 1), abs(a) ** 0.5))
     return list(dict.fromkeys([*plain, *(-x for x in plain), 0, 1, -1, *combined]))
@@ -186,9 +214,13 @@ def _shapes(models: Sequence[Model], dims: Dims, first: Shapes) -> Iterator[Shap
 
 
 def _unusual(filler: Filler, first: Feed) -> Iterator[Feed]:
-    """Indices from the end, and NaN and infinities where the original looks for them."""
+    """Indices from the end, and NaN, infinities and empty rows where the original looks for them."""
     uses, random = filler.uses, filler.random
-    expecting = [name for name, use in uses.items() if use.special]
+    expecting = [name for name, use in uses.items() if use.special and use.role != Role.MASK]
+    for name in (name for name, use in uses.items() if use.special and use.role == Role.MASK):
+        emptied = first[name].copy()
+        emptied.reshape(-1, emptied.shape[-1])[-1:] = 0
+        yield first | {name: emptied}
     for special in ([np.nan], [np.inf], [-np.inf], [np.nan, np.inf, -np.inf]) if expecting else ():
         for share in 0.1, 0.5, 1:
             hits = {name: random.random(first[name].shape) < share for name in expecting}

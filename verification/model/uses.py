@@ -14,7 +14,6 @@ from .model import Array, Model
 from .numbers import is_float
 
 FEW_NUMBERS = 8
-UNKNOWN_TABLE = 2
 MIXING = frozenset({"Conv", "ConvTranspose", "Einsum", "FusedConv", "FusedGemm", "FusedMatMul", "Gemm", "MatMul"})
 MOVING = frozenset({"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
 TESTING = frozenset({"And", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Or"})
@@ -49,6 +48,7 @@ class Role(Enum):
     INDEX = auto()
     MASK = auto()
     SIZE = auto()
+    BOUND = auto()
     POSITION = auto()
     DIVISOR = auto()
     FREE = auto()
@@ -56,7 +56,10 @@ class Role(Enum):
 
 @dataclass(frozen=True)
 class Use:
-    """An index lies below `limit`. `special` tells that the model expects NaN or infinities in this input."""
+    """An index lies below `limit`, if that is known.
+
+    `special` tells that the model expects NaN or infinities in this input, or, of a mask, a row that is all padding.
+    """
 
     role: Role
     limit: int = 0
@@ -80,8 +83,9 @@ class Uses:
     def _use(self, name: str) -> Use:
         dtype = self.model.input_types[name]
         whole = dtype is not None and not is_float(dtype)
-        roles, limits, special = {Role.FREE}, [], False
-        for node, slot, moved, tested in self._reached(name):
+        roles, limits, special, guarded, reached = {Role.FREE}, [], False, False, list(self._reached(name))
+        readers = [node for node, *_ in reached if node.op_type in ("Mul", "Where")]
+        for node, slot, moved, tested in reached:
             operator = node.op_type
             if slot in TABLES.get(operator, ()) and not tested and (whole or moved):
                 limits.append(self._rows(node, TABLES[operator][slot]))
@@ -89,7 +93,7 @@ class Uses:
             if (operator == "Softmax" and tested) or (slot in MASKS.get(operator, ()) and (whole or tested)):
                 roles.add(Role.MASK if len(self.shapes[name]) > 1 else Role.SIZE)
             if slot in SIZES.get(operator, ()) and (whole or (moved and operator != "Pow")):
-                roles.add(Role.SIZE)
+                roles.add(Role.BOUND if operator == "Slice" and slot < 3 else Role.SIZE)
             if operator == "GroupQueryAttention" and slot in (5, 6):
                 roles.add(Role.MASK if len(self.shapes[name]) > 1 and not moved else Role(slot - 4))
             if whole and operator in ("Sin", "Cos"):
@@ -98,7 +102,12 @@ class Uses:
                 roles.add(Role.DIVISOR)
             compared = (self.constants.get(other, 0) for other in node.input if operator in TESTING)
             special |= operator in ("IsNaN", "IsInf") or not all(np.isfinite(array).all() for array in compared)
-        return Use(min(roles, key=lambda role: role.value), min(limits, default=0), special and not whole)
+            special |= operator == "Equal" and node.input[0] == node.input[1]
+            if operator == "Softmax":
+                after = [reader for reader, _ in self.readers.get(node.output[0], ())]
+                guarded |= any(reader.op_type == "IsNaN" or reader in readers for reader in after)
+        role = min(roles, key=lambda role: role.value)
+        return Use(role, min(filter(None, limits), default=0), guarded if role == Role.MASK else special and not whole)
 
     def _reached(self, name: str) -> Iterator[tuple[NodeProto, int, bool, bool]]:
         """Each operand that its values reach, with whether they were only moved, and whether they became yes or no."""
@@ -131,7 +140,7 @@ class Uses:
         shape = self.shapes.get(node.input[table], []) if table < len(node.input) else []
         axis = next((a.i for a in node.attribute if a.name == "axis"), 0)
         rows = min(shape, default=0) if node.op_type.endswith("ND") else shape[axis] if shape[axis:] else 0
-        return rows if rows > 0 else UNKNOWN_TABLE
+        return max(rows, 0)
 
 
 def _stored(model: Model) -> Iterator[tuple[str, TensorProto]]:

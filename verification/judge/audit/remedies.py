@@ -23,7 +23,8 @@ OPTIMIZERS = {
     "LayerNormalization": ("LayerNormFusionL1", "LayerNormFusionL2"),
     "Pad": ("Pad_Fusion",),
     "SkipLayerNormalization": ("SkipLayerNormFusion",),
-    "Relu": ("DmlOperatorFusionTransformer",),
+    "Conv": ("DmlOperatorFusionTransformer",),
+    "Gemm": ("DmlOperatorFusionTransformer",),
 }
 
 
