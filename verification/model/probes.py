@@ -1,31 +1,23 @@
 """Inputs that look for a difference. They are read from both graphs, as a fuzzer takes its words from a program."""
 
 import math
-import operator
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import chain, cycle, islice, permutations, product, zip_longest
+from itertools import chain, cycle, islice, zip_longest
 from typing import Any
 
 import ml_dtypes
 import numpy as np
-from onnx import AttributeProto, helper
 
-from . import walking
 from .inputs import MOST_ELEMENTS, Draw, Filler, mask
 from .model import Array, Feed, Model
 from .numbers import is_float
 from .shapes import Dims, Shapes, sized, sizer, symbols
-from .uses import TESTING, Role, Uses, small_constants
+from .thresholds import LARGEST, MOST_NUMBERS, WINDOWS, float_range, numbers_of, telling_numbers
+from .uses import Role, Uses
 
-LARGEST = 1e4  # of a float input, unless the graph has a threshold beyond
-LARGEST_THRESHOLD = 1e30
 LONGEST, LONGEST_ATTENDED = 65536, 1024  # the work of attention grows with the square
-MOST_NUMBERS, MOST_COMBINED = 48, 8
 PADDINGS = "left", "holes", "none", "right"
-THRESHOLDS = TESTING | {"Clip", "Max", "Min", "Shrink", "ThresholdedRelu"}
-UNDOING = {"Add": operator.sub, "Sub": operator.add, "Mul": operator.truediv, "Div": operator.mul}
-WINDOWS = THRESHOLDS | {"Add", "Attention", "Div", "GroupQueryAttention", "Mod", "Slice", "Sub", "Trilu"}
 # Means and spreads. A mean far from zero also makes all values one sign.
 LADDER = (
     (0, 30),
@@ -45,10 +37,10 @@ LADDER = (
 def probes(before: Model, after: Model, first: Feed, dims: Dims, gentle: bool) -> Iterator[Feed]:
     """Those that matter most come first. `gentle` ones keep floats ordinary, as a lossy rewrite may expect."""
     filler, shapes = Filler(before, daring=True), {name: list(first[name].shape) for name in before.required}
-    numbers, paddings = _numbers([before, after]), cycle(PADDINGS)
+    numbers, paddings = telling_numbers([before, after]), cycle(PADDINGS)
     ordinary = filler.ordinary(0)
     resized = (filler.feed(other, ordinary, next(paddings)) for other in _shapes([before, after], dims, shapes))
-    draws = _draws(filler.random, numbers, _reach([before, after]))
+    draws = _draws(filler.random, numbers, float_range([before, after]))
     gently = (partial(_gently, draw, ordinary) if gentle else draw for draw in draws)
     revalued = (filler.feed(shapes, draw, next(paddings)) for draw in gently)
     mixed = zip_longest(revalued, resized, _unusual(filler, first))
@@ -70,58 +62,6 @@ def sharpened(feed: Feed, masks: set[str]) -> Iterator[tuple[str, Feed]]:
 
 def _gently(draw: Draw, ordinary: Draw, dtype: np.dtype[Any], shape: list[int]) -> Any:
     return (ordinary if is_float(dtype) else draw)(dtype, shape)
-
-
-def _constants(models: Sequence[Model], operators: frozenset[str] | None = None) -> list[float]:
-    """The finite numbers that these operators, or any, take as small operands or attributes."""
-    found: list[float] = []
-    for model in models:
-        constants = small_constants(model)
-        for node in walking.all_nodes(model.proto):
-            if operators is None or node.op_type in operators:
-                found += [x for name in node.input if name in constants for x in constants[name].ravel().tolist()]
-                found += [a.f for a in node.attribute if a.type == AttributeProto.FLOAT]
-                found += [a.i for a in node.attribute if "window" in a.name]
-                found += [i for a in node.attribute if a.name in ("starts", "ends") for i in a.ints]
-    return [x for x in dict.fromkeys(found) if not isinstance(x, complex) and abs(x) < LARGEST_THRESHOLD]
-
-
-def _reach(models: Sequence[Model]) -> float:
-    """A Cast to 16 bits is a threshold too."""
-    targets = (
-        a.i for model in models for node in walking.all_nodes(model.proto) for a in node.attribute if a.name == "to"
-    )
-    narrowing = any(
-        helper.tensor_dtype_to_np_dtype(code).itemsize == 2 for code in set(targets) & helper.get_all_tensor_dtypes()
-    )
-    return max([LARGEST, *(4 * abs(x) for x in (*_constants(models, THRESHOLDS), narrowing * 2**16))])
-
-
-def _traced_back(model: Model) -> Iterator[float]:
-    """For each threshold behind shifts and scales, the number that they turn into it."""
-    constants = {name: array.item() for name, array in small_constants(model).items() if array.size == 1}
-    makers = {name: node for node in walking.all_nodes(model.proto) for name in node.output}
-    for node in (node for node in makers.values() if node.op_type in THRESHOLDS):
-        for number, name in product([constants[name] for name in node.input if name in constants], node.input):
-            for _ in range(MOST_COMBINED):
-                if (
-                    (step := makers.get(name)) is None
-                    or step.op_type not in UNDOING
-                    or not constants.get(step.input[1])
-                ):
-                    break
-                number, name = UNDOING[step.op_type](number, constants[step.input[1]]), step.input[0]
-                yield from [number] if abs(number) < LARGEST_THRESHOLD else []
-
-
-def _numbers(models: Sequence[Model]) -> list[float]:
-    """Thresholds first. What one more operation makes of them reaches a tie behind a shift or a scale."""
-    plain = list(
-        dict.fromkeys([*_constants(models, THRESHOLDS), *chain(*map(_traced_back, models)), *_constants(models)])
-    )[:MOST_NUMBERS]
-    pairs = permutations(plain[:MOST_COMBINED], 2)
-    combined = (x for a, b in pairs for x in (a - b, a + b, a * b, a / (b or 1), abs(a) ** 0.5))
-    return list(dict.fromkeys([*plain, *(-x for x in plain), 0, 1, -1, *combined]))
 
 
 def _draws(random: np.random.Generator, numbers: list[float], reach: float) -> Iterator[Draw]:
@@ -198,7 +138,7 @@ def _shapes(models: Sequence[Model], dims: Dims, first: Shapes) -> Iterator[Shap
     """Each open dimension as 1, then lengths just beyond each window."""
     model = models[0]
     attends = any("Softmax" in name or "Attention" in name for name in model.operators)
-    windows = {abs(x) for x in _constants(models, WINDOWS) if isinstance(x, int)} | {64, 256}
+    windows = {abs(x) for x in numbers_of(models, WINDOWS) if isinstance(x, int)} | {64, 256}
     lengths = sorted(x + 2 for x in windows if 8 <= x <= (LONGEST_ATTENDED if attends else LONGEST))
     names = [name for name in symbols(model) if name not in dims]
     single = [({name: 1}, sizer(2, 5)) for name in names] + [({}, sizer(1, 1)), ({}, sizer(1, 5)), ({}, sizer(5, 5))]

@@ -9,8 +9,9 @@ import scipy.special
 
 from ..model.model import Array
 from .casts import to_integer
+from .functions import TRANSCENDENTAL_ULPS, erf, exp, may_swap, sigmoid, sqrt, tanh
 from .operation import Definitions, Operation
-from .tensor import EXACT, TRANSCENDENTAL_ULPS, Tensor, erf, exp, may_swap, sigmoid, sqrt, tanh
+from .tensor import EXACT, Tensor
 
 SINE_ULPS = 8  # Direct3D asks far less of sin and cos than of other functions
 SELU = 1.6732632, 1.050701  # its alpha and gamma

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from ..model.model import Array
+from .functions import tanh
 from .operation import Definitions, Operation, filled, require
+from .products import matmul
 from .reductions import softmax
-from .tensor import Tensor, joined, matmul, tanh
+from .tensor import Tensor, joined
 
 MASK_FILTER_VALUE = -10000.0
 

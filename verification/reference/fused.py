@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
+from .functions import erf, piecewise, sigmoid, sqrt, tanh
 from .operation import Definitions, Operation, filled, require
-from .tensor import EXACT, Tensor, erf, matmul, piecewise, precision, sigmoid, sqrt, tanh
+from .products import matmul
+from .tensor import EXACT, Tensor, precision
 
 Norm = Callable[[Tensor, Sequence[int], Tensor, bool], tuple[Tensor, Tensor, Tensor]]
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from . import arithmetic
 from .operation import Definition, Definitions, Operation, require
-from .tensor import Tensor, bilinear, matmul
+from .products import bilinear, matmul
+from .tensor import Tensor
 
 
 def activated(op: Operation, x: Tensor, **attributes: float | None) -> Tensor:

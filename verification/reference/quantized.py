@@ -14,8 +14,9 @@ from .attention import projected_attention
 from .casts import rounded_to
 from .linear import gemm
 from .operation import Definition, Definitions, Operation, filled, require
+from .products import matmul
 from .reductions import softmax, softmax_axes
-from .tensor import EXACT, Tensor, joined, matmul
+from .tensor import EXACT, Tensor, joined
 from .windows import average_pool, channels_last, conv, global_average_pool
 
 FLOAT, INT32, UINT8 = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.uint8)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..model.model import Array
+from .functions import TRANSCENDENTAL_ULPS, exp, may_swap, sqrt
 from .operation import Definitions, Operation
-from .tensor import EXACT, TRANSCENDENTAL_ULPS, Tensor, exp, may_swap, sqrt
+from .tensor import EXACT, Tensor
 
 
 def _axes(op: Operation, x: Tensor, operand: Tensor | None) -> list[int]:

@@ -14,14 +14,11 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-import scipy.special
 
 from ..model.model import Array
 
 Variance = Array | float
 FLOAT64_NOISE = 512 * 2.0**-52  # what two ways of computing one formula in float64 may differ by, per operation
-TRANSCENDENTAL_ULPS = 2
-MOST_AT_ONCE = 1 << 22  # weights in one product
 PIECE = 1 << 16  # elements, whose temporaries stay in the cache
 FEW_TERMS = 16  # the sum of so few stays within its bounds however they round
 
@@ -222,20 +219,6 @@ def tensors_in_pieces(*tensors: Tensor) -> Iterator[tuple[int, list[Tensor]]]:
         yield start, [*map(Tensor.like, tensors, parts[::2], variances)]
 
 
-def piecewise(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-    """The same as a function of each element, with less memory and time."""
-    if x.value.size <= 2 * PIECE:
-        return function(x)
-    value, variance = np.empty(x.value.size), None
-    for start, (piece,) in tensors_in_pieces(x):
-        y = function(piece)
-        value[start : start + PIECE] = y.value
-        if not y.is_exact:
-            variance = np.zeros(x.value.size) if variance is None else variance
-            variance[start : start + PIECE] = y.variance
-    return y.like(value.reshape(x.shape), 0.0 if variance is None else variance.reshape(x.shape))
-
-
 def _equal_pairs(value: Array, axes: Sequence[int]) -> Array:
     """For each sum over `axes`, the ordered pairs of its terms that are equal. Adding zero rounds nothing."""
     moved = np.moveaxis(value, axes, range(-len(axes), 0))
@@ -246,63 +229,6 @@ def _equal_pairs(value: Array, axes: Sequence[int]) -> Array:
     return np.expand_dims(2 * earlier_equals.sum(-1), tuple(axes))
 
 
-def bilinear(product: Callable[[Array, Array], Array], a: Tensor, b: Tensor, terms: int) -> Tensor:
-    """A MatMul or its like, each of whose results sums `terms` products."""
-    value = product(a.value, a._with(b).value)
-    if a.unit is None or (a.unit is EXACT and a.is_exact and b.is_exact):
-        return a.like(value)
-    # Each addition loses up to half a unit of a partial sum, which can be as large as the terms or the total.
-    squares, growth = np.square(a.value), a.unit.accumulating**2 * terms / 4
-    variance = product(squares * (a.unit.eps**2 + growth) + a.variance, np.square(b.value)) + growth * value**2
-    if not b.is_exact:
-        variance = variance + product(squares, b.variances)
-    if a.unit.eps > a.unit.accumulating:
-        # DirectML rounds float16 towards zero. That shrinks all terms alike, and does not cancel in their sum.
-        drift_a = 0.0 if a.is_exact else product(a.drift, b.value)
-        drift_b = 0.0 if b.is_exact else product(a.value, b.drift)
-        variance = np.fmax(variance, np.square(drift_a + drift_b))
-    return a._result(b, value, variance)
-
-
-def matmul(a: Tensor, b: Tensor) -> Tensor:
-    if len(b.shape) == 2 and b.shape[1] > 1 and math.prod(b.shape) > MOST_AT_ONCE:  # only these columns are converted
-        step = max(MOST_AT_ONCE // b.shape[0], 1)
-        return joined([matmul(a, b[:, start : start + step]) for start in range(0, b.shape[1], step)], -1)
-
-    def product(left: Array, right: Array) -> Array:
-        if right.ndim == 2 and left.ndim > 2 and left.size:  # one large product is faster than many small ones
-            return (left.reshape(-1, left.shape[-1]) @ right).reshape(*left.shape[:-1], right.shape[1])
-        return np.asarray(left @ right)
-
-    return bilinear(product, a, b, a.shape[-1])
-
-
 def joined(pieces: Sequence[Tensor], axis: int) -> Tensor:
     value, exact = np.concatenate([piece.value for piece in pieces], axis), all(piece.is_exact for piece in pieces)
     return pieces[0].like(value, 0.0 if exact else np.concatenate([piece.variances for piece in pieces], axis))
-
-
-def may_swap(a: Array, b: Array, error: Array) -> Array:
-    """Whether rounding may change their order."""
-    return np.asarray((np.abs(a - b.astype(np.float64)) < 4 * error) | np.isinf(error))
-
-
-def sqrt(x: Tensor) -> Tensor:
-    return x.apply(np.sqrt)
-
-
-def erf(x: Tensor) -> Tensor:
-    return piecewise(lambda piece: piece.apply(scipy.special.erf, TRANSCENDENTAL_ULPS), x)
-
-
-def tanh(x: Tensor) -> Tensor:
-    return piecewise(lambda piece: piece.apply(np.tanh, TRANSCENDENTAL_ULPS), x)
-
-
-def sigmoid(x: Tensor) -> Tensor:
-    return piecewise(lambda piece: piece.apply(scipy.special.expit, TRANSCENDENTAL_ULPS), x)
-
-
-def exp(x: Tensor) -> Tensor:
-    """Devices compute 2^(x·log₂e), which rounds the exponent."""
-    return (x * 1.0).apply(np.exp)

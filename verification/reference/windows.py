@@ -10,8 +10,9 @@ import numpy as np
 from ..model.model import Array
 from .linear import activated
 from .operation import Definitions, Operation, require
+from .products import bilinear
 from .reductions import lowest
-from .tensor import Tensor, bilinear
+from .tensor import Tensor
 
 
 class Window:
