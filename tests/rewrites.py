@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from support import model
+from support import GELU, model
 
 X = "(float[2, 8] x) => (float[2, 8] y)"
 XZ = "(float[2, 8] x, float[2, 8] z) => (float[2, 8] y)"
@@ -151,6 +151,7 @@ WRONG = {
     ),
 }
 RIGHT = {
+    "Gelu spelt out with a typed constant": (X, "y = com.microsoft.Gelu(x)", GELU.replace("1.4142135", "1.4142")),
     "a guard that moved": (
         X,
         "n = IsNaN(x) w = Where(n, 0., x) y = Tanh(w)",

@@ -12,6 +12,7 @@ from faulty import tanh_for_erf
 from fusecheck.verification.campaign.bug_report import script
 from fusecheck.verification.subjects.optimizers import OPTIMIZERS
 from fusecheck.verification.subjects.subject import Limits, start
+from rewrites import spelt
 from support import FAULTY, campaign, case, fusecheck, model, operators, verdict
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -181,3 +182,16 @@ def test_results_that_no_runtime_can_run_are_not_verified():
     status, report = campaign("builtin", "--strict", pattern="bias-split-gelu")
     assert (status, report["findings"]) == (4, [])
     assert "no runtime has the kernels" in report["not_verified"][0]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "body"),
+    [
+        ("float16", "y = com.microsoft.Gelu(x)"),
+        ("double", 'y = Gelu<approximate = "tanh">(x)'),
+        ("float16", "s = Mul(x, x) m = Max(0.5h, s) y = Sqrt(m)"),
+    ],
+)
+def test_what_a_default_session_spells_out_is_no_false_alarm(dtype, body):
+    before = spelt(body, f"({dtype}[2, 8] x) => ({dtype}[2, 8] y)", opset=20)
+    assert verdict(before, OPTIMIZERS["ort"].rewrite(before)).faults == []

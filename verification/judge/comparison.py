@@ -12,7 +12,7 @@ from ..model.walking import all_nodes
 from ..reference.evaluator import Evaluation, Unknown, signature
 from ..reference.forgiving import Forgiving, Lossy
 from ..reference.operators import FUSED
-from ..reference.reading import Perturbed, Reading, Typed, Watchful
+from ..reference.reading import Bare, Perturbed, Reading, Typed, Watchful
 from ..reference.tensor import FLOAT64_NOISE, Tensor, in_pieces, precision, tensors_in_pieces
 from .faults import Fault, Kind
 from .pair import Pair
@@ -110,7 +110,12 @@ class Comparison:
         """The same formula may still overflow or cancel, where the original does not."""
         if not any(_much_coarser(a, b) for a, b in self._outputs):
             return None
-        return self._first(lambda *each: 2 * self._slack(*each), None, self._typed, " in its own types")
+        # Its constants have been judged, so only its arithmetic counts here.
+        exact = self._run(self.pair.after, Bare()).outputs
+        expected = {
+            name: a.like(exact[name].value, a.variance) for name, a in self.before.outputs.items() if name in exact
+        }
+        return self._first(lambda *each: 2 * self._slack(*each), expected, self._typed, " in its own types")
 
     def _lost(self) -> Fault | None:
         for name, expected in self.before.outputs.items():

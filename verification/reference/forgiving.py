@@ -29,6 +29,7 @@ class Forgiving(Reading):
     def __init__(self, plain: Reading, other: Reading, rewritten: bool, absorbed: bool, literal: bool) -> None:
         super().__init__(plain.irrationals[len(GELU_CONSTANTS) :])
         self.others = {_identity(array) for array in other.constants}
+        self.has_halves = rewritten and other.coarsest >= np.finfo(np.float16).eps
         self.rewritten, self.absorbed, self.literal = rewritten, absorbed, literal
 
     def unit(self, dtype: np.dtype[Any]) -> Precision:
@@ -43,6 +44,8 @@ class Forgiving(Reading):
         return 0.5 if (array == array.flat[0]).all() else FOLDED_TENSOR_ULPS
 
     def interpret(self, tensor: Tensor, array: Array) -> None:
+        if self.has_halves and array.dtype == np.float32 and (array == array.flat[0].astype(np.float16)).all():
+            array = array.astype(np.float16)  # a tool that computes float16 in float32 stores its numbers widened
         if (true := self.intended(array)) is None:
             tensor.variance = off_by(self.ulps(array), array)
         elif self.literal:
@@ -53,6 +56,8 @@ class Forgiving(Reading):
 
     def settled(self, operator: str, operands: Sequence[Tensor], result: Tensor) -> Tensor:
         result.foldable = all(operand.foldable or operand.unit is None for operand in operands)
+        if not operator.startswith("Cast"):
+            result.widened_from = result.widened_from.union(*(operand.widened_from for operand in operands))
         if operator not in ROUNDING or result.unit is None:
             return result
         short = result.value.astype(np.float16) == result.value

@@ -15,7 +15,7 @@ from .tensor import EXACT, Precision, Tensor, Variance, precision
 from .weights import LARGE, Weights, off_by
 
 TYPED = 2e-5  # how far off a constant is when people type it: 1.4142, 0.7071, 0.79788
-GELU_CONSTANTS = (math.sqrt(2), math.sqrt(2 / math.pi), 0.044715, 0.044715 * math.sqrt(2 / math.pi))
+GELU_CONSTANTS = (math.sqrt(2), math.sqrt(2 / math.pi), 0.044715, 0.044715 * math.sqrt(2 / math.pi), 2 / math.pi)
 WIDEST_HEAD = 512
 POLES = frozenset({"Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Mod", "Pow", "Reciprocal", "Sqrt"})
 
