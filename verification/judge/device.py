@@ -112,6 +112,8 @@ def _judge(device: Runtime, pair: Pair, meaning: Meaning, original: Execution, r
     if meaning.by_itself:
         original = Execution()
     if problem := hold(result, meaning.truths, original.outputs, run.outputs):
+        if literal := _with_stored_constants(pair, meaning, original, run):
+            return _unless_masked(replace(literal, on_cpu=result.on_cpu))
         if ignored := device.ignored_inputs(Job(pair.before, pair.feeds), original):
             frozen = replace(pair, feeds=[{name: feed[name] for name in feed.keys() - ignored} for feed in pair.feeds])
             return _judge(device, frozen, compare(frozen), original, run)
@@ -139,6 +141,17 @@ def _known_refusal(device: Runtime, pair: Pair, run: Execution) -> Measurement |
             except Unknown:
                 continue
     return None
+
+
+def _with_stored_constants(pair: Pair, meaning: Meaning, original: Execution, run: Execution) -> Measurement | None:
+    """A result that spells an operator out may have a typed constant, which question 4 forgave and the device uses."""
+    if meaning.unjudged or meaning.by_itself:
+        return None
+    truths = []
+    for feed, (before, after) in zip(pair.feeds, meaning.truths, strict=True):
+        stored = Evaluation(pair.after, feed, Bare(), pair.definitions).outputs
+        truths.append((before, after and {name: y.like(stored[name].value, y.variance) for name, y in after.items()}))
+    return None if hold(result := Measurement(), truths, original.outputs, run.outputs) else result
 
 
 def _as_known(
