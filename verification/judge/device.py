@@ -150,8 +150,17 @@ def _with_stored_constants(pair: Pair, meaning: Meaning, original: Execution, ru
     truths = []
     for feed, (before, after) in zip(pair.feeds, meaning.truths, strict=True):
         stored = Evaluation(pair.after, feed, Bare(), pair.definitions).outputs
-        truths.append((before, after and {name: y.like(stored[name].value, y.variance) for name, y in after.items()}))
+        truths.append((before, after and {name: _moved(y, stored[name]) for name, y in after.items()}))
     return None if hold(result := Measurement(), truths, original.outputs, run.outputs) else result
+
+
+def _moved(judged: Tensor, stored: Tensor) -> Tensor:
+    """No further than its own bound says that its constants can take it."""
+    if not judged.unit or judged.shape != stored.shape:
+        return judged
+    with np.errstate(all="ignore"):
+        near = np.abs(stored.value - judged.value) <= BOUNDS * judged.error
+    return judged.like(np.where(near, stored.value, judged.value), judged.variance)
 
 
 def _as_known(
