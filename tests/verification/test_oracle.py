@@ -245,3 +245,13 @@ def test_every_known_fault_shows_on_exactly_the_versions_that_it_names(any_runti
     tested = runtime(any_runtime)
     for fault in CPU_FAULTS if any_runtime == "cpu" else DIRECTML_FAULTS:
         assert device.shows(tested, fault) == (fault in tested.known_faults), fault.cause
+
+
+def test_a_sum_that_rises_and_cancels_raises_no_false_alarm(directml):
+    """As attention over a long sequence does, whose values follow the position."""
+    product = model("y = MatMul(p, v)", "(float[256, 4096] p, float[4096, 64] v) => (float[256, 64] y)")
+    random, wave = np.random.default_rng(0), np.sign(np.linspace(-1, 1, 4096))[:, None]
+    feed = {"p": random.uniform(0.9, 1.1, (256, 4096)), "v": wave * random.uniform(0.9, 1.1, (4096, 64))}
+    pair = Pair(Model(product), Model(product), [Model(product).accepted(feed)])
+    [found] = device.measure(runtime(directml), [(pair, replace(meaning.compare(pair), by_itself=True))])
+    assert (found.fault, found.not_run) == (None, "")

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Callable
+from functools import reduce
+from itertools import accumulate
 
 import numpy as np
 
 from ..model.model import Array
 from .tensor import EXACT, Tensor, joined
 
+MANY_TERMS = 256
 MOST_AT_ONCE = 1 << 22  # weights in one product
 
 
@@ -39,4 +42,10 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
             return (left.reshape(-1, left.shape[-1]) @ right).reshape(*left.shape[:-1], right.shape[1])
         return np.asarray(left @ right)
 
-    return bilinear(product, a, b, a.shape[-1])
+    y, terms = bilinear(product, a, b, a.shape[-1]), a.shape[-1]
+    if terms >= MANY_TERMS and len(b.shape) > 1 and a.unit and a.unit is not EXACT and not b.foldable:
+        # Along a sequence, neighbouring terms are alike, so a sum can rise far beyond its terms before it cancels.
+        parts = (slice(terms * n // 4, terms * (n + 1) // 4) for n in range(3))
+        partial_sums = accumulate(product(a.value[..., part], b.value[..., part, :]) for part in parts)
+        y.variance = y.variance + reduce(np.fmax, map(np.square, partial_sums)) * (a.unit.accumulating**2 * terms / 4)
+    return y
