@@ -1,9 +1,10 @@
 """Graph fusions, and the API for writing more. See docs/fusions.md and docs/new-patterns.md."""
 
-from .algebra import Expr, call, erf, mean, sigmoid, sqrt, tanh
+from .algebra import Expr, erf, mean, sigmoid, sqrt, tanh
+from .declaring import rule
 from .driver import Fusion, Refusal, Result, fuse
-from .rewriting import rule
 from .targets import contrib, standard
+from .tensors import call, rearrange, split
 
 __all__ = [
     "Expr",
@@ -15,8 +16,10 @@ __all__ = [
     "erf",
     "fuse",
     "mean",
+    "rearrange",
     "rule",
     "sigmoid",
+    "split",
     "sqrt",
     "standard",
     "tanh",

@@ -17,6 +17,17 @@ class Call(NamedTuple):
     argument: Expr
 
 
+class Leaf:
+    """A tensor that a formula over several tensors computes with."""
+
+
+@dataclass(frozen=True)
+class Applied(Leaf):
+    op: str
+    operands: tuple[Expr | tuple[int, ...], ...]
+    attributes: tuple[tuple[str, object], ...] = ()
+
+
 class Expr:
     """A sum of coefficients times monomials."""
 
@@ -55,6 +66,9 @@ class Expr:
         [(monomial, coefficient)] = self.terms.items()
         return Expr({frozenset((a, power * exponent) for a, power in monomial): coefficient**exponent})
 
+    def __matmul__(self, other: Expr) -> Expr:
+        return atom(Applied("MatMul", (self, other)))
+
     def __neg__(self) -> Expr:
         return self * -1
 
@@ -79,6 +93,12 @@ class Expr:
                 if isinstance(part, Call):
                     yield part
                     yield from part.argument.calls()
+
+    def leaves(self) -> list[Leaf]:
+        """In a fixed order, with those that narrow a search most first."""
+        parts = (self, *(call.argument for call in self.calls()))
+        found = {part for each in parts for monomial in each.terms for part, _ in monomial if isinstance(part, Leaf)}
+        return sorted(found, key=lambda leaf: (type(leaf).__name__, getattr(leaf, "name", "")))
 
 
 def lift(value: Expr | float) -> Expr:
@@ -125,11 +145,6 @@ def sqrt(argument: Expr) -> Expr:
     return atom(Call("Sqrt", argument))
 
 
-def call(op: str, argument: Expr) -> Expr:
-    """Any other standard operator of one input and no attributes, such as Softplus."""
-    return atom(Call(op, argument))
-
-
 def mean(argument: Expr) -> Expr:
     """The mean is linear, which makes mean((x − mean x)²) and mean(x²) − (mean x)² one polynomial."""
     total = lift(0)
@@ -158,7 +173,7 @@ def _by_input(expression: Expr) -> dict[Monomial, dict[Monomial, float]]:
     """The terms, grouped by the factors that depend on the input."""
     groups: dict[Monomial, dict[Monomial, float]] = {}
     for monomial, coefficient in expression.terms.items():
-        dependent = frozenset(f for f in monomial if f[0] == X or isinstance(f[0], Call))
+        dependent = frozenset(f for f in monomial if f[0] == X or isinstance(f[0], Call | Leaf))
         groups.setdefault(dependent, {})[monomial - dependent] = coefficient
     return groups
 

@@ -14,6 +14,7 @@ from .functions import graphs
 from .graph import Graph, Node, Value
 from .guards import Refused, mismatch
 from .matching import Site
+from .ordering import overtaken
 from .rewriting import Replacement, Rule
 from .rules import RULES
 from .targets import KERNELS, Kernel, Target
@@ -152,11 +153,12 @@ class _Run:
         new = Replacement(rule.pattern, site, self.target, rule.kernel)
         result, old = rule.emit(site, new), site.root.producer
         assert old
-        if new.main and len(site.nodes) == 1 and _is_already(old, new.kernel):
+        if new.is_fused and any(_is_already(node, new.kernel) for node in site.nodes):
             return []
         read = [site.root.scope.find(name) for node in new.nodes for name in node.input]
-        nodes = editing.displaced(site, [site.x, *read])
+        nodes = editing.displaced(site, [result] if isinstance(result, Value) else read)
         editing.check_escapes(site, nodes)
+        waiting = overtaken(site.extras, old, nodes, read)
         if isinstance(result, Value):
             editing.check_bypass(site.root, result)
         if self.verify:
@@ -178,7 +180,8 @@ class _Run:
             editing.bypass(site.root, result, nodes)
             self.fused[old] = fusion
             return []
-        created = editing.replace(new, nodes)
+        created = editing.replace(new, str(result), nodes)
+        editing.delay(waiting, old)
         self.fused[created[-1] if new.main else old] = fusion
         return created
 

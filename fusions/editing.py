@@ -33,7 +33,7 @@ def displaced(site: Site, kept: Iterable[Value]) -> set[Node]:
 def check_escapes(site: Site, nodes: set[Node]) -> None:
     for node in sorted(site.nodes, key=lambda node: node.order):
         for value in node.outputs:
-            if value is not site.root:
+            if value is not site.root and value not in site.extras:
                 NOT_AN_OUTPUT.require(not value.is_output, value)
                 for reader in (reader for reader in value.uses if reader not in nodes):
                     NO_OTHER_READER.require(_takes_only_type(reader, value), value, reader.label)
@@ -49,37 +49,47 @@ def _spell_out_type(cast_like: Node) -> None:
     del cast_like.proto.input[1]
 
 
-def replace(new: Replacement, nodes: set[Node]) -> list[Node]:
+def replace(new: Replacement, result: str, nodes: set[Node]) -> list[Node]:
     """Put the new nodes where the root was made, and remove `nodes`."""
     root = new.site.root
     old, scope = root.producer, root.scope
     assert old
-    protos = list(new.nodes)
+    protos, kept = list(new.nodes), dict(zip([result, *new.extras], [root, *new.site.extras], strict=True))
     for tensor in new.constants:
         if isinstance(scope.proto, GraphProto) and scope.graph.model.ir_version >= 4:
             scope.proto.initializer.append(tensor)
             scope.add_initializer(scope.proto.initializer[-1])
         else:
             protos.insert(0, helper.make_node("Constant", [], [tensor.name], value=tensor))
-    protos[-1].output[0] = root.name
     for proto in protos:
         if proto.domain:
             scope.graph.import_domain(proto.domain)
+        taken_over = [(slot, kept[name]) for slot, name in enumerate(proto.output) if name in kept]
+        for names in proto.input, proto.output:
+            if not kept.keys().isdisjoint(names):
+                names[:] = [kept[name].name if name in kept else name for name in names]
         scope.proto.node.append(proto)
         # Later matches rely on the order, and all new nodes lie between the old one and its predecessor.
         node = scope.create(scope.proto.node[-1], old.order)
         scope.connect(node)
         old.replacement.append(node)
-        if proto is not protos[-1]:  # a later rule may read its result
+        if len(taken_over) < len(node.outputs):  # a later rule may read its result
             annotate(node)
-    old.outputs = [value for value in old.outputs if value is not root]
-    root.producer, node.outputs[0], scope.values[root.name] = node, root, root
+        for slot, value in taken_over:
+            assert value.producer
+            value.producer.outputs = [other for other in value.producer.outputs if other is not value]
+            value.producer, node.outputs[slot], scope.values[value.name] = node, value, value
     for value in (value for node in new.site.nodes for value in node.outputs):
         for reader in value.uses.keys() - nodes:
             if _takes_only_type(reader, value):
                 _spell_out_type(reader)
     remove(nodes)
     return old.replacement
+
+
+def delay(nodes: set[Node], until: Node) -> None:
+    for node in nodes:
+        node.order, node.scope.disordered = until.order, True
 
 
 def check_bypass(root: Value, source: Value) -> None:

@@ -8,8 +8,9 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from .folding import constant, dimensions
-from .graph import Dim, Node, Value
+from .graph import Array, Node, Value, in_order
 from .rewriting import Replacement
+from .sizes import Derived, Dim
 
 LARGEST_INPUT = 1 << 16
 SMALL_SIZE = 3
@@ -17,16 +18,14 @@ SMALL_SIZE = 3
 
 def excerpt(new: Replacement, result: str) -> tuple[ModelProto, ModelProto]:
     """The site before and after. Names are positional, so that equal sites give equal models."""
-    site, sizes = new.site, _Sizes(new)
-    # The first Cast of a cascade may stay for other readers, and is still part of what the site computes.
-    casts = {cast for node in site.nodes for value in node.inputs if (cast := value.made_by("Cast"))}
-    nodes = site.nodes | {cast for cast in casts if cast.inputs[0] is site.x}
-    old = [_resolved(node) for node in sorted(nodes, key=lambda node: node.order)]
-    added = [*new.nodes, helper.make_node("Identity", [result], [site.root.name])]
+    site, sizes, results = new.site, _Sizes(new), [new.site.root, *new.site.extras]
+    old = [_resolved(node) for node in in_order(sorted(site.nodes, key=lambda node: node.order))]
+    links = zip([result, *new.extras], results, strict=True)
+    added = [*new.nodes, *(helper.make_node("Identity", [name], [value.name]) for name, value in links)]
     operands = _Operands(new, sizes)
     old, added = operands.completed(old), operands.completed(added)
-    inputs, stored = operands.inputs, operands.stored
-    names = {"": "", site.x.name: "x", site.root.name: "y"}
+    inputs, stored = operands.inputs, {name: sizes.fitted(array) for name, array in operands.stored.items()}
+    names = {"": "", site.x.name: "x"} | {value.name: f"y{index or ''}" for index, value in enumerate(results)}
 
     def model(nodes: list[NodeProto]) -> ModelProto:
         def renamed(originals: Iterable[str]) -> list[str]:
@@ -49,7 +48,7 @@ def excerpt(new: Replacement, result: str) -> tuple[ModelProto, ModelProto]:
                 helper.make_tensor_value_info(renamed([name])[0], dtype, shape)
                 for name, (dtype, shape) in inputs.items()
             ],
-            [helper.make_tensor_value_info("y", site.root.dtype or TensorProto.FLOAT, None)],
+            [helper.make_tensor_value_info(names[y.name], y.dtype or TensorProto.FLOAT, None) for y in results],
             [numpy_helper.from_array(array, names[name]) for name, array in stored.items() if name in read],
         )
         opsets = {"": new.graph.opset} | {node.domain: 1 for node in nodes if node.domain}
@@ -65,11 +64,15 @@ def _resolved(node: Node) -> NodeProto:
     return helper.make_node(proto.op_type, proto.input, proto.output, domain=proto.domain, **attributes)
 
 
+def _holds_sizes(value: Value) -> bool:
+    return value.dtype == TensorProto.INT64 or (value.dtype == TensorProto.INT32 and value.folded is not None)
+
+
 class _Operands:
     """What a site's nodes read. A constant comes with the nodes that make it: its folded value is what is in doubt."""
 
     def __init__(self, new: Replacement, sizes: "_Sizes") -> None:
-        self.scope, self.sizes = new.site.root.scope, sizes
+        self.scope, self.sizes, self.through = new.site.root.scope, sizes, new.through - new.site.nodes
         self.stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in new.constants}
         self.inputs: dict[str, tuple[int, list[int]]] = {}
         self.nodes: list[NodeProto] = []
@@ -99,17 +102,14 @@ class _Operands:
         if not value.name or value.name in self.made or value.name in self.stored:
             return
         array, producer = constant(value), value.producer
-        dims = dimensions(value) if array is None and value.dtype == TensorProto.INT64 else None
-        if (
-            producer
-            and producer.op != "Constant"
-            and (array is not None or (dims and (value.folded is not None or producer.op == "Concat")))
-        ):
+        dims = dimensions(value) if array is None and _holds_sizes(value) else None
+        computed = array is not None or (dims and (value.folded is not None or value.made_by("Concat")))
+        if producer and (producer in self.through or (computed and producer.op != "Constant")):
             self._add_maker(producer)
         elif array is not None:
             self.stored[value.name] = array
         elif dims is not None:
-            self.stored[value.name] = np.array([self.sizes.size(dim) for dim in dims], np.int64)
+            self.stored[value.name] = np.array([self.sizes.size(dim) for dim in dims], value.numpy_type)
         else:
             self.inputs[value.name] = value.dtype or TensorProto.FLOAT, self.sizes.shape(value)
 
@@ -149,18 +149,54 @@ class _Sizes:
     """Chooses concrete sizes: small ones for symbols, and for the axes of a large input that no weight fixes."""
 
     def __init__(self, new: Replacement) -> None:
-        self.chosen: dict[Dim, int] = dict(new.sizes)
+        self.chosen: dict[Dim, int] = {}
+        self.smaller, self.same = new.smaller, dict[Dim, Dim]()
+        for pair in new.equal:
+            self._equate(*pair)
         self.x = new.site.x.shape or ()
         self.shrunk: set[int] = set()
         if math.prod(dim for dim in self.x if isinstance(dim, int)) > LARGEST_INPUT:
             self.shrunk = {axis for axis in new.free_axes if self.size(self.x[axis]) > SMALL_SIZE}
 
     def size(self, dim: Dim) -> int:
-        return dim if isinstance(dim, int) else self.chosen.setdefault(dim, 2 + len(self.chosen) % 2)
+        if isinstance(dim := self._resolved(dim), int):
+            return self.smaller.get(dim, dim)
+        if isinstance(dim, Derived):
+            return (math.prod if dim.kind == "product" else sum)(map(self.size, dim.parts))
+        return self.chosen.setdefault(dim, 2 + len(self.chosen) % 2)
+
+    def fitted(self, array: Array) -> Array:
+        if not self.smaller:
+            return array
+        if array.dtype == np.int64:
+            return np.array([self.smaller.get(n, n) for n in array.flat], np.int64).reshape(array.shape)
+        return np.asarray(array[tuple(slice(self.smaller.get(size)) for size in array.shape)])
+
+    def _resolved(self, dim: Dim) -> Dim:
+        """Sizes that are broadcast together, or clipped by each other, are taken as equal."""
+        if dim in self.same:
+            return self._resolved(self.same[dim])
+        if isinstance(dim, Derived) and dim.kind in ("min", "max"):
+            first, *others = (part for part in dim.parts if isinstance(part, str))
+            for other in others:
+                self._equate(first, other)
+            return self._resolved(first)
+        return dim
+
+    def _equate(self, *dims: Dim) -> None:
+        free, bound = sorted(map(self._resolved, dims), key=lambda dim: (isinstance(dim, int), type(dim) is Derived))
+        if isinstance(free, str) and not self._contains(bound, free):
+            self.same[free] = bound
+
+    def _contains(self, whole: Dim, part: Dim) -> bool:
+        whole = self.same.get(whole, whole)
+        if whole in self.same:
+            return self._contains(whole, part)
+        return whole == part or any(self._contains(inner, part) for inner in getattr(whole, "parts", ()))
 
     def shape(self, value: Value) -> list[int]:
         if (dims := value.shape) is None:
-            return [2, self.chosen.get("last", 2 * SMALL_SIZE)]
+            return [2, 2 * SMALL_SIZE]
         return [SMALL_SIZE if self._is_shrunk(axis, dim) else self.size(dim) for axis, dim in enumerate(dims)]
 
     def target(self, shape: list[int]) -> list[int]:

@@ -29,30 +29,32 @@ MEAN_KEEPS_DIMS = Guard("mean-keeps-dims", "{} drops the axes that it reduces")
 MEANS_AGREE = Guard("means-agree", "{} reduces other axes than the mean before it")
 CLAMPS_VARIANCE = Guard("clamps-variance", "{} does more than keep a variance from being negative")
 
-_x = atom(X)
-VARIANCE = algebra.mean(_x**2) - algebra.mean(_x) ** 2
+Numbers = tuple[float, ...]
+INPUT = atom(X)
+VARIANCE = algebra.mean(INPUT**2) - algebra.mean(INPUT) ** 2
 
 
 class Expansion:
-    """Expands values in terms of `x`, through the operators in `ops`. What does not depend on `x` is an atom.
+    """Expands values in terms of those `given`, through the operators in `ops`. What depends on none is an atom.
 
     A constant that stands for one of `irrationals` is replaced by it, and its relative error is kept.
     """
 
-    def __init__(self, x: Value, start: Node, ops: frozenset[str], irrationals: tuple[float, ...]) -> None:
-        self.x, self.scope, self.ops, self.irrationals = x, start.scope, ops, irrationals
+    def __init__(self, given: dict[Value, Expr], start: Node, ops: frozenset[str], irrationals: Numbers) -> None:
+        self.given, self.x, self.scope = given, next(iter(given)), start.scope
+        self.ops, self.irrationals = ops, irrationals
         self.memo = start.scope.graph.memo
-        self.earliest = x.producer.order if x.producer else -1
-        self.expanded: dict[Value, Expr | None] = {x: _x}
+        self.earliest = min(x.producer.order if x.producer else -1 for x in given)
+        self.expanded: dict[Value, Expr | None] = dict(given)
         self.errors: dict[Value, float] = {}  # has an entry for each scalar that became a coefficient
         self.axes: tuple[int, ...] | None = None
 
     def of(self, value: Value, depth: int = 0) -> Expr | None:
-        """`value` as a polynomial, or None if it does not depend on `x`."""
+        """`value` as a polynomial, or None if it depends on nothing that is given."""
         if value in self.expanded:
             return self.expanded[value]
         node, result = value.producer, None
-        inside = node and node.op in self.ops and node.scope is self.scope and node.order > self.earliest
+        inside = node and node.op in self.ops and node.scope is self.scope and node.order >= self.earliest
         if node and inside and depth < DEEPEST_SITE:
             operands = [self.of(operand, depth + 1) for operand in data_inputs(node)]
             if any(operands):
@@ -67,7 +69,7 @@ class Expansion:
         pending = [root]
         while pending:
             value = pending.pop()
-            if value is not self.x and self.expanded.get(value) and value.producer not in nodes:
+            if value not in self.given and self.expanded.get(value) and value.producer not in nodes:
                 assert value.producer
                 nodes.add(value.producer)
                 pending += value.producer.inputs
@@ -115,7 +117,7 @@ class Expansion:
                 self._check_axes(node)
                 return self.memo(algebra.mean, a)
             case op, None:
-                return self.memo(FUNCTIONS[op], a) if op in FUNCTIONS else algebra.call(op, a)
+                return self.memo(FUNCTIONS[op], a) if op in FUNCTIONS else atom(Call(op, a))
         raise mismatch(f"{node.label} is not part of the formula")
 
     def _check_axes(self, node: Node) -> None:

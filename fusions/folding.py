@@ -1,15 +1,15 @@
 """The values of constants and of shape arithmetic."""
 
 import math
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from .graph import Array, Dim, Node, Shape, Value
+from .graph import Array, Node, Value
 from .guards import Guard
+from .sizes import Dim, product, quotient, total
 from .storage import loaded
 
 LARGEST_CONSTANT = 1 << 20
@@ -54,38 +54,6 @@ def dimensions(value: Value) -> list[Dim] | None:
         case (int(length),) if length <= DEEPEST_CHAIN:
             return [f"{value.unknown(index)}{NOT_A_SIZE}" for index in range(length)]
     return None
-
-
-def reshaped(node: Node) -> Shape | None:
-    """The shape that a Reshape yields, in the symbols of its input wherever that can be shown."""
-    source, inferred = node.inputs[0].shape, node.output.shape
-    target = dimensions(node.inputs[1]) if len(node.inputs) > 1 else None
-    if target is None or source is None:
-        return inferred
-    if not node.attribute("allowzero"):
-        target = [source[i] if dim == 0 and i < len(source) else dim for i, dim in enumerate(target)]
-    if -1 in target:
-        target[target.index(-1)] = _quotient(source, [dim for dim in target if dim != -1]) or NOT_A_SIZE
-    if inferred is None or len(inferred) != len(target):
-        inferred = tuple(node.output.unknown(axis) for axis in range(len(target)))
-    return tuple(
-        other
-        if isinstance(dim, str) and (dim.endswith(NOT_A_SIZE) or (dim not in source and isinstance(other, int)))
-        else dim
-        for dim, other in zip(target, inferred, strict=True)
-    )
-
-
-def _quotient(dividend: Shape, divisor: list[Dim]) -> Dim | None:
-    symbols = Counter(dim for dim in dividend if isinstance(dim, str))
-    symbols.subtract(dim for dim in divisor if isinstance(dim, str))
-    above, below = (math.prod(dim for dim in dims if isinstance(dim, int)) for dims in (dividend, divisor))
-    if -symbols or not below or above % below:
-        return None
-    left = list(symbols.elements())
-    if not left:
-        return above // below
-    return left[0] if len(left) == 1 and above == below else None
 
 
 def _try_fold(value: Value) -> Array | None:
@@ -157,13 +125,31 @@ def _cast(array: Array, dtype: int) -> Array:
     return array.astype(helper.tensor_dtype_to_np_dtype(dtype))
 
 
-def _arithmetic(function: Callable[..., Any]) -> Callable[..., Any]:
+def _arithmetic(function: Callable[..., Any], of_sizes: Callable[..., Dim | None] = lambda *_: None) -> Any:
+    def entry(*dims: Dim) -> Dim:
+        if any(isinstance(dim, int) and dim < 0 for dim in dims) or (result := of_sizes(*dims)) is None:
+            raise _Varies
+        return result
+
     def fold(_: Node, *arrays: Array) -> Any:
         if any(array.dtype == object for array in arrays):
-            raise _Varies
-        return np.asarray(function(*arrays)).astype(arrays[0].dtype)
+            return np.array(np.frompyfunc(entry, len(arrays), 1)(*arrays), object)
+        return np.asarray(function(*_small(*arrays))).astype(arrays[0].dtype)
 
     return fold
+
+
+def _small(*arrays: Array) -> tuple[Array, ...]:
+    if np.broadcast(*arrays).size > LARGEST_CONSTANT:
+        raise _Varies
+    return arrays
+
+
+def _equal(_: Node, a: Array, b: Array) -> Any:
+    """Exporters ask whether a size is -1."""
+    if object in (a.dtype, b.dtype) and any(entry != -1 for entry in b.flat):
+        raise _Varies
+    return np.equal(*_small(a, b))
 
 
 def _filled(array: Array, shape: Array) -> Array:
@@ -206,13 +192,15 @@ _FOLDERS: dict[str, Callable[..., Any]] = {
     "Identity": lambda _, array: array,
     "Cast": lambda node, array: _cast(array, node.attribute("to")),
     "CastLike": lambda node, array: _cast(array, node.inputs[1].dtype),
-    "Add": _arithmetic(np.add),
+    "Add": _arithmetic(np.add, total),
     "Sub": _arithmetic(np.subtract),
-    "Mul": _arithmetic(np.multiply),
-    "Div": _arithmetic(np.divide),
+    "Mul": _arithmetic(np.multiply, product),
+    "Div": _arithmetic(np.divide, quotient),
     "Neg": _arithmetic(np.negative),
     "Sqrt": _arithmetic(np.sqrt),
     "Reciprocal": _arithmetic(np.reciprocal),
+    "Equal": _equal,
+    "Where": lambda _, *arrays: np.where(*_small(*arrays)),
     "Range": _range,
     "Expand": lambda _, array, shape: _filled(array, shape),
     "Reshape": _reshape,

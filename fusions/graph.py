@@ -5,8 +5,10 @@ The protos stay the store, so that whatever the rules do not touch survives byte
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from graphlib import TopologicalSorter
 from itertools import count
 from operator import call
 from typing import Any, Protocol, TypeVar, cast
@@ -16,8 +18,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto
 
-Dim = int | str
-Shape = tuple[Dim, ...]
+from .sizes import Shape
+
 Array = NDArray[Any]
 T = TypeVar("T")
 
@@ -52,7 +54,7 @@ class Value:
         self.is_output = False
         self.dtype = 0
         self.type: TypeProto | None = None
-        self.refined: Shape | None = None  # where we know more than ONNX's inference
+        self.refined: Shape | None = None  # read from `type`, or what we know beyond it
         self.folded: Array | None = None
         self.varies = False  # set once folding has failed, so that it is tried only once
 
@@ -64,10 +66,11 @@ class Value:
             return self.refined
         if self.type is None or not self.type.tensor_type.HasField("shape"):
             return None if self.folded is None else self.folded.shape
-        return tuple(
+        self.refined = tuple(
             dim.dim_value if dim.HasField("dim_value") else dim.dim_param or self.unknown(axis)
             for axis, dim in enumerate(self.type.tensor_type.shape.dim)
         )
+        return self.refined
 
     @property
     def is_static(self) -> bool:
@@ -124,12 +127,12 @@ class Node:
 class Scope:
     """One list of nodes: the main graph, a function body, or a branch or loop body within either."""
 
-    def __init__(self, proto: GraphProto | FunctionProto, graph: Graph, parent: Scope | None) -> None:
-        self.proto, self.graph, self.parent = proto, graph, parent
+    def __init__(self, proto: GraphProto | FunctionProto, graph: Graph, owner: Node | None) -> None:
+        self.proto, self.graph, self.owner, self.parent = proto, graph, owner, owner.scope if owner else None
         self.values: dict[str, Value] = {}
         self.nodes: list[Node] = []
         self.dropped: set[str] = set()
-        self.edited = False
+        self.edited = self.disordered = False
         graph.scopes.append(self)
 
         for declared in proto.input:
@@ -179,13 +182,13 @@ class Scope:
             value.uses[node] = None
         for attribute in node.proto.attribute:
             if attribute.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS):
-                node.subgraphs += [Scope(body, self.graph, self) for body in bodies(attribute)]
+                node.subgraphs += [Scope(body, self.graph, node) for body in bodies(attribute)]
             if attribute.ref_attr_name and attribute.ref_attr_name not in self.graph.arguments:
                 node.op += " (attributes vary by call)"
 
     def commit(self) -> None:
         """Write the edits back. Sorting in place copies no node, however large its attributes."""
-        nodes = list(alive(self.nodes))
+        nodes = in_order(alive(self.nodes)) if self.disordered else list(alive(self.nodes))
         position = {id(node.proto): index for index, node in enumerate(nodes)}
         self.proto.node.sort(key=lambda proto: position.get(id(proto), len(nodes)))
         del self.proto.node[len(nodes) :]
@@ -213,6 +216,7 @@ class Graph:
         self.imports = (body if isinstance(body, FunctionProto) else model).opset_import
         self.opset = next((entry.version for entry in self.imports if entry.domain in ("", "ai.onnx")), 0)
         self.names: set[str] = set()
+        self.symbols: set[str] = set()  # of the inputs' sizes
         self.counter = count()
         self.memo = cast(Memo, cache(call))  # a model repeats its layers, and so its algebra
         self.scopes: list[Scope] = []
@@ -253,6 +257,26 @@ def alive(nodes: list[Node]) -> Iterator[Node]:
             yield from alive(node.replacement)
         elif not node.removed:
             yield node
+
+
+def in_order(nodes: Iterable[Node]) -> list[Node]:
+    """Each after those that it reads from, and otherwise as they come."""
+    position = {node: index for index, node in enumerate(nodes)}
+    sorter = TopologicalSorter({node: _needs(node) & position.keys() for node in position})
+    sorter.prepare()
+    ready: list[tuple[int, Node]] = []
+    ordered = []
+    while sorter.is_active():
+        for node in sorter.get_ready():
+            heapq.heappush(ready, (position[node], node))
+        ordered.append(heapq.heappop(ready)[1])
+        sorter.done(ordered[-1])
+    return ordered
+
+
+def _needs(node: Node) -> set[Node]:
+    inner = (_needs(other) for scope in node.subgraphs for other in alive(scope.nodes))
+    return {value.producer for value in node.inputs if value.producer}.union(*inner)
 
 
 def _discard(entries: Any, names: set[str]) -> None:

@@ -19,10 +19,13 @@ from onnx import (
     numpy_helper,
 )
 
-from .folding import constant, reshaped
-from .graph import Graph, Node, Scope, Shape, Value, bodies
+from .folding import constant
+from .graph import Graph, Node, Scope, Value, bodies
+from .shapes import SHAPES, reshaped
+from .sizes import Derived, Dim, Shape
 
 LARGEST_SHAPE_TENSOR = 64
+SKIP_NORMS = ("com.microsoft::SkipLayerNormalization", "com.microsoft::SkipSimplifiedLayerNormalization")
 # ONNX has no schema for these, and would stop inferring at them. Each keeps its first input's type and shape.
 LIKE_FIRST_INPUT = {
     "Erfc",
@@ -34,7 +37,8 @@ LIKE_FIRST_INPUT = {
     "com.microsoft::Gelu",
     "com.microsoft::GroupNorm",
     "com.microsoft::QuickGelu",
-    "com.microsoft::SkipLayerNormalization",
+    "com.microsoft::RotaryEmbedding",
+    *SKIP_NORMS,
 }
 ONE_TYPE_THROUGHOUT = {"Add", "Sub", "Mul", "Div", "Max", "Neg", "Sqrt", "Erf", "Tanh", "Sigmoid", "Identity"}
 
@@ -54,7 +58,8 @@ def infer(graph: Graph, inputs: Sequence[ValueInfoProto] = ()) -> None:
         for dim in declared.type.tensor_type.shape.dim:
             if dim.dim_value < 0 or (not dim.HasField("dim_value") and dim.dim_param in ("", "?", "None")):
                 dim.dim_param = f"?input{next(symbols)}"
-    _prepare(graph.top, skeleton.graph, dynamic=any(_symbolic(declared) for declared in skeleton.graph.input))
+    graph.symbols = {d.dim_param for entry in skeleton.graph.input for d in entry.type.tensor_type.shape.dim} - {""}
+    _prepare(graph.top, skeleton.graph, dynamic=bool(graph.symbols))
     # Contradictory declarations leave only what is declared, and the rules refuse where that is too little.
     with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         skeleton = onnx.shape_inference.infer_shapes(skeleton, data_prop=True)
@@ -76,10 +81,6 @@ def _copy_declarations(scope: Scope, body: GraphProto, skeleton: GraphProto) -> 
             skeleton.initializer.append(tensor)
         else:
             skeleton.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
-
-
-def _symbolic(declared: ValueInfoProto) -> bool:
-    return any(dim.dim_param for dim in declared.type.tensor_type.shape.dim)
 
 
 def _prepare(scope: Scope, skeleton: GraphProto, dynamic: bool) -> None:
@@ -139,8 +140,10 @@ def _read(scope: Scope, inferred: GraphProto) -> None:
 
 
 def _refine(graph: Graph) -> None:
-    """ONNX loses sizes at a Reshape whose target is computed or lies in an outer scope. Carry them further."""
-    queue = [(node.order, node) for node in graph.nodes() if node.op == "Reshape"]
+    """ONNX loses sizes where they are computed, broadcast or lie in an outer scope. Carry them further."""
+    lossy = {"Reshape", "Expand", "Slice", "com.microsoft::MultiHeadAttention", *SKIP_NORMS}
+    lossy.update(SHAPES if graph.symbols else ())
+    queue = [(node.order, node) for node in graph.nodes() if node.op in lossy]
     seen = {node for _, node in queue}
     heapq.heapify(queue)
     while queue:
@@ -155,15 +158,29 @@ def annotate(node: Node) -> list[Value]:
     changed = []
     for value, (dtype, shape) in zip(node.outputs, _types(node), strict=False):
         value.dtype = value.dtype or dtype
-        if shape is not None and shape != value.shape:
+        if shape is not None:
+            changed += [value] * (shape != value.shape)
             value.refined = shape
-            changed.append(value)
     return changed
 
 
 def _types(node: Node) -> list[tuple[int, Shape | None]]:
-    if node.op == "Reshape" or node.op in LIKE_FIRST_INPUT:
-        return [(node.inputs[0].dtype, reshaped(node) if node.op == "Reshape" else node.inputs[0].shape)]
+    if node.op == "Reshape":
+        return [(node.inputs[0].dtype, reshaped(node))]
+    if node.op in LIKE_FIRST_INPUT:
+        like = node.inputs[0].dtype, node.inputs[0].shape
+        return [like, (0, None), (0, None), like] if node.op in SKIP_NORMS else [like]
+    if node.op in SHAPES and (first := node.inputs[0].shape) is not None:
+        typed = node.output.dtype or (node.inputs[0].dtype if "::" in node.op else 0)
+        if typed and (shape := SHAPES[node.op](node, first)) is not None:
+            return [(typed, _merged(node.output, shape))]
+        if not typed and (inferred := _inferred(node)) and inferred[0][0]:
+            node.output.dtype = inferred[0][0]
+            return _types(node)
+    return _inferred(node)
+
+
+def _inferred(node: Node) -> list[tuple[int, Shape | None]]:
     opset, inputs = node.scope.graph.opset, [value for value in node.inputs if value.name]
     if node.subgraphs or not onnx.defs.has(node.op, opset) or any(a.ref_attr_name for a in node.proto.attribute):
         return []
@@ -176,20 +193,25 @@ def _types(node: Node) -> list[tuple[int, Shape | None]]:
         )
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         return []
+    symbols = {dim: dim for value in inputs for dim in value.shape or ()}  # a derived size comes back as its name
+
+    def shape(value: Value, tensor: TypeProto.Tensor) -> Shape | None:
+        dims = (d.dim_value if d.HasField("dim_value") else symbols.get(d.dim_param, "") for d in tensor.shape.dim)
+        return _merged(value, tuple(dims)) if tensor.HasField("shape") else None
+
     tensors = [found.get(value.name, TypeProto()).tensor_type for value in node.outputs]
-    return [(tensor.elem_type, _merged(value, tensor)) for value, tensor in zip(node.outputs, tensors, strict=True)]
+    return [(tensor.elem_type, shape(value, tensor)) for value, tensor in zip(node.outputs, tensors, strict=True)]
 
 
-def _merged(value: Value, found: TypeProto.Tensor) -> Shape | None:
-    """A size beats a symbol, and a symbol that comes from the inputs beats the one that ONNX made up."""
-    dims = [dim.dim_value if dim.HasField("dim_value") else dim.dim_param for dim in found.shape.dim]
-    earlier = value.shape or tuple(map(value.unknown, range(len(dims))))
-    if not found.HasField("shape") or len(earlier) != len(dims):
-        return None
-    return tuple(
-        old if new == "" or (isinstance(old, int) and isinstance(new, str)) else new
-        for old, new in zip(earlier, dims, strict=True)
-    )
+def _merged(value: Value, found: Shape) -> Shape | None:
+    """A size beats a symbol, and a symbol that comes from the inputs beats one that is derived or made up."""
+    earlier = value.shape or tuple(map(value.unknown, range(len(found))))
+
+    def better(old: Dim, new: Dim) -> Dim:
+        vaguer = isinstance(old, int) or (isinstance(new, Derived) and old in value.scope.graph.symbols)
+        return old if new == "" or (isinstance(new, str) and vaguer) else new
+
+    return tuple(map(better, earlier, found)) if len(earlier) == len(found) else None
 
 
 def _is_small(value: Value) -> bool:

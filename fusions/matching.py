@@ -7,7 +7,7 @@ from itertools import permutations
 from typing import Self
 
 from .algebra import Call, Expr, Solution, X, atom, solve
-from .expansion import ARITHMETIC, Expansion, data_inputs
+from .expansion import ARITHMETIC, INPUT, Expansion, Numbers, data_inputs
 from .folding import constant
 from .graph import Node, Value
 from .guards import Guard, Refused
@@ -30,6 +30,7 @@ class Site:
     weights: dict[str, Weight] = field(default_factory=dict)
     axes: tuple[int, ...] = ()  # of its means, counted from the end
     error: float = 0.0
+    extras: tuple[Value, ...] = ()  # further results, which the new nodes make too
 
     def then(self, tail: "Site") -> Self:
         """This site, continued by one that starts at its root."""
@@ -50,16 +51,14 @@ class Formula:
         # The call that nests deepest is the rarest thing in the pattern, and so the place to start.
         self.core = max(calls, key=lambda call: len(list(call.argument.calls())), default=None)
         self.ops = ARITHMETIC | {call.function for call in calls}
-        parts = [self.expression, *(call.argument for call in calls)]
-        inexact = {abs(c) for part in parts for c in part.terms.values() if not (c * 1024).is_integer()}
-        self.irrationals = (*inexact, *(a / b for a, b in permutations([1.0, *inexact], 2)))
+        self.irrationals = irrationals_of(self.expression)
 
     def around(self, anchor: Node) -> Iterator[Site | Refused]:
         """The sites whose core is `anchor`, best first, among the reasons against other candidates."""
         assert self.core, "a formula needs a function call to anchor it"
         doubtful = []  # the core has other coefficients, so these are worth their cost only as reasons
-        for x in _ancestors(anchor, self.ops):
-            expansion = Expansion(x, anchor, self.ops, self.irrationals)
+        for x in ancestors(anchor.inputs[:1], self.ops):
+            expansion = Expansion({x: INPUT}, anchor, self.ops, self.irrationals)
             try:
                 found = expansion.of(anchor.output)
             except Refused as refusal:
@@ -77,7 +76,7 @@ class Formula:
     def after(self, x: Value) -> Iterator[Site]:
         """The sites whose input is `x`, best first."""
         assert x.producer
-        sites = self._sites(Expansion(x, x.producer, self.ops, self.irrationals), x, self.ops)
+        sites = self._sites(Expansion({x: INPUT}, x.producer, self.ops, self.irrationals), x, self.ops)
         return (site for site in sites if isinstance(site, Site))
 
     def _sites(self, expansion: Expansion, start: Value, ops: frozenset[str]) -> Iterator[Site | Refused]:
@@ -91,18 +90,29 @@ class Formula:
             found = expansion.of(root)
             if not found or not (solution := expansion.memo(solve, self.expression, found)):
                 return None
-            for difference in solution.differences[:1]:
-                CONSTANT_VALUE.require(False, *difference)
-            nodes = expansion.nodes_up_to(root)
-            scalars = [value for node in nodes for value in node.inputs if value in expansion.errors]
-            for scalar in scalars:
-                if (array := constant(scalar)) is not None and array.ndim:
-                    CONSTANT_RANK.require(array.ndim <= len(expansion.x.shape or ()), scalar)
+            return checked(expansion, root, solution)
         except Refused as refusal:
             return refusal
-        weights = {name: _weight(solution.weights[name]) for name in self.weights}
-        error = max((expansion.errors[scalar] for scalar in scalars), default=0.0)
-        return Site(expansion.x, root, frozenset(nodes), weights, expansion.axes or (), error)
+
+
+def irrationals_of(expression: Expr) -> Numbers:
+    parts = [expression, *(call.argument for call in expression.calls())]
+    inexact = {abs(c) for part in parts for c in part.terms.values() if not (c * 1024).is_integer()}
+    return *inexact, *(a / b for a, b in permutations([1.0, *inexact], 2))
+
+
+def checked(expansion: Expansion, root: Value, solution: Solution) -> Site:
+    """The site, if its constants are the formula's."""
+    for difference in solution.differences[:1]:
+        CONSTANT_VALUE.require(False, *difference)
+    nodes = expansion.nodes_up_to(root)
+    scalars = [value for node in nodes for value in node.inputs if value in expansion.errors]
+    for scalar in scalars:
+        if (array := constant(scalar)) is not None and array.ndim:
+            CONSTANT_RANK.require(any(array.ndim <= len(x.shape or ()) for x in expansion.given), scalar)
+    weights = {name: _weight(meaning) for name, meaning in solution.weights.items()}
+    error = max((expansion.errors[scalar] for scalar in scalars), default=0.0)
+    return Site(expansion.x, root, frozenset(nodes), weights, expansion.axes or (), error)
 
 
 def _solve_core(core: Call, found: Expr) -> Solution | None:
@@ -115,10 +125,10 @@ def _weight(meaning: Hashable) -> Weight:
     return meaning
 
 
-def _ancestors(anchor: Node, ops: frozenset[str]) -> Iterator[Value]:
-    found = [anchor.inputs[0]]
+def ancestors(values: list[Value], ops: frozenset[str], with_constants: bool = False) -> Iterator[Value]:
+    found = list(dict.fromkeys(values))
     for value in found:
-        if value.initializer is None and not value.made_by("Constant"):
+        if with_constants or (value.initializer is None and not value.made_by("Constant")):
             yield value
             if value.producer and value.producer.op in ops and len(found) < 2 * MOST_CANDIDATES:
                 found += [operand for operand in data_inputs(value.producer) if operand not in found]

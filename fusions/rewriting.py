@@ -10,10 +10,10 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from .algebra import Expr
-from .graph import Array, Dim, Node, Value
+from .graph import Array, Node, Value
 from .guards import Guard, Refused, mismatch
-from .matching import Formula, Site
+from .matching import Site
+from .sizes import Dim
 from .targets import Kernel, Target
 
 Operand = Value | str | Array
@@ -30,9 +30,15 @@ class Replacement:
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
         self.main: NodeProto | None = None
-        self.inexact = ""
-        self.sizes: dict[Dim, int] = {}  # symbolic dimensions that the weights fix
-        self.free_axes = list(range(len(site.x.shape or ()) - max(1, len(site.axes))))  # any size will do
+        self.is_fused, self.inexact = False, ""
+        self.extras: list[str] = []  # what stands for each of the site's
+        # For the excerpt:
+        self.through: set[Node] = (
+            set()
+        )  # nodes before the site that the new ones bypass, and that others may still read
+        self.equal: list[tuple[Dim, Dim]] = []  # sizes that are equal whenever the site runs
+        self.smaller: dict[int, int] = {}  # large sizes, and small ones that do as well wherever they occur
+        self.free_axes = list(range(len(site.x.shape or ()) - max(1, len(site.axes))))  # of x; any size will do
 
     @property
     def kernel(self) -> Kernel:
@@ -50,8 +56,35 @@ class Replacement:
         kernel, dtype = self.kernel, self.site.root.dtype
         self.target.admit(kernel, dtype, self.graph.opset)
         output = self.op(kernel.op_type, *operands, domain=kernel.domain, **kernel.attributes, **attributes)
-        self.main, self.inexact = self.nodes[-1], kernel.inexact.get(dtype, "")
+        self.main, self.is_fused, self.inexact = self.nodes[-1], True, kernel.inexact.get(dtype, "")
         return output
+
+    def outputs(self, *slots: int) -> list[str]:
+        """Further results of the last node."""
+        node = self.nodes[-1]
+        for slot in range(1, max(slots, default=0) + 1):
+            node.output.append(self.graph.fresh_name(f"{node.output[0]}/{slot}") if slot in slots else "")
+        return [node.output[slot] for slot in slots]
+
+    def along(self, op_type: str, operand: Operand, *axes: int) -> str:
+        """An operator whose axes were once an attribute."""
+        if self.graph.opset < (18 if op_type == "ReduceMax" else 13):
+            return self.op(op_type, operand, axes=list(axes))
+        return self.op(op_type, operand, np.array(axes, np.int64))
+
+    def extent(self, operand: Operand, axis: int, size: Dim) -> Operand:
+        """The `size` of an axis, as a vector of one entry."""
+        if isinstance(size, int):
+            return np.array([size], np.int64)
+        return self.op("Gather", self.op("Shape", operand), np.array([axis], np.int64))
+
+    def sizes(self, *entries: Operand | int) -> Operand:
+        parts = [np.array([entry], np.int64) if isinstance(entry, int) else entry for entry in entries]
+        known = [part for part in parts if isinstance(part, np.ndarray)]
+        return np.concatenate(known) if len(known) == len(parts) else self.op("Concat", *parts, axis=0)
+
+    def number(self, number: float) -> Array:
+        return np.array(number, self.site.root.numpy_type)
 
     def typed(self, value: Value) -> Operand:
         """`value` in the root's type, for a site that widens its input on the way."""
@@ -95,29 +128,3 @@ def number(site: Site, name: str) -> float:
     if isinstance(weight, Value):
         raise mismatch(f"{name} is {weight}, which is not a constant scalar")
     return weight
-
-
-def rule(
-    pattern: str, *, emits: Kernel | None = None, native: dict[str, Callable[[Node], Site | None]] | None = None
-) -> Callable[[Callable[..., Expr]], Rule[Site]]:
-    """Make a rule of a formula in `x`, whose other parameters become the operator's float attributes.
-
-    `native` reads the operators that are the formula in one node.
-    """
-
-    def decorate(function: Callable[..., Expr]) -> Rule[Site]:
-        formula, readers = Formula(function), native or {}
-        if formula.core is None:
-            raise ValueError(f"the formula of {pattern} needs a function call, such as erf or tanh")
-
-        def find(anchor: Node) -> Iterable[Site | Refused]:
-            if anchor.op in readers:
-                return filter(None, [readers[anchor.op](anchor)])
-            return formula.around(anchor)
-
-        def emit(site: Site, new: Replacement) -> Operand:
-            return new.fused(new.typed(site.x), **{name: number(site, name) for name in formula.weights})
-
-        return Rule(pattern, frozenset([formula.core.function, *readers]), find, emit, emits)
-
-    return decorate

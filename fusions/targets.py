@@ -41,12 +41,18 @@ _ONNX_RUNTIME = {
     "layer-norm": Kernel("LayerNormalization"),
     "rms-norm": Kernel("SimplifiedLayerNormalization"),
     "skip-layer-norm": contrib("SkipLayerNormalization"),
+    "skip-rms-norm": contrib("SkipSimplifiedLayerNormalization"),
+    # The nodes that shape their operands need opset 11.
+    "attention": Kernel("MultiHeadAttention", CONTRIB, since=11),
+    "rotary": Kernel("RotaryEmbedding", CONTRIB, since=11),
 }
 _ERF_FORM = "DirectML's FastGelu computes the erf form, which is up to 4.7e-4 from the tanh form"
+_OVERFLOWS = "DirectML's SkipSimplifiedLayerNormalization overflows in float16, at a deviation of about 400"
 KERNELS: dict[str, dict[str, Kernel]] = {
     "directml": _ONNX_RUNTIME
     | {
         "fast-gelu": Kernel("FastGelu", CONTRIB, inexact={FLOAT32: _ERF_FORM}),
+        "skip-rms-norm": Kernel("SkipSimplifiedLayerNormalization", CONTRIB, inexact={FLOAT16: _OVERFLOWS}),
         "bias-split-gelu": contrib("BiasSplitGelu"),
         "group-norm": contrib("GroupNorm"),
     },
@@ -58,6 +64,8 @@ KERNELS: dict[str, dict[str, Kernel]] = {
         "group-norm": standard("GroupNormalization", 21),
         "layer-norm": standard("LayerNormalization", 17),
         "rms-norm": standard("RMSNormalization", 23),
+        "attention": standard("Attention", 23),
+        "rotary": standard("RotaryEmbedding", 23),
     },
 }
 

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from .folding import constant
-from .graph import Shape, Value
+from .graph import Value
 from .guards import Guard, mismatch
 from .matching import Weight
 from .rewriting import Operand, Replacement
+from .sizes import Shape
 
 WEIGHT_AXES = Guard("weight-axes", "{} of shape {} varies along other axes than the operator's weights do")
 WEIGHT_FITS = Guard("weight-fits", "{} of shape {} would widen an input of shape {}")
@@ -42,7 +43,8 @@ def channel_sizes(new: Replacement, shape: Shape, axes: Sequence[int], *weights:
                 WEIGHT_AXES.require(axis in sizes and isinstance(size, int), weight, list(dims))
                 WEIGHT_FITS.require(sizes.get(axis) != 1, weight, list(dims), list(shape))
                 if isinstance(sizes.get(axis), str):
-                    new.sizes[sizes[axis]] = sizes[axis] = int(size)
+                    new.equal.append((sizes[axis], size))
+                    sizes[axis] = size
     if not all(isinstance(size, int) for size in sizes.values()):
         raise mismatch("the number of channels is not known")
     return tuple(int(size) for size in sizes.values())

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import ModelProto, helper
 
-from .builder import OPSETS, Builder, NeedsOpset
+from .builder import OPSETS, Builder, Misfit, NeedsOpset
 from .choices import Choices, Draw
 from .contexts import write_model
 from .declaration import Pattern
@@ -63,7 +63,10 @@ def assemble(pattern: Pattern, pinned: Mapping[str, str], draw: Draw | None, see
         if not spots or (near_miss == "sibling-output" and not b.sibling):
             return None
         spot = spots[choices.pick("position", *range(len(spots)))]
-        b, outputs = _write(pattern, choices, seed, near_miss, b.opset, (spot, twist.apply))
+        try:
+            b, outputs = _write(pattern, choices, seed, near_miss, b.opset, (spot, twist.apply))
+        except Misfit:  # the nodes after it cannot take what the twist made
+            return None
 
     graph = b.graph(b.main, pattern.name, b.inputs, outputs)
     domains = {function.domain for function in b.functions} | ({"com.microsoft"} if b.uses_contrib else set())
@@ -98,6 +101,8 @@ def _write(
         try:
             return b, write_model(b, pattern)
         except NeedsOpset as needed:
+            if needed.opset > max(OPSETS):
+                raise Misfit(f"it needs opset {needed.opset}, and cases go up to {max(OPSETS)}") from None
             opset = needed.opset
 
 

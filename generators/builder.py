@@ -13,7 +13,7 @@ import numpy as np
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from .choices import Choices
-from .values import Array, Free, Shape, TensorRef, broadcast
+from .values import Array, Free, Shape, TensorRef, both, broadcast
 
 NAMES = {"plain": "{}", "exported": "/block.0/{}_output_0", "awkward": "<{}> 'größe' \"&\""}
 OPSETS = (17, 13, 14, 15, 16, 18, 19, 20, 21, 22, 23, 24, 25)
@@ -22,6 +22,10 @@ OPSETS = (17, 13, 14, 15, 16, 18, 19, 20, 21, 22, 23, 24, 25)
 class NeedsOpset(Exception):
     def __init__(self, opset: int) -> None:
         self.opset = opset
+
+
+class Misfit(ValueError):
+    """Operands do not fit their operator."""
 
 
 class Spot(NamedTuple):
@@ -80,18 +84,25 @@ class Builder:
         self.global_names += 1
         return self._names.format(f"{stem}_{self.global_names}")
 
-    def free(self, size: int, symbol: str) -> int:
-        """A size that the model may leave open."""
+    def free(self, size: int, symbol: str, named: bool = False) -> int:
+        """A size that the model may leave open. It must be `named` where inputs are to be known to share it."""
         dimensions = self.pick("dimensions", "static", "symbolic", "unknown")
         if dimensions == "static":
             return size
         other = size + 1 if symbol != "batch" or size == 1 else 1
-        return Free(size, symbol if dimensions == "symbolic" else None, other)
+        return Free(size, symbol if named or dimensions == "symbolic" else None, other)
 
     def input(self, shape: Shape, dtype: Any = None) -> TensorRef:
         name = self.name("x", local=False) if self.inputs else self._names.format("x")
         self.inputs.append(TensorRef(name, np.dtype(dtype or self.dtype), shape))
         return self.inputs[-1]
+
+    def given(self, shape: Shape, values: Callable[[tuple[int, ...]], Array]) -> TensorRef:
+        """An input that cannot hold just any numbers."""
+        first, second = (values(tuple(both(size)[feed] for size in shape)) for feed in (0, 1))
+        value = self.input(shape, first.dtype)
+        self.feeds[value.name] = first, second
+        return value
 
     def initializer(self, array: Array, name: str = "", body: Body | None = None) -> TensorRef:
         tensors = (body or self.main).initializers

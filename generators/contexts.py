@@ -7,7 +7,9 @@ import numpy as np
 from . import scopes
 from .builder import Builder
 from .declaration import Pattern
-from .values import Free, TensorRef
+from .values import Free, TensorRef, both
+
+ANY_NUMBER = 99
 
 
 def write_model(b: Builder, pattern: Pattern) -> list[TensorRef]:
@@ -53,7 +55,7 @@ def _sites(b: Builder, pattern: Pattern, x: TensorRef, twisted: bool = True) -> 
     outputs = []
     if (sites := b.pick("sites", "one", "chained", "side-by-side")) != "one":
         first = _site(b, pattern, x, False)
-        if sites == "chained" and first.shape == x.shape:
+        if sites == "chained" and list(map(both, first.shape)) == list(map(both, x.shape)) and first.dtype == x.dtype:
             x = first
         else:
             outputs.append(first)
@@ -78,6 +80,7 @@ def _site(b: Builder, pattern: Pattern, x: TensorRef, twisted: bool) -> TensorRe
     y = pattern.site(b, inner)
     b.in_site = b.twisted = False
     b.sites += not twisted
+    b.may_remain.update(dict.fromkeys(pattern.beside, ANY_NUMBER))
     return b.cast(y, x.dtype) if widened else y
 
 

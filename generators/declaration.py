@@ -1,12 +1,9 @@
 """What the generators need to know of a pattern."""
 
-import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from . import constants
-from .builder import OPSETS, Builder
-from .terms import Setting, Term, spell, term
+from .builder import Builder
 from .values import Shape, TensorRef
 
 
@@ -42,31 +39,4 @@ class Pattern:
     near_misses: Mapping[str, NearMiss] = field(default_factory=dict)
     spellings: tuple[str, ...] = ("form",)
     elementwise: bool = False  # of `x` alone, so that it can be run on every float16
-
-
-def pattern(name: str, *forms: Callable[..., Term], fused_as: str | Iterable[str], opset: int = min(OPSETS)) -> Pattern:
-    """Declare a pattern by one or more ways of writing its formula in `x`.
-
-    A further parameter is a weight along the last axis or, if its default is a tuple of numbers, a scalar that
-    takes each of them. `fused_as` names operators as "Mish" or "com.microsoft::Gelu", and `opset` is the first
-    at which they exist.
-    """
-    labels = {
-        f"form-{index}" if form.__name__ == "<lambda>" else form.__name__.strip("_").replace("_", "-"): form
-        for index, form in enumerate(forms, 1)
-    }
-    parameters = {label: list(inspect.signature(form).parameters.values())[1:] for label, form in labels.items()}
-
-    def site(b: Builder, x: TensorRef) -> TensorRef:
-        b.require_opset(opset)
-        label = b.pick("form", *labels)
-        arguments = [
-            term(constants.weight(b, x.shape[-1:], x, 1.0))
-            if p.default is p.empty
-            else Setting(b.pick(p.name, *p.default))
-            for p in parameters[label]
-        ]
-        return spell(b, labels[label](term(x), *arguments))
-
-    unweighted = all(p.default is not p.empty for listed in parameters.values() for p in listed)
-    return Pattern(name, site, frozenset([fused_as] if isinstance(fused_as, str) else fused_as), elementwise=unweighted)
+    beside: frozenset[str] = frozenset()  # the operators that a fusion may need around its own

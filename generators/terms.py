@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from . import constants
-from .builder import Builder
-from .values import TensorRef
+from .axes import rearranged
+from .builder import Builder, Misfit
+from .inferring import applied
+from .moves import matmul, parts
+from .values import TensorRef, both
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,13 @@ class Setting:
     value: float
 
 
+def _users_line() -> str:
+    frame = inspect.currentframe()
+    while frame and frame.f_globals is globals():
+        frame = frame.f_back
+    return f"{frame.f_code.co_filename}, line {frame.f_lineno}" if frame else ""
+
+
 @dataclass(frozen=True, eq=False)
 class Term:
     """A formula. A term that is used twice becomes one node that is read twice."""
@@ -27,6 +40,8 @@ class Term:
     op: str
     operands: tuple[Operand, ...]
     axes: tuple[int, ...] = ()
+    details: dict[str, Any] | None = None  # of an operator that is not arithmetic
+    line: str = field(default_factory=_users_line)
 
     def __add__(self, other: Operand) -> Term:
         return Term("Add", (self, other))
@@ -52,6 +67,9 @@ class Term:
     def __rtruediv__(self, other: Operand) -> Term:
         return Term("Div", (other, self))
 
+    def __matmul__(self, other: Term) -> Term:
+        return Term("MatMul", (self, other), details={})
+
     def __pow__(self, exponent: int) -> Term:
         return Term("Pow", (self, exponent))
 
@@ -60,15 +78,28 @@ class Term:
 
 
 Operand = Term | TensorRef | Setting | float
+SPELLED = ("Add", "Div", "Erf", "Max", "Mul", "Neg", "Pow", "Reciprocal", "Sigmoid", "Sqrt", "Sub", "Tanh")
 
 
 def term(value: TensorRef) -> Term:
     return Term("", (value,))
 
 
-def call(op: str, *operands: Operand) -> Term:
-    """Any elementwise standard operator that needs no attributes, such as Softplus."""
-    return Term(op, operands)
+def call(op: str, *operands: Operand | list[int], **attributes: Any) -> Term:
+    """Any other operator, such as Softplus. A list stands for a constant of integers."""
+    plain = op in SPELLED and not attributes
+    return Term(op, operands, details=None if plain else attributes)  # type: ignore[arg-type]
+
+
+def rearrange(x: Term, axes: str, **sizes: int) -> Term:
+    """As in "batch length (heads width) -> batch heads length width"."""
+    return Term("rearrange", (x,), details={"axes": axes, "sizes": sizes})
+
+
+def split(x: Term, count: int, axis: int = -1) -> list[Term]:
+    """Equal parts."""
+    whole = Term("whole", (x,))
+    return [Term("split", (whole,), details={"axis": axis, "count": count, "index": index}) for index in range(count)]
 
 
 def erf(x: Term) -> Term:
@@ -92,15 +123,21 @@ def mean(x: Term, axes: tuple[int, ...] = (-1,)) -> Term:
 
 
 def spell(b: Builder, formula: Term) -> TensorRef:
-    return _Speller(b, formula).value(formula)
+    return spell_all(b, [formula], {})[0]
+
+
+def spell_all(b: Builder, formulas: Sequence[Term], sizes: Mapping[str, int]) -> list[TensorRef]:
+    return list(map(_Speller(b, formulas, sizes).value, formulas))
 
 
 class _Speller:
-    def __init__(self, b: Builder, formula: Term) -> None:
-        self.b = b
+    def __init__(self, b: Builder, formulas: Sequence[Term], sizes: Mapping[str, int]) -> None:
+        self.b, self.sizes = b, sizes
+        self.parts: dict[Operand, list[TensorRef]] = {}
         self.written: dict[Term, TensorRef] = {}
         self.uses: Counter[Term] = Counter()
-        self._count(formula)
+        for formula in formulas:
+            self._count(formula)
 
     def _count(self, formula: Term) -> None:
         self.uses[formula] += 1
@@ -113,7 +150,10 @@ class _Speller:
             return operand
         if isinstance(operand, Term):
             if operand not in self.written:
-                self.written[operand] = self._write(operand)
+                try:
+                    self.written[operand] = self._write(operand) if operand.details is None else self._tensors(operand)
+                except Misfit as error:
+                    raise error if error.__cause__ else Misfit(f"{operand.line}: {error}") from error
             return self.written[operand]
         assert beside
         if isinstance(operand, Setting):
@@ -123,8 +163,8 @@ class _Speller:
     def _write(self, formula: Term) -> TensorRef:
         b = self.b
         match formula.op, formula.operands:
-            case "", (TensorRef() as value,):
-                return value
+            case (("" | "whole"), (operand,)):
+                return self.value(operand)
             case "Mul", _ if b.pick("order", "as-written", "swapped", "shuffled") == "shuffled":
                 return self._shuffled(self._factors(formula))
             case "Div", (Term() as above, Term(op="Sqrt", operands=(Term() as square,)) as below) if (
@@ -138,6 +178,23 @@ class _Speller:
             case op, (left, right):
                 return self._binary(op, left, right)
         return b.op(formula.op, *map(self.value, formula.operands))
+
+    def _tensors(self, formula: Term) -> TensorRef:
+        b, details, listed = self.b, formula.details or {}, list[Any](formula.operands)
+        if not (tensors := [self.value(operand) for operand in listed if isinstance(operand, Term | TensorRef)]):
+            raise Misfit(f"{formula.op} has no tensor to work on")
+        x = tensors[0]
+        if formula.op == "rearrange":
+            return rearranged(b, x, details["axes"], {**self.sizes, **details["sizes"]})
+        if formula.op == "split":
+            if not -len(x.shape) <= (axis := details["axis"]) < len(x.shape):
+                raise Misfit(f"{list(x.shape)} has no axis {axis}")
+            if listed[0] not in self.parts:
+                self.parts[listed[0]] = parts(b, x, [x.shape[axis] // details["count"]] * details["count"], axis)
+            return self.parts[listed[0]][int(details["index"])]
+        if formula.op == "MatMul" and len(tensors) == len(listed) == 2 and min(len(t.shape) for t in tensors) > 1:
+            return matmul(b, *tensors)
+        return applied(b, formula.op, [o if isinstance(o, list) else self.value(o, x) for o in listed], details)
 
     def _binary(self, op: str, left: Operand, right: Operand) -> TensorRef:
         b = self.b
@@ -165,6 +222,9 @@ class _Speller:
         order = self.b.pick("order", "as-written", "swapped", "shuffled")
         if op in ("Add", "Mul") and (order == "swapped" or (order == "shuffled" and self.b.random.random() < 0.5)):
             left, right = right, left
+        for a, b in zip(map(both, left.shape[::-1]), map(both, right.shape[::-1]), strict=False):
+            if a != b and (1, 1) not in (a, b):
+                raise Misfit(f"{op} cannot broadcast {list(left.shape)} with {list(right.shape)}")
         return self.b.op(op, left, right)
 
     def _factors(self, formula: Term) -> list[Operand]:

@@ -38,6 +38,11 @@ class TensorRef(NamedTuple):
         return helper.make_tensor_value_info(self.name, self.code, dims)
 
 
+def both(size: int) -> tuple[int, int]:
+    """In the first feed and in the second."""
+    return int(size), size.other if isinstance(size, Free) else size
+
+
 def broadcast(shapes: Iterable[Shape]) -> Shape:
     backwards: list[int] = []
     for shape in shapes:
@@ -55,7 +60,7 @@ def merged(sizes: Iterable[int], parts: int = 1) -> int:
     size = int(np.prod(listed)) // parts
     if not any(isinstance(entry, Free) for entry in listed):
         return size
-    return Free(size, None, int(np.prod([getattr(entry, "other", entry) for entry in listed])) // parts)
+    return Free(size, None, int(np.prod([both(entry)[1] for entry in listed])) // parts)
 
 
 def every_float16(_: np.random.Generator, shape: Shape) -> Array:

@@ -90,6 +90,8 @@ def perturbed(name, value):
             return value * 1.01
         case str():
             return "none"
+        case [axis]:
+            return [axis - 1 if axis else 1]
         case list():
             return [*value[:-2], value[-1], value[-2]]
     return {"to": TensorProto.INT32, "stash_type": TensorProto.FLOAT16}.get(name, value - 1 if value else 1)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..rewriting import Rule
+from .attention import attention
 from .bias_gelu import bias_gelu
 from .bias_split_gelu import bias_split_gelu
 from .cleanup import CLEANUPS, LAST_CLEANUP
@@ -12,7 +13,8 @@ from .group_norm import group_norm
 from .layer_norm import layer_norm
 from .quick_gelu import quick_gelu
 from .rms_norm import rms_norm
-from .skip_layer_norm import skip_layer_norm
+from .rotary import rotary
+from .skip_norms import skip_layer_norm, skip_rms_norm
 
 RULES: tuple[Rule[Any], ...] = (
     *CLEANUPS,
@@ -23,7 +25,10 @@ RULES: tuple[Rule[Any], ...] = (
     group_norm,
     layer_norm,
     rms_norm,
+    rotary,
+    attention,
     skip_layer_norm,
+    skip_rms_norm,
     quick_gelu,
     LAST_CLEANUP,
 )

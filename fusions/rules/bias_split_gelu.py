@@ -6,9 +6,9 @@ x + bias ─┬─ left half ────────── Mul
 
 from collections.abc import Iterator
 
-from ..folding import integers
 from ..graph import Node, Value
 from ..guards import Guard, mismatch
+from ..layouts import taken
 from ..matching import Site
 from ..rewriting import Operand, Replacement, Rule
 from ..weights import known_shape
@@ -39,35 +39,19 @@ def _find(gelu: Node) -> Iterator[Site]:
         if not isinstance(width := shape[-1], int):
             raise mismatch(f"the width of {whole} is not known")
         for side, value, cut, start in ("left", left, left_cut, 0), ("right", right, right_cut, width / 2):
-            taken = _columns(cut, value, len(shape), width)
-            is_half = (taken.start, taken.stop, taken.step) == (start, start + width / 2, 1)
-            TAKES_HALF.require(is_half, cut.label, f"{taken.start}:{taken.stop}:{taken.step}", width, side)
+            held = _columns(cut, value, len(shape), width)
+            is_half = (held.start, held.stop, held.step) == (start, start + width / 2, 1)
+            TAKES_HALF.require(is_half, cut.label, f"{held.start}:{held.stop}:{held.step}", width, side)
         yield Site(x, mul.output, nodes, {"bias": bias})
 
 
 def _columns(cut: Node, part: Value, rank: int, width: int) -> range:
     """The positions along the last axis that `part` holds."""
-    operands = [integers(value) if value.name else [] for value in cut.inputs[1:]]
-    if None in operands:
+    if (cuts := taken(part)) is None:
         raise mismatch(f"the bounds of {cut.label} are not known")
-    given = [*(operand or [] for operand in operands), [], [], [], []]
-    if cut.op == "Split":
-        SPLITS_LAST_AXIS.require(cut.attribute("axis", 0) in (-1, rank - 1), cut.label)
-        sizes = given[0] or cut.attribute("split") or [-(-width // len(cut.outputs))] * len(cut.outputs)
-        index = cut.outputs.index(part)
-        return range(width)[sum(sizes[:index]) : sum(sizes[: index + 1])]
-    starts, ends, axes, steps = (
-        listed or cut.attribute(name) for listed, name in zip(given, ("starts", "ends", "axes", "steps"), strict=False)
-    )
-    columns = range(width)
-    for index, axis in enumerate(axes or range(len(starts))):
-        bounds = slice(starts[index], ends[index], steps[index] if steps else 1)
-        size = known_shape(cut.inputs[0])[axis]
-        everything = range(size if isinstance(size, int) else 2**31 - 1)
-        if axis % rank == rank - 1 or everything[bounds] != everything:
-            SPLITS_LAST_AXIS.require(axis % rank == rank - 1, cut.label)
-            columns = columns[bounds]
-    return columns
+    for axis in cuts:
+        SPLITS_LAST_AXIS.require(axis == rank - 1, cut.label)
+    return next(iter(cuts.values()), range(width))
 
 
 def _emit(site: Site, new: Replacement) -> Operand:

@@ -6,11 +6,12 @@ from functools import cache
 import numpy as np
 from onnx import TensorProto, helper
 
-from ..folding import dimensions, reshaped
+from ..folding import dimensions
 from ..graph import Node, Value
 from ..guards import Guard, mismatch
 from ..matching import Site, single
 from ..rewriting import Operand, Replacement, Rule
+from ..shapes import reshaped
 
 LOSSLESS_MIDDLE = Guard("lossless-middle", "{} loses information that the Cast after it cannot restore")
 
@@ -54,6 +55,7 @@ def _only_reader(value: Value) -> bool:
 def _emit_cascade(site: Site, new: Replacement) -> Operand:
     assert site.root.producer
     cast = site.root.producer
+    new.through.update(filter(None, [cast.inputs[0].producer]))
     return new.op("Cast", site.x, **{a.name: cast.attribute(a.name) for a in cast.proto.attribute})
 
 

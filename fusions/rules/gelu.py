@@ -3,9 +3,9 @@
 import math
 
 from ..algebra import Expr, erf
+from ..declaring import rule
 from ..graph import Node
 from ..matching import Site, single
-from ..rewriting import rule
 
 
 def _standard(node: Node) -> Site | None:

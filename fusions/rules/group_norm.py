@@ -12,11 +12,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..algebra import Expr, sigmoid
-from ..folding import required_constant, reshaped
-from ..graph import Node, Shape, Value
+from ..folding import required_constant
+from ..graph import Node, Value
 from ..guards import Guard, Refused, mismatch
 from ..matching import Formula, Site, single
 from ..rewriting import Operand, Replacement, Rule, number
+from ..shapes import reshaped
+from ..sizes import Shape
 from ..weights import channel_sizes, known_shape, spread
 from .layer_norm import ROOTS, SEVERAL_ELEMENTS, STANDARDIZED, around_root
 
@@ -137,7 +139,7 @@ def _emit(site: Grouped, new: Replacement) -> Operand:
     channels = math.prod(sizes)
     GROUPS_DIVIDE.require(channels % site.groups == 0, site.groups, channels)
     channel_axis = len(shape) - 1 if site.channels_last else 1
-    new.sizes[shape[channel_axis]] = channels
+    new.equal.append((shape[channel_axis], channels))
     new.free_axes = [axis for axis in range(len(shape)) if axis != channel_axis]
 
     def vector(weight: Value | float) -> Operand:

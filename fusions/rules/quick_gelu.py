@@ -1,7 +1,7 @@
 """QuickGelu, which with α = 1 is SiLU, or Swish."""
 
 from ..algebra import Expr, sigmoid
-from ..rewriting import rule
+from ..declaring import rule
 
 
 @rule("quick-gelu")

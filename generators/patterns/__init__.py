@@ -1,5 +1,6 @@
 """The built-in patterns."""
 
+from .attention import ATTENTION
 from .bias_gelu import BIAS_GELU
 from .bias_split_gelu import BIAS_SPLIT_GELU
 from .cleanup import CLEANUP
@@ -9,7 +10,9 @@ from .group_norm import GROUP_NORM
 from .layer_norm import LAYER_NORM
 from .quick_gelu import QUICK_GELU
 from .rms_norm import RMS_NORM
+from .rotary import ROTARY
 from .skip_layer_norm import SKIP_LAYER_NORM
+from .skip_rms_norm import SKIP_RMS_NORM
 
 PATTERNS = {
     pattern.name: pattern
@@ -24,5 +27,8 @@ PATTERNS = {
         LAYER_NORM,
         RMS_NORM,
         SKIP_LAYER_NORM,
+        SKIP_RMS_NORM,
+        ATTENTION,
+        ROTARY,
     )
 }

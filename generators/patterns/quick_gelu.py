@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..declaration import pattern
+from ..formulas import declared
 from ..terms import Term, sigmoid
 
 
@@ -14,4 +14,4 @@ def silu(x: Term) -> Term:
     return x * sigmoid(x)
 
 
-QUICK_GELU = pattern("quick-gelu", scaled, silu, fused_as=["com.microsoft::QuickGelu", "Swish"])
+QUICK_GELU = declared("quick-gelu", [scaled, silu], ["com.microsoft::QuickGelu", "Swish"])

@@ -6,14 +6,17 @@ from ..builder import Builder
 from ..constants import weight
 from ..declaration import Pattern, any_shape
 from ..terms import Setting, call, mean, spell, sqrt, term
-from ..values import TensorRef
+from ..values import Shape, TensorRef
 from .bias_gelu import narrowed
 from .layer_norm import EPSILONS, NORM_NEAR_MISSES, axes_and_weights
 
 
 def _site(b: Builder, x: TensorRef) -> TensorRef:
     axes, shape = axes_and_weights(b, x)
-    form = b.pick("form", "divided", "inverse-root", "llama", "dynamo")
+    return rms_norm(b, x, axes, shape, b.pick("form", "divided", "inverse-root", "llama", "dynamo"))
+
+
+def rms_norm(b: Builder, x: TensorRef, axes: tuple[int, ...], shape: Shape, form: str) -> TensorRef:
     if form == "dynamo":
         b.require_opset(18)
     wide = b.cast(x, np.float32) if form == "llama" and x.dtype == np.float16 else x

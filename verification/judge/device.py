@@ -22,7 +22,7 @@ MOST = 0.9  # with a larger share of its elements masked, a run counts for nothi
 ADAPTERS = frozenset(
     {"Cast", "CastLike", "Constant", "Expand", "Identity", "Reshape", "Shape", "Transpose", "Unsqueeze"}
 )
-_SHAPE_WORK = ADAPTERS | {"Concat", "Gather", "If", "Loop", "Size", "Slice", "Squeeze"}
+_SHAPE_WORK = ADAPTERS | {"Concat", "Gather", "If", "Loop", "Range", "Size", "Slice", "Squeeze"}
 
 
 @dataclass
@@ -102,7 +102,8 @@ def _judge(device: Runtime, pair: Pair, meaning: Meaning, original: Execution, r
         return _known_refusal(device, pair, run) or failure(device, pair, original, run)
     here, on_cpu = ({node.operator for node in run.placement if node.on_device == side} for side in (True, False))
     result = Measurement(on_cpu=sorted(on_cpu))
-    tested = {name.rpartition("::")[2] for name in pair.gained} - ADAPTERS
+    gained = {name.rpartition("::")[2] for name in pair.gained}
+    tested = gained - _SHAPE_WORK or gained - ADAPTERS
     # An operator that appears on neither side was expanded into others, which must then all be on the provider.
     strayed = tested & on_cpu or (on_cpu - _SHAPE_WORK if tested - here or not here else None)
     if strayed or (on_cpu and not here):

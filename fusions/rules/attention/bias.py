@@ -1,0 +1,88 @@
+"""Merges all masks and biases into one bias, the only form that DirectML's kernel gets right beside any other."""
+
+import math
+
+import numpy as np
+from onnx import TensorProto
+
+from ...folding import constant
+from ...graph import Node, Value
+from ...guards import Guard, mismatch
+from ...layouts import scalar, scaling
+from ...rewriting import Operand, Replacement
+from ...sizes import Shape, broadcast
+from ...weights import known_shape
+from .finding import Attending, split
+from .heads import with_four_axes
+
+ABSORBING = -1e30  # adding a score to this leaves it as it is, even in float64
+FILL_ABSORBS = Guard("fill-absorbs", "{} puts {:g} in place of scores, which is not the same as adding it")
+
+
+class Bias:
+    """`operand` has four axes, or is None if nothing is added. `scale` is what the products are multiplied by."""
+
+    def __init__(self, site: Attending, new: Replacement) -> None:
+        self.site, self.new, self.scale = site, new, site.scale
+        self.operand: Operand | None = None
+        self.shapes: list[Shape] = []  # of its terms
+        self.is_finite = True
+        fills: dict[Node, float] = {}
+        for node, scores in site.steps:
+            others = [value for value in node.inputs if value is not scores]
+            if scaled := scaling(node):
+                self.scale *= scaled[1]
+                fills = {where: fill * scaled[1] for where, fill in fills.items()}
+                if self.operand is not None:
+                    self.operand, self.is_finite = new.op("Mul", self.operand, new.number(scaled[1])), False
+            elif node.op == "Add" and others:
+                self._add(self._term(others[0], node.output), _is_finite(others[0]))
+            elif node.op == "Where" and len(others) == 2 and (fill := scalar(others[1])) is not None:
+                self._fill(self._term(others[0], node.output), fill, keeps=node.inputs[1] is scores)
+                fills[node] = fill
+            elif node.op in ("Add", "Where"):
+                raise mismatch(f"{node.label} is no mask and no bias")
+        for node, fill in fills.items():
+            FILL_ABSORBS.require(fill <= ABSORBING, node.label, fill)
+        if site.standard and (mask := site.standard.optional_input(3)):
+            term = self._term(mask, None)
+            self._fill(term, -math.inf) if mask.dtype == TensorProto.BOOL else self._add(term, _is_finite(mask))
+
+    @property
+    def shape(self) -> Shape:
+        return broadcast((1, 1, 1, 1), *self.shapes)
+
+    def make_causal(self, queries: Operand, keys: Operand, past: Operand | None, shape: Shape) -> None:
+        """DirectML ignores the attribute that says this."""
+        new, zero, one = self.new, np.array(0, np.int64), np.array(1, np.int64)
+        rows, columns = (new.op("Range", zero, new.along("Squeeze", size, 0), one) for size in (queries, keys))
+        rows = rows if past is None else new.op("Add", rows, past)
+        ahead = new.op("Greater", new.reshape(columns, [1, 1, 1, -1]), new.reshape(rows, [1, 1, -1, 1]))
+        self.shapes.append(shape)
+        sees_a_key = self.operand is None
+        self._fill(ahead, -math.inf, keeps=False)
+        self.is_finite = sees_a_key
+
+    def _term(self, value: Value, scores: Value | None) -> Operand:
+        if value.dtype not in (TensorProto.BOOL, self.site.root.dtype):
+            raise mismatch(f"{value} is added in a wider type than the operator takes")
+        shape = split(value, scores, int(self.site.y.shape[1])) if scores else known_shape(value)
+        self.shapes.append(shape := (1,) * (4 - len(shape)) + shape)
+        return with_four_axes(self.new, value, shape)
+
+    def _add(self, term: Operand, is_finite: bool) -> None:
+        self.is_finite = is_finite and self.operand is None
+        self.operand = term if self.operand is None else self.new.op("Add", self.operand, term)
+
+    def _fill(self, condition: Operand, fill: float, keeps: bool = True) -> None:
+        with np.errstate(over="ignore"):
+            filled = self.new.number(fill)
+        self.is_finite &= bool(np.isfinite(filled))
+        branches = [self.new.number(0) if self.operand is None else self.operand, filled]
+        self.operand = self.new.op("Where", condition, *branches[:: 1 if keeps else -1])
+
+
+def _is_finite(value: Value) -> bool:
+    if where := value.made_by("Where"):
+        return all((array := constant(x)) is not None and bool(np.isfinite(array).all()) for x in where.inputs[1:])
+    return (array := constant(value)) is not None and bool(np.isfinite(array).all())

@@ -1,0 +1,185 @@
+"""The nodes that replace an attention site."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from ...guards import Guard, mismatch
+from ...rewriting import Operand, Replacement
+from ...sizes import Dim, broadest, product, total
+from ...weights import known_shape
+from .bias import Bias
+from .finding import Attending, takes_past
+from .heads import AS_IS, TOKENS_FIRST, Heads, as_tokens, target, tokens_of
+
+BATCH, HEAD, TOKEN, WIDTH = range(4)
+MANY_TOKENS = 64
+POSITIVE_SCALE = Guard("positive-scale", "the scale is {:g}, which the kernels take for their default, or cannot take")
+
+
+def emit(site: Attending, new: Replacement) -> Operand:
+    return _Emitter(site, new).result()
+
+
+class _Emitter:
+    """The kernels broadcast nothing, so whatever is not known to have its full size is expanded to it."""
+
+    def __init__(self, site: Attending, new: Replacement) -> None:
+        self.site, self.new, self.contrib = site, new, bool(new.kernel.domain)
+        self.bias, (q, k, v) = Bias(site, new), (heads.shape for heads in (site.q, site.k, site.v))
+        self.heads, self.width = int(q[HEAD]), int(v[WIDTH])
+        self.keys = total(v[TOKEN], known_shape(site.past[1])[TOKEN]) if site.past else v[TOKEN]
+        self.batch, self.queries = (q[BATCH], q[TOKEN]) if site.standard else site.y.shape[::2]
+        bias = self.bias.shape
+        shared = all(self.heads % int(shape[HEAD]) == 0 for shape in (k, v))
+        if not shared or broadest(bias[HEAD], self.heads) != self.heads != 1 or site.y.shape[HEAD] != self.heads:
+            raise mismatch("the queries do not have all the heads")
+        if _differ(k[TOKEN], v[TOKEN]) or (site.standard and bias[WIDTH] != 1 and _differ(bias[WIDTH], self.keys)):
+            raise mismatch("the keys, the values and the mask differ in length")
+        self._describe_sizes()
+
+    def result(self) -> Operand:
+        site, new, bias = self.site, self.new, self.bias
+        new.through.update(site.bypassed)
+        if site.standard and site.standard.attribute("is_causal"):
+            past = new.extent(site.past[1], TOKEN, known_shape(site.past[1])[TOKEN]) if site.past else None
+            bias.make_causal(self.query_count, self.key_count, past, (1, 1, self.queries, self.keys))
+        cached = bool(site.past) and takes_past(site)
+        # What is appended to the past must stay as it is.
+        (q, on_q), (k, on_k), (v, _) = (
+            self._tokens(site.q, scaled=True),
+            self._tokens(site.k, not site.past, None if cached else site.past[:1]),
+            self._tokens(site.v, False, None if cached else site.past[1:]),
+        )
+        with np.errstate(all="ignore"):
+            scale = float(np.float32(bias.scale * on_q * on_k))
+        POSITIVE_SCALE.require(0 < scale < math.inf, scale)
+        optional = ["" if bias.operand is None else self._whole_bias(bias.operand), *site.past * cached]
+        optional = [] if len(optional) == 1 and bias.operand is None else ["", ""] * self.contrib + optional
+        counts = ["num_heads"] if self.contrib else ["q_num_heads", "kv_num_heads"]
+        y: Operand = new.fused(q, k, v, *optional, scale=scale, **dict.fromkeys(counts, self.heads))
+        if cached:
+            new.extras = new.outputs(1, 2)
+        new.extras = new.extras[: len(site.extras)]
+        # A row without a key gives NaN in a Softmax and in ONNX Runtime's operator, and 0 in the standard's.
+        if bias.operand is not None and not (bias.is_finite or site.clears_nan) and self.contrib == bool(site.standard):
+            y = self._for_empty_rows(y, bias.operand, 0 if site.standard else math.nan)
+        return self._shaped(self._without_nan(y, v, site.past[1:] * cached) if site.clears_nan else y)
+
+    def _count(self, axis: int, size: Dim, *sources: Heads) -> Operand:
+        """What the sizes of `sources` and of the bias broadcast to."""
+        new, bias = self.new, self.bias
+        if exact := [heads for heads in sources if heads.shape[axis] == size]:
+            return exact[0].extent(new, axis)
+        extents = [heads.extent(new, axis) for heads in sources]
+        extents += [] if bias.operand is None else [new.extent(bias.operand, axis, bias.shape[axis])]
+        count = extents.pop()
+        for other in extents:
+            count = new.op("Where", new.op("Equal", other, np.array(1, np.int64)), count, other)
+        return count
+
+    @cached_property
+    def batch_count(self) -> Operand:
+        return self._count(BATCH, self.batch, self.site.q, self.site.k, self.site.v)
+
+    @cached_property
+    def query_count(self) -> Operand:
+        return self._count(TOKEN, self.queries, self.site.q)
+
+    @cached_property
+    def key_count(self) -> Operand:
+        if isinstance(self.keys, int):
+            return np.array([self.keys], np.int64)
+        count = self.site.v.extent(self.new, TOKEN)
+        for past in self.site.past[1:]:
+            count = self.new.op("Add", count, self.new.extent(past, TOKEN, known_shape(past)[TOKEN]))
+        return count
+
+    def _tokens(self, heads: Heads, scaled: bool, past: tuple[Operand, ...] | None = None) -> tuple[Operand, float]:
+        """`past` is appended to here, where the kernel cannot."""
+        new, (batch, count, tokens, width), factor = self.new, heads.shape, 1.0
+        if count == self.heads and not past:
+            x, factor = as_tokens(new, heads, scaled)
+        else:
+            x = heads.spelled(new)
+            if past:
+                new.extras.append(x := new.op("Concat", *past, x, axis=TOKEN))
+            if count != self.heads:
+                repeated = new.op("Expand", new.along("Unsqueeze", x, 2), new.sizes(self.heads // int(count), 1, 1))
+                x = new.reshape(new.op("Transpose", repeated, perm=[0, 3, 1, 2, 4]), [0, 0, self.heads * int(width)])
+            else:
+                x = tokens_of(new, x, self.heads, int(width))
+        few_queries = heads is self.site.q and tokens != self.queries
+        if (batch != self.batch and not self.site.standard) or few_queries:
+            x = new.op("Expand", x, new.sizes(self.batch_count, self.query_count if few_queries else 1, 1))
+        return x, factor
+
+    def _whole_bias(self, operand: Operand) -> Operand:
+        new, (batch, heads, queries, keys) = self.new, self.bias.shape
+        if not self.contrib:  # ONNX Runtime's kernel takes the lowest number for minus infinity
+            lowest = new.number(float(np.finfo(self.site.root.numpy_type).min))
+            operand = new.op("Where", new.op("Equal", operand, lowest), np.nextafter(lowest, new.number(0)), operand)
+        leading = new.target.name == "directml"  # the other kernels broadcast these two axes
+        if (
+            queries == self.queries
+            and keys == self.keys
+            and (not leading or (batch, heads) == (self.batch, self.heads))
+        ):
+            return operand
+        # The standard operator pads a short mask. Here that fails, rather than being broadcast.
+        widens = keys != self.keys and not (self.site.standard and keys != 1)
+        sizes = (
+            self.batch_count if leading and batch != self.batch else 1,
+            self.heads if leading else 1,
+            self.query_count if queries != self.queries else 1,
+            self.key_count if widens else 1,
+        )
+        return new.op("Expand", operand, new.sizes(*sizes))
+
+    def _for_empty_rows(self, y: Operand, bias: Operand, result: float) -> Operand:
+        new = self.new
+        empty = new.op("Equal", new.along("ReduceMax", bias, 3), new.number(-math.inf))
+        by_head = new.reshape(y, [0, 0, self.heads, self.width])
+        mended = new.op("Where", new.op("Transpose", empty, perm=list(TOKENS_FIRST)), new.number(result), by_head)
+        return new.reshape(mended, [0, 0, self.heads * self.width])
+
+    def _without_nan(self, y: Operand, v: Operand, past: tuple[Operand, ...]) -> Operand:
+        """Weights of 0 give 0, except in a column of the values that is not finite."""
+        new = self.new
+        v = tokens_of(new, new.extras[1], self.heads, self.width) if past else v
+        return new.op("Where", new.op("IsNaN", y), new.along("ReduceSum", new.op("Sub", v, v), 1), y)
+
+    def _shaped(self, y: Operand) -> Operand:
+        site, new, shape = self.site, self.new, known_shape(self.site.root)
+        merged = (site.y.shape[BATCH], site.y.shape[TOKEN], self.heads * self.width)
+        if site.in_token_order or site.y.perm != AS_IS:
+            return y if shape == merged else new.reshape(y, target(merged, shape) or ())
+        y = new.op("Transpose", new.reshape(y, [0, 0, self.heads, self.width]), perm=list(TOKENS_FIRST))
+        return y if len(shape) == 4 else new.op("Reshape", y, new.sizes(-1, self.query_count, self.width))
+
+    def _describe_sizes(self) -> None:
+        """For the excerpt. Scores grow with the square of the tokens, so a few stand in for many."""
+        site, new = self.site, self.new
+        shapes = [heads.shape for heads in (site.q, site.k, site.v)]
+        new.equal += [
+            (shape[BATCH], self.batch) for shape in (*shapes, *map(known_shape, site.past)) if shape[BATCH] != 1
+        ]
+        new.equal += [(shapes[1][TOKEN], shapes[2][TOKEN])]
+        new.equal += [(known_shape(past)[TOKEN], known_shape(site.past[1])[TOKEN]) for past in site.past]
+        for shape in self.bias.shapes:
+            pairs = zip(shape, (self.batch, self.heads, self.queries, self.keys), strict=True)
+            new.equal += [pair for pair in pairs if 1 not in pair]
+        new.free_axes = []
+        fixed = {size for shape in shapes for size in (shape[WIDTH], product(shape[HEAD], shape[WIDTH]))}
+        fixed |= {self.batch, self.heads, product(self.batch, self.heads)}
+        for size, small in {} if site.past else {self.keys: 7, self.queries: 5}.items():
+            multiples = {product(size, factor): product(small, factor) for factor in (1, self.batch)}
+            if isinstance(size, int) and size > MANY_TOKENS and fixed.isdisjoint(multiples):
+                new.smaller |= {
+                    big: few for big, few in multiples.items() if isinstance(big, int) and isinstance(few, int)
+                }
+
+
+def _differ(a: Dim, b: Dim) -> bool:
+    return isinstance(a, int) and isinstance(b, int) and a != b
