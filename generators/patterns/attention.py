@@ -8,7 +8,7 @@ from ..declaration import NearMiss, Pattern
 from ..moves import joined, matmul, parts, reshaped, size_of, sizes, transposed, unsqueezed
 from ..terms import spell, term
 from ..values import Shape, TensorRef, merged
-from .masks import Masks, fill, masks
+from .masks import MASKS, Masks, fill, masks
 
 FORMS = ("eager", "torchscript", "dynamo", "merged-heads", "standard")
 SCALES = ("on-scores", "divides-scores", "on-queries", "on-keys", "on-both", "before-heads", "none")
@@ -86,7 +86,7 @@ def _scaled(b: Builder, x: TensorRef, width: int, *places: str) -> TensorRef:
     if place_ not in places:
         return x
     if b.misses("zero-scale"):
-        return spell(b, term(x) * 0.0)
+        return b.op("Mul", x, place(b, np.zeros((), x.dtype), x))
     if place_ == "divides-scores":
         return spell(b, term(x) / width**0.5)
     return spell(b, term(x) * width ** (-0.25 if place_ == "on-both" else -0.5))
@@ -147,16 +147,14 @@ def _spelled(b: Builder, q: TensorRef, k: TensorRef, v: TensorRef, form: str) ->
 
 def _standard(b: Builder, q: TensorRef, k: TensorRef, v: TensorRef, past: int) -> TensorRef:
     b.require_opset(23)
+    by_attribute = not b.misses("almost-causal") and b.pick("causal", "attribute", "mask") == "attribute"
     pasts = [b.input((*x.shape[:2], past, x.shape[3]), x.dtype) for x in (k, v) if past]
     with b.context():
         whole = joined(b, [pasts[0], k], 2) if past else k
-        visible, biases = masks(b, q, whole)
-        causal = (
-            bool(visible) and not b.misses("almost-causal") and b.pick("causal", "attribute", "mask") == "attribute"
-        )
-        if visible and biases and not causal:
+        visible, biases = masks(b, q, whole, causal=not by_attribute)
+        if visible and biases:
             biases.append(b.op("Where", visible, place(b, np.zeros((), q.dtype), q), fill(b, q), dtype=q.dtype))
-        mask = biases[0] if biases else None if causal else visible
+        mask = biases[0] if biases else visible
         for bias in biases[1:]:
             mask = b.op("Add", bias, mask or bias)
         if mask:  # ONNX Runtime's kernel broadcasts only the batch and the heads
@@ -170,7 +168,7 @@ def _standard(b: Builder, q: TensorRef, k: TensorRef, v: TensorRef, past: int) -
             b.body.escaping.append(b.op("Neg", whole))
     results = [TensorRef("", q.dtype, (*q.shape[:3], v.shape[3]))]
     results += [TensorRef("", q.dtype, (*whole.shape[:3], x.shape[3])) for x in pasts]
-    attributes = {"is_causal": int(causal), **({"softcap": 2.0} if b.misses("capped") else {})}
+    attributes = {"is_causal": int(by_attribute and b.pick("mask", *MASKS).startswith("causal")), **({"softcap": 2.0} if b.misses("capped") else {})}
     attributes |= {"scale": 0.3} if b.pick("scale", *SCALES) != SCALES[0] else {}
     operands = [q, k, v, mask or TensorRef("", q.dtype, (), True), *pasts][: None if mask or past else 3]
     y, *presents = b.node("Attention", operands, results, **attributes)

@@ -19,8 +19,8 @@ class Masks(NamedTuple):
     biases: list[TensorRef]
 
 
-def masks(b: Builder, q: TensorRef, k: TensorRef) -> Masks:
-    """For queries and keys of [batch, head, token, width]."""
+def masks(b: Builder, q: TensorRef, k: TensorRef, causal: bool = True) -> Masks:
+    """For queries and keys of [batch, head, token, width]. An operator may be `causal` by itself."""
     (batch, heads, queries, _), keys, kind = q.shape, k.shape[2], b.pick("mask", *MASKS)
     biases = [b.input((1, heads, queries, keys), q.dtype)] if b.pick("position-bias", "no", "yes") == "yes" else []
     if kind == "additive":
@@ -34,7 +34,7 @@ def masks(b: Builder, q: TensorRef, k: TensorRef) -> Masks:
     elif kind == "as-long-as-keys":
         steps = b.op("Range", integers(b, 0), _count(b, k), integers(b, 1), shape=(keys,))
         biases.append(b.op("Neg", b.cast(steps, q.dtype)))
-    return Masks(_causal(b, q, k) if kind.startswith("causal") else None, biases)
+    return Masks(_causal(b, q, k) if causal and kind.startswith("causal") else None, biases)
 
 
 def _lowest(b: Builder, like: TensorRef) -> TensorRef:
@@ -72,9 +72,8 @@ def _causal(b: Builder, q: TensorRef, k: TensorRef) -> TensorRef:
     queries, keys, ahead = q.shape[2], k.shape[2], int(b.misses("almost-causal"))
     if not (isinstance(queries, Free) or isinstance(keys, Free)):
         return b.initializer(np.tri(queries, keys, ahead, bool))
-    places: dict[str, Any] = {"rows": (ahead, q, (queries,)), "columns": (0, k, (keys,))}
     rows, columns = (
         b.op("Add", b.op("Range", integers(b, 0), _count(b, x), integers(b, 1), shape=shape), integers(b, start))
-        for start, x, shape in places.values()
+        for start, x, shape in ((ahead, q, (queries,)), (0, k, (keys,)))
     )
     return b.op("LessOrEqual", columns, unsqueezed(b, rows, 1), dtype=bool)

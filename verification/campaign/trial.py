@@ -1,6 +1,6 @@
 """The work of a campaign: give cases to the subject, judge what comes back, and shrink what fails."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from onnx import ModelProto
@@ -43,15 +43,13 @@ class Evidence:
 
 def try_recipes(workspace: Workspace, settings: Settings, pattern: str, recipes: Sequence[Recipe]) -> list[Outcome]:
     found = settings.pattern(pattern)
-    built = [(recipe, case) for recipe in recipes if (case := recipe.case(found))]
-    results = [_sparing(workspace, settings, recipe, case) for recipe, case in built]
-    outcomes = _judged(workspace, settings, [case for _, case in built], results)
-    return [replace(outcome, recipe=recipe) for (recipe, _), outcome in zip(built, outcomes, strict=True)]
+    built = ((recipe, case) for recipe in recipes if (case := recipe.case(found)))
+    return _judged(workspace, settings, ((r, case, _sparing(workspace, settings, r, case)) for r, case in built))
 
 
 def try_case(workspace: Workspace, settings: Settings, case: Case) -> tuple[Outcome, ModelProto | None]:
     result = workspace.subject(settings).rewrite(case.model)
-    return _judged(workspace, settings, [case], [result])[0], None if isinstance(result, Fault) else result
+    return _judged(workspace, settings, [(Recipe(), case, result)])[0], None if isinstance(result, Fault) else result
 
 
 def _sparing(workspace: Workspace, settings: Settings, recipe: Recipe, case: Case) -> ModelProto | Fault:
@@ -67,34 +65,38 @@ def _sparing(workspace: Workspace, settings: Settings, recipe: Recipe, case: Cas
 
 
 def _judged(
-    workspace: Workspace, settings: Settings, cases: list[Case], results: list[ModelProto | Fault]
+    workspace: Workspace, settings: Settings, results: Iterable[tuple[Recipe, Case, ModelProto | Fault]]
 ) -> list[Outcome]:
-    subject, outcomes, pairs, misses = workspace.subject(settings), [], {}, []
-    for index, (case, result) in enumerate(zip(cases, results, strict=True)):
-        outcome, missed = Outcome(case.traits, case.dtype, fused=None if case.near_miss else False), None
-        if isinstance(result, Fault):
-            outcome.answers.faults.append(result)
-        else:
+    subject, changed = workspace.subject(settings), list[Outcome]()
+    tried: list[tuple[Case, Outcome, Fault | None]] = []
+
+    def pairs() -> Iterator[Pair]:
+        for recipe, case, result in results:
+            outcome = Outcome(case.traits, case.dtype, recipe, fused=None if case.near_miss else False)
+            if isinstance(result, Fault):
+                outcome.answers.faults.append(result)
+                tried.append((case, outcome, None))
+                continue
             after, outcome.unchanged = Model(result), result == case.model
+            tried.append((case, outcome, unmatched(case, after)))
             if not outcome.unchanged:
-                pairs[index] = Pair(Model(case.model), after, case.feeds, case.irrationals, subject.target)
+                changed.append(outcome)
+                pair = Pair(Model(case.model), after, case.feeds, case.irrationals, subject.target)
                 if any(name.startswith(BLOCKED_LAYOUT) for name in after.operators):
-                    pairs[index].definitions = with_kernels([workspace.runtimes.get("cpu")])
-            missed = unmatched(case, after)
-        outcomes.append(outcome)
-        misses.append(missed)
-    for index, answers in zip(
-        pairs, judge(list(pairs.values()), [*map(workspace.runtimes.get, settings.runtimes)]), strict=True
-    ):
-        outcomes[index].answers = answers
-    for case, outcome, missed in zip(cases, outcomes, misses, strict=True):
+                    pair.definitions = with_kernels([workspace.runtimes.get("cpu")])
+                yield pair
+
+    answered = judge(pairs(), [*map(workspace.runtimes.get, settings.runtimes)])
+    for outcome, answers in zip(changed, answered, strict=True):
+        outcome.answers = answers
+    for case, outcome, missed in tried:
         if any(not fault.runtime for fault in outcome.answers.faults):
             continue
         if not case.near_miss:
             outcome.fused = missed is None
         if missed and (missed.kind != Kind.MISSED or case.pattern in settings.claims | subject.claims):
             outcome.answers.faults.append(missed)
-    return outcomes
+    return [outcome for _, outcome, _ in tried]
 
 
 def known_faults(workspace: Workspace, settings: Settings) -> list[tuple[Fault, bool]]:

@@ -1,6 +1,7 @@
 """Asks of a rewrite whether it is valid, keeps the interface, means the same, and runs the same."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from ..runtimes.runtime import Runtime
@@ -8,6 +9,8 @@ from . import device, interface, meaning, validity
 from .device import Measurement
 from .faults import Fault
 from .pair import Pair
+
+FEWEST_AT_ONCE = 12  # fewer would not share enough sessions
 
 
 @dataclass
@@ -21,14 +24,35 @@ class Answers:
     measurements: dict[str, Measurement] = field(default_factory=dict)
 
 
-def judge(pairs: Sequence[Pair], runtimes: Sequence[Runtime]) -> list[Answers]:
-    """A result that is invalid or means something else is not run, since no kernel could be to blame."""
-    answered = [Answers() for _ in pairs]
-    sound = [
-        (pair, found, answers)
-        for pair, answers in zip(pairs, answered, strict=True)
-        if (found := _on_paper(pair, answers))
-    ]
+Sound = tuple[Pair, meaning.Meaning, Answers]
+
+
+def judge(pairs: Iterable[Pair], runtimes: Sequence[Runtime]) -> list[Answers]:
+    """A result that is invalid or means something else is not run, since no kernel could be to blame.
+
+    While the runtimes work on some pairs, the next are made and judged on paper.
+    """
+    answered: list[Answers] = []
+    sound: list[Sound] = []
+    running: list[Future[None]] = []
+    with ThreadPoolExecutor(1) as waiter:
+        for pair in pairs:
+            answered.append(answers := Answers())
+            if found := _on_paper(pair, answers):
+                sound.append((pair, found, answers))
+            if len(sound) >= FEWEST_AT_ONCE and all(future.done() for future in running[-1:]):
+                running.append(waiter.submit(_on_runtimes, sound, runtimes))
+                sound = []
+        for future in running:
+            future.result()
+    _on_runtimes(sound, runtimes)
+    for answers in answered:
+        for runtime in runtimes:
+            answers.measurements.setdefault(runtime.name, Measurement("the rewrite is faulty"))
+    return answered
+
+
+def _on_runtimes(sound: list[Sound], runtimes: Sequence[Runtime]) -> None:
     for runtime in runtimes if sound else ():
         # Where sessions are costly, the originals, which have most of the nodes, are run only for suspects.
         judged = [(pair, found) for pair, found, _ in sound]
@@ -37,10 +61,6 @@ def judge(pairs: Sequence[Pair], runtimes: Sequence[Runtime]) -> list[Answers]:
             answers.measurements[runtime.name] = measurement
             if measurement.fault and measurement.fault not in answers.faults:
                 answers.faults.append(measurement.fault)
-    for answers in answered:
-        for runtime in runtimes:
-            answers.measurements.setdefault(runtime.name, Measurement("the rewrite is faulty"))
-    return answered
 
 
 def are_comparable(pair: Pair, answers: Answers) -> bool:

@@ -7,11 +7,11 @@ import numpy as np
 
 from ..model.model import Array
 from .reading import GELU_CONSTANTS, Reading, is_round
-from .tensor import NOISE, Precision, Tensor, Variance
+from .tensor import NOISE, Precision, Tensor, Variance, precision
 from .weights import LARGE, off_by
 
 FOLDED_TENSOR_ULPS = 2
-FOLDING_EPS = 2.0**-23  # tools fold constants in float32, or better
+FOLDING_EPS = 2.0**-23  # tools fold constants in float32, or in the node's own type as a device would
 FEW_STEPS = 2.0**-22
 ARITHMETIC = frozenset({"Add", "Div", "Mul", "Sub"})
 ROUNDING = ARITHMETIC | {"Cos", "DequantizeLinear", "Exp", "Log", "MatMul", "Pow", "Reciprocal", "Sin", "Sqrt"}
@@ -62,7 +62,8 @@ class Forgiving(Reading):
             return result
         short = result.value.astype(np.float16) == result.value
         if result.foldable and not self.rewritten:
-            result.variance = result.variance + np.square(np.where(short, 0, result.value) * FOLDING_EPS)
+            eps = max(FOLDING_EPS, precision(result.dtype).eps / 2)
+            result.variance = result.variance + np.square(np.where(short, 0, result.value) * eps)
         if operator in ARITHMETIC and short.any():  # such results are exact, and a tie among them is a real one
             result.variance = np.where(short & (sum(x.variances for x in operands) == 0), 0, result.variance)
         return result

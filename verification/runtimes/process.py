@@ -46,12 +46,17 @@ class Process:
         self._channel: Connection[Any, Any] | None = None
         self._lifeline: socket.socket | None = None
         self._last_lines: deque[bytes] = deque(maxlen=4)
+        self._turn = threading.Lock()
 
     @property
     def is_running(self) -> bool:
         return self._channel is not None
 
     def call(self, function: str, *arguments: object, seconds: float) -> Any:
+        with self._turn:
+            return self._call(function, arguments, seconds)
+
+    def _call(self, function: str, arguments: tuple[object, ...], seconds: float) -> Any:
         try:
             channel = self._channel or self._start()
             self._last_lines.clear()

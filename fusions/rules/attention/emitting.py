@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ...graph import Value
 from ...guards import Guard, mismatch
 from ...rewriting import Operand, Replacement
 from ...sizes import Dim, broadest, product, total
@@ -61,11 +62,14 @@ class _Emitter:
         y: Operand = new.fused(q, k, v, *optional, scale=scale, **dict.fromkeys(counts, self.heads))
         if cached:
             new.extras = new.outputs(1, 2)
-        new.extras = new.extras[: len(site.extras)]
+        new.extras = new.extras[: len(set(site.extras) - {site.y.value})]
         # A row without a key gives NaN in a Softmax and in ONNX Runtime's operator, and 0 in the standard's.
         if bias.operand is not None and not (bias.is_finite or site.clears_nan) and self.contrib == bool(site.standard):
             y = self._for_empty_rows(y, bias.operand, 0 if site.standard else math.nan)
-        return self._shaped(self._without_nan(y, v, site.past[1:] * cached) if site.clears_nan else y)
+        y = self._without_nan(y, v, site.past[1:] * cached) if site.clears_nan else y
+        if site.y.value in site.extras:
+            new.extras.append(str(self._shaped(y, site.y.value, False)))
+        return self._shaped(y, site.root, site.in_token_order)
 
     def _count(self, axis: int, size: Dim, *sources: Heads) -> Operand:
         """What the sizes of `sources` and of the bias broadcast to."""
@@ -150,11 +154,11 @@ class _Emitter:
         v = tokens_of(new, new.extras[1], self.heads, self.width) if past else v
         return new.op("Where", new.op("IsNaN", y), new.along("ReduceSum", new.op("Sub", v, v), 1), y)
 
-    def _shaped(self, y: Operand) -> Operand:
-        site, new, shape = self.site, self.new, known_shape(self.site.root)
+    def _shaped(self, y: Operand, like: Value, in_token_order: bool) -> Operand:
+        site, new, shape = self.site, self.new, known_shape(like)
         merged = (site.y.shape[BATCH], site.y.shape[TOKEN], self.heads * self.width)
-        if site.in_token_order or site.y.perm != AS_IS:
-            return y if shape == merged else new.reshape(y, target(merged, shape) or ())
+        if in_token_order or site.y.perm != AS_IS:
+            return y if shape == merged and like is site.root else new.reshape(y, target(merged, shape) or ())
         y = new.op("Transpose", new.reshape(y, [0, 0, self.heads, self.width]), perm=list(TOKENS_FIRST))
         return y if len(shape) == 4 else new.op("Reshape", y, new.sizes(-1, self.query_count, self.width))
 

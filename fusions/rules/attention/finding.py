@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from onnx import FunctionProto
+
 from ...expansion import CAST_KEEPS_PRECISION, WIDER_FLOATS
 from ...graph import Node, Value
 from ...guards import Guard, mismatch
@@ -51,8 +53,13 @@ def find(anchor: Node) -> Iterator[Attending]:
         if not all(isinstance(size, int) and size for size in (heads, core.k.shape[1], core.v.shape[1], *widths)):
             raise mismatch("the number of heads or their width is not known")
         for site in filter(None, (_with_past(core), core)):
-            for root, nodes in results(site.y):
+            later = results(site.y)
+            for root, nodes in later:
                 yield replace(site, root=root, nodes=site.nodes | set(nodes), in_token_order=True)
+            # DirectML cannot compile a Transpose that undoes another one whose result is read too.
+            for root, nodes in sorted((entry for entry in later if entry[1]), key=lambda entry: len(entry[1]))[:1]:
+                both = replace(site, extras=(*site.extras, site.y.value), bypassed=(*site.bypassed, *nodes))
+                yield replace(both, root=root, nodes=site.nodes | {nodes[-1]}, in_token_order=True)
             yield site
 
 
@@ -141,7 +148,6 @@ def split(operand: Value, result: Value, count: int) -> Shape:
 
 
 def _with_past(site: Attending) -> Attending | None:
-    """The kernels append to a past only if keys and values have the same width, and every head has its own."""
     keys, values = appended(site.k, scaled=True), appended(site.v, scaled=False)
     if site.past or not (keys and values and keys[0] is not values[0] and takes_past(site)):
         return None
@@ -162,6 +168,12 @@ def _with_past(site: Attending) -> Attending | None:
 
 
 def takes_past(site: Attending) -> bool:
+    """The kernels append to a past only if keys and values have the same width, and every head has its own.
+
+    In a function, ONNX Runtime does not find the types of the results.
+    """
+    if isinstance(site.x.scope.graph.top.proto, FunctionProto):
+        return False
     leading = (broadest(site.q.shape[0], site.y.shape[0]), site.q.shape[1])
     return site.k.shape[:2] == site.v.shape[:2] == leading and site.k.shape[3] == site.v.shape[3]
 
