@@ -17,7 +17,7 @@ from .matching import Site
 from .ordering import overtaken
 from .rewriting import Replacement, Rule
 from .rules import RULES
-from .targets import KERNELS, Kernel, Target
+from .targets import KERNELS, Target
 
 Verifier = Callable[[str, ModelProto, ModelProto], str | None]
 
@@ -153,12 +153,12 @@ class _Run:
         new = Replacement(rule.pattern, site, self.target, rule.kernel)
         result, old = rule.emit(site, new), site.root.producer
         assert old
-        if new.is_fused and any(_is_already(node, new.kernel) for node in site.nodes):
+        if new.is_fused and new.kernel.name in [node.op for node in site.nodes]:
             return []
         read = [site.root.scope.find(name) for node in new.nodes for name in node.input]
         nodes = editing.displaced(site, [result] if isinstance(result, Value) else read)
         editing.check_escapes(site, nodes)
-        waiting = overtaken(site.extras, old, nodes, read)
+        waiting = overtaken(site.extras, old, nodes, read) if site.extras else set()
         if isinstance(result, Value):
             editing.check_bypass(site.root, result)
         if self.verify:
@@ -184,7 +184,3 @@ class _Run:
         editing.delay(waiting, old)
         self.fused[created[-1] if new.main else old] = fusion
         return created
-
-
-def _is_already(node: Node, kernel: Kernel) -> bool:
-    return (node.proto.op_type, node.proto.domain) == (kernel.op_type, kernel.domain)

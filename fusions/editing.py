@@ -31,12 +31,12 @@ def displaced(site: Site, kept: Iterable[Value]) -> set[Node]:
 
 
 def check_escapes(site: Site, nodes: set[Node]) -> None:
-    for node in sorted(site.nodes, key=lambda node: node.order):
-        for value in node.outputs:
-            if value is not site.root and value not in site.extras:
-                NOT_AN_OUTPUT.require(not value.is_output, value)
-                for reader in (reader for reader in value.uses if reader not in nodes):
-                    NO_OTHER_READER.require(_takes_only_type(reader, value), value, reader.label)
+    needed = [v for node in site.nodes for v in node.outputs if v.is_output or not v.uses.keys() <= nodes]
+    for value in sorted(needed, key=lambda value: value.producer.order if value.producer else 0):
+        if value is not site.root and value not in site.extras:
+            NOT_AN_OUTPUT.require(not value.is_output, value)
+            for reader in (reader for reader in value.uses if reader not in nodes):
+                NO_OTHER_READER.require(_takes_only_type(reader, value), value, reader.label)
 
 
 def _takes_only_type(reader: Node, value: Value) -> bool:
@@ -64,10 +64,11 @@ def replace(new: Replacement, result: str, nodes: set[Node]) -> list[Node]:
     for proto in protos:
         if proto.domain:
             scope.graph.import_domain(proto.domain)
-        taken_over = [(slot, kept[name]) for slot, name in enumerate(proto.output) if name in kept]
-        for names in proto.input, proto.output:
-            if not kept.keys().isdisjoint(names):
-                names[:] = [kept[name].name if name in kept else name for name in names]
+        taken_over = [(slot, kept[name]) for slot, name in enumerate(proto.output[:]) if name in kept]
+        for slot, value in taken_over:
+            proto.output[slot] = value.name
+        if new.extras:
+            proto.input[:] = [kept[name].name if name in kept else name for name in proto.input]
         scope.proto.node.append(proto)
         # Later matches rely on the order, and all new nodes lie between the old one and its predecessor.
         node = scope.create(scope.proto.node[-1], old.order)
@@ -80,8 +81,8 @@ def replace(new: Replacement, result: str, nodes: set[Node]) -> list[Node]:
             value.producer.outputs = [other for other in value.producer.outputs if other is not value]
             value.producer, node.outputs[slot], scope.values[value.name] = node, value, value
     for value in (value for node in new.site.nodes for value in node.outputs):
-        for reader in value.uses.keys() - nodes:
-            if _takes_only_type(reader, value):
+        for reader in value.uses:
+            if reader not in nodes and _takes_only_type(reader, value):
                 _spell_out_type(reader)
     remove(nodes)
     return old.replacement

@@ -156,7 +156,9 @@ class _Sizes:
         self.x = new.site.x.shape or ()
         self.shrunk: set[int] = set()
         if math.prod(dim for dim in self.x if isinstance(dim, int)) > LARGEST_INPUT:
-            self.shrunk = {axis for axis in new.free_axes if self.size(self.x[axis]) > SMALL_SIZE}
+            leading = range(len(self.x) - max(1, len(new.site.axes)))
+            free = leading if new.free_axes is None else new.free_axes
+            self.shrunk = {axis for axis in free if self.size(self.x[axis]) > SMALL_SIZE}
 
     def size(self, dim: Dim) -> int:
         if isinstance(dim := self._resolved(dim), int):

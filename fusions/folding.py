@@ -91,11 +91,17 @@ def _fold(value: Value, depth: int) -> Array:
 
 
 def _read(tensor: TensorProto, value: Value) -> Array:
+    if not tensor.dims and (content := tensor.raw_data):
+        return value.scope.graph.memo(_scalar, tensor.data_type, content)
     if math.prod(tensor.dims) > LARGEST_CONSTANT or tensor.data_type == TensorProto.STRING:
         raise _Varies
     if tensor.data_location == TensorProto.EXTERNAL and not value.scope.graph.folder:
         raise _Varies
     return numpy_helper.to_array(loaded(tensor, value.scope.graph.folder))
+
+
+def _scalar(dtype: int, content: bytes) -> Array:
+    return numpy_helper.to_array(TensorProto(data_type=dtype, raw_data=content))
 
 
 def _sizes(dims: list[Dim]) -> Array:

@@ -9,7 +9,7 @@ import heapq
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from graphlib import TopologicalSorter
-from itertools import count
+from itertools import chain, count
 from operator import call
 from typing import Any, Protocol, TypeVar, cast
 
@@ -97,7 +97,7 @@ class Node:
 
     def __init__(self, proto: NodeProto, scope: Scope, order: float) -> None:
         self.proto, self.scope, self.order = proto, scope, order
-        self.op = proto.op_type if proto.domain in ("", "ai.onnx") else f"{proto.domain}::{proto.op_type}"
+        self.op = proto.op_type if (domain := proto.domain) in ("", "ai.onnx") else f"{domain}::{proto.op_type}"
         self.inputs: list[Value] = []
         self.outputs: list[Value] = []
         self.subgraphs: list[Scope] = []
@@ -172,15 +172,16 @@ class Scope:
         return self.parent.find(name) if self.parent else Value(name, self)
 
     def create(self, proto: NodeProto, order: float) -> Node:
+        """Here and in `connect`, a slice of a repeated field is far quicker to go through than the field."""
         node = Node(proto, self, order)
-        node.outputs = [self.define(name, node) for name in proto.output]
+        node.outputs = [self.define(name, node) for name in proto.output[:]]
         return node
 
     def connect(self, node: Node) -> None:
-        node.inputs = inputs = [self.find(name) for name in node.proto.input]
+        node.inputs = inputs = [self.find(name) for name in node.proto.input[:]]
         for value in inputs:
             value.uses[node] = None
-        for attribute in node.proto.attribute:
+        for attribute in node.proto.attribute[:]:
             if attribute.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS):
                 node.subgraphs += [Scope(body, self.graph, node) for body in bodies(attribute)]
             if attribute.ref_attr_name and attribute.ref_attr_name not in self.graph.arguments:
@@ -216,9 +217,11 @@ class Graph:
         self.imports = (body if isinstance(body, FunctionProto) else model).opset_import
         self.opset = next((entry.version for entry in self.imports if entry.domain in ("", "ai.onnx")), 0)
         self.names: set[str] = set()
+        self.imported: set[str] = set()
         self.symbols: set[str] = set()  # of the inputs' sizes
         self.counter = count()
         self.memo = cast(Memo, cache(call))  # a model repeats its layers, and so its algebra
+        self.precedents: dict[object, Any] = {}  # by formula
         self.scopes: list[Scope] = []
         self.top = Scope(body, self, None)
         if isinstance(body, GraphProto):
@@ -226,8 +229,7 @@ class Graph:
                 self.top.find(name).is_output = True
 
     def nodes(self) -> Iterator[Node]:
-        for scope in self.scopes:
-            yield from alive(scope.nodes)
+        return chain.from_iterable(alive(scope.nodes) if scope.edited else scope.nodes for scope in self.scopes)
 
     def fresh_name(self, stem: str) -> str:
         name = stem
@@ -237,6 +239,9 @@ class Graph:
         return name
 
     def import_domain(self, domain: str) -> None:
+        if domain in self.imported:
+            return
+        self.imported.add(domain)
         for imports in (self.imports, self.model.opset_import):
             if all(entry.domain != domain for entry in imports):
                 imports.add(domain=domain, version=1)

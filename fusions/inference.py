@@ -77,7 +77,7 @@ def _copy_declarations(scope: Scope, body: GraphProto, skeleton: GraphProto) -> 
     for tensor in body.initializer:
         if scope.values[tensor.name].initializer is None:
             continue
-        if math.prod(tensor.dims) <= LARGEST_SHAPE_TENSOR and tensor.data_location != TensorProto.EXTERNAL:
+        if math.prod(tensor.dims[:]) <= LARGEST_SHAPE_TENSOR and tensor.data_location != TensorProto.EXTERNAL:
             skeleton.initializer.append(tensor)
         else:
             skeleton.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))

@@ -11,6 +11,7 @@ from .expansion import ARITHMETIC, INPUT, Expansion, Numbers, data_inputs
 from .folding import constant
 from .graph import Node, Value
 from .guards import Guard, Refused
+from .precedents import precedent
 
 MOST_CANDIDATES = 16
 
@@ -56,6 +57,15 @@ class Formula:
     def around(self, anchor: Node) -> Iterator[Site | Refused]:
         """The sites whose core is `anchor`, best first, among the reasons against other candidates."""
         assert self.core, "a formula needs a function call to anchor it"
+        earlier = anchor.scope.graph.precedents
+        if last := earlier.get(self):
+            yield from (Site(x, root, nodes, error=last.error) for x, root, nodes in last.repeated(anchor))
+        for site in self._searched(anchor):
+            if isinstance(site, Site) and not self.weights:  # with weights, a longer site may be there
+                earlier[self] = precedent(site.x, site.root, site.nodes, anchor, site.error)
+            yield site
+
+    def _searched(self, anchor: Node) -> Iterator[Site | Refused]:
         doubtful = []  # the core has other coefficients, so these are worth their cost only as reasons
         for x in ancestors(anchor.inputs[:1], self.ops):
             expansion = Expansion({x: INPUT}, anchor, self.ops, self.irrationals)

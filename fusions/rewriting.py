@@ -38,7 +38,7 @@ class Replacement:
         )  # nodes before the site that the new ones bypass, and that others may still read
         self.equal: list[tuple[Dim, Dim]] = []  # sizes that are equal whenever the site runs
         self.smaller: dict[int, int] = {}  # large sizes, and small ones that do as well wherever they occur
-        self.free_axes = list(range(len(site.x.shape or ()) - max(1, len(site.axes))))  # of x; any size will do
+        self.free_axes: list[int] | None = None  # of x, where any size will do; by default all before its weights'
 
     @property
     def kernel(self) -> Kernel:

@@ -23,6 +23,10 @@ class Kernel:
     attributes: dict[str, str] = field(default_factory=dict)
     inexact: dict[int, str] = field(default_factory=dict)
 
+    @property
+    def name(self) -> str:
+        return f"{self.domain}::{self.op_type}" if self.domain else self.op_type
+
 
 def contrib(op_type: str) -> Kernel:
     return Kernel(op_type, CONTRIB)

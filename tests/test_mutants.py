@@ -38,11 +38,11 @@ def survey():
             objects[guard.name][id(case), target] = case, target
         require(guard, condition, *details)
 
-    def noting_replacement(new, old):
+    def noting_replacement(new, *details):
         for node in new.nodes:
             for attribute in node.attribute:
                 emits[new.pattern, node.op_type, attribute.name][id(case), target] = case, target
-        return replace(new, old)
+        return replace(new, *details)
 
     with patch.object(Guard, "require", noting_guard), patch.object(editing, "replace", noting_replacement):
         for pattern in PATTERNS.values():

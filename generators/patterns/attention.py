@@ -168,7 +168,10 @@ def _standard(b: Builder, q: TensorRef, k: TensorRef, v: TensorRef, past: int) -
             b.body.escaping.append(b.op("Neg", whole))
     results = [TensorRef("", q.dtype, (*q.shape[:3], v.shape[3]))]
     results += [TensorRef("", q.dtype, (*whole.shape[:3], x.shape[3])) for x in pasts]
-    attributes = {"is_causal": int(by_attribute and b.pick("mask", *MASKS).startswith("causal")), **({"softcap": 2.0} if b.misses("capped") else {})}
+    attributes = {
+        "is_causal": int(by_attribute and b.pick("mask", *MASKS).startswith("causal")),
+        **({"softcap": 2.0} if b.misses("capped") else {}),
+    }
     attributes |= {"scale": 0.3} if b.pick("scale", *SCALES) != SCALES[0] else {}
     operands = [q, k, v, mask or TensorRef("", q.dtype, (), True), *pasts][: None if mask or past else 3]
     y, *presents = b.node("Attention", operands, results, **attributes)
@@ -214,6 +217,10 @@ ATTENTION = Pattern(
         "soft-fill": NearMiss("What is hidden gets a score that still counts", {**_EAGER, "mask": "causal"}),
         "nan-to-one": NearMiss("NaN weights become 1", {**_EAGER, "mask": "boolean", "nan-guard": "yes"}),
         "zero-scale": NearMiss("The scale is 0, which stands for the default in the operators", _EAGER),
+        "mask-from-present": NearMiss(
+            "The mask is computed from the keys that the cache returns",
+            {**_EAGER, "cache": "past", "mask": "as-long-as-keys"},
+        ),
         "capped": NearMiss("The scores are capped", {"form": "standard"}),
     },
     beside=frozenset(

@@ -1,6 +1,6 @@
 """What attention adds to its scores, or hides of them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 

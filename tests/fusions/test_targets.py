@@ -12,6 +12,12 @@ from support import case, fused, judged, kinds, model, operators
 both_types = pytest.mark.parametrize("dtype", ["float32", "float16"])
 
 
+def of_the_site(original, result):
+    """Without the projections of attention, and the tables of rotary embedding."""
+    around = {*original.may_remain, "Reshape", "Expand"} if PATTERNS[original.pattern].beside else ()
+    return [operator for operator in operators(result) if operator not in around]
+
+
 def measured(original, result, runtime, target=""):
     pair = Pair(Model(original.model), Model(result), original.feeds, original.irrationals, target)
     verdict = judged(pair, runtime)
@@ -24,7 +30,7 @@ def test_a_runtime_has_every_kernel_of_its_target(any_runtime, dtype):
     for pattern, kernel in KERNELS[any_runtime].items():
         original = case(pattern, type=dtype)
         result = fused(original.model, any_runtime)
-        assert operators(result) == [kernel.op_type]
+        assert of_the_site(original, result) == [kernel.op_type]
         assert measured(original, result, any_runtime, any_runtime).not_run == ""
 
 
@@ -42,7 +48,7 @@ def test_the_onnx_target_waits_for_each_operators_opset(pattern, dtype):
     assert kernel.op_type not in operators(fused(case(pattern, type=dtype, opset=kernel.since - 1).model, "onnx"))
     original = case(pattern, type=dtype, opset=kernel.since)
     result = fused(original.model, "onnx")
-    assert operators(result) == [kernel.op_type]
+    assert of_the_site(original, result) == [kernel.op_type]
     onnx.checker.check_model(result, full_check=True)
     assert measured(original, result, "cpu", "onnx").not_run == ""
 

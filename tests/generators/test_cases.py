@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from hypothesis import find, given, settings
-from scipy.special import erf, expit
+from scipy.special import erf, expit, softmax
 
 from fusecheck.generators import cases, near_miss_kinds, near_misses, variants
 from fusecheck.generators.patterns import PATTERNS
@@ -46,6 +46,21 @@ def group_norm(traits, x, *weights):
     return np.moveaxis(y, 1, -1) if last else y
 
 
+def attention(traits, x, *biases, matrices):
+    q, k, v = ((x @ w + bias).reshape(2, 3, 2, 8) for w, bias in zip(matrices, biases, strict=True))
+    weights = softmax(np.einsum("bshd,blhd->bhsl", q, k) / np.sqrt(8), -1)
+    return np.einsum("bhsl,blhd->bshd", weights, v).reshape(x.shape)
+
+
+def rotary(traits, x, positions):
+    """As a product of complex numbers."""
+    neighbours = traits.get("form") in ("every-other", "pairs")
+    a, b = (x[..., ::2], x[..., 1::2]) if neighbours else np.split(x, 2, -1)
+    frequencies = (100.0 ** -(np.arange(4) / 4)).astype(np.float32)
+    turned = (a + 1j * b) * np.exp(1j * positions[:, None, :, None] * frequencies)
+    return (np.stack if neighbours else np.concatenate)([turned.real, turned.imag], -1).reshape(x.shape)
+
+
 FORMULAS = {
     "gelu": lambda _, x: gelu(x),
     "fast-gelu": lambda _, x: x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))) / 2,
@@ -57,12 +72,15 @@ FORMULAS = {
     "layer-norm": lambda _, x, *weights: affine(standardized(x, -1, 1e-5), weights, -1),
     "rms-norm": lambda _, x, gamma: x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * gamma,
     "skip-layer-norm": lambda _, x, skip, *weights: affine(standardized(x + skip, -1, 1e-5), weights, -1),
+    "skip-rms-norm": lambda traits, x, skip, gamma: FORMULAS["rms-norm"](traits, x + skip, gamma),
+    "attention": attention,
+    "rotary": rotary,
 }
 # These choices change how a site is written, and not what it computes.
 RESPELLINGS = (
     *("order", "scaling", "power", "division", "axes", "digits", "constants", "constant-shape", "integers"),
     *("moments", "cut", "split-sizes", "slice-end", "times-one", "reshape-back", "reshape-into", "weight-rank"),
-    *("weights-applied", "opset", "node-order", "value-info", "names", "node-names"),
+    *("reshape-target", "transposes", "weights-applied", "opset", "node-order", "value-info", "names", "node-names"),
 )
 every_pattern = pytest.mark.parametrize("name", PATTERNS)
 
@@ -95,9 +113,10 @@ def test_every_spelling_equals_the_formula(name):
     for pins in (one | other for one in spellings(pattern) for other in respelt):
         case = Recipe(pins | {"weights": "inputs"}, derived=True).case(pattern)
         arguments = [array.astype(np.float64) for array in case.feeds[0].values()]
-        np.testing.assert_allclose(
-            results(case)[0], FORMULAS[name](case.traits, *arguments), 1e-6, 1e-6, err_msg=repr(case)
-        )
+        stored = [onnx.numpy_helper.to_array(tensor) for tensor in case.model.graph.initializer]
+        matrices = {"matrices": [array for array in stored if array.ndim == 2]} if name == "attention" else {}
+        expected = FORMULAS[name](case.traits, *arguments, **matrices)
+        np.testing.assert_allclose(results(case)[0], expected, 1e-6, 1e-6, err_msg=repr(case))
         compared += 1
     assert compared > 30
 

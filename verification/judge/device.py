@@ -7,7 +7,7 @@ import numpy as np
 
 from ..model.model import Array, Feed, Model
 from ..reference.evaluator import Evaluation, Unknown
-from ..reference.reading import Bare, Reading
+from ..reference.reading import Bare, Boundless, Reading
 from ..reference.tensor import Tensor, in_pieces, tensors_in_pieces
 from ..runtimes.known_faults import KnownFault, Unrunnable
 from ..runtimes.runtime import Execution, Failure, Job, Runtime
@@ -72,7 +72,7 @@ def shows(device: Runtime, known: KnownFault) -> bool:
     """Whether the runtime still has this fault."""
     model, feed = known.shown_by()
     [run] = device.run([Job(model, [feed], device.modes[0])])
-    truth = Evaluation(model, feed, Reading()).outputs
+    truth = Evaluation(model, feed, Boundless()).outputs
     return bool(run.failure or hold(Measurement(), [(truth, None)], [], run.outputs))
 
 

@@ -10,6 +10,7 @@ from ..known_faults import KnownFault, refusing, unbounded
 X = "float[2, 4, 16]"
 MASKED = "float[2, 2, 4, 4] a) => (float[2, 4, 16] y) <int32[2, 4] m = {1, 0, 1, 1, 1, 1, 1, 0}>"
 GROUPED = "float[1, 2, 16] x) => (float[1, 2, 16] y) <int32[1] n = {%d}, int32 t = {%d}>"
+SKIP_RMS = "com.microsoft::SkipSimplifiedLayerNormalization"
 GROUPS = "num_heads = 1, kv_num_heads = 1"
 
 
@@ -104,6 +105,14 @@ DIRECTML_FAULTS = (
         lambda _, x: x[3],
         f"({X} x, float[16] g) => ({X} y)",
         "y = (x, x, g, g)",
+    ),
+    KnownFault(  # a bound allows for an overflow in any norm, so it needs no behaviour of its own
+        SKIP_RMS,
+        "SkipSimplifiedLayerNormalization overflows in float16",
+        OPERATORS[SKIP_RMS],
+        f"({X} x) => (float16[2, 4, 16] y) <float[16] ones = {{{', '.join('1' * 16)}}}> "
+        "{h = Cast<to = 10>(x) g = Cast<to = 10>(ones) y = com.microsoft.SkipSimplifiedLayerNormalization(h, h, g)}",
+        example_mean=400,
     ),
     *(
         _fault(

@@ -1,0 +1,123 @@
+"""What the transformer fusions emit, beyond being right."""
+
+import pytest
+
+from fusecheck.fusions import fuse
+from fusecheck.fusions.driver import fuse_in_place
+from fusecheck.fusions.targets import Target
+from fusecheck.generators.patterns.attention import FORMS
+from fusecheck.generators.patterns.masks import MASKS
+from fusecheck.verification.judge.sites import SiteChecks
+from support import case, checked, fused, kinds, model, operators
+
+
+def only(proto, op_type):
+    [node] = [node for node in proto.graph.node if node.op_type == op_type]
+    return node
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_no_move_of_the_heads_is_left(form):
+    result = fused(case("attention", form=form, dimensions="symbolic", reshape_target="computed").model)
+    assert operators(result) == [*["MatMul", "Add"] * 3, "MultiHeadAttention"]
+
+
+@pytest.mark.parametrize("form", ["eager", "standard"])
+@pytest.mark.parametrize("mask", MASKS[1:])
+def test_every_mask_becomes_one_bias_and_nothing_else(mask, form):
+    original = case("attention", form=form, mask=mask, position_bias="yes", dimensions="symbolic")
+    node = only(result := fused(original.model), "MultiHeadAttention")
+    assert [bool(name) for name in node.input] == [True, True, True, False, False, True]
+    assert {attribute.name for attribute in node.attribute} == {"num_heads", "scale"}
+    assert kinds(original.model, result, "cpu", feeds=original.feeds) == []
+
+
+@pytest.mark.parametrize("form", ["dynamo", "standard"])
+def test_the_kernel_appends_to_the_past(form):
+    original = case("attention", form=form, cache="past", dimensions="symbolic").model
+    assert list(only(fused(original), "MultiHeadAttention").output[1:]) == [
+        output.name for output in original.graph.output[-2:]
+    ]
+
+
+@pytest.mark.parametrize("target", ["cpu", "onnx"])
+@pytest.mark.parametrize("guard", ["no", "yes"])
+def test_check_finds_no_input_on_which_an_empty_row_or_a_nan_differs(target, guard):
+    original = case("attention", opset=23, mask="boolean", nan_guard=guard, projections="cross").model
+    assert "Softmax" not in operators(result := fused(original, target))
+    assert checked(original, result).verdict.passed
+
+
+@pytest.mark.parametrize(
+    ("pattern", "pins"),
+    [
+        *(("attention", {"form": form, "mask": "causal-and-padding", "cache": "past"}) for form in FORMS),
+        ("attention", {"dimensions": "unknown", "mask": "additive", "projections": "cross"}),
+        *(("rotary", {"form": form, "extent": "partial"}) for form in ("rotate-half", "every-other", "standard")),
+        ("rotary", {"angles": "looked-up", "positions": "shared"}),
+        ("skip-rms-norm", {"sum": "read-before", "skip": "one-sample"}),
+    ],
+)
+def test_each_site_can_be_cut_out_and_checked(pattern, pins):
+    checks = SiteChecks([], "directml")
+    proto = case(pattern, **{"dimensions": "symbolic"} | pins).model
+    result = fuse_in_place(proto, Target("directml", False, False), verify=checks)
+    assert pattern in [fusion.pattern for fusion in result.fused], result.refused
+    assert checks.verified["float64"] and not checks.findings
+
+
+def test_a_long_site_is_checked_on_few_tokens():
+    signature = (
+        "(float[2, 4096, 16] x) => (float[2, 4096, 16] y) <int64[4] a = {2, 4096, 2, 8}, int64[3] b = {2, 4096, 16}>"
+    )
+    body = """h = Reshape(x, a) q = Transpose<perm = [0, 2, 1, 3]>(h) k = Transpose<perm = [0, 2, 3, 1]>(h)
+        s = MatMul(q, k) p = Softmax(s) o = MatMul(p, q) t = Transpose<perm = [0, 2, 1, 3]>(o) y = Reshape(t, b)"""
+    checks = SiteChecks([], "cpu")
+    assert operators(fuse_in_place(model(body, signature), Target("cpu", False, False), verify=checks).model) == [
+        "MultiHeadAttention"
+    ]
+    assert 0 < checks.elements < 1000
+
+
+@pytest.mark.parametrize(
+    ("pattern", "near_miss", "guard"),
+    [
+        ("attention", "softmax-axis", "softmax-over-keys"),
+        ("attention", "soft-fill", "fill-absorbs"),
+        ("attention", "capped", "plain-attention"),
+        ("rotary", "unpaired-angles", "pairs-share-angle"),
+    ],
+)
+def test_a_refusal_names_its_guard(pattern, near_miss, guard):
+    assert [refusal.guard for refusal in fuse(case(pattern, near_miss=near_miss).model).refused] == [guard]
+
+
+@pytest.mark.parametrize(("norm", "opset"), [("LayerNormalization", 17), ("RMSNormalization", 23)])
+def test_a_sum_that_is_read_again_comes_from_the_fused_operator(norm, opset, any_runtime):
+    branch = "a () => (float[2, 3, 4] p) { p = Neg(total) }"
+    original = model(
+        f"total = Add(x, skip) early = If<then_branch = {branch}, else_branch = {branch}>(c) late = Abs(early) "
+        f"n = {norm}(total, g) y = Add(late, n)",
+        "(float[2, 3, 4] x, float[3, 4] skip, float[4] g, bool c) => (float[2, 3, 4] y)",
+        opset,
+    )
+    result = fused(original, any_runtime)
+    [skip] = [node for node in result.graph.node if node.op_type.startswith("Skip")]
+    assert (skip.output[3], operators(result)[:2]) == ("total", ["Shape", "Expand"])
+    assert kinds(original, result, any_runtime) == []
+
+
+def test_a_position_table_that_is_cut_to_length_does_not_hide_the_batch():
+    """BERT's embeddings do this, and every later residual then seemed to have other sizes than its skip."""
+    original = model(
+        """length = Shape<start = 1, end = 2>(x) places = Slice(table, zero, length, one) e = Add(x, places)
+        h = Mul(e, mask) total = Add(h, e) y = LayerNormalization(total, g)""",
+        "(float[b, s, 4] x, float[1, 9, 4] table, float[b, s, 1] mask, float[4] g) => (float[b, s, 4] y) "
+        "<int64[1] zero = {0}, int64[1] one = {1}>",
+    )
+    assert operators(fused(original))[-2:] == ["Mul", "SkipLayerNormalization"]
+
+
+def test_a_site_like_the_last_but_for_one_constant_is_not_taken_for_it():
+    original = case("gelu", sites="chained", near_miss="constant-off", off_by=0.0001).model
+    assert operators(fused(original)).count("Gelu") == 1
