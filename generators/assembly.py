@@ -16,6 +16,7 @@ from .twists import TWISTS
 from .values import DISTRIBUTIONS, EVERY_FLOAT16, EVERY_FLOAT16_SHAPE, Array, Free, TensorRef, every_float16
 
 NEAR_MISS = "near-miss"
+ONLY_IN_FORMULAS = ("cancellation", "mean-drops-axes", "mean-other-axis", "sibling-output")
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,11 +45,16 @@ class Case:
 
 
 def near_miss_names(pattern: Pattern) -> list[str]:
+    if pattern.whole:
+        return [name for name in TWISTS if name not in ONLY_IN_FORMULAS]
     return [*pattern.near_misses, *TWISTS, "float64"]
 
 
 def assemble(pattern: Pattern, pinned: Mapping[str, str], draw: Draw | None, seed: int, data: int) -> Case | None:
-    """`seed` decides weights and shuffles, and `data` the inputs. None if the near miss has no spot here."""
+    """`seed` decides weights and shuffles, and `data` the inputs. None if the near miss has no spot here.
+
+    Raises Misfit if a node cannot take what a twist or a mutation gives it.
+    """
     near_miss = pinned.get(NEAR_MISS, "")
     twist = TWISTS.get(near_miss)
     distributions = [*DISTRIBUTIONS]
@@ -57,25 +63,22 @@ def assemble(pattern: Pattern, pinned: Mapping[str, str], draw: Draw | None, see
         distributions.append(EVERY_FLOAT16)
     own = twist or pattern.near_misses.get(near_miss)
     choices = Choices({**pinned, **(own.pins if own else {})}, draw)
-    b, outputs = _write(pattern, choices, seed, near_miss, choices.pick("opset", *OPSETS))
+    b, outputs = _write(pattern, choices, seed, near_miss, choices.pick("opset", *pattern.opsets))
     if twist:
         spots = twist.where(b.spots)
         if not spots or (near_miss == "sibling-output" and not b.sibling):
             return None
         spot = spots[choices.pick("position", *range(len(spots)))]
-        try:
-            b, outputs = _write(pattern, choices, seed, near_miss, b.opset, (spot, twist.apply))
-        except Misfit:  # the nodes after it cannot take what the twist made
-            return None
+        b, outputs = _write(pattern, choices, seed, near_miss, b.opset, (spot, twist.apply))
 
     graph = b.graph(b.main, pattern.name, b.inputs, outputs)
-    domains = {function.domain for function in b.functions} | ({"com.microsoft"} if b.uses_contrib else set())
+    domains = {function.domain for function in b.functions} | b.domains
     imports = [helper.make_opsetid("", b.opset), *(helper.make_opsetid(domain, 1) for domain in sorted(domains))]
     for function in b.functions:
         function.opset_import.extend(entry for entry in imports if entry.domain != function.domain)
     version = max(10, helper.find_min_ir_version_for(imports[:1]))
     model = ModelProto(ir_version=version, graph=graph, opset_import=imports, functions=b.functions)
-    feeds = _feeds(b, choices.pick("values", *distributions), data)
+    feeds = _feeds(b, distributions[0] if pattern.whole else choices.pick("values", *distributions), data)
     return Case(
         pattern.name,
         model,
@@ -96,7 +99,8 @@ def _write(
     pattern: Pattern, choices: Choices, seed: int, near_miss: str, opset: int, twist: object = None
 ) -> tuple[Builder, list[TensorRef]]:
     while True:
-        b = Builder(choices, seed, near_miss, opset)
+        typed = pattern.whole or near_miss == "float64"  # the first picks a type for itself
+        b = Builder(choices, seed, near_miss, opset, "float64" if typed else choices.pick("type", "float32", "float16"))
         b.twist = twist  # type: ignore[assignment]
         try:
             return b, write_model(b, pattern)

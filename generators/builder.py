@@ -17,6 +17,7 @@ from .values import Array, Free, Shape, TensorRef, both, broadcast
 
 NAMES = {"plain": "{}", "exported": "/block.0/{}_output_0", "awkward": "<{}> 'größe' \"&\""}
 OPSETS = (17, 13, 14, 15, 16, 18, 19, 20, 21, 22, 23, 24, 25)
+ABSENT = TensorRef("", np.dtype(np.float32), (), True)  # an optional operand or result that is left out
 
 
 class NeedsOpset(Exception):
@@ -48,9 +49,9 @@ class Body:
 
 
 class Builder:
-    def __init__(self, choices: Choices, seed: int, near_miss: str, opset: int) -> None:
+    def __init__(self, choices: Choices, seed: int, near_miss: str, opset: int, dtype: str) -> None:
         self.pick, self.near_miss, self.opset = choices.pick, near_miss, opset
-        self.dtype = np.dtype("float64" if near_miss == "float64" else self.pick("type", "float32", "float16"))
+        self.dtype = np.dtype(dtype)
         self.seed, self.random, self.numbers = seed, random.Random(seed), np.random.default_rng(seed)
         self.main = self.body = Body()
         self.inputs: list[TensorRef] = []
@@ -62,7 +63,8 @@ class Builder:
         self.fragile = 0.0
         self.may_remain: Counter[str] = Counter()
         self.local_names = self.global_names = 0
-        self.in_site = self.twisted = self.uses_contrib = False
+        self.in_site = self.twisted = False
+        self.domains: set[str] = set()
         self.spots: list[Spot] = []
         self.sibling: TensorRef | None = None
         self.twist: tuple[int, Callable[[Builder, Any], Any]] | None = None
@@ -125,23 +127,25 @@ class Builder:
         computes = not constant and results[0].dtype.kind == "f"
         if computes:
             operands = [v if v.is_constant or v.dtype.kind != "f" else self.spot("read", v) for v in operands]
-        results = [TensorRef(r.name or self.name("t"), r.dtype, r.shape, constant) for r in results]
+        results = [
+            r if r is ABSENT else TensorRef(r.name or self.name("t"), r.dtype, r.shape, constant) for r in results
+        ]
         domain, _, op = op_type.rpartition("::")
         node = NodeProto(op_type=op, input=[v.name for v in operands], output=[v.name for v in results])
         node.attribute.extend(helper.make_attribute(*item) for item in attributes.items())
         if domain:
             node.domain = domain
-            self.uses_contrib |= domain == "com.microsoft"
+            self.domains.add(domain)
         if self._named_nodes:
             node.name = f"{op}_{self.local_names}"
         self.body.nodes.append(node)
-        self.body.values += results
+        self.body.values += [result for result in results if result.name]
         if not self.in_site:
             self.may_remain[op_type] += 1
         if not computes:
             return results
         self.spot("node", node)
-        return [self.spot("result", result) for result in results]
+        return [self.spot("result", result) if result.name else result for result in results]
 
     def cast(self, value: TensorRef, dtype: Any) -> TensorRef:
         return self.op("Cast", value, dtype=dtype, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
@@ -161,6 +165,15 @@ class Builder:
         in_site, self.in_site = self.in_site, False
         yield
         self.in_site = in_site
+
+    @contextmanager
+    def site(self, twisted: bool) -> Iterator[None]:
+        self.in_site, self.twisted = True, twisted
+        if twisted:
+            self.spots.clear()
+            self.random.seed(self.seed)  # each branch of an If must have the same spots, in the same order
+        yield
+        self.in_site = self.twisted = False
 
     @contextmanager
     def inside(self, body: Body) -> Iterator[Body]:

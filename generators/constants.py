@@ -47,19 +47,19 @@ def number(b: Builder, value: float, beside: TensorRef, role: str = "coefficient
             spellings = (float(f"{value:.{digits}g}") for digits in range(1, 9))
             value = next(typed for typed in spellings if abs(typed / value - 1) < 0.9 * TYPED)
     rank = {"scalar": 0, "one": 1, "all-ones": 9}[b.pick("constant-shape", "scalar", "one", "all-ones")]
-    return _offered(b, Constant(np.full((1,) * min(rank, len(beside.shape)), value, beside.dtype), role, beside))
+    return offered(b, Constant(np.full((1,) * min(rank, len(beside.shape)), value, beside.dtype), role, beside))
 
 
 def fixed(b: Builder, array: Array, beside: TensorRef) -> TensorRef:
     """A tensor whose values are part of the pattern."""
-    return _offered(b, Constant(array.astype(beside.dtype), "coefficient", beside, broadcasts=False))
+    return offered(b, Constant(array.astype(beside.dtype), "coefficient", beside, broadcasts=False))
 
 
 def weight(b: Builder, shape: Shape, beside: TensorRef, centre: float = 0.0) -> TensorRef:
     """A learned tensor."""
     if b.pick("weights", "stored", "inputs") == "inputs" and math.prod(shape) > 1:
         return b.input(shape, beside.dtype)._replace(is_constant=True)
-    return _offered(b, Constant(b.numbers.normal(centre, 0.5, shape).astype(beside.dtype), "weight", beside))
+    return offered(b, Constant(b.numbers.normal(centre, 0.5, shape).astype(beside.dtype), "weight", beside))
 
 
 def integers(b: Builder, entries: Iterable[int] | int) -> TensorRef:
@@ -73,7 +73,7 @@ def integers(b: Builder, entries: Iterable[int] | int) -> TensorRef:
     return b.op("Constant", shape=array.shape, dtype=np.int64, **{name: content})
 
 
-def _offered(b: Builder, constant: Constant) -> TensorRef:
+def offered(b: Builder, constant: Constant) -> TensorRef:
     changed = b.spot("constant", constant)
     if changed is not constant and not constant.array.any():  # a floor above zero shows only under small values
         b.pick("values", "low-variance")

@@ -14,20 +14,9 @@ ANY_NUMBER = 99
 
 def write_model(b: Builder, pattern: Pattern) -> list[TensorRef]:
     """The graph's outputs."""
-    x = _before(b, b.input(pattern.shape(b)))
-    write = partial(_sites, b, pattern, x)
-    match b.pick("scope", "main", "if", "loop", "function"):
-        case "if" if b.near_miss == "sibling-branch":
-            branches = [write, partial(write, twisted=False)]
-            outputs = scopes.in_branches(b, *branches[:: 1 if b.pick("branch", "then", "else") == "then" else -1])
-        case "if":
-            outputs = scopes.in_branches(b, write, write)
-        case "loop":
-            outputs = scopes.in_loop(b, write)
-        case "function":
-            outputs = scopes.in_function(b, write)
-        case _:
-            outputs = write()
+    if pattern.whole:
+        return [*pattern.whole(b), *b.main.escaping]
+    outputs = scopes.anywhere(b, partial(_sites, b, pattern, _before(b, b.input(pattern.shape(b)))))
     return [*outputs, *b.main.escaping, *_bystanders(b, outputs[0])]
 
 
@@ -73,12 +62,8 @@ def _sites(b: Builder, pattern: Pattern, x: TensorRef, twisted: bool = True) -> 
 def _site(b: Builder, pattern: Pattern, x: TensorRef, twisted: bool) -> TensorRef:
     widened = x.dtype == np.float16 and b.pick("precision", "plain", "widened") == "widened"
     inner = b.cast(x, np.float32) if widened else x
-    b.in_site, b.twisted = True, twisted
-    if twisted:
-        b.spots.clear()
-        b.random.seed(b.seed)  # each branch of an If must have the same spots, in the same order
-    y = pattern.site(b, inner)
-    b.in_site = b.twisted = False
+    with b.site(twisted):
+        y = pattern.site(b, inner)
     b.sites += not twisted
     b.may_remain.update(dict.fromkeys(pattern.beside, ANY_NUMBER))
     return b.cast(y, x.dtype) if widened else y

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from .builder import Builder
+from .builder import OPSETS, Builder
 from .values import Shape, TensorRef
 
 
@@ -39,4 +39,6 @@ class Pattern:
     near_misses: Mapping[str, NearMiss] = field(default_factory=dict)
     spellings: tuple[str, ...] = ("form",)
     elementwise: bool = False  # of `x` alone, so that it can be run on every float16
+    opsets: tuple[int, ...] = OPSETS
+    whole: Callable[[Builder], list[TensorRef]] | None = None  # writes a graph to be mutated, in place of sites
     beside: frozenset[str] = frozenset()  # the operators that a fusion may need around its own

@@ -1,5 +1,7 @@
-"""The result of any standard operator, by ONNX's inference on the sizes of both feeds."""
+"""The results of any standard operator, by ONNX's inference."""
 
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,8 +10,10 @@ from onnx import helper, numpy_helper
 
 from .builder import Builder, Misfit
 from .constants import integers
-from .values import Free, TensorRef, both
+from .values import Array, Free, Shape, TensorRef, both
 
+SMALL = 65  # elements
+Known = Mapping[str, Array]
 Operands = list[TensorRef | list[int]]
 
 
@@ -22,7 +26,8 @@ def applied(b: Builder, op: str, operands: Operands, attributes: dict[str, Any])
         raise Misfit(f"ONNX has no operator {op}")
     if not onnx.defs.has(op, b.opset):
         b.require_opset(next(opset for opset in range(b.opset, 99) if onnx.defs.has(op, opset)))
-    (dtype, first), (_, second) = (_inferred(b, op, operands, tensors, attributes, feed) for feed in (0, 1))
+    listed = {x.name: np.array(o, np.int64) for x, o in zip(tensors, operands, strict=True) if isinstance(o, list)}
+    [(dtype, first)], [(_, second)] = (inferred(op, b.opset, tensors, attributes, listed, 1, feed) for feed in (0, 1))
     known = [size for tensor in tensors for size in tensor.shape if isinstance(size, Free)]
 
     def size(*sizes: int) -> int:
@@ -38,22 +43,77 @@ def applied(b: Builder, op: str, operands: Operands, attributes: dict[str, Any])
     return b.op(op, *tensors, shape=tuple(map(size, first, second)), dtype=dtype, **attributes)
 
 
-def _inferred(
-    b: Builder, op: str, operands: Operands, tensors: list[TensorRef], attributes: dict[str, Any], feed: int
-) -> tuple[np.dtype[Any], list[int]]:
-    names = [f"operand {slot + 1}" for slot in range(len(tensors))]
-    shapes = [[both(size)[feed] for size in x.shape] for x in tensors]
-    types = {
-        n: helper.make_tensor_type_proto(x.code, shape) for n, x, shape in zip(names, tensors, shapes, strict=True)
+def inferred(
+    op: str,
+    opset: int,
+    operands: Sequence[TensorRef],
+    attributes: dict[str, Any],
+    known: Known,
+    count: int = 1,
+    feed: int = 0,
+) -> list[tuple[np.dtype[Any], Shape]]:
+    """The type and shape of each result. `known` holds the values of some operands, by name."""
+    shapes = {x.name: [both(size)[feed] for size in x.shape] for x in operands}
+    types = {x.name: helper.make_tensor_type_proto(x.code, shapes[x.name]) for x in operands if x.name}
+    stored = {
+        name: numpy_helper.from_array(known[name]) for name in types if name in known and known[name].size < SMALL
     }
-    listed = {n: np.array(x, np.int64) for n, x in zip(names, operands, strict=True) if isinstance(x, list)}
-    stored = {name: numpy_helper.from_array(array) for name, array in listed.items()}
     try:
-        node, schema = helper.make_node(op, names, ["y"], **attributes), onnx.defs.get_schema(op, b.opset)
-        imports = [helper.make_opsetid("", b.opset)]
-        result = onnx.shape_inference.infer_node_outputs(schema, node, types, stored, None, imports)["y"].tensor_type
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, KeyError, TypeError) as error:
-        raise Misfit(f"{op} does not take {shapes} at opset {b.opset}: {' '.join(str(error).split())}") from None
-    if not (result.HasField("shape") and all(dim.HasField("dim_value") for dim in result.shape.dim)):
+        node, schema = _node(op, operands, attributes, count), onnx.defs.get_schema(op, opset)
+        imports = [helper.make_opsetid("", opset)]
+        found = onnx.shape_inference.infer_node_outputs(schema, node, types, stored, None, imports)
+        results = [found[name].tensor_type for name in node.output]
+    except (
+        onnx.shape_inference.InferenceError,
+        onnx.checker.ValidationError,
+        onnx.defs.SchemaError,
+        KeyError,
+        TypeError,
+        ValueError,
+    ) as error:
+        reason = " ".join(str(error).split())
+        raise Misfit(f"{op} does not take {list(shapes.values())} at opset {opset}: {reason}") from None
+    if not all(
+        y.HasField("shape") and all(dim.HasField("dim_value") and dim.dim_value >= 0 for dim in y.shape.dim)
+        for y in results
+    ):
         raise Misfit(f"the shape of {op}'s result depends on its values")
-    return helper.tensor_dtype_to_np_dtype(result.elem_type), [dim.dim_value for dim in result.shape.dim]
+    return [
+        (helper.tensor_dtype_to_np_dtype(y.elem_type), tuple(dim.dim_value for dim in y.shape.dim)) for y in results
+    ]
+
+
+def folded(
+    op: str,
+    opset: int,
+    operands: Sequence[TensorRef],
+    attributes: dict[str, Any],
+    known: Known,
+    results: list[TensorRef],
+) -> list[Array]:
+    """The values of small results that do not depend on those of the inputs, since later shapes may depend on them."""
+    given = {
+        x.name: np.broadcast_to(0, x.shape) if op in ("Shape", "Size") else known.get(x.name)
+        for x in operands
+        if x.name
+    }
+    if (
+        any(array is None for array in given.values())
+        or any(math.prod(y.shape) >= SMALL for y in results)
+        or not onnx.defs.has(op)
+    ):
+        return []
+    from onnx.reference import ReferenceEvaluator
+
+    try:
+        with np.errstate(all="ignore"):
+            evaluator = ReferenceEvaluator(_node(op, operands, attributes, len(results)), opsets={"": opset})
+            return list(map(np.asarray, evaluator.run(None, given)))
+    except (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError) as error:
+        raise Misfit(f"{op} cannot compute with its constants: {error}") from None
+
+
+def _node(op: str, operands: Sequence[TensorRef], attributes: dict[str, Any], count: int) -> onnx.NodeProto:
+    return helper.make_node(
+        op, [x.name for x in operands], [f"result {slot + 1}" for slot in range(count)], **attributes
+    )

@@ -2,16 +2,19 @@
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import product
 
 from .assembly import NEAR_MISS, Case, assemble, near_miss_names
+from .builder import Misfit
 from .declaration import Pattern
+from .mutating.seeds import Seed
 from .values import EVERY_FLOAT16
 
 Pins = dict[str, str]
 WILDNESS = (0.05, 0.15, 0.3, 0.6)  # a fuser that knows few spellings shows its faults only on plain cases
+MUTANTS_TAMER = 0.15  # most graphs do not survive more than a few mutations
 
 
 @dataclass(frozen=True)
@@ -26,13 +29,24 @@ class Recipe:
     data: int = 0
     wildness: float = 0.0
     derived: bool = field(default=False, compare=False)
+    source: Seed | None = None  # mutated in place of the pattern
 
     def case(self, pattern: Pattern) -> Case | None:
-        chance = random.Random(f"choices {self.seed}")
+        """None if a near miss has no spot, or if it or a mutation gives no valid graph."""
+        try:
+            return self.attempt(pattern)
+        except Misfit:
+            if pattern.whole or self.pins.get(NEAR_MISS):
+                return None
+            raise
+
+    def attempt(self, pattern: Pattern) -> Case | None:
+        chance, pattern = random.Random(f"choices {self.seed}"), self.source.pattern if self.source else pattern
+        wildness = self.wildness * (MUTANTS_TAMER if pattern.whole else 1)
 
         def draw(name: str, options: Sequence[str]) -> int:
             always = name in ("position", *pattern.spellings)
-            return chance.randrange(len(options)) if always or chance.random() < self.wildness else 0
+            return chance.randrange(len(options)) if always or chance.random() < wildness else 0
 
         case = assemble(pattern, self.pins, draw if self.wildness else None, self.seed, self.data)
         unmet = {
@@ -40,7 +54,7 @@ class Recipe:
         }
         if not self.derived and (problem := misspelt(pattern, unmet)):
             raise ValueError(problem)
-        return case
+        return replace(case, traits={"seed": self.source.name} | case.traits) if case and self.source else case
 
 
 def misspelt(pattern: Pattern, pins: Mapping[str, str]) -> str:

@@ -1,6 +1,7 @@
 """Puts sites inside an If, a Loop or a model-local function."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from onnx import GraphProto, helper
@@ -11,6 +12,21 @@ from .values import TensorRef
 Write = Callable[[], list[TensorRef]]
 LOCAL_DOMAIN = "local"
 BOOL = np.dtype(bool)
+
+
+def anywhere(b: Builder, write: Callable[..., list[TensorRef]]) -> list[TensorRef]:
+    """`write` takes `twisted`, which is false for the branch that a near miss leaves as it is."""
+    match b.pick("scope", "main", "if", "loop", "function"):
+        case "if" if b.near_miss == "sibling-branch":
+            branches: list[Write] = [write, partial(write, twisted=False)]
+            return in_branches(b, *branches[:: 1 if b.pick("branch", "then", "else") == "then" else -1])
+        case "if":
+            return in_branches(b, write, write)
+        case "loop":
+            return in_loop(b, write)
+        case "function":
+            return in_function(b, write)
+    return write()
 
 
 def in_branches(b: Builder, then: Write, otherwise: Write) -> list[TensorRef]:
@@ -47,7 +63,7 @@ def in_function(b: Builder, write: Write) -> list[TensorRef]:
     with b.inside(Body(initializers=None)) as body:
         outputs = [*write(), *body.escaping]
     made = {name for node in body.nodes for name in node.output}
-    inputs = list(dict.fromkeys(name for node in body.nodes for name in reads(node) if name not in made))
+    inputs = list(dict.fromkeys(name for node in body.nodes for name in reads(node) if name and name not in made))
     b.functions.append(helper.make_function(LOCAL_DOMAIN, "Block", inputs, [v.name for v in outputs], body.nodes, []))
     return b.node(f"{LOCAL_DOMAIN}::Block", [TensorRef(name, b.dtype, ()) for name in inputs], _unnamed(outputs))
 

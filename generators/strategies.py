@@ -6,6 +6,7 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from .assembly import NEAR_MISS, Case, assemble
+from .builder import Misfit
 from .declaration import Pattern
 from .patterns import PATTERNS
 from .recipes import applicable_near_misses
@@ -44,7 +45,10 @@ def _cases(draw: st.DrawFn, pattern: Pattern, near_miss: str) -> Case:
         return draw(st.integers(0, len(options) - 1))
 
     seed = draw(st.integers(0, 2**32 - 1))
-    case = assemble(pattern, {NEAR_MISS: near_miss}, choose, seed, seed)
+    try:
+        case = assemble(pattern, {NEAR_MISS: near_miss}, choose, seed, seed)
+    except Misfit:
+        case = None
     assume(case)
     assert case
     return case

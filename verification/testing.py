@@ -2,7 +2,9 @@
 
 import atexit
 import copy
+import hashlib
 import inspect
+import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -25,9 +27,10 @@ from .judge.verdict import Gap, Status, decide
 from .model import given
 from .model.errors import BadInput
 from .model.model import Array, Model
-from .model.storage import load
+from .model.storage import load, save
 from .model.text import printable
 from .pytest_plugin.certifying import Certification
+from .pytest_plugin.options import CORPUS
 from .reports import check as reports
 from .runtimes.pool import canonical
 from .subjects.subject import Subject
@@ -132,3 +135,9 @@ def assert_equivalent(
         raise AssertionError(printable(f"could not judge: {error}")) from None
     if not report.verdict.passed:
         raise AssertionError(printable("\n".join([*reports.faults(report), reports.headline(report)])))
+    if folder := os.environ.get(CORPUS):
+        name = hashlib.sha256(old.proto.SerializeToString()).hexdigest()[:12]
+        for side, model in ("before", before), ("after", after):
+            whole = Model(model) if isinstance(model, ModelProto) else load(Path(model))
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            save(whole, Path(folder, f"{name}.{side}.onnx"))

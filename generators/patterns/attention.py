@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..builder import Builder
+from ..builder import ABSENT, Builder
 from ..constants import integers, place, weight
 from ..declaration import NearMiss, Pattern
 from ..moves import joined, matmul, parts, reshaped, size_of, sizes, transposed, unsqueezed
@@ -173,7 +173,7 @@ def _standard(b: Builder, q: TensorRef, k: TensorRef, v: TensorRef, past: int) -
         **({"softcap": 2.0} if b.misses("capped") else {}),
     }
     attributes |= {"scale": 0.3} if b.pick("scale", *SCALES) != SCALES[0] else {}
-    operands = [q, k, v, mask or TensorRef("", q.dtype, (), True), *pasts][: None if mask or past else 3]
+    operands = [q, k, v, mask or ABSENT, *pasts][: None if mask or past else 3]
     y, *presents = b.node("Attention", operands, results, **attributes)
     b.body.escaping += presents
     return y

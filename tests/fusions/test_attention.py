@@ -121,3 +121,10 @@ def test_a_position_table_that_is_cut_to_length_does_not_hide_the_batch():
 def test_a_site_like_the_last_but_for_one_constant_is_not_taken_for_it():
     original = case("gelu", sites="chained", near_miss="constant-off", off_by=0.0001).model
     assert operators(fused(original)).count("Gelu") == 1
+
+
+def test_a_scale_that_is_the_product_of_two_rounded_roots_is_no_fault():
+    original = case("attention", sizes="square", scale="on-both", opset=18).model
+    result = fused(original, "cpu")
+    assert only(result, "MultiHeadAttention").attribute[1].f < 0.5
+    assert checked(original, result).verdict.passed

@@ -8,7 +8,10 @@ from onnx import ModelProto
 
 from fusecheck.generators import Case
 from fusecheck.generators.assembly import NEAR_MISS
+from fusecheck.generators.families import MUTATED
+from fusecheck.generators.mutating.seeds import SEEDS
 from fusecheck.generators.patterns import PATTERNS
+from fusecheck.generators.recipes import spellings
 from fusecheck.generators.twists import TWISTS
 
 from ..judge.comparison import BOUNDS, Outputs
@@ -26,6 +29,8 @@ from ..subjects.subject import BUILTIN
 
 def situation(traits: dict[str, str], pattern: str) -> str:
     """What is special about a case."""
+    if pattern in MUTATED:
+        return _mutations(traits, pattern)
     name, rest = (
         traits.get(NEAR_MISS, ""),
         [f"{n}={option}" for n, option in traits.items() if n not in (NEAR_MISS, "position")],
@@ -36,6 +41,18 @@ def situation(traits: dict[str, str], pattern: str) -> str:
     )
     opening = f"{meaning} (near miss {name})" if name else "A valid variant"
     return f"{opening}{', with ' * bool(rest)}{' '.join(rest)}."
+
+
+def _mutations(traits: dict[str, str], pattern: str) -> str:
+    """A mutant, as it differs from its seed."""
+    plain = pattern if pattern == SEEDS else spellings(MUTATED[pattern])[0]["form"]
+    origin = f"The seed {traits['seed']}" if "seed" in traits else f"The graph {traits.get('form', plain)}"
+    changes = [
+        TWISTS[option].meaning.lower() if name == NEAR_MISS else f"{name} = {option}"
+        for name, option in traits.items()
+        if name not in ("seed", "form", "position")
+    ]
+    return f"{origin}, with {'; '.join(changes)}." if changes else f"{origin}, as it is."
 
 
 def script(manifest: dict[str, Any], case: Case, after: ModelProto | None) -> str:

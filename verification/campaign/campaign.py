@@ -158,7 +158,9 @@ class Campaign:
             _label(found, group, fault)
 
     def _enter(self, group: DeviceGroup, evidence: Evidence, why: str = "") -> Finding:
-        found, is_new = self.ledger.add(evidence.case.pattern, evidence.fault, evidence.case.traits, why)
+        found, is_new = self.ledger.add(
+            evidence.case.pattern, evidence.fault, evidence.case.traits, why, evidence.culprit
+        )
         _label(found, group, evidence.fault)
         if is_new:
             found.seconds = round(self.seconds, 1)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 
+from fusecheck.generators.families import FAMILIES
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import misspelt
 
@@ -24,7 +25,7 @@ def check_fit(baseline: Baseline, settings: Settings, runtimes: Collection[str],
 
 
 def _misnamed(baseline: Baseline, settings: Settings, updating: bool) -> Iterator[str]:
-    known = [*PATTERNS, *settings.patterns]
+    known = [*PATTERNS, *FAMILIES, *settings.patterns]
     for name, record in baseline.patterns.items():
         if name not in known and not record.own:
             close = get_close_matches(name, known, 1, 0.75)

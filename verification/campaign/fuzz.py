@@ -1,156 +1,117 @@
-"""A run of fixed length, steered towards rare variants and large errors, that resumes where the last one stopped."""
+"""A run of fixed length, that begins with the failures of earlier ones."""
 
+import hashlib
 import json
 import random
-from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, replace
-from itertools import cycle, islice
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, cycle, islice
+from pathlib import Path
 
 from hypothesis.database import ExampleDatabase
 
-from fusecheck.generators import Pattern
-from fusecheck.generators.assembly import NEAR_MISS
-from fusecheck.generators.recipes import WILDNESS, Pins, Recipe, core, single_traits, spellings
+from fusecheck.generators.mutating.seeds import SEEDS, Seed
+from fusecheck.generators.recipes import Recipe, spellings
 
+from ..model.errors import BadInput
+from ..model.text import counted
+from .breeding import Breeding
 from .campaign import Batch, Campaign
+from .corpus import seeds_of
 from .report import Report
-from .tally import Tally
+from .steering import Steering, key_of
 from .trial import Outcome
 
-FORMAT = 1
 BATCH_SECONDS = 0.7
 LARGEST_BATCH = 96
-BEST_KEPT = 16
+SAVING_SECONDS = 60
 
 
-class Steering:
-    """Chooses one pattern's cases: earlier failures, the fixed set, near misses of what the subject fuses, and then
-    what is rare or close to failing.
-    """
+class _Failures:
+    """The recipes that led to a finding, kept until they pass."""
 
-    def __init__(
-        self, pattern: Pattern, tally: Tally, chance: random.Random, database: ExampleDatabase, subject: str
-    ) -> None:
-        self.pattern, self.tally, self.chance, self.database = pattern, tally, chance, database
-        self.keys = {
-            part: f"fusecheck {FORMAT} {part} {subject} {pattern.name}".encode() for part in ("failures", "state")
-        }
-        self.failures = [
-            Recipe(**json.loads(entry), derived=True) for entry in sorted(database.fetch(self.keys["failures"]))
+    def __init__(self, database: ExampleDatabase, key: bytes, seeds: Sequence[Seed]) -> None:
+        self.database, self.key = database, key
+        sources = {None: None} | {_digest(seed): seed for seed in seeds}
+        stored = (json.loads(entry) for entry in sorted(database.fetch(key)))
+        self.recipes = [
+            Recipe(**entry | {"source": sources[entry.get("source")]}, derived=True)
+            for entry in stored
+            if entry.get("source") in sources
         ]
-        self._stored = list(database.fetch(self.keys["state"]))
-        state = json.loads(self._stored[0]) if self._stored else {}
-        self.best: list[tuple[float, dict[str, str]]] = state.get("best", [])
-        self.earlier: Counter[str] = Counter(state.get("seen", {}))
-        self.fixed, self.position = _by_turns(core(pattern)), state.get("position", 0)
-        self.needs = {item: pins for pins in reversed(single_traits(pattern)) for item in pins.items()}
-        self.plainest_fused: dict[frozenset[tuple[str, str]], Pins] = {}  # by spelling
-        self.queue = self._recipes()
-
-    def _recipes(self) -> Iterator[Recipe]:
-        yield from self.failures
-        for _ in self.fixed:
-            self.position = (self.position + 1) % len(self.fixed)
-            yield Recipe(self.fixed[self.position - 1], derived=True)
-        # A fuser that passes over the plain form of a spelling shows its faults only around a form that it takes.
-        for pins in self.fixed:
-            if NEAR_MISS in pins and (taken := self.plainest_fused.get(self._spelling(pins), {}) | pins) != pins:
-                yield Recipe(taken, derived=True)
-        while True:
-            # Models of one opset can share a DirectML session.
-            shared = {"opset": str(self.chance.randint(13, 21))}
-            rarity = {item: 1 / (1 + n + self.earlier["=".join(item)]) ** 2 for item, n in self.tally.seen.items()}
-            for item in self.chance.choices(list(rarity), list(rarity.values()), k=32):
-                yield self._recipe(shared | self.needs.get(item, dict([item])))
-            for _, traits in self.chance.choices(self.best, k=8) if self.best else ():
-                yield self._recipe({n: option for n, option in traits.items() if self.chance.random() < 0.8} | shared)
-
-    def _recipe(self, pins: Pins) -> Recipe:
-        return Recipe(
-            pins, self.chance.getrandbits(32), self.chance.getrandbits(32), self.chance.choice(WILDNESS), derived=True
-        )
-
-    def _spelling(self, pins: Pins) -> frozenset[tuple[str, str]]:
-        plain = spellings(self.pattern)[0]
-        return frozenset((name, pins.get(name, option)) for name, option in plain.items())
 
     def observe(self, outcome: Outcome, found_new: bool) -> None:
-        if outcome.fused:
-            spelling = self._spelling(outcome.traits)
-            self.plainest_fused[spelling] = min(
-                self.plainest_fused.get(spelling, outcome.traits), outcome.traits, key=len
-            )
-        if found_new:
-            self.database.save(self.keys["failures"], _encoded(outcome.recipe))
-        elif not outcome.answers.faults:
-            if outcome.recipe in self.failures:
-                self.database.delete(self.keys["failures"], _encoded(outcome.recipe))
-            ratio = max((measurement.ratio for measurement in outcome.answers.measurements.values()), default=0)
-            if ratio and (len(self.best) < BEST_KEPT or ratio > self.best[-1][0]):
-                self.best = sorted([*self.best, (ratio, outcome.traits)], key=lambda entry: -entry[0])[:BEST_KEPT]
-
-    def save(self) -> None:
-        seen = self.earlier + Counter({"=".join(item): count for item, count in self.tally.seen.items()})
-        state = json.dumps({"best": self.best, "seen": seen, "position": self.position}).encode()
-        self.database.save(self.keys["state"], state)
-        for old in self._stored:
-            if old != state:
-                self.database.delete(self.keys["state"], old)
-        self._stored = [state]
+        recipe = outcome.recipe
+        if found_new or (not outcome.answers.faults and recipe in self.recipes):
+            fields = {name: getattr(recipe, name) for name in ("data", "pins", "seed", "wildness")}
+            entry = json.dumps(fields | ({"source": _digest(recipe.source)} if recipe.source else {}), sort_keys=True)
+            (self.database.save if found_new else self.database.delete)(self.key, entry.encode())
 
 
-def _encoded(recipe: Recipe) -> bytes:
-    return json.dumps(
-        {name: value for name, value in asdict(recipe).items() if name != "derived"}, sort_keys=True
-    ).encode()
-
-
-def _by_turns(fixed: list[Pins]) -> list[Pins]:
-    """Each near miss advances through its cases at the same pace, so that none waits for the others."""
-    turns: Counter[str] = Counter()
-    order: list[tuple[int, int, Pins]] = []
-    for pins in fixed:
-        kind = pins.get(NEAR_MISS) or next(reversed(pins), "")
-        order.append((turns[kind], len(order), pins))
-        turns[kind] += 1
-    return [pins for *_, pins in sorted(order)]
+def _digest(seed: Seed) -> str:
+    return hashlib.sha256(seed.model).hexdigest()[:16]
 
 
 def fuzz(
-    campaign: Campaign, seconds: float, seed: int, database: ExampleDatabase, stopped: Callable[[], bool]
+    campaign: Campaign,
+    seconds: float,
+    seed: int,
+    database: ExampleDatabase,
+    stopped: Callable[[], bool],
+    files: dict[str, Path],
 ) -> Report:
+    campaign.ledger.merging = True
     campaign.start()
+    seeds, notes = _seeds(campaign, files, stopped) if SEEDS in campaign.tallies else ([], [])
     chance, subject = random.Random(seed), campaign.settings.subject_name
-    steering = {
-        name: Steering(campaign.settings.pattern(name), t, chance, database, subject)
-        for name, t in campaign.tallies.items()
-    }
+    failures = {name: _Failures(database, key_of("failures", subject, name), seeds) for name in campaign.tallies}
+    choosers: dict[str, Steering | Breeding] = {}
+    for name, tally in campaign.tallies.items():
+        if not (pattern := campaign.settings.pattern(name)).whole:
+            choosers[name] = Steering(pattern, tally, chance, database, subject)
+            continue
+        roots = [Recipe(source=each) for each in seeds] if name == SEEDS else map(Recipe, spellings(pattern))
+        choosers[name] = Breeding(pattern, [replace(root, derived=True) for root in roots], chance)
+    queues = {name: chain(failures[name].recipes, chooser.queue) for name, chooser in choosers.items()}
     began, known, saved_at = campaign.seconds, 0, campaign.seconds
     workers = len({worker for group in campaign.groups for worker in group.workers})
 
     def plan() -> Iterator[Batch]:
-        for name in cycle(steering):
+        for name in cycle(choosers):
             if (campaign.seconds > seconds and campaign.done) or stopped():
                 return
             # Batches are short enough to end on time however slow the subject is.
             rate = campaign.done / workers / (campaign.seconds - began + 1e-3)
             size = min(max(int(rate * BATCH_SECONDS), 2), LARGEST_BATCH)
-            yield Batch(name, list(islice(steering[name].queue, size)))
+            yield Batch(name, list(islice(queues[name], size)))
 
     def observe(batch: Batch, outcome: Outcome) -> None:
         nonlocal known, saved_at
-        steering[batch.pattern].observe(outcome, len(campaign.ledger.findings) > known)
+        choosers[batch.pattern].observe(outcome)
+        failures[batch.pattern].observe(outcome, len(campaign.ledger.findings) > known)
         known = len(campaign.ledger.findings)
-        if campaign.seconds > saved_at + 60:
+        if campaign.seconds > saved_at + SAVING_SECONDS:
             saved_at = campaign.seconds
-            for each in steering.values():
+            for each in choosers.values():
                 each.save()
 
     try:
         campaign.work({group: plan() for group in campaign.groups}, observe)
     finally:
-        for each in steering.values():
+        for each in choosers.values():
             each.save()
-    resumed = sum(len(each.failures) for each in steering.values())
-    return replace(campaign.report("fuzz", seed), interrupted=stopped(), failures_replayed=resumed)
+    resumed = sum(len(each.recipes) for each in failures.values())
+    return replace(campaign.report("fuzz", seed), interrupted=stopped(), failures_replayed=resumed, notes=notes)
+
+
+def _seeds(campaign: Campaign, files: dict[str, Path], stopped: Callable[[], bool]) -> tuple[list[Seed], list[str]]:
+    seeds: list[Seed] = []
+    skipped: list[str] = []
+    for name, path in files.items():
+        if not (seeds and stopped()):
+            found, reasons = campaign.ask(campaign.groups[0], seeds_of, name, path)
+            seeds, skipped = seeds + found, skipped + reasons
+    if not seeds:
+        raise BadInput(f"there is no usable seed: {'; '.join(skipped[:3]) or 'no .onnx file was found'}")
+    made = f"{counted(len(seeds), 'seed')} from {counted(len(files), 'file')}."
+    return seeds, [made, *(f"Skipped {reason}" for reason in skipped)]

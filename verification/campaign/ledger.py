@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import replace
 
 from fusecheck.generators.assembly import NEAR_MISS
+from fusecheck.generators.mutating.writing import is_pruning
 from fusecheck.generators.patterns import PATTERNS
 
 from ..judge.faults import Fault, Kind
@@ -62,6 +63,8 @@ def _signature(pattern: str, fault: Fault) -> tuple[str, ...]:
 class Ledger:
     def __init__(self) -> None:
         self.findings: dict[str, Finding] = {}
+        self.merging = False  # by the subject's pass. A baseline counts each key, so certify does not
+        self._merged: dict[str, Finding] = {}
         self._shrunk: list[tuple[tuple[str, ...], Traits, Finding]] = []
 
     def explaining(self, pattern: str, fault: Fault, traits: Traits) -> Finding | None:
@@ -69,17 +72,24 @@ class Ledger:
         for signature, needed, earlier in self._shrunk:
             if signature == _signature(pattern, fault) and needed.items() <= traits.items():
                 return earlier
-        return self.findings.get(finding(pattern, fault, cause(fault, traits)).key)
+        key = finding(pattern, fault, cause(fault, traits)).key
+        return self.findings.get(key) or self._merged.get(key)
 
-    def add(self, pattern: str, fault: Fault, traits: Traits, why: str = "") -> tuple[Finding, bool]:
+    def add(self, pattern: str, fault: Fault, traits: Traits, why: str = "", culprit: str = "") -> tuple[Finding, bool]:
         """Enter a shrunk failure. Returns its finding, and whether that is new."""
         new = finding(pattern, fault, why or cause(fault, traits))
-        if not why and new.key not in self.findings and (earlier := self._in_like_surroundings(pattern, fault, traits)):
+        unexplained = not (why or (culprit and self.merging)) and new.key not in self.findings
+        if unexplained and (earlier := self._in_like_surroundings(pattern, fault, traits)):
             return earlier, False
-        new.traits = traits
-        entered = self.findings.setdefault(new.key, new)
+        new.traits, new.culprit = traits, culprit
+        twins = (old for old in self.findings.values() if (old.culprit, old.kind) == (culprit, new.kind))
+        if self.merging and culprit and (twin := next(twins, None)):
+            entered = self._merged[new.key] = twin
+        else:
+            entered = self.findings.setdefault(new.key, new)
         if not why and NEAR_MISS not in traits and fault.kind != Kind.KERNEL:
-            self._shrunk.append((_signature(pattern, fault), traits, entered))
+            needed = {name: option for name, option in traits.items() if not is_pruning(name)}
+            self._shrunk.append((_signature(pattern, fault), needed, entered))
         return entered, entered is new
 
     def _in_like_surroundings(self, pattern: str, fault: Fault, traits: Traits) -> Finding | None:

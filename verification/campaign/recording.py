@@ -8,6 +8,7 @@ from typing import Any
 import tomlkit
 from filelock import FileLock
 
+from fusecheck.generators.families import FAMILIES
 from fusecheck.generators.patterns import PATTERNS
 
 from ..model.files import write
@@ -29,7 +30,7 @@ def update(path: Path, report: Report) -> Baseline:
         patterns = content.setdefault("patterns", tomlkit.table(True))
         for name, summary in report.patterns.items():
             entry = patterns.setdefault(name, tomlkit.table())
-            if name not in PATTERNS:
+            if name not in PATTERNS | FAMILIES:
                 entry["own"] = True
             _record_pattern(entry, summary)
         write(path, tomlkit.dumps(content))

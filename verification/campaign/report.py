@@ -55,6 +55,7 @@ class Finding:
     shown_in: dict[str, bool] = field(default_factory=dict)  # those fixed cases, and whether each was really tried
     seconds: float = 0.0  # into the run
     reproducer: str = ""
+    culprit: str = ""  # the pass of the subject without which it is gone
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,13 @@ class DeviceSummary:
     ratios: list[tuple[float, int]]
 
 
+@dataclass(frozen=True)
+class Mutants:
+    drawn: int
+    valid: int
+    rewritten: int
+
+
 @dataclass
 class PatternSummary:
     """`unverified` maps a place and a reason, as in "cpu: no kernel", to the fixed cases that it holds for."""
@@ -99,6 +107,7 @@ class PatternSummary:
     coverage: dict[str, int]
     fixed_variants: dict[str, bool]
     fixed_set: str = ""
+    mutants: Mutants | None = None
 
     def why_not_run(self, runtime: str) -> str:
         if self.executed.get(runtime):
@@ -155,6 +164,9 @@ class Report:
 
     def _gaps_of(self, summary: PatternSummary) -> Iterator[tuple[str, str]]:
         if summary.cases == summary.unchanged:
+            # No tool rewrites every family, and a fuzz run takes them all unasked.
+            if summary.mutants and any(other.cases > other.unchanged for other in self.patterns.values()):
+                return
             yield "", NOTHING_REWRITTEN if summary.cases else "no case was tried"
             return
         for why, count in summary.could_not_judge.items():

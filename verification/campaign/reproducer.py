@@ -50,7 +50,7 @@ def save(out: Path, finding: Finding, evidence: Evidence, provenance: Provenance
         **{
             name: value
             for name, value in asdict(finding).items()
-            if name in ("key", "kind", "pattern", "cause", "message", "runtime", "traits")
+            if name in ("key", "kind", "pattern", "cause", "message", "runtime", "traits", "culprit")
         },
         **asdict(provenance),
         "subject": {"name": subject, "version": provenance.subject.version},

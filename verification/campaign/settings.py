@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from fusecheck.generators import Pattern
+from fusecheck.generators.families import FAMILIES, MUTATED
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import Recipe
 
@@ -31,6 +32,8 @@ class Settings:
         claimed = frozenset([*claims, *(name for name, source in patterns.items() if source != name)])
         if unknown := claimed - patterns.keys():
             raise BadInput(f"the claim {min(unknown)} names no pattern of this run, which has {', '.join(patterns)}")
+        if unfused := claimed & MUTATED.keys():
+            raise BadInput(f"{min(unfused)} has no fusion behind it, so nothing can be claimed of it")
         return cls(subject, patterns, claims=claimed)
 
     @property
@@ -62,11 +65,13 @@ def anchored(name: str) -> str:
 
 @cache
 def _declared(source: str) -> dict[str, Pattern]:
-    if source in PATTERNS:
-        return {source: PATTERNS[source]}
+    if built_in := (PATTERNS | MUTATED).get(source):
+        return {source: built_in}
     module, _, attribute = (source, "", "") if source.endswith(".py") else source.rpartition(":")
     if not module:
-        raise BadInput(f"unknown pattern {source!r}; use {', '.join(PATTERNS)}, or a Python file that declares one")
+        raise BadInput(
+            f"unknown pattern {source!r}; use {', '.join(PATTERNS | FAMILIES)}, or a Python file that declares one"
+        )
     try:
         members = vars(load_module(module))
         found = {p.name: p for name, p in members.items() if isinstance(p, Pattern) and attribute in ("", name)}

@@ -12,7 +12,7 @@ from fusecheck.generators.values import EVERY_FLOAT16
 
 from ..judge.device import NO_KERNEL, Measurement
 from ..judge.faults import symptom
-from .report import FLOAT64, Device, DeviceSummary, PatternSummary
+from .report import FLOAT64, Device, DeviceSummary, Mutants, PatternSummary
 from .trial import Outcome
 from .workspace import Traits
 
@@ -63,11 +63,18 @@ class Tally:
         self.unverified: dict[str, set[str]] = defaultdict(set)
         self.cells: dict[tuple[str, str, str], Cell] = defaultdict(Cell)
         self.fused_variants: dict[str, bool] = {}
-        options = [item for pins in single_traits(pattern) for item in pins.items()]
-        self.seen = dict.fromkeys([*options, *((NEAR_MISS, name) for name in applicable_near_misses(pattern))], 0)
+        self.mutated, self.seen = bool(pattern.whole), dict[tuple[str, str], int]()
+        if not self.mutated:  # the options of mutants become known as they come
+            options = [item for pins in single_traits(pattern) for item in pins.items()]
+            self.seen = dict.fromkeys([*options, *((NEAR_MISS, name) for name in applicable_near_misses(pattern))], 0)
 
     def add_case(self, outcome: Outcome, fixed: bool) -> None:
         answers = outcome.answers
+        if outcome.invalid:
+            self.counts["invalid"] += 1
+            return
+        for name, options in outcome.offered.items():
+            self.seen |= {(name, option): 0 for option in options[1:] if (name, option) not in self.seen}
         lacking = [m.unsupported and m.not_run.startswith(NO_KERNEL) for m in answers.measurements.values()]
         self.counts.update(
             cases=1,
@@ -82,7 +89,7 @@ class Tally:
             self.unjudged[answers.unjudged[:120]] += 1
             if fixed or answers.undefined:  # other reasons depend on the inputs, which each seed draws anew
                 self._note_unverified(f"{FLOAT64}: {answers.unjudged[:120]}", outcome, fixed)
-        if fixed and outcome.fused is not None:
+        if fixed and outcome.fused is not None and not self.mutated:
             self.fused_variants[described(outcome.traits)] = outcome.fused
         for item in outcome.traits.items() & self.seen.keys():
             self.seen[item] += 1
@@ -121,4 +128,7 @@ class Tally:
             ],
             coverage={f"{name}={option}": count for (name, option), count in self.seen.items()},
             fixed_variants=self.fused_variants,
+            mutants=Mutants(self.counts["cases"] + self.counts["invalid"], self.counts["cases"], self.counts["fused"])
+            if self.mutated
+            else None,
         )

@@ -1,12 +1,14 @@
 """The work of a campaign: give cases to the subject, judge what comes back, and shrink what fails."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from onnx import ModelProto
 
 from fusecheck.generators import Case
-from fusecheck.generators.assembly import NEAR_MISS
+from fusecheck.generators.builder import Misfit
+from fusecheck.generators.families import MUTATED
 from fusecheck.generators.recipes import Recipe
 
 from ..judge.device import shows
@@ -16,7 +18,9 @@ from ..judge.matched import unmatched
 from ..judge.pair import Pair
 from ..judge.questions import Answers, judge
 from ..model.model import Model
+from .ablation import culprit, plainest_case
 from .settings import Settings
+from .viability import viable
 from .workspace import Traits, Workspace
 
 BLOCKED_LAYOUT = "com.microsoft.nchwc::"  # what these operators mean depends on the processor
@@ -24,7 +28,10 @@ BLOCKED_LAYOUT = "com.microsoft.nchwc::"  # what these operators mean depends on
 
 @dataclass
 class Outcome:
-    """`fused` is None for a near miss. A model that comes back unchanged needs no judging."""
+    """`fused` is None for a near miss, and for a mutant whether it was rewritten. An `invalid` one was not tried.
+
+    A model that comes back unchanged needs no judging.
+    """
 
     traits: Traits
     dtype: str
@@ -32,6 +39,9 @@ class Outcome:
     answers: Answers = field(default_factory=Answers)
     fused: bool | None = None
     unchanged: bool = False
+    invalid: bool = False
+    offered: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the further mutations of a mutant
+    rewrite: object = None  # equal for mutants that were rewritten in the same way
 
 
 @dataclass
@@ -39,16 +49,30 @@ class Evidence:
     case: Case
     after: ModelProto | None
     fault: Fault
+    culprit: str = ""  # the pass without which it is gone
 
 
 def try_recipes(workspace: Workspace, settings: Settings, pattern: str, recipes: Sequence[Recipe]) -> list[Outcome]:
-    found = settings.pattern(pattern)
-    built = ((recipe, case) for recipe in recipes if (case := recipe.case(found)))
-    return _judged(workspace, settings, ((r, case, _sparing(workspace, settings, r, case)) for r, case in built))
+    found, invalid = settings.pattern(pattern), []
+
+    def results() -> Iterator[tuple[Recipe, Case, ModelProto | Fault]]:
+        for recipe in recipes:
+            try:
+                case = viable(workspace, found, recipe)
+            except Misfit:
+                invalid.append(Outcome({}, "", recipe, invalid=True))
+                continue
+            if case:
+                yield recipe, case, _sparing(workspace, settings, recipe, case)
+
+    return _judged(workspace, settings, results()) + invalid
 
 
-def try_case(workspace: Workspace, settings: Settings, case: Case) -> tuple[Outcome, ModelProto | None]:
-    result = workspace.subject(settings).rewrite(case.model)
+def try_case(
+    workspace: Workspace, settings: Settings, case: Case, without: Sequence[str] = ()
+) -> tuple[Outcome, ModelProto | None]:
+    """`without` are passes of the subject to switch off."""
+    result = workspace.subject(settings).rewrite(case.model, without)
     return _judged(workspace, settings, [(Recipe(), case, result)])[0], None if isinstance(result, Fault) else result
 
 
@@ -59,7 +83,9 @@ def _sparing(workspace: Workspace, settings: Settings, recipe: Recipe, case: Cas
             return replace(fault, assumed=True)
     result = subject.rewrite(case.model)
     if isinstance(result, Fault) and result.fatal:
-        plainest = _ablate(settings, recipe, case, lambda other: subject.rewrite(other.model) == result)
+        plainest = plainest_case(
+            workspace, settings, recipe, case, lambda other: subject.rewrite(other.model) == result
+        )
         known.append((plainest.traits, result))
     return result
 
@@ -72,13 +98,18 @@ def _judged(
 
     def pairs() -> Iterator[Pair]:
         for recipe, case, result in results:
-            outcome = Outcome(case.traits, case.dtype, recipe, fused=None if case.near_miss else False)
+            outcome = Outcome(
+                case.traits, case.dtype, recipe, fused=None if case.near_miss and case.pattern not in MUTATED else False
+            )
+            outcome.offered = case.offered if case.pattern in MUTATED else {}
             if isinstance(result, Fault):
                 outcome.answers.faults.append(result)
                 tried.append((case, outcome, None))
                 continue
             after, outcome.unchanged = Model(result), result == case.model
-            tried.append((case, outcome, unmatched(case, after)))
+            if case.pattern in MUTATED:
+                outcome.fused, outcome.rewrite = _rewrite_of(case, after)
+            tried.append((case, outcome, None if case.pattern in MUTATED else unmatched(case, after)))
             if not outcome.unchanged:
                 changed.append(outcome)
                 pair = Pair(Model(case.model), after, case.feeds, case.irrationals, subject.target)
@@ -90,13 +121,21 @@ def _judged(
     for outcome, answers in zip(changed, answered, strict=True):
         outcome.answers = answers
     for case, outcome, missed in tried:
-        if any(not fault.runtime for fault in outcome.answers.faults):
+        if case.pattern in MUTATED or any(not fault.runtime for fault in outcome.answers.faults):
             continue
         if not case.near_miss:
             outcome.fused = missed is None
         if missed and (missed.kind != Kind.MISSED or case.pattern in settings.claims | subject.claims):
             outcome.answers.faults.append(missed)
     return [outcome for _, outcome, _ in tried]
+
+
+def _rewrite_of(case: Case, after: Model) -> tuple[bool, object]:
+    """A tool that saves a model anew has not rewritten it, nor has one that turns its Constants into initializers."""
+    old, new = (
+        Counter({op: n for op, n in m.operators.items() if op != "Constant"}) for m in (Model(case.model), after)
+    )
+    return old != new, (tuple(sorted(old - new)), tuple(sorted(new - old)), case.dtype)
 
 
 def known_faults(workspace: Workspace, settings: Settings) -> list[tuple[Fault, bool]]:
@@ -132,35 +171,18 @@ def shrink(workspace: Workspace, settings: Settings, pattern: str, outcome: Outc
     narrow = replace(settings, runtimes=(fault.runtime,) if fault.runtime else ())
     best = Evidence(case, None, fault)
 
-    def fails(candidate: Case) -> bool:
-        result, after = try_case(workspace, narrow, candidate)
+    def fails(candidate: Case, without: Sequence[str] = ()) -> bool:
+        result, after = try_case(workspace, narrow, candidate, without)
         for other in result.answers.faults:
             if (other.kind, other.symptom, other.origin) == (fault.kind, fault.symptom, fault.origin):
-                best.case, best.after, best.fault = candidate, after, other
+                if not without:
+                    best.case, best.after, best.fault = candidate, after, other
                 return True
         return False
 
-    if fails(case):
-        _ablate(settings, outcome.recipe, case, fails)
-    else:
-        best.fault = replace(fault, message=f"{fault.message} It did not happen on a second try.")
+    if not fails(case):
+        return Evidence(case, None, replace(fault, message=f"{fault.message} It did not happen on a second try."))
+    plainest_case(workspace, settings, outcome.recipe, case, fails)
+    if fault.kind not in (Kind.MISSED, Kind.INTERFACE) and not fault.known:
+        best.culprit = culprit(workspace.subject(settings).passes, lambda without: fails(best.case, without))
     return best
-
-
-def _ablate(settings: Settings, recipe: Recipe, case: Case, fails: Callable[[Case], bool]) -> Case:
-    """Drop traits while the failure stays: all of them at once if that works, or else one at a time."""
-    pattern, tried = settings.pattern(case.pattern), [case.traits]
-    while True:
-        essential = {
-            name: case.traits[name] for name in (NEAR_MISS, "position", *pattern.spellings) if name in case.traits
-        }
-        fewer = [{n: option for n, option in case.traits.items() if n != name} for name in reversed(case.traits)]
-        for pins in [{}, essential, *fewer]:
-            candidate = replace(recipe, pins=pins, wildness=0, derived=True).case(pattern)
-            if candidate and len(candidate.traits) < len(case.traits) and candidate.traits not in tried:
-                tried.append(candidate.traits)
-                if fails(candidate):
-                    case = candidate
-                    break
-        else:
-            return case

@@ -3,12 +3,14 @@
 import math
 import os
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from rich.console import RenderableType
 from rich.live import Live
+
+from fusecheck.generators.mutating.seeds import SEEDS
 
 from ..campaign.campaign import Campaign
 from ..campaign.report import Report
@@ -24,8 +26,10 @@ from ..subjects.subject import Limits
 LOG_SECONDS = 10
 
 
-def settings_from(options: Namespace) -> Settings:
-    settings = Settings.of(anchored(options.subject), named_patterns(options.pattern), options.claim)
+def settings_from(options: Namespace, patterns: Sequence[str]) -> Settings:
+    if SEEDS in options.pattern:
+        raise BadInput(f"{SEEDS} is no pattern; name your models with fuzz --from")
+    settings = Settings.of(anchored(options.subject), named_patterns(patterns), options.claim)
     for path in filter(None, (options.json, options.junit, options.html, options.markdown)):
         check_writable(path)
     if options.out.exists() and not (options.out.is_dir() and os.access(options.out, os.W_OK)):

@@ -15,7 +15,7 @@ def run(options: Namespace) -> int:
     updating = options.update_baseline
     if updating and not options.baseline:
         raise BadInput("--update-baseline needs --baseline FILE")
-    settings, baseline = settings_from(options), opened(options.baseline, updating)
+    settings, baseline = settings_from(options, options.pattern), opened(options.baseline, updating)
     left_out: list[str] = []
     if baseline:
         check_fit(baseline, settings, settings.runtimes, updating)

@@ -8,6 +8,11 @@ from pathlib import Path
 
 from hypothesis.database import DirectoryBasedExampleDatabase
 
+from fusecheck.generators.families import FAMILIES
+from fusecheck.generators.mutating.seeds import SEEDS
+from fusecheck.generators.patterns import PATTERNS
+
+from ..campaign.corpus import files_in
 from ..campaign.fuzz import fuzz
 from ..reports import progress
 from .campaigns import finish, running, settings_from
@@ -25,6 +30,8 @@ def run(options: Namespace) -> int:
 
     seed = secrets.randbits(31) if options.seed is None else options.seed
     database = DirectoryBasedExampleDatabase(Path(".hypothesis", "examples"))
-    with running(options, settings_from(options), progress.dashboard) as campaign, signals_interrupt(finish_early):
-        report = fuzz(campaign, options.time, seed, database, stop.is_set)
+    files, named = files_in(options.sources), [*options.pattern, *[SEEDS] * bool(options.sources)]
+    settings = settings_from(options, named or [*PATTERNS, *FAMILIES])
+    with running(options, settings, progress.dashboard) as campaign, signals_interrupt(finish_early):
+        report = fuzz(campaign, options.time, seed, database, stop.is_set, files)
     return finish(options, report)

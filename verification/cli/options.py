@@ -9,7 +9,7 @@ EXIT_STATUS = (
 INPUTS = "an .npz or .npy file or a test_data_set folder; repeat it for more (made up)"
 SUBJECTS = (
     "builtin (default), ort, ort-directml, ort-transformers, ort-python, ort-quantization, onnxscript, onnxslim, "
-    "onnxsim, module:function, file.py:function, or a command with {input} and {output}"
+    "onnxsim, onnxoptimizer, module:function, file.py:function, or a command with {input} and {output}"
 )
 
 
@@ -80,6 +80,15 @@ def parser() -> argparse.ArgumentParser:
     )
     certify.add_argument("--update-baseline", action="store_true", help="write that file from this run")
     fuzz.add_argument("--time", type=duration, required=True, help="such as 90s, 10m or 2h")
+    fuzz.add_argument(
+        "--from",
+        dest="sources",
+        type=path,
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="mutate this model, or those in this folder",
+    )
     for campaign in certify, fuzz:
         add = campaign.add_argument
         add("--subject", default="builtin", metavar="S", help=SUBJECTS)
@@ -88,7 +97,7 @@ def parser() -> argparse.ArgumentParser:
             action="append",
             default=[],
             metavar="P",
-            help="a pattern, or a Python file that declares some (all built-in)",
+            help="a pattern, a family, or a Python file that declares patterns (all patterns; in fuzz, families too)",
         )
         add(
             "--claim",

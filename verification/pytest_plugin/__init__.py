@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from .options import PROFILES, PROPERTY
+from .options import CORPUS, PROFILES, PROPERTY
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -16,6 +16,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--fusecheck-seed", type=int, default=0, metavar="N", help="the seed (0)")
     add("--fusecheck-update-baseline", action="store_true", help="write each baseline from this run")
     add("--fusecheck-out", default="findings", metavar="DIR", help="where reproducers go (findings)")
+    add("--fusecheck-corpus", metavar="DIR", help="save each pair that assert_equivalent passes, for fuzz --from")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    """An assertion is given no context but the environment."""
+    if folder := config.option.fusecheck_corpus:
+        patch = pytest.MonkeyPatch()
+        patch.setenv(CORPUS, str(config.invocation_params.dir / folder))
+        config.add_cleanup(patch.undo)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -13,6 +13,7 @@ from .reductions import softmax
 from .tensor import Tensor, joined
 
 MASK_FILTER_VALUE = -10000.0
+SCALE_ROUNDINGS = 3  # exporters put a rounded root of it on each of Q and K, and a fuser rounds their product
 
 
 def _heads(x: Tensor, count: int) -> Tensor:
@@ -35,7 +36,10 @@ def _shared(x: Tensor, heads: int) -> Tensor:
 
 def _scores(op: Operation, q: Tensor, k: Tensor) -> Tensor:
     products = matmul(q, _shared(k, q.shape[1]).transposed(0, 1, 3, 2))
-    return products * (op.number("scale", 0, q) if op.get("scale") else 1 / math.sqrt(q.shape[3]))
+    if not op.get("scale"):
+        return products * (1 / math.sqrt(q.shape[3]))
+    scale = op.number("scale", 0, q)
+    return products * scale.like(scale.value, scale.variance * SCALE_ROUNDINGS**2)
 
 
 def _capped(op: Operation, scores: Tensor) -> Tensor:

@@ -49,6 +49,6 @@ def show(report: Report) -> None:
     say()
     for regression in report.regressions:
         say(f"{wording.regression(regression)}\n")
-    for line in [*report.notes, *wording.caveats(report)]:
+    for line in [*report.notes, *wording.mutants(report), *wording.caveats(report)]:
         say(line)
     say_verdict(wording.headline(report), report.verdict)

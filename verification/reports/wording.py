@@ -46,6 +46,14 @@ def not_certified(runtime: str) -> str:
     return f"{'DirectML' if runtime == 'directml' else runtime} was not certified."
 
 
+def mutants(report: Report) -> list[str]:
+    counts = {name: summary.mutants for name, summary in report.patterns.items() if summary.mutants}
+    return [
+        f"{name}: {counted(m.drawn, 'mutant')}, {m.valid / max(m.drawn, 1):.0%} valid, {m.rewritten:,} rewritten."
+        for name, m in counts.items()
+    ]
+
+
 def caveats(report: Report) -> list[str]:
     """Everything that the run did not establish."""
     absent = [f"{not_certified(name)} {why}" for name, why in report.unavailable.items()]
@@ -79,6 +87,8 @@ def failure(report: Report, finding: Finding, graph: bool = True) -> str:
     if finding.reproducer:
         lines.append(f"  {situation(finding.traits, finding.pattern)}")
     lines.append(f"  {finding.message}")
+    if finding.culprit:
+        lines.append(f"  It is gone without the pass {finding.culprit}.")
     if finding.devices:
         lines.append(f"  On {finding.runtime}: {', '.join(finding.devices)}")
     if finding.reproducer:

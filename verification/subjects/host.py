@@ -42,7 +42,7 @@ def _run_command(command: list[str], model: ModelProto) -> ModelProto:
 
 
 @cache
-def _resolved(name: str) -> Callable[[ModelProto], object]:
+def _resolved(name: str) -> Callable[..., object]:
     if name in OPTIMIZERS:
         if not find_spec(OPTIMIZERS[name].needs):
             raise ModuleNotFoundError(f"it is not installed; add it with: pip install {OPTIMIZERS[name].needs}")
@@ -60,18 +60,19 @@ def _resolved(name: str) -> Callable[[ModelProto], object]:
     return function
 
 
-def version(name: str) -> str:
+def version(name: str) -> tuple[str, tuple[str, ...]]:
+    """With the passes that can be switched off."""
     _resolved(name)
     if name not in OPTIMIZERS:
-        return ""
+        return "", ()
     package = __import__(OPTIMIZERS[name].module)  # imports the whole path, and returns its first part
-    return f"{package.__name__} {package.__version__}"
+    return f"{package.__name__} {package.__version__}", tuple(OPTIMIZERS[name].passes())
 
 
-def rewrite(name: str, model: bytes) -> bytes | tuple[str, str]:
+def rewrite(name: str, model: bytes, without: list[str]) -> bytes | tuple[str, str]:
     """The result, or an exception and its origin."""
     try:
-        result = _resolved(name)(ModelProto.FromString(model))
+        result = _resolved(name)(ModelProto.FromString(model), **({"without": without} if without else {}))
     except Exception as error:
         return described(error)
     if not isinstance(result, ModelProto):

@@ -1,15 +1,17 @@
 """Other people's optimizers, each as a function from model to model."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import onnx
 from onnx import ModelProto
 
+from . import passes
 
-def ort(model: ModelProto, provider: str = "CPUExecutionProvider") -> ModelProto:
+
+def ort(model: ModelProto, provider: str = "CPUExecutionProvider", without: Any = ()) -> ModelProto:
     """What a default session makes of it."""
     import onnxruntime
 
@@ -18,7 +20,9 @@ def ort(model: ModelProto, provider: str = "CPUExecutionProvider") -> ModelProto
         options.graph_optimization_level, options.optimized_model_filepath = level, saved
         options.intra_op_num_threads, options.log_severity_level, options.enable_mem_pattern = 1, 4, False
         providers = [(provider, {"device_id": 0} if provider == "DmlExecutionProvider" else {})]
-        onnxruntime.InferenceSession(model.SerializeToString(), options, providers, enable_fallback=False)
+        onnxruntime.InferenceSession(
+            model.SerializeToString(), options, providers, enable_fallback=False, disabled_optimizers=set(without)
+        )
 
     levels = onnxruntime.GraphOptimizationLevel
     with tempfile.TemporaryDirectory() as folder:
@@ -97,36 +101,50 @@ def onnxscript(model: ModelProto) -> ModelProto:
     return optimized
 
 
-def onnxslim(model: ModelProto) -> ModelProto:
+def onnxslim(model: ModelProto, without: Any = ()) -> ModelProto:
     from onnxslim import slim
 
-    slimmed: ModelProto = slim(model)
+    slimmed: ModelProto = (
+        slim(model, **dict.fromkeys(["skip_fusion_patterns", "skip_optimizations"], without))
+        if without
+        else slim(model)
+    )
     return slimmed
 
 
-def onnxsim(model: ModelProto) -> ModelProto:
+def onnxsim(model: ModelProto, without: Any = None) -> ModelProto:
     from onnxsim import simplify
 
-    simplified: ModelProto = simplify(model)[0]
+    simplified: ModelProto = simplify(model, skipped_optimizers=without)[0]
     return simplified
+
+
+def onnxoptimizer(model: ModelProto, without: Any = ()) -> ModelProto:
+    """Its fusions and eliminations, which are its default."""
+    from onnxoptimizer import get_fuse_and_elimination_passes, optimize
+
+    optimized: ModelProto = optimize(model, [name for name in get_fuse_and_elimination_passes() if name not in without])
+    return optimized
 
 
 class Optimizer(NamedTuple):
     """`module` is imported ahead of the first model, and `needs` is what its extra installs."""
 
-    rewrite: Callable[[ModelProto], ModelProto]
+    rewrite: Callable[..., ModelProto]
     module: str
     needs: str
     target: str = ""
+    passes: Callable[[], Iterable[str]] = tuple  # that `rewrite` can do `without`
 
 
 OPTIMIZERS = {
-    "ort": Optimizer(ort, "onnxruntime", "onnxruntime", "cpu"),
+    "ort": Optimizer(ort, "onnxruntime", "onnxruntime", "cpu", passes.of_ort),
     "ort-directml": Optimizer(ort, "onnxruntime", "onnxruntime", "directml"),
     "ort-transformers": Optimizer(ort_transformers, "onnxruntime.transformers.optimizer", "torch"),
     "ort-python": Optimizer(ort_python, "onnxruntime.transformers.onnx_model_unet", "sympy"),
     "ort-quantization": Optimizer(ort_quantization, "onnxruntime.quantization.fusions", "sympy"),
     "onnxscript": Optimizer(onnxscript, "onnxscript.rewriter.ort_fusions", "onnxscript"),
-    "onnxslim": Optimizer(onnxslim, "onnxslim", "onnxslim"),
-    "onnxsim": Optimizer(onnxsim, "onnxsim", "onnxsim"),
+    "onnxslim": Optimizer(onnxslim, "onnxslim", "onnxslim", "", passes.of_onnxslim),
+    "onnxsim": Optimizer(onnxsim, "onnxsim", "onnxsim", "", passes.of_onnxsim),
+    "onnxoptimizer": Optimizer(onnxoptimizer, "onnxoptimizer", "onnxoptimizer", "", passes.of_onnxoptimizer),
 }

@@ -3,7 +3,7 @@
 import os
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -44,23 +44,24 @@ class Subject:
     """`claims` are the patterns whose valid variants it must fuse."""
 
     name: str
-    function: Callable[[ModelProto], ModelProto | Fault]
+    function: Callable[..., ModelProto | Fault]
     version: str = ""
     target: str = ""
     claims: frozenset[str] = frozenset()
     close: Callable[[], None] = lambda: None
+    passes: tuple[str, ...] = ()  # that `function` can leave out, if they are given as a second argument
 
-    def rewrite(self, model: ModelProto) -> ModelProto | Fault:
+    def rewrite(self, model: ModelProto, without: Sequence[str] = ()) -> ModelProto | Fault:
         """A busy machine or a cold cache can stall one try. A death counts, but is only fatal if it repeats."""
-        result = self._try(model)
-        if isinstance(result, Fault) and result.fatal and (again := self._try(model)) != result:
+        result = self._try(model, without)
+        if isinstance(result, Fault) and result.fatal and (again := self._try(model, without)) != result:
             result = again if result.kind == Kind.TIMEOUT else result
             return replace(result, fatal=False) if isinstance(result, Fault) else result
         return result
 
-    def _try(self, model: ModelProto) -> ModelProto | Fault:
+    def _try(self, model: ModelProto, without: Sequence[str]) -> ModelProto | Fault:
         try:
-            return self.function(model)
+            return self.function(model, without) if without else self.function(model)
         except TimedOut as error:
             return Fault(Kind.TIMEOUT, f"The subject gave {error}.", fatal=True)
         except Died as error:
@@ -108,15 +109,17 @@ def start(name: str, limits: Limits) -> Subject:
     command = [sys.executable, "-m", f"{__package__}.host"]
     process = Process(command, lambda: {"PYTHONPATH": os.pathsep.join(sys.path)}, limits.gigabytes * 2**30)
 
-    def hosted(model: ModelProto) -> ModelProto | Fault:
+    def hosted(model: ModelProto, without: Sequence[str] = ()) -> ModelProto | Fault:
         if not process.is_running:  # importing is not held against the time for one model
             process.call("version", name, seconds=START_SECONDS)
-        result = process.call("rewrite", name, model.SerializeToString(), seconds=limits.seconds)
+        result = process.call("rewrite", name, model.SerializeToString(), list(without), seconds=limits.seconds)
         return ModelProto.FromString(result) if isinstance(result, bytes) else _crash(*result)
 
     try:
-        found = process.call("version", name, seconds=START_SECONDS)
+        found, passes = process.call("version", name, seconds=START_SECONDS)
     except (Died, Raised) as error:
         process.close()
         raise BadInput(f"cannot use subject {name}: {' '.join(str(error).split())}") from error
-    return Subject(name, hosted, found, OPTIMIZERS[name].target if name in OPTIMIZERS else "", close=process.close)
+    return Subject(
+        name, hosted, found, OPTIMIZERS[name].target if name in OPTIMIZERS else "", close=process.close, passes=passes
+    )

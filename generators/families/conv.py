@@ -1,0 +1,33 @@
+"""Convolutions and pools, with what optimizers fold into them."""
+
+from ..mutating.graphs import node, stored, tensor
+from ..terms import Term
+
+x = tensor("x", 2, 4, 4, 4)
+conv = node("Conv", x, stored(4, 4, 2, 2))
+biased = node("Conv", x, stored(4, 4, 2, 2), stored(4))
+transposed = node("ConvTranspose", x, stored(4, 4, 2, 2), stored(4))
+padded = node("Pad", x, [0, 0, 1, 1, 0, 0, 1, 1], 0.0)
+
+
+def normalized(y: Term) -> Term:
+    return node("BatchNormalization", y, stored(4) + 1, stored(4), stored(4)[::-1] * 2, stored(4, positive=True))
+
+
+FORMS = {
+    "pad-conv": node("Conv", padded, stored(4, 4, 2, 2), stored(4)),
+    "pad-pool": node("MaxPool", padded, kernel_shape=[2, 2]),
+    "pad-average": node("AveragePool", padded, kernel_shape=[2, 2]),
+    "pad-transposed": node("ConvTranspose", padded, stored(4, 2, 2, 2)),
+    "conv-norm": normalized(biased),
+    "grouped-norm": normalized(node("Conv", x, stored(4, 2, 2, 2), group=2)),
+    "transposed-norm": normalized(transposed),
+    "grouped-transposed-norm": normalized(node("ConvTranspose", x, stored(4, 2, 2, 2), group=2)),
+    "norm-conv": node("Conv", normalized(x), stored(4, 4, 2, 2)),
+    "conv-shift": node("Add", conv, stored(4, 1, 1)),
+    "conv-scale": node("Mul", biased, stored(1, 4, 1, 1)),
+    "transposed-affine": node("Add", node("Mul", transposed, stored(1, 4, 1, 1)), stored(4, 1, 1)),
+    "affine-conv": node("Conv", x * 2.0 + 0.5, stored(4, 4, 1, 1), stored(4)),
+    "conv-clip": node("Clip", biased, 0.0, 6.0),
+    "conv-residual": node("Relu", node("Conv", x, stored(4, 4, 1, 1), stored(4)) + tensor("skip", 2, 4, 4, 4)),
+}

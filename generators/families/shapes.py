@@ -1,0 +1,41 @@
+"""Operators that move elements, and the arithmetic on shapes and constants that optimizers fold."""
+
+import numpy as np
+
+from ..mutating.graphs import node, results, stored, tensor
+
+x, thin, flat = tensor("x", 2, 3, 4), tensor("thin", 1, 3, 1, 4), tensor("flat", 3, 4)
+sizes = node("Shape", x)
+left, right = results(node("Split", x, [2, 2], axis=2), 2)
+rows = np.arange(3, dtype=np.int64)
+
+FORMS = {
+    "reshapes": node("Reshape", node("Reshape", x, [6, 4]), [6, 2, 2]),
+    "same-reshape": node("Neg", node("Reshape", x, [2, 3, 4])),
+    "flatten": node("Flatten", node("Reshape", x, [2, 3, 2, 2]), axis=1),
+    "squeezes": node("Squeeze", node("Squeeze", thin, [0]), [1]),
+    "unsqueezes": node("Unsqueeze", node("Unsqueeze", flat, [0]), [2]),
+    "squeeze-unsqueeze": node("Unsqueeze", node("Squeeze", thin, [2]), [2]),
+    "reduce-unsqueeze": node("Unsqueeze", node("ReduceSum", x, [1], keepdims=0), [1]),
+    "transposes": node("Transpose", node("Relu", node("Transpose", x, perm=[1, 0, 2])), perm=[1, 0, 2]),
+    "transposed-reduce": node("ReduceMean", node("Transpose", x, perm=[2, 0, 1]), [1]),
+    "slices": node("Slice", node("Slice", x, [1], [3], [1], [1]), [0], [3], [2], [1]),
+    "whole-slice": node("Neg", node("Slice", x, [0], [4], [2], [1])),
+    "halves": node("Concat", node("Slice", x, [0], [2], [2]), node("Slice", x, [2], [4], [2]), axis=2),
+    "split-concat": node("Concat", left, right, axis=2),
+    "concats": node(
+        "Concat", node("Concat", x, tensor("other", 2, 3, 4), axis=1), node("Concat", x, x, axis=1), axis=1
+    ),
+    "gathers": node("Gather", flat, np.array(0), axis=0) + node("Gather", flat, np.array(1), axis=0),
+    "gather-range": node("Neg", node("Gather", x, rows, axis=1)),
+    "scatter": node("ScatterND", flat, rows[:, None], tensor("updates", 3, 4)),
+    "scatter-elements": node("ScatterElements", flat, np.array([[1, 0, 2, 1]]), tensor("row", 1, 4)),
+    "expand": node("Neg", node("Expand", flat, [3, 4])),
+    "tile": node("Neg", node("Tile", flat, [1, 1])),
+    "empty-pad": node("Neg", node("Pad", flat, [0, 0, 0, 0])),
+    "computed-target": node("Reshape", x, node("Concat", node("Gather", sizes, [0]), [-1], axis=0)),
+    "sliced-shape": node("Expand", tensor("one", 1), node("Slice", sizes, [1], [3], [0], [1])),
+    "shape-gather": node("Gather", node("Shape", node("Transpose", x, perm=[1, 2, 0])), np.array(1)),
+    "folded": flat + node("Transpose", node("Reshape", stored(12), [4, 3]), perm=[1, 0]),
+    "largest": node("ArgMax", node("Softmax", x, axis=2), axis=2),
+}

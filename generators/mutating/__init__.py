@@ -1,0 +1,1 @@
+"""Graphs with no fusion of ours behind them, and the choices that mutate them by type and schema."""
