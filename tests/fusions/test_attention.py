@@ -124,7 +124,11 @@ def test_a_site_like_the_last_but_for_one_constant_is_not_taken_for_it():
 
 
 def test_a_scale_that_is_the_product_of_two_rounded_roots_is_no_fault():
-    original = case("attention", sizes="square", scale="on-both", opset=18).model
+    original = model(
+        """h = Reshape(x, apart) q = Transpose<perm = [0, 2, 1, 3]>(h) k = Transpose<perm = [0, 2, 3, 1]>(h)
+        a = Mul(q, root) b = Mul(k, root) s = MatMul(a, b) p = Softmax(s) y = MatMul(p, q)""",
+        "(float[1, 200, 8] x) => (float[1, 2, 200, 4] y) <int64[4] apart = {0, 0, 2, 4}, float root = {0.70710677}>",
+    )
     result = fused(original, "cpu")
     assert only(result, "MultiHeadAttention").attribute[1].f < 0.5
     assert checked(original, result).verdict.passed

@@ -12,6 +12,7 @@ from .report import Finding
 from .tally import described
 from .workspace import Traits
 
+ANY = "*"
 # A fault that needs one option of these usually shows with several.
 INCIDENTAL = ("opset", "sizes", "values", "rank", "epsilon", "groups")
 # A fault that needs one of these shows with many spellings of the site.
@@ -30,7 +31,13 @@ def cause(fault: Fault, traits: Traits) -> str:
         return fault.symptom
     if around := _surroundings(traits):
         return described(around)
-    return described({name: "*" if name in INCIDENTAL else option for name, option in traits.items()})
+    return described(_needed(traits, INCIDENTAL))
+
+
+def _needed(traits: Traits, incidental: tuple[str, ...] = ()) -> Traits:
+    """A fault that needs one mutation of a node's part usually shows with others of that part."""
+    kept = {name: option for name, option in traits.items() if not is_pruning(name)}
+    return {name: ANY if name in incidental or ": " in name else option for name, option in kept.items()}
 
 
 def _surroundings(traits: Traits) -> Traits:
@@ -70,7 +77,7 @@ class Ledger:
     def explaining(self, pattern: str, fault: Fault, traits: Traits) -> Finding | None:
         """The finding that a failure would shrink to, if that is clear without shrinking it."""
         for signature, needed, earlier in self._shrunk:
-            if signature == _signature(pattern, fault) and needed.items() <= traits.items():
+            if signature == _signature(pattern, fault) and needed.items() <= _needed(traits).items():
                 return earlier
         key = finding(pattern, fault, cause(fault, traits)).key
         return self.findings.get(key) or self._merged.get(key)
@@ -88,8 +95,7 @@ class Ledger:
         else:
             entered = self.findings.setdefault(new.key, new)
         if not why and NEAR_MISS not in traits and fault.kind != Kind.KERNEL:
-            needed = {name: option for name, option in traits.items() if not is_pruning(name)}
-            self._shrunk.append((_signature(pattern, fault), needed, entered))
+            self._shrunk.append((_signature(pattern, fault), _needed(traits), entered))
         return entered, entered is new
 
     def _in_like_surroundings(self, pattern: str, fault: Fault, traits: Traits) -> Finding | None:

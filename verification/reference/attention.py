@@ -13,7 +13,6 @@ from .reductions import softmax
 from .tensor import Tensor, joined
 
 MASK_FILTER_VALUE = -10000.0
-SCALE_ROUNDINGS = 3  # exporters put a rounded root of it on each of Q and K, and a fuser rounds their product
 
 
 def _heads(x: Tensor, count: int) -> Tensor:
@@ -39,7 +38,8 @@ def _scores(op: Operation, q: Tensor, k: Tensor) -> Tensor:
     if not op.get("scale"):
         return products * (1 / math.sqrt(q.shape[3]))
     scale = op.number("scale", 0, q)
-    return products * scale.like(scale.value, scale.variance * SCALE_ROUNDINGS**2)
+    # One rounding of it moves the scores of all keys, so their errors add up, where a bound takes them as independent.
+    return products * scale.like(scale.value, scale.variance * k.shape[2])
 
 
 def _capped(op: Operation, scores: Tensor) -> Tensor:

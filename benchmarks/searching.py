@@ -1,0 +1,103 @@
+"""Searching: the distinct faults that `fuzz` finds in a minute, against Hypothesis's own engine on the same mutants."""
+
+import contextlib
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from hypothesis import HealthCheck, Phase, given, seed, settings, target
+from hypothesis import strategies as st
+from hypothesis.database import InMemoryExampleDatabase
+from measuring import header, row
+
+from fusecheck.generators.assembly import NEAR_MISS, near_miss_names
+from fusecheck.generators.families import FAMILIES
+from fusecheck.generators.recipes import Recipe, spellings
+from fusecheck.verification.campaign.campaign import Campaign
+from fusecheck.verification.campaign.fuzz import fuzz
+from fusecheck.verification.campaign.ledger import Ledger
+from fusecheck.verification.campaign.settings import Settings, named_patterns
+from fusecheck.verification.campaign.trial import shrink, try_recipes
+from fusecheck.verification.campaign.workers import ThisProcess
+from fusecheck.verification.campaign.workspace import Workspace
+
+SECONDS = 60
+WORKSPACE = Workspace()
+
+
+class TimeIsUp(BaseException):
+    pass
+
+
+class Found(Exception):
+    pass
+
+
+@st.composite
+def mutants(draw: st.DrawFn) -> tuple[str, Recipe]:
+    """Up to three mutations. Drawing every choice at once gives hardly any valid graph."""
+    pattern = FAMILIES[draw(st.sampled_from(list(FAMILIES)))]
+    pins = draw(st.sampled_from(spellings(pattern)))
+    for _ in range(draw(st.integers(0, 3))):
+        if case := Recipe(pins, derived=True).case(pattern):
+            moves = [
+                (name, option) for name, options in case.offered.items() for option in options[1:] if name != "form"
+            ]
+            pins = pins | dict([draw(st.sampled_from(moves + [(NEAR_MISS, n) for n in near_miss_names(pattern)]))])
+    return pattern.name, Recipe(pins, draw(st.integers(0, 255)), wildness=1e-9, derived=True)
+
+
+def ours(tested: Settings, number: int) -> int:
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(ThisProcess(WORKSPACE)) as workers:
+        report = fuzz(Campaign(tested, workers, Path(folder)), SECONDS, number, InMemoryExampleDatabase(), bool, {})
+    return sum(finding.seconds <= SECONDS for finding in report.findings)
+
+
+def with_hypothesis(tested: Settings, number: int, shrinking: bool) -> int:
+    """Either way, our ledger says what is new, and finds the pass."""
+    ledger, end = Ledger(), time.monotonic() + SECONDS
+    ledger.merging = True
+
+    def enter(name, outcome, fault) -> None:
+        evidence = shrink(WORKSPACE, tested, name, outcome, fault)
+        ledger.add(name, evidence.fault, evidence.case.traits, culprit=evidence.culprit)
+
+    @settings(
+        max_examples=400,  # it targets in the second half of them
+        phases=[Phase.generate, Phase.target, Phase.shrink],
+        deadline=None,
+        database=None,
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+    )
+    @given(mutants())
+    def search(mutant: tuple[str, Recipe]) -> None:
+        if time.monotonic() > end:
+            raise TimeIsUp
+        for outcome in try_recipes(WORKSPACE, tested, mutant[0], [mutant[1]]):
+            target(bool(outcome.fused) * (1 + len(outcome.traits)))
+            for fault in outcome.answers.faults:
+                if not ledger.explaining(mutant[0], fault, outcome.traits):
+                    if shrinking:
+                        raise Found(mutant[0], outcome, fault)
+                    enter(mutant[0], outcome, fault)
+
+    with contextlib.suppress(TimeIsUp):
+        for round_ in range(10**6):
+            try:
+                seed(f"{number} {round_}")(search)()
+            except Found as found:
+                enter(*found.args)
+            except Exception:  # a subject that fails only at times makes Hypothesis give up
+                continue
+    return len(ledger.findings)
+
+
+if __name__ == "__main__":
+    header(["Subject", "`fuzz`", "Hypothesis draws and targets", "It shrinks too"])
+    with contextlib.closing(WORKSPACE):
+        for subject in sys.argv[1:] or ["ort", "onnxoptimizer"]:
+            tested = Settings(subject, named_patterns(FAMILIES), ("cpu",))
+            WORKSPACE.subject(tested), WORKSPACE.runtimes.get("cpu")
+            row(f"`{subject}`", ours(tested, 0), *(with_hypothesis(tested, 0, shrinks) for shrinks in (False, True)))
