@@ -1,4 +1,4 @@
-"""Other optimizers: the variants that each fuses, its confirmed faults, and how soon a fuzz run finds them.
+"""Other optimizers: the variants that each fuses, and its distinct faults that a standalone script confirms.
 
 The runs are kept in the folder that is named, and those that are already there are not repeated. Further
 arguments name the subjects.
@@ -8,26 +8,45 @@ import json
 import subprocess
 import sys
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from measuring import FUSECHECK, header, row
 
+from fusecheck.generators.families import FAMILIES
+from fusecheck.verification.campaign.bug_report import situation
 from fusecheck.verification.subjects.optimizers import OPTIMIZERS
 
 Report = dict[str, Any]
 IDLE = "copy:copy"  # shows which variants are the fused operator already
 # What only a call of single fusers shows is no fault that users meet.
 SUBJECTS = sys.argv[2:] or [name for name in OPTIMIZERS if name not in ("ort-python", "ort-directml")]
-FAULTS = ("wrong", "invalid", "crash", "timeout", "kernel")
+FAULTS = ("wrong", "invalid", "crash", "timeout")
+ONLY_FUSERS = (
+    "ort-transformers",
+    "ort-quantization",
+)  # the first runs `ort` too, and neither adds to it on the families
+SECONDS = 240
 
 
 def campaign(folder: Path, command: str, subject: str, *options: str) -> Report:
     folder = folder / command / subject.replace(":", "-")
     if not (report := folder / "report.json").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        arguments = command, "--subject", subject, "--runtime", "cpu", "--seed", "0", "--json", report.name, *options
+        arguments = (
+            command,
+            "--subject",
+            subject,
+            "--runtime",
+            "cpu",
+            "--seed",
+            "0",
+            "--workers",
+            "1",
+            "--json",
+            report.name,
+            *options,
+        )
         subprocess.run([FUSECHECK, *arguments], cwd=folder, capture_output=True, check=False)
     return json.loads(report.read_bytes())
 
@@ -54,24 +73,39 @@ def is_confirmed(script: Path, finding: Report) -> bool:
     return result.returncode < 0 or finding["message"].partition(": ")[2][:80] in " ".join(result.stderr.split())
 
 
+def distinct(folder: Path, command: str, subject: str, *options: str) -> list[Report]:
+    """One for each pass. Without a pass, one for each graph and kind, or for each cause on our own patterns."""
+    found = [f for f in campaign(folder, command, subject, *options)["findings"] if f["kind"] in FAULTS]
+    groups: dict[object, list[Report]] = defaultdict(list)
+    for f in sorted(found, key=lambda f: f["seconds"]):
+        graph = f["pattern"], f["traits"].get("form"), f["kind"]
+        by_cause = command == "certify" or f["kind"] == "crash" or "near-miss" in f["traits"]
+        groups[f["culprit"] or (f["cause"] if by_cause else graph)].append(f)
+
+    def confirmed(group: list[Report]) -> Report | None:
+        scripts = ((folder / command / subject / f["reproducer"] / "reproduce.py", f) for f in group[:3])
+        return next((f for script, f in scripts if is_confirmed(script, f)), None)
+
+    return list(filter(None, map(confirmed, groups.values())))
+
+
 def faults(folder: Path) -> None:
-    earliest: dict[str, dict[str, tuple[float, str]]] = defaultdict(dict)
+    families = [word for name in FAMILIES for word in ("--pattern", name)]
+    counts = {}
+    header(["Subject", "Kind", "Pass", "Trigger", "What goes wrong", "Reproducer"])
     for subject in SUBJECTS:
-        found = [f for f in campaign(folder, "fuzz", subject, "--time", "5m")["findings"] if f["kind"] in FAULTS]
-        scripts = [folder / "fuzz" / subject / finding["reproducer"] / "reproduce.py" for finding in found]
-        with ThreadPoolExecutor(2) as pool:
-            confirmed = list(pool.map(is_confirmed, scripts, found))
-        for finding, script, shows in zip(found, scripts, confirmed, strict=True):
-            if shows:
-                cells, cell = earliest[finding["cause"]], (finding["seconds"], finding["kind"])
-                cells[subject] = min(cells.get(subject, cell), cell)
-            else:
-                print(f"Not confirmed, and so not listed: {script}", file=sys.stderr)
-    header(["Cause", *(f"`{subject}`" for subject in SUBJECTS)])
-    for cause, cells in sorted(earliest.items()):
-        row(f"`{cause}`", *("{1}, {0:.0f} s".format(*cells[s]) if s in cells else "" for s in SUBJECTS))
+        own = distinct(folder, "certify", subject, "--examples", "0")
+        other = [] if subject in ONLY_FUSERS else distinct(folder, "fuzz", subject, "--time", f"{SECONDS}s", *families)
+        counts[subject] = len(own), len(other)
+        for f in [*own, *other]:
+            trigger = f"{f['pattern']}: {situation(f['traits'], f['pattern'])}"
+            row(f"`{subject}`", f["kind"], f["culprit"], trigger, f["message"][:200], f["reproducer"])
+    print()
+    header(["Subject", "On our patterns", "On the families"])
+    for subject, found in counts.items():
+        row(f"`{subject}`", *found)
 
 
 if __name__ == "__main__":
-    variants_fused(Path(sys.argv[1]).absolute())
     faults(Path(sys.argv[1]).absolute())
+    variants_fused(Path(sys.argv[1]).absolute())

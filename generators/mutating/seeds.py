@@ -59,7 +59,7 @@ def _read(node: NodeProto, opset: int, values: dict[str, Any], types: dict[str, 
     attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
     if op == "Constant" and "value" in attributes:
         return [numpy_helper.to_array(attributes["value"])]
-    captured = {name: values[name] for name in list(reads(node))[len(node.input) :]}
+    captured = {name: values[name] for name in list(reads(node))[len(node.input) :] if name}
     made = _Capturing(op, tuple(values[name] for name in node.input), details=attributes, captured=captured)
     opaque = not schema(op, opset) or any(isinstance(value, GraphProto) for value in attributes.values())
     return results(made, len(node.output), [types.get(name) for name in node.output] if opaque else ())

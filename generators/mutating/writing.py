@@ -1,6 +1,7 @@
 """Writes a graph's nodes, and offers a choice at each part that may be mutated. A mutant need not mean the same."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from onnx import GraphProto, defs, helper, numpy_helper
 
 from .. import scopes
-from ..builder import ABSENT, OPSETS, Builder
+from ..builder import ABSENT, OPSETS, Builder, reads
 from ..constants import Constant, offered
 from ..declaration import Pattern
 from ..inferring import folded, inferred
@@ -129,14 +130,15 @@ class _Writer:
         return made
 
     def _capturing(self, value: Any, term: Term) -> Any:
-        """A subgraph gets what it reads from outside under its old name."""
+        """A subgraph gets names of its own, under which it also reads what lies around it."""
         if not isinstance(value, GraphProto):
             return value
-        graph = GraphProto()
-        graph.CopyFrom(value)
+        needed, prefix = set(reads(helper.make_node("If", [], [], body=value))), self.b.name("inner") + "/"
+        graph = _prefixed(deepcopy(value), prefix)
         for name, source in getattr(term, "captured", {}).items():
-            outer = self._value(source) if isinstance(source, Term) else self.b.initializer(source)
-            graph.node.insert(0, helper.make_node("Identity", [outer.name], [name]))
+            if name in needed:
+                outer = self._value(source) if isinstance(source, Term) else self.b.initializer(source)
+                graph.node.insert(0, helper.make_node("Identity", [outer.name], [prefix + name]))
         return graph
 
     def _mutated(
@@ -182,6 +184,19 @@ class _Writer:
             value = b.op("Constant", value=numpy_helper.from_array(array), shape=array.shape, dtype=array.dtype)
         self.known[value.name] = array
         return value
+
+
+def _prefixed(graph: GraphProto, prefix: str) -> GraphProto:
+    for entry in [*graph.input, *graph.output, *graph.value_info]:
+        entry.name = prefix + entry.name
+    for stored in graph.initializer:
+        stored.name = prefix + stored.name
+    for node in graph.node:
+        for names in node.input, node.output:
+            names[:] = [name and prefix + name for name in names]
+        for attribute in (attribute for attribute in node.attribute if attribute.HasField("g")):
+            _prefixed(attribute.g, prefix)
+    return graph
 
 
 def _for_opset(found: defs.OpSchema | None, operands: list[Any], attributes: dict[str, Any]) -> tuple[list[Any], Any]:
