@@ -1,7 +1,7 @@
 """A graph to be mutated, as terms. An operand is a term, an array, a list of integers or a number."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,15 @@ from ..terms import Term
 from ..values import Array, Shape
 
 INPUT, OUTPUT = "input", "output"
+
+
+@dataclass(frozen=True, eq=False)
+class Capturing(Term):
+    captured: dict[str, Any] = field(default_factory=dict)  # what its subgraphs read from around it
+
+
+def captured_by(term: Term) -> dict[str, Any]:
+    return term.captured if isinstance(term, Capturing) else {}
 
 
 def tensor(name: str, *shape: int, dtype: Any = np.float32, values: Array | None = None) -> Term:
@@ -51,7 +60,7 @@ class Stock:
     def _visit(self, term: Term) -> None:
         if term in self.labels or term in self.inputs:
             return
-        for operand in term.operands:
+        for operand in (*term.operands, *captured_by(term).values()):
             if isinstance(operand, Term):
                 self._visit(operand)
         if term.op == INPUT:

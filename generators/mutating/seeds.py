@@ -10,7 +10,7 @@ from ..builder import reads
 from ..declaration import Pattern
 from ..terms import Term
 from ..values import Array
-from .graphs import results, schema, tensor
+from .graphs import Capturing, results, schema, tensor
 from .writing import mutable
 
 SEEDS = "seeds"
@@ -27,11 +27,6 @@ class Seed:
     @property
     def pattern(self) -> Pattern:
         return _pattern(self)
-
-
-@dataclass(frozen=True, eq=False)
-class _Capturing(Term):
-    captured: dict[str, Any] = field(default_factory=dict)  # what its subgraphs read from around it
 
 
 @lru_cache(maxsize=256)
@@ -60,6 +55,6 @@ def _read(node: NodeProto, opset: int, values: dict[str, Any], types: dict[str, 
     if op == "Constant" and "value" in attributes:
         return [numpy_helper.to_array(attributes["value"])]
     captured = {name: values[name] for name in list(reads(node))[len(node.input) :] if name}
-    made = _Capturing(op, tuple(values[name] for name in node.input), details=attributes, captured=captured)
+    made = Capturing(op, tuple(values[name] for name in node.input), details=attributes, captured=captured)
     opaque = not schema(op, opset) or any(isinstance(value, GraphProto) for value in attributes.values())
     return results(made, len(node.output), [types.get(name) for name in node.output] if opaque else ())

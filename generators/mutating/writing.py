@@ -16,7 +16,7 @@ from ..inferring import folded, inferred
 from ..terms import Term
 from ..values import DISTRIBUTIONS, Array, Free, Shape, TensorRef
 from . import options
-from .graphs import INPUT, OUTPUT, Stock, schema
+from .graphs import INPUT, OUTPUT, Stock, captured_by, schema
 
 SAME = "as it is"
 DROPPED, LAST_NODE = "node", "last node"
@@ -135,7 +135,7 @@ class _Writer:
             return value
         needed, prefix = set(reads(helper.make_node("If", [], [], body=value))), self.b.name("inner") + "/"
         graph = _prefixed(deepcopy(value), prefix)
-        for name, source in getattr(term, "captured", {}).items():
+        for name, source in captured_by(term).items():
             if name in needed:
                 outer = self._value(source) if isinstance(source, Term) else self.b.initializer(source)
                 graph.node.insert(0, helper.make_node("Identity", [outer.name], [prefix + name]))

@@ -73,14 +73,14 @@ def _batched(pattern: str, recipes: list[Recipe], fixed: bool) -> Iterator[Batch
 
 def _measure_known_faults(campaign: Campaign) -> None:
     """Our fusions refuse sites and warn on the strength of these, so one that is gone must not go unnoticed."""
+    fused = {operator for name in campaign.tallies for operator in campaign.settings.pattern(name).fused_as}
+    operators = {operator for operator in fused if home_of(operator) in campaign.tallies}
     for group in campaign.groups if campaign.settings.subject_name in BUILTIN else ():
-        for fault, shows in campaign.ask(group, known_faults):
-            if (pattern := home_of(fault.known_in)) not in campaign.tallies:
-                continue
+        for fault, shows in campaign.ask(group, known_faults, operators):
             device = group.devices[fault.runtime].device
             if not shows:
                 message = f"A known fault is gone on {device}: {fault.symptom} no longer."
                 fault = Fault(Kind.KERNEL, message, "known deviation gone", fault.runtime)
-            found = finding(pattern, fault, fault.symptom)
+            found = finding(home_of(fault.known_in), fault, fault.symptom)
             if device not in (devices := campaign.ledger.findings.setdefault(found.key, found).devices):
                 devices.append(device)

@@ -138,8 +138,8 @@ def _rewrite_of(case: Case, after: Model) -> tuple[bool, object]:
     return old != new, (tuple(sorted(old - new)), tuple(sorted(new - old)), case.dtype)
 
 
-def known_faults(workspace: Workspace, settings: Settings) -> list[tuple[Fault, bool]]:
-    """Each documented fault of the runtimes, and whether it is still there."""
+def known_faults(workspace: Workspace, settings: Settings, operators: set[str]) -> list[tuple[Fault, bool]]:
+    """Each documented fault of the runtimes' kernels for these operators, and whether it is still there."""
     return [
         (
             Fault(
@@ -153,6 +153,7 @@ def known_faults(workspace: Workspace, settings: Settings) -> list[tuple[Fault, 
         )
         for runtime in map(workspace.runtimes.get, settings.runtimes)
         for known in runtime.known_faults
+        if known.operator in operators
     ]
 
 

@@ -44,9 +44,12 @@ def show(report: Report) -> None:
         say("* Some cases are held against the kernel's known deviation, which is listed below.")
     if swept := list(dict.fromkeys(name for name, run in runs if run.every_float16)):
         say(f"Every finite float16 input was run for {', '.join(swept)}.")
-    for index, finding in enumerate(report.findings):
+    measured = [finding for finding in report.findings if finding.documented and not finding.cases]
+    for index, finding in enumerate(finding for finding in report.findings if finding not in measured):
         say(f"\n{wording.failure(report, finding, graph=index < GRAPHS_SHOWN and not finding.known)}")
     say()
+    for finding in measured:
+        say(f"Known, and still there: {finding.message}")
     for regression in report.regressions:
         say(f"{wording.regression(regression)}\n")
     for line in [*report.notes, *wording.mutants(report), *wording.caveats(report)]:

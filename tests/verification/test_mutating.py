@@ -1,0 +1,162 @@
+"""Fuzzing from seeds and families."""
+
+import copy
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import onnx
+import pytest
+
+from fusecheck.generators.families import FAMILIES
+from fusecheck.generators.recipes import Recipe, spellings
+from fusecheck.verification.campaign.ablation import culprit
+from fusecheck.verification.campaign.breeding import Breeding
+from fusecheck.verification.campaign.bug_report import situation
+from fusecheck.verification.campaign.corpus import seeds_of
+from fusecheck.verification.campaign.ledger import Ledger
+from fusecheck.verification.campaign.settings import Settings, named_patterns
+from fusecheck.verification.campaign.trial import shrink, try_recipes
+from fusecheck.verification.campaign.viability import viable
+from fusecheck.verification.judge.faults import Fault, Kind
+from fusecheck.verification.subjects.subject import Subject
+from support import ROOT, WORKSPACE, fusecheck, model, operators, reported
+
+SCATTER = model(
+    "a = Abs(x) s = ScatterND(a, rows, u) n = Neg(s) y = Relu(n)",
+    "(float[3, 4] x, float[3, 4] u) => (float[3, 4] y) <int64[3, 1] rows = {0, 1, 2}>",
+    opset=18,
+)
+
+
+def ignores_reduction(proto):
+    """Every row is replaced, unless the updates are combined with the data."""
+    proto = copy.deepcopy(proto)
+    stored = {tensor.name: onnx.numpy_helper.to_array(tensor).ravel().tolist() for tensor in proto.graph.initializer}
+    for node in proto.graph.node:
+        if node.op_type == "ScatterND" and stored.get(node.input[1]) == [0, 1, 2]:
+            node.CopyFrom(onnx.helper.make_node("Identity", node.input[2:], node.output))
+    return proto
+
+
+def bred(settings, name, roots, count):
+    breeding, outcomes = Breeding(settings.pattern(name), roots, random.Random(0)), []
+    while len(outcomes) < count:
+        for outcome in try_recipes(WORKSPACE, settings, name, [next(breeding.queue) for _ in range(12)]):
+            breeding.observe(outcome)
+            outcomes.append(outcome)
+    return outcomes
+
+
+def seeds(proto, subject="builtin"):
+    onnx.save(proto, "seed.onnx")
+    return seeds_of(WORKSPACE, Settings(subject, {}), "seed", Path("seed.onnx"))
+
+
+def test_a_seed_leads_to_the_fault_one_change_away_and_shrinks_to_its_node(folder):
+    settings = Settings(Subject("mine", ignores_reduction), named_patterns(["seeds"]), ("cpu",))
+    outcomes = bred(settings, "seeds", [Recipe(source=seeds(SCATTER)[0][0], derived=True)], 200)
+    failure = next(outcome for outcome in outcomes if outcome.answers.faults)
+    evidence = shrink(WORKSPACE, settings, "seeds", failure, failure.answers.faults[0])
+    assert (evidence.fault.kind, operators(evidence.case.model)) == (Kind.WRONG, ["ScatterND"])
+    words = situation(evidence.case.traits, "seeds")
+    assert words.startswith("The seed seed, with ")
+    assert "ScatterND: reduction = " in words
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_most_mutants_are_valid_and_our_fusions_harm_none(name):
+    roots = [Recipe(pins, derived=True) for pins in spellings(FAMILIES[name])]
+    assert all(viable(WORKSPACE, FAMILIES[name], root) for root in roots)
+    outcomes = bred(Settings("builtin-cpu", named_patterns([name]), ("cpu",)), name, roots, 150)
+    assert sum(not outcome.invalid for outcome in outcomes) >= 0.8 * len(outcomes)
+    assert len({frozenset(outcome.traits.items()) for outcome in outcomes}) > 100
+    assert [outcome.traits for outcome in outcomes if outcome.answers.faults] == []
+
+
+def test_a_mutant_that_does_not_run_is_counted_and_not_tried():
+    settings = Settings(Subject("mine", lambda _: 1 / 0), named_patterns(["conv"]), ("cpu",))
+    [outcome] = try_recipes(WORKSPACE, settings, "conv", [Recipe({"x: shape": "one more axis"}, derived=True)])
+    assert (outcome.invalid, outcome.answers.faults) == (True, [])
+
+
+def test_a_seed_may_have_subgraphs_that_read_from_around_them(folder):
+    branches = (
+        "then_branch = a () => (float[2] t1) { t1 = Mul(x, w) }, else_branch = b () => (float[2] q) { q = Neg(h) }"
+    )
+    proto = model(f"h = Abs(x) y = If<{branches}>(c)", "(float[2] x, bool c) => (float[2] y) <float w = {2}>")
+    [seed], skipped = seeds(proto)
+    assert ({"If", "Mul", "Neg", "Abs"} <= set(operators(Recipe(source=seed).case(seed.pattern).model)), skipped) == (
+        True,
+        [],
+    )
+
+
+def test_a_large_model_gives_the_regions_that_the_subject_rewrites(folder):
+    found, skipped = seeds(onnx.load(ROOT / "examples" / "unet_block.onnx"))
+    assert (len(found) > 1, skipped) == (True, [])
+    assert any("InstanceNormalization" in operators(onnx.load_from_string(seed.model)) for seed in found)
+    assert (
+        "rewrites no small region"
+        in seeds(onnx.load(ROOT / "examples" / "unet_block.onnx"), Subject("", copy.copy))[1][0]
+    )
+
+
+def test_the_command_skips_what_is_no_seed_and_reports_its_mutants(folder):
+    Path("models").mkdir()
+    onnx.save(SCATTER, "models/good.onnx")
+    onnx.save(model("y = custom.Own(x)"), "models/own.onnx")
+    Path("models/torn.onnx").write_bytes(SCATTER.SerializeToString()[:50])
+    status, report = reported("fuzz", "--from", "models", "--time", "1s", "--runtime", "cpu", "--workers", 1)
+    assert (status, list(report["patterns"]), report["notes"][0]) == (0, ["seeds"], "1 seed from 3 files.")
+    assert ["own.onnx" in report["notes"][1], "torn.onnx" in report["notes"][2]] == [True, True]
+    mutants = report["patterns"]["seeds"]["mutants"]
+    assert mutants["drawn"] >= mutants["valid"] == report["patterns"]["seeds"]["cases"] > 0
+
+
+@pytest.mark.parametrize("path", ["torn.onnx", "absent", "."])
+def test_no_usable_seed_is_bad_input(folder, capsys, path):
+    Path("torn.onnx").write_bytes(b"no model")
+    assert fusecheck("fuzz", "--from", path, "--time", "1s", "--runtime", "cpu", "--workers", 1) == 2
+    assert ("absent" if path == "absent" else "torn.onnx") in capsys.readouterr().err
+
+
+def test_a_projects_tests_become_its_corpus(folder):
+    onnx.save(SCATTER, "model.onnx")
+    Path("test_mine.py").write_text(
+        "import onnx\nfrom fusecheck.verification.testing import assert_equivalent\n"
+        "def test(): assert_equivalent('model.onnx', onnx.load('model.onnx'))\n"
+    )
+    subprocess.run([sys.executable, "-m", "pytest", "--fusecheck-corpus", "corpus"], capture_output=True, check=True)
+    assert [onnx.load(path) for path in sorted(Path("corpus").iterdir())] == [SCATTER, SCATTER]
+
+
+@pytest.mark.parametrize("needed", [{"a"}, {"c"}, {"e"}, {"b", "e"}, set()])
+def test_bisection_finds_the_first_pass_that_a_fault_needs(needed):
+    assert culprit("abcde", needed.isdisjoint) == min(needed, default="")
+
+
+def test_a_fault_of_onnxoptimizer_is_laid_at_its_pass():
+    pytest.importorskip("onnxoptimizer")
+    settings = Settings("onnxoptimizer", named_patterns(["conv"]), ("cpu",))
+    [outcome] = try_recipes(WORKSPACE, settings, "conv", [Recipe({"form": "pad-pool"}, derived=True)])
+    evidence = shrink(WORKSPACE, settings, "conv", outcome, outcome.answers.faults[0])
+    assert (evidence.fault.kind, evidence.culprit) == (Kind.WRONG, "fuse_pad_into_pool")
+
+
+@pytest.mark.parametrize("merging", [False, True])
+def test_findings_merge_by_their_pass_unless_a_baseline_counts_their_keys(merging):
+    ledger, wrong = Ledger(), Fault(Kind.WRONG, "", "numbers")
+    ledger.merging = merging
+    for form, blamed in ("a", "first"), ("b", "first"), ("c", "second"):
+        ledger.add("conv", wrong, {"form": form}, culprit=blamed)
+    assert len(ledger.findings) == 3 - merging
+    assert ledger.explaining("conv", wrong, {"form": "b", "opset": "13"}).culprit == "first"
+
+
+def test_values_of_one_part_are_one_cause():
+    ledger, wrong = Ledger(), Fault(Kind.WRONG, "", "numbers")
+    found, _ = ledger.add("seeds", wrong, {"seed": "s", "ScatterND: reduction": "add", "Abs: node": "dropped"})
+    assert ledger.explaining("seeds", wrong, {"seed": "s", "ScatterND: reduction": "mul", "type": "int32"}) is found
+    assert ledger.explaining("seeds", wrong, {"seed": "s", "type": "int32"}) is None
