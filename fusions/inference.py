@@ -159,7 +159,9 @@ def annotate(node: Node) -> list[Value]:
     for value, (dtype, shape) in zip(node.outputs, _types(node), strict=False):
         value.dtype = value.dtype or dtype
         if shape is not None:
-            changed += [value] * (shape != value.shape)
+            # An exporter may have given a size the name that we derive for it.
+            same = shape == value.shape and [*map(type, shape)] == [*map(type, value.shape)]
+            changed += [] if same else [value]
             value.refined = shape
     return changed
 

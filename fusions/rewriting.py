@@ -14,7 +14,7 @@ from .graph import Array, Node, Value
 from .guards import Guard, Refused, mismatch
 from .matching import Site
 from .sizes import Dim
-from .targets import Kernel, Target
+from .targets import DECLINED, Kernel, Target
 
 Operand = Value | str | Array
 S = TypeVar("S", bound=Site)
@@ -95,11 +95,12 @@ class Replacement:
         return self.op("Reshape", operand, np.array(list(shape), np.int64))
 
     def _check_overrides(self, op_type: str, operands: Iterable[Operand]) -> None:
-        """DirectML freezes the initializers of nodes with static shapes. In a static site they are frozen already."""
+        """DirectML freezes the initializers of nodes with static shapes. In a static site that it runs, it did."""
         read = [operand for operand in operands if isinstance(operand, Value | str)]
         overridable = [value for value in read if isinstance(value, Value) and value.default is not None]
         if overridable and all(isinstance(value, Value) and value.is_static for value in read):
-            OVERRIDE_COUNTS.require(self.site.x.is_static, overridable[0], op_type)
+            on_cpu = self.target.name == "directml" and any(node.op in DECLINED for node in self.site.nodes)
+            OVERRIDE_COUNTS.require(self.site.x.is_static and not on_cpu, overridable[0], op_type)
 
     def _name(self, operand: Operand) -> str:
         if isinstance(operand, Value):

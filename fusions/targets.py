@@ -7,6 +7,7 @@ from onnx import TensorProto
 from .guards import Guard, Refused
 
 CONTRIB = "com.microsoft"
+DECLINED = ("Attention", "RMSNormalization", "RotaryEmbedding")  # DirectML leaves these to the CPU
 FLOAT16, FLOAT32 = TensorProto.FLOAT16, TensorProto.FLOAT
 
 TARGET_OPSET = Guard("target-opset", "{} needs opset {}, and the model has {}")

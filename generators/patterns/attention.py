@@ -85,6 +85,8 @@ def _scaled(b: Builder, x: TensorRef, width: int, *places: str) -> TensorRef:
     place_ = b.pick("scale", *SCALES)
     if place_ not in places:
         return x
+    if place_ == "before-heads":  # it stays if a mask is made from the queries' shape
+        b.may_remain.update(["ConstantOfShape", "Div", "Reciprocal", "Sqrt"])
     if b.misses("zero-scale"):
         return b.op("Mul", x, place(b, np.zeros((), x.dtype), x))
     if place_ == "divides-scores":
@@ -227,7 +229,6 @@ ATTENTION = Pattern(
         [
             "Add",
             "Concat",
-            "Div",
             "Equal",
             "Gather",
             "Greater",

@@ -132,3 +132,22 @@ def test_a_scale_that_is_the_product_of_two_rounded_roots_is_no_fault():
     result = fused(original, "cpu")
     assert only(result, "MultiHeadAttention").attribute[1].f < 0.5
     assert checked(original, result).verdict.passed
+
+
+def test_an_override_that_counts_on_the_cpu_is_not_moved_to_a_node_that_ignores_it():
+    original = case("skip-rms-norm", form="standard", near_miss="overridable").model
+    assert [refusal.guard for refusal in fuse(original).refused] == ["override-counts"]
+    assert operators(fused(original, "cpu")) == ["SkipSimplifiedLayerNormalization"]
+
+
+def test_a_product_of_sizes_that_the_exporter_has_named_is_still_a_product():
+    original = case("attention", form="merged-heads", dimensions="symbolic", value_info="present").model
+    for entry in original.graph.value_info:
+        if not (first := next(iter(entry.type.tensor_type.shape.dim), None)) or first.WhichOneof("value"):
+            continue
+        first.dim_param = "2*batch"
+    assert "MultiHeadAttention" in operators(fused(original))
+
+
+def test_the_scale_of_keys_that_all_heads_share_is_taken_in_too():
+    assert "Mul" not in operators(fused(case("attention", key_heads="broadcast", scale="on-keys").model))

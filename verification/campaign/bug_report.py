@@ -29,8 +29,8 @@ from ..subjects.subject import BUILTIN
 
 def situation(traits: dict[str, str], pattern: str) -> str:
     """What is special about a case."""
-    if pattern in MUTATED:
-        return _mutations(traits, pattern)
+    if pattern in MUTATED or "seed" in traits:
+        return _mutations(traits, SEEDS if "seed" in traits else pattern)
     name, rest = (
         traits.get(NEAR_MISS, ""),
         [f"{n}={option}" for n, option in traits.items() if n not in (NEAR_MISS, "position")],

@@ -12,7 +12,7 @@ from ...sizes import Dim, broadest, product, total
 from ...weights import known_shape
 from .bias import Bias
 from .finding import Attending, takes_past
-from .heads import AS_IS, TOKENS_FIRST, Heads, as_tokens, target, tokens_of
+from .heads import AS_IS, TOKENS_FIRST, Heads, as_heads, as_tokens, target, tokens_of
 
 BATCH, HEAD, TOKEN, WIDTH = range(4)
 MANY_TOKENS = 64
@@ -102,11 +102,11 @@ class _Emitter:
 
     def _tokens(self, heads: Heads, scaled: bool, past: tuple[Operand, ...] | None = None) -> tuple[Operand, float]:
         """`past` is appended to here, where the kernel cannot."""
-        new, (batch, count, tokens, width), factor = self.new, heads.shape, 1.0
+        new, (batch, count, tokens, width) = self.new, heads.shape
         if count == self.heads and not past:
             x, factor = as_tokens(new, heads, scaled)
         else:
-            x = heads.spelled(new)
+            x, factor = as_heads(new, heads, scaled)
             if past:
                 new.extras.append(x := new.op("Concat", *past, x, axis=TOKEN))
             if count != self.heads:

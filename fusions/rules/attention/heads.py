@@ -82,6 +82,17 @@ def as_tokens(new: Replacement, heads: Heads, scaled: bool) -> tuple[Operand, fl
     return new.reshape(x, reshaped) if reshaped else x, view.factor
 
 
+def as_heads(new: Replacement, heads: Heads, scaled: bool) -> tuple[Operand, float]:
+    """From the earliest tensor that has the same four axes, in any order, and the factor that is left out."""
+    for view in reversed(list(views(heads.value, scaled))):
+        shape, layout = known_shape(view.source), heads.within(view)
+        for perm in permutations(range(4)) if len(shape) == 4 else ():
+            if Layout.of(shape).transposed(*perm) == layout:
+                new.through.update(view.nodes)
+                return Heads(view.source, shape, perm).spelled(new), view.factor
+    return heads.spelled(new), 1.0
+
+
 def appended(heads: Heads, scaled: bool) -> tuple[Node, View] | None:
     """The Concat that appends these keys or values to their past."""
     for view in views(heads.value, scaled):
