@@ -35,6 +35,7 @@ class Case:
     irrationals: tuple[float, ...] = ()
     fragile: float = 0.0  # a constant whose rounding decides the result, so that no rewrite may drop it
     offered: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    is_mutant: bool = False  # of a family or a seed, and so with no fusion to expect
     original: bytes = field(init=False, compare=False)  # the model as it was made, whoever edits it later
 
     def __post_init__(self) -> None:
@@ -92,6 +93,7 @@ def assemble(pattern: Pattern, pinned: Mapping[str, str], draw: Draw | None, see
         tuple(sorted(b.irrationals)),
         b.fragile,
         choices.offered,
+        bool(pattern.whole),
     )
 
 

@@ -78,7 +78,8 @@ class Term:
 
 
 Operand = Term | TensorRef | Setting | float
-SPELLED = ("Add", "Div", "Erf", "Max", "Mul", "Neg", "Pow", "Reciprocal", "Sigmoid", "Sqrt", "Sub", "Tanh")
+BROADCASTING = ("Add", "Div", "Max", "Mean", "Min", "Mul", "Pow", "PRelu", "Sub", "Sum")
+SPELLED = (*BROADCASTING, "Erf", "Neg", "Reciprocal", "Sigmoid", "Sqrt", "Tanh")
 
 
 def term(value: TensorRef) -> Term:

@@ -133,3 +133,10 @@ def test_mistakes_outside_the_formula():
         fusions.rule("mine")(lambda x, w: fusions.tanh(x @ w))
     with pytest.raises(ValueError, match="'heads', which is no parameter"):
         fusions.rule("mine", inputs={"x": "a b"}, emits=lambda op, x, heads: x)(lambda x: fusions.tanh(x))
+
+
+def test_a_pattern_of_ones_own_may_have_a_familys_name():
+    own = generators.pattern("gemm", lambda x: x * generators.tanh(x), fused_as="Mine")
+    settings = Settings.of(Subject("idle", lambda proto: proto), {"gemm": own}, [])
+    outcome, _ = try_case(WORKSPACE, settings, Recipe().case(own))
+    assert [fault.kind for fault in outcome.answers.faults] == ["missed"]

@@ -62,7 +62,7 @@ def fuzz(
 ) -> Report:
     campaign.ledger.merging = True
     campaign.start()
-    seeds, notes = _seeds(campaign, files, stopped) if SEEDS in campaign.tallies else ([], [])
+    seeds, notes = _seeds(campaign, files, stopped) if campaign.settings.patterns.get(SEEDS) == SEEDS else ([], [])
     chance, subject = random.Random(seed), campaign.settings.subject_name
     failures = {name: _Failures(database, key_of("failures", subject, name), seeds) for name in campaign.tallies}
     choosers: dict[str, Steering | Breeding] = {}

@@ -32,7 +32,7 @@ class Settings:
         claimed = frozenset([*claims, *(name for name, source in patterns.items() if source != name)])
         if unknown := claimed - patterns.keys():
             raise BadInput(f"the claim {min(unknown)} names no pattern of this run, which has {', '.join(patterns)}")
-        if unfused := claimed & MUTATED.keys():
+        if unfused := [name for name in claimed if name in MUTATED and patterns[name] == name]:
             raise BadInput(f"{min(unfused)} has no fusion behind it, so nothing can be claimed of it")
         return cls(subject, patterns, claims=claimed)
 

@@ -8,7 +8,6 @@ from onnx import ModelProto
 
 from fusecheck.generators import Case
 from fusecheck.generators.builder import Misfit
-from fusecheck.generators.families import MUTATED
 from fusecheck.generators.recipes import Recipe
 
 from ..judge.device import shows
@@ -99,17 +98,17 @@ def _judged(
     def pairs() -> Iterator[Pair]:
         for recipe, case, result in results:
             outcome = Outcome(
-                case.traits, case.dtype, recipe, fused=None if case.near_miss and case.pattern not in MUTATED else False
+                case.traits, case.dtype, recipe, fused=None if case.near_miss and not case.is_mutant else False
             )
-            outcome.offered = case.offered if case.pattern in MUTATED else {}
+            outcome.offered = case.offered if case.is_mutant else {}
             if isinstance(result, Fault):
                 outcome.answers.faults.append(result)
                 tried.append((case, outcome, None))
                 continue
             after, outcome.unchanged = Model(result), result == case.model
-            if case.pattern in MUTATED:
+            if case.is_mutant:
                 outcome.fused, outcome.rewrite = _rewrite_of(case, after)
-            tried.append((case, outcome, None if case.pattern in MUTATED else unmatched(case, after)))
+            tried.append((case, outcome, None if case.is_mutant else unmatched(case, after)))
             if not outcome.unchanged:
                 changed.append(outcome)
                 pair = Pair(Model(case.model), after, case.feeds, case.irrationals, subject.target)
@@ -121,7 +120,7 @@ def _judged(
     for outcome, answers in zip(changed, answered, strict=True):
         outcome.answers = answers
     for case, outcome, missed in tried:
-        if case.pattern in MUTATED or any(not fault.runtime for fault in outcome.answers.faults):
+        if case.is_mutant or any(not fault.runtime for fault in outcome.answers.faults):
             continue
         if not case.near_miss:
             outcome.fused = missed is None
