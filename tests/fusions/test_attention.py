@@ -151,3 +151,8 @@ def test_a_product_of_sizes_that_the_exporter_has_named_is_still_a_product():
 
 def test_the_scale_of_keys_that_all_heads_share_is_taken_in_too():
     assert "Mul" not in operators(fused(case("attention", key_heads="broadcast", scale="on-keys").model))
+
+
+def test_no_node_is_kept_for_its_shape_alone():
+    original = case("attention", scale="on-both", mask="additive", dimensions="symbolic", cache="past").model
+    assert {"Mul", "Transpose"}.isdisjoint(operators(fused(original)))

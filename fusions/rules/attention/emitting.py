@@ -8,7 +8,7 @@ import numpy as np
 from ...graph import Value
 from ...guards import Guard, mismatch
 from ...rewriting import Operand, Replacement
-from ...sizes import Dim, broadest, product, total
+from ...sizes import Dim, Shape, broadest, product, total
 from ...weights import known_shape
 from .bias import Bias
 from .finding import Attending, takes_past
@@ -32,6 +32,8 @@ class _Emitter:
         self.heads, self.width = int(q[HEAD]), int(v[WIDTH])
         self.keys = total(v[TOKEN], known_shape(site.past[1])[TOKEN]) if site.past else v[TOKEN]
         self.batch, self.queries = (q[BATCH], q[TOKEN]) if site.standard else site.y.shape[::2]
+        self.cached = bool(site.past) and takes_past(site)
+        self.tokens: list[tuple[Operand, Shape]] = []  # Q, K and V, each with its shape as heads
         bias = self.bias.shape
         shared = all(self.heads % int(shape[HEAD]) == 0 for shape in (k, v))
         if not shared or broadest(bias[HEAD], self.heads) != self.heads != 1 or site.y.shape[HEAD] != self.heads:
@@ -43,16 +45,15 @@ class _Emitter:
     def result(self) -> Operand:
         site, new, bias = self.site, self.new, self.bias
         new.through.update(site.bypassed)
+        cached = self.cached
+        # What is appended to the past must stay as it is.
+        on_q = self._read(site.q, scaled=True)
+        on_k = self._read(site.k, not site.past, () if cached else site.past[:1])
+        self._read(site.v, False, () if cached else site.past[1:])
         if site.standard and site.standard.attribute("is_causal"):
             past = new.extent(site.past[1], TOKEN, known_shape(site.past[1])[TOKEN]) if site.past else None
             bias.make_causal(self.query_count, self.key_count, past, (1, 1, self.queries, self.keys))
-        cached = bool(site.past) and takes_past(site)
-        # What is appended to the past must stay as it is.
-        (q, on_q), (k, on_k), (v, _) = (
-            self._tokens(site.q, scaled=True),
-            self._tokens(site.k, not site.past, None if cached else site.past[:1]),
-            self._tokens(site.v, False, None if cached else site.past[1:]),
-        )
+        q, k, v = (self._whole(index) for index in range(3))
         with np.errstate(all="ignore"):
             scale = float(np.float32(bias.scale * on_q * on_k))
         POSITIVE_SCALE.require(0 < scale < math.inf, scale)
@@ -71,38 +72,9 @@ class _Emitter:
             new.extras.append(str(self._shaped(y, site.y.value, False)))
         return self._shaped(y, site.root, site.in_token_order)
 
-    def _count(self, axis: int, size: Dim, *sources: Heads) -> Operand:
-        """What the sizes of `sources` and of the bias broadcast to."""
-        new, bias = self.new, self.bias
-        if exact := [heads for heads in sources if heads.shape[axis] == size]:
-            return exact[0].extent(new, axis)
-        extents = [heads.extent(new, axis) for heads in sources]
-        extents += [] if bias.operand is None else [new.extent(bias.operand, axis, bias.shape[axis])]
-        count = extents.pop()
-        for other in extents:
-            count = new.op("Where", new.op("Equal", other, np.array(1, np.int64)), count, other)
-        return count
-
-    @cached_property
-    def batch_count(self) -> Operand:
-        return self._count(BATCH, self.batch, self.site.q, self.site.k, self.site.v)
-
-    @cached_property
-    def query_count(self) -> Operand:
-        return self._count(TOKEN, self.queries, self.site.q)
-
-    @cached_property
-    def key_count(self) -> Operand:
-        if isinstance(self.keys, int):
-            return np.array([self.keys], np.int64)
-        count = self.site.v.extent(self.new, TOKEN)
-        for past in self.site.past[1:]:
-            count = self.new.op("Add", count, self.new.extent(past, TOKEN, known_shape(past)[TOKEN]))
-        return count
-
-    def _tokens(self, heads: Heads, scaled: bool, past: tuple[Operand, ...] | None = None) -> tuple[Operand, float]:
-        """`past` is appended to here, where the kernel cannot."""
-        new, (batch, count, tokens, width) = self.new, heads.shape
+    def _read(self, heads: Heads, scaled: bool, past: tuple[Operand, ...] = ()) -> float:
+        """Add it to `tokens`, after a `past` that the kernel cannot append to. Returns the factor that is left out."""
+        new, (_, count, _, width) = self.new, heads.shape
         if count == self.heads and not past:
             x, factor = as_tokens(new, heads, scaled)
         else:
@@ -114,10 +86,43 @@ class _Emitter:
                 x = new.reshape(new.op("Transpose", repeated, perm=[0, 3, 1, 2, 4]), [0, 0, self.heads * int(width)])
             else:
                 x = tokens_of(new, x, self.heads, int(width))
-        few_queries = heads is self.site.q and tokens != self.queries
-        if (batch != self.batch and not self.site.standard) or few_queries:
-            x = new.op("Expand", x, new.sizes(self.batch_count, self.query_count if few_queries else 1, 1))
-        return x, factor
+        self.tokens.append((x, heads.shape))
+        return factor
+
+    def _whole(self, index: int) -> Operand:
+        x, shape = self.tokens[index]
+        few_queries = index == 0 and shape[TOKEN] != self.queries
+        if (shape[BATCH] != self.batch and not self.site.standard) or few_queries:
+            return self.new.op("Expand", x, self.new.sizes(self.batch_count, self.query_count if few_queries else 1, 1))
+        return x
+
+    def _count(self, axis: int, size: Dim, sources: list[tuple[Operand, Shape]]) -> Operand:
+        """What the sizes of `sources` and of the bias broadcast to. Asking the site's own tensors would keep them."""
+        new, bias, own_axis = self.new, self.bias, int(axis == TOKEN)
+        if exact := [x for x, shape in sources if shape[axis] == size]:
+            return new.extent(exact[0], own_axis, size)
+        extents = [new.extent(x, own_axis, shape[axis]) for x, shape in sources]
+        extents += [] if bias.operand is None else [new.extent(bias.operand, axis, bias.shape[axis])]
+        count = extents.pop()
+        for other in extents:
+            count = new.op("Where", new.op("Equal", other, np.array(1, np.int64)), count, other)
+        return count
+
+    @cached_property
+    def batch_count(self) -> Operand:
+        return self._count(BATCH, self.batch, self.tokens)
+
+    @cached_property
+    def query_count(self) -> Operand:
+        return self._count(TOKEN, self.queries, self.tokens[:1])
+
+    @cached_property
+    def key_count(self) -> Operand:
+        new, (v, shape) = self.new, self.tokens[2]
+        if isinstance(self.keys, int) or not self.cached:
+            return new.extent(v, 1, self.keys)
+        past = self.site.past[1]
+        return new.op("Add", new.extent(v, 1, shape[TOKEN]), new.extent(past, TOKEN, known_shape(past)[TOKEN]))
 
     def _whole_bias(self, operand: Operand) -> Operand:
         new, (batch, heads, queries, keys) = self.new, self.bias.shape

@@ -32,12 +32,6 @@ class Heads:
         x = with_four_axes(new, self.value, self.split)
         return x if self.perm == AS_IS else new.op("Transpose", x, perm=list(self.perm))
 
-    def extent(self, new: Replacement, axis: int) -> Operand:
-        """Of the batch or the tokens."""
-        if isinstance(size := self.shape[axis], int) or len(known_shape(self.value)) == 4:
-            return new.extent(self.value, self.perm[axis], size)
-        return new.extent(with_four_axes(new, self.value, self.split), self.perm[axis], size)
-
 
 def with_four_axes(new: Replacement, value: Value, split: Shape) -> Operand:
     shape = known_shape(value)
