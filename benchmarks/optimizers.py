@@ -15,6 +15,7 @@ from measuring import FUSECHECK, header, row
 
 from fusecheck.generators.families import FAMILIES
 from fusecheck.verification.campaign.bug_report import situation
+from fusecheck.verification.campaign.ledger import bug_behind
 from fusecheck.verification.subjects.optimizers import OPTIMIZERS
 
 Report = dict[str, Any]
@@ -74,13 +75,13 @@ def is_confirmed(script: Path, finding: Report) -> bool:
 
 
 def distinct(folder: Path, command: str, subject: str, *options: str) -> list[Report]:
-    """One for each pass. Without a pass, one for each graph and kind, or for each cause on our own patterns."""
+    """One for each bug. Where that is not known, one for each graph and kind, or for each cause."""
     found = [f for f in campaign(folder, command, subject, *options)["findings"] if f["kind"] in FAULTS]
     groups: dict[object, list[Report]] = defaultdict(list)
     for f in sorted(found, key=lambda f: f["seconds"]):
         graph = f["pattern"], f["traits"].get("form"), f["kind"]
         by_cause = command == "certify" or f["kind"] == "crash" or "near-miss" in f["traits"]
-        groups[f["culprit"] or (f["cause"] if by_cause else graph)].append(f)
+        groups[bug_behind(f["kind"], f["culprit"], f["traits"]) or (f["cause"] if by_cause else graph)].append(f)
 
     def confirmed(group: list[Report]) -> Report | None:
         scripts = ((folder / command / subject / f["reproducer"] / "reproduce.py", f) for f in group[:3])

@@ -160,3 +160,11 @@ def test_values_of_one_part_are_one_cause():
     found, _ = ledger.add("seeds", wrong, {"seed": "s", "ScatterND: reduction": "add", "Abs: node": "dropped"})
     assert ledger.explaining("seeds", wrong, {"seed": "s", "ScatterND: reduction": "mul", "type": "int32"}) is found
     assert ledger.explaining("seeds", wrong, {"seed": "s", "type": "int32"}) is None
+
+
+def test_an_overlooked_domain_is_one_bug_and_hides_no_other_of_its_pass():
+    ledger, wrong, foreign = Ledger(), Fault(Kind.WRONG, "", "numbers"), {"near-miss": "foreign-domain"}
+    ledger.merging = True
+    for pattern, traits, blamed in ("conv", foreign, "first"), ("gemm", foreign, "second"), ("conv", {}, "first"):
+        ledger.add(pattern, wrong, traits, culprit=blamed)
+    assert [found.traits for found in ledger.findings.values()] == [foreign, {}]

@@ -17,6 +17,8 @@ ANY = "*"
 INCIDENTAL = ("opset", "sizes", "values", "rank", "epsilon", "groups")
 # A fault that needs one of these shows with many spellings of the site.
 SURROUNDINGS = {"after", "before", "bystander", "precision", "scope", "sites"}
+# A tool that overlooks domains or scopes does so in every pass.
+IN_ANY_PASS = ("foreign-domain", "shadowed")
 
 
 def cause(fault: Fault, traits: Traits) -> str:
@@ -43,6 +45,13 @@ def _needed(traits: Traits, incidental: tuple[str, ...] = ()) -> Traits:
 def _surroundings(traits: Traits) -> Traits:
     names = {*SURROUNDINGS, "type"} if SURROUNDINGS & traits.keys() else set()
     return {name: option for name, option in traits.items() if name in names}
+
+
+def bug_behind(kind: str, culprit: str, traits: Traits) -> str:
+    """What the findings of one bug share, if that is known."""
+    if traits.get(NEAR_MISS) in IN_ANY_PASS:
+        return traits[NEAR_MISS]
+    return culprit and f"{kind} {culprit}"
 
 
 def home_of(operator: str) -> str:
@@ -89,8 +98,9 @@ class Ledger:
         if unexplained and (earlier := self._in_like_surroundings(pattern, fault, traits)):
             return earlier, False
         new.traits, new.culprit = traits, culprit
-        twins = (old for old in self.findings.values() if (old.culprit, old.kind) == (culprit, new.kind))
-        if self.merging and culprit and (twin := next(twins, None)):
+        bug = bug_behind(new.kind, culprit, traits)
+        twins = (old for old in self.findings.values() if bug_behind(old.kind, old.culprit, old.traits) == bug)
+        if self.merging and bug and (twin := next(twins, None)):
             entered = self._merged[new.key] = twin
         else:
             entered = self.findings.setdefault(new.key, new)
