@@ -53,7 +53,7 @@ def test_near_misses_are_tried_again_around_what_the_subject_fuses():
     pattern = PATTERNS["fast-gelu"]
     steering = Steering(pattern, Tally(pattern), random.Random(0), InMemoryExampleDatabase(), "needs a reader")
     for recipe in islice(steering.queue, len(core(pattern))):
-        steering.observe(Outcome(dict(recipe.pins), "float32", fused=recipe.pins == {"after": "neg"}), False)
+        steering.observe(Outcome(dict(recipe.pins), "float32", fused=recipe.pins == {"after": "neg"}))
     again = [recipe.pins for recipe in islice(steering.queue, len(core(pattern)))]
     wanted = [pins | {"after": "neg"} for pins in near_miss_pins(pattern, "second-reader") if pins["form"] == "cube"]
     assert wanted

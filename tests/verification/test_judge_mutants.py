@@ -24,7 +24,7 @@ STATEMENTS = [
     (questions.are_comparable, "validity.invalid(pair)", "None"),
     (questions.are_comparable, "interface.changed(pair)", "None"),
     (questions._on_paper, "if found.fault:", "if False:"),
-    (questions.judge, "if measurement.fault and", "if False and"),
+    (questions._on_runtimes, "if measurement.fault and", "if False and"),
     (meaning.compare, "chain(pair.feeds,", "chain(pair.feeds[:1],"),
     (comparison.Comparison._forgiven, "2 * np.hypot", "8 * np.hypot"),
     (comparison.Comparison._forgiving, "if may_absorb else", "if True else"),
