@@ -11,6 +11,7 @@ import onnxruntime
 import pretrained
 from measuring import best, header, row
 from onnx import ModelProto
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 from onnxruntime.transformers.optimizer import optimize_model
 
 from fusecheck.fusions import fuse
@@ -40,10 +41,14 @@ def runner(model: ModelProto) -> Callable[[], object]:
 def compare(title: str, path: Path, kind: str) -> None:
     named = tools(kind)
     sites, runners = {}, []
-    for name, tool in named.items():
+    for name, tool in list(named.items()):
         model = tool(path)
         sites[name] = sum(node.op_type.endswith("Attention") for node in model.graph.node)
-        runners.append(runner(model))
+        try:
+            runners.append(runner(model))
+        except Fail as error:
+            row(title, name, f"{sites[name]} sites", "", f"its result does not load: {error}")
+            del named[name]
     total = sum(node.op_type == "Softmax" for node in onnx.load(path).graph.node)
     seconds, latencies = best(*(partial(tool, path) for tool in named.values()), rounds=2), best(*runners, rounds=12)
     for name, spent, latency in list(zip(named, seconds, latencies, strict=True))[1:]:
