@@ -16,7 +16,9 @@ from fusecheck.verification.campaign.breeding import Breeding
 from fusecheck.verification.campaign.bug_report import situation
 from fusecheck.verification.campaign.corpus import seeds_of
 from fusecheck.verification.campaign.ledger import Ledger
+from fusecheck.verification.campaign.report import Report
 from fusecheck.verification.campaign.settings import Settings, named_patterns
+from fusecheck.verification.campaign.tally import Tally
 from fusecheck.verification.campaign.trial import shrink, try_recipes
 from fusecheck.verification.campaign.viability import viable
 from fusecheck.verification.judge.faults import Fault, Kind
@@ -168,3 +170,12 @@ def test_an_overlooked_domain_is_one_bug_and_hides_no_other_of_its_pass():
     for pattern, traits, blamed in ("conv", foreign, "first"), ("gemm", foreign, "second"), ("conv", {}, "first"):
         ledger.add(pattern, wrong, traits, culprit=blamed)
     assert [found.traits for found in ledger.findings.values()] == [foreign, {}]
+
+
+@pytest.mark.parametrize(("command", "cases", "passed"), [("fuzz", 3, True), ("fuzz", 0, False), ("certify", 3, False)])
+def test_a_family_that_verified_nothing_is_excused_only_if_a_fuzz_run_tried_it(command, cases, passed):
+    idle, busy = (Tally(FAMILIES[name]).summary(["cpu"]) for name in ("conv", "gemm"))
+    idle.cases = idle.unchanged = cases
+    busy.cases, busy.elements, busy.executed = 1, 1, {"cpu": 1}
+    report = Report(command, None, 0, 0.0, [], "", {}, [], {"conv": idle, "gemm": busy}, [])
+    assert report.verdict.passed == passed

@@ -165,7 +165,8 @@ class Report:
     def _gaps_of(self, summary: PatternSummary) -> Iterator[tuple[str, str]]:
         if summary.cases == summary.unchanged:
             # No tool rewrites every family, and a fuzz run takes them all unasked.
-            if summary.mutants and any(other.cases > other.unchanged for other in self.patterns.values()):
+            tried_in_passing = self.command == "fuzz" and summary.mutants and summary.cases
+            if tried_in_passing and any(other.cases > other.unchanged for other in self.patterns.values()):
                 return
             yield "", NOTHING_REWRITTEN if summary.cases else "no case was tried"
             return
