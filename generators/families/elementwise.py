@@ -1,5 +1,6 @@
 """Casts, bounds, selections and neutral elements."""
 
+import numpy as np
 from onnx import TensorProto
 
 from ..mutating.graphs import node, tensor
@@ -28,5 +29,17 @@ FORMS = {
     "twins": node("LeakyRelu", x, alpha=0.5) - node("LeakyRelu", x, alpha=0.25),
     "hard-swish": x * node("Clip", x + 3.0, 0.0, 6.0) / 6.0,
     "log-softmax": node("Log", node("Softmax", x, axis=1)),
+    "whole-cast": node("Cast", node("Cast", x, to=TensorProto.INT32), to=TensorProto.FLOAT),
+    "maxes": node("Max", node("Max", x, -1.0), 1.0),
+    "not-less": node("Not", less),
+    "and-true": node("Where", node("And", less, np.array(True)), x, other),
+    "where-where": node("Where", less, node("Where", less, x, 1.0), other),
+    "where-fixed": node("Where", np.ones((3, 4), bool), x, other),
+    "times-zero": node("Abs", x * 0.0 + other),
+    "shifts": (x + 1.0 - 3.0) * 2.0 / 4.0,
+    "remainder": node("Mod", node("Cast", x, to=TensorProto.INT64), np.array(3)),
+    "swish": x * node("Sigmoid", x),
+    "gated": x * node("HardSigmoid", x, alpha=1 / 6, beta=0.5),
+    "expanded": node("Expand", tensor("row", 1, 4), [3, 4]) + x,
     "dropout": node("Neg", node("Dropout", x)),
 }

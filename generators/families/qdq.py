@@ -20,6 +20,16 @@ def weights(*shape: int) -> Term:
     return node("DequantizeLinear", steps, np.array(0.03125, np.float32), np.array(0, np.int8))
 
 
+def by_channel(*shape: int) -> Term:
+    steps, scales = (stored(*shape) * 16).astype(np.int8), np.arange(1, 1 + shape[1], dtype=np.float32) / 64
+    return node("DequantizeLinear", steps, scales, np.zeros(shape[1], np.int8), axis=1)
+
+
+def bias(size: int) -> Term:
+    """In steps of the input's times the weights'."""
+    return node("DequantizeLinear", (stored(size) * 512).astype(np.int32), np.array(0.0625 * 0.03125, np.float32))
+
+
 FORMS = {
     "twice": rounded(rounded(x)),
     "twice-signed": rounded(rounded(x, 0.0625, 0, np.int8), 0.125, 3, np.int8),
@@ -31,6 +41,14 @@ FORMS = {
     "product": rounded(rounded(x) @ weights(4, 4), 0.125),
     "gemm": rounded(node("Gemm", rounded(x), weights(4, 4)), 0.125),
     "conv": rounded(node("Conv", rounded(image), weights(2, 2, 2, 2)), 0.125),
+    "channel-product": rounded(rounded(x) @ by_channel(4, 4), 0.125),
+    "biased-gemm": rounded(node("Gemm", rounded(x), weights(4, 4), bias(4)), 0.125),
+    "biased-conv": rounded(node("Conv", rounded(image), weights(2, 2, 2, 2), bias(2)), 0.125),
+    "float-product": x @ weights(4, 4),
+    "times": rounded(rounded(x) * rounded(tensor("other", 4, 4), 0.125), 0.125),
+    "leaky": rounded(node("LeakyRelu", rounded(x), alpha=0.25)),
+    "average": rounded(node("AveragePool", rounded(image), kernel_shape=[2, 2])),
+    "slice": rounded(node("Slice", rounded(x), [1], [3], [1])),
     "pool": rounded(node("MaxPool", rounded(image), kernel_shape=[2, 2])),
     "transpose": rounded(node("Transpose", rounded(x), perm=[1, 0])),
     "concat": rounded(node("Concat", rounded(x), rounded(tensor("other", 4, 4), 0.125), axis=0)),

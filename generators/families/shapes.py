@@ -3,11 +3,18 @@
 import numpy as np
 
 from ..mutating.graphs import node, results, stored, tensor
+from ..terms import Term
 
 x, thin, flat = tensor("x", 2, 3, 4), tensor("thin", 1, 3, 1, 4), tensor("flat", 3, 4)
 sizes = node("Shape", x)
 left, right = results(node("Split", x, [2, 2], axis=2), 2)
 rows = np.arange(3, dtype=np.int64)
+turned = node("Transpose", x, perm=[2, 0, 1])
+
+
+def turned_back(y: Term) -> Term:
+    return node("Transpose", y, perm=[1, 2, 0])
+
 
 FORMS = {
     "reshapes": node("Reshape", node("Reshape", x, [6, 4]), [6, 2, 2]),
@@ -37,5 +44,23 @@ FORMS = {
     "sliced-shape": node("Expand", tensor("one", 1), node("Slice", sizes, [1], [3], [0], [1])),
     "shape-gather": node("Gather", node("Shape", node("Transpose", x, perm=[1, 2, 0])), np.array(1)),
     "folded": flat + node("Transpose", node("Reshape", stored(12), [4, 3]), perm=[1, 0]),
+    "squeeze-reshape": node("Reshape", node("Squeeze", thin, [0]), [-1]),
+    "expands": node("Expand", node("Expand", thin, [2, 3, 1, 4]), [2, 3, 2, 4]),
+    "pads": node("Pad", node("Pad", flat, [0, 1, 0, 1], 0.0), [1, 0, 1, 0], 0.0),
+    "same-slices": node("Slice", node("Slice", x, [1], [4], [2], [1]), [0], [2], [2], [1]),
+    "same-gather": node("Gather", node("Gather", flat, [2, 0], axis=0), np.array(1), axis=0),
+    "gathered-concat": node("Gather", node("Concat", flat, tensor("more", 3, 4), axis=0), [4], axis=0),
+    "transposed-pad": turned_back(node("Pad", turned, [0, 1, 2, 1, 0, 0], 0.0)),
+    "transposed-slice": turned_back(node("Slice", turned, [1], [3], [0], [1])),
+    "transposed-tile": turned_back(node("Tile", turned, [1, 2, 1])),
+    "transposed-softmax": turned_back(node("Softmax", turned, axis=1)),
+    "transposed-sum": turned_back(node("Add", turned, stored(2, 3))),
+    "transposed-gather": turned_back(node("Gather", turned, [1, 0], axis=1)),
+    "transposed-largest": turned_back(node("ArgMax", turned, axis=1)),
+    "transposed-reshape": node("Reshape", node("Transpose", thin, perm=[0, 2, 1, 3]), [1, 3, 1, 4]),
+    "own-shape": node("Reshape", node("Neg", x), sizes),
+    "size": node("Size", node("Neg", x)) + node("Gather", sizes, np.array(1)),
+    "filled": x + node("ConstantOfShape", sizes),
+    "range": node("Gather", x, node("Range", np.array(0), node("Gather", sizes, np.array(1)), np.array(1)), axis=1),
     "largest": node("ArgMax", node("Softmax", x, axis=2), axis=2),
 }

@@ -1,6 +1,6 @@
 """Writes a graph's nodes, and offers a choice at each part that may be mutated. A mutant need not mean the same."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from copy import deepcopy
 from functools import partial
 from typing import Any
@@ -15,16 +15,22 @@ from ..declaration import Pattern
 from ..inferring import folded, inferred
 from ..terms import Term
 from ..values import DISTRIBUTIONS, Array, Free, Shape, TensorRef
-from . import options
+from .attributes import LEFT_OUT, changed, other_values
 from .graphs import INPUT, OUTPUT, Stock, captured_by, schema
+from .operands import as_type, constants, further, rearranged, with_weights
+from .operators import ARITHMETIC, TYPES, siblings, takes
 
 SAME = "as it is"
 DROPPED, LAST_NODE = "node", "last node"
 RESHAPED: dict[str, Callable[[Shape], Shape]] = {
     "one more axis": lambda shape: (2, *shape),
+    "one axis fewer": lambda shape: shape[1:],
     "first axis of 1": lambda shape: (1, *shape[1:]),
     "last axis of 1": lambda shape: (*shape[:-1], 1),
+    "last axis longer": lambda shape: (*shape[:-1], shape[-1] + 1),
 }
+QUANTIZED = ("uint8", "int8", "uint16", "int16")
+SECOND_RESULTS = ("Dropout", "LayerNormalization", "MaxPool")
 FILLS = {
     "ordinary": DISTRIBUTIONS["ordinary"],
     "quarters": lambda random, shape: random.integers(-12, 13, shape) / 4,
@@ -33,7 +39,7 @@ FILLS = {
 
 
 def mutable(name: str, forms: dict[str, Sequence[Term]], opset: int = 0) -> Pattern:
-    """`opset` is the first that its graphs may have."""
+    """`opset` is the one that its graphs were written for."""
     stocks = {form: Stock.of(outputs) for form, outputs in forms.items()}
 
     def write(b: Builder) -> list[TensorRef]:
@@ -42,8 +48,11 @@ def mutable(name: str, forms: dict[str, Sequence[Term]], opset: int = 0) -> Patt
         b.dtype = np.dtype(b.pick("type", *_types(stock, b.opset)[: 1 if nested else None]))
         return scopes.anywhere(b, lambda twisted=True: _Writer(b, stock, inputs).outputs(twisted))
 
-    later = [other for other in (*OPSETS, 11) if other != opset and (other > opset or not opset)]
-    return Pattern(name, lambda _, x: x, frozenset(), whole=write, opsets=(*[opset] * bool(opset), *later))
+    def has_all(other: int) -> bool:
+        return all(schema(term.op, other) for stock in stocks.values() for term in stock.labels)
+
+    others = [n for n in (*OPSETS, 11) if n != opset and (n > opset or (n in (11, 13, 17) and has_all(n)))]
+    return Pattern(name, lambda _, x: x, frozenset(), whole=write, opsets=(*[opset] * bool(opset), *others))
 
 
 def is_pruning(choice: str) -> bool:
@@ -54,8 +63,8 @@ def is_pruning(choice: str) -> bool:
 def _types(stock: Stock, opset: int) -> list[str]:
     """Those that each operator takes, of the ones that take the present type."""
     schemas = [found for term in stock.labels if (found := schema(term.op, opset))]
-    typed = [found for found in schemas if options.takes(found, 0, stock.dtype)]
-    others = (name for name in options.TYPES if all(options.takes(found, 0, np.dtype(name)) for found in typed))
+    typed = [found for found in schemas if takes(found, 0, stock.dtype)]
+    others = (name for name in TYPES if all(takes(found, 0, np.dtype(name)) for found in typed))
     return list(dict.fromkeys([stock.dtype.name, *others]))
 
 
@@ -101,7 +110,11 @@ class _Writer:
             changes = [change for change, resized in RESHAPED.items() if shape and resized(shape) != shape]
             shape = RESHAPED.get(b.pick(f"{name}: shape", SAME, *changes), tuple)(shape)
             fill = partial(_filled, FILLS[b.pick("inputs", *FILLS)], b.numbers, self._retyped(dtype))
-            self.inputs[key] = b.given(self._declared(shape, True), fill)
+            if b.pick(f"{name}: source", "an input", "a constant") == "an input":
+                self.inputs[key] = b.given(self._declared(shape, True), fill)
+            else:  # whatever reads only constants is then folded
+                with b.inside(b.main):
+                    self.inputs[key] = b.initializer(fill(shape))
         return self.inputs[key]
 
     def _node(self, term: Term, count: int, known: Sequence[Any]) -> list[TensorRef]:
@@ -110,18 +123,31 @@ class _Writer:
         first = next((x for x in given if isinstance(x, Term)), None)
         if first and count == 1 and b.pick(f"{label}: {DROPPED}", "kept", "dropped") == "dropped":
             return [self._value(first)]
-        if found and len(given) > found.min_input and b.pick(f"{label}: last operand", SAME, "omitted") != SAME:
-            given.pop()
+        for name, (value, weights) in (coupled := with_weights(term.op, given, attributes)).items():
+            if b.pick(f"{label}: {name}", SAME, str(value)) != SAME:
+                attributes[name], given[1] = value, weights
         if attributes.get("to") == helper.np_dtype_to_tensor_dtype(self.stock.dtype):
             attributes["to"] = helper.np_dtype_to_tensor_dtype(b.dtype)
-        operands: list[TensorRef] = []
-        for slot, operand in enumerate(given):
-            role = found.inputs[min(slot, len(found.inputs) - 1)].name if found and found.inputs else str(slot)
-            operands.append(self._operand(term, slot, role, operand, first, operands))
+        operands = self._operands(term, given, attributes)
         attributes = {name: self._capturing(value, term) for name, value in attributes.items()}
-        op = term.op
-        if found and operands and not known:
-            op, attributes = self._mutated(label, found, operands, attributes)
+        if known or not (found and operands):
+            return self._made(term.op, operands, attributes, count, known)
+        ways = rearranged(found, operands)
+        operands = ways.get(b.pick(f"{label}: operands", SAME, *ways), operands)
+        op = b.pick(f"{label}: operator", found.name, *siblings(found.name, b.opset, operands))
+        attributes = self._attributes(label, defs.get_schema(op, b.opset), attributes, operands[0], coupled)
+        more = count == 1 and op in SECOND_RESULTS and b.pick(f"{label}: second result", SAME, "an output") != SAME
+        made = self._made(op, operands, attributes, count + more)
+        b.body.escaping += made[count:]
+        alike = (made[0].dtype, made[0].shape) == (operands[0].dtype, operands[0].shape)
+        if count == 1 and alike and b.pick(f"{label}: applied", "once", "twice") == "twice":
+            return self._made(op, [made[0], *operands[1:]], attributes, 1)
+        return made
+
+    def _made(
+        self, op: str, operands: list[TensorRef], attributes: dict[str, Any], count: int, known: Sequence[Any] = ()
+    ) -> list[TensorRef]:
+        b = self.b
         types = known or inferred(op, b.opset, operands, attributes, self.known, count)
         blanks = [TensorRef("", each[0], self._declared(each[1])) if each else None for each in types]
         made = b.node(op, operands, [blank or ABSENT for blank in blanks], **attributes)
@@ -141,42 +167,61 @@ class _Writer:
                 graph.node.insert(0, helper.make_node("Identity", [outer.name], [prefix + name]))
         return graph
 
-    def _mutated(
-        self, label: str, found: defs.OpSchema, operands: list[TensorRef], attributes: dict[str, Any]
-    ) -> tuple[str, dict[str, Any]]:
-        b = self.b
-        if _swappable(found, operands) and b.pick(f"{label}: operands", SAME, "swapped") != SAME:
-            slots = slice(1, 3) if found.name == "Where" else slice(2)
-            operands[slots] = operands[slots][::-1]
-        op = b.pick(f"{label}: operator", found.name, *options.siblings(found.name, b.opset, operands))
-        found = defs.get_schema(op, b.opset)
-        attributes = {name: value for name, value in attributes.items() if name in found.attributes}
-        for name in sorted(found.attributes):
-            others = {_named(name, v): v for v in options.attribute_values(found, name, attributes, operands[0])}
-            if others and (chosen := b.pick(f"{label}: {name}", SAME, *others)) != SAME:
-                attributes[name] = others[chosen]
-        return op, attributes
+    def _attributes(
+        self, label: str, found: defs.OpSchema, given: dict[str, Any], x: TensorRef, settled: Collection[str]
+    ) -> dict[str, Any]:
+        attributes = {name: value for name, value in given.items() if name in found.attributes}
+        for name in sorted(found.attributes.keys() - settled):
+            others = other_values(found, name, given, x)
+            if others and (chosen := self.b.pick(f"{label}: {name}", SAME, *others)) != SAME:
+                attributes = changed(attributes, name, others[chosen])
+        return attributes
+
+    def _operands(self, term: Term, given: list[Any], attributes: dict[str, Any]) -> list[TensorRef]:
+        b, label, found = self.b, self.stock.labels[term], schema(term.op, self.b.opset)
+        if found and len(given) > found.min_input and b.pick(f"{label}: last operand", SAME, LEFT_OUT) != SAME:
+            given = given[:-1]
+        first, operands = next((x for x in given if isinstance(x, Term)), None), list[TensorRef]()
+        for operand in given:
+            operands.append(self._operand(term, operand, first, operands, len(operands) < len(given) - 1))
+        extra = further(found, operands, attributes) if found else None
+        if extra is not None and b.pick(f"{label}: further operand", SAME, "a constant") != SAME:
+            operands.append(self._operand(term, extra, first, operands, False))
+        return operands
 
     def _operand(
-        self, term: Term, slot: int, role: str, operand: Any, first: Term | None, earlier: list[TensorRef]
+        self, term: Term, operand: Any, first: Term | None, earlier: list[TensorRef], inner: bool
     ) -> TensorRef:
+        """`inner` says that others follow it."""
         if operand is None or isinstance(operand, Term):
             return ABSENT if operand is None else self._value(operand)
-        b, beside = self.b, self._value(first) if first else None
+        b, beside, slot = self.b, self._value(first) if first else None, len(earlier)
+        label, found = self.stock.labels[term], schema(term.op, b.opset)
+        formal = found.inputs[min(slot, len(found.inputs) - 1)] if found and found.inputs else None
+        role = formal.name if formal else str(slot)
         if isinstance(operand, float | int):
             array = _converted(np.array(operand), beside.dtype if beside and term.op != "Where" else b.dtype)
         else:
             array = np.array(operand, np.int64) if isinstance(operand, list) else operand
-            sizing = array.dtype == np.int64 and slot and term.op not in options.ARITHMETIC
+            sizing = array.dtype == np.int64 and slot and term.op not in ARITHMETIC
             array = array if sizing else _converted(array, self._retyped(array.dtype))
-        others = options.constants(term.op, role, array, earlier[0] if earlier else None)
-        free = ["an input"] * (array.dtype.kind == "f" and bool(np.isfinite(array).all()))
-        name = f"{self.stock.labels[term]}: {role}{f' {slot + 1}' if role in ('inputs', 'data_0') else ''}"
-        array = others.get(chosen := b.pick(name, SAME, *others, *free), array)
+        if role.endswith("zero_point") and array.dtype.name in QUANTIZED:
+            if term.op == "QuantizeLinear":
+                types = dict.fromkeys([array.dtype.name, *QUANTIZED[: 4 if b.opset >= 21 else 2]])
+                array = as_type(array, np.dtype(b.pick(f"{label}: type", *types)))
+            elif term.op == "DequantizeLinear" and earlier[0].dtype.name in QUANTIZED:
+                array = as_type(array, earlier[0].dtype)
+        others = constants(term.op, role, array, earlier[0] if earlier else None)
+        free = ["an input"] * (array.dtype.kind in "fiub" and bool(np.isfinite(array).all()))
+        optional = inner and formal and formal.option == defs.OpSchema.FormalParameterOption.Optional
+        name = f"{label}: {role}{f' {slot + 1}' if role in ('inputs', 'data_0') else ''}"
+        array = others.get(chosen := b.pick(name, SAME, *others, *free, *[LEFT_OUT] * bool(optional)), array)
+        if chosen == LEFT_OUT:
+            return ABSENT
         if chosen in free:
-            return b.given(array.shape, lambda _: array)
-        if array.dtype.kind == "f" and array.size and beside and b.opset >= 15 and np.isfinite(array).all():
-            broadcasts = term.op in options.ARITHMETIC
+            value = b.given(array.shape, lambda _: array)
+        elif array.dtype.kind == "f" and array.size and beside and b.opset >= 15 and np.isfinite(array).all():
+            broadcasts = term.op in ARITHMETIC
             value = offered(b, Constant(array, "coefficient", beside._replace(dtype=array.dtype), broadcasts))
         elif b.pick("integers", "initializer", "constant-node") == "initializer":
             value = b.initializer(array)
@@ -208,18 +253,6 @@ def _for_opset(found: defs.OpSchema | None, operands: list[Any], attributes: dic
         elif name in found.attributes and len(operands) == 2 and not isinstance(operands[1], Term):
             attributes[name] = np.asarray(operands.pop()).tolist()
     return operands, attributes
-
-
-def _swappable(found: defs.OpSchema, operands: list[TensorRef]) -> bool:
-    if found.name == "Where" or len(operands) < 2:
-        return found.name == "Where"
-    a, b = operands[:2]
-    alike = len(a.shape) == len(b.shape) and (found.name not in ("MatMul", "Gemm") or a.shape == b.shape)
-    return a.dtype == b.dtype and a.name != b.name and (alike or found.name in options.ARITHMETIC)
-
-
-def _named(attribute: str, value: Any) -> str:
-    return helper.tensor_dtype_to_np_dtype(value).name if attribute == "to" else str(value)
 
 
 def _converted(array: Array, dtype: np.dtype[Any]) -> Array:

@@ -10,6 +10,7 @@ from fusecheck.generators import Case
 from fusecheck.generators.assembly import NEAR_MISS
 from fusecheck.generators.families import MUTATED
 from fusecheck.generators.mutating.seeds import SEEDS
+from fusecheck.generators.mutating.writing import LAST_NODE, is_pruning
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import spellings
 from fusecheck.generators.twists import TWISTS
@@ -25,6 +26,8 @@ from ..reference.tensor import Tensor
 from ..runtimes.pool import PROVIDERS
 from ..subjects import optimizers
 from ..subjects.subject import BUILTIN
+
+UNSAID = ("seed", "form", "position", NEAR_MISS)
 
 
 def situation(traits: dict[str, str], pattern: str) -> str:
@@ -47,12 +50,15 @@ def _mutations(traits: dict[str, str], pattern: str) -> str:
     """A mutant, as it differs from its seed."""
     plain = pattern if pattern == SEEDS else spellings(MUTATED[pattern])[0]["form"]
     origin = f"The seed {traits['seed']}" if "seed" in traits else f"The graph {traits.get('form', plain)}"
-    changes = [
-        TWISTS[option].meaning.lower() if name == NEAR_MISS else f"{name} = {option}"
-        for name, option in traits.items()
-        if name not in ("seed", "form", "position")
+    dropped = [name.partition(": ")[0] for name in traits if is_pruning(name) and name != LAST_NODE]
+    changes = [f"{name} = {option}" for name, option in traits.items() if name not in UNSAID and not is_pruning(name)]
+    clauses = [
+        *([f"cut off after {traits[LAST_NODE]}"] if LAST_NODE in traits else []),
+        *([f"without {' or '.join(dropped)}"] if dropped else []),
+        *([f"with {'; '.join(changes)}"] if changes else []),
     ]
-    return f"{origin}, with {'; '.join(changes)}." if changes else f"{origin}, as it is."
+    twist = f" {TWISTS[traits[NEAR_MISS]].meaning}." if NEAR_MISS in traits else ""
+    return f"{', '.join([origin, *(clauses or ['as it is'] * (not twist))])}.{twist}"
 
 
 def script(manifest: dict[str, Any], case: Case, after: ModelProto | None) -> str:
