@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from fusecheck.verification.judge import device, meaning
 from fusecheck.verification.judge.pair import Pair
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.runtimes.directml.faults import DIRECTML_FAULTS
 from fusecheck.verification.runtimes.ort.faults import CPU_FAULTS
+from fusecheck.verification.runtimes.runtime import Job
 from support import GELU, case, fused, judged, kinds, model, runtime, verdict
 
 both_types = pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -255,3 +256,45 @@ def test_a_sum_that_rises_and_cancels_raises_no_false_alarm(directml):
     pair = Pair(Model(product), Model(product), [Model(product).accepted(feed)])
     [found] = device.measure(runtime(directml), [(pair, replace(meaning.compare(pair), by_itself=True))])
     assert (found.fault, found.not_run) == (None, "")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "f = Sigmoid(w)",
+        "f = Softmax(w)",
+        "p = MatMul(w, w) half = Slice(p, zero, twelve) f = Resize(half, , scales)",
+    ],
+)
+def test_constants_may_be_folded_by_a_kernel_and_no_worse(body):
+    def holding(nodes, **arrays):
+        proto = model(nodes, "(float[24, 24] x) => (float[24, 24] y)")
+        proto.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in arrays.items())
+        return proto
+
+    stored = {"w": np.random.default_rng(0).normal(0, 6, (24, 24)).astype(np.float32)}
+    stored |= {"zero": np.array([0]), "twelve": np.array([12]), "scales": np.array([2, 1], np.float32)}
+    [run] = runtime("cpu").run([Job(Model(holding(f"{body} y = Identity(f)", **stored)), [{"x": stored["w"]}])])
+    before, folded = holding(f"{body} y = Mul(x, f)", **stored), run.outputs[0]["y"]
+    assert kinds(before, holding("y = Mul(x, f)", f=folded)) == []
+    assert kinds(before, holding("y = Mul(x, f)", f=folded * np.float32(1.0002))) == ["wrong"]
+
+
+def test_what_an_input_selects_is_no_constant_and_is_judged_as_sharply():
+    def gelu(nodes):
+        signature = "(int64[8] x) => (float16[8] y) <float16[4] table = {15360, 48128, 16384, 49152}>"
+        return model(f"row = Gather(table, x) y = {nodes}(row)", signature, opset=20)
+
+    feeds = [{"x": np.arange(8) % 4}]
+    assert kinds(gelu("Gelu"), gelu('Gelu<approximate = "tanh">'), feeds=feeds) == ["wrong"]
+
+
+@pytest.mark.parametrize("order", [0, 1])
+def test_the_indices_of_a_pool_count_through_the_whole_tensor(order):
+    def pool(order):
+        attributes = f"kernel_shape = [2, 2], pads = [1, 0, 0, 1], storage_order = {order}"
+        return model(f"top, y = MaxPool<{attributes}>(x)", "(float[2, 3, 4, 5] x) => (int64[2, 3, 4, 5] y)")
+
+    answers = verdict(pool(order), pool(order), "cpu")
+    assert (answers.faults, answers.measurements["cpu"].not_run) == ([], "")
+    assert kinds(pool(order), pool(1 - order)) == ["wrong"]

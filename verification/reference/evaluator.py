@@ -75,7 +75,7 @@ class Evaluator:
         operands = [self.read(name, scope) if name else None for name in node.input]
         op = Operation(node, _attributes(node, arguments), opsets.get(node.domain, 1), self.reading, self.model)
         try:
-            results = self._call(op, operands, scope, opsets, arguments)
+            results = self._call(op, self.reading.taken(node.op_type, operands), scope, opsets, arguments)
         except NotImplementedError:
             results = self._stand_in(op, operands)
         except (ValueError, IndexError, TypeError, AttributeError, KeyError, ArithmeticError) as error:

@@ -19,6 +19,7 @@ MOVEMENT = frozenset(
     {"CenterCropPad", "Compress", "DepthToSpace", "GatherElements", "GatherND", "SpaceToDepth", "Trilu"}
 )
 SCATTERING = frozenset({"ScatterElements", "ScatterND", "TensorScatter"})
+SCALING = frozenset({"Resize", "Upsample"})  # a scale that is off at all gives another shape
 Runner = Callable[[list[Feed]], list[Any]]  # from feeds to the outputs for each
 
 
@@ -69,11 +70,10 @@ def observed(op: Operation, operands: Sequence[Any], run: Runner, types: Sequenc
     """Errors are carried by rerunning the operator on inputs that are off by their own errors."""
     tensors: dict[str, Tensor] = {f"in{slot}": x for slot, x in enumerate(operands) if x is not None}
     random, inexact = np.random.default_rng(0), any(t.unit and not t.is_exact for t in tensors.values())
-    feeds = [{name: t.value for name, t in tensors.items()}] + [
-        {
-            name: t.value + t.error * random.choice([-1, 1], t.shape) if t.unit else t.value
-            for name, t in tensors.items()
-        }
+    exact = {name: t.value for name, t in tensors.items()}
+    varied = [(name, t) for name, t in tensors.items() if t.unit][: 1 if op.node.op_type in SCALING else None]
+    feeds = [exact] + [
+        exact | {name: t.value + t.error * random.choice([-1, 1], t.shape) for name, t in varied}
         for _ in range(PROBES if inexact else 0)
     ]
     values, *probes = run(feeds)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..model.model import Array
+from . import control, movement
 from .reading import GELU_CONSTANTS, Reading, is_round
 from .tensor import NOISE, Precision, Tensor, Variance, precision
 from .weights import LARGE, off_by
@@ -15,6 +16,8 @@ FOLDING_EPS = 2.0**-23  # tools fold constants in float32, or in the node's own 
 FEW_STEPS = 2.0**-22
 ARITHMETIC = frozenset({"Add", "Div", "Mul", "Sub"})
 ROUNDING = ARITHMETIC | {"Cos", "DequantizeLinear", "Exp", "Log", "MatMul", "Pow", "Reciprocal", "Sin", "Sqrt"}
+# Folding any other operator takes several steps, or an approximation.
+PLAIN = {*ROUNDING, "Cast", "CastLike", *movement.DEFINITIONS, *control.DEFINITIONS} - {"MatMul"}
 
 
 class Forgiving(Reading):
@@ -54,7 +57,19 @@ class Forgiving(Reading):
         else:
             tensor.value = np.full(array.shape, true)
 
+    def taken(self, operator: str, operands: list[Any]) -> list[Any]:
+        """A tool may fold a node of constants by running its kernel, and the result then has that kernel's error."""
+        tensors = [x for x in operands if x is not None]
+        if self.rewritten or operator in PLAIN or not all(isinstance(x, Tensor) and x.fixed for x in tensors):
+            return operands
+        return [Tensor(x.value, x.dtype, precision(x.dtype), x.variance) if x and x.unit else x for x in operands]
+
     def settled(self, operator: str, operands: Sequence[Tensor], result: Tensor) -> Tensor:
+        if operator not in control.DEFINITIONS:  # a subgraph reads more than its node's operands
+            result.fixed = operator in ("Shape", "Size") or (bool(operands) and all(x.fixed for x in operands))
+            result.fixed |= result.stored is not None
+        if result.fixed and result.unit:
+            result.unit = NOISE
         result.foldable = all(operand.foldable or operand.unit is None for operand in operands)
         if not operator.startswith("Cast"):
             result.widened_from = result.widened_from.union(*(operand.widened_from for operand in operands))

@@ -53,7 +53,7 @@ class Reading:
         else:
             tensor = Tensor(array.astype(np.float64), array.dtype, self.unit(array.dtype))
             self.interpret(tensor, array)
-        tensor.stored, tensor.foldable = array, True
+        tensor.stored, tensor.fixed, tensor.foldable = array, True, True
         if tensor.unit and tensor.unit is not EXACT and array.size:
             self.constants.append(array)
         return tensor
@@ -91,6 +91,10 @@ class Reading:
     def loss_variance(self, quantized: Array, steps: Tensor) -> Variance:
         """In steps, of a quantized activation."""
         return 0.0
+
+    def taken(self, operator: str, operands: list[Any]) -> list[Any]:
+        """What a node computes with."""
+        return operands
 
     def settled(self, operator: str, operands: Sequence[Tensor], result: Tensor) -> Tensor:
         """What a node hands on."""

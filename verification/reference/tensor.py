@@ -50,12 +50,13 @@ def precision(dtype: np.dtype[Any]) -> Precision:
 class Tensor:
     """`dtype` is the type that the graph declares. Integers and booleans have no `unit`, and keep their type."""
 
-    __slots__ = ("dtype", "foldable", "narrowest", "stored", "unit", "value", "variance", "widened_from")
+    __slots__ = ("dtype", "fixed", "foldable", "narrowest", "stored", "unit", "value", "variance", "widened_from")
 
     def __init__(self, value: Any, dtype: np.dtype[Any], unit: Precision | None = None, variance: Variance = 0.0):
         self.value: Array = np.asarray(value)
         self.dtype, self.unit, self.variance = dtype, unit, variance
         self.stored: Array | None = None  # the bytes in the model, if this is a constant
+        self.fixed = False  # it follows from constants and sizes alone
         self.foldable = False  # it follows from constants and integers alone
         self.narrowest: np.dtype[Any] | None = None  # its type before it was widened, if nothing was computed since
         self.widened_from: frozenset[np.dtype[Any]] = frozenset()  # such types of all that it was computed from

@@ -16,7 +16,8 @@ class Weights(Tensor):
 
     def __init__(self, stored: Array, unit: Precision, ulps: float) -> None:
         self.dtype, self.unit, self.ulps, self.stored = stored.dtype, unit, ulps, stored
-        self.array, self.narrowest, self.widened_from, self.foldable = stored, None, frozenset(), True
+        self.array, self.narrowest, self.widened_from = stored, None, frozenset()
+        self.fixed = self.foldable = True
 
     @cached_property
     def value(self) -> Array:  # type: ignore[override]

@@ -107,11 +107,24 @@ def _nhwc_conv(op: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = N
     return channels_last(lambda image: conv(op, image, weight.moved(lambda w: np.moveaxis(w, -1, 1)), bias), x)
 
 
-def _max_pool(op: Operation, x: Tensor) -> Tensor:
-    if op.wants(1):
-        raise NotImplementedError("the indices of MaxPool")
+def _max_pool(op: Operation, x: Tensor) -> list[Tensor]:
     window, fill = Window(op, x.shape[2:], op.attributes["kernel_shape"]), lowest(x)
-    return x.select(lambda image: reduce(np.maximum, (patch for _, patch in window.patches(image, fill, fill))))
+
+    def taps(image: Array, outside: Any) -> Iterator[Array]:
+        return (patch for _, patch in window.patches(image, outside, outside))
+
+    y = x.select(lambda image: reduce(np.maximum, taps(image, fill)))
+    if not op.wants(1):
+        return [y]
+    places = np.arange(x.value.size).reshape(x.shape)
+    if op.get("storage_order"):  # each image is numbered by columns
+        places = places.reshape(*x.shape[:2], *x.shape[:1:-1]).transpose(0, 1, *range(len(x.shape) - 1, 1, -1))
+    numbers, highest = np.stack([*taps(places, -1)]), np.stack([*taps(x.value + x.error, -np.inf)])
+    first = ((np.stack([*taps(x.value, fill)]) == y.value) & (numbers >= 0)).argmax(0, keepdims=True)
+    # The standard does not say which of equal elements wins, and rounding may make others equal.
+    tied = (highest >= y.value - y.error).sum(0) > 1
+    indices = np.take_along_axis(numbers, first, 0)[0]
+    return [y, Tensor(indices, np.dtype(np.int64), None, np.where(tied, np.inf, 0.0))]
 
 
 def average_pool(op: Operation, x: Tensor) -> Tensor:
