@@ -100,7 +100,7 @@ def _numbers(op: str, role: str, array: Array) -> dict[str, Array]:
             found["zeros but for the last"] = np.where(np.arange(array.size) == array.size - 1, array.flat[-1], 0)
             found["zeros but for the last"] = found["zeros but for the last"].reshape(array.shape).astype(array.dtype)
     if not must_be_positive and array.dtype.kind in "fi":
-        found["negative"] = (-np.abs(array) - 1).astype(array.dtype)
+        found["negative"] = np.asarray(np.minimum(array, -1 - array))
     if array.dtype.kind == "b":
         found["inverted"] = np.asarray(~array)
     if op in BOUNDING and array.dtype.kind == "f" and array.size == 1:

@@ -63,7 +63,7 @@ def test_a_seed_leads_to_the_fault_one_change_away_and_shrinks_to_its_node(folde
     evidence = shrink(WORKSPACE, settings, "seeds", failure, failure.answers.faults[0])
     assert (evidence.fault.kind, operators(evidence.case.model)) == (Kind.WRONG, ["ScatterND"])
     words = situation(evidence.case.traits, "seeds")
-    assert words.startswith("The seed seed, with ")
+    assert words.startswith("The seed seed, cut off after ScatterND, without Abs, with ")
     assert "ScatterND: reduction = " in words
 
 
@@ -179,3 +179,40 @@ def test_a_family_that_verified_nothing_is_excused_only_if_a_fuzz_run_tried_it(c
     busy.cases, busy.elements, busy.executed = 1, 1, {"cpu": 1}
     report = Report(command, None, 0, 0.0, [], "", {}, [], {"conv": idle, "gemm": busy}, [])
     assert report.verdict.passed == passed
+
+
+def test_one_error_is_one_finding_in_every_family_and_other_numbers_are_not():
+    ledger = Ledger()
+    ledger.merging = True
+    for pattern in "conv", "gemm":
+        for kind, words in (Kind.INTERFACE, "The input is gone"), (Kind.INVALID, "No type"), (Kind.WRONG, "It differs"):
+            ledger.add(pattern, Fault(kind, words, words), {"form": pattern})
+    assert [found.kind for found in ledger.findings.values()] == ["interface", "invalid", "wrong", "wrong"]
+
+
+@pytest.mark.parametrize(
+    ("family", "pins", "written"),
+    [
+        ("conv", {"form": "conv-norm", "Conv: group": "2"}, "group: int = 2"),
+        ("conv", {"form": "conv-shift", "Conv: further operand": "a constant"}, "Conv (x, c_1, c_2)"),
+        ("conv", {"form": "pad-pool", "MaxPool: second result": "an output"}, "t2, t3 = MaxPool"),
+        ("gemm", {"form": "transposed-gemm", "Transpose: perm": "left out"}, "Transpose (x)"),
+        ("gemm", {"form": "residual", "MatMul: operands": "the first twice"}, "MatMul (x, x)"),
+        ("elementwise", {"form": "relu-clip", "Clip: min": "left out"}, 'Clip (t1, "", c_1)'),
+        ("elementwise", {"form": "relus", "x: source": "a constant"}, "elementwise () =>"),
+        ("elementwise", {"form": "relus", "Relu: applied": "twice"}, "t3 = Relu (t2)"),
+        ("shapes", {"form": "transposed-reduce", "ReduceMean: axes": "[-2]"}, "axes: ints = [-2]"),
+        ("shapes", {"form": "expand", "Expand: shape": "an input"}, "int64[2] x_1)"),
+        ("qdq", {"form": "relu", "QuantizeLinear: type": "int8"}, "{-128}"),
+    ],
+)
+def test_a_mutation_gives_the_valid_graph_that_it_names(family, pins, written):
+    case = viable(WORKSPACE, FAMILIES[family], Recipe(pins, derived=True))
+    assert written in onnx.printer.to_text(case.model)
+
+
+def test_a_mutant_is_told_as_its_difference_from_its_seed():
+    traits = {"seed": "s", "Abs: node": "dropped", "last node": "Pad", "Pad: mode": "edge", "near-miss": "is-output"}
+    assert situation(traits, "seeds") == (
+        "The seed s, cut off after Pad, without Abs, with Pad: mode = edge. An intermediate is also a graph output."
+    )

@@ -7,7 +7,7 @@ from fusecheck.generators.assembly import NEAR_MISS
 from fusecheck.generators.mutating.writing import is_pruning
 from fusecheck.generators.patterns import PATTERNS
 
-from ..judge.faults import Fault, Kind
+from ..judge.faults import Fault, Kind, symptom
 from .report import Finding
 from .tally import described
 from .workspace import Traits
@@ -47,11 +47,14 @@ def _surroundings(traits: Traits) -> Traits:
     return {name: option for name, option in traits.items() if name in names}
 
 
-def bug_behind(kind: str, culprit: str, traits: Traits) -> str:
-    """What the findings of one bug share, if that is known."""
-    if traits.get(NEAR_MISS) in IN_ANY_PASS:
-        return traits[NEAR_MISS]
-    return culprit and f"{kind} {culprit}"
+def bug_behind(found: Finding) -> str:
+    """What the findings of one bug share, in whatever pattern it shows, if that is known."""
+    if found.traits.get(NEAR_MISS) in IN_ANY_PASS and found.kind in (Kind.WRONG, Kind.INVALID):
+        return found.traits[NEAR_MISS]
+    if found.culprit:
+        return f"{found.kind} {found.culprit}"
+    telling = found.kind in (Kind.CRASH, Kind.INTERFACE, Kind.INVALID)  # other numbers say nothing of their cause
+    return f"{found.kind} {found.cause} {symptom(found.message)}" if telling else ""
 
 
 def home_of(operator: str) -> str:
@@ -79,7 +82,7 @@ def _signature(pattern: str, fault: Fault) -> tuple[str, ...]:
 class Ledger:
     def __init__(self) -> None:
         self.findings: dict[str, Finding] = {}
-        self.merging = False  # by the subject's pass. A baseline counts each key, so certify does not
+        self.merging = False  # by `bug_behind`. A baseline counts each key, so certify does not
         self._merged: dict[str, Finding] = {}
         self._shrunk: list[tuple[tuple[str, ...], Traits, Finding]] = []
 
@@ -98,8 +101,8 @@ class Ledger:
         if unexplained and (earlier := self._in_like_surroundings(pattern, fault, traits)):
             return earlier, False
         new.traits, new.culprit = traits, culprit
-        bug = bug_behind(new.kind, culprit, traits)
-        twins = (old for old in self.findings.values() if bug_behind(old.kind, old.culprit, old.traits) == bug)
+        bug = bug_behind(new)
+        twins = (old for old in self.findings.values() if bug_behind(old) == bug)
         if self.merging and bug and (twin := next(twins, None)):
             entered = self._merged[new.key] = twin
         else:
