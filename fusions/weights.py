@@ -6,14 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from .folding import constant
-from .graph import Value
+from .graph import Scope, Value
 from .guards import Guard, mismatch
 from .matching import Weight
 from .rewriting import Operand, Replacement
-from .sizes import Shape
+from .sizes import Derived, Dim, Shape
 
 WEIGHT_AXES = Guard("weight-axes", "{} of shape {} varies along other axes than the operator's weights do")
-WEIGHT_FITS = Guard("weight-fits", "{} of shape {} would widen an input of shape {}")
+WEIGHT_FITS = Guard("weight-fits", "{} of shape {} could widen an input of shape {}")
 
 
 def weight_shape(weight: Weight) -> Shape:
@@ -31,7 +31,8 @@ def weight_shape(weight: Weight) -> Shape:
 def channel_sizes(new: Replacement, shape: Shape, axes: Sequence[int], *weights: Weight) -> tuple[int, ...]:
     """The sizes of `axes` of `shape`, counted from the end, once each weight is known to vary along them alone.
 
-    A symbolic size is taken from the weights: were it 1 at run time, the fused operator would fail loudly.
+    A size that inference has lost is taken from the weights: were it 1 at run time, the fused operator would fail
+    loudly. One that the caller chooses may well be 1.
     """
     sizes = {axis: shape[axis] for axis in axes}
     for weight in weights:
@@ -41,13 +42,23 @@ def channel_sizes(new: Replacement, shape: Shape, axes: Sequence[int], *weights:
             size = dims[axis]
             if size != 1:
                 WEIGHT_AXES.require(axis in sizes and isinstance(size, int), weight, list(dims))
-                WEIGHT_FITS.require(sizes.get(axis) != 1, weight, list(dims), list(shape))
+                may_be_1 = sizes.get(axis) == 1 or _is_callers(sizes.get(axis), new.site.root.scope)
+                WEIGHT_FITS.require(not may_be_1, weight, list(dims), list(shape))
                 if isinstance(sizes.get(axis), str):
                     new.equal.append((sizes[axis], size))
                     sizes[axis] = size
     if not all(isinstance(size, int) for size in sizes.values()):
         raise mismatch("the number of channels is not known")
     return tuple(int(size) for size in sizes.values())
+
+
+def _is_callers(size: Dim | None, scope: Scope | None) -> bool:
+    if isinstance(size, Derived):
+        return any(_is_callers(part, scope) for part in size.parts)
+    if scope is None or not isinstance(size, str):
+        return False
+    inputs = (scope.values[entry if isinstance(entry, str) else entry.name] for entry in scope.proto.input)
+    return any(size in (value.shape or ()) for value in inputs) or _is_callers(size, scope.parent)
 
 
 def spread(

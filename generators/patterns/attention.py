@@ -85,8 +85,6 @@ def _scaled(b: Builder, x: TensorRef, width: int, *places: str) -> TensorRef:
     place_ = b.pick("scale", *SCALES)
     if place_ not in places:
         return x
-    if place_ == "before-heads":  # it stays if a mask is made from the queries' shape
-        b.may_remain.update(["ConstantOfShape", "Div", "Reciprocal", "Sqrt"])
     if b.misses("zero-scale"):
         return b.op("Mul", x, place(b, np.zeros((), x.dtype), x))
     if place_ == "divides-scores":
@@ -194,6 +192,10 @@ def _site(b: Builder, x: TensorRef) -> TensorRef:
         y = _standard(b, q, k, v, past)
     else:
         y = _spelled(b, q, *(_cached(b, each, past) if past else each for each in (k, v)), form)  # type: ignore[call-arg, arg-type]
+    masked = b.pick("mask", *MASKS) != "none" or b.pick("position-bias", "no", "yes") == "yes"
+    if (masked or form == "merged-heads") and b.pick("scale", *SCALES) == "before-heads":
+        # A mask, or the Reshape that parts the heads again, reads the scaled queries for their sizes or type.
+        b.may_remain.update(["ConstantOfShape", "Div", "Reciprocal", "Sqrt"])
     if b.pick("result", "by-token", "by-head") == "by-head":
         return y
     y = transposed(b, y, 0, 2, 1, 3)

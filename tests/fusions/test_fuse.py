@@ -127,3 +127,12 @@ def test_the_layout_of_group_norm():
 def test_an_unknown_target():
     with pytest.raises(ValueError, match="choose from directml, cpu, onnx"):
         fuse(model(GELU), "cuda")
+
+
+@pytest.mark.parametrize(
+    ("width", "fused_as"), [("8", ["BiasGelu"]), ("width", ["Add", "Gelu"]), ("?", ["Add", "Gelu"])]
+)
+def test_a_width_that_the_caller_chooses_may_be_1_and_is_not_taken_from_the_bias(width, fused_as):
+    signature = f"(float[2, {width}] x) => (float[2, 8] y) <float[8] bias = {{1, 2, 3, 4, 5, 6, 7, 8}}>"
+    before = model("turned = Neg(x) sum = Add(turned, bias) y = com.microsoft.Gelu(sum)", signature)
+    assert operators(fuse(before).model) == ["Neg", *fused_as]

@@ -16,7 +16,7 @@ from ..model.files import check_writable, write_json
 from ..model.ordering import put_in_order
 from ..reports.console import say
 from ..runtimes.known_faults import of_version
-from ..runtimes.ort.faults import CPU_FAULTS
+from ..runtimes.ort.faults import NORM_FAULTS
 from ..runtimes.ort.schemas import installed_version
 from ..runtimes.pool import Runtimes
 from ..runtimes.runtime import Runtime
@@ -65,7 +65,7 @@ def _fuse(options: Namespace, runtimes: list[Runtime]) -> int:
 def _known_faults(result: Result, target: str, runtimes: list[Runtime]) -> list[str]:
     """Those of the installed CPU provider, if it is to run the fused operators. The rules know DirectML's."""
     emitted = {fusion.operator for fusion in result.fused}
-    faults = [fault for fault in CPU_FAULTS if fault.operator.rpartition(":")[2] in emitted]
+    faults = [fault for fault in NORM_FAULTS if fault.operator.rpartition(":")[2] in emitted]
     if not faults or (target == "directml" and all(runtime.name != "cpu" for runtime in runtimes)):
         return []
     version = installed_version()

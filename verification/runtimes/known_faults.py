@@ -33,10 +33,11 @@ class KnownFault:
     example: str
     example_mean: float = 0.0
     fixed_in: str = ""
+    opset: int = 17  # of the example
     refuses: bool = False  # it fails to load or run, where `behaviour` raises Unrunnable
 
     def shown_by(self) -> tuple[Model, Feed]:
-        header = '<ir_version: 10, opset_import: ["" : 17, "com.microsoft" : 1]>'
+        header = f'<ir_version: 10, opset_import: ["" : {self.opset}, "com.microsoft" : 1]>'
         model, random = Model(onnx.parser.parse_model(f"{header} example {self.example}")), np.random.default_rng(0)
         shapes = {
             name: [dim.dim_value for dim in type_.tensor_type.shape.dim] for name, type_ in model.required.items()

@@ -4,7 +4,7 @@ from functools import partial
 
 from ...reference.fused import in_one_pass
 from ...reference.operators import OPERATORS
-from ..known_faults import KnownFault
+from ..known_faults import KnownFault, unbounded
 
 
 def _large_mean(operator: str, operands: str, fixed_in: str) -> KnownFault:
@@ -18,7 +18,16 @@ def _large_mean(operator: str, operands: str, fixed_in: str) -> KnownFault:
     )
 
 
-CPU_FAULTS = (
+LATE_CAP = KnownFault(
+    "Attention",
+    "Attention caps its scores after the mask, so that hidden keys count",
+    unbounded("Attention", lambda op, *x: bool(op.get("softcap") and (x[3] or x[6] or op.get("is_causal")))),
+    "(float[1, 1, 4, 8] x) => (float[1, 1, 4, 8] y) {y = Attention<softcap = 0.5, is_causal = 1>(x, x, x)}",
+    fixed_in="1.27",
+    opset=23,
+)
+NORM_FAULTS = (
     _large_mean("LayerNormalization", "x, g", fixed_in="1.27"),
     _large_mean("com.microsoft::SkipLayerNormalization", "x, x, g", fixed_in="1.30"),
 )
+CPU_FAULTS = (*NORM_FAULTS, LATE_CAP)
