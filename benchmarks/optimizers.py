@@ -11,22 +11,21 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import peer_fuzzer
 from measuring import FUSECHECK, header, row
 
 from fusecheck.generators.families import FAMILIES
 from fusecheck.verification.campaign.bug_report import situation
-from fusecheck.verification.campaign.ledger import bug_behind
+from fusecheck.verification.campaign.ledger import IN_ANY_PASS
 from fusecheck.verification.subjects.optimizers import OPTIMIZERS
 
 Report = dict[str, Any]
 IDLE = "copy:copy"  # shows which variants are the fused operator already
 # What only a call of single fusers shows is no fault that users meet.
 SUBJECTS = sys.argv[2:] or [name for name in OPTIMIZERS if name not in ("ort-python", "ort-directml")]
-FAULTS = ("wrong", "invalid", "crash", "timeout")
-ONLY_FUSERS = (
-    "ort-transformers",
-    "ort-quantization",
-)  # the first runs `ort` too, and neither adds to it on the families
+FAULTS = ("wrong", "invalid", "crash", "timeout", "kernel")
+# The first runs `ort` too, and neither adds to it on the families.
+ONLY_FUSERS = ("ort-transformers", "ort-quantization")
 SECONDS = 240
 
 
@@ -34,20 +33,7 @@ def campaign(folder: Path, command: str, subject: str, *options: str) -> Report:
     folder = folder / command / subject.replace(":", "-")
     if not (report := folder / "report.json").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        arguments = (
-            command,
-            "--subject",
-            subject,
-            "--runtime",
-            "cpu",
-            "--seed",
-            "0",
-            "--workers",
-            "1",
-            "--json",
-            report.name,
-            *options,
-        )
+        arguments = command, "--subject", subject, "--runtime", "cpu", "--seed", "0", "--json", report.name, *options
         subprocess.run([FUSECHECK, *arguments], cwd=folder, capture_output=True, check=False)
     return json.loads(report.read_bytes())
 
@@ -75,13 +61,13 @@ def is_confirmed(script: Path, finding: Report) -> bool:
 
 
 def distinct(folder: Path, command: str, subject: str, *options: str) -> list[Report]:
-    """One for each bug. Where that is not known, one for each graph and kind, or for each cause."""
+    """One for each pass. Where that is not known, one for each exception, near miss or graph."""
     found = [f for f in campaign(folder, command, subject, *options)["findings"] if f["kind"] in FAULTS]
     groups: dict[object, list[Report]] = defaultdict(list)
     for f in sorted(found, key=lambda f: f["seconds"]):
-        graph = f["pattern"], f["traits"].get("form"), f["kind"]
-        by_cause = command == "certify" or f["kind"] == "crash" or "near-miss" in f["traits"]
-        groups[bug_behind(f["kind"], f["culprit"], f["traits"]) or (f["cause"] if by_cause else graph)].append(f)
+        twist, graph = f["traits"].get("near-miss"), (f["pattern"], f["traits"].get("form"))
+        by_cause = command == "certify" or f["kind"] == "crash" or twist
+        groups[twist if twist in IN_ANY_PASS else f["culprit"] or (f["cause"] if by_cause else graph)].append(f)
 
     def confirmed(group: list[Report]) -> Report | None:
         scripts = ((folder / command / subject / f["reproducer"] / "reproduce.py", f) for f in group[:3])
@@ -105,6 +91,8 @@ def faults(folder: Path) -> None:
     header(["Subject", "On our patterns", "On the families"])
     for subject, found in counts.items():
         row(f"`{subject}`", *found)
+    if "ort" in SUBJECTS:
+        peer_fuzzer.compare(folder / "nnsmith", SECONDS)
 
 
 if __name__ == "__main__":
