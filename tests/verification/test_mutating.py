@@ -4,23 +4,30 @@ import copy
 import random
 import subprocess
 import sys
+from itertools import groupby
 from pathlib import Path
+from unittest.mock import patch
 
 import onnx
 import pytest
+from hypothesis.database import InMemoryExampleDatabase
 
 from fusecheck.generators.families import FAMILIES
 from fusecheck.generators.recipes import Recipe, spellings
+from fusecheck.verification.campaign import campaign as campaigns
 from fusecheck.verification.campaign.ablation import culprit
 from fusecheck.verification.campaign.breeding import Breeding
 from fusecheck.verification.campaign.bug_report import situation
+from fusecheck.verification.campaign.campaign import Batch, Campaign
 from fusecheck.verification.campaign.corpus import seeds_of
+from fusecheck.verification.campaign.fuzz import fuzz
 from fusecheck.verification.campaign.ledger import Ledger
 from fusecheck.verification.campaign.report import Report
 from fusecheck.verification.campaign.settings import Settings, named_patterns
 from fusecheck.verification.campaign.tally import Tally
 from fusecheck.verification.campaign.trial import shrink, try_recipes
 from fusecheck.verification.campaign.viability import viable
+from fusecheck.verification.campaign.workers import ThisProcess
 from fusecheck.verification.judge.faults import Fault, Kind
 from fusecheck.verification.subjects.subject import Subject
 from support import ROOT, WORKSPACE, fusecheck, model, operators, reported
@@ -216,3 +223,50 @@ def test_a_mutant_is_told_as_its_difference_from_its_seed():
     assert situation(traits, "seeds") == (
         "The seed s, cut off after Pad, without Abs, with Pad: mode = edge. An intermediate is also a graph output."
     )
+
+
+def test_rejections_of_one_operator_are_one_finding_whatever_led_to_them():
+    ledger = Ledger()
+    ledger.merging = True
+    for operator, twist in ("Clip", "constant-rank"), ("Clip", "is-output"), ("Gemm", "interposed"):
+        ledger.add("seeds", Fault(Kind.INVALID, f"(op_type:{operator}): ranks differ"), {"near-miss": twist})
+    assert [found.cause for found in ledger.findings.values()] == ["constant-rank", "interposed"]
+
+
+def test_a_fault_that_shows_only_at_times_is_laid_at_no_pass():
+    chance = random.Random(0)
+    blamed = [culprit("abcde", lambda _: chance.random() < 0.5) for _ in range(100)]
+    assert blamed.count("") >= 95
+
+
+@pytest.mark.parametrize(
+    ("target", "asked", "phases"),
+    [
+        ("cpu", (), [("cpu",), ("directml", "cpu")]),
+        ("directml", (), [("directml", "cpu")]),
+        ("cpu", ("directml", "cpu"), [("directml", "cpu")]),
+    ],
+)
+def test_a_search_of_mutants_reaches_directml_last_unless_it_is_wanted(tmp_path, directml, target, asked, phases):
+    tried = []
+
+    class Counted(Campaign):
+        seconds = property(lambda _: len(tried))
+
+    def noting(_, settings, *__):
+        tried.append(settings.runtimes)
+        return []
+
+    settings = Settings(Subject("idle", copy.copy, target=target), named_patterns(["conv"]), asked)
+    with patch.object(campaigns, "try_recipes", noting):
+        fuzz(Counted(settings, ThisProcess(WORKSPACE), tmp_path), 40, 0, InMemoryExampleDatabase(), bool, {})
+    assert [runtimes for runtimes, _ in groupby(tried)] == phases
+
+
+def test_a_result_without_a_kernel_on_the_cpu_goes_to_directml_at_once(folder, directml):
+    settings = Settings("builtin", named_patterns(["bias-split-gelu"]))
+    campaign = Campaign(settings, ThisProcess(WORKSPACE), folder)
+    campaign.start()
+    campaign.work({campaign.groups[0]: iter([Batch("bias-split-gelu", [Recipe()], runtimes=("cpu",))])})
+    summary = campaign.report("fuzz", 0).patterns["bias-split-gelu"]
+    assert (summary.cases, summary.executed[directml], summary.without_kernel) == (1, 1, 0)

@@ -16,6 +16,8 @@ from .settings import Settings
 from .viability import viable
 from .workspace import Workspace
 
+REPEATS = 3
+
 
 def plainest_case(
     workspace: Workspace, settings: Settings, recipe: Recipe, case: Case, fails: Callable[[Case], bool]
@@ -57,4 +59,7 @@ def culprit(passes: Sequence[str], fails: Callable[[Sequence[str]], bool]) -> st
     """The first pass that a failure needs. Those that only prepare the ground for others must come last."""
     if not passes or fails(passes):
         return ""
-    return passes[bisect_left(range(1, len(passes)), True, key=lambda count: not fails(passes[:count]))]
+    index = bisect_left(range(1, len(passes)), True, key=lambda count: not fails(passes[:count]))
+    # A read of foreign memory fails only at times, and would lead to any pass.
+    holds = all(fails(passes[:index]) and not fails(passes[: index + 1]) for _ in range(REPEATS))
+    return passes[index] if holds else ""

@@ -36,6 +36,7 @@ class Batch:
     recipes: Sequence[Recipe]
     fixed: bool = False
     counted: bool = True
+    runtimes: tuple[str, ...] = ()  # the others then run only the results that these have no kernels for
 
 
 class Lost(Exception):
@@ -81,7 +82,7 @@ class Campaign:
             for group, plan in plans.items():
                 room = BATCHES_PER_WORKER * len(group.workers) + 1 - sum(entry[0] is group for entry in pending)
                 for _, batch in zip(range(room), plan, strict=False):
-                    pending.append((group, batch, self._submit(group, try_recipes, batch.pattern, batch.recipes)))
+                    pending.append((group, batch, self._try(group, batch)))
             if not pending:
                 return
             group, batch, future = pending.popleft()
@@ -108,12 +109,12 @@ class Campaign:
         return found
 
     def ask(self, group: DeviceGroup, task: Callable[..., T], *arguments: Any) -> T:
-        return self._wait(group, self._submit(group, task, *arguments))
+        settings = replace(self.settings, runtimes=tuple(group.devices))
+        return self._wait(group, self.workers.submit(group.workers, task, settings, *arguments))
 
-    def _submit(self, group: DeviceGroup, task: Callable[..., T], *arguments: Any) -> Future[T]:
-        return self.workers.submit(
-            group.workers, task, replace(self.settings, runtimes=tuple(group.devices)), *arguments
-        )
+    def _try(self, group: DeviceGroup, batch: Batch) -> Future[list[Outcome]]:
+        settings = replace(self.settings, runtimes=batch.runtimes or tuple(group.devices))
+        return self.workers.submit(group.workers, try_recipes, settings, batch.pattern, batch.recipes)
 
     def _wait(self, group: DeviceGroup, future: Future[T]) -> T:
         while True:
@@ -128,11 +129,11 @@ class Campaign:
     def _outcomes(self, group: DeviceGroup, batch: Batch, future: Future[list[Outcome]]) -> list[Outcome]:
         """A result can be malformed enough to bring down the checker, and the worker with it."""
         try:
-            return self._wait(group, future)
+            outcomes = self._wait(group, future)
         except Died as death:
             if len(batch.recipes) > 1:
                 singles = [replace(batch, recipes=[recipe]) for recipe in batch.recipes]
-                futures = [self._submit(group, try_recipes, batch.pattern, single.recipes) for single in singles]
+                futures = [self._try(group, single) for single in singles]
                 return [
                     outcome for pair in zip(singles, futures, strict=True) for outcome in self._outcomes(group, *pair)
                 ]
@@ -140,6 +141,11 @@ class Campaign:
                 fault = Fault(Kind.CRASH, f"While the result was judged, {death}", "the judge died")
                 self._enter(group, Evidence(case, None, fault)).cases += 1
             return []
+        lacking = [o for o in outcomes if any(m.unsupported for m in o.answers.measurements.values())]
+        if not (batch.runtimes and lacking):
+            return outcomes
+        again = replace(batch, recipes=[outcome.recipe for outcome in lacking], runtimes=())
+        return [o for o in outcomes if o not in lacking] + self._outcomes(group, again, self._try(group, again))
 
     def _absorb(self, group: DeviceGroup, batch: Batch, outcome: Outcome) -> None:
         tally = self.tallies[batch.pattern]

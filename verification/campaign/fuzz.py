@@ -18,6 +18,7 @@ from ..model.text import counted
 from .breeding import Breeding
 from .campaign import Batch, Campaign
 from .corpus import seeds_of
+from .devices import DeviceGroup
 from .report import Report
 from .steering import Steering, key_of
 from .trial import Outcome
@@ -25,6 +26,8 @@ from .trial import Outcome
 BATCH_SECONDS = 0.7
 LARGEST_BATCH = 96
 SAVING_SECONDS = 60
+# DirectML rejects many mutants, and each rejection costs a restart. So a search of mutants begins without it.
+SEARCHING_SHARE, LARGEST_AFTERWARDS = 0.75, 8
 
 
 class _Failures:
@@ -76,14 +79,21 @@ def fuzz(
     began, known, saved_at = campaign.seconds, 0, campaign.seconds
     workers = len({worker for group in campaign.groups for worker in group.workers})
 
-    def plan() -> Iterator[Batch]:
+    searches = all(isinstance(each, Breeding) for each in choosers.values())
+    searches &= not campaign.settings.runtimes and campaign.subject.target != "directml"
+
+    def plan(group: DeviceGroup) -> Iterator[Batch]:
         for name in cycle(choosers):
             if (campaign.seconds > seconds and campaign.done) or stopped():
                 return
             # Batches are short enough to end on time however slow the subject is.
             rate = campaign.done / workers / (campaign.seconds - began + 1e-3)
             size = min(max(int(rate * BATCH_SECONDS), 2), LARGEST_BATCH)
-            yield Batch(name, list(islice(queues[name], size)))
+            runtimes: tuple[str, ...] = ()
+            if searches and {"cpu"} < group.devices.keys():
+                early = campaign.seconds < SEARCHING_SHARE * seconds
+                runtimes, size = (("cpu",), size) if early else ((), min(size, LARGEST_AFTERWARDS))
+            yield Batch(name, list(islice(queues[name], size)), runtimes=runtimes)
 
     def observe(batch: Batch, outcome: Outcome) -> None:
         nonlocal known, saved_at
@@ -96,7 +106,7 @@ def fuzz(
                 each.save()
 
     try:
-        campaign.work({group: plan() for group in campaign.groups}, observe)
+        campaign.work({group: plan(group) for group in campaign.groups}, observe)
     finally:
         for each in choosers.values():
             each.save()

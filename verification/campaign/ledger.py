@@ -1,6 +1,7 @@
 """Findings, one for each cause."""
 
 import hashlib
+import re
 from dataclasses import replace
 
 from fusecheck.generators.assembly import NEAR_MISS
@@ -54,7 +55,8 @@ def bug_behind(found: Finding) -> str:
     if found.culprit:
         return f"{found.kind} {found.culprit}"
     telling = found.kind in (Kind.CRASH, Kind.INTERFACE, Kind.INVALID)  # other numbers say nothing of their cause
-    return f"{found.kind} {found.cause} {symptom(found.message)}" if telling else ""
+    blamed = re.findall(r"op_type:(\w+)", found.message)[-1:]  # the checker names the node that it rejects
+    return f"{found.kind} {blamed or found.cause} {symptom(found.message)}" if telling else ""
 
 
 def home_of(operator: str) -> str:

@@ -183,6 +183,7 @@ def shrink(workspace: Workspace, settings: Settings, pattern: str, outcome: Outc
     if not fails(case):
         return Evidence(case, None, replace(fault, message=f"{fault.message} It did not happen on a second try."))
     plainest_case(workspace, settings, outcome.recipe, case, fails)
-    if fault.kind not in (Kind.MISSED, Kind.INTERFACE) and not fault.known:
+    # No pass is to blame for what only DirectML gets wrong, and each try there may cost a restart.
+    if fault.kind not in (Kind.MISSED, Kind.INTERFACE) and not fault.known and fault.runtime != "directml":
         best.culprit = culprit(workspace.subject(settings).passes, lambda without: fails(best.case, without))
     return best
