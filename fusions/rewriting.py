@@ -14,7 +14,7 @@ from .graph import Array, Node, Value
 from .guards import Guard, Refused, mismatch
 from .matching import Site
 from .sizes import Dim
-from .targets import DECLINED, Kernel, Target
+from .targets import DECLINED, LAST_DIRECTML_OPSET, Kernel, Target
 
 Operand = Value | str | Array
 S = TypeVar("S", bound=Site)
@@ -98,8 +98,9 @@ class Replacement:
         """DirectML freezes the initializers of nodes with static shapes. In a static site that it runs, it did."""
         read = [operand for operand in operands if isinstance(operand, Value | str)]
         overridable = [value for value in read if isinstance(value, Value) and value.default is not None]
-        if overridable and all(isinstance(value, Value) and value.is_static for value in read):
-            on_cpu = self.target.name == "directml" and any(node.op in DECLINED for node in self.site.nodes)
+        if overridable and all((value if isinstance(value, Value) else self.site.x).is_static for value in read):
+            declined = self.graph.opset > LAST_DIRECTML_OPSET or any(node.op in DECLINED for node in self.site.nodes)
+            on_cpu = self.target.name == "directml" and declined
             OVERRIDE_COUNTS.require(self.site.x.is_static and not on_cpu, overridable[0], op_type)
 
     def _name(self, operand: Operand) -> str:

@@ -8,6 +8,7 @@ from .guards import Guard, Refused
 
 CONTRIB = "com.microsoft"
 DECLINED = ("Attention", "RMSNormalization", "RotaryEmbedding")  # DirectML leaves these to the CPU
+LAST_DIRECTML_OPSET = 21  # and the later versions of any operator
 FLOAT16, FLOAT32 = TensorProto.FLOAT16, TensorProto.FLOAT
 
 TARGET_OPSET = Guard("target-opset", "{} needs opset {}, and the model has {}")

@@ -11,19 +11,18 @@ from .graphs import stored
 from .operators import ARITHMETIC
 
 BOUNDING = ("Clip", "Max", "Min", "Pad", "Where")  # in which an infinite constant is an ordinary one
+DOUBLING = (*ARITHMETIC, "Concat", "Equal", "Gemm", "Greater", "Less", "MatMul", "Sum")  # may take one tensor twice
 LAST = 2**63 - 1
 
 
-def rearranged(found: defs.OpSchema, operands: list[TensorRef]) -> dict[str, list[TensorRef]]:
+def swapped(found: defs.OpSchema, operands: list[TensorRef]) -> list[TensorRef] | None:
     first = int(found.name == "Where")
     if len(operands) < first + 2:
-        return {}
+        return None
     before, (a, b), after = operands[:first], operands[first : first + 2], operands[first + 2 :]
     alike = len(a.shape) == len(b.shape) and (found.name not in ("MatMul", "Gemm") or a.shape == b.shape)
-    if a.dtype != b.dtype or a.name == b.name or not (alike or found.name in (*ARITHMETIC, "Where")):
-        return {}
-    doubled = {"the first twice": [*before, a, a, *after]} if a.shape == b.shape or found.name in ARITHMETIC else {}
-    return {"swapped": [*before, b, a, *after]} | doubled
+    fits = a.dtype == b.dtype and a.name != b.name and (alike or found.name in (*ARITHMETIC, "Where"))
+    return [*before, b, a, *after] if fits else None
 
 
 def further(found: defs.OpSchema, operands: list[TensorRef], attributes: dict[str, Any]) -> Array | None:

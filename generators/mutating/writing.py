@@ -17,7 +17,7 @@ from ..terms import Term
 from ..values import DISTRIBUTIONS, Array, Free, Shape, TensorRef
 from .attributes import LEFT_OUT, changed, other_values
 from .graphs import INPUT, OUTPUT, Stock, captured_by, schema
-from .operands import as_type, constants, further, rearranged, with_weights
+from .operands import DOUBLING, as_type, constants, further, swapped, with_weights
 from .operators import ARITHMETIC, TYPES, siblings, takes
 
 SAME = "as it is"
@@ -132,8 +132,8 @@ class _Writer:
         attributes = {name: self._capturing(value, term) for name, value in attributes.items()}
         if known or not (found and operands):
             return self._made(term.op, operands, attributes, count, known)
-        ways = rearranged(found, operands)
-        operands = ways.get(b.pick(f"{label}: operands", SAME, *ways), operands)
+        if (turned := swapped(found, operands)) and b.pick(f"{label}: operands", SAME, "swapped") != SAME:
+            operands = turned
         op = b.pick(f"{label}: operator", found.name, *siblings(found.name, b.opset, operands))
         attributes = self._attributes(label, defs.get_schema(op, b.opset), attributes, operands[0], coupled)
         more = count == 1 and op in SECOND_RESULTS and b.pick(f"{label}: second result", SAME, "an output") != SAME
@@ -182,6 +182,9 @@ class _Writer:
         if found and len(given) > found.min_input and b.pick(f"{label}: last operand", SAME, LEFT_OUT) != SAME:
             given = given[:-1]
         first, operands = next((x for x in given if isinstance(x, Term)), None), list[TensorRef]()
+        doubles = term.op in DOUBLING and first and len(given) > 1 and given[0] is not given[1]
+        if doubles and b.pick(f"{label}: one operand", "once", "twice") == "twice":
+            given = [first, first, *given[2:]]
         for operand in given:
             operands.append(self._operand(term, operand, first, operands, len(operands) < len(given) - 1))
         extra = further(found, operands, attributes) if found else None

@@ -81,3 +81,12 @@ def test_an_overridden_weight_of_another_shape_still_counts_on_directml(directml
     result = fused(original)
     assert "SimplifiedLayerNormalization" in operators(result)
     assert kinds(original, result, directml) == []
+
+
+@pytest.mark.parametrize(("opset", "is_fused"), [(21, True), (23, False)])
+@pytest.mark.parametrize("sizes", ["2, 4, 6", "2, 4, 3, 2"])
+def test_an_override_that_counts_only_because_its_node_runs_on_the_cpu_is_kept(directml, opset, is_fused, sizes):
+    signature = f"(float[{sizes}] x, float[4] w) => (float[{sizes}] y) <float[4] w = {{1, 2, 3, 4}}>"
+    original = model("y = GroupNormalization<num_groups = 2>(x, w, w)", signature, opset)
+    result = fused(original)
+    assert (kinds(original, result, directml), "GroupNorm" in operators(result)) == ([], is_fused)

@@ -204,7 +204,7 @@ def test_one_error_is_one_finding_in_every_family_and_other_numbers_are_not():
         ("conv", {"form": "conv-shift", "Conv: further operand": "a constant"}, "Conv (x, c_1, c_2)"),
         ("conv", {"form": "pad-pool", "MaxPool: second result": "an output"}, "t2, t3 = MaxPool"),
         ("gemm", {"form": "transposed-gemm", "Transpose: perm": "left out"}, "Transpose (x)"),
-        ("gemm", {"form": "residual", "MatMul: operands": "the first twice"}, "MatMul (x, x)"),
+        ("gemm", {"form": "residual", "MatMul: one operand": "twice"}, "MatMul (x, x)"),
         ("elementwise", {"form": "relu-clip", "Clip: min": "left out"}, 'Clip (t1, "", c_1)'),
         ("elementwise", {"form": "relus", "x: source": "a constant"}, "elementwise () =>"),
         ("elementwise", {"form": "relus", "Relu: applied": "twice"}, "t3 = Relu (t2)"),
