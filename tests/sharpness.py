@@ -142,7 +142,7 @@ class Scripted:
     """Not a runtime: it answers with the numbers that it is given, to find where question 5 draws its lines."""
 
     name = device = version = "scripted"
-    modes, shares_sessions, known_faults = ("first", "second"), False, ()
+    modes, shares_sessions, known_faults, fallback_faults = ("first", "second"), False, (), ()
 
     def __init__(self, original, result, on_device=True):
         self.original, self.result, self.on_device = original, result, on_device

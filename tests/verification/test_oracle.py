@@ -298,3 +298,24 @@ def test_the_indices_of_a_pool_count_through_the_whole_tensor(order):
     answers = verdict(pool(order), pool(order), "cpu")
     assert (answers.faults, answers.measurements["cpu"].not_run) == ([], "")
     assert kinds(pool(order), pool(1 - order)) == ["wrong"]
+
+
+def test_a_constant_that_only_takes_its_type_from_an_input_may_be_folded():
+    def scaled(nodes, **stored):
+        proto = model(f"{nodes} y = Mul(wide, root)", "(float16[2, 8] x) => (float[2, 8] y)")
+        proto.graph.node.insert(0, helper.make_node("Cast", ["x"], ["wide"], to=1))
+        proto.graph.initializer.extend(numpy_helper.from_array(np.array(a), name) for name, a in stored.items())
+        return proto
+
+    before = scaled("width = CastLike(n, x) narrow = Sqrt(width) r = Cast<to = 1>(narrow) root = Mul(r, r)", n=7)
+    root = np.float32(np.sqrt(np.float16(7))) ** 2
+    assert (kinds(before, scaled("", root=root)), kinds(before, scaled("", root=root * 1.01))) == ([], ["wrong"])
+
+
+def test_a_node_that_directml_leaves_to_the_cpu_has_the_known_faults_of_that(directml):
+    def capped(extra):
+        body = f"n = Neg(x) {extra} y = Attention<softcap = 0.5, is_causal = 1>(n, n, n)"
+        return model(body, "(float[1, 1, 4, 8] x) => (float[1, 1, 4, 8] y) <int64[1] all = {-1}>", opset=23)
+
+    unloadable = capped("flat = Reshape<allowzero = 1>(x, all)")  # so the original cannot excuse the result
+    assert [fault.known_in for fault in verdict(unloadable, capped(""), directml).faults] == ["Attention"]

@@ -119,6 +119,7 @@ def _judge(device: Runtime, pair: Pair, meaning: Meaning, original: Execution, r
             frozen = replace(pair, feeds=[{name: feed[name] for name in feed.keys() - ignored} for feed in pair.feeds])
             return _judge(device, frozen, compare(frozen), original, run)
         known = [fault for fault in device.known_faults if fault.operator in pair.after.operators and not fault.refuses]
+        known += [fault for fault in device.fallback_faults if fault.operator.rpartition("::")[2] in on_cpu]
         for faults in [*([fault] for fault in known), *[known] * (len(known) > 1)]:
             if explained := _as_known(faults, pair, meaning, original, run):
                 message = f"On {device.name} {device.version}, {faults[0].cause}. {problem} It agrees with that fault."

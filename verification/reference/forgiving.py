@@ -65,6 +65,7 @@ class Forgiving(Reading):
         return [Tensor(x.value, x.dtype, precision(x.dtype), x.variance) if x and x.unit else x for x in operands]
 
     def settled(self, operator: str, operands: Sequence[Tensor], result: Tensor) -> Tensor:
+        operands = operands[:1] if operator == "CastLike" else operands  # the other only lends its type
         if operator not in control.DEFINITIONS:  # a subgraph reads more than its node's operands
             result.fixed = operator in ("Shape", "Size") or (bool(operands) and all(x.fixed for x in operands))
             result.fixed |= result.stored is not None

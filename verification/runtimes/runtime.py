@@ -55,6 +55,7 @@ class Runtime(Protocol):
     modes: tuple[str, ...]  # the ways in which it can run a model; a result must be right in each
     shares_sessions: bool  # whether `run_together` is faster than `run`, and can let one job disturb another
     known_faults: tuple[KnownFault, ...]  # of this version
+    fallback_faults: tuple[KnownFault, ...]  # of the CPU provider that it leaves some nodes to
 
     def run(self, jobs: Sequence[Job]) -> list[Execution]: ...
 

@@ -6,7 +6,6 @@ from typing import Any
 from ...reference.operation import Operation
 from ...reference.operators import OPERATORS
 from ..known_faults import KnownFault, refusing, unbounded
-from ..ort.faults import LATE_CAP
 
 X = "float[2, 4, 16]"
 MASKED = "float[2, 2, 4, 4] a) => (float[2, 4, 16] y) <int32[2, 4] m = {1, 0, 1, 1, 1, 1, 1, 0}>"
@@ -154,5 +153,4 @@ DIRECTML_FAULTS = (
         "float[1] s = {1}, float[1] z = {6.5}>",
         "y = <K = 16, N = 1, bits = 4, block_size = 16>(x, w, s, z)",
     ),
-    LATE_CAP,  # it leaves the standard Attention to the CPU provider of its own version
 )

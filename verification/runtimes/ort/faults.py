@@ -18,7 +18,7 @@ def _large_mean(operator: str, operands: str, fixed_in: str) -> KnownFault:
     )
 
 
-LATE_CAP = KnownFault(
+_LATE_CAP = KnownFault(
     "Attention",
     "Attention caps its scores after the mask, so that hidden keys count",
     unbounded("Attention", lambda op, *x: bool(op.get("softcap") and (x[3] or x[6] or op.get("is_causal")))),
@@ -30,4 +30,4 @@ NORM_FAULTS = (
     _large_mean("LayerNormalization", "x, g", fixed_in="1.27"),
     _large_mean("com.microsoft::SkipLayerNormalization", "x, x, g", fixed_in="1.30"),
 )
-CPU_FAULTS = (*NORM_FAULTS, LATE_CAP)
+CPU_FAULTS = (*NORM_FAULTS, _LATE_CAP)

@@ -44,7 +44,9 @@ class Provider:
             raise
         self.version: str = about["version"]
         self.device: str = about["device"] or platform.processor() or platform.machine()
-        self.known_faults: tuple[KnownFault, ...] = of_version(CPU_FAULTS, self.version) if self._is_cpu else ()
+        on_cpu = of_version(CPU_FAULTS, self.version)
+        self.known_faults: tuple[KnownFault, ...] = on_cpu if self._is_cpu else ()
+        self.fallback_faults: tuple[KnownFault, ...] = () if self._is_cpu else on_cpu
         if self._is_cpu and self._saturates():
             self.known_faults += SATURATION_FAULTS
 
