@@ -319,3 +319,22 @@ def test_a_node_that_directml_leaves_to_the_cpu_has_the_known_faults_of_that(dir
 
     unloadable = capped("flat = Reshape<allowzero = 1>(x, all)")  # so the original cannot excuse the result
     assert [fault.known_in for fault in verdict(unloadable, capped(""), directml).faults] == ["Attention"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "s = SequenceConstruct(x) t = SequenceAt(s, first)",
+        "t = If<then_branch = a () => (float16[2, 8] p) {p = Neg(x)}, "
+        "else_branch = b () => (float16[2, 8] q) {q = Abs(x)}>(yes)",
+    ],
+)
+@pytest.mark.parametrize(("right", "near"), [("Gelu(t)", 'Gelu<approximate = "tanh">(t)'), ("Sin(t)", "Mul(near, t)")])
+def test_what_a_sequence_or_a_branch_hands_on_is_no_constant(source, right, near):
+    def graph(last):
+        stored = "<int64 first = {0}, bool yes = {1}, float16 near = {15360}>"
+        return model(f"{source} y = {last}", f"(float16[2, 8] x) => (float16[2, 8] y) {stored}", opset=20)
+
+    size = 0.02 if right == "Sin(t)" else 1.0  # where the two differ by less than float16 rounds
+    feeds = [{"x": np.linspace(-size, size, 16).astype(np.float16).reshape(2, 8)}]
+    assert kinds(graph(right), graph(near), feeds=feeds) == ["wrong"]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..model.model import Array
-from . import control, movement
+from . import control, movement, sequences
 from .reading import GELU_CONSTANTS, Reading, is_round
 from .tensor import NOISE, Precision, Tensor, Variance, precision
 from .weights import LARGE, off_by
@@ -16,8 +16,9 @@ FOLDING_EPS = 2.0**-23  # tools fold constants in float32, or in the node's own 
 FEW_STEPS = 2.0**-22
 ARITHMETIC = frozenset({"Add", "Div", "Mul", "Sub"})
 ROUNDING = ARITHMETIC | {"Cos", "DequantizeLinear", "Exp", "Log", "MatMul", "Pow", "Reciprocal", "Sin", "Sqrt"}
+INDIRECT = {*control.DEFINITIONS, *sequences.DEFINITIONS}  # they read more than the tensors among their operands
 # Folding any other operator takes several steps, or an approximation.
-PLAIN = {*ROUNDING, "Cast", "CastLike", *movement.DEFINITIONS, *control.DEFINITIONS} - {"MatMul"}
+PLAIN = {*ROUNDING, "Cast", "CastLike", *movement.DEFINITIONS, *INDIRECT} - {"MatMul"}
 
 
 class Forgiving(Reading):
@@ -66,12 +67,12 @@ class Forgiving(Reading):
 
     def settled(self, operator: str, operands: Sequence[Tensor], result: Tensor) -> Tensor:
         operands = operands[:1] if operator == "CastLike" else operands  # the other only lends its type
-        if operator not in control.DEFINITIONS:  # a subgraph reads more than its node's operands
+        if operator not in INDIRECT:
             result.fixed = operator in ("Shape", "Size") or (bool(operands) and all(x.fixed for x in operands))
             result.fixed |= result.stored is not None
+            result.foldable = all(operand.foldable or operand.unit is None for operand in operands)
         if result.fixed and result.unit:
             result.unit = NOISE
-        result.foldable = all(operand.foldable or operand.unit is None for operand in operands)
         if not operator.startswith("Cast"):
             result.widened_from = result.widened_from.union(*(operand.widened_from for operand in operands))
         if operator not in ROUNDING or result.unit is None:
