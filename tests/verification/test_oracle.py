@@ -338,3 +338,21 @@ def test_what_a_sequence_or_a_branch_hands_on_is_no_constant(source, right, near
     size = 0.02 if right == "Sin(t)" else 1.0  # where the two differ by less than float16 rounds
     feeds = [{"x": np.linspace(-size, size, 16).astype(np.float16).reshape(2, 8)}]
     assert kinds(graph(right), graph(near), feeds=feeds) == ["wrong"]
+
+
+@pytest.mark.parametrize("source", ["t = Gather(table, x)", "q = Cast<to = 3>(x) t = DequantizeLinear(q, step)"])
+def test_what_integer_inputs_select_is_no_constant(source):
+    def graph(approximation):
+        cubic = "c = Mul(t, t) d = Mul(c, t) e = Mul(d, k) f = Add(t, e) g = Mul(f, root) h = Tanh(g)"
+        curve = cubic if approximation else "g = Mul(t, half_root) h = Erf(g)"
+        result = model(
+            f"{source} {curve} i = Add(h, one) j = Mul(t, i) y = Mul(j, half)",
+            "(int64[16] x) => (float16[16] y)",
+            opset=20,
+        )
+        numbers = {"table": np.linspace(0.5, 2, 16), "step": 0.125, "k": 0.044715, "one": 1, "half": 0.5}
+        for name, number in (numbers | {"root": (2 / np.pi) ** 0.5, "half_root": 0.5**0.5}).items():
+            result.graph.initializer.append(numpy_helper.from_array(np.array(number, np.float16), name))
+        return result
+
+    assert kinds(graph(False), graph(True), feeds=[{"x": np.arange(16)}]) == ["wrong"]

@@ -79,7 +79,8 @@ class Forgiving(Reading):
             return result
         short = result.value.astype(np.float16) == result.value
         if result.foldable and not self.rewritten:
-            eps = max(FOLDING_EPS, precision(result.dtype).eps / 2)
+            # All of a model may follow from integer inputs, such as tokens, so those excuse no narrow rounding.
+            eps = max(FOLDING_EPS, precision(result.dtype).eps / 2) if result.fixed else FOLDING_EPS
             result.variance = result.variance + np.square(np.where(short, 0, result.value) * eps)
         if operator in ARITHMETIC and short.any():  # such results are exact, and a tie among them is a real one
             result.variance = np.where(short & (sum(x.variances for x in operands) == 0), 0, result.variance)
