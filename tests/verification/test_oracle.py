@@ -236,6 +236,17 @@ def test_an_override_that_directml_ignores_in_both_models_is_not_blamed_on_the_r
     assert (result.faults, result.measurements[directml].not_run) == ([], "")
 
 
+def test_an_override_that_directml_ignores_once_the_model_loads_is_neither_a_finding_nor_a_pass(directml):
+    def scaled(attribute):
+        signature = "(float[2, 8] x, float[1] c) => (float[16] y) <float[1] c = {2}, int64[1] all = {-1}>"
+        return model(f"flat = Reshape{attribute}(x, all) y = Mul(flat, c)", signature)
+
+    feeds = [{"x": np.ones((2, 8), np.float32), "c": np.float32([3])}]
+    result = verdict(scaled("<allowzero = 1>"), scaled(""), directml, feeds=feeds)
+    assert result.faults == []
+    assert "ignores an overridden initializer" in result.measurements[directml].not_run
+
+
 @pytest.mark.parametrize("operator", ["Gleu", "com.microsoft.Gleu"])
 def test_an_operator_that_its_domain_lacks_is_invalid_on_any_runtime(operator):
     assert kinds(model(GELU), model(f"y = {operator}(x)")) == ["invalid"]

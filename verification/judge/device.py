@@ -115,9 +115,8 @@ def _judge(device: Runtime, pair: Pair, meaning: Meaning, original: Execution, r
     if problem := hold(result, meaning.truths, original.outputs, run.outputs):
         if literal := _with_stored_constants(pair, meaning, original, run):
             return _unless_masked(replace(literal, on_cpu=result.on_cpu))
-        if ignored := device.ignored_inputs(Job(pair.before, pair.feeds), original):
-            frozen = replace(pair, feeds=[{name: feed[name] for name in feed.keys() - ignored} for feed in pair.feeds])
-            return _judge(device, frozen, compare(frozen), original, run)
+        if frozen := _without_overrides(device, pair, original, run):
+            return frozen
         known = [fault for fault in device.known_faults if fault.operator in pair.after.operators and not fault.refuses]
         known += [fault for fault in device.fallback_faults if fault.operator.rpartition("::")[2] in on_cpu]
         for faults in [*([fault] for fault in known), *[known] * (len(known) > 1)]:
@@ -128,6 +127,18 @@ def _judge(device: Runtime, pair: Pair, meaning: Meaning, original: Execution, r
         # Without the float64 answer, the kernel cannot be told from the rewrite.
         result.fault = Fault(Kind.WRONG if meaning.unjudged else Kind.KERNEL, problem, "numbers", device.name)
     return _unless_masked(result)
+
+
+def _without_overrides(device: Runtime, pair: Pair, original: Execution, run: Execution) -> Measurement | None:
+    """The result against the stored values, where the runtime ignores their overrides."""
+    model, execution = (pair.after, run) if original.failure else (pair.before, original)
+    if not (ignored := device.ignored_inputs(Job(model, pair.feeds), execution)):
+        return None
+    frozen = replace(pair, feeds=[{name: feed[name] for name in feed.keys() - ignored} for feed in pair.feeds])
+    result = _judge(device, frozen, compare(frozen), original, run)
+    if original.failure:  # so nothing says whether the rewrite brought that about
+        result.not_run = "it ignores an overridden initializer, and does not run the original"
+    return result
 
 
 def _known_refusal(device: Runtime, pair: Pair, run: Execution) -> Measurement | None:
