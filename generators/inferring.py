@@ -105,9 +105,15 @@ def folded(
         return []
     from onnx.reference import ReferenceEvaluator
 
+    node = _node(op, operands, attributes, len(results))
+    inputs, outputs = ([*map(helper.make_empty_tensor_value_info, names)] for names in (given, node.output))
+    try:
+        # A node without a graph would be read in the latest opset.
+        evaluator = ReferenceEvaluator(helper.make_graph([node], op, inputs, outputs), opsets={"": opset})
+    except RuntimeError:  # it lacks some early versions, such as those of DequantizeLinear
+        return []
     try:
         with np.errstate(all="ignore"):
-            evaluator = ReferenceEvaluator(_node(op, operands, attributes, len(results)), opsets={"": opset})
             return list(map(np.asarray, evaluator.run(None, given)))
     except (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError) as error:
         raise Misfit(f"{op} cannot compute with its constants: {error}") from None

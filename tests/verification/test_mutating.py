@@ -102,6 +102,12 @@ def test_a_seed_may_have_subgraphs_that_read_from_around_them(folder):
     )
 
 
+def test_a_seed_computes_its_sizes_in_its_own_opset(folder):
+    sizes = "n = Size(x) s = Unsqueeze<axes = [0]>(n)"
+    found, skipped = seeds(model(f"{sizes} y = Reshape(x, s)", "(float[2, 8] x) => (float[16] y)", opset=11))
+    assert (len(found), skipped) == (1, [])
+
+
 def test_a_large_model_gives_the_regions_that_the_subject_rewrites(folder):
     found, skipped = seeds(onnx.load(ROOT / "examples" / "unet_block.onnx"))
     assert (len(found) > 1, skipped) == (True, [])

@@ -124,4 +124,4 @@ def _seeds(campaign: Campaign, files: dict[str, Path], stopped: Callable[[], boo
     if not seeds:
         raise BadInput(f"there is no usable seed: {'; '.join(skipped[:3]) or 'no .onnx file was found'}")
     made = f"{counted(len(seeds), 'seed')} from {counted(len(files), 'file')}."
-    return seeds, [made, *(f"Skipped {reason}" for reason in skipped)]
+    return seeds, [made, *(f"Skipped: {reason}" for reason in skipped)]
