@@ -367,3 +367,13 @@ def test_what_integer_inputs_select_is_no_constant(source):
         return result
 
     assert kinds(graph(False), graph(True), feeds=[{"x": np.arange(16)}]) == ["wrong"]
+
+
+@pytest.mark.parametrize(("divisor", "times"), [(3, 2), (7, 3)])
+def test_divisors_may_be_merged_into_one_factor_in_float32(divisor, times):
+    divisor, signature = np.float32(divisor), "(float[2, 8] t0) => (float[2, 8] y) <float c = {%r}>"
+    chain = " ".join(f"t{n + 1} = Div(t{n}, c)" for n in range(times))
+    before = model(f"{chain} y = Neg(t{times})", signature % float(divisor))
+    factor = np.prod([1 / divisor] * times, dtype=np.float32)
+    for off, expected in (0, []), (2e-6, ["wrong"]):
+        assert kinds(before, model("t = Mul(t0, c) y = Neg(t)", signature % (float(factor) * (1 + off)))) == expected

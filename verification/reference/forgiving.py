@@ -1,5 +1,6 @@
 """The readings whose error is what a rewrite may have changed: by rounding constants, or by a loss that is allowed."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -82,9 +83,18 @@ class Forgiving(Reading):
             # All of a model may follow from integer inputs, such as tokens, so those excuse no narrow rounding.
             eps = max(FOLDING_EPS, precision(result.dtype).eps / 2) if result.fixed else FOLDING_EPS
             result.variance = result.variance + np.square(np.where(short, 0, result.value) * eps)
+        elif operator in ("Div", "Mul") and not self.rewritten and any(map(self._is_merged_factor, operands)):
+            eps = precision(result.dtype).accumulating
+            result.variance = result.variance + np.square(np.where(short, 0, result.value) * eps)
         if operator in ARITHMETIC and short.any():  # such results are exact, and a tie among them is a real one
             result.variance = np.where(short & (sum(x.variances for x in operands) == 0), 0, result.variance)
         return result
+
+    def _is_merged_factor(self, x: Tensor) -> bool:
+        """Its reciprocal is rounded, and so is its product with the next one, unless it is a power of two."""
+        if x.stored is None or x.stored.size != 1 or _identity(x.stored) in self.others:
+            return False
+        return abs(math.frexp(x.value.item())[0]) != 0.5
 
 
 class Lossy(Forgiving):
