@@ -15,6 +15,7 @@ SUM_OUTPUT = 3
 SAME_SHAPES = Guard("same-shapes", "neither {} nor {} is known to have the shape of their sum")
 RANK_2_OR_3 = Guard("rank-2-or-3", "the operator needs an input of rank 2 or 3, and {} has rank {}")
 LAST_AXIS_ONLY = Guard("last-axis-only", "{} normalizes more than the last axis")
+NO_NEGATIVE_EPSILON = Guard("no-negative-epsilon", "the CPU's kernel rejects the negative epsilon of {}")
 
 
 def _find(norm: Node) -> Iterator[Site]:
@@ -29,9 +30,10 @@ def _find(norm: Node) -> Iterator[Site]:
     SAME_SHAPES.require(x.shape == shape, x, skip)
     RANK_2_OR_3.require(len(shape) in (2, 3), x, len(shape))
     LAST_AXIS_ONLY.require(norm.attribute("axis", -1) in (-1, len(shape) - 1), norm.label)
+    NO_NEGATIVE_EPSILON.require((epsilon := norm.attribute("epsilon", 1e-5)) >= 0, norm.label)
     if norm.output.dtype != x.dtype:
         raise mismatch(f"{norm.label} changes the type")
-    weights = {"skip": skip, "gamma": norm.inputs[1], "epsilon": norm.attribute("epsilon", 1e-5)}
+    weights = {"skip": skip, "gamma": norm.inputs[1], "epsilon": epsilon}
     if norm.op == "LayerNormalization":
         weights["beta"] = norm.optional_input(2) or 0.0
     read_again = total.is_output or len(total.uses) > 1

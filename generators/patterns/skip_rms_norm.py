@@ -34,6 +34,7 @@ def _site(b: Builder, x: TensorRef) -> TensorRef:
     if (form := b.pick("form", "divided", "dynamo", "standard")) == "standard":
         b.require_opset(23)
         axis, epsilon = -2 if b.misses("two-axes") else -1, b.pick("epsilon", *EPSILONS)
+        epsilon = -epsilon if b.misses("negative-epsilon") else epsilon
         gamma = weight(b, x.shape[-1:], x, 1.0)
         y = b.op("RMSNormalization", total, gamma, shape=total.shape, axis=axis, epsilon=epsilon)
     else:
@@ -50,6 +51,7 @@ SKIP_RMS_NORM = Pattern(
     lambda b: (2, 1, 8) if b.near_miss == "both-broadcast" else _shape(b),
     {
         "both-broadcast": NearMiss("The input is broadcast along one axis, and the skip along another", _STATIC),
+        "negative-epsilon": NearMiss("The norm's epsilon is negative", {**_STATIC, "form": "standard"}),
         "other-rank": NearMiss("The input has a rank that the operator does not take"),
         "two-axes": NearMiss("The norm is over two axes", {**_STATIC, "form": "standard"}),
     },
