@@ -72,7 +72,8 @@ def _parts(workspace: Workspace, settings: Settings, model: Model, feed: Feed) -
     if sum(np.prod(t.dims) * helper.tensor_dtype_to_np_dtype(t.data_type).itemsize for t in stored) > MOST_BYTES:
         raise BadInput(f"its weights are beyond the limit of {MOST_BYTES / 1e9:g} GB")
     if isinstance(result := workspace.subject(settings).rewrite(model.whole()), Fault):
-        raise BadInput(f"it is too large to be mutated whole, and gives no regions. {result.message}")
+        advice = " See --timeout and --memory." * result.fatal
+        raise BadInput(f"it is too large to be mutated whole, and gives no regions. {result.message}{advice}")
     put_in_order(after := Model(result))
     kinds = set()
     with closing(Traces(index, OPERATORS)) as traces:
