@@ -84,7 +84,7 @@ class Forgiving(Reading):
             eps = max(FOLDING_EPS, precision(result.dtype).eps / 2) if result.fixed else FOLDING_EPS
             result.variance = result.variance + np.square(np.where(short, 0, result.value) * eps)
         elif operator in ("Div", "Mul") and not self.rewritten and any(map(self._is_merged_factor, operands)):
-            eps = precision(result.dtype).accumulating
+            eps = precision(result.dtype).accumulating / 2
             result.variance = result.variance + np.square(np.where(short, 0, result.value) * eps)
         if operator in ARITHMETIC and short.any():  # such results are exact, and a tie among them is a real one
             result.variance = np.where(short & (sum(x.variances for x in operands) == 0), 0, result.variance)
