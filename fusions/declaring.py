@@ -26,15 +26,17 @@ def rule(
     """Make a rule of a formula in `x`, or in the tensors whose axes `inputs` names.
 
     Its other parameters become the operator's float attributes. `native` reads the operators that are the formula in
-    one node. With `inputs`, `emits` may be a function that writes several nodes.
+    one node. `emits` may be a function that writes several nodes.
     """
 
     def decorate(function: Callable[..., Any]) -> Rule[Any]:
         if inputs is not None:
             return _over_tensors(pattern, TensorFormula(function, inputs), emits)
-        if callable(emits):
-            raise ValueError(f"{pattern} emits through a function, and so needs inputs=")
-        return _over_one(pattern, Formula(function), emits, native or {})
+        formula, first = Formula(function), next(iter(inspect.signature(function).parameters))
+        # Products, layouts, and operators with attributes or further operands need the matcher for tensors.
+        if formula.expression.leaves() or callable(emits):
+            return _over_tensors(pattern, TensorFormula(function, {first: "..."}), emits)
+        return _over_one(pattern, formula, emits, native or {})
 
     return decorate
 
@@ -42,8 +44,6 @@ def rule(
 def _over_one(
     pattern: str, formula: Formula, emits: Kernel | None, readers: dict[str, Callable[[Node], Site | None]]
 ) -> Rule[Site]:
-    if formula.expression.leaves():
-        raise ValueError(f"the formula of {pattern} has products, attributes or layouts, and so needs inputs=")
     if formula.core is None:
         raise ValueError(f"the formula of {pattern} needs a function call, such as erf or tanh")
 

@@ -1,8 +1,9 @@
 """Which operator each target may receive, and for which types."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from onnx import TensorProto
+from packaging.version import Version
 
 from .guards import Guard, Refused
 
@@ -75,6 +76,20 @@ KERNELS: dict[str, dict[str, Kernel]] = {
     },
 }
 
+# Before these versions, the CPU provider computes the variance as mean(x²) − mean(x)², in float32.
+_ONE_PASS_BEFORE = {"layer-norm": "1.27", "skip-layer-norm": "1.30"}
+
+
+def _on_installed_cpu(pattern: str) -> Kernel:
+    """The `cpu` target's kernel, as the ONNX Runtime that is installed here has it."""
+    import onnxruntime
+
+    kernel, fixed, installed = KERNELS["cpu"][pattern], _ONE_PASS_BEFORE[pattern], onnxruntime.__version__
+    if Version(installed) >= Version(fixed):
+        return kernel
+    fault = f"in ONNX Runtime {installed}, the CPU's {kernel.op_type} loses precision when the mean is large"
+    return replace(kernel, inexact=dict.fromkeys(kernel.types, fault))
+
 
 @dataclass(frozen=True)
 class Target:
@@ -85,6 +100,8 @@ class Target:
     def kernel(self, pattern: str) -> Kernel:
         if pattern not in KERNELS[self.name]:
             raise Refused("target", f"target {self.name} has no operator for {pattern}")
+        if self.name == "cpu" and pattern in _ONE_PASS_BEFORE:
+            return _on_installed_cpu(pattern)
         return KERNELS[self.name][pattern]
 
     def admit(self, kernel: Kernel, dtype: int, opset: int) -> None:

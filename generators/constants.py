@@ -36,18 +36,25 @@ class Constant(NamedTuple):
 
 
 def is_exact(number: float) -> bool:
-    return (number * 1024).is_integer()
+    return float(number * 1024).is_integer()
 
 
-def number(b: Builder, value: float, beside: TensorRef, role: str = "coefficient") -> TensorRef:
-    """A scalar to combine with `beside`."""
+def number(
+    b: Builder, value: float, beside: TensorRef, role: str = "coefficient", broadcasts: bool = True
+) -> TensorRef:
+    """A scalar to combine with `beside`. Unless its operator `broadcasts` it, it must have no axes."""
     if role == "coefficient" and not is_exact(value):
         b.irrationals.add(abs(value))
         if b.pick("digits", "all", "typed") == "typed":
             spellings = (float(f"{value:.{digits}g}") for digits in range(1, 9))
             value = next(typed for typed in spellings if abs(typed / value - 1) < 0.9 * TYPED)
-    rank = {"scalar": 0, "one": 1, "all-ones": 9}[b.pick("constant-shape", "scalar", "one", "all-ones")]
-    return offered(b, Constant(np.full((1,) * min(rank, len(beside.shape)), value, beside.dtype), role, beside))
+    rank = (
+        {"scalar": 0, "one": 1, "all-ones": 9}[b.pick("constant-shape", "scalar", "one", "all-ones")]
+        if broadcasts
+        else 0
+    )
+    array = np.full((1,) * min(rank, len(beside.shape)), value, beside.dtype)
+    return offered(b, Constant(array, role, beside, broadcasts))
 
 
 def fixed(b: Builder, array: Array, beside: TensorRef) -> TensorRef:

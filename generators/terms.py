@@ -14,7 +14,7 @@ import numpy as np
 from . import constants
 from .axes import rearranged
 from .builder import Builder, Misfit
-from .inferring import applied
+from .inferring import Operands, applied
 from .moves import matmul, parts
 from .values import TensorRef, both
 
@@ -79,6 +79,7 @@ class Term:
 
 Operand = Term | TensorRef | Setting | float
 BROADCASTING = ("Add", "Div", "Max", "Mean", "Min", "Mul", "Pow", "PRelu", "Sub", "Sum")
+COMPARING = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Where")
 SPELLED = (*BROADCASTING, "Erf", "Neg", "Reciprocal", "Sigmoid", "Sqrt", "Tanh")
 
 
@@ -146,7 +147,7 @@ class _Speller:
             if isinstance(operand, Term):
                 self._count(operand)
 
-    def value(self, operand: Operand, beside: TensorRef | None = None) -> TensorRef:
+    def value(self, operand: Operand, beside: TensorRef | None = None, broadcasts: bool = True) -> TensorRef:
         if isinstance(operand, TensorRef):
             return operand
         if isinstance(operand, Term):
@@ -158,8 +159,8 @@ class _Speller:
             return self.written[operand]
         assert beside
         if isinstance(operand, Setting):
-            return constants.number(self.b, operand.value, beside, "setting")
-        return constants.number(self.b, float(operand), beside)
+            return constants.number(self.b, operand.value, beside, "setting", broadcasts)
+        return constants.number(self.b, float(operand), beside, broadcasts=broadcasts)
 
     def _write(self, formula: Term) -> TensorRef:
         b = self.b
@@ -195,7 +196,9 @@ class _Speller:
             return self.parts[listed[0]][int(details["index"])]
         if formula.op == "MatMul" and len(tensors) == len(listed) == 2 and min(len(t.shape) for t in tensors) > 1:
             return matmul(b, *tensors)
-        return applied(b, formula.op, [o if isinstance(o, list) else self.value(o, x) for o in listed], details)
+        broadcasts = formula.op in (*BROADCASTING, *COMPARING)  # others, such as Clip, take true scalars
+        operands: Operands = [o if isinstance(o, list) else self.value(o, x, broadcasts) for o in listed]
+        return applied(b, formula.op, operands, details)
 
     def _binary(self, op: str, left: Operand, right: Operand) -> TensorRef:
         b = self.b

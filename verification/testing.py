@@ -4,6 +4,7 @@ import atexit
 import copy
 import hashlib
 import inspect
+import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -22,8 +23,8 @@ from .campaign.settings import Settings, anchored, named_patterns
 from .campaign.trial import try_case
 from .campaign.workspace import Workspace
 from .judge.check import check
-from .judge.request import Request
-from .judge.verdict import Gap, Status, decide
+from .judge.request import DEFAULT_MAX_LOSS, Request
+from .judge.verdict import Status
 from .model import given
 from .model.errors import BadInput
 from .model.model import Array, Model
@@ -32,7 +33,6 @@ from .model.text import printable
 from .pytest_plugin.certifying import Certification
 from .pytest_plugin.options import CORPUS
 from .reports import check as reports
-from .runtimes.pool import canonical
 from .subjects.subject import Subject
 
 __all__ = ["assert_equivalent", "assert_sound", "certification"]
@@ -52,8 +52,9 @@ def certification(
     `runtimes` that are named must be there. A relative `baseline` lies beside the test's file.
     """
     named = list(patterns)
-    settings = replace(Settings.of(_reference(subject), named_patterns(named), claims), runtimes=tuple(runtimes))
-    tests = Certification(settings, Path(baseline) if baseline else None, default_patterns=not named)
+    settings = Settings.of(_reference(subject), named_patterns(named), claims)
+    settings = replace(settings, runtimes=tuple(runtimes), default_patterns=not named)
+    tests = Certification(settings, Path(baseline) if baseline else None)
 
     @pytest.mark.parametrize("pattern", settings.patterns)
     def test(
@@ -84,24 +85,28 @@ def _workspace() -> Workspace:
     return workspace
 
 
-def assert_sound(case: Case, after: ModelProto, runtime: str = "cpu") -> None:
+def assert_sound(case: Case, after: ModelProto, runtime: str = "") -> None:
     """Assert that `after` is a correct rewrite of `case.model`, whether or not it fuses anything.
 
-    A rewrite whose meaning cannot be judged fails. Where `runtime` has no kernel for it, float64 decides alone.
+    What cannot be verified fails too. Without a `runtime` the CPU runs it, and DirectML where the CPU has no kernel.
     """
     __tracebackhide__ = True
     if after is case.model:
         raise ValueError("this is the case's own model; rewrite a copy, or there is nothing to compare with")
-    settings = Settings(Subject("", lambda _: after), {}, (canonical(runtime),))
     # The rewrite may have edited the case's model on its way to a copy.
-    outcome, _ = _workspace().perform(try_case, settings, replace(case, model=ModelProto.FromString(case.original)))
+    case = replace(case, model=ModelProto.FromString(case.original))
+    for names in [[runtime]] if runtime else [["cpu"], []]:
+        usable = tuple(each.name for each in _workspace().runtimes.select(names)[0])
+        outcome, _ = _workspace().perform(try_case, Settings(Subject("", lambda _: after), {}, usable), case)
+        if not outcome.answers.lacks_kernels:
+            break
     answers = outcome.answers
-    faults = [f"{fault.kind}: {fault.message}" for fault in answers.faults if not fault.known]
-    verdict = decide(len(faults), [Gap(answers.unjudged)] if answers.unjudged else [], (), answers.elements)
-    if verdict.status == Status.FAILED:
+    if faults := [f"{fault.kind}: {fault.message}" for fault in answers.faults if not fault.known]:
         raise AssertionError(printable("\n".join(faults)))
-    if not (verdict.passed or outcome.unchanged):
-        raise AssertionError(printable(f"could not judge: {verdict.gaps[0]}"))
+    if answers.unjudged:
+        raise AssertionError(printable(f"could not judge: {answers.unjudged}"))
+    if answers.lacks_kernels:
+        raise AssertionError(f"not verified: the result has no kernel on {' or '.join(usable)}")
 
 
 def assert_equivalent(
@@ -111,12 +116,16 @@ def assert_equivalent(
     inputs: Sequence[Mapping[str, Array]] = (),
     runtimes: Sequence[str] = (),
     allow_lossy: bool = False,
+    max_loss: float = DEFAULT_MAX_LOSS,
 ) -> None:
     """Assert that `fusecheck check` passes the pair. What it cannot verify fails too.
 
     Named `runtimes` must all run it. Without any, the CPU does, and DirectML where the CPU has no kernel.
+    With `allow_lossy`, each output may lose `max_loss` of its size, and its loss is printed.
     """
     __tracebackhide__ = True
+    if not 0 < max_loss < math.inf:
+        raise ValueError(f"max_loss must be a positive fraction, such as 0.05, and not {max_loss}")
     if isinstance(after, ModelProto) and after is before:
         raise ValueError("both are the same object; an optimizer that edits in place must be given a copy")
     try:
@@ -128,11 +137,15 @@ def assert_equivalent(
         ]
         for names in [runtimes] if runtimes else [["cpu"], []]:
             usable, absent = _workspace().runtimes.select(names)
-            report = check(old, new, Request(usable, bool(runtimes), absent, feeds, lossy=allow_lossy))
+            report = check(
+                old, new, Request(usable, bool(runtimes), absent, feeds, lossy=allow_lossy, max_loss=max_loss)
+            )
             if not any(gap.runtime for gap in report.verdict.gaps) or report.verdict.status == Status.FAILED:
                 break
     except BadInput as error:
         raise AssertionError(printable(f"could not judge: {error}")) from None
+    for line in reports.losses(report):
+        print(printable(line))
     if not report.verdict.passed:
         raise AssertionError(printable("\n".join([*reports.faults(report), reports.headline(report)])))
     if folder := os.environ.get(CORPUS):

@@ -11,7 +11,7 @@ from tomlkit.exceptions import TOMLKitError
 from fusecheck.generators.recipes import Pins
 
 from ..model.errors import BadInput
-from ..model.files import check_writable
+from ..model.files import check_outputs
 
 FORMAT = 1
 FLAGS = "--update-baseline, or from pytest with --fusecheck-update-baseline"
@@ -76,8 +76,8 @@ def document(path: Path) -> tomlkit.TOMLDocument:
 
 def opened(path: Path | None, updating: bool) -> Baseline | None:
     """Before a run, so that it does not end by failing to read or write the file."""
-    if path and updating:
-        check_writable(path)
+    if updating:
+        check_outputs([path], ())
     return load(path) if path and (path.exists() or not updating) else None
 
 

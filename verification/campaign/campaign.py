@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 
 from fusecheck.generators.recipes import Recipe
 
-from ..judge.faults import Fault, Kind
+from ..judge.faults import Fault
+from ..judge.questions import Answers
 from ..runtimes.process import Died
 from . import reproducer
 from .devices import Capabilities, DeviceGroup, capabilities, grouped
@@ -47,8 +48,15 @@ class Campaign:
     """Results are taken in the order in which they were asked for, so that findings do not depend on timing."""
 
     def __init__(
-        self, settings: Settings, workers: Workers, out: Path, watch: Callable[["Campaign"], None] = lambda _: None
+        self,
+        settings: Settings,
+        workers: Workers,
+        out: Path,
+        watch: Callable[["Campaign"], None] = lambda _: None,
+        sources: Sequence[Path] = (),
     ) -> None:
+        """`sources` are the user's models that cases are made from."""
+        self.sources = sources
         self.settings, self.workers, self.out, self.watch = settings, workers, out, watch
         self.started = time.monotonic()
         self.groups: list[DeviceGroup] = []
@@ -62,7 +70,7 @@ class Campaign:
     def start(self) -> None:
         """Raises BadInput if the subject, a pattern or a required runtime cannot be had."""
         found = self.workers.on_each(capabilities, self.settings)
-        self.groups, self.absent = grouped(found, self.settings.runtimes)
+        self.groups, self.absent = grouped(found, bool(self.settings.runtimes) or self.settings.strict)
         self.subject = next(iter(found.values()))
         self.tallies = {name: Tally(self.settings.pattern(name)) for name in self.settings.patterns}
 
@@ -127,7 +135,7 @@ class Campaign:
                 self.watch(self)
 
     def _outcomes(self, group: DeviceGroup, batch: Batch, future: Future[list[Outcome]]) -> list[Outcome]:
-        """A result can be malformed enough to bring down the checker, and the worker with it."""
+        """A result can be malformed enough to bring down the checker, and the worker with it. That is no verdict."""
         try:
             outcomes = self._wait(group, future)
         except Died as death:
@@ -137,10 +145,9 @@ class Campaign:
                 return [
                     outcome for pair in zip(singles, futures, strict=True) for outcome in self._outcomes(group, *pair)
                 ]
-            if case := batch.recipes[0].case(self.settings.pattern(batch.pattern)):
-                fault = Fault(Kind.CRASH, f"While the result was judged, {death}", "the judge died")
-                self._enter(group, Evidence(case, None, fault)).cases += 1
-            return []
+            case = batch.recipes[0].case(self.settings.pattern(batch.pattern))
+            answers = Answers(unjudged=f"while the result was judged, {str(death).partition(':')[0]}", undefined=True)
+            return [Outcome(case.traits, case.dtype, batch.recipes[0], answers)] if case else []
         lacking = [o for o in outcomes if any(m.unsupported for m in o.answers.measurements.values())]
         if not (batch.runtimes and lacking):
             return outcomes
@@ -194,6 +201,8 @@ class Campaign:
             self.lost,
             {name: tally.summary(self.runtimes) for name, tally in self.tallies.items()},
             sorted(self.ledger.findings.values(), key=lambda found: (found.known, found.key)),
+            claimed=sorted(self.settings.claims | self.subject.claims),
+            default_patterns=self.settings.default_patterns,
         )
 
 

@@ -1,7 +1,6 @@
 """Finds out what each worker has, and groups the workers by their devices."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..model.errors import BadInput, Unavailable
@@ -17,6 +16,7 @@ class Capabilities:
 
     subject_version: str = ""
     target: str = ""
+    claims: frozenset[str] = frozenset()
     problem: str = ""
     devices: list[Device] = field(default_factory=list)
     absent: dict[str, str] = field(default_factory=dict)
@@ -37,7 +37,7 @@ def capabilities(workspace: Workspace, settings: Settings) -> Capabilities:
             settings.pattern(name)
     except BadInput as error:
         return Capabilities(problem=str(error))
-    found = Capabilities(subject.version, subject.target)
+    found = Capabilities(subject.version, subject.target, subject.claims)
     for name in settings.runtimes or PROVIDERS:
         try:
             runtime = workspace.runtimes.get(name)
@@ -47,8 +47,8 @@ def capabilities(workspace: Workspace, settings: Settings) -> Capabilities:
     return found
 
 
-def grouped(workers: dict[str, Capabilities], requested: Sequence[str]) -> tuple[list[DeviceGroup], dict[str, str]]:
-    """The groups, and why each other runtime is left out."""
+def grouped(workers: dict[str, Capabilities], required: bool) -> tuple[list[DeviceGroup], dict[str, str]]:
+    """The groups, and why each other runtime is left out. That is an error if the runtimes are `required`."""
     if problem := next((found.problem for found in workers.values() if found.problem), ""):
         raise BadInput(problem)
     holders: dict[Device, list[str]] = defaultdict(list)
@@ -57,7 +57,7 @@ def grouped(workers: dict[str, Capabilities], requested: Sequence[str]) -> tuple
             holders[device].append(worker)
     running = {device.runtime for device in holders}
     absent = {name: why for found in workers.values() for name, why in found.absent.items() if name not in running}
-    if absent and (requested or not running):
+    if absent and (required or not running):
         raise Unavailable(next(iter(absent.values())))
     groups: dict[tuple[str, ...], DeviceGroup] = {}
     for device, names in holders.items():

@@ -75,7 +75,9 @@ def _find_regressions(report: Report, baseline: Baseline, requested: Collection[
         if untried := [variant for variant in old.fused if variant not in summary.fixed_variants]:
             found.append(("", f"The baseline lists variants that were not tried: {_listed(untried)}."))
         as_large = report.examples >= baseline.examples
-        found += _no_longer_verified(summary, old, as_large)
+        found += (unverified := list(_no_longer_verified(summary, old, as_large)))
+        if not unverified:
+            summary.accepted = list(summary.unverified if old.unverified is None else old.unverified)
         for runtime, types in old.runs.items():
             if not requested or runtime in requested:
                 found += [(runtime, how) for how in _worse(report, summary, runtime, types, as_large)]

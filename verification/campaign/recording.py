@@ -54,10 +54,11 @@ def _record_pattern(entry: Any, summary: PatternSummary) -> None:
     entry["fixed_set"] = summary.fixed_set
     _set_list(entry, "fused", sorted(variant for variant, is_fused in summary.fixed_variants.items() if is_fused))
     unverified = entry.setdefault("unverified", tomlkit.table())
-    for reason in unverified.keys() - summary.unverified.keys():
+    seen = {f"{FLOAT64}: {why}": list[str]() for why in summary.could_not_judge} | summary.unverified
+    for reason in unverified.keys() - seen.keys():
         if reason.partition(":")[0] in (FLOAT64, *summary.executed):
             del unverified[reason]
-    for reason, cases in summary.unverified.items():
+    for reason, cases in seen.items():
         _set_list(unverified, reason, cases)
     runs = entry.setdefault("runs", tomlkit.table(True))
     for runtime in summary.executed:

@@ -1,7 +1,7 @@
 """What a campaign yields. Every output, and the exit status, is made from this one value."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..judge.faults import Kind
 from ..judge.verdict import Gap, Verdict, decide
@@ -108,6 +108,11 @@ class PatternSummary:
     fixed_variants: dict[str, bool]
     fixed_set: str = ""
     mutants: Mutants | None = None
+    accepted: list[str] = field(default_factory=list)  # the reasons in `unverified` that a baseline accepts
+
+    @property
+    def left_alone(self) -> bool:
+        return 0 < self.cases == self.unchanged
 
     def why_not_run(self, runtime: str) -> str:
         if self.executed.get(runtime):
@@ -136,6 +141,23 @@ class Report:
     interrupted: bool = False
     regressions: list[Regression] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    claimed: list[str] = field(default_factory=list)
+    default_patterns: bool = False  # the user named none
+
+    @property
+    def skipped(self) -> list[str]:
+        """The patterns that the subject leaves alone and does not claim, provided that it rewrites another."""
+        if all(summary.cases == summary.unchanged for summary in self.patterns.values()):
+            return []
+        return [name for name, summary in self.patterns.items() if summary.left_alone and name not in self.claimed]
+
+    @property
+    def left_out(self) -> list[str]:
+        """The patterns that nobody named, and whose results only an absent runtime could run."""
+        if not (self.default_patterns and self.unavailable):
+            return []
+        lacking = [name for name, s in self.patterns.items() if s.without_kernel]
+        return lacking if self.patterns.keys() - {*lacking, *self.skipped} else []
 
     @property
     def new_findings(self) -> list[Finding]:
@@ -159,24 +181,30 @@ class Report:
         if self.incomplete and self.interrupted:
             yield Gap("the run was interrupted")
             return
+        excused = {*self.skipped, *self.left_out}
         for name, summary in self.patterns.items():
-            yield from (Gap(reason, name, runtime) for runtime, reason in self._gaps_of(summary))
+            gaps = [*_unjudged(summary), *([] if name in excused else self._not_run(summary))]
+            yield from (replace(gap, pattern=name) for gap in gaps)
 
-    def _gaps_of(self, summary: PatternSummary) -> Iterator[tuple[str, str]]:
+    def _not_run(self, summary: PatternSummary) -> Iterator[Gap]:
         if summary.cases == summary.unchanged:
-            # No tool rewrites every family, and a fuzz run takes them all unasked.
-            tried_in_passing = self.command == "fuzz" and summary.mutants and summary.cases
-            if tried_in_passing and any(other.cases > other.unchanged for other in self.patterns.values()):
-                return
-            yield "", NOTHING_REWRITTEN if summary.cases else "no case was tried"
+            yield Gap(NOTHING_REWRITTEN if summary.cases else "no case was tried")
             return
-        for why, count in summary.could_not_judge.items():
-            yield "", f"could not judge the meaning of {counted(count, 'case')}: {why}"
+        accepted = {reason.partition(":")[0] for reason in summary.accepted}
         if not any(summary.executed.values()):
             owed = list(summary.executed)
         else:
             # What was made for one runtime need not have kernels on another.
             owed = [] if summary.executed.get(self.target) else self.required
             if summary.without_kernel:
-                yield "", f"no runtime has the kernels for {counted(summary.without_kernel, 'result')}"
-        yield from ((name, f"not run on {name}: {why}") for name in owed if (why := summary.why_not_run(name)))
+                reason = f"no runtime has the kernels for {counted(summary.without_kernel, 'result')}"
+                yield Gap(reason, accepted=accepted >= summary.executed.keys())
+        for name in owed:
+            if why := summary.why_not_run(name):
+                yield Gap(f"not run on {name}: {why}", runtime=name, accepted=name in accepted)
+
+
+def _unjudged(summary: PatternSummary) -> Iterator[Gap]:
+    for why, count in summary.could_not_judge.items():
+        reason = f"could not judge the meaning of {counted(count, 'case')}: {why}"
+        yield Gap(reason, accepted=f"{FLOAT64}: {why}" in summary.accepted)

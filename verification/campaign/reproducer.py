@@ -10,12 +10,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
-import onnx
 from google.protobuf.message import DecodeError
 
 from fusecheck.generators import Case
 
 from ..judge.faults import Kind
+from ..model import storage
 from ..model.errors import BadInput
 from ..model.files import write, write_json
 from .bug_report import bug_report, script
@@ -98,7 +98,7 @@ def load(path: Path) -> Reproducer:
         for name in manifest["inputs"]:
             with np.load(folder / Path(name).name) as archive:
                 feeds.append(dict(archive))
-        model, expected = onnx.load(folder / "before.onnx", load_external_data=False), manifest["expected"]
+        model, expected = storage.load(folder / "before.onnx").whole(), manifest["expected"]
         if not feeds or not model.graph.output:
             raise ValueError("its model or its inputs are empty")
         case = Case(

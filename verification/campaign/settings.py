@@ -25,6 +25,8 @@ class Settings:
     runtimes: tuple[str, ...] = ()
     claims: frozenset[str] = frozenset()
     limits: Limits = field(default_factory=Limits)
+    strict: bool = False  # every default runtime must be there
+    default_patterns: bool = False  # the user named none
 
     @classmethod
     def of(cls, subject: str, patterns: Mapping[str, str | Pattern], claims: Iterable[str]) -> Self:

@@ -75,14 +75,13 @@ class Tally:
             return
         for name, options in outcome.offered.items():
             self.seen |= {(name, option): 0 for option in options[1:] if (name, option) not in self.seen}
-        lacking = [m.unsupported and m.not_run.startswith(NO_KERNEL) for m in answers.measurements.values()]
         self.counts.update(
             cases=1,
             near_misses=outcome.fused is None,
             variants=outcome.fused is not None,
             fused=bool(outcome.fused),
             unchanged=outcome.unchanged,
-            without_kernel=bool(lacking) and all(lacking) and not answers.unjudged,
+            without_kernel=answers.lacks_kernels and not answers.unjudged,
             elements=answers.elements,
         )
         if answers.unjudged and not answers.faults:

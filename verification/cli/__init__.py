@@ -1,13 +1,16 @@
 """The command line. A command's module is imported only when it runs, which keeps --help quick."""
 
 import io
+import os
 import sys
+from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import suppress
 
 from ..model.errors import BadInput
 from .options import parser
 
-INTERRUPTED = 130
+INTERRUPTED, CLOSED_PIPE = 130, 141  # as a shell reports those signals
 NO_MEMORY = "out of memory; use smaller inputs or fewer --workers, or free some memory"
 
 
@@ -23,20 +26,52 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):  # a redirected stream on Windows cannot encode every tensor name
             stream.reconfigure(errors="backslashreplace")
-    from importlib import import_module
-
-    from ..model.text import printable
-    from .limits import signals_interrupt
-
     try:
-        with signals_interrupt():
-            status: int = import_module(f"{__package__}.{options.command}").run(options)
+        status = _run(options)
+        sys.stdout.flush()
         return status
-    except BadInput as error:
-        message, status = str(error), error.exit_status
+    except BrokenPipeError:
+        message, status = "", CLOSED_PIPE
+    except (BadInput, OSError) as error:
+        message, status = str(error), getattr(error, "exit_status", BadInput.exit_status)
     except MemoryError:
         message, status = NO_MEMORY, BadInput.exit_status
     except KeyboardInterrupt:
         message, status = "interrupted", INTERRUPTED
-    print(f"fusecheck: {printable(message)}", file=sys.stderr)
+    except Exception as error:  # Python would exit with 1, which means findings
+        message, status = _own_failure(error), BadInput.exit_status
+    _last_words(message)
     return status
+
+
+def _run(options: Namespace) -> int:
+    import tempfile
+    from importlib import import_module
+    from pathlib import Path
+
+    from ..model.scratch import clear_leftovers
+    from .limits import signals_interrupt
+
+    with suppress(FileNotFoundError):  # no temporary folder is usable, and not every command needs one
+        clear_leftovers(Path(tempfile.gettempdir()))
+    with signals_interrupt():
+        return int(import_module(f"{__package__}.{options.command}").run(options))
+
+
+def _own_failure(error: Exception) -> str:
+    import traceback
+
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{type(error).__name__}: {error} (in {frame.name}, line {frame.lineno} of {frame.filename})"
+    return f"internal error, which says nothing about your model; please report it. {where}"
+
+
+def _last_words(message: str) -> None:
+    """A stream that cannot be written is given up, or Python would fail on it again as it exits."""
+    from ..model.text import printable
+
+    for stream, text in (sys.stdout, ""), (sys.stderr, message and f"fusecheck: {printable(message)}\n"):
+        try:
+            print(text, end="", file=stream, flush=True)
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -19,4 +19,4 @@ def run(options: Namespace) -> int:
     if options.html:
         write(options.html, reports.page(report))
     reports.show(report, saved)
-    return report.verdict.exit_status(strict=True)
+    return report.verdict.exit_status()

@@ -3,9 +3,11 @@
 import math
 import os
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from itertools import chain
+from pathlib import Path
 
 from rich.console import RenderableType
 from rich.live import Live
@@ -17,29 +19,36 @@ from ..campaign.report import Report
 from ..campaign.settings import Settings, anchored, named_patterns
 from ..campaign.workers import LocalProcesses, Workers
 from ..model.errors import BadInput
-from ..model.files import check_writable, write, write_json
+from ..model.files import check_outputs, write, write_json
 from ..reports import certificates, progress, terminal
 from ..reports.console import console
 from ..runtimes.pool import canonical
+from ..subjects.loading import files_named_by
 from ..subjects.subject import Limits
 
 LOG_SECONDS = 10
 
 
-def settings_from(options: Namespace, patterns: Sequence[str]) -> Settings:
+def settings_from(
+    options: Namespace, patterns: Sequence[str], inputs: Iterable[Path], baseline: Path | None = None
+) -> Settings:
+    """No output may be one of `inputs`, or the `baseline` that is to be written."""
     if SEEDS in options.pattern:
         raise BadInput(f"{SEEDS} is no pattern; name your models with fuzz --from")
     settings = Settings.of(anchored(options.subject), named_patterns(patterns), options.claim)
-    for path in filter(None, (options.json, options.junit, options.html, options.markdown)):
-        check_writable(path)
+    code = (file for name in (options.subject, *options.pattern) for file in files_named_by(name))
+    check_outputs([baseline, options.json, options.junit, options.html, options.markdown], chain(code, inputs))
     if options.out.exists() and not (options.out.is_dir() and os.access(options.out, os.W_OK)):
         raise BadInput(f"cannot write to {options.out}: it is not a writable folder")
     runtimes = tuple(dict.fromkeys(map(canonical, options.runtime)))
-    return replace(settings, runtimes=runtimes, limits=Limits(options.timeout, options.memory))
+    limits, unnamed = Limits(options.timeout, options.memory), not (options.pattern or options.claim)
+    return replace(settings, runtimes=runtimes, limits=limits, strict=options.strict, default_patterns=unnamed)
 
 
 @contextmanager
-def running(options: Namespace, settings: Settings, view: Callable[[Campaign], RenderableType]) -> Iterator[Campaign]:
+def running(
+    options: Namespace, settings: Settings, view: Callable[[Campaign], RenderableType], sources: Sequence[Path] = ()
+) -> Iterator[Campaign]:
     """Shows `view` live on a terminal, and a line now and then in a log."""
     workers: Workers
     if options.scheduler:
@@ -62,7 +71,7 @@ def running(options: Namespace, settings: Settings, view: Callable[[Campaign], R
                 log.print(progress.status(campaign))
 
     with closing(workers), live:
-        yield Campaign(settings, workers, options.out, watch)
+        yield Campaign(settings, workers, options.out, watch, sources)
 
 
 def finish(options: Namespace, report: Report) -> int:

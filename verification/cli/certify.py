@@ -15,7 +15,9 @@ def run(options: Namespace) -> int:
     updating = options.update_baseline
     if updating and not options.baseline:
         raise BadInput("--update-baseline needs --baseline FILE")
-    settings, baseline = settings_from(options, options.pattern), opened(options.baseline, updating)
+    read = [*options.out.glob("*/*"), *([] if updating else [options.baseline])] if options.baseline else []
+    settings = settings_from(options, options.pattern, read, options.baseline if updating else None)
+    baseline = opened(options.baseline, updating)
     left_out: list[str] = []
     if baseline:
         check_fit(baseline, settings, settings.runtimes, updating)

@@ -12,7 +12,7 @@ from ..judge.sites import SiteChecks
 from ..judge.validity import checked
 from ..model import storage
 from ..model.errors import BadInput
-from ..model.files import check_writable, write_json
+from ..model.files import check_outputs, write_json
 from ..model.ordering import put_in_order
 from ..reports.console import say
 from ..runtimes.known_faults import of_version
@@ -33,10 +33,10 @@ def run(options: Namespace) -> int:
 def _fuse(options: Namespace, runtimes: list[Runtime]) -> int:
     model = storage.load(options.input)
     put_in_order(model)
-    for path in filter(None, (options.output, options.json)):
-        check_writable(path)
-    if options.json and options.json.resolve() in (options.input.resolve(), options.output.resolve()):
-        raise BadInput(f"cannot write {options.json}: it is also a model of this command")
+    data, inputs = storage.data_file_for(model, options.output, options.share_weights), storage.files_of(model)
+    # Naming the input as the output is the one way to ask for it to be replaced.
+    in_place = storage.replaces_itself(model, options.output)
+    check_outputs([options.output, data, options.json], inputs[1:] if in_place else inputs)
     checks = SiteChecks(runtimes, options.target)
     target = Target(options.target, options.allow_inexact, options.channels_last)
     try:
@@ -45,7 +45,7 @@ def _fuse(options: Namespace, runtimes: list[Runtime]) -> int:
         if problem := checked(storage.load(options.input)):
             raise BadInput(f"{options.input} is not a valid model: {problem}") from error
         raise
-    storage.save(model, options.output)
+    storage.save(model, options.output, options.share_weights)
     warnings = _known_faults(result, options.target, runtimes)
     if options.json:
         report = {"format": FORMAT, "command": "fuse", "input": str(options.input), "output": str(options.output)}
@@ -54,19 +54,22 @@ def _fuse(options: Namespace, runtimes: list[Runtime]) -> int:
             {"kind": f.kind, "pattern": name, "message": f.message, "known": f.known} for name, f in checks.findings
         ]
         judged = {"verified": checks.verified, "findings": findings, "known_faults": warnings}
+        judged["not_verified"] = list(dict.fromkeys(map(str, checks.gaps)))
         write_json(options.json, {**report, "target": target.name, **sites, **judged})
     _show(result, checks)
     for warning in warnings:
         say(f"Known fault: {warning}.")
     say(f"Wrote {options.output}. To compare the whole models, use fusecheck check.")
-    return checks.verdict.exit_status(strict=False)
+    for gap in dict.fromkeys(checks.gaps):
+        say(f"Not verified, and left alone: {gap}.")
+    return checks.exit_status
 
 
 def _known_faults(result: Result, target: str, runtimes: list[Runtime]) -> list[str]:
-    """Those of the installed CPU provider, if it is to run the fused operators. The rules know DirectML's."""
+    """Those of the installed CPU provider, if it is to run the fused operators. The rules know each target's."""
     emitted = {fusion.operator for fusion in result.fused}
     faults = [fault for fault in NORM_FAULTS if fault.operator.rpartition(":")[2] in emitted]
-    if not faults or (target == "directml" and all(runtime.name != "cpu" for runtime in runtimes)):
+    if not faults or target == "cpu" or (target == "directml" and all(runtime.name != "cpu" for runtime in runtimes)):
         return []
     version = installed_version()
     return [

@@ -4,6 +4,8 @@ import secrets
 import signal
 import threading
 from argparse import Namespace
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from hypothesis.database import DirectoryBasedExampleDatabase
@@ -14,6 +16,8 @@ from fusecheck.generators.patterns import PATTERNS
 
 from ..campaign.corpus import files_in
 from ..campaign.fuzz import fuzz
+from ..model.errors import BadInput
+from ..model.storage import files_of, load
 from ..reports import progress
 from .campaigns import finish, running, settings_from
 from .limits import STOP_SIGNALS, signals_interrupt
@@ -31,7 +35,14 @@ def run(options: Namespace) -> int:
     seed = secrets.randbits(31) if options.seed is None else options.seed
     database = DirectoryBasedExampleDatabase(Path(".hypothesis", "examples"))
     files, named = files_in(options.sources), [*options.pattern, *[SEEDS] * bool(options.sources)]
-    settings = settings_from(options, named or [*PATTERNS, *FAMILIES])
-    with running(options, settings, progress.dashboard) as campaign, signals_interrupt(finish_early):
+    settings = settings_from(options, named or [*PATTERNS, *FAMILIES], _with_data_files(files.values()))
+    with running(options, settings, progress.dashboard, [*files.values()]) as campaign, signals_interrupt(finish_early):
         report = fuzz(campaign, options.time, seed, database, stop.is_set, files)
     return finish(options, report)
+
+
+def _with_data_files(models: Iterable[Path]) -> Iterator[Path]:
+    for path in models:
+        yield path
+        with suppress(BadInput):  # the run says why it gives no seed
+            yield from files_of(load(path, lean=True))

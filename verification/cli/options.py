@@ -3,10 +3,10 @@
 import argparse
 
 EXIT_STATUS = (
-    "exit status: 0 no findings, 1 findings, 2 bad usage or input, or beyond a limit, "
-    "3 a requested runtime is unavailable, 4 not verified (with --strict, and always for audit)"
+    "exit status: 0 passed, 1 findings, 2 bad usage or input, beyond a limit or an internal error, "
+    "3 a required runtime is unavailable, 4 not verified"
 )
-INPUTS = "an .npz or .npy file or a test_data_set folder; repeat it for more (made up)"
+INPUTS = "an .npz, .npy or .pb file, Polygraphy's .json or a test_data_set folder; repeat it for more (made up)"
 SUBJECTS = (
     "builtin (default), ort, ort-directml, ort-transformers, ort-python, ort-quantization, onnxscript, onnxslim, "
     "onnxsim, onnxoptimizer, module:function, file.py:function, or a command with {input} and {output}"
@@ -35,6 +35,10 @@ def dimension(text: str) -> tuple[str, int]:
 def duration(text: str) -> float:
     unit = {"s": 1, "m": 60, "h": 3600}.get(text[-1:])
     return positive(text[:-1] if unit else text) * (unit or 1)
+
+
+def fraction(text: str) -> float:
+    return positive(text[:-1]) / 100 if text.endswith("%") else positive(text)
 
 
 def positive(text: str) -> float:
@@ -67,7 +71,7 @@ def parser() -> argparse.ArgumentParser:
     setup.add_argument("runtime", choices=["directml"])
     setup.add_argument("--system-packages", action="store_true", help="install those that are missing, with sudo")
     for gate in certify, fuzz, check:
-        gate.add_argument("--strict", action="store_true", help="exit with 4 if anything is not verified")
+        gate.add_argument("--strict", action="store_true", help="DirectML must be there, unless runtimes are named")
     for limited in check, audit, fuse:
         add = limited.add_argument
         add("--timeout", type=duration, default=3600.0, metavar="TIME", help="give up after this long (1h)")
@@ -125,11 +129,17 @@ def parser() -> argparse.ArgumentParser:
         "--allow-inexact", action="store_true", help="use kernels with a known deviation, such as DirectML's FastGelu"
     )
     fuse.add_argument("--channels-last", action="store_true", help="wrap each GroupNorm in Transposes")
+    fuse.add_argument(
+        "--share-weights", action="store_true", help="let the output read the input's data files, instead of a copy"
+    )
     check.add_argument("before", type=path, metavar="BEFORE.onnx")
     check.add_argument("after", type=path, metavar="AFTER.onnx")
     check.add_argument("--allow-lossy", action="store_true", help="allow what float16 or quantization loses")
+    check.add_argument(
+        "--max-loss", type=fraction, default=0.1, metavar="FRACTION", help="the most that an output may then lose (0.1)"
+    )
     audit.add_argument("model", type=path, metavar="MODEL.onnx")
-    audit.add_argument("--strict", action="store_true", help=argparse.SUPPRESS)  # it always is
+    audit.add_argument("--strict", action="store_true", help="DirectML must be there, as it must by default")
     for regional in check, audit:
         add = regional.add_argument
         add("--inputs", type=path, action="append", default=[], metavar="PATH", help=INPUTS)
@@ -138,7 +148,7 @@ def parser() -> argparse.ArgumentParser:
         add("--html", type=path, metavar="F", help="write a self-contained page")
         add("--loop-trips", type=count, default=100_000, metavar="N", help="the most for one Loop (100000)")
     replay.add_argument("reproducer", type=path, metavar="REPRODUCER")
-    replay.add_argument("--subject", metavar="S", help="try another subject than the recorded one")
+    replay.add_argument("--subject", metavar="S", help="the subject to run; needed if the finding names your own code")
     for judging, default in (
         (certify, "those available"),
         (fuzz, "those available"),

@@ -11,9 +11,9 @@ from ..campaign import exhibits
 from ..judge.request import Request
 from ..model import given
 from ..model.errors import BeyondLimit
-from ..model.files import check_writable
+from ..model.files import check_outputs
 from ..model.model import Model
-from ..model.storage import load
+from ..model.storage import files_of, load
 from ..reference.control import TooLong
 from ..reports.console import showing_progress
 from ..runtimes.pool import Runtimes
@@ -23,15 +23,15 @@ from .limits import limited
 @contextmanager
 def requested(options: Namespace, what: str, *paths: Path) -> Iterator[tuple[list[Model], Request]]:
     """The models and the request, within the limits. Bad input is refused before any runtime starts."""
-    for path in filter(None, (options.json, options.html, options.out and options.out / exhibits.MANIFEST)):
-        check_writable(path)
     # Once it has freed a block this large, glibc reuses smaller ones instead of mapping each anew.
     np.empty(31 << 20, np.uint8)
     with closing(Runtimes()) as pool, limited(what, options.timeout, options.memory), showing_progress() as progress:
         models, dims = [load(path, options.loop_trips, lean=True) for path in paths], dict(options.dim)
         inputs = given.from_files(options.inputs, models[0], dims)
-        runtimes, absent = pool.select(options.runtime)
+        files = [*(file for model in models for file in files_of(model)), *given.input_files(options.inputs)]
+        check_outputs([options.json, options.html, options.out and options.out / exhibits.MANIFEST], files)
+        runtimes, absent = pool.select(options.runtime, options.strict)
         try:
-            yield models, Request(runtimes, bool(options.runtime), absent, inputs, dims, progress=progress)
+            yield models, Request(runtimes, bool(options.runtime), absent, inputs, dims, progress=progress, files=files)
         except TooLong as error:
             raise BeyondLimit(f"{what}: {error}; raise --loop-trips if it is meant to") from error

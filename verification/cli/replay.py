@@ -8,11 +8,12 @@ from ..campaign.settings import Settings, anchored
 from ..campaign.trial import try_case
 from ..campaign.workspace import Workspace
 from ..judge.verdict import Gap, Status, decide
-from ..model.errors import BadInput, Unavailable
+from ..model.errors import BadInput
 from ..model.text import model_text
 from ..reports.console import say
+from ..reports.wording import command
 from ..runtimes.pool import canonical
-from ..subjects.subject import Limits
+from ..subjects.subject import Limits, is_ours
 from . import audit, check
 from .options import parser
 
@@ -22,9 +23,12 @@ def run(options: Namespace) -> int:
     if (folder / exhibits.MANIFEST).exists():
         if options.subject:
             raise BadInput(f"{folder} holds a region, so there is no subject to replace")
-        again = parser().parse_args(exhibits.command_for(folder))
-        return {"check": check, "audit": audit}[again.command].run(again)  # type: ignore[no-any-return]
+        region = parser().parse_args(exhibits.command_for(folder))
+        return {"check": check, "audit": audit}[region.command].run(region)  # type: ignore[no-any-return]
     saved = reproducer.load(options.reproducer)
+    if not (options.subject or is_ours(saved.subject)):
+        again = command("fusecheck", "replay", str(options.reproducer), "--subject", saved.subject)
+        raise BadInput(f"{folder} names code to run as its subject. If you trust it, run: {again}")
     claims = frozenset([saved.case.pattern] if saved.claimed else [])
     name, runtime = anchored(options.subject or saved.subject), canonical(saved.runtime or "cpu")
     settings = Settings(name, {}, (runtime,), claims, Limits(saved.seconds, saved.gigabytes))
@@ -33,8 +37,7 @@ def run(options: Namespace) -> int:
         outcome, _ = try_case(workspace, settings, saved.case)
     answers = outcome.answers
     blind = answers.unjudged or (saved.runtime and not outcome.unchanged and answers.measurements[runtime].not_run)
-    gaps = [Gap(blind, exit_status=Unavailable.exit_status if saved.runtime else 0)] if blind else []
-    verdict = decide(len(answers.faults), gaps, (), answers.elements)
+    verdict = decide(len(answers.faults), [Gap(blind)] if blind else [], (), answers.elements)
     for fault in answers.faults:
         say(f"{fault.kind}  {saved.case.pattern}  {name}\n  {fault.message}")
     if verdict.status == Status.FAILED:
@@ -44,4 +47,4 @@ def run(options: Namespace) -> int:
     else:
         deed = "rewrites this model correctly" if verdict.passed else "leaves this model alone"
         say(f"The finding is gone: {name} {deed}.")
-    return verdict.exit_status(strict=False)
+    return 0 if outcome.unchanged and not answers.faults else verdict.exit_status()

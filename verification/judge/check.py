@@ -4,16 +4,16 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 from ..model.indexing import Index
-from ..model.model import Model
+from ..model.model import Array, Model
 from ..model.ordering import Malformed, put_in_order
 from ..reference.evaluator import Broken, Evaluation, Unknown
 from ..reference.reading import Typed
-from .comparison import MOST_LOSS, loss
+from .comparison import RAISING_THE_LIMIT, loss
 from .cuts import Matching
 from .faults import Fault, Kind
 from .kernels import with_kernels
 from .outcome import CheckReport, Divergence, Exhibit, RegionResult, RuntimeResult, Standing
-from .pair import Pair
+from .pair import GROSS_LOSS, Pair
 from .questions import Answers, are_comparable
 from .regions import Regions
 from .request import Request
@@ -29,7 +29,13 @@ def check(before: Model, after: Model, request: Request) -> CheckReport:
     feeds = request.feeds(before)
     results = {runtime.name: RuntimeResult(runtime.device) for runtime in request.runtimes}
     report = CheckReport(
-        str(before.path), str(after.path), results, request.requested, request.unavailable, request.lossy
+        str(before.path),
+        str(after.path),
+        results,
+        request.requested,
+        request.unavailable,
+        request.lossy,
+        request.max_loss,
     )
     pair, answers = Pair(before, after, feeds, lossy=request.lossy), Answers()
     try:
@@ -65,7 +71,8 @@ class _Checking:
     def _regions(self) -> Regions:
         self.request.progress("Finding where the models agree", 0, 0)
         feeds = len(self.pair.feeds)
-        return Regions(Matching(self.traces.index, Index(self.pair.after), self.traces, feeds, self.pair.lossy), feeds)
+        matching = Matching(self.traces.index, Index(self.pair.after), self.traces, feeds, self.pair.lossy)
+        return Regions(matching, feeds, max(GROSS_LOSS, self.request.max_loss))
 
     def locate(self) -> None:
         """Where a result that the checker rejects goes wrong, if that can be seen."""
@@ -128,14 +135,24 @@ class _Checking:
                 return
             for name, truth in self.traces.outputs(number).items():
                 if name in found and truth.dtype.kind != "O" and truth.shape == found[name].shape:
-                    now = {"relative": loss(truth, found[name].value), "largest": largest_gap(truth, found[name].value)}
+                    now = {
+                        "relative": _output_loss(truth, found[name].value),
+                        "largest": largest_gap(truth, found[name].value),
+                    }
                     report.losses[name] = {
                         key: min(max(x, report.losses.get(name, now)[key]), 1e30) for key, x in now.items()
                     }
-                    if now["relative"] > MOST_LOSS and truth.dtype.kind == "f":
-                        report.could_not_judge = (
-                            report.could_not_judge or f"each region is within its loss, but little is left of {name!r}"
-                        )
+        for name, lost in report.losses.items():
+            if lost["relative"] > report.max_loss:
+                how = f"loses {lost['relative']:.1%} of its size" if lost["relative"] < 1e30 else "overflows"
+                message = f"Output {name!r} {how}, and {report.max_loss * 100:g}% is allowed; {RAISING_THE_LIMIT}."
+                report.findings.append(Fault(Kind.WRONG, message, "loss"))
+
+
+def _output_loss(truth: Array, found: Array) -> float:
+    """Integers may be labels, whose size means nothing. They lose no more than the share of them that changed."""
+    lost = loss(truth, found)
+    return lost if truth.dtype.kind == "f" or not truth.size else min(lost, float((truth != found).mean()))
 
 
 def _result(settled: Settled, lossy: bool) -> RegionResult:

@@ -20,7 +20,7 @@ from .pair import Pair
 Outputs = dict[str, Tensor]
 Tolerance = Callable[[str, Tensor, Tensor], Array]  # from an output's name, and what is expected and found
 BOUNDS = 4  # a right result lies within this many error bounds of the truth
-MOST_LOSS = 0.5  # more than this is no loss, but another result
+RAISING_THE_LIMIT = "set another limit with --max-loss or max_loss="
 FEW_ELEMENTS = 16  # so few may cancel to nearly nothing, and then any loss is large
 
 
@@ -122,9 +122,11 @@ class Comparison:
             if expected.unit and name in self._typed:
                 lost = loss(expected.value, self._typed[name].value)
                 self.loss = max(self.loss, lost)
-                if lost > MOST_LOSS and (expected.value.size >= FEW_ELEMENTS or lost == np.inf):
-                    how = "overflows" if lost == np.inf else f"is off by {lost:.0%} of its size"
-                    return Fault(Kind.WRONG, f"Output {name!r} {how} in its own types.", "numbers")
+                if lost > self.pair.most_loss and (expected.value.size >= FEW_ELEMENTS or lost == np.inf):
+                    how = (
+                        "overflows its type" if lost == np.inf else f"loses {lost:.1%} of its size; {RAISING_THE_LIMIT}"
+                    )
+                    return Fault(Kind.WRONG, f"Output {name!r} {how}.", "numbers")
         return None
 
     @cached_property

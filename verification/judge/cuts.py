@@ -1,5 +1,6 @@
 """Walks the result, and finds the tensors that correspond to the original's: by structure, by value or by name."""
 
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Set
 from contextlib import suppress
@@ -22,6 +23,7 @@ from .traces import Traces, sampled
 CLOSE, NEAR = 1e-4, 0.25  # distances: what rounded constants can do, and what a fault or a loss may leave
 MOST_FEEDS = 2  # that a match by value is found on. Its region is then judged on all.
 RIVALS = 4
+NEIGHBOURS = 64
 FEW_NODES = 12
 MASKING = 1e4  # converters replace numbers beyond this with others that mask as well
 CHANNELS_LAST = 0, 2, 3, 1
@@ -43,6 +45,29 @@ class Cut:
     distance: float = 0.0
 
 
+class _Candidates:
+    """The original's tensors of one shape. Holding each tensor of the result against all would take quadratic time."""
+
+    def __init__(self, names: list[str], old: Index, traces: Traces, feeds: range) -> None:
+        self.names, self.places = names, [old.makers.get(name, -1) for name in names]
+        self.samples = {name: np.array([traces.samples[feed][name] for feed in feeds]) for name in names}
+        self.by_digest = sorted((_digest(samples), name) for name, samples in self.samples.items())
+
+    def likely(self, name: str, samples: Array, latest: int) -> list[str]:
+        """The namesake, those with the nearest digests, and those that are computed next after the node `latest`."""
+        if len(self.names) <= 2 * NEIGHBOURS:
+            return self.names
+        middle, following = bisect(self.by_digest, (_digest(samples), "")), bisect(self.places, latest)
+        near = (other for _, other in self.by_digest[max(middle - NEIGHBOURS // 2, 0) : middle + NEIGHBOURS // 2])
+        namesake = [name] if name in self.samples else []
+        return list(dict.fromkeys([*namesake, *self.names[following : following + NEIGHBOURS], *near]))
+
+
+def _digest(samples: Array) -> float:
+    """One number that is close for close tensors, whatever huge numbers they hold."""
+    return float(np.arcsinh(np.nan_to_num(samples)).sum())
+
+
 class Matching:
     """Every cut is only a guess at where to divide the work. The regions between them prove it, or have it dropped."""
 
@@ -55,10 +80,11 @@ class Matching:
         self.numbers = numbering.numbers
         computed = [name for name in (*old.model.required, *old.makers) if name in old.data]
         self.first = {self.numbers[name]: name for name in reversed(computed)}
-        self._by_shape: dict[Hashable, list[str]] = defaultdict(list)
+        by_shape: dict[Hashable, list[str]] = defaultdict(list)
         for name in computed:
             if self._is_traced(name) and self.first[self.numbers[name]] == name:
-                self._by_shape[self._shapes(name)].append(name)
+                by_shape[self._shapes(name)].append(name)
+        self._by_shape = {shapes: _Candidates(names, old, traces, self.feeds) for shapes, names in by_shape.items()}
         self.cuts = self._walk(new.data if lossy else set())
         if not lossy and (lost := self._lost()):
             self.cuts = self._walk(lost)
@@ -143,14 +169,14 @@ class Matching:
         if tensors[0].dtype.kind == "O" or all(not v.size or alike(v, v.flat[0]).all() for v in values):
             return None
         loose = loose and max(tensor.peak for tensor in tensors) < MASKING
-        for distance, other, order in self._nearest(name, tensors[0].dtype, values, loose, taken):
+        for distance, other, order in self._nearest(name, tensors[0].dtype, values, loose, taken, latest):
             if distance <= _close(tensors[0].dtype):
                 return cut(other, distance, order)
             if (
                 loose
                 and distance < NEAR
                 and self.old.makers[other] > latest
-                and other not in self.new.makers.keys() - {name}
+                and (other == name or other not in self.new.makers)
             ):
                 return cut(other, distance, order)
         if loose and free and twin and self._is_kin(name, tensors[0].dtype, loose) and self.old.makers[name] > latest:
@@ -162,16 +188,19 @@ class Matching:
         return other == dtype or (loose and is_float(other) and is_float(dtype))
 
     def _nearest(
-        self, name: str, dtype: np.dtype[Any], values: list[Array], loose: bool, taken: set[int]
+        self, name: str, dtype: np.dtype[Any], values: list[Array], loose: bool, taken: set[int], latest: int
     ) -> Iterator[tuple[float, str, tuple[int, ...]]]:
         """For each layout the nearest tensor, unless that is a cut already. Of equals, the namesake, then the first."""
         for order in ((), CHANNELS_LAST) if values[0].ndim == 4 else ((),):
             arranged = [value.transpose(np.argsort(order)) if order else value for value in values]
-            shaped = self._by_shape.get(tuple(value.shape for value in arranged), ())
-            if not (others := [other for other in shaped if self._is_kin(other, dtype, loose)]):
+            shaped, own = (
+                self._by_shape.get(tuple(value.shape for value in arranged)),
+                np.array([*map(sampled, arranged)]),
+            )
+            likely = shaped.likely(name, own, latest) if shaped else []
+            if not (shaped and (others := [other for other in likely if self._is_kin(other, dtype, loose)])):
                 continue
-            samples = np.array([[self.traces.samples[feed][other] for feed in self.feeds] for other in others])
-            rough = _distances(samples, np.array([*map(sampled, arranged)])).mean((1, 2))
+            rough = _distances(np.array([shaped.samples[other] for other in others]), own).mean((1, 2))
             limit = min(4 * rough.min() + 1e-12, 2 * NEAR if loose else 16 * _close(dtype))
             ranked = sorted(np.flatnonzero(rough <= limit), key=lambda i: (others[i] != name, rough[i]))
             rivals = {others[i]: self._distance(others[i], arranged) for i in ranked[:RIVALS]}

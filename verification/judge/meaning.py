@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from ..model.model import Feed
-from ..model.walking import qualified
 from ..reference.control import TooLong
-from ..reference.evaluator import Broken, Evaluation, Unknown
+from ..reference.evaluator import Broken, Evaluation, Unknown, why_unknown
 from ..reference.reading import Reading
 from .comparison import Comparison, Outputs
 from .faults import Fault, Kind, symptom
@@ -69,7 +68,7 @@ def _on(pair: Pair, feed: Feed, before: Evaluation, meaning: Meaning) -> tuple[F
         comparison = Comparison(pair, feed, before)
         meaning.rests_on |= before.borrowed | comparison.after.borrowed
         if unknown := [*comparison.after.unknown, *before.unknown]:
-            meaning.unjudged, meaning.undefined = f"the reference does not know {qualified(unknown[0])}", True
+            meaning.unjudged, meaning.undefined = why_unknown(unknown[0]), True
         found = None if comparison.after.unknown else comparison.after.outputs
         fault, typed = comparison.fault(), comparison.typed
         meaning.loss = max(meaning.loss, comparison.loss)

@@ -87,6 +87,7 @@ class CheckReport:
     requested: bool
     unavailable: dict[str, str]
     lossy: bool
+    max_loss: float
     feeds: list[dict[str, list[int]]] = field(default_factory=list)
     probes: int = 0
     could_not_judge: str = ""

@@ -9,6 +9,8 @@ from ..model.model import Feed, Model
 from ..reference.operation import Definitions
 from ..reference.operators import OPERATORS
 
+GROSS_LOSS = 0.5  # a region that loses more could hide any fault, unless the user allows an output that much
+
 
 @dataclass(eq=False)
 class Pair:
@@ -24,6 +26,7 @@ class Pair:
     target: str = ""
     probes: Iterable[Feed] = ()
     lossy: bool = False
+    most_loss: float = GROSS_LOSS
     definitions: Definitions = field(default_factory=lambda: OPERATORS)
 
     @cached_property

@@ -23,6 +23,12 @@ class Answers:
     elements: int = 0  # that were compared in float64
     measurements: dict[str, Measurement] = field(default_factory=dict)
 
+    @property
+    def lacks_kernels(self) -> bool:
+        """Whether each runtime lacks a kernel for the result, although it has those of the original."""
+        lacking = [m.unsupported and m.not_run.startswith(device.NO_KERNEL) for m in self.measurements.values()]
+        return bool(lacking) and all(lacking)
+
 
 Sound = tuple[Pair, meaning.Meaning, Answers]
 

@@ -13,7 +13,7 @@ from ..model.model import Feed, Model
 from ..model.walking import label
 from .cuts import Cut, Matching
 from .device import ADAPTERS
-from .pair import Pair
+from .pair import GROSS_LOSS, Pair
 
 MOST_ADDED = 64  # nodes, so that both sides start from the same tensors
 MOST_LISTED = 12
@@ -57,8 +57,8 @@ class Side:
 class Regions:
     """A region ends in the cuts of one node of the result, and begins at earlier cuts, unless they are `opened`."""
 
-    def __init__(self, matching: Matching, feeds: int) -> None:
-        self.matching, self.feeds = matching, feeds
+    def __init__(self, matching: Matching, feeds: int, most_loss: float = GROSS_LOSS) -> None:
+        self.matching, self.feeds, self.most_loss = matching, feeds, most_loss
         self.dropped: set[int] = set()  # the cuts that were found not to hold
         ends: dict[object, list[Cut]] = defaultdict(list)
         self._turn = {cut: turn for turn, cut in reversed(list(enumerate(matching.cuts)))}
@@ -207,5 +207,5 @@ class Region:
     def pair(self) -> Pair:
         matching, feeds = self.regions.matching, self.regions.feeds
         probes: Iterator[Feed] = map(self.feed, range(feeds, len(matching.traces.feeds)))
-        pair = Pair(*self.models, [*map(self.feed, range(feeds))], probes=probes)
+        pair = Pair(*self.models, [*map(self.feed, range(feeds))], probes=probes, most_loss=self.regions.most_loss)
         return replace(pair, lossy=matching.lossy, definitions=matching.traces.definitions)

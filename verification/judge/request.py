@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from ..model import given, inputs, probes
 from ..model.errors import BadInput
@@ -14,6 +15,7 @@ from ..reference.evaluator import Broken, objection
 from ..runtimes.runtime import Runtime
 from .traces import Traces
 
+DEFAULT_MAX_LOSS = 0.1  # eight-bit models lose a few percent, and a miscalibrated one several times that
 FEWEST_PROBES, MOST_PROBES = 4, 256
 PROBING_WORK = 4e7  # elements, over all of the original's tensors
 Progress = Callable[[str, int, int], None]  # what is going on, and how much of how much is done
@@ -29,7 +31,9 @@ class Request:
     inputs: Sequence[tuple[str, Feed]] = ()
     dims: Dims = field(default_factory=dict)
     lossy: bool = False
+    max_loss: float = DEFAULT_MAX_LOSS
     progress: Progress = lambda *_: None
+    files: Sequence[Path] = ()  # that the models and the inputs were read from
 
     def feeds(self, model: Model) -> list[Feed]:
         check_dims(model, self.dims)

@@ -111,5 +111,11 @@ def _widened(region: Region) -> Widening | None:
 
 def _as_one_region(regions: Regions) -> Meaning:
     matching, feeds = regions.matching, regions.matching.traces.feeds
-    pair = Pair(matching.old.model, matching.new.model, feeds[: regions.feeds], probes=feeds[regions.feeds :])
+    pair = Pair(
+        matching.old.model,
+        matching.new.model,
+        feeds[: regions.feeds],
+        probes=feeds[regions.feeds :],
+        most_loss=regions.most_loss,
+    )
     return replace(compare(replace(pair, lossy=matching.lossy, definitions=matching.traces.definitions)), truths=[])

@@ -13,8 +13,8 @@ from ..reference.evaluator import objection
 from ..runtimes.runtime import Runtime
 from .faults import Fault
 from .pair import Pair
-from .questions import judge
-from .verdict import Verdict, decide
+from .questions import Answers, judge
+from .verdict import Gap, decide
 
 
 class SiteChecks:
@@ -24,14 +24,15 @@ class SiteChecks:
         self.runtimes, self.target = runtimes, target
         self.objections: dict[bytes, str | None] = {}
         self.findings: list[tuple[str, Fault]] = []  # each with its pattern
+        self.gaps: list[Gap] = []
         self.elements = 0
         self.verified: Counter[str] = Counter()
 
     @property
-    def verdict(self) -> Verdict:
-        """A site that could not be checked is left alone, and so leaves no gap."""
+    def exit_status(self) -> int:
+        """A site that cannot be judged is left alone, which leaves a gap only if a runtime was asked to run it."""
         failures = sum(not fault.known for _, fault in self.findings)
-        return decide(failures, (), self.verified.keys() - {"float64"}, self.elements)
+        return decide(failures, self.gaps, (), self.elements).exit_status() if failures or self.gaps else 0
 
     def __call__(self, pattern: str, before: ModelProto, after: ModelProto) -> str | None:
         key = hashlib.sha256(before.SerializeToString() + after.SerializeToString()).digest()
@@ -45,13 +46,19 @@ class SiteChecks:
                 [Pair(before, after, inputs.made_up(before, objection, rounds=2), target=self.target)], self.runtimes
             )
         except BadInput as error:
-            return f"the site could not be checked: {str(error).partition(';')[0]}"
+            answers = Answers(unjudged=str(error).partition(";")[0])
         for fault in answers.faults:
             self.findings.append((pattern, fault))
             if not fault.known:
                 return f"{fault.kind}: {fault.message}"
         if answers.unjudged:
+            self.gaps += [Gap(f"not run on {runtime.name}: {answers.unjudged}", pattern) for runtime in self.runtimes]
             return f"the site could not be checked: {answers.unjudged}"
+        if gaps := [
+            Gap(f"not run on {name}: {m.not_run}", pattern) for name, m in answers.measurements.items() if m.not_run
+        ]:
+            self.gaps += gaps
+            return f"the site was {gaps[0].reason}"
         self.elements += answers.elements
-        self.verified.update(["float64", *(name for name, m in answers.measurements.items() if not m.not_run)])
+        self.verified.update(["float64", *answers.measurements])
         return None

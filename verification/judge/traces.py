@@ -9,8 +9,7 @@ import numpy as np
 from ..model.errors import BeyondLimit
 from ..model.indexing import Index
 from ..model.model import Array, Feed
-from ..model.walking import qualified
-from ..reference.evaluator import Broken, Evaluator, Unknown
+from ..reference.evaluator import Broken, Evaluator, Unknown, why_unknown
 from ..reference.operation import Definitions
 from ..reference.reading import Bare
 from ..reference.tensor import Tensor
@@ -32,6 +31,7 @@ class Traces:
         self.samples: list[dict[str, Array]] = []
         self.work = 0
         self.absence = ""  # why a tensor is absent, if one is
+        self.invented = ""  # why some tensors are arbitrary and not the model's own, if any are
         self._values: list[dict[str, Array | int]] = []
         self._room, self._file = BYTES_IN_MEMORY, tempfile.TemporaryFile()  # noqa: SIM115
 
@@ -58,11 +58,12 @@ class Traces:
             except (Broken, Unknown) as error:
                 if isinstance(error, Broken) and not evaluator.unknown:
                     raise
-                self.absence = self.absence or f"the reference does not know {qualified(evaluator.unknown[0])}"
+                self.absence = self.absence or why_unknown(evaluator.unknown[0])
             for name in node.output:
                 keep(name)
             for name in finished:
                 scope.pop(name, None)
+        self.invented = self.invented or next(map(why_unknown, evaluator.unknown), "")
         self.work += model.weight_count // 4
         self.feeds.append(feed)
         self.shapes.append(shapes)

@@ -20,7 +20,8 @@ class Gap:
     reason: str
     pattern: str = ""
     runtime: str = ""
-    exit_status: int = 0  # if it has one even without `--strict`
+    exit_status: int = NOT_VERIFIED_STATUS
+    accepted: bool = False  # by a baseline. It is still no pass, but fails only a strict gate
 
     def __str__(self) -> str:
         return f"{self.pattern}: {self.reason}" if self.pattern else self.reason
@@ -39,11 +40,10 @@ class Verdict:
     def passed(self) -> bool:
         return self.status == Status.PASSED
 
-    def exit_status(self, strict: bool) -> int:
+    def exit_status(self, strict: bool = False) -> int:
         if self.status == Status.FAILED:
             return FAILED_STATUS
-        own = max((gap.exit_status for gap in self.gaps), default=0)
-        return own or (NOT_VERIFIED_STATUS if strict and not self.passed else 0)
+        return min((gap.exit_status for gap in self.gaps if strict or not gap.accepted), default=0)
 
 
 def decide(failures: int, gaps: Iterable[Gap], runtimes: Iterable[str], elements: int) -> Verdict:

@@ -10,7 +10,7 @@ from ..model.numbers import is_float
 from ..reference.evaluator import Broken, Evaluation, Observer, Unknown
 from ..reference.reading import Bare, Reading, Typed
 from ..reference.tensor import Tensor, precision
-from .comparison import BOUNDS, MOST_LOSS, alike, loss
+from .comparison import BOUNDS, alike, loss
 from .regions import Region
 
 NOISE = 1e-12  # of an output's largest value
@@ -75,7 +75,7 @@ class Witnessing:
         ).outputs
         for name, truth in matching.traces.outputs(number).items():
             comparable = name in found and found[name].unit and truth.shape == found[name].shape
-            if comparable and loss(truth, found[name].value) > MOST_LOSS:
+            if comparable and loss(truth, found[name].value) > self.region.regions.most_loss:
                 return self._first({name: largest_gap(truth, found[name].value)})
         raise Unknown("so large a loss could hide a fault")
 

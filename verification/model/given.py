@@ -1,61 +1,103 @@
-"""Inputs as people have them: .npz and .npy files, and ONNX's test_data_set folders."""
+"""Inputs as people have them: .npz, .npy and .pb files, ONNX's test_data_set folders, and Polygraphy's JSON."""
 
+import base64
+import io
+import json
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import TypeProto, helper, numpy_helper
+from onnx import TensorProto, TypeProto, helper, numpy_helper
+
+from fusecheck.fusions.storage import loaded
 
 from .errors import BadInput
+from .external import check_data
 from .model import Array, Feed, Model
 from .numbers import is_float
 from .shapes import Dims
 from .text import counted, type_text
 
-SAME_KINDS = {"i": "iu", "u": "iu", "O": "UO"}
+SINGLE_TENSORS = ".npy", ".pb"
 Named = list[tuple[str, Array]]
 
 
 def from_files(paths: Sequence[Path], model: Model, dims: Dims) -> list[tuple[str, Feed]]:
-    """Each set of inputs, with where it came from. As many .npy files as the model has inputs make one set."""
-    singles, size = [path for path in paths if path.suffix == ".npy"], max(len(model.required), 1)
-    groups = [singles[start : start + size] for start in range(0, len(singles), size)]
-    groups += [[each] for path in paths if path not in singles for each in _sets(path)]
+    """Each set of inputs, with where it came from. As many single tensors as the model has inputs make one set."""
+    singles, size = [path for path in paths if path.suffix in SINGLE_TENSORS], max(len(model.required), 1)
     sets = []
-    for group in groups:
-        source, named = ", ".join(map(str, group)), [entry for path in group for entry in _read(path)]
-        is_archive = group[0].is_file() and group[0] not in singles
-        sets.append((source, fitted(named, model, dims, source, is_archive)))
+    for start in range(0, len(singles), size):
+        group = singles[start : start + size]
+        source, named = ", ".join(map(str, group)), [entry for path in group for entry in _read(path)[0]]
+        sets.append((source, fitted(named, model, dims, source, by_name=False)))
+    for path in _with_sets_apart([path for path in paths if path not in singles]):
+        sets += [(str(path), fitted(named, model, dims, str(path), path.is_file())) for named in _read(path)]
     return sets
 
 
-def _sets(path: Path) -> list[Path]:
-    return sorted(path.glob("test_data_set_*")) or [path]
+def input_files(paths: Sequence[Path]) -> Iterator[Path]:
+    """Every file that `from_files` may read."""
+    for path in _with_sets_apart(paths):
+        yield from path.iterdir() if path.is_dir() else [path]
 
 
-def _read(path: Path) -> Named:
+def _with_sets_apart(paths: Sequence[Path]) -> list[Path]:
+    return [each for path in paths for each in sorted(path.glob("test_data_set_*")) or [path]]
+
+
+def _read(path: Path) -> list[Named]:
+    """The sets of arrays in a file or a folder."""
     try:
         if path.is_dir():
-            return list(_tensors(path))
+            return [list(_tensors(path))]
+        if path.suffix == ".pb":
+            name, array = _tensor(path)
+            return [[(name or path.stem, array)]]
+        if path.suffix == ".json":
+            return _polygraphy_sets(path)
         with path.open("rb") as file:
             if path.suffix == ".npy":
-                return [(path.stem, np.lib.format.read_array(file))]
+                return [[(path.stem, np.lib.format.read_array(file))]]
             if not zipfile.is_zipfile(file):
-                raise ValueError("it is not an .npz archive, an .npy file or a test_data_set folder")
+                raise ValueError("it is not an .npz archive, an .npy, .pb or .json file, or a test_data_set folder")
         with np.load(path) as archive:
-            return [(name, np.asarray(array)) for name, array in archive.items()]
-    except (OSError, ValueError, TypeError, EOFError, DecodeError, zipfile.BadZipFile) as error:
+            return [[(name, np.asarray(array)) for name, array in archive.items()]]
+    except (OSError, ValueError, TypeError, KeyError, EOFError, DecodeError, zipfile.BadZipFile) as error:
         raise BadInput(f"cannot read the inputs {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _polygraphy_sets(path: Path) -> list[Named]:
+    """`--save-inputs` writes a list of sets, in which each array is an .npy file in base64."""
+
+    def decoded(entry: dict[str, Any]) -> Any:
+        if not isinstance(entry.get("array"), str):
+            return entry
+        return np.lib.format.read_array(io.BytesIO(base64.b64decode(entry["array"], validate=True)))
+
+    content = json.loads(path.read_bytes(), object_hook=decoded)
+    sets = content if isinstance(content, list) else [content]
+    if not sets or not all(isinstance(s, dict) and all(isinstance(a, np.ndarray) for a in s.values()) for s in sets):
+        raise ValueError("it is not a list of NumPy inputs, as Polygraphy's --save-inputs writes it")
+    return [list(each.items()) for each in sets]
+
+
+def _tensor(file: Path) -> tuple[str, Array]:
+    tensor = onnx.load_tensor(file)
+    if tensor.data_type not in helper.get_all_tensor_dtypes():
+        raise ValueError(f"{file.name} holds no tensor")
+    if tensor.data_location == TensorProto.EXTERNAL:
+        check_data(file, tensor)
+    return tensor.name, numpy_helper.to_array(loaded(tensor, str(file.parent)))
 
 
 def _tensors(folder: Path) -> Iterator[tuple[str, Array]]:
     if not (files := sorted(folder.glob("input_*.pb"), key=lambda file: (len(file.name), file.name))):
         raise ValueError("the folder has no input_0.pb")
-    for tensor in map(onnx.load_tensor, files):
-        yield tensor.name, numpy_helper.to_array(tensor, str(folder))
+    return map(_tensor, files)
 
 
 def fitted(named: Named, model: Model, dims: Dims, source: str, by_name: bool = True) -> Feed:
@@ -98,20 +140,31 @@ def disagreement(model: Model, feed: Feed) -> str:
 
 
 def _converted(array: Array, type_: TypeProto, what: str) -> Array:
-    """NumPy saves float64 and int64 unless told otherwise, so a wider type of the same kind is converted."""
+    """NumPy saves float64 and int64 unless told otherwise, so another type of the same kind is converted."""
     tensor = type_.tensor_type
     dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type) if tensor.elem_type else None
+    if dtype is not None and dtype.kind == "V" and array.dtype == np.dtype(f"V{dtype.itemsize}"):
+        array = array.view(dtype)  # NumPy saves bfloat16, float8 and int4 as bare bytes
     sizes = [dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None for dim in tensor.shape.dim]
     shape_fits = len(sizes) == array.ndim and all(size in (None, n) for size, n in zip(sizes, array.shape, strict=True))
-    kinds = "" if dtype is None else "f" if is_float(dtype) else SAME_KINDS.get(dtype.kind, dtype.kind)
-    if (
-        dtype is None
-        or (array.dtype != dtype and array.dtype.kind not in kinds)
-        or (tensor.HasField("shape") and not shape_fits)
-    ):
+    if dtype is None or not _is_convertible(array, dtype) or (tensor.HasField("shape") and not shape_fits):
         raise BadInput(f"{what} is {array.dtype}{list(array.shape)}, and the model takes {type_text(type_)}")
     with np.errstate(all="ignore"):
         converted = array.astype(dtype)
-    if (np.isinf(converted) != np.isinf(array) if kinds == "f" else converted != array).any():
+        if is_float(dtype):  # rounding is no error, but an overflow is, which a type without infinity makes NaN
+            lost = np.isfinite(array) & ~np.isfinite(converted)
+        else:
+            lost = converted.astype(array.dtype) != array if dtype.kind in "bV" else converted != array
+    if lost.any():
         raise BadInput(f"{what} holds values beyond the range of {dtype}")
     return converted
+
+
+def _is_convertible(array: Array, dtype: np.dtype[Any]) -> bool:
+    if is_float(dtype):
+        return is_float(array.dtype)
+    if dtype.kind == "b":  # a mask is often saved as 0 and 1
+        return array.dtype.kind in "biuf"
+    if "int" in dtype.name:
+        return "int" in array.dtype.name
+    return array.dtype.kind in ("UO" if dtype.kind == "O" else dtype.kind)

@@ -20,7 +20,7 @@ RANDOM = "Random", "Multinomial", "Bernoulli"
 class Index:
     """`nodes` are those that an output needs, with functions inlined and each constant made just before its first use.
 
-    `data` are the tensors that depend on the values of the inputs. The others are constants and sizes.
+    `data` are the tensors that depend on the values of the inputs, or on chance. The others are constants and sizes.
     """
 
     def __init__(self, model: Model) -> None:
@@ -34,7 +34,7 @@ class Index:
         self.data = set(model.required) - self.sparse.keys()
         self._place(list(proto.graph.node))
         for node, reads in zip(self.nodes, self.reads, strict=True):
-            if node.op_type not in MEASURING and not self.data.isdisjoint(reads):
+            if node.op_type.startswith(RANDOM) or (node.op_type not in MEASURING and not self.data.isdisjoint(reads)):
                 self.data.update(filter(None, node.output))
         live = self.cone(model.outputs, lambda _: False)[0]
         computing = (place for place in live if not self.data.isdisjoint(self.reads[place]))

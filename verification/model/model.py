@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper, serialization
 from onnx.external_data_helper import ExternalDataInfo
 
 from fusecheck.fusions.storage import loaded
@@ -23,6 +23,12 @@ Feed = dict[str, Array]
 MOST_TRIPS = 100_000
 MAPPED_TYPES = TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE
 SMALL = 1 << 14  # elements
+BINARY = "protobuf"
+
+
+def format_of(path: Path) -> str:
+    """The format that `onnx.load` and `onnx.save` take a file of this name to have."""
+    return serialization.registry.get_format_from_file_extension(path.suffix) or BINARY
 
 
 @dataclass(eq=False)

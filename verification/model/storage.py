@@ -1,26 +1,24 @@
 """Opens and saves users' model files. Weights in external files stay on disk."""
 
-import math
-from collections.abc import Iterator
+import warnings
 from pathlib import Path
-from typing import BinaryIO
 
 import onnx
+from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
-from onnx import FunctionProto, GraphProto, ModelProto, TensorProto, helper
-from onnx.external_data_helper import ExternalDataInfo
+from onnx import FunctionProto, GraphProto, ModelProto, numpy_helper
 
 from . import walking
 from .errors import BadInput
-from .files import replacing
+from .external import check_data, copy_data, data_files, external_tensors
+from .files import is_same_file, replacing, write
 from .lean import read_lean
-from .model import MOST_TRIPS, Model
+from .model import BINARY, MOST_TRIPS, Model, format_of
 
 MOST_NODES = 1_000_000
 DEEPEST_NESTING = 24
 DEEPEST_CALLS = 64
-CHUNK = 1 << 23
-PAGE = 1 << 16  # Windows maps a file in steps of this size
+ORT_FORMAT = "it is in ONNX Runtime's .ort format; give the .onnx model that it was made from"
 SIGNATURES = {
     b"version https://git-lfs": "it is a Git LFS pointer; fetch the model with: git lfs pull",
     b"PK\x03\x04": "it is a zip archive, such as a PyTorch checkpoint; export it to ONNX first",
@@ -34,11 +32,12 @@ def load(path: Path, most_trips: int = MOST_TRIPS, lean: bool = False) -> Model:
         with path.open("rb") as file:
             start = file.read(32)
         problem = next((why for signature, why in SIGNATURES.items() if start.startswith(signature)), "")
+        problem = ORT_FORMAT if start[4:8] == b"ORTM" else problem
         if path.stat().st_size >= onnx.checker.MAXIMUM_PROTOBUF:
             problem = problem or "it is over 2 GB, which only a model with external data can be"
         if problem or not start:
             raise BadInput(f"{path} is not an ONNX model: {problem or 'it is empty'}")
-        proto = read_lean(path) if lean else onnx.load(path, "protobuf", load_external_data=False)
+        proto = _parsed(path, lean)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from error
     except DecodeError as error:
@@ -53,10 +52,20 @@ def load(path: Path, most_trips: int = MOST_TRIPS, lean: bool = False) -> Model:
         if found > limit:
             raise BadInput(f"{path} has {name} {found}, and the installed onnx {onnx.__version__} knows up to {limit}")
     _check_size(path, proto)
-    for tensor in walking.tensors(proto):
-        if tensor.data_location == TensorProto.EXTERNAL:
-            _check_external(path, tensor)
+    for tensor in external_tensors(proto):
+        check_data(path, tensor)
     return Model(proto, path, most_trips)
+
+
+def _parsed(path: Path, lean: bool) -> ModelProto:
+    if (form := format_of(path)) == BINARY:
+        return read_lean(path) if lean else onnx.load(path, form, load_external_data=False)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # onnx calls one of its formats experimental
+            return onnx.load_model_from_string(path.read_text("utf-8-sig"), form)
+    except (UnicodeError, json_format.ParseError, text_format.ParseError, onnx.parser.ParseError) as error:
+        cause = " ".join(str(error).split())[:200]
+        raise BadInput(f"{path} is not an ONNX model in the {form} format that its suffix names: {cause}") from error
 
 
 def _check_size(path: Path, proto: ModelProto) -> None:
@@ -83,60 +92,66 @@ def _check_size(path: Path, proto: ModelProto) -> None:
         raise BadInput(f"{path} has functions that call themselves, or are nested more than {DEEPEST_CALLS} deep")
 
 
-def _place(tensor: TensorProto) -> tuple[str, int, int]:
-    place = ExternalDataInfo(tensor)
-    size = math.prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-    return place.location, place.offset or 0, size if place.length is None else place.length
+def files_of(model: Model) -> list[Path]:
+    """Its own file, if it has one, and those of its external data."""
+    file = model.path or model.origin
+    return [file, *data_files(model.proto, model.folder)] if file else []
 
 
-def _check_external(path: Path, tensor: TensorProto) -> None:
+def replaces_itself(model: Model, path: Path) -> bool:
+    """Whether `path` is the model's own file by its own name, and not by a link."""
+    return bool(
+        model.path and Path(path.name) == Path(model.path.name) and is_same_file(path.parent, model.path.parent)
+    )
+
+
+def data_file_for(model: Model, path: Path, share: bool) -> Path | None:
+    """Where the model's external data is copied when it is saved as `path`. None if it has none, or keeps its own."""
+    if path.suffix == ".ort":
+        raise BadInput(f"cannot write {path}: the result is ONNX, which ONNX Runtime would misread under that suffix")
+    sources = data_files(model.proto, model.folder)
+    if not sources or replaces_itself(model, path):
+        return None
+    if not share:
+        return path.with_name(f"{path.name}.data")
+    # Loaders refuse data that a link leads out of the model's folder, as in a download cache.
+    inside = all(source.resolve().is_relative_to(path.parent.resolve()) for source in sources)
+    if not (inside and is_same_file(path.parent, Path(model.folder))):
+        raise BadInput(f"{path} cannot share the weights of {model.name}: they must be files in its own folder")
+    return None
+
+
+def save(model: Model, path: Path, share: bool = False) -> None:
+    """In the format that the suffix names. External data is copied to `path`.data, unless it is to be shared."""
+    own = files_of(model)[:1]
+    if not (data := data_file_for(model, path, share)):
+        write(path, _serialized(model.proto, path), own)
+        return
+    with replacing(path, own) as file, replacing(data, data_files(model.proto, model.folder)) as weights:
+        for tensor in external_tensors(model.proto):
+            copy_data(tensor, model.folder, weights, data.name)
+        file.write(_serialized(model.proto, path))
+        file.flush()
+
+
+def _serialized(proto: ModelProto, path: Path) -> bytes:
+    content: bytes = onnx.serialization.registry.get(format_of(path)).serialize_proto(proto)
+    if format_of(path) == "onnxtxt" and not _keeps_tensors(proto, content.decode()):
+        raise BadInput(f"cannot write {path}: ONNX's text syntax cannot hold this model's tensors; use .onnx")
+    return content
+
+
+def _keeps_tensors(proto: ModelProto, text: str) -> bool:
+    """The printer leaves out what it has no syntax for, such as sparse tensors and the numbers of some types."""
+
+    def contents(model: ModelProto) -> list[object]:
+        return [
+            t.external_data or numpy_helper.to_array(t).tobytes()
+            for t in walking.tensors(model)
+            if t.data_type != t.STRING
+        ]
+
     try:
-        location, offset, length = _place(tensor)
-        file = (path.parent / location).resolve()
-    except (ValueError, KeyError, OSError, RuntimeError) as error:
-        raise BadInput(f"{path} describes the external data of {tensor.name!r} wrongly: {error}") from error
-    # A download cache links both the model and its data into one other folder.
-    if (
-        not any(file.is_relative_to(folder) for folder in (path.parent.resolve(), path.resolve().parent))
-        or Path(location).is_absolute()
-    ):
-        raise BadInput(f"{path} keeps weights in {location!r}, which is outside its folder")
-    if not file.is_file():
-        raise BadInput(f"{path} keeps weights in {location!r}, which is missing")
-    if file.stat().st_size < offset + length:
-        raise BadInput(f"{path} keeps weights in {location!r}, which is truncated or a Git LFS pointer")
-
-
-def save(model: Model, path: Path) -> None:
-    """Beside its source, a model shares the source's external data. Elsewhere it gets a copy, as `path`.data."""
-    external = [tensor for tensor in walking.tensors(model.proto) if tensor.data_location == TensorProto.EXTERNAL]
-    sources = {Path(model.folder, _place(tensor)[0]).resolve() for tensor in external}
-    data = path.with_name(f"{path.name}.data")
-    moves = bool(external) and path.parent.resolve() != Path(model.folder).resolve()
-    if path.resolve() in sources or (moves and data.resolve() in sources):
-        raise BadInput(f"cannot write {path}: that would overwrite the weights of {model.path}")
-    with replacing(path) as file:
-        if not moves:
-            file.write(model.proto.SerializeToString())
-            return
-        with replacing(data) as weights:
-            for tensor in external:
-                _move(tensor, model.folder, weights, data.name)
-            file.write(model.proto.SerializeToString())
-            file.flush()
-
-
-def _move(tensor: TensorProto, folder: str, weights: BinaryIO, name: str) -> None:
-    location, offset, length = _place(tensor)
-    weights.write(bytes(-weights.tell() % (PAGE if length > 16 * PAGE else 64)))
-    place = {"location": name, "offset": weights.tell(), "length": length}
-    with Path(folder, location).open("rb") as source:
-        source.seek(offset)
-        weights.writelines(_chunks(source, length))
-    del tensor.external_data[:]
-    for key, value in place.items():
-        tensor.external_data.add(key=key, value=str(value))
-
-
-def _chunks(source: BinaryIO, length: int) -> Iterator[bytes]:
-    return (source.read(min(CHUNK, length - start)) for start in range(0, length, CHUNK))
+        return contents(onnx.parser.parse_model(text)) == contents(proto)
+    except (onnx.parser.ParseError, ValueError):
+        return False

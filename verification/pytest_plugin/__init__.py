@@ -12,7 +12,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add = parser.getgroup("fusecheck", "certifying ONNX optimizers").addoption
     add("--fusecheck-runtime", action="append", default=[], metavar="R", help="require this runtime, and no others")
     add("--fusecheck-profile", choices=PROFILES, help="how many cases to run (the baseline's, or quick)")
-    add("--fusecheck-strict", action="store_true", help="fail what is not verified, instead of skipping it")
+    add("--fusecheck-strict", action="store_true", help="DirectML must be there, unless runtimes are named")
     add("--fusecheck-seed", type=int, default=0, metavar="N", help="the seed (0)")
     add("--fusecheck-update-baseline", action="store_true", help="write each baseline from this run")
     add("--fusecheck-out", default="findings", metavar="DIR", help="where reproducers go (findings)")

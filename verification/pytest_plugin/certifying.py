@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -12,12 +12,13 @@ from ..campaign.baseline import opened
 from ..campaign.campaign import Campaign
 from ..campaign.fitting import check_fit
 from ..campaign.gate import gated
-from ..campaign.report import Report
+from ..campaign.report import PatternSummary, Report
 from ..campaign.settings import Settings
 from ..campaign.workers import ThisProcess
 from ..campaign.workspace import Workspace
 from ..judge.verdict import Status
 from ..model.errors import BadInput, Unavailable
+from ..model.scratch import scratch_folder
 from ..model.text import printable
 from ..reports import wording
 from ..runtimes.pool import PROVIDERS, canonical
@@ -34,64 +35,106 @@ def runtimes_of(config: pytest.Config, named: Sequence[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Certification:
-    """`settings` hold what the user named, for all tests. `default_patterns` is set if that was no pattern."""
+    """`settings` hold what the user named, for all tests."""
 
     settings: Settings
     baseline: Path | None
-    default_patterns: bool
+    _glances: dict[str, PatternSummary] = field(default_factory=dict)
 
     def run(self, request: pytest.FixtureRequest, workspace: Workspace, pattern: str, runtime: str) -> None:
+        """Pass, fail, or skip where other tests answer for this one."""
+
         def note(line: str) -> None:
             request.node.user_properties.append((PROPERTY, printable(line)))
 
-        def not_verified(reason: str) -> NoReturn:
-            note(f"{pattern} on {runtime}: not verified: {reason}")
-            if request.config.option.fusecheck_strict:
-                _fail(f"Not verified on {runtime}: {reason}")
-            pytest.skip(printable(f"not verified on {runtime}: {reason}"))
+        def skip(reason: str) -> NoReturn:
+            note(f"{pattern} on {runtime}: {reason}")
+            pytest.skip(printable(reason))
 
+        options = request.config.option
+        named = options.fusecheck_runtime or self.settings.runtimes
         try:
-            report = self._certify(request, workspace, pattern, runtime)
+            report = self._certify(request, workspace, pattern, (runtime,), options.fusecheck_update_baseline)
+            for line in [*report.notes, *(f"known finding {f.key}: {f.cause}" for f in report.findings if f.known)]:
+                note(line)
+            if report.verdict.status == Status.FAILED:
+                _fail("\n\n".join(wording.failures(report)))
+            if not report.verdict.passed:
+                gaps = "; ".join(gap.reason for gap in report.verdict.gaps)
+                if excuse := self._excuse(request, workspace, report, named):
+                    skip(f"{excuse}: {gaps}")
+                _fail(f"Not verified on {runtime}: {gaps}")
+        except Unavailable as error:
+            if named or options.fusecheck_strict or runtime == "cpu":
+                _fail(f"{wording.not_certified(runtime)} {error}")
+            skip(f"{wording.not_certified(runtime)} {error}")
         except BadInput as error:
-            report = error
-        if isinstance(report, Unavailable) and not (self.settings.runtimes or request.config.option.fusecheck_runtime):
-            not_verified(f"{wording.not_certified(runtime)} {report}")
-        if isinstance(report, BadInput):
-            _fail(str(report))
-        for line in [*report.notes, *(f"known finding {f.key}: {f.cause}" for f in report.findings if f.known)]:
-            note(line)
-        if (verdict := report.verdict).status == Status.FAILED:
-            _fail("\n\n".join(wording.failures(report)))
-        if not verdict.passed:
-            not_verified("; ".join(gap.reason for gap in verdict.gaps))
+            _fail(str(error))
         summary, [device] = report.patterns[pattern], report.provenance.devices
         counts = f"{summary.fused}/{summary.variants} variants fused, {summary.executed[runtime]} cases run"
         worst = wording.ratio(max(run.worst_ratio for run in summary.runs))
         note(f"{pattern} on {runtime} ({device.device}): {counts}, worst error {worst} of its bound")
 
+    def _excuse(
+        self, request: pytest.FixtureRequest, workspace: Workspace, report: Report, named: Sequence[str]
+    ) -> str:
+        """Why `certify` would not fail for this test's gaps, if it would not. It sees all patterns and runtimes."""
+        [(pattern, summary)], strict = report.patterns.items(), request.config.option.fusecheck_strict
+        others = (self._glance(workspace, name) for name in self.settings.patterns if name != pattern)
+        if not report.verdict.exit_status(strict):
+            return "not verified, as the baseline accepts"
+        if summary.left_alone:
+            skipped = pattern not in report.claimed and any(not other.left_alone for other in others)
+            return "the subject leaves this pattern alone" if skipped else ""
+        if summary.could_not_judge or len(runtimes_of(request.config, named)) == 1:
+            return ""
+        together = self._certify(request, workspace, pattern, tuple(map(canonical, named)), updating=False)
+        if not replace(together, required=[]).verdict.exit_status(strict):
+            return "another runtime ran its results"
+        lacks_runtime = self.settings.default_patterns and together.unavailable and not strict
+        if lacks_runtime and summary.without_kernel and any(not (o.left_alone or o.without_kernel) for o in others):
+            return "left out, as no runtime here can run it"
+        return ""
+
+    def _glance(self, workspace: Workspace, pattern: str) -> PatternSummary:
+        """What the subject makes of another pattern's fixed cases. Its own tests may run in another process."""
+        if pattern not in self._glances:
+            with closing(ThisProcess(workspace)) as workers, scratch_folder() as out:
+                report = gated(Campaign(self._narrowed(pattern, ("cpu",)), workers, out), 0, 0, None, None)
+            if report.interrupted:
+                raise KeyboardInterrupt
+            self._glances[pattern] = report.patterns[pattern]
+        return self._glances[pattern]
+
+    def _narrowed(self, pattern: str, runtimes: tuple[str, ...]) -> Settings:
+        return replace(self.settings, patterns={pattern: self.settings.patterns[pattern]}, runtimes=runtimes)
+
     def _certify(
-        self, request: pytest.FixtureRequest, workspace: Workspace, pattern: str, runtime: str
-    ) -> Report | BadInput:
+        self,
+        request: pytest.FixtureRequest,
+        workspace: Workspace,
+        pattern: str,
+        runtimes: tuple[str, ...],
+        updating: bool,
+    ) -> Report:
         options, path = request.config.option, request.path.parent / self.baseline if self.baseline else None
-        updated = path if options.fusecheck_update_baseline else None
-        if baseline := opened(path, bool(updated)):
-            check_fit(baseline, self.settings, runtimes_of(request.config, self.settings.runtimes), bool(updated))
-            if self.default_patterns and not updated and pattern not in {*baseline.patterns, *self.settings.claims}:
+        if baseline := opened(path, updating):
+            check_fit(baseline, self.settings, runtimes_of(request.config, self.settings.runtimes), updating)
+            listed = {*baseline.patterns, *self.settings.claims}
+            if self.settings.default_patterns and not updating and pattern not in listed:
                 pytest.skip(f"the baseline does not name {pattern}")  # a pattern of a later release must not break it
         examples = PROFILES.get(options.fusecheck_profile, None if baseline else PROFILES["quick"])
-        settings = replace(self.settings, patterns={pattern: self.settings.patterns[pattern]}, runtimes=(runtime,))
+        out = request.config.invocation_params.dir / options.fusecheck_out
         with closing(ThisProcess(workspace)) as workers:
-            campaign = Campaign(settings, workers, request.config.invocation_params.dir / options.fusecheck_out)
+            campaign = Campaign(self._narrowed(pattern, runtimes), workers, out)
             try:
-                report = gated(campaign, examples, options.fusecheck_seed, baseline, updated)
+                report = gated(campaign, examples, options.fusecheck_seed, baseline, path if updating else None)
             except Unavailable as error:
-                if (
-                    baseline
-                    and not updated
-                    and pattern in baseline.patterns
-                    and baseline.patterns[pattern].runs.get(runtime)
-                ):
-                    raise BadInput(f"The baseline {path} covers {runtime}, which no longer runs: {error}") from error
+                record = baseline.patterns.get(pattern) if baseline and not updating else None
+                if record and any(map(record.runs.get, runtimes)):
+                    raise BadInput(
+                        f"The baseline {path} covers {runtimes[0]}, which no longer runs: {error}"
+                    ) from error
                 raise
         if report.interrupted:
             raise KeyboardInterrupt
@@ -99,4 +142,4 @@ class Certification:
 
 
 def _fail(message: str) -> NoReturn:
-    pytest.fail(printable(message), pytrace=False)
+    raise pytest.fail.Exception(printable(message), pytrace=False) from None

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, OperatorSetIdProto, helper
 
+from ..model.indexing import RANDOM
 from ..model.model import Array, Feed, Model
 from ..model.walking import label, qualified
 from . import control, movement
@@ -124,7 +125,7 @@ class Evaluator:
         self.unknown.append(op.node)
         tensors = [operand for operand in operands if isinstance(operand, Tensor) and operand.unit]
         if not tensors:
-            raise Unknown(f"the reference does not know {qualified(op.node)}")
+            raise Unknown(why_unknown(op.node))
         first, phase = tensors[0], zlib.crc32(signature(op.node)) % 7
         for other in tensors[1:]:
             if other.shape == first.shape and other.dtype == first.dtype:
@@ -157,7 +158,7 @@ class Evaluation(Evaluator):
                 self.outputs: dict[str, Tensor] = {name: self.read(name, scope) for name in model.outputs}
         except Broken as error:
             if self.unknown:
-                raise Unknown(f"the reference does not know {qualified(self.unknown[0])}") from error
+                raise Unknown(why_unknown(self.unknown[0])) from error
             raise
         if not all(isinstance(result, Tensor) for result in self.outputs.values()):
             raise Unknown("the reference compares tensors only")
@@ -172,6 +173,13 @@ def objection(model: Model, feed: Feed) -> str:
     except Unknown:
         pass
     return ""
+
+
+def why_unknown(node: NodeProto) -> str:
+    """Why a node had to be replaced by an arbitrary function."""
+    if node.op_type.startswith((*RANDOM, "Dropout")):
+        return f"{node.op_type} draws random numbers"
+    return f"the reference does not know {qualified(node)}"
 
 
 def signature(node: NodeProto) -> bytes:

@@ -26,7 +26,8 @@ Runner = Callable[[list[Feed]], list[Any]]  # from feeds to the outputs for each
 def alone(op: Operation, operands: Sequence[Any]) -> ModelProto:
     """The node as a model, with an input for each operand."""
     node = op.node
-    if node.op_type.startswith(RANDOM) or not all(x is None or isinstance(x, Tensor) for x in operands):
+    training = node.op_type == "Dropout" and any(x.value.any() for x in operands[2:] if x)
+    if node.op_type.startswith(RANDOM) or training or not all(x is None or isinstance(x, Tensor) for x in operands):
         raise NotImplementedError
     domain = "" if node.domain == "ai.onnx" else node.domain
     names = ["" if x is None else f"in{slot}" for slot, x in enumerate(operands)]

@@ -24,7 +24,8 @@ def verdict_fields(verdict: Verdict) -> dict[str, object]:
 def document(report: Report) -> dict[str, object]:
     fields = asdict(report)
     provenance = fields.pop("provenance")
-    return {"format": FORMAT, **verdict_fields(report.verdict), "incomplete": report.incomplete, **provenance, **fields}
+    extent = {"incomplete": report.incomplete, "skipped": report.skipped, "left_out": report.left_out}
+    return {"format": FORMAT, **verdict_fields(report.verdict), **extent, **provenance, **fields}
 
 
 def html(report: Report) -> str:
@@ -64,8 +65,13 @@ def _outcome(report: Report, pattern: str, runtime: str, strict: bool) -> tuple[
     if failures := wording.failures(report, pattern, runtime):
         return "failure", "\n\n".join(failures)
     if gaps := [gap for gap in report.verdict.gaps if gap.pattern in ("", pattern) and gap.runtime == runtime]:
-        tag = "error" if report.incomplete else "failure" if strict else "skipped"
+        excused = not strict and all(gap.accepted for gap in gaps)
+        tag = "error" if report.incomplete else "skipped" if excused else "failure"
         return tag, f"not verified: {'; '.join(gap.reason for gap in gaps)}"
+    if pattern in report.skipped:
+        return "skipped", "the subject leaves this pattern alone"
+    if runtime and pattern in report.left_out:
+        return "skipped", "left out: no runtime here has its kernels"
     summary = report.patterns.get(pattern)
     why = runtime and (report.unavailable.get(runtime) or (summary and summary.why_not_run(runtime)))
     return ("skipped", f"not run: {why}") if why else ("", "")

@@ -64,6 +64,11 @@ def faults(report: CheckReport) -> Iterator[str]:
             yield f"    {side:6}  {', '.join(nodes) or 'an input or an initializer'}"
 
 
+def losses(report: CheckReport) -> Iterator[str]:
+    for name, loss in report.losses.items():
+        yield f"Output {name!r} loses {loss['relative']:.2%} of its size; an element is off by {loss['largest']:.3g}"
+
+
 def show(report: CheckReport, saved: Path | None) -> None:
     kinds = sorted(
         _kinds(report), key=lambda kind: kind[1][0].status not in (Standing.EQUIVALENT, Standing.WITHIN_LOSS)
@@ -96,8 +101,7 @@ def _details(report: CheckReport) -> Iterator[str]:
         probes = f" and {counted(report.probes, 'probe')}" * bool(report.probes)
         unchanged = counted(report.unchanged_nodes, "node")
         yield f"Judged on {counted(len(report.feeds), 'set')} of inputs{probes}; {unchanged} unchanged"
-    for name, loss in report.losses.items():
-        yield f"Output {name!r} loses {loss['relative']:.2%} of its size; an element is off by {loss['largest']:.3g}"
+    yield from losses(report)
     losing = sorted((region for region in report.regions if region.loss), key=lambda region: -(region.loss or 0))
     for region in losing[:MOST_LOSSES]:
         yield f"  {region.loss:.2%} is lost in {region.kind}, at {region.outputs[0]!r}"

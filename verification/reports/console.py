@@ -15,8 +15,15 @@ LOG_SECONDS = 15
 STYLES = {Status.PASSED: "bold green", Status.FAILED: "bold red", Status.NOT_VERIFIED: "bold yellow"}
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit with 1, which means findings."""
+        self.quiet = True
+        raise BrokenPipeError
+
+
 def console(stderr: bool = False) -> Console:
-    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    made = _Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
     made.width = made.width if made.is_terminal else 160
     return made
 

@@ -11,6 +11,7 @@ from ..campaign.bug_report import situation
 from ..campaign.report import FLOAT64, DeviceSummary, Finding, PatternSummary, Regression, Report
 from ..judge.verdict import Status, Verdict
 from ..model.text import counted, model_text
+from ..subjects.subject import is_ours
 
 
 def ratio(value: float) -> str:
@@ -30,6 +31,8 @@ def headline(report: Report) -> str:
     listed = ", ".join(counted(count, name) for name, count in counts.items() if count or name == "finding")
     cases = counted(sum(summary.cases for summary in report.patterns.values()), "case")
     line = f"{outcome(verdict)}{' (incomplete)' * report.incomplete}: {cases} in {report.seconds:.0f} s; {listed}."
+    if report.left_out:
+        line += f" Left out, as no runtime here can run them: {', '.join(report.left_out)}."
     if verdict.status != Status.NOT_VERIFIED:
         return line
     first, *others = verdict.gaps
@@ -57,7 +60,9 @@ def mutants(report: Report) -> list[str]:
 def caveats(report: Report) -> list[str]:
     """Everything that the run did not establish."""
     absent = [f"{not_certified(name)} {why}" for name, why in report.unavailable.items()]
-    return [*absent, *(f"Not verified: {gap}." for gap in report.verdict.gaps)]
+    skipped = [f"Skipped, as the subject leaves them alone: {', '.join(report.skipped)}."] if report.skipped else []
+    gaps = (f"Not verified{', as the baseline accepts' if gap.accepted else ''}: {gap}." for gap in report.verdict.gaps)
+    return [*absent, *skipped, *gaps]
 
 
 def not_run(run: DeviceSummary) -> str:
@@ -92,7 +97,9 @@ def failure(report: Report, finding: Finding, graph: bool = True) -> str:
     if finding.devices:
         lines.append(f"  On {finding.runtime}: {', '.join(finding.devices)}")
     if finding.reproducer:
-        lines.append(f"  Reproduce: {command('fusecheck', 'replay', finding.reproducer)}")
+        subject = report.provenance.subject.name
+        named = [] if is_ours(subject) else ["--subject", subject]
+        lines.append(f"  Reproduce: {command('fusecheck', 'replay', finding.reproducer, *named)}")
     if graph and (model := saved_model(finding, "before")):
         lines += ["", *(f"    {line}" for line in model_text(model).splitlines())]
     return "\n".join(lines)

@@ -26,8 +26,8 @@ class Runtimes:
             )
         return self._started[name]
 
-    def select(self, requested: Sequence[str]) -> tuple[list[Runtime], dict[str, str]]:
-        """The runtimes to use, and why each default one that is left out cannot run."""
+    def select(self, requested: Sequence[str], strict: bool = False) -> tuple[list[Runtime], dict[str, str]]:
+        """The runtimes to use, and why each default one that is left out cannot run. If `strict`, none may be."""
         if requested:
             return [self.get(name) for name in dict.fromkeys(map(canonical, requested))], {}
         usable, absent = [], {}
@@ -35,6 +35,8 @@ class Runtimes:
             try:
                 usable.append(self.get(name))
             except Unavailable as error:
+                if strict:
+                    raise
                 absent[name] = str(error)
         return usable, absent
 

@@ -15,6 +15,8 @@ from typing import Any
 
 import psutil
 
+from ..model.errors import BeyondLimit
+
 START_SECONDS = 180
 POLL_SECONDS = 0.1
 
@@ -72,9 +74,10 @@ class Process:
                 raise ending from error
             raise
         if not succeeded:
-            if not self.memory and "MemoryError" in result.partition(":")[0]:  # with a limit, it is the callee's fault
+            name, _, message = result.partition(": ")
+            if not self.memory and "MemoryError" in name:  # with a limit, it is the callee's fault
                 raise MemoryError(result)
-            raise Raised(result)
+            raise BeyondLimit(message) if name.endswith(BeyondLimit.__name__) else Raised(result)
         return result
 
     def close(self) -> None:

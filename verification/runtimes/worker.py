@@ -3,6 +3,7 @@
 It imports nothing of this project, because on Linux DirectML runs under a Windows Python of its own.
 """
 
+import ctypes
 import math
 import os
 import signal
@@ -18,6 +19,8 @@ from typing import Any
 DIRECTML = "DmlExecutionProvider"
 CPU = "CPUExecutionProvider"
 Weights = dict[str, tuple[str, int, str, tuple[int, ...]]]  # by name: file, offset, type and shape
+Packed = tuple[int, tuple[int, ...], bytes]  # a tensor of a type that NumPy lacks: ONNX's type, its shape and its bytes
+BEYOND_NUMPY = "bfloat16", "float8", "float6", "float4", "int4", "int2"
 
 
 def describe(provider: str) -> dict[str, Any]:
@@ -69,6 +72,35 @@ def session(
     return loaded
 
 
+def _to_value(packed: Packed) -> Any:
+    import onnxruntime
+
+    code, shape, content = packed
+    value = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(shape), code)
+    ctypes.memmove(value.data_ptr(), content, min(len(content), value.tensor_size_in_bytes()))
+    return value
+
+
+def _from_value(value: Any) -> Any:
+    if not any(name in value.data_type() for name in BEYOND_NUMPY):
+        return value.numpy().copy()
+    content = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return value.element_type(), tuple(value.shape()), content
+
+
+def _outputs(loaded: Any, feed: dict[str, Any]) -> dict[str, Any]:
+    """Tensors of types that NumPy lacks go in and come out as OrtValues."""
+    import onnxruntime
+
+    feed = {name: _to_value(x) if isinstance(x, tuple) else x for name, x in feed.items()}
+    names = [output.name for output in loaded.get_outputs()]
+    if not any(name in output.type for output in loaded.get_outputs() for name in BEYOND_NUMPY):
+        return dict(zip(names, loaded.run(None, feed), strict=True))
+    wrap = onnxruntime.OrtValue.ortvalue_from_numpy
+    values = {name: x if isinstance(x, onnxruntime.OrtValue) else wrap(x.copy()) for name, x in feed.items()}
+    return dict(zip(names, map(_from_value, loaded.run_with_ort_values(names, values)), strict=True))
+
+
 def run(provider: str, jobs: list[tuple[Any, ...]]) -> list[dict[str, Any]]:
     results = []
     for model, feeds, *options in jobs:
@@ -80,8 +112,7 @@ def run(provider: str, jobs: list[tuple[Any, ...]]) -> list[dict[str, Any]]:
                 for part in loaded.get_provider_graph_assignment_info()
                 for node in part.get_nodes()
             ]
-            names = [output.name for output in loaded.get_outputs()]
-            result["outputs"] = [dict(zip(names, loaded.run(None, feed), strict=True)) for feed in feeds]
+            result["outputs"] = [_outputs(loaded, feed) for feed in feeds]
         except UnicodeDecodeError as error:  # Windows words its errors in the local code page
             result["error"] = error.object.decode(errors="replace")
         except Exception as error:

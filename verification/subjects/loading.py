@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import re
 import sys
 import zlib
 from functools import cache
@@ -9,6 +10,14 @@ from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+
+def files_named_by(reference: str) -> list[Path]:
+    """The files that a subject or a pattern may be read from: its module, or the words of its command."""
+    if "{input}" in reference:
+        return [Path(word.strip("'\"")) for word in re.findall(r"""(?:'[^']*'|"[^"]*"|[^\s=])+""", reference)]
+    module = reference if reference.endswith(".py") else reference.rpartition(":")[0]
+    return [Path(module if module.endswith(".py") else f"{module.replace('.', '/')}.py")]
 
 
 def load_attribute(name: str) -> Any:
@@ -20,9 +29,10 @@ def load_attribute(name: str) -> Any:
 def load_module(name: str) -> ModuleType:
     """As when Python runs it, it can import its neighbours."""
     path = Path(name).resolve()
-    sys.path.append(str(path.parent if name.endswith(".py") else Path.cwd()))
     if not name.endswith(".py"):
+        sys.path.insert(0, str(Path.cwd()))
         return importlib.import_module(name)
+    sys.path.append(str(path.parent))
     spec = importlib.util.spec_from_file_location(f"{path.stem}_{zlib.crc32(bytes(path)):x}", path)
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

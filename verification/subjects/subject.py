@@ -2,11 +2,10 @@
 
 import os
 import sys
-import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from importlib.metadata import version
-from pathlib import Path
 
 from onnx import ModelProto
 
@@ -14,8 +13,9 @@ from fusecheck.fusions import fuse
 from fusecheck.fusions.targets import KERNELS
 
 from ..judge.faults import Fault, Kind, symptom
-from ..model.errors import BadInput
+from ..model.errors import BadInput, BeyondLimit
 from ..model.model import Model
+from ..model.scratch import require_room, scratch_folder
 from ..runtimes.optimized import optimized
 from ..runtimes.pool import Runtimes
 from ..runtimes.process import START_SECONDS, Died, Process, Raised, TimedOut
@@ -54,6 +54,8 @@ class Subject:
     def rewrite(self, model: ModelProto, without: Sequence[str] = ()) -> ModelProto | Fault:
         """A busy machine or a cold cache can stall one try. A death counts, but is only fatal if it repeats."""
         result = self._try(model, without)
+        if isinstance(result, Fault):
+            require_room(result.message)
         if isinstance(result, Fault) and result.fatal and (again := self._try(model, without)) != result:
             result = again if result.kind == Kind.TIMEOUT else result
             return replace(result, fatal=False) if isinstance(result, Fault) else result
@@ -62,6 +64,8 @@ class Subject:
     def _try(self, model: ModelProto, without: Sequence[str]) -> ModelProto | Fault:
         try:
             return self.function(model, without) if without else self.function(model)
+        except BeyondLimit:
+            raise
         except TimedOut as error:
             return Fault(Kind.TIMEOUT, f"The subject gave {error}.", fatal=True)
         except Died as error:
@@ -81,13 +85,18 @@ def _session(name: str, runtimes: Runtimes) -> Subject:
     def rewrite(proto: ModelProto) -> ModelProto | Fault:
         if runtime.rejects(model := Model(proto)):
             return proto
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-            if isinstance(result := optimized(runtime, model, Path(folder)), Model):
+        with scratch_folder() as folder:
+            if isinstance(result := optimized(runtime, model, folder), Model):
                 return result.whole()
         # What it cannot load at all is beyond its optimizer.
         return proto if runtime.run([Job(model, [], runtime.modes[0])])[0].failure else _crash(result.reason, "")
 
     return Subject(name, rewrite, f"onnxruntime-directml {runtime.version}", runtime.name, close=runtimes.close)
+
+
+def is_ours(name: str) -> bool:
+    """Whether this names a subject that comes with fusecheck, and not code to run."""
+    return name in BUILTIN or name in OPTIMIZERS
 
 
 def start(name: str, limits: Limits) -> Subject:
@@ -106,8 +115,11 @@ def start(name: str, limits: Limits) -> Subject:
     if name not in OPTIMIZERS and ":" not in name and "{" not in name:
         forms = "module:function, file.py:function or a command with {input} and {output}"
         raise BadInput(f"unknown subject {name!r}; use {', '.join([*BUILTIN, *OPTIMIZERS])}, {forms}")
-    command = [sys.executable, "-m", f"{__package__}.host"]
-    process = Process(command, lambda: {"PYTHONPATH": os.pathsep.join(sys.path)}, limits.gigabytes * 2**30)
+    # Without -P, a module in the working folder could stand in for an optimizer that is named.
+    command, resources = [sys.executable, "-P", "-m", f"{__package__}.host"], ExitStack()
+    environment = {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": str(resources.enter_context(scratch_folder()))}
+    process = Process(command, environment.copy, limits.gigabytes * 2**30)
+    resources.callback(process.close)
 
     def hosted(model: ModelProto, without: Sequence[str] = ()) -> ModelProto | Fault:
         if not process.is_running:  # importing is not held against the time for one model
@@ -118,8 +130,8 @@ def start(name: str, limits: Limits) -> Subject:
     try:
         found, passes = process.call("version", name, seconds=START_SECONDS)
     except (Died, Raised) as error:
-        process.close()
+        resources.close()
         raise BadInput(f"cannot use subject {name}: {' '.join(str(error).split())}") from error
     return Subject(
-        name, hosted, found, OPTIMIZERS[name].target if name in OPTIMIZERS else "", close=process.close, passes=passes
+        name, hosted, found, OPTIMIZERS[name].target if name in OPTIMIZERS else "", close=resources.close, passes=passes
     )

@@ -20,7 +20,10 @@ FILL_ABSORBS = Guard("fill-absorbs", "{} puts {:g} in place of scores, which is 
 
 
 class Bias:
-    """`operand` has four axes, or is None if nothing is added. `scale` is what the products are multiplied by."""
+    """`operand` has four axes, or is None if nothing is added. `scale` is what the products are multiplied by.
+
+    `replaces_scores` tells that a Where may hide a key from every query. What that key holds then counts for nothing.
+    """
 
     def __init__(self, site: Attending, new: Replacement) -> None:
         self.site, self.new, self.scale = site, new, site.scale
@@ -44,6 +47,7 @@ class Bias:
                 raise mismatch(f"{node.label} is no mask and no bias")
         for node, fill in fills.items():
             FILL_ABSORBS.require(fill <= ABSORBING, node.label, fill)
+        self.replaces_scores = bool(fills) and not (len(self.shapes) == 1 and _shows_every_key(*fills))
         if site.standard and (mask := site.standard.optional_input(3)):
             term = self._term(mask, None)
             self._fill(term, -math.inf) if mask.dtype == TensorProto.BOOL else self._add(term, _is_finite(mask))
@@ -63,6 +67,15 @@ class Bias:
         self._fill(ahead, -math.inf, keeps=False)
         self.is_finite = sees_a_key
 
+    def seen_keys(self) -> Operand:
+        """Whether any query sees each key, as [batch, key, head, 1]."""
+        assert self.operand is not None
+        new = self.new
+        with np.errstate(over="ignore"):
+            hidden = new.number(ABSORBING)
+        seen = new.op("Transpose", new.along("ReduceMax", self.operand, 2), perm=[0, 3, 1, 2])
+        return new.op("Greater", seen, hidden)
+
     def _term(self, value: Value, scores: Value | None) -> Operand:
         if value.dtype not in (TensorProto.BOOL, self.site.root.dtype):
             raise mismatch(f"{value} is added in a wider type than the operator takes")
@@ -80,6 +93,14 @@ class Bias:
         self.is_finite &= bool(np.isfinite(filled))
         branches = [self.new.number(0) if self.operand is None else self.operand, filled]
         self.operand = self.new.op("Where", condition, *branches[:: 1 if keeps else -1])
+
+
+def _shows_every_key(where: Node) -> bool:
+    """Whether its condition is a constant that lets some query see each key, as a causal mask does."""
+    if (condition := constant(where.inputs[0])) is None:
+        return False
+    visible = np.atleast_2d(condition if scalar(where.inputs[1]) is None else ~condition)
+    return bool(visible.any(-2).all())
 
 
 def _is_finite(value: Value) -> bool:

@@ -32,7 +32,8 @@ class _Emitter:
         self.heads, self.width = int(q[HEAD]), int(v[WIDTH])
         self.keys = total(v[TOKEN], known_shape(site.past[1])[TOKEN]) if site.past else v[TOKEN]
         self.batch, self.queries = (q[BATCH], q[TOKEN]) if site.standard else site.y.shape[::2]
-        self.cached = bool(site.past) and takes_past(site)
+        # The operator would return the keys that it is given as the present, so it cannot be given altered ones.
+        self.cached = bool(site.past) and takes_past(site) and not self.bias.replaces_scores
         self.tokens: list[tuple[Operand, Shape]] = []  # Q, K and V, each with its shape as heads
         bias = self.bias.shape
         shared = all(self.heads % int(shape[HEAD]) == 0 for shape in (k, v))
@@ -54,6 +55,8 @@ class _Emitter:
             past = new.extent(site.past[1], TOKEN, known_shape(site.past[1])[TOKEN]) if site.past else None
             bias.make_causal(self.query_count, self.key_count, past, (1, 1, self.queries, self.keys))
         q, k, v = (self._whole(index) for index in range(3))
+        if bias.replaces_scores:
+            k = self._without_unseen(k)
         with np.errstate(all="ignore"):
             scale = float(np.float32(bias.scale * on_q * on_k))
         POSITIVE_SCALE.require(0 < scale < math.inf, scale)
@@ -95,6 +98,12 @@ class _Emitter:
         if (shape[BATCH] != self.batch and not self.site.standard) or few_queries:
             return self.new.op("Expand", x, self.new.sizes(self.batch_count, self.query_count if few_queries else 1, 1))
         return x
+
+    def _without_unseen(self, k: Operand) -> Operand:
+        """Zero the keys that no query sees. Unlike a Where, a bias cannot hide a score that is NaN or infinite."""
+        new, width = self.new, int(self.site.k.shape[WIDTH])
+        kept = new.op("Where", self.bias.seen_keys(), new.reshape(k, [0, 0, self.heads, width]), new.number(0))
+        return new.reshape(kept, [0, 0, self.heads * width])
 
     def _count(self, axis: int, size: Dim, sources: list[tuple[Operand, Shape]]) -> Operand:
         """What the sizes of `sources` and of the bias broadcast to. Asking the site's own tensors would keep them."""

@@ -1,6 +1,5 @@
 """Audits one model as an application runs it: the session's rewrite, each kernel, and the compiled whole."""
 
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
@@ -15,6 +14,7 @@ from ...model.indexing import Index
 from ...model.model import Model
 from ...model.numbers import is_float
 from ...model.ordering import put_in_order
+from ...model.scratch import scratch_folder
 from ...model.walking import label
 from ...reference.evaluator import Broken, Evaluation, Unknown
 from ...reference.reading import Boundless
@@ -46,13 +46,12 @@ def audit(model: Model, request: Request) -> AuditReport:
     feeds = [feed for feed in request.feeds(model) if request.inputs or feed.keys() <= model.required.keys()]
     report = AuditReport(str(model.path), [{name: list(array.shape) for name, array in feed.items()} for feed in feeds])
     for runtime in request.runtimes:
-        # A session may keep a file open, which Windows then refuses to delete.
         with (
-            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+            scratch_folder() as folder,
             closing(Traces(Index(model), with_kernels([runtime]))) as traces,
         ):
             request.trace(model, feeds, traces)
-            _Auditing(model, runtime, request, traces, report).run(Path(folder))
+            _Auditing(model, runtime, request, traces, report).run(folder)
     return report
 
 
@@ -74,8 +73,8 @@ class _Auditing:
     def run(self, folder: Path) -> None:
         placement = self.usual.placement
         self.result.on_cpu = [f"{node.operator} {node.node!r}" for node in placement if not node.on_device]
-        if self.traces.absence:
-            self._gap(self.traces.absence)
+        if self.traces.invented:
+            self._gap(f"the outputs have no reference, as {self.traces.invented}")
         if placement and not any(node.on_device for node in placement):
             self._gap("every node fell back to the CPU")
         defects = [self._failure()] if self.usual.failure else []
@@ -85,7 +84,7 @@ class _Auditing:
         else:
             self._gap(f"its rewrite was not seen, as the session {rewritten.failure}")
         defects += self._kernels(rewritten if isinstance(rewritten, Model) else self.model, defects)
-        if not self.usual.failure:
+        if not (self.usual.failure or self.traces.invented):
             self.result.errors = session.errors(self.yardstick.truths, self.usual.outputs)
             defects += self._whole(bool(defects))
         for defect in defects:

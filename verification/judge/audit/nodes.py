@@ -14,7 +14,7 @@ from onnx import ModelProto
 
 from ...model.model import Array, Feed, Model
 from ...model.walking import label
-from ...reference.evaluator import Broken, Evaluation, Unknown, signature
+from ...reference.evaluator import Broken, Evaluation, Unknown, signature, why_unknown
 from ...reference.reading import Bare, Boundless
 from ...reference.tensor import Tensor, precision
 from ...runtimes.runtime import Execution, Job, Runtime
@@ -87,7 +87,8 @@ class NodeAudit:
             if batch and elements + size > MOST_EXPOSED:
                 yield done - len(batch), batch
                 batch, elements = [], 0
-            batch, elements = [*batch, place], elements + size
+            batch.append(place)
+            elements += size
         yield len(pieces.places) - len(batch), batch
 
     def _run(self, places: Sequence[int]) -> None:
@@ -127,7 +128,10 @@ class NodeAudit:
             with suppress(Broken, Unknown):  # a faulty kernel may have given an index that is none
                 evaluation = Evaluation(piece.model, feed, reading, self.pieces.traces.definitions, observe)
                 for node in evaluation.unknown:
-                    self.results[makers[node.output[0]]].reason = "nothing defines it"
+                    # One in a subgraph, or among the constants, has no entry. What it feeds then has no truth.
+                    maker = makers.get(node.output[0])
+                    for place in [maker] if maker in self.results else places:
+                        self.results[place].reason = why_unknown(node)
         for place in places:
             result, shares = self.results[place], masked[place]
             result.masked = min(shares, default=0)

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 from onnx.external_data_helper import ExternalDataInfo
 
-from ...model.errors import Unavailable
-from ...model.model import SMALL, Model
+from ...model.errors import BeyondLimit, Unavailable
+from ...model.model import BINARY, SMALL, Array, Model, format_of
 from .. import worker
 from ..known_faults import KnownFault, of_version
 from ..process import Died, Process, Raised
@@ -22,11 +22,13 @@ from .faults import CPU_FAULTS
 from .saturation import EXAMPLE_RESULT, SATURATION_FAULTS
 
 SECONDS_PER_GRAPH = 60
+LARGE_GRAPH = 1 << 23  # bytes, beyond which it gets the time of a file
 SECONDS_PER_FILE = 24 * 3600  # the command's own limit comes first
 WORKER = "-P", str(Path(worker.__file__).resolve())
 PROBE = '<ir_version: 10, opset_import: ["" : 17]> probe (float[2] x) => (float[2] y) {y = Relu(x)}'
 NO_KERNEL = "NOT_IMPLEMENTED|Could not find an implementation|Failed to find kernel|Provider type for"
 NO_OPERATOR = "not a registered function/op|No Op registered|official(ly)? released|IR version"
+NO_STRING_VALUES = "OrtValues is currently only supported from non-string"
 NO_MEMORY = "bad.alloc|Failed to allocate memory|^MemoryError|Unable to allocate"
 
 
@@ -81,8 +83,8 @@ class Provider:
         done: list[Execution] = []
         step = len(jobs)
         while rest := messages[len(done) :][:step]:
-            from_file = any(isinstance(source, str) or weights for source, *_, weights in rest)
-            seconds = SECONDS_PER_FILE if from_file else SECONDS_PER_GRAPH + len(rest)
+            large = any(isinstance(source, str) or len(source) > LARGE_GRAPH or weights for source, *_, weights in rest)
+            seconds = SECONDS_PER_FILE if large else SECONDS_PER_GRAPH + len(rest)
             try:
                 done += map(_execution, self._process.call("run", self.provider, rest, seconds=seconds))
             except Died as death:
@@ -100,7 +102,8 @@ class Provider:
         # Packing would read all weights, and pays only over many runs.
         entries["session.disable_prepacking"] = str(int(not job.feeds))
         source, weights = _source(job.model)
-        return source, job.feeds, options, entries, job.optimizing and tuple(job.optimizing), weights
+        feeds = [{name: _packed(array) for name, array in feed.items()} for feed in job.feeds]
+        return source, feeds, options, entries, job.optimizing and tuple(job.optimizing), weights
 
     def run_together(self, jobs: Sequence[Job]) -> list[Execution]:
         return self.run(jobs)
@@ -123,7 +126,7 @@ class Provider:
 
 def _source(model: Model) -> tuple[bytes | str, worker.Weights]:
     """The worker may have been started in another folder. It reads the large weights of a derived model itself."""
-    if model.path:
+    if model.path and format_of(model.path) == BINARY:
         return str(model.path.absolute()), {}
     weights: worker.Weights = {}
     for tensor in model.proto.graph.initializer if model.folder else ():
@@ -135,13 +138,32 @@ def _source(model: Model) -> tuple[bytes | str, worker.Weights]:
     return model.whole(weights).SerializeToString(), weights
 
 
+def _packed(array: Array) -> Array | worker.Packed:
+    if not any(name in array.dtype.name for name in worker.BEYOND_NUMPY):
+        return array
+    tensor = numpy_helper.from_array(array)
+    return tensor.data_type, array.shape, tensor.raw_data
+
+
+def _unpacked(output: Any) -> Any:
+    if not isinstance(output, tuple):
+        return output
+    code, shape, content = output
+    return numpy_helper.to_array(TensorProto(data_type=code, dims=shape, raw_data=content))
+
+
 def _execution(result: dict[str, Any]) -> Execution:
     placement = [Placement(*node) for node in result.get("placement", ())]
     if "error" not in result:
-        return Execution(outputs=result["outputs"], placement=placement)
+        outputs = [{name: _unpacked(output) for name, output in each.items()} for each in result["outputs"]]
+        return Execution(outputs=outputs, placement=placement)
     error = " ".join(result["error"].split())
     if re.search(NO_MEMORY, error):
         raise MemoryError(error)
+    if NO_STRING_VALUES in error:
+        raise BeyondLimit(
+            "ONNX Runtime's Python API cannot give strings to a model that returns a type which NumPy lacks"
+        )
     missing = (
         f
         for words, f in ((NO_KERNEL, Failure.NO_KERNEL), (NO_OPERATOR, Failure.NO_OPERATOR))
