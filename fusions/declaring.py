@@ -33,6 +33,8 @@ def rule(
         if inputs is not None:
             return _over_tensors(pattern, TensorFormula(function, inputs), emits)
         formula, first = Formula(function), next(iter(inspect.signature(function).parameters))
+        if formula.weights and any(getattr(leaf, "op", "") == "MatMul" for leaf in formula.expression.leaves()):
+            raise ValueError(f"the formula of {pattern} multiplies matrices, and so needs inputs= to name them")
         # Products, layouts, and operators with attributes or further operands need the matcher for tensors.
         if formula.expression.leaves() or callable(emits):
             return _over_tensors(pattern, TensorFormula(function, {first: "..."}), emits)

@@ -83,6 +83,12 @@ class TensorFormula:
                 yield from self._further(matcher, further, (*found, value))
 
 
+def _parameter(expression: Expr) -> str:
+    """Its name, if it is one scalar parameter and nothing else."""
+    names = [part for monomial in expression.terms for part, _ in monomial if isinstance(part, str)]
+    return names[0] if names and expression == atom(names[0]) else ""
+
+
 def _ops(expression: Expr) -> frozenset[str]:
     return ARITHMETIC | {call.function for call in expression.calls()}
 
@@ -99,6 +105,9 @@ class _Matcher:
             yield from [binding] * (integers(value) == list(wanted))
         elif wanted.number is not None:
             yield from [binding] * (scalar(value) == wanted.number)
+        elif name := _parameter(wanted):  # a scalar that is an operand by itself, such as a bound of Clip
+            if (number := scalar(value)) is not None and binding.numbers.get(name, number) == number:
+                yield replace(binding, numbers={**binding.numbers, name: number})
         elif isinstance(leaf := only_leaf(wanted), Leaf):
             yield from self._leaf(leaf, value, binding)
         elif (node := self.maker(value)) and node.op in (ops := _ops(wanted)):

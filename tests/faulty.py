@@ -1,5 +1,6 @@
 """Optimizers with planted faults. Workers load them by name."""
 
+import errno
 import os
 import sys
 import time
@@ -9,6 +10,7 @@ import onnx
 from onnx import helper
 
 from fusecheck.fusions import fuse
+from fusecheck.fusions.rules import gelu
 
 
 def sound(model):
@@ -123,6 +125,14 @@ def raises(model):
     if _has_loop(model):
         _fail()
     return sound(model)
+
+
+def finds_the_disk_full(model):
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def only_gelu(model):
+    return fuse(model, "cpu", rules=[gelu]).model
 
 
 def dies(model):

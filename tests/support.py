@@ -1,8 +1,10 @@
 """Small models, and ways to judge them, for the tests."""
 
 import json
+import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from fusecheck.fusions import fuse
@@ -21,6 +23,7 @@ from fusecheck.verification.reference.evaluator import objection
 ROOT = Path(__file__).parent.parent
 WORKSPACE = Workspace()
 FAULTY = Path(__file__).with_name("faulty.py")
+COMMAND = sys.executable, "-c", "import sys; from fusecheck.verification.cli import main; sys.exit(main())"
 GELU = """
     half = Constant<value = float {0.5}>()
     one = Constant<value = float {1}>()
@@ -36,6 +39,15 @@ GELU = """
 def model(body, signature="(float[2, 8] x) => (float[2, 8] y)", opset=17, functions="", ir=10):
     imports = f'"" : {opset}, "com.microsoft" : 1, "custom" : 1'
     return onnx.parser.parse_model(f"<ir_version: {ir}, opset_import: [{imports}]> g {signature} {{{body}}}{functions}")
+
+
+def with_weights(path):
+    """Save a MatMul whose matrix lies in a file beside it, and then a Gelu."""
+    proto = model(f"x = MatMul(u, w) {GELU}", "(float[2, 64] u) => (float[2, 8] y)")
+    weights = np.random.default_rng(0).random((64, 8), np.float32)
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    Path(path).parent.mkdir(exist_ok=True)
+    onnx.save(proto, path, save_as_external_data=True, location="weights.bin")
 
 
 def case(pattern, **pins):

@@ -1,6 +1,11 @@
 """Our own fusions, certified through the plugin as anyone's are."""
 
+import pytest
+
 from fusecheck.verification.testing import certification
 
 test_builtin = certification("builtin")
-test_channels_last = certification("builtin-channels-last", ["group-norm"])
+# Only DirectML has a GroupNorm.
+test_channels_last = pytest.mark.usefixtures("directml")(
+    certification("builtin-channels-last", ["group-norm"], runtimes=["directml"])
+)

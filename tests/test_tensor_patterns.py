@@ -9,7 +9,9 @@ from fusecheck.generators.recipes import Recipe, core, random_recipes
 from fusecheck.verification.campaign.settings import Settings
 from fusecheck.verification.campaign.trial import try_case
 from fusecheck.verification.subjects.subject import Subject
-from support import WORKSPACE, model, operators
+from fusecheck.verification.testing import certification
+from rewrites import spelt
+from support import WORKSPACE, checked, model, operators
 
 APART = "batch length (heads width) -> batch heads length width"
 TURNED = "batch length (heads width) -> batch heads width length"
@@ -122,6 +124,32 @@ def test_a_mistake_is_an_error_at_its_line(index):
     formula, words = MISTAKES[index]
     with pytest.raises(ValueError, match=f"test_tensor_patterns.py, line {HERE + 2 + index}: .*{words}"):
         generators.pattern("mine", formula, inputs={"x": "a b h"}, weights={"w": "h f"}, fused_as="Mine")
+
+
+HARD_SWISH = generators.pattern(
+    "hard-swish", lambda x: x * generators.call("Clip", x + 3, 0.0, 6) / 6, fused_as="HardSwish", opset=14
+)
+
+
+@fusions.rule("hard-swish", emits=fusions.standard("HardSwish", since=14))
+def hard_swish(x):
+    return x * fusions.call("Clip", x + 3, 0.0, 6) / 6
+
+
+def with_hard_swish(model):
+    return fusions.fuse(model, rules=[hard_swish]).model
+
+
+test_a_formula_with_integers_and_scalar_operands = certification(with_hard_swish, [HARD_SWISH], runtimes=["cpu"])
+
+
+def test_a_parameter_may_be_an_operand():
+    capped = fusions.rule("capped", emits=lambda op, x, top: op("Min", op("Relu", x), top))(
+        lambda x, top: fusions.call("Clip", x, 0, top)
+    )
+    before = spelt("y = Clip(x, 0., 2.5)")
+    after = fusions.fuse(before, rules=[capped]).model
+    assert (operators(after), checked(before, after).verdict.passed) == (["Relu", "Min"], True)
 
 
 def test_mistakes_outside_the_formula():

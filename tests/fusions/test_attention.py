@@ -1,5 +1,6 @@
 """What the transformer fusions emit, beyond being right."""
 
+import numpy as np
 import pytest
 
 from fusecheck.fusions import fuse
@@ -8,7 +9,10 @@ from fusecheck.fusions.targets import Target
 from fusecheck.generators.patterns.attention import FORMS
 from fusecheck.generators.patterns.masks import MASKS
 from fusecheck.verification.judge.sites import SiteChecks
-from support import case, checked, fused, kinds, model, operators
+from fusecheck.verification.model.model import Model
+from fusecheck.verification.runtimes.runtime import Job
+from rewrites import spelt
+from support import case, checked, fused, kinds, model, operators, runtime
 
 
 def only(proto, op_type):
@@ -38,6 +42,33 @@ def test_the_kernel_appends_to_the_past(form):
     assert list(only(fused(original), "MultiHeadAttention").output[1:]) == [
         output.name for output in original.graph.output[-2:]
     ]
+
+
+@pytest.mark.parametrize("held", [np.nan, np.inf, -3e38])
+@pytest.mark.parametrize("mask_heads", [1, 2])
+@pytest.mark.parametrize("hiding", ["Where(m, s, -3.e38)", "Where(n, -1.e30, s)"])
+def test_a_key_that_no_query_sees_may_hold_anything(held, mask_heads, hiding, any_runtime):
+    """Such as an unused slot of the cache, which must also come back as it was."""
+    heads, cache = "float[1, 2, 3, 8]", "float[1, 2, 6, 8]"
+    inputs = f"{heads} q, {heads} k, {heads} v, {heads} pk, {heads} pv, bool[1, {mask_heads}, 3, 6] m"
+    original = spelt(
+        "ks = Concat<axis = 2>(pk, k) vs = Concat<axis = 2>(pv, v) t = Transpose<perm = [0, 1, 3, 2]>(ks) "
+        f"a = MatMul(q, t) s = Mul(a, 0.35) n = Not(m) h = {hiding} p = Softmax(h) y = MatMul(p, vs)".replace(
+            "n = Not(m)", "n = Not(m)" if "(n" in hiding else ""
+        ),
+        f"({inputs}) => ({heads} y, {cache} ks, {cache} vs)",
+    )
+    random = np.random.default_rng(0)
+    feed = {name: random.standard_normal((1, 2, 3, 8), np.float32) for name in ("q", "k", "v", "pk", "pv")}
+    feed["m"] = np.tile(np.tri(3, 6, 3, bool), (1, mask_heads, 1, 1))
+    feed["m"][:, -1, :, 1], feed["pk"][:, -1, 1] = False, held
+    result = fuse(original, any_runtime).model
+    assert "MultiHeadAttention" in operators(result)
+    device = runtime(any_runtime)
+    old, new = device.run([Job(Model(proto), [feed], device.modes[-1]) for proto in (original, result)])
+    assert np.isfinite(old.outputs[0]["y"]).all()
+    for name, expected in old.outputs[0].items():
+        np.testing.assert_allclose(new.outputs[0][name], expected, atol=2e-6)
 
 
 @pytest.mark.parametrize("target", ["cpu", "onnx"])

@@ -13,6 +13,7 @@ from itertools import islice
 from pathlib import Path
 from xml.etree import ElementTree
 
+import onnx
 import psutil
 import pytest
 from hypothesis.database import InMemoryExampleDatabase
@@ -23,7 +24,7 @@ from fusecheck.verification.campaign.fuzz import Steering
 from fusecheck.verification.campaign.tally import Tally
 from fusecheck.verification.campaign.trial import Outcome
 from fusecheck.verification.reports import certificates, terminal
-from support import FAULTY, campaign, fusecheck, reported
+from support import FAULTY, GELU, campaign, fusecheck, model, reported
 
 pytestmark = pytest.mark.usefixtures("folder")
 not_on_windows = pytest.mark.skipif(os.name == "nt", reason="it needs POSIX signals, or a machine without DirectML")
@@ -67,6 +68,20 @@ def test_without_directml(monkeypatch, capsys):
     assert (status, list(report["patterns"]["quick-gelu"]["executed"])) == (0, ["cpu"])
     assert "DirectML was not certified." in capsys.readouterr().out
     assert fusecheck("certify", "--runtime", "directml", "--workers", 1) == 3
+    assert fusecheck("certify", "--strict", "--workers", 1) == 3
+    onnx.save(model(GELU), "m.onnx")
+    assert [fusecheck("check", "m.onnx", "m.onnx", *more) for more in ([], ["--strict"])] == [0, 3]
+
+
+@not_on_windows
+def test_without_directml_a_default_run_names_the_patterns_that_it_leaves_out(monkeypatch, capsys):
+    monkeypatch.setenv("FUSECHECK_CACHE", "empty")
+    two = {name: PATTERNS[name] for name in ("quick-gelu", "bias-split-gelu")}
+    monkeypatch.setattr("fusecheck.verification.campaign.settings.PATTERNS", two)
+    status, report = reported("certify", "--examples", 0, "--workers", 1)
+    assert (status, report["left_out"]) == (0, ["bias-split-gelu"])
+    assert "can run them: bias-split-gelu" in capsys.readouterr().out.splitlines()[-1]
+    assert fusecheck("certify", "--examples", 0, "--workers", 1, "--pattern", "bias-split-gelu") == 4
 
 
 def test_a_cluster_that_loses_a_worker_loses_no_finding():

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -30,9 +31,8 @@ def test_it_names_the_first_tensor_that_diverges():
 def test_a_result_without_a_kernel_is_not_verified(capsys):
     original = case("group-norm").model
     status, report = check(original, fused(original))
-    assert (status, report["passed"], report["could_not_judge"]) == (0, False, "")
+    assert (status, report["passed"], report["could_not_judge"]) == (4, False, "")
     assert "Not verified: no finding, but not run on cpu: no kernel" in capsys.readouterr().out
-    assert check(original, fused(original), "--strict")[0] == 4
 
 
 def test_a_pass_says_where(capsys):
@@ -66,7 +66,7 @@ def test_control_characters_stay_text(capsys):
 
 def test_what_cannot_be_judged_is_not_called_a_pass(capsys):
     status, report = check(model(GELU), model("y = custom.Gelu(x)"))
-    assert (status, report["passed"]) == (0, False)
+    assert (status, report["passed"]) == (4, False)
     assert "Not verified" in capsys.readouterr().out
 
 
@@ -209,6 +209,23 @@ def test_a_fault_is_saved_as_a_region_with_its_witness():
     page = Path("page.html").read_text(encoding="utf-8")
     assert page.count("<svg") == 2 and "<script>" not in page
     assert "Min" in (saved / "report.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("step", [0.5, 1.5])
+def test_a_loss_has_a_limit(step):
+    """The larger step loses more than half, which the region itself objects to."""
+    before, after = (
+        spelt("y = Tanh(x)"),
+        spelt(f"t = Tanh(x) q = QuantizeLinear(t, {step}, z) y = DequantizeLinear(q, {step}, z)"),
+    )
+    after.graph.initializer.append(onnx.numpy_helper.from_array(np.int8(0), "z"))
+    status, report = check(before, after, "--allow-lossy")
+    assert status == 1
+    assert re.search(r"loses \d\d\.\d% of its size.*--max-loss", report["findings"][0]["message"])
+    assert check(before, after, "--allow-lossy", "--max-loss", "150%")[0] == 0
+    with pytest.raises(AssertionError, match=r"loses \d\d\.\d% of its size.*max_loss="):
+        assert_equivalent(before, after, allow_lossy=True)
+    assert_equivalent(before, after, allow_lossy=True, max_loss=1.5)
 
 
 def test_assert_equivalent():

@@ -10,18 +10,10 @@ from onnx import helper, numpy_helper
 
 from fusecheck.fusions import folding
 from fusecheck.fusions.rewriting import Replacement
-from support import GELU, ROOT, case, fusecheck, model, operators, reported
+from support import GELU, ROOT, case, fusecheck, model, operators, reported, with_weights
 
 EXPORT = ROOT / "examples" / "unet_block.onnx"
 pytestmark = pytest.mark.usefixtures("folder")
-
-
-def with_weights(path):
-    """A MatMul whose matrix lies in a file beside it, then a Gelu."""
-    proto = model(f"x = MatMul(u, w) {GELU}", "(float[2, 64] u) => (float[2, 8] y)")
-    proto.graph.initializer.append(numpy_helper.from_array(np.random.default_rng(0).random((64, 8), np.float32), "w"))
-    Path(path).parent.mkdir(exist_ok=True)
-    onnx.save(proto, path, save_as_external_data=True, location="weights.bin")
 
 
 def test_a_real_export_is_fused_once_and_for_all(any_runtime):
@@ -136,9 +128,19 @@ def test_a_fault_of_the_constant_folder_does_not_pass_itself(monkeypatch):
     assert (status, report["fused"], [finding["kind"] for finding in report["findings"]]) == (1, [], ["wrong"])
 
 
-@pytest.mark.parametrize(("version", "warnings"), [("1.24.4", 1), ("1.27.0", 0)])
-def test_it_names_a_known_fault_of_the_installed_runtime(version, warnings, monkeypatch, capsys):
-    monkeypatch.setattr("fusecheck.verification.cli.fuse.installed_version", lambda: version)
-    onnx.save(case("layer-norm").model, "in.onnx")
-    assert fusecheck("fuse", "in.onnx", "-o", "out.onnx", "--target", "cpu") == 0
-    assert capsys.readouterr().out.count("LayerNormalization loses precision") == warnings
+@pytest.mark.parametrize(
+    ("version", "exact"), [("1.24.4", ["rms-norm"]), ("1.27.0", ["layer-norm"]), ("1.30.0", ["skip-layer-norm"])]
+)
+def test_a_norm_that_the_installed_cpu_gets_wrong_is_inexact(version, exact, monkeypatch):
+    monkeypatch.setattr("onnxruntime.__version__", version)
+    onnx.save(case("skip-layer-norm", form="spelled").model, "in.onnx")
+    for options, patterns in ((), exact), (["--allow-inexact"], ["skip-layer-norm"]):
+        report = reported("fuse", "in.onnx", "-o", "out.onnx", "--target", "cpu", *options)[1]
+        assert [site["pattern"] for site in report["fused"] if site["pattern"] != "cleanup"] == patterns
+
+
+def test_a_site_that_a_named_runtime_does_not_run_is_not_verified_and_stays():
+    onnx.save(case("group-norm").model, "in.onnx")
+    status, report = reported("fuse", "in.onnx", "-o", "out.onnx", "--runtime", "cpu")
+    assert (status, report["not_verified"]) == (4, ["group-norm: not run on cpu: no kernel"])
+    assert fusecheck("audit", "out.onnx", "--runtime", "cpu") == 0

@@ -120,7 +120,9 @@ def test_what_was_never_verified_is_no_regression_and_no_pass():
     campaign("unknown_operator", *UPDATE)
     for prepare in lambda: None, as_the_first_release_wrote_it:
         prepare()
-        assert campaign("unknown_operator", *GATE, "--strict")[0] == 4
+        status, report = campaign("unknown_operator", *GATE)
+        assert (status, report["verdict"]) == (0, "not verified")
+    assert campaign("unknown_operator", *GATE, "--strict")[0] == 4
 
 
 @pytest.mark.parametrize("change", ["size", "fixed_set"])

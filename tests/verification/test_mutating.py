@@ -124,7 +124,7 @@ def test_the_command_skips_what_is_no_seed_and_reports_its_mutants(folder):
     onnx.save(model("y = custom.Own(x)"), "models/own.onnx")
     Path("models/torn.onnx").write_bytes(SCATTER.SerializeToString()[:50])
     status, report = reported("fuzz", "--from", "models", "--time", "1s", "--runtime", "cpu", "--workers", 1)
-    assert (status, list(report["patterns"]), report["notes"][0]) == (0, ["seeds"], "1 seed from 3 files.")
+    assert (status, list(report["patterns"]), report["notes"][0]) == (4, ["seeds"], "1 seed from 3 files.")
     assert ["own.onnx" in report["notes"][1], "torn.onnx" in report["notes"][2]] == [True, True]
     mutants = report["patterns"]["seeds"]["mutants"]
     assert mutants["drawn"] >= mutants["valid"] == report["patterns"]["seeds"]["cases"] > 0
@@ -185,8 +185,8 @@ def test_an_overlooked_domain_is_one_bug_and_hides_no_other_of_its_pass():
     assert [found.traits for found in ledger.findings.values()] == [foreign, {}]
 
 
-@pytest.mark.parametrize(("command", "cases", "passed"), [("fuzz", 3, True), ("fuzz", 0, False), ("certify", 3, False)])
-def test_a_family_that_verified_nothing_is_excused_only_if_a_fuzz_run_tried_it(command, cases, passed):
+@pytest.mark.parametrize(("command", "cases", "passed"), [("fuzz", 3, True), ("fuzz", 0, False), ("certify", 3, True)])
+def test_a_family_that_verified_nothing_is_excused_only_if_it_was_tried(command, cases, passed):
     idle, busy = (Tally(FAMILIES[name]).summary(["cpu"]) for name in ("conv", "gemm"))
     idle.cases = idle.unchanged = cases
     busy.cases, busy.elements, busy.executed = 1, 1, {"cpu": 1}

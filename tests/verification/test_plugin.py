@@ -39,12 +39,34 @@ def test_gating_a_release(repository, pytester):
 @pytest.mark.skipif(os.name == "nt", reason="on Windows, DirectML is a dependency")
 def test_without_directml_nothing_passes_in_its_name(pytester, monkeypatch):
     monkeypatch.setenv("FUSECHECK_CACHE", str(pytester.path / "empty"))
-    pytester.makepyfile(TESTS.replace(', baseline="baseline.toml"', ""), optimizer="def optimize(model): return model")
-    result = pytester.runpytest_subprocess("-k", "quick")
-    result.assert_outcomes(skipped=2)
-    result.stdout.fnmatch_lines(["*on cpu: not verified: nothing was rewritten*", "*DirectML was not certified*"])
-    pytester.runpytest_subprocess("-k", "quick", "--fusecheck-runtime=directml").assert_outcomes(failed=1)
-    pytester.runpytest_subprocess("-k", "quick", "--fusecheck-strict").assert_outcomes(failed=2)
+    pytester.makepyfile(
+        """
+        from fusecheck.verification.testing import certification
+
+        test_default = certification("builtin")
+        test_named = certification("builtin", ["bias-split-gelu"])
+        """
+    )
+    result = pytester.runpytest_subprocess("-k", "default and (quick or split)")
+    result.assert_outcomes(passed=1, skipped=3)
+    result.stdout.fnmatch_lines(["*bias-split-gelu on cpu: left out*", "*DirectML was not certified*"])
+    pytester.runpytest_subprocess("-k", "named").assert_outcomes(failed=1, skipped=1)
+    for required in "--fusecheck-runtime=directml", "--fusecheck-strict":
+        pytester.runpytest_subprocess("-k", "directml-quick", required).assert_outcomes(failed=1)
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "outcomes"),
+    [
+        ("only_gelu", {"passed": 1, "skipped": 1}),
+        ("idle", {"failed": 2}),
+        ("unknown_operator", {"failed": 1, "passed": 1}),
+    ],
+)
+def test_what_is_not_verified_fails_unless_it_is_one_pattern_left_alone(optimizer, outcomes, repository, pytester):
+    run = repository(optimizer)
+    pytester.makepyfile(test_optimizer=TESTS.replace(', baseline="baseline.toml"', ""))
+    run().assert_outcomes(**outcomes)
 
 
 def test_a_run_that_does_not_use_it_imports_nothing_heavy():
@@ -67,6 +89,12 @@ def test_assert_sound():
     result.graph.node[0].domain = result.opset_import[-1].domain = "vendor"
     with pytest.raises(AssertionError, match="could not judge"):
         assert_sound(gelu, result)
+
+
+def test_assert_sound_fails_where_the_runtime_has_no_kernel():
+    norm = case("group-norm")
+    with pytest.raises(AssertionError, match="no kernel"):
+        assert_sound(norm, fused(norm.model), "cpu")
 
 
 def test_assert_sound_judges_against_the_model_as_it_was_made():

@@ -10,6 +10,7 @@ import pytest
 
 from faulty import tanh_for_erf
 from fusecheck.verification.campaign.bug_report import script
+from fusecheck.verification.reports.wording import command
 from fusecheck.verification.subjects.optimizers import OPTIMIZERS
 from fusecheck.verification.subjects.subject import Limits, start
 from rewrites import spelt
@@ -27,11 +28,12 @@ def test_a_fault_is_shrunk_and_keeps_its_key_and_can_be_reproduced(capsys):
     status, report = campaign("tanh_for_erf")
     plain = next(finding for finding in report["findings"] if finding["cause"] == "plain")
     assert (status, plain["kind"], plain["traits"]) == (1, "wrong", {})
-    assert f"Reproduce: fusecheck replay {plain['reproducer']}" in capsys.readouterr().out
+    again = "replay", plain["reproducer"], "--subject", f"{FAULTY}:tanh_for_erf"
+    assert f"Reproduce: {command('fusecheck', *again)}" in capsys.readouterr().out
     keys = [finding["key"] for finding in report["findings"]]
     assert [finding["key"] for finding in campaign("tanh_for_erf", "--seed", 5)[1]["findings"]] == keys
     assert script_fails(plain)
-    assert fusecheck("replay", plain["reproducer"]) == 1
+    assert fusecheck(*again) == 1
     assert fusecheck("replay", plain["reproducer"], "--subject", f"{FAULTY}:sound") == 0
 
 
@@ -75,13 +77,12 @@ def test_a_single_death_is_not_charged_to_other_cases():
 
 def test_a_command_as_subject():
     Path("tool.py").write_text("import shutil, sys; shutil.copy(*sys.argv[1:])")
-    command = f"{shlex.quote(sys.executable)} -IS tool.py {{input}} {{output}}"
-    status, report = campaign(command, pattern="quick-gelu")
-    assert (status, report["patterns"]["quick-gelu"]["unchanged"]) == (0, report["patterns"]["quick-gelu"]["cases"])
+    status, report = campaign(f"{shlex.quote(sys.executable)} -IS tool.py {{input}} {{output}}", pattern="quick-gelu")
+    assert (status, report["patterns"]["quick-gelu"]["unchanged"]) == (4, report["patterns"]["quick-gelu"]["cases"])
 
 
 def test_an_unknown_operator_is_neither_a_pass_nor_a_fault(capsys):
-    status, report = campaign("unknown_operator", "--strict")
+    status, report = campaign("unknown_operator")
     assert (status, report["passed"], report["verdict"], report["findings"]) == (4, False, "not verified", [])
     assert list(report["patterns"]["gelu"]["could_not_judge"]) == ["the reference does not know vendor::Gelu"]
     assert "could not judge" in capsys.readouterr().out
@@ -169,13 +170,17 @@ def test_float16_on_the_cpu_provider_is_no_false_alarm():
 
 def test_a_subject_that_changes_nothing_is_not_verified(capsys):
     status, report = campaign("idle", "--junit", "r.xml", "--html", "r.html")
-    assert (status, report["passed"], report["verdict"]) == (0, False, "not verified")
+    assert (status, report["passed"], report["verdict"]) == (4, False, "not verified")
     for text in capsys.readouterr().out, Path("r.xml").read_text("utf-8"), Path("r.html").read_text("utf-8"):
         assert "nothing was rewritten, so nothing was verified" in text
         assert "Passed" not in text
-    assert campaign("idle", "--strict", "--junit", "r.xml")[0] == 4
     assert 'failures="1"' in Path("r.xml").read_text("utf-8")
-    assert campaign("idle", "--strict", "--time", "1s", command="fuzz")[0] == 4
+    assert campaign("idle", "--time", "1s", command="fuzz")[0] == 4
+
+
+def test_a_pattern_that_is_left_alone_is_skipped_if_another_is_rewritten():
+    status, report = campaign("only_gelu", "--pattern", "quick-gelu")
+    assert (status, report["skipped"]) == (0, ["quick-gelu"])
 
 
 def test_results_that_no_runtime_can_run_are_not_verified():
