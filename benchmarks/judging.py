@@ -17,7 +17,7 @@ from fusecheck.generators.recipes import random_recipes
 from fusecheck.verification.campaign.certify import BATCH_SIZE
 from fusecheck.verification.campaign.settings import Settings
 from fusecheck.verification.campaign.trial import try_recipes
-from fusecheck.verification.campaign.workspace import Workspace
+from fusecheck.verification.campaign.workers.worker_state import Workspace
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.runtimes.directml.provider import FUSION_ON
 from fusecheck.verification.runtimes.runtime import Job

@@ -15,8 +15,8 @@ import peer_fuzzer
 from measuring import FUSECHECK, header, row
 
 from fusecheck.generators.families import FAMILIES
-from fusecheck.verification.campaign.bug_report import situation
-from fusecheck.verification.campaign.ledger import IN_ANY_PASS
+from fusecheck.verification.campaign.search.dedup import IN_ANY_PASS
+from fusecheck.verification.reproducers.bug_report import situation
 from fusecheck.verification.subjects.optimizers import OPTIMIZERS
 
 Report = dict[str, Any]

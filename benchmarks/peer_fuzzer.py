@@ -15,7 +15,7 @@ import onnx
 import onnxruntime
 from measuring import header, row
 
-from fusecheck.verification.campaign.ablation import culprit
+from fusecheck.verification.campaign.search.shrink import culprit
 from fusecheck.verification.subjects.passes import of_ort
 
 LEVELS = onnxruntime.GraphOptimizationLevel

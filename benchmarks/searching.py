@@ -11,16 +11,16 @@ from hypothesis import strategies as st
 from hypothesis.database import InMemoryExampleDatabase
 from measuring import header, row
 
-from fusecheck.generators.assembly import NEAR_MISS, near_miss_names
+from fusecheck.generators.case import NEAR_MISS, near_miss_names
 from fusecheck.generators.families import FAMILIES
 from fusecheck.generators.recipes import Recipe, spellings
 from fusecheck.verification.campaign.campaign import Campaign
 from fusecheck.verification.campaign.fuzz import fuzz
-from fusecheck.verification.campaign.ledger import Ledger
+from fusecheck.verification.campaign.search.dedup import Ledger
 from fusecheck.verification.campaign.settings import Settings, named_patterns
 from fusecheck.verification.campaign.trial import shrink, try_recipes
-from fusecheck.verification.campaign.workers import ThisProcess
-from fusecheck.verification.campaign.workspace import Workspace
+from fusecheck.verification.campaign.workers.local import ThisProcess
+from fusecheck.verification.campaign.workers.worker_state import Workspace
 
 SECONDS = 60
 WORKSPACE = Workspace()

@@ -1,10 +1,10 @@
 """Graph fusions, and the API for writing more. See docs/fusions.md and docs/new-patterns.md."""
 
-from .algebra import Expr, erf, mean, sigmoid, sqrt, tanh
-from .declaring import rule
+from .declare import rule
 from .driver import Fusion, Refusal, Result, fuse
+from .match.polynomial import Expr, erf, mean, sigmoid, sqrt, tanh
+from .match.tensor_formula import call, rearrange, split
 from .targets import contrib, standard
-from .tensors import call, rearrange, split
 
 __all__ = [
     "Expr",

@@ -8,14 +8,14 @@ from typing import Any
 
 from onnx import ModelProto, helper
 
-from . import editing
-from .excerpt import excerpt
-from .functions import graphs
-from .graph import Graph, Node, Value
 from .guards import Refused, mismatch
-from .matching import Site
-from .ordering import overtaken
-from .rewriting import Replacement, Rule
+from .ir.functions import graphs
+from .ir.graph import Graph, Node, Value
+from .match.scalar_matcher import Site
+from .rewrite import apply
+from .rewrite.extract_site import excerpt
+from .rewrite.reorder import overtaken
+from .rewrite.rule import Replacement, Rule
 from .rules import RULES
 from .targets import KERNELS, Target
 
@@ -100,7 +100,7 @@ def fuse_in_place(
         result.fused.extend(run.fused.values())
         result.refused.extend(refusal for node, (_, refusal) in run.refused.items() if not node.removed)
         if rules is RULES:
-            for name in (name for scope in graph.scopes for name in editing.remove_unused_constants(scope)):
+            for name in (name for scope in graph.scopes for name in apply.remove_unused_constants(scope)):
                 result.fused.append(Fusion("cleanup", "Constant", name, {}))
         graph.commit()
     return result
@@ -156,11 +156,11 @@ class _Run:
         if new.is_fused and new.kernel.name in [node.op for node in site.nodes]:
             return []
         read = [site.root.scope.find(name) for node in new.nodes for name in node.input]
-        nodes = editing.displaced(site, [result] if isinstance(result, Value) else read)
-        editing.check_escapes(site, nodes)
+        nodes = apply.displaced(site, [result] if isinstance(result, Value) else read)
+        apply.check_escapes(site, nodes)
         waiting = overtaken(site.extras, old, nodes, read) if site.extras else set()
         if isinstance(result, Value):
-            editing.check_bypass(site.root, result)
+            apply.check_bypass(site.root, result)
         if self.verify:
             pair = excerpt(new, result.name if isinstance(result, Value) else str(result))
             if objection := self.verify(rule.pattern, *pair):
@@ -177,10 +177,10 @@ class _Run:
             new.inexact,
         )
         if isinstance(result, Value):
-            editing.bypass(site.root, result, nodes)
+            apply.bypass(site.root, result, nodes)
             self.fused[old] = fusion
             return []
-        created = editing.replace(new, str(result), nodes)
-        editing.delay(waiting, old)
+        created = apply.replace(new, str(result), nodes)
+        apply.delay(waiting, old)
         self.fused[created[-1] if new.main else old] = fusion
         return created

@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from . import editing
-from .folding import constant
-from .graph import Array, Graph, Node, Value
 from .guards import Refused
-from .inference import infer
+from .ir.constant_folding import constant
+from .ir.graph import Array, Graph, Node, Value
+from .ir.type_inference import infer
+from .rewrite import apply
 from .rules.cleanup import holds
 
 __all__ = ["Editor", "attribute", "transposed_int8"]
@@ -109,10 +109,10 @@ class Editor:
         for cast in list(value.uses):
             if cast.op == "Cast" and cast.attribute("to") == value.dtype == TensorProto.INT32:
                 try:
-                    editing.check_bypass(cast.output, value)
+                    apply.check_bypass(cast.output, value)
                 except Refused:
                     continue
-                editing.bypass(cast.output, value, {cast})
+                apply.bypass(cast.output, value, {cast})
                 dropped += 1
         self._graph.commit()
         self._index()

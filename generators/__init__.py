@@ -1,10 +1,10 @@
 """Hypothesis strategies for variants and near misses, and the API for declaring a pattern. See docs/generators.md."""
 
-from .assembly import Case
-from .declaration import Pattern
-from .formulas import pattern
+from .case import Case
+from .from_formula import pattern
+from .graph.terms import Term, call, erf, mean, rearrange, sigmoid, split, sqrt, tanh
+from .spec import Pattern
 from .strategies import cases, near_miss_kinds, near_misses, variants
-from .terms import Term, call, erf, mean, rearrange, sigmoid, split, sqrt, tanh
 
 __all__ = [
     "Case",

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 
 from . import scopes
-from .builder import Builder
-from .declaration import Pattern
-from .values import Free, TensorRef, both
+from .graph.builder import Builder
+from .graph.values import Free, TensorRef, both
+from .spec import Pattern
 
 ANY_NUMBER = 99
 

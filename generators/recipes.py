@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import product
 
-from .assembly import NEAR_MISS, Case, assemble, near_miss_names
-from .builder import Misfit
-from .declaration import Pattern
-from .mutating.seeds import Seed
-from .values import EVERY_FLOAT16
+from .case import NEAR_MISS, Case, assemble, near_miss_names
+from .graph.builder import Misfit
+from .graph.values import EVERY_FLOAT16
+from .mutation.seeds import Seed
+from .spec import Pattern
 
 Pins = dict[str, str]
 WILDNESS = (0.05, 0.15, 0.3, 0.6)  # a fuser that knows few spellings shows its faults only on plain cases

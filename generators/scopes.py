@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 from onnx import GraphProto, helper
 
-from .builder import Body, Builder, reads
-from .values import TensorRef
+from .graph.builder import Body, Builder, reads
+from .graph.values import TensorRef
 
 Write = Callable[[], list[TensorRef]]
 LOCAL_DOMAIN = "local"

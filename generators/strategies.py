@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from .assembly import NEAR_MISS, Case, assemble
-from .builder import Misfit
-from .declaration import Pattern
+from .case import NEAR_MISS, Case, assemble
+from .graph.builder import Misfit
 from .patterns import PATTERNS
 from .recipes import applicable_near_misses
+from .spec import Pattern
 
 
 def variants(pattern: str | Pattern) -> st.SearchStrategy[Case]:

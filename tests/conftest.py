@@ -1,7 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from fusecheck.verification.model.errors import Unavailable
+from fusecheck.verification.base.errors import Unavailable
 from support import WORKSPACE, runtime
 
 pytest_plugins = ["pytester"]

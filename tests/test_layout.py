@@ -33,7 +33,23 @@ def test_nothing_imports_a_second_copy_by_its_bare_name():
     assert [path for path in files if any(name[0] in MAY_IMPORT for name in imported(path))] == []
 
 
-LAYERS = ["model", "reference", "runtimes", "judge", "subjects", "campaign", "reports", "cli", "pytest_plugin"]
+LAYERS = [
+    "base",
+    "model",
+    "reference",
+    "inputs",
+    "runtimes",
+    "compare",
+    "regions",
+    "judge",
+    "audit",
+    "subjects",
+    "reproducers",
+    "campaign",
+    "reports",
+    "cli",
+    "pytest_plugin",
+]
 
 
 def test_each_layer_of_verification_imports_only_from_those_above_it():

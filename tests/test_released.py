@@ -10,7 +10,7 @@ import pytest
 
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import core
-from fusecheck.verification.campaign.baseline import fixed_set
+from fusecheck.verification.campaign.gate.baseline import fixed_set
 from support import fusecheck, reported
 
 RELEASE = Path(__file__).with_name("released") / "f1afac5"

@@ -19,18 +19,18 @@ from onnx import ModelProto
 
 from fusecheck.generators import Case, Pattern
 
+from .base.errors import BadInput
+from .base.text import printable
 from .campaign.settings import Settings, anchored, named_patterns
 from .campaign.trial import try_case
-from .campaign.workspace import Workspace
-from .judge.check import check
+from .campaign.workers.worker_state import Workspace
+from .inputs import from_files
+from .judge.judge import check
 from .judge.request import DEFAULT_MAX_LOSS, Request
 from .judge.verdict import Status
-from .model import given
-from .model.errors import BadInput
 from .model.model import Array, Model
-from .model.storage import load, save
-from .model.text import printable
-from .pytest_plugin.certifying import Certification
+from .model.model_files import load, save
+from .pytest_plugin.certification_test import Certification
 from .pytest_plugin.options import CORPUS
 from .reports import check as reports
 from .subjects.subject import Subject
@@ -133,7 +133,8 @@ def assert_equivalent(
             Model(copy.deepcopy(m)) if isinstance(m, ModelProto) else load(Path(m), lean=True) for m in (before, after)
         )
         feeds = [
-            (f"inputs[{n}]", given.fitted(list(feed.items()), old, {}, f"inputs[{n}]")) for n, feed in enumerate(inputs)
+            (f"inputs[{n}]", from_files.fitted(list(feed.items()), old, {}, f"inputs[{n}]"))
+            for n, feed in enumerate(inputs)
         ]
         for names in [runtimes] if runtimes else [["cpu"], []]:
             usable, absent = _workspace().runtimes.select(names)

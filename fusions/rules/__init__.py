@@ -2,19 +2,19 @@
 
 from typing import Any
 
-from ..rewriting import Rule
+from ..rewrite.rule import Rule
+from .activations.bias_gelu import bias_gelu
+from .activations.bias_split_gelu import bias_split_gelu
+from .activations.fast_gelu import fast_gelu
+from .activations.gelu import gelu
+from .activations.quick_gelu import quick_gelu
 from .attention import attention
-from .bias_gelu import bias_gelu
-from .bias_split_gelu import bias_split_gelu
 from .cleanup import CLEANUPS, LAST_CLEANUP
-from .fast_gelu import fast_gelu
-from .gelu import gelu
-from .group_norm import group_norm
-from .layer_norm import layer_norm
-from .quick_gelu import quick_gelu
-from .rms_norm import rms_norm
+from .norms.group_norm import group_norm
+from .norms.layer_norm import layer_norm
+from .norms.rms_norm import rms_norm
+from .norms.skip_norms import skip_layer_norm, skip_rms_norm
 from .rotary import rotary
-from .skip_norms import skip_layer_norm, skip_rms_norm
 
 RULES: tuple[Rule[Any], ...] = (
     *CLEANUPS,

@@ -6,12 +6,12 @@ from functools import cache
 import numpy as np
 from onnx import TensorProto, helper
 
-from ..folding import dimensions
-from ..graph import Node, Value
 from ..guards import Guard, mismatch
-from ..matching import Site, single
-from ..rewriting import Operand, Replacement, Rule
-from ..shapes import reshaped
+from ..ir.constant_folding import dimensions
+from ..ir.graph import Node, Value
+from ..ir.shape_rules import reshaped
+from ..match.scalar_matcher import Site, single
+from ..rewrite.rule import Operand, Replacement, Rule
 
 LOSSLESS_MIDDLE = Guard("lossless-middle", "{} loses information that the Cast after it cannot restore")
 

@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from ..algebra import Expr, atom
-from ..channels import DEEPEST, MOVES, Columns, entries, moved, trailing
-from ..graph import Array, Node, Value
 from ..guards import Guard, Refused, mismatch
-from ..layouts import scalar
-from ..matching import Site
-from ..rewriting import Operand, Replacement, Rule
-from ..sizes import Shape, product
-from ..weights import known_shape
+from ..ir.graph import Array, Node, Value
+from ..ir.symbolic_dims import Shape, product
+from ..match.channels import DEEPEST, MOVES, Columns, entries, moved, trailing
+from ..match.layouts import scalar
+from ..match.polynomial import Expr, atom
+from ..match.scalar_matcher import Site
+from ..rewrite.rule import Operand, Replacement, Rule
+from ..rewrite.weights import known_shape
 
 ARITHMETIC: dict[str, Any] = {"Add": add, "Sub": sub, "Mul": mul, "Neg": neg}
 ROTATES_PAIRS = Guard("rotates-pairs", "the channels of {} are mixed with other signs than a rotation has")

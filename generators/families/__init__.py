@@ -1,7 +1,7 @@
 """Families of graphs that optimizers rewrite. We fuse none of them; they are stock for mutation."""
 
-from ..mutating.seeds import SEEDS
-from ..mutating.writing import mutable
+from ..mutation.mutator import mutable
+from ..mutation.seeds import SEEDS
 from . import conv, elementwise, gemm, qdq, shapes
 
 FAMILIES = {

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..mutating.graphs import node, stored, tensor
-from ..terms import Term
+from ..graph.terms import Term
+from ..mutation.seed_graph import node, stored, tensor
 
 x = tensor("x", 2, 4, 4, 4)
 wide = tensor("wide", 1, 16, 3, 3)  # processors lay out channels in blocks of 8 or 16

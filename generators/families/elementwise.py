@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import TensorProto
 
-from ..mutating.graphs import node, tensor
+from ..mutation.seed_graph import node, tensor
 
 x, other = tensor("x", 3, 4), tensor("other", 3, 4)
 less = node("Less", x, other)

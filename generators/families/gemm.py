@@ -1,6 +1,6 @@
 """Matrix products, with what optimizers fold into them."""
 
-from ..mutating.graphs import node, stored, tensor
+from ..mutation.seed_graph import node, stored, tensor
 
 x, other, batch = tensor("x", 4, 4), tensor("other", 4, 4), tensor("batch", 2, 4, 4)
 gemm = node("Gemm", x, stored(4, 4), stored(4))

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..mutating.graphs import node, stored, tensor
-from ..terms import Term
+from ..graph.terms import Term
+from ..mutation.seed_graph import node, stored, tensor
 
 x, image = tensor("x", 4, 4), tensor("image", 1, 2, 4, 4)
 

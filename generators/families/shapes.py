@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..mutating.graphs import node, results, stored, tensor
-from ..terms import Term
+from ..graph.terms import Term
+from ..mutation.seed_graph import node, results, stored, tensor
 
 x, thin, flat = tensor("x", 2, 3, 4), tensor("thin", 1, 3, 1, 4), tensor("flat", 3, 4)
 sizes = node("Shape", x)

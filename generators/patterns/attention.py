@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ..builder import ABSENT, Builder
-from ..constants import integers, place, weight
-from ..declaration import NearMiss, Pattern
-from ..moves import joined, matmul, parts, reshaped, size_of, sizes, transposed, unsqueezed
-from ..terms import spell, term
-from ..values import Shape, TensorRef, merged
+from ..graph.builder import ABSENT, Builder
+from ..graph.constants import integers, place, weight
+from ..graph.layout_ops import joined, matmul, parts, reshaped, size_of, sizes, transposed, unsqueezed
+from ..graph.terms import spell, term
+from ..graph.values import Shape, TensorRef, merged
+from ..spec import NearMiss, Pattern
 from .masks import MASKS, Masks, fill, masks
 
 FORMS = ("eager", "torchscript", "dynamo", "merged-heads", "standard")

@@ -3,10 +3,10 @@
 import numpy as np
 
 from .. import scopes
-from ..builder import Builder
-from ..constants import integers
-from ..declaration import NearMiss, Pattern, any_shape
-from ..values import Free, Shape, TensorRef, merged
+from ..graph.builder import Builder
+from ..graph.constants import integers
+from ..graph.values import Free, Shape, TensorRef, merged
+from ..spec import NearMiss, Pattern, any_shape
 
 FORMS = ("identity", "same-cast", "cast-cascade", "same-reshape", "unused-constant", "allowzero")
 

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..builder import Builder
-from ..constants import integers, place
-from ..moves import size_of, unsqueezed
-from ..values import Array, Free, Shape, TensorRef
+from ..graph.builder import Builder
+from ..graph.constants import integers, place
+from ..graph.layout_ops import size_of, unsqueezed
+from ..graph.values import Array, Free, Shape, TensorRef
 
 MASKS = ("none", "additive", "padding", "boolean", "causal", "causal-and-padding", "as-long-as-keys")
 

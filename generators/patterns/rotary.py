@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ..builder import Builder
-from ..constants import integers
-from ..declaration import NearMiss, Pattern
-from ..moves import joined, parts, reshaped, sliced, unsqueezed
-from ..terms import spell, term
-from ..values import Shape, TensorRef
+from ..graph.builder import Builder
+from ..graph.constants import integers
+from ..graph.layout_ops import joined, parts, reshaped, sliced, unsqueezed
+from ..graph.terms import spell, term
+from ..graph.values import Shape, TensorRef
+from ..spec import NearMiss, Pattern
 
 FORMS = ("rotate-half", "two-halves", "every-other", "pairs", "standard")
 LAYOUTS = {"heads-first": (0, 1, 2), "tokens-first": (0, 2, 1), "no-heads": (0, 2)}

@@ -8,10 +8,10 @@ from fusecheck.fusions.driver import fuse_in_place
 from fusecheck.fusions.targets import Target
 from fusecheck.generators.patterns.attention import FORMS
 from fusecheck.generators.patterns.masks import MASKS
-from fusecheck.verification.judge.sites import SiteChecks
+from fusecheck.verification.judge.fuse_sites import SiteChecks
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.runtimes.runtime import Job
-from rewrites import spelt
+from rewrite_pairs import spelt
 from support import case, checked, fused, kinds, model, operators, runtime
 
 

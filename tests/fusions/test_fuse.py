@@ -11,7 +11,7 @@ from fusecheck.fusions import fuse
 from fusecheck.fusions.targets import KERNELS
 from fusecheck.generators import cases
 from fusecheck.generators.patterns import PATTERNS
-from fusecheck.verification.judge.matched import unmatched
+from fusecheck.verification.campaign.expected_fusion import unmatched
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.testing import assert_sound
 from support import GELU, case, fused, kinds, model, operators

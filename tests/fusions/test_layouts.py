@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fusecheck.fusions.functions import graphs
-from fusecheck.fusions.layouts import Layout
-from fusecheck.fusions.sizes import broadcast, least, product, quotient, total
+from fusecheck.fusions.ir.functions import graphs
+from fusecheck.fusions.ir.symbolic_dims import broadcast, least, product, quotient, total
+from fusecheck.fusions.match.layouts import Layout
 from support import model
 
 SHAPES = [(24,), (2, 12), (4, 6), (6, 4), (2, 3, 4), (3, 1, 8), (2, 2, 3, 2)]

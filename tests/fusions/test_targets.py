@@ -5,7 +5,7 @@ import pytest
 
 from fusecheck.fusions.targets import KERNELS
 from fusecheck.generators.patterns import PATTERNS
-from fusecheck.verification.judge.pair import Pair
+from fusecheck.verification.compare.pair import Pair
 from fusecheck.verification.model.model import Model
 from support import case, fused, judged, kinds, model, operators
 

@@ -9,13 +9,13 @@ from hypothesis import find, given, settings
 from scipy.special import erf, expit, softmax
 
 from fusecheck.generators import cases, near_miss_kinds, near_misses, variants
+from fusecheck.generators.generic_near_misses import TWISTS
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import Recipe, core, near_miss_pins, random_recipes, single_traits, spellings
-from fusecheck.generators.twists import TWISTS
-from fusecheck.verification.judge.validity import checked
+from fusecheck.verification.compare.validity import checked
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.reference.evaluator import Evaluation
-from fusecheck.verification.reference.reading import Reading
+from fusecheck.verification.reference.modes import Reading
 from support import operators
 
 

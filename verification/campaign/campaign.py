@@ -13,17 +13,17 @@ from typing import Any, TypeVar
 
 from fusecheck.generators.recipes import Recipe
 
-from ..judge.faults import Fault
+from ..compare.finding import Fault
 from ..judge.questions import Answers
+from ..reproducers import case_folder
 from ..runtimes.process import Died
-from . import reproducer
-from .devices import Capabilities, DeviceGroup, capabilities, grouped
-from .ledger import Ledger
 from .report import Finding, Provenance, Report, Tested
+from .search.dedup import Ledger
 from .settings import Settings
-from .tally import Tally, described
+from .statistics import Tally, described
 from .trial import Evidence, Outcome, shrink, try_case, try_recipes
-from .workers import Workers
+from .workers.devices import Capabilities, DeviceGroup, capabilities, grouped
+from .workers.local import Workers
 
 BATCHES_PER_WORKER = 2
 T = TypeVar("T")
@@ -105,7 +105,7 @@ class Campaign:
             self.done += len(batch.recipes)
             self.watch(self)
 
-    def replay(self, saved: reproducer.Reproducer) -> list[Finding]:
+    def replay(self, saved: case_folder.Reproducer) -> list[Finding]:
         """What the subject makes of a saved case now."""
         found = []
         for group in self.groups:
@@ -177,7 +177,7 @@ class Campaign:
         _label(found, group, evidence.fault)
         if is_new:
             found.seconds = round(self.seconds, 1)
-            found.reproducer = str(reproducer.save(self.out, found, evidence, self.provenance(), self.settings))
+            found.reproducer = str(case_folder.save(self.out, found, evidence, self.provenance(), self.settings))
         return found
 
     def provenance(self) -> Provenance:

@@ -7,13 +7,13 @@ from itertools import groupby
 
 from fusecheck.generators.recipes import Pins, Recipe, core, random_recipes
 
-from ..judge.faults import Fault, Kind
+from ..compare.finding import Fault, Kind
+from ..reproducers import case_folder
 from ..subjects.subject import BUILTIN
-from . import reproducer
-from .baseline import Baseline, fixed_set
 from .campaign import Batch, Campaign, Lost
-from .ledger import finding, home_of
+from .gate.baseline import Baseline, fixed_set
 from .report import Report
+from .search.dedup import finding, home_of
 from .trial import known_faults
 
 DEFAULT_EXAMPLES = 200
@@ -30,7 +30,7 @@ def certify(campaign: Campaign, examples: int | None, seed: int, baseline: Basel
     interrupted = False
     try:
         campaign.start()
-        for saved in reproducer.saved_in(campaign.out) if baseline or updating else ():
+        for saved in case_folder.saved_in(campaign.out) if baseline or updating else ():
             if saved.case.pattern in campaign.tallies:
                 campaign.replay(saved)
         batches, further = list[Batch](), list[Batch]()

@@ -10,18 +10,18 @@ from pathlib import Path
 
 from hypothesis.database import ExampleDatabase
 
-from fusecheck.generators.mutating.seeds import SEEDS, Seed
+from fusecheck.generators.mutation.seeds import SEEDS, Seed
 from fusecheck.generators.recipes import Recipe, spellings
 
-from ..model.errors import BadInput
-from ..model.text import counted
-from .breeding import Breeding
+from ..base.errors import BadInput
+from ..base.text import counted
 from .campaign import Batch, Campaign
-from .corpus import seeds_of
-from .devices import DeviceGroup
 from .report import Report
-from .steering import Steering, key_of
+from .search.mutation_search import Breeding
+from .search.pattern_search import Steering, key_of
+from .search.seeds import seeds_of
 from .trial import Outcome
+from .workers.devices import DeviceGroup
 
 BATCH_SECONDS = 0.7
 LARGEST_BATCH = 96

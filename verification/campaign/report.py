@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from ..judge.faults import Kind
+from ..base.errors import Unavailable
+from ..base.text import counted
+from ..compare.finding import Kind
 from ..judge.verdict import Gap, Verdict, decide
-from ..model.errors import Unavailable
-from ..model.text import counted
 
 FORMAT = 1
 FLOAT64 = "float64"  # stands for the questions that need no runtime

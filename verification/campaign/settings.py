@@ -11,7 +11,7 @@ from fusecheck.generators.families import FAMILIES, MUTATED
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import Recipe
 
-from ..model.errors import BadInput
+from ..base.errors import BadInput
 from ..subjects.loading import load_module
 from ..subjects.subject import Limits, Subject
 

@@ -7,20 +7,20 @@ from dataclasses import dataclass, field, replace
 from onnx import ModelProto
 
 from fusecheck.generators import Case
-from fusecheck.generators.builder import Misfit
+from fusecheck.generators.graph.builder import Misfit
 from fusecheck.generators.recipes import Recipe
 
-from ..judge.device import shows
-from ..judge.faults import Fault, Kind
-from ..judge.kernels import with_kernels
-from ..judge.matched import unmatched
-from ..judge.pair import Pair
+from ..compare.device import shows
+from ..compare.finding import Fault, Kind
+from ..compare.pair import Pair
 from ..judge.questions import Answers, judge
 from ..model.model import Model
-from .ablation import culprit, plainest_case
+from ..runtimes.kernel_fallback import with_kernels
+from .expected_fusion import unmatched
+from .search.mutant_filter import viable
+from .search.shrink import culprit, plainest_case
 from .settings import Settings
-from .viability import viable
-from .workspace import Traits, Workspace
+from .workers.worker_state import Traits, Workspace
 
 BLOCKED_LAYOUT = "com.microsoft.nchwc::"  # what these operators mean depends on the processor
 

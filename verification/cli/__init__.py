@@ -7,7 +7,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ..model.errors import BadInput
+from ..base.errors import BadInput
 from .options import parser
 
 INTERRUPTED, CLOSED_PIPE = 130, 141  # as a shell reports those signals
@@ -49,13 +49,13 @@ def _run(options: Namespace) -> int:
     from importlib import import_module
     from pathlib import Path
 
-    from ..model.scratch import clear_leftovers
+    from ..base.scratch import clear_leftovers
     from .limits import signals_interrupt
 
     with suppress(FileNotFoundError):  # no temporary folder is usable, and not every command needs one
         clear_leftovers(Path(tempfile.gettempdir()))
     with signals_interrupt():
-        return int(import_module(f"{__package__}.{options.command}").run(options))
+        return int(import_module(f"{__package__}.commands.{options.command}").run(options))
 
 
 def _own_failure(error: Exception) -> str:
@@ -68,7 +68,7 @@ def _own_failure(error: Exception) -> str:
 
 def _last_words(message: str) -> None:
     """A stream that cannot be written is given up, or Python would fail on it again as it exits."""
-    from ..model.text import printable
+    from ..base.text import printable
 
     for stream, text in (sys.stdout, ""), (sys.stderr, message and f"fusecheck: {printable(message)}\n"):
         try:

@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from ..model.errors import BeyondLimit
+from ..base.errors import BeyondLimit
 from ..runtimes.process import kill_descendants, resident_bytes
 
 STOP_SIGNALS = tuple(getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name))

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+from ..compare import device, equivalence, interface, validity
+from ..compare.device import Measurement
+from ..compare.finding import Fault
+from ..compare.pair import Pair
 from ..runtimes.runtime import Runtime
-from . import device, interface, meaning, validity
-from .device import Measurement
-from .faults import Fault
-from .pair import Pair
 
 FEWEST_AT_ONCE = 12  # fewer would not share enough sessions
 
@@ -30,7 +30,7 @@ class Answers:
         return bool(lacking) and all(lacking)
 
 
-Sound = tuple[Pair, meaning.Meaning, Answers]
+Sound = tuple[Pair, equivalence.Meaning, Answers]
 
 
 def judge(pairs: Iterable[Pair], runtimes: Sequence[Runtime]) -> list[Answers]:
@@ -88,10 +88,10 @@ def are_comparable(pair: Pair, answers: Answers) -> bool:
     return True
 
 
-def _on_paper(pair: Pair, answers: Answers) -> meaning.Meaning | None:
+def _on_paper(pair: Pair, answers: Answers) -> equivalence.Meaning | None:
     if not are_comparable(pair, answers):
         return None
-    found = meaning.compare(pair)
+    found = equivalence.compare(pair)
     answers.unjudged, answers.undefined, answers.elements = found.unjudged, found.undefined, found.elements
     if found.fault:
         answers.faults.insert(0, found.fault)

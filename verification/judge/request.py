@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..model import given, inputs, probes
-from ..model.errors import BadInput
+from ..base.errors import BadInput
+from ..inputs import from_files, probes, random_feeds
+from ..inputs.input_shapes import Dims, check_dims
 from ..model.model import Feed, Model
-from ..model.shapes import Dims, check_dims
-from ..reference.control import TooLong
 from ..reference.evaluator import Broken, objection
+from ..reference.ops.control import TooLong
+from ..regions.traces import Traces
 from ..runtimes.runtime import Runtime
-from .traces import Traces
 
 DEFAULT_MAX_LOSS = 0.1  # eight-bit models lose a few percent, and a miscalibrated one several times that
 FEWEST_PROBES, MOST_PROBES = 4, 256
@@ -38,7 +38,7 @@ class Request:
     def feeds(self, model: Model) -> list[Feed]:
         check_dims(model, self.dims)
         own = [feed for _, feed in self.inputs]
-        return own or inputs.made_up(model, objection, dims=self.dims, gentle=self.lossy)
+        return own or random_feeds.made_up(model, objection, dims=self.dims, gentle=self.lossy)
 
     def trace(self, model: Model, feeds: list[Feed], traces: Traces) -> None:
         for number, feed in enumerate(feeds):
@@ -48,7 +48,7 @@ class Request:
             except Broken as error:
                 source = self.inputs[number][0] if self.inputs else "a made-up input"
                 raise BadInput(
-                    f"{source} does not fit {model.name}: {given.disagreement(model, feed) or error}"
+                    f"{source} does not fit {model.name}: {from_files.disagreement(model, feed) or error}"
                 ) from error
 
     def probe(self, before: Model, after: Model, traces: Traces) -> int:

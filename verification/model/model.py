@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from onnx import ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper, serialization
 from onnx.external_data_helper import ExternalDataInfo
 
-from fusecheck.fusions.storage import loaded
+from fusecheck.fusions.ir.external_data import loaded
 
-from . import walking
+from . import traverse
 
 Array = NDArray[Any]
 Feed = dict[str, Array]
@@ -65,11 +65,11 @@ class Model:
 
     @cached_property
     def schedule(self) -> list[tuple[NodeProto, list[str]]]:
-        return walking.scheduled(self.proto.graph.node, self.outputs)
+        return traverse.scheduled(self.proto.graph.node, self.outputs)
 
     @cached_property
     def operators(self) -> Counter[str]:
-        return walking.operators(self.proto)
+        return traverse.operators(self.proto)
 
     @cached_property
     def inputs(self) -> set[str]:
@@ -92,7 +92,7 @@ class Model:
 
     @cached_property
     def has_allowzero(self) -> bool:
-        nodes = walking.all_nodes(self.proto) if "Reshape" in self.operators else ()
+        nodes = traverse.all_nodes(self.proto) if "Reshape" in self.operators else ()
         return any(a.name == "allowzero" and a.i for node in nodes for a in node.attribute)
 
     def array(self, tensor: TensorProto) -> Array:
@@ -108,7 +108,7 @@ class Model:
         if not self.folder:
             return self.proto
         proto = copy.deepcopy(self.proto)
-        for tensor in walking.tensors(proto):
+        for tensor in traverse.tensors(proto):
             if tensor.name in but:
                 del tensor.external_data[:]
                 tensor.external_data.add(key="location", value="supplied")

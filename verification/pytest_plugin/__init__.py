@@ -29,7 +29,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "fusecheck_runtime" in metafunc.fixturenames:
-        from .certifying import runtimes_of
+        from .certification_test import runtimes_of
 
         metafunc.parametrize("fusecheck_runtime", runtimes_of(metafunc.config, vars(metafunc.function)["runtimes"]))
 
@@ -37,7 +37,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 @pytest.fixture(scope="session")
 def fusecheck_workspace() -> Iterator[object]:
     """The subjects and runtimes, which start once for all tests."""
-    from ..campaign.workspace import Workspace
+    from ..campaign.workers.worker_state import Workspace
 
     with closing(Workspace()) as workspace:
         yield workspace

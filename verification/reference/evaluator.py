@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, OperatorSetIdProto, helper
 
-from ..model.indexing import RANDOM
+from ..model.index import RANDOM
 from ..model.model import Array, Feed, Model
-from ..model.walking import label, qualified
-from . import control, movement
+from ..model.traverse import label, qualified
+from .bounded_tensor import Tensor
 from .fallback import by_onnx_reference
+from .modes import Bare, Reading
 from .operation import Definitions, Operation
-from .operators import OPERATORS
-from .reading import Bare, Reading
-from .tensor import Tensor
+from .ops import control, movement
+from .registry import OPERATORS
 
 Scope = MutableMapping[str, Any]  # a value may be a function that makes it, when it is first read
 Observer = Callable[[str, Tensor], Tensor]  # sees each tensor of the main graph, and gives what to go on with

@@ -7,11 +7,11 @@ import numpy as np
 import onnx
 from onnx import ModelProto, helper
 
-from ..model.indexing import RANDOM
+from ..base.dtypes import is_float
+from ..model.index import RANDOM
 from ..model.model import Array, Feed, Model
-from ..model.numbers import is_float
+from .bounded_tensor import EXACT, Tensor, precision
 from .operation import Operation
-from .tensor import EXACT, Tensor, precision
 
 PROBES = 3
 ULPS = 4  # of the largest result, since nothing is known of how a device sums inside the operator

@@ -7,8 +7,8 @@ import numpy as np
 from onnx import NodeProto
 
 from ..model.model import Model
-from .reading import Reading
-from .tensor import Tensor
+from .bounded_tensor import Tensor
+from .modes import Reading
 
 Definition = Callable[..., Any]  # from an Operation and its operands to one Tensor or a list
 Definitions = Mapping[str, Definition]

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ..model.model import Array
-from .tensor import Precision, Tensor, Variance, precision
+from .bounded_tensor import Precision, Tensor, Variance, precision
 
 LARGE = 1 << 16
 

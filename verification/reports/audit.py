@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from ..judge.audit.report import AuditReport, Defect, SessionResult
+from ..audit.report import AuditReport, Defect, SessionResult
+from ..base.text import counted, render
 from ..judge.verdict import Status
-from ..model.text import counted, render
 from . import drawing, wording
-from .certificates import verdict_fields
+from .campaign_files import verdict_fields
 from .console import say, say_verdict
 
 FORMAT = 1

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from ..judge.outcome import CheckReport, RegionResult, Standing
+from ..base.text import counted, render
+from ..judge.judgement import CheckReport, RegionResult, Standing
 from ..judge.verdict import Status
-from ..model.text import counted, render
 from . import drawing, wording
-from .certificates import verdict_fields
+from .campaign_files import verdict_fields
 from .console import say, say_verdict
 
 FORMAT = 1

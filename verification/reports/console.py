@@ -8,8 +8,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from ..base.text import printable
 from ..judge.verdict import Status, Verdict
-from ..model.text import printable
 
 LOG_SECONDS = 15
 STYLES = {Status.PASSED: "bold green", Status.FAILED: "bold red", Status.NOT_VERIFIED: "bold yellow"}

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 
-from ..model import walking
+from ..model import traverse
 
 ROW, GAP, LETTER, MOST_NODES = 46, 14, 6.8, 60
 
@@ -40,25 +40,25 @@ class Picture:
 
 def pictures(model: ModelProto, other: ModelProto | None) -> list[Picture]:
     """One for the graph and each subgraph and function. Nodes that `other` lacks stand out."""
-    kept = {_identity(node) for node in walking.all_nodes(other or model)}
-    stored = {tensor.name: tensor for tensor in walking.tensors(model)}
+    kept = {_identity(node) for node in traverse.all_nodes(other or model)}
+    stored = {tensor.name: tensor for tensor in traverse.tensors(model)}
     stored |= {
         n.output[0]: a.t
-        for n in walking.all_nodes(model)
+        for n in traverse.all_nodes(model)
         if n.op_type == "Constant"
         for a in n.attribute
         if a.HasField("t")
     }
     bodies: list[GraphProto | FunctionProto] = [
         model.graph,
-        *(g for n in walking.all_nodes(model) for g in walking.subgraphs(n)),
+        *(g for n in traverse.all_nodes(model) for g in traverse.subgraphs(n)),
         *model.functions,
     ]
     return [_picture(body, stored, kept) for body in bodies]
 
 
 def _identity(node: NodeProto) -> tuple[str, ...]:
-    return walking.qualified(node), *node.output
+    return traverse.qualified(node), *node.output
 
 
 def _constant(tensor: TensorProto) -> str:

@@ -3,8 +3,8 @@
 from rich.console import Group, RenderableType
 from rich.progress_bar import ProgressBar
 
+from ..base.text import printable
 from ..campaign.campaign import Campaign
-from ..model.text import printable
 from . import wording
 from .console import table_of
 

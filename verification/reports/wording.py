@@ -7,10 +7,10 @@ from pathlib import Path
 
 import onnx
 
-from ..campaign.bug_report import situation
+from ..base.text import counted, model_text
 from ..campaign.report import FLOAT64, DeviceSummary, Finding, PatternSummary, Regression, Report
 from ..judge.verdict import Status, Verdict
-from ..model.text import counted, model_text
+from ..reproducers.bug_report import situation
 from ..subjects.subject import is_ours
 
 

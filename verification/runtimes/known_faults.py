@@ -9,9 +9,9 @@ import onnx
 from packaging.version import Version
 
 from ..model.model import Feed, Model
+from ..reference.bounded_tensor import Tensor
 from ..reference.operation import Definition, Operation, filled
-from ..reference.operators import OPERATORS
-from ..reference.tensor import Tensor
+from ..reference.registry import OPERATORS
 
 MOST_OPERANDS = 20
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from types import MappingProxyType
 
-from ..model.errors import BadInput, Unavailable
+from ..base.errors import BadInput, Unavailable
 from . import worker
 from .directml.provider import DirectML
 from .ort.provider import Provider

@@ -15,7 +15,7 @@ from typing import Any
 
 import psutil
 
-from ..model.errors import BeyondLimit
+from ..base.errors import BeyondLimit
 
 START_SECONDS = 180
 POLL_SECONDS = 0.1

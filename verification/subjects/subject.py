@@ -12,14 +12,14 @@ from onnx import ModelProto
 from fusecheck.fusions import fuse
 from fusecheck.fusions.targets import KERNELS
 
-from ..judge.faults import Fault, Kind, symptom
-from ..model.errors import BadInput, BeyondLimit
+from ..base.errors import BadInput, BeyondLimit
+from ..base.scratch import require_room, scratch_folder
+from ..compare.finding import Fault, Kind, symptom
 from ..model.model import Model
-from ..model.scratch import require_room, scratch_folder
-from ..runtimes.optimized import optimized
 from ..runtimes.pool import Runtimes
 from ..runtimes.process import START_SECONDS, Died, Process, Raised, TimedOut
 from ..runtimes.runtime import Job
+from ..runtimes.session_graph import optimized
 from .crashes import described
 from .optimizers import OPTIMIZERS
 

@@ -7,8 +7,8 @@ v ─ moves ──────────────────────�
 The moves are compared as layouts, and all masks become one bias. The projections stay as they are.
 """
 
-from ...rewriting import Rule
-from .emitting import emit
-from .finding import find
+from ...rewrite.rule import Rule
+from .emit import emit
+from .match import find
 
 attention = Rule("attention", frozenset(["Softmax", "Attention"]), find, emit)

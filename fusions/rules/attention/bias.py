@@ -5,15 +5,15 @@ import math
 import numpy as np
 from onnx import TensorProto
 
-from ...folding import constant
-from ...graph import Node, Value
 from ...guards import Guard, mismatch
-from ...layouts import scalar, scaling
-from ...rewriting import Operand, Replacement
-from ...sizes import Shape, broadcast
-from ...weights import known_shape
-from .finding import Attending, split
+from ...ir.constant_folding import constant
+from ...ir.graph import Node, Value
+from ...ir.symbolic_dims import Shape, broadcast
+from ...match.layouts import scalar, scaling
+from ...rewrite.rule import Operand, Replacement
+from ...rewrite.weights import known_shape
 from .heads import with_four_axes
+from .match import Attending, split
 
 ABSORBING = -1e30  # adding a score to this leaves it as it is, even in float64
 FILL_ABSORBS = Guard("fill-absorbs", "{} puts {:g} in place of scores, which is not the same as adding it")

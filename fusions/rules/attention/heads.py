@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from itertools import permutations
 
-from ...graph import Node, Value
-from ...layouts import Layout, View, onward, views
-from ...rewriting import Operand, Replacement
-from ...sizes import Shape, product
-from ...weights import known_shape
+from ...ir.graph import Node, Value
+from ...ir.symbolic_dims import Shape, product
+from ...match.layouts import Layout, View, onward, views
+from ...rewrite.rule import Operand, Replacement
+from ...rewrite.weights import known_shape
 
 AS_IS, TOKENS_FIRST, TRANSPOSED = (0, 1, 2, 3), (0, 2, 1, 3), (0, 1, 3, 2)
 

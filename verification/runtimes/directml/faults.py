@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ...reference.operation import Operation
-from ...reference.operators import OPERATORS
+from ...reference.registry import OPERATORS
 from ..known_faults import KnownFault, refusing, unbounded
 
 X = "float[2, 4, 16]"

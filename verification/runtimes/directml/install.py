@@ -14,7 +14,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ...model.errors import Unavailable
+from ...base.errors import Unavailable
 from ..runtime import Runtime
 from . import wine
 

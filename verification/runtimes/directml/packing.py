@@ -7,7 +7,7 @@ from copy import deepcopy
 from onnx import GraphProto, ModelProto
 
 from ...model.model import Feed, Model
-from ...model.walking import all_nodes, opset, subgraphs
+from ...model.traverse import all_nodes, opset, subgraphs
 from ..runtime import Execution, Job, Runtime
 
 MOST_PER_SESSION = 48

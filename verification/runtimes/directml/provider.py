@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...model.model import Model
-from ...model.walking import reads
+from ...model.traverse import reads
 from .. import worker
 from ..known_faults import of_version
 from ..ort.provider import WORKER, Provider

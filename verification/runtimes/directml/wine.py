@@ -11,7 +11,7 @@ from pathlib import Path
 
 import platformdirs
 
-from ...model.errors import Unavailable
+from ...base.errors import Unavailable
 
 RECIPE = Path(__file__).parent / "recipe"
 

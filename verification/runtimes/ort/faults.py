@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from ...reference.fused import in_one_pass
-from ...reference.operators import OPERATORS
+from ...reference.nn.fused import in_one_pass
+from ...reference.registry import OPERATORS
 from ..known_faults import KnownFault, unbounded
 
 

@@ -12,7 +12,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from onnx.external_data_helper import ExternalDataInfo
 
-from ...model.errors import BeyondLimit, Unavailable
+from ...base.errors import BeyondLimit, Unavailable
 from ...model.model import BINARY, SMALL, Array, Model, format_of
 from .. import worker
 from ..known_faults import KnownFault, of_version

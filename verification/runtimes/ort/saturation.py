@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ...model.model import Array
+from ...reference.bounded_tensor import Tensor
+from ...reference.nn.conv_pool import Window
 from ...reference.operation import Operation
-from ...reference.operators import OPERATORS
-from ...reference.tensor import Tensor
-from ...reference.windows import Window
+from ...reference.registry import OPERATORS
 from ..known_faults import KnownFault, unbounded
 
 CAUSE = "products of 8-bit integers saturate on a processor without VNNI (quantize with reduce_range)"

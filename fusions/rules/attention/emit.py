@@ -1,0 +1,203 @@
+"""The nodes that replace an attention site."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from ...guards import Guard, mismatch
+from ...ir.graph import Value
+from ...ir.symbolic_dims import Dim, Shape, broadest, product, total
+from ...rewrite.rule import Operand, Replacement
+from ...rewrite.weights import known_shape
+from .bias import Bias
+from .heads import AS_IS, TOKENS_FIRST, Heads, as_heads, as_tokens, target, tokens_of
+from .match import Attending, takes_past
+
+BATCH, HEAD, TOKEN, WIDTH = range(4)
+MANY_TOKENS = 64
+POSITIVE_SCALE = Guard("positive-scale", "the scale is {:g}, which the kernels take for their default, or cannot take")
+
+
+def emit(site: Attending, new: Replacement) -> Operand:
+    return _Emitter(site, new).result()
+
+
+class _Emitter:
+    """The kernels broadcast nothing, so whatever is not known to have its full size is expanded to it."""
+
+    def __init__(self, site: Attending, new: Replacement) -> None:
+        self.site, self.new, self.contrib = site, new, bool(new.kernel.domain)
+        self.bias, (q, k, v) = Bias(site, new), (heads.shape for heads in (site.q, site.k, site.v))
+        self.heads, self.width = int(q[HEAD]), int(v[WIDTH])
+        self.keys = total(v[TOKEN], known_shape(site.past[1])[TOKEN]) if site.past else v[TOKEN]
+        self.batch, self.queries = (q[BATCH], q[TOKEN]) if site.standard else site.y.shape[::2]
+        # The operator would return the keys that it is given as the present, so it cannot be given altered ones.
+        self.cached = bool(site.past) and takes_past(site) and not self.bias.replaces_scores
+        self.tokens: list[tuple[Operand, Shape]] = []  # Q, K and V, each with its shape as heads
+        bias = self.bias.shape
+        shared = all(self.heads % int(shape[HEAD]) == 0 for shape in (k, v))
+        if not shared or broadest(bias[HEAD], self.heads) != self.heads != 1 or site.y.shape[HEAD] != self.heads:
+            raise mismatch("the queries do not have all the heads")
+        if _differ(k[TOKEN], v[TOKEN]) or (site.standard and bias[WIDTH] != 1 and _differ(bias[WIDTH], self.keys)):
+            raise mismatch("the keys, the values and the mask differ in length")
+        self._describe_sizes()
+
+    def result(self) -> Operand:
+        site, new, bias = self.site, self.new, self.bias
+        new.through.update(site.bypassed)
+        cached = self.cached
+        # What is appended to the past must stay as it is.
+        on_q = self._read(site.q, scaled=True)
+        on_k = self._read(site.k, not site.past, () if cached else site.past[:1])
+        self._read(site.v, False, () if cached else site.past[1:])
+        if site.standard and site.standard.attribute("is_causal"):
+            past = new.extent(site.past[1], TOKEN, known_shape(site.past[1])[TOKEN]) if site.past else None
+            bias.make_causal(self.query_count, self.key_count, past, (1, 1, self.queries, self.keys))
+        q, k, v = (self._whole(index) for index in range(3))
+        if bias.replaces_scores:
+            k = self._without_unseen(k)
+        with np.errstate(all="ignore"):
+            scale = float(np.float32(bias.scale * on_q * on_k))
+        POSITIVE_SCALE.require(0 < scale < math.inf, scale)
+        optional = ["" if bias.operand is None else self._whole_bias(bias.operand), *site.past * cached]
+        optional = [] if len(optional) == 1 and bias.operand is None else ["", ""] * self.contrib + optional
+        counts = ["num_heads"] if self.contrib else ["q_num_heads", "kv_num_heads"]
+        y: Operand = new.fused(q, k, v, *optional, scale=scale, **dict.fromkeys(counts, self.heads))
+        if cached:
+            new.extras = new.outputs(1, 2)
+        new.extras = new.extras[: len(set(site.extras) - {site.y.value})]
+        # A row without a key gives NaN in a Softmax and in ONNX Runtime's operator, and 0 in the standard's.
+        if bias.operand is not None and not (bias.is_finite or site.clears_nan) and self.contrib == bool(site.standard):
+            y = self._for_empty_rows(y, bias.operand, 0 if site.standard else math.nan)
+        y = self._without_nan(y, v, site.past[1:] * cached) if site.clears_nan else y
+        if site.y.value in site.extras:
+            new.extras.append(str(self._shaped(y, site.y.value, False)))
+        return self._shaped(y, site.root, site.in_token_order)
+
+    def _read(self, heads: Heads, scaled: bool, past: tuple[Operand, ...] = ()) -> float:
+        """Add it to `tokens`, after a `past` that the kernel cannot append to. Returns the factor that is left out."""
+        new, (_, count, _, width) = self.new, heads.shape
+        if count == self.heads and not past:
+            x, factor = as_tokens(new, heads, scaled)
+        else:
+            x, factor = as_heads(new, heads, scaled)
+            if past:
+                new.extras.append(x := new.op("Concat", *past, x, axis=TOKEN))
+            if count != self.heads:
+                repeated = new.op("Expand", new.along("Unsqueeze", x, 2), new.sizes(self.heads // int(count), 1, 1))
+                x = new.reshape(new.op("Transpose", repeated, perm=[0, 3, 1, 2, 4]), [0, 0, self.heads * int(width)])
+            else:
+                x = tokens_of(new, x, self.heads, int(width))
+        self.tokens.append((x, heads.shape))
+        return factor
+
+    def _whole(self, index: int) -> Operand:
+        x, shape = self.tokens[index]
+        few_queries = index == 0 and shape[TOKEN] != self.queries
+        if (shape[BATCH] != self.batch and not self.site.standard) or few_queries:
+            return self.new.op("Expand", x, self.new.sizes(self.batch_count, self.query_count if few_queries else 1, 1))
+        return x
+
+    def _without_unseen(self, k: Operand) -> Operand:
+        """Zero the keys that no query sees. Unlike a Where, a bias cannot hide a score that is NaN or infinite."""
+        new, width = self.new, int(self.site.k.shape[WIDTH])
+        kept = new.op("Where", self.bias.seen_keys(), new.reshape(k, [0, 0, self.heads, width]), new.number(0))
+        return new.reshape(kept, [0, 0, self.heads * width])
+
+    def _count(self, axis: int, size: Dim, sources: list[tuple[Operand, Shape]]) -> Operand:
+        """What the sizes of `sources` and of the bias broadcast to. Asking the site's own tensors would keep them."""
+        new, bias, own_axis = self.new, self.bias, int(axis == TOKEN)
+        if exact := [x for x, shape in sources if shape[axis] == size]:
+            return new.extent(exact[0], own_axis, size)
+        extents = [new.extent(x, own_axis, shape[axis]) for x, shape in sources]
+        extents += [] if bias.operand is None else [new.extent(bias.operand, axis, bias.shape[axis])]
+        count = extents.pop()
+        for other in extents:
+            count = new.op("Where", new.op("Equal", other, np.array(1, np.int64)), count, other)
+        return count
+
+    @cached_property
+    def batch_count(self) -> Operand:
+        return self._count(BATCH, self.batch, self.tokens)
+
+    @cached_property
+    def query_count(self) -> Operand:
+        return self._count(TOKEN, self.queries, self.tokens[:1])
+
+    @cached_property
+    def key_count(self) -> Operand:
+        new, (v, shape) = self.new, self.tokens[2]
+        if isinstance(self.keys, int) or not self.cached:
+            return new.extent(v, 1, self.keys)
+        past = self.site.past[1]
+        return new.op("Add", new.extent(v, 1, shape[TOKEN]), new.extent(past, TOKEN, known_shape(past)[TOKEN]))
+
+    def _whole_bias(self, operand: Operand) -> Operand:
+        new, (batch, heads, queries, keys) = self.new, self.bias.shape
+        if not self.contrib:  # ONNX Runtime's kernel takes the lowest number for minus infinity
+            lowest = new.number(float(np.finfo(self.site.root.numpy_type).min))
+            operand = new.op("Where", new.op("Equal", operand, lowest), np.nextafter(lowest, new.number(0)), operand)
+        leading = new.target.name == "directml"  # the other kernels broadcast these two axes
+        if (
+            queries == self.queries
+            and keys == self.keys
+            and (not leading or (batch, heads) == (self.batch, self.heads))
+        ):
+            return operand
+        # The standard operator pads a short mask. Here that fails, rather than being broadcast.
+        widens = keys != self.keys and not (self.site.standard and keys != 1)
+        sizes = (
+            self.batch_count if leading and batch != self.batch else 1,
+            self.heads if leading else 1,
+            self.query_count if queries != self.queries else 1,
+            self.key_count if widens else 1,
+        )
+        return new.op("Expand", operand, new.sizes(*sizes))
+
+    def _for_empty_rows(self, y: Operand, bias: Operand, result: float) -> Operand:
+        new = self.new
+        empty = new.op("Equal", new.along("ReduceMax", bias, 3), new.number(-math.inf))
+        by_head = new.reshape(y, [0, 0, self.heads, self.width])
+        mended = new.op("Where", new.op("Transpose", empty, perm=list(TOKENS_FIRST)), new.number(result), by_head)
+        return new.reshape(mended, [0, 0, self.heads * self.width])
+
+    def _without_nan(self, y: Operand, v: Operand, past: tuple[Operand, ...]) -> Operand:
+        """Weights of 0 give 0, except in a column of the values that is not finite."""
+        new = self.new
+        v = tokens_of(new, new.extras[1], self.heads, self.width) if past else v
+        return new.op("Where", new.op("IsNaN", y), new.along("ReduceSum", new.op("Sub", v, v), 1), y)
+
+    def _shaped(self, y: Operand, like: Value, in_token_order: bool) -> Operand:
+        site, new, shape = self.site, self.new, known_shape(like)
+        merged = (site.y.shape[BATCH], site.y.shape[TOKEN], self.heads * self.width)
+        if in_token_order or site.y.perm != AS_IS:
+            return y if shape == merged and like is site.root else new.reshape(y, target(merged, shape) or ())
+        y = new.op("Transpose", new.reshape(y, [0, 0, self.heads, self.width]), perm=list(TOKENS_FIRST))
+        return y if len(shape) == 4 else new.op("Reshape", y, new.sizes(-1, self.query_count, self.width))
+
+    def _describe_sizes(self) -> None:
+        """For the excerpt. Scores grow with the square of the tokens, so a few stand in for many."""
+        site, new = self.site, self.new
+        shapes = [heads.shape for heads in (site.q, site.k, site.v)]
+        new.equal += [
+            (shape[BATCH], self.batch) for shape in (*shapes, *map(known_shape, site.past)) if shape[BATCH] != 1
+        ]
+        new.equal += [(shapes[1][TOKEN], shapes[2][TOKEN])]
+        new.equal += [(known_shape(past)[TOKEN], known_shape(site.past[1])[TOKEN]) for past in site.past]
+        for shape in self.bias.shapes:
+            pairs = zip(shape, (self.batch, self.heads, self.queries, self.keys), strict=True)
+            new.equal += [pair for pair in pairs if 1 not in pair]
+        new.free_axes = []
+        fixed = {size for shape in shapes for size in (shape[WIDTH], product(shape[HEAD], shape[WIDTH]))}
+        fixed |= {self.batch, self.heads, product(self.batch, self.heads)}
+        for size, small in {} if site.past else {self.keys: 7, self.queries: 5}.items():
+            multiples = {product(size, factor): product(small, factor) for factor in (1, self.batch)}
+            if isinstance(size, int) and size > MANY_TOKENS and fixed.isdisjoint(multiples):
+                new.smaller |= {
+                    big: few for big, few in multiples.items() if isinstance(big, int) and isinstance(few, int)
+                }
+
+
+def _differ(a: Dim, b: Dim) -> bool:
+    return isinstance(a, int) and isinstance(b, int) and a != b

@@ -1,0 +1,127 @@
+"""Turns choices into a case: a model, its inputs, and what a fusion should make of it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import onnx
+from onnx import ModelProto, helper
+
+from .contexts import write_model
+from .generic_near_misses import TWISTS
+from .graph.builder import OPSETS, Builder, Misfit, NeedsOpset
+from .graph.choices import Choices, Draw
+from .graph.values import DISTRIBUTIONS, EVERY_FLOAT16, EVERY_FLOAT16_SHAPE, Array, Free, TensorRef, every_float16
+from .spec import Pattern
+
+NEAR_MISS = "near-miss"
+ONLY_IN_FORMULAS = ("cancellation", "mean-drops-axes", "mean-other-axis", "sibling-output")
+
+
+@dataclass(frozen=True, repr=False)
+class Case:
+    """`near_miss` is empty for a valid variant. `traits` are the choices that set it apart from the plainest case."""
+
+    pattern: str
+    model: ModelProto
+    feeds: list[dict[str, Array]]
+    near_miss: str
+    traits: dict[str, str]
+    dtype: str
+    sites: int = 0  # that should be fused
+    fused_as: frozenset[str] = frozenset()
+    may_remain: Counter[str] = field(default_factory=Counter)  # the operators around the sites
+    irrationals: tuple[float, ...] = ()
+    fragile: float = 0.0  # a constant whose rounding decides the result, so that no rewrite may drop it
+    offered: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    is_mutant: bool = False  # of a family or a seed, and so with no fusion to expect
+    original: bytes = field(init=False, compare=False)  # the model as it was made, whoever edits it later
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "original", self.model.SerializeToString())
+
+    def __repr__(self) -> str:
+        return f"<{self.pattern} {self.traits}\n{onnx.printer.to_text(self.model)}>"
+
+
+def near_miss_names(pattern: Pattern) -> list[str]:
+    if pattern.whole:
+        return [name for name in TWISTS if name not in ONLY_IN_FORMULAS]
+    return [*pattern.near_misses, *TWISTS, "float64"]
+
+
+def assemble(pattern: Pattern, pinned: Mapping[str, str], draw: Draw | None, seed: int, data: int) -> Case | None:
+    """`seed` decides weights and shuffles, and `data` the inputs. None if the near miss has no spot here.
+
+    Raises Misfit if a node cannot take what a twist or a mutation gives it.
+    """
+    near_miss = pinned.get(NEAR_MISS, "")
+    twist = TWISTS.get(near_miss)
+    distributions = [*DISTRIBUTIONS]
+    if pinned.get("values") == EVERY_FLOAT16:  # too large to be drawn by chance
+        pattern = replace(pattern, shape=lambda _: EVERY_FLOAT16_SHAPE)
+        distributions.append(EVERY_FLOAT16)
+    own = twist or pattern.near_misses.get(near_miss)
+    choices = Choices({**pinned, **(own.pins if own else {})}, draw)
+    b, outputs = _write(pattern, choices, seed, near_miss, choices.pick("opset", *pattern.opsets))
+    if twist:
+        spots = twist.where(b.spots)
+        if not spots or (near_miss == "sibling-output" and not b.sibling):
+            return None
+        spot = spots[choices.pick("position", *range(len(spots)))]
+        b, outputs = _write(pattern, choices, seed, near_miss, b.opset, (spot, twist.apply))
+
+    graph = b.graph(b.main, pattern.name, b.inputs, outputs)
+    domains = {function.domain for function in b.functions} | b.domains
+    imports = [helper.make_opsetid("", b.opset), *(helper.make_opsetid(domain, 1) for domain in sorted(domains))]
+    for function in b.functions:
+        function.opset_import.extend(entry for entry in imports if entry.domain != function.domain)
+    version = max(10, helper.find_min_ir_version_for(imports[:1]))
+    model = ModelProto(ir_version=version, graph=graph, opset_import=imports, functions=b.functions)
+    feeds = _feeds(b, distributions[0] if pattern.whole else choices.pick("values", *distributions), data)
+    return Case(
+        pattern.name,
+        model,
+        feeds,
+        near_miss,
+        ({NEAR_MISS: near_miss} if near_miss else {}) | choices.traits,
+        b.dtype.name,
+        b.sites,
+        pattern.fused_as,
+        b.may_remain,
+        tuple(sorted(b.irrationals)),
+        b.fragile,
+        choices.offered,
+        bool(pattern.whole),
+    )
+
+
+def _write(
+    pattern: Pattern, choices: Choices, seed: int, near_miss: str, opset: int, twist: object = None
+) -> tuple[Builder, list[TensorRef]]:
+    while True:
+        typed = pattern.whole or near_miss == "float64"  # the first picks a type for itself
+        b = Builder(choices, seed, near_miss, opset, "float64" if typed else choices.pick("type", "float32", "float16"))
+        b.twist = twist  # type: ignore[assignment]
+        try:
+            return b, write_model(b, pattern)
+        except NeedsOpset as needed:
+            if needed.opset > max(OPSETS):
+                raise Misfit(f"it needs opset {needed.opset}, and cases go up to {max(OPSETS)}") from None
+            opset = needed.opset
+
+
+def _feeds(b: Builder, distribution: str, data: int) -> list[dict[str, Array]]:
+    """A second feed takes the other branch, overrides what can be, and changes the free sizes."""
+    random, fill = np.random.default_rng(data), DISTRIBUTIONS.get(distribution, every_float16)
+    varies = b.feeds or any(isinstance(size, Free) for value in b.inputs for size in value.shape)
+    feeds: list[dict[str, Array]] = [{}, {}] if varies else [{}]
+    for index, feed in enumerate(feeds):
+        for value in b.inputs:
+            if value.name not in b.feeds:
+                shape = tuple(size.other if index and isinstance(size, Free) else int(size) for size in value.shape)
+                feed[value.name] = np.asarray(fill(random, shape), value.dtype)
+            elif (fixed := b.feeds[value.name][index]) is not None:
+                feed[value.name] = fixed
+    return feeds

@@ -1,0 +1,80 @@
+"""A graph to be mutated, as terms. An operand is a term, an array, a list of integers or a number."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from onnx import defs
+
+from ..graph.terms import Term
+from ..graph.values import Array, Shape
+
+INPUT, OUTPUT = "input", "output"
+
+
+@dataclass(frozen=True, eq=False)
+class Capturing(Term):
+    captured: dict[str, Any] = field(default_factory=dict)  # what its subgraphs read from around it
+
+
+def captured_by(term: Term) -> dict[str, Any]:
+    return term.captured if isinstance(term, Capturing) else {}
+
+
+def tensor(name: str, *shape: int, dtype: Any = np.float32, values: Array | None = None) -> Term:
+    """An input. One with `values` cannot hold just any."""
+    return Term(INPUT, (), details={"name": name, "shape": shape, "dtype": np.dtype(dtype), "values": values})
+
+
+def node(op: str, *operands: Any, **attributes: Any) -> Term:
+    return Term(op, operands, details=attributes)
+
+
+def results(made: Term, count: int, known: Sequence[tuple[np.dtype[Any], Shape] | None] = ()) -> list[Term]:
+    """Those of a node with several. Their types and shapes must be `known` if ONNX cannot infer them."""
+    return [Term(OUTPUT, (made,), details={"slot": slot, "count": count, "known": known}) for slot in range(count)]
+
+
+def stored(*shape: int, positive: bool = False) -> Array:
+    """Weights that differ from all others of another shape."""
+    values = np.random.default_rng(shape).normal(0, 1, shape)
+    return np.asarray(np.abs(values) + 0.25 if positive else values, np.float32)
+
+
+@dataclass(frozen=True)
+class Stock:
+    """`labels` name each node for the choices about it: by its operator, with a number from the second on."""
+
+    outputs: Sequence[Term]
+    labels: dict[Term, str]
+    inputs: list[Term]
+
+    @staticmethod
+    def of(outputs: Sequence[Term]) -> "Stock":
+        stock = Stock(outputs, {}, [])
+        for output in outputs:
+            stock._visit(output)
+        return stock
+
+    def _visit(self, term: Term) -> None:
+        if term in self.labels or term in self.inputs:
+            return
+        for operand in (*term.operands, *captured_by(term).values()):
+            if isinstance(operand, Term):
+                self._visit(operand)
+        if term.op == INPUT:
+            self.inputs.append(term)
+        elif term.op != OUTPUT:
+            earlier = sum(other.op == term.op for other in self.labels)
+            self.labels[term] = term.op.rpartition(":")[2] + f"#{earlier + 1}" * bool(earlier)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type that a mutation changes throughout: that of the first input of floats, if there is one."""
+        types: list[np.dtype[Any]] = [(term.details or {})["dtype"] for term in self.inputs]
+        return min(types, key=lambda dtype: dtype.kind != "f", default=np.dtype(np.float32))
+
+
+def schema(op: str, opset: int) -> defs.OpSchema | None:
+    return defs.get_schema(op, opset) if defs.has(op, opset) else None

@@ -1,0 +1,36 @@
+import pytest
+
+from fusecheck.verification.campaign.search.dedup import Ledger
+from fusecheck.verification.compare.finding import Fault, Kind, symptom
+
+WRONG = Fault(Kind.WRONG, "", "numbers")
+TWICE = Fault(Kind.INVALID, "", "a name is used twice")
+UNSORTED = Fault(Kind.INVALID, "", "the nodes are not sorted")
+CHAINED = {"type": "float16", "sites": "chained"}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "merged"),
+    [
+        ((WRONG, CHAINED | {"form": "a"}), (WRONG, CHAINED | {"scope": "if"}), True),
+        ((WRONG, CHAINED | {"form": "a"}), (WRONG, CHAINED | {"near-miss": "other-operand"}), True),
+        ((TWICE, {"scope": "if"}), (TWICE, {"scope": "loop", "near-miss": "is-output"}), True),
+        ((WRONG, CHAINED), (WRONG, {"type": "float16", "near-miss": "other-operand"}), False),
+        ((WRONG, {"type": "float16"}), (WRONG, {"type": "float16", "near-miss": "constant-off"}), False),
+        ((WRONG, {"scope": "if"}), (WRONG, {"scope": "loop"}), False),
+        ((TWICE, {"scope": "if"}), (TWICE, {"near-miss": "is-output"}), False),
+        ((TWICE, {"scope": "if"}), (UNSORTED, {"scope": "if", "near-miss": "is-output"}), False),
+    ],
+)
+def test_shrunk_failures_merge_only_where_they_fail_alike_and_need_the_same_surroundings(first, second, merged):
+    ledger = Ledger()
+    ledger.add("gelu", *first)
+    ledger.add("gelu", *second)
+    assert len(ledger.findings) == (1 if merged else 2)
+
+
+def test_an_error_has_one_symptom_wherever_it_shows():
+    inner = "[ShapeInferenceError] (op_type:Add, node name: a): {} has inconsistent type tensor(double)"
+    nested = "[ShapeInferenceError] Inference error(s): (op_type:Loop, node name: b): " + inner
+    assert symptom(inner.format("B")) == symptom(nested.format("scale")) == "has inconsistent type tensor"
+    assert symptom("Bad axis ==> Context: Bad node spec") == symptom("Bad axis") != symptom("Bad type")

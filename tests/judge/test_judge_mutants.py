@@ -1,0 +1,87 @@
+"""Blunts the judge one piece at a time: a wider forgiveness or mask, or a dropped question. A test must notice."""
+
+import inspect
+import textwrap
+from unittest.mock import patch
+
+import pytest
+
+import judge_boundaries
+from fusecheck.verification.compare import device, equivalence, tolerance
+from fusecheck.verification.judge import questions
+from fusecheck.verification.reference import bounded_tensor, modes, tolerant_modes
+from fusecheck.verification.regions import cut_points, refine, witness
+
+CONSTANTS = [
+    (modes, "TYPED", 1e-4),
+    (tolerant_modes, "FOLDED_TENSOR_ULPS", 8),
+    (tolerant_modes, "NOISE", bounded_tensor.Precision(1e-9, 1e-150, float("inf"))),
+    (tolerance, "FLOAT64_NOISE", 2.5e-12),
+    (tolerance, "BOUNDS", 40),
+    (witness, "NOISE", 1e-3),
+    (device, "BOUNDS", 6),
+    (device, "MOST", 0.99),
+]
+STATEMENTS = [
+    (questions.are_comparable, "validity.invalid(pair)", "None"),
+    (questions.are_comparable, "interface.changed(pair)", "None"),
+    (questions._on_paper, "if found.fault:", "if False:"),
+    (questions._on_runtimes, "if measurement.fault and", "if False and"),
+    (equivalence.compare, "chain(pair.feeds,", "chain(pair.feeds[:1],"),
+    (tolerance.Comparison._forgiven, "2 * np.hypot", "8 * np.hypot"),
+    (tolerance.Comparison._forgiving, "if may_absorb else", "if True else"),
+    (tolerance._far_apart, "/ a.peak", "/ a.peak / 1e6"),
+    (tolerant_modes.Forgiving.rounds, "and to in x.widened_from", ""),
+    (tolerant_modes.Forgiving.ulps, "or _identity(array) in self.others", ""),
+    (tolerant_modes.Forgiving.ulps, "is_round(array) or", ""),
+    (tolerant_modes.Forgiving.ulps, "0.5 if", "2 if"),
+    (equivalence.compare, ", pair.probes)", ")"),
+    (tolerance.Comparison._forgiven, "if not self.pair.lossy and", "if False and"),
+    (tolerance.Comparison._computed_badly, "if not any(", "if True or any("),
+    (tolerance.Comparison._differs, "and self._left_range", ""),
+    (cut_points.Matching._walk, "if not cut.order and", "if"),
+    (refine.settle, "any(_differs(", "any(True or _differs("),
+    (refine.settle, "if judged.witness is not None", "if False"),
+    (witness.Witnessing.__call__, "self.region.is_whole or", "True or"),
+    (device._errors, "2 * own", "4 * own"),
+    (device._errors, "BOUNDS * np.minimum", "BOUNDS * np.maximum"),
+    (device._errors, "own > BOUNDS * bound", "own > bound"),
+    (device._errors, "& (gap <= allowed)", ""),
+    (device._errors, "(peak or np.inf)", "0"),
+    (device._errors, "np.isnan(truth.value)", "np.isnan(found)"),
+    (device._judge, "if strayed or (on_cpu and not here)", "if False"),
+    (device._worst, "max(modes", "min(modes"),
+]
+
+
+def rewritten(function, old, new):
+    source = textwrap.dedent(inspect.getsource(function))
+    assert source.count(old) == 1, "the judge has changed, and this mutant must follow it"
+    defined = {}
+    exec(source.replace(old, new), function.__globals__, defined)
+    return defined[function.__name__].__code__
+
+
+def is_noticed():
+    modes._intended.cache_clear()
+    try:
+        return not all(holds() for holds in judge_boundaries.CLAIMS)
+    finally:
+        modes._intended.cache_clear()
+
+
+@pytest.mark.parametrize("holds", judge_boundaries.CLAIMS, ids=lambda claim: claim.__name__)
+def test_the_judge_is_sharp(holds):
+    assert holds()
+
+
+@pytest.mark.parametrize(("module", "name", "wider"), CONSTANTS, ids=[name for _, name, _ in CONSTANTS])
+def test_a_wider_limit_is_noticed(module, name, wider):
+    with patch.object(module, name, wider):
+        assert is_noticed()
+
+
+@pytest.mark.parametrize(("function", "old", "new"), STATEMENTS, ids=[old for _, old, _ in STATEMENTS])
+def test_a_blunter_statement_is_noticed(function, old, new, monkeypatch):
+    monkeypatch.setattr(function, "__code__", rewritten(function, old, new))
+    assert is_noticed()

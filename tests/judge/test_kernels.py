@@ -1,0 +1,113 @@
+"""The reference's definition of each operator that optimizers emit, against real kernels."""
+
+import kernels
+import numpy as np
+import pytest
+
+from fusecheck.verification.compare import device
+from fusecheck.verification.compare.equivalence import compare
+from fusecheck.verification.compare.pair import Pair
+from kernel_forms import FORMS, IN, OUT, WEIGHT, f, node, u8
+from support import model, runtime, verdict
+
+ONLY_ON_DIRECTML = {"multi-head, packed", "multi-head, packed keys"}
+WRONG_ON_DIRECTML = {
+    "attention, bias and mask": "scales the attention bias",
+    "multi-head, bias and mask": "scales the attention bias",
+    "multi-head, causal": "ignores unidirectional",
+    "grouped, past": "does not read its past",
+    "grouped, window": "ignores",
+    "grouped, softcap": "ignores",
+    "grouped, interleaved": "ignores",
+    "skip norm, shared skip": "does not broadcast",
+    "skip rms norm, shared skip": "does not broadcast",
+    "skip rms norm, bias": "adds its bias after",
+    "4 bits, float zero points": "misreads",
+}
+
+
+def measured(name, single, feed):
+    pair = Pair(single, single, [feed])
+    meaning = compare(pair)
+    meaning.by_itself = True
+    assert not meaning.unjudged
+    return device.measure(runtime(name), [(pair, meaning)])[0]
+
+
+def assert_agrees(found):
+    assert (found.fault, found.not_run, found.masked) == (None, "", 0)
+
+
+@pytest.mark.parametrize("form", sorted(FORMS.keys() - ONLY_ON_DIRECTML))
+def test_on_the_cpu(form):
+    assert_agrees(measured("cpu", *FORMS[form]))
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["attention, mask", "multi-head, past", "grouped", "rotary", "embedding", "4 bits", *sorted(ONLY_ON_DIRECTML)],
+)
+def test_on_directml(form, directml):
+    assert_agrees(measured(directml, *FORMS[form]))
+
+
+@pytest.mark.parametrize(("form", "cause"), WRONG_ON_DIRECTML.items())
+def test_a_form_that_directml_gets_wrong_is_known_and_not_run(form, cause, directml):
+    found = measured(directml, *FORMS[form])
+    assert found.fault.known and cause in found.fault.message
+    assert found.not_run or found.masked > 0.3
+
+
+def full(*shape):
+    return kernels.RANDOM.normal(0, 40, shape).clip(-127, 127).astype("i1")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        node("MatMulInteger", u8(16, 64), full(64, 32), IN[1]),
+        node(".DynamicQuantizeMatMul", f(16, 64), full(64, 32), WEIGHT[0], stored=[1]),
+        node("QLinearConv", u8(1, 3, 9, 9), *IN, full(8, 3, 3, 3), *WEIGHT, *OUT, pads=[1] * 4, stored=range(1, 8)),
+        node(
+            "QLinearConv",
+            u8(1, 16, 9, 9),
+            *IN,
+            full(16, 8, 3, 3),
+            *WEIGHT,
+            np.float32(1),
+            OUT[1],
+            group=2,
+            stored=range(1, 8),
+        ),
+    ],
+)
+def test_products_that_saturate_on_some_processors_are_known_there(form):
+    found = measured("cpu", *form)
+    assert (not found.fault or found.fault.known) and not found.not_run
+
+
+@pytest.mark.parametrize(
+    ("signature", "fused", "spelt"),
+    [
+        (
+            "(float[2, 8] x, float[8, 4] w, float[4] b) => (float[2, 4] y)",
+            "y = com.microsoft.GemmFastGelu(x, w, b)",
+            "t = MatMul(x, w) y = com.microsoft.FastGelu(t, b)",
+        ),
+        (
+            "(float[1, 5, 6, 3] x, float[4, 2, 3, 3] w, float[4] b) => (float[1, 4, 4, 4] y)",
+            "y = com.microsoft.NhwcConv(x, w, b)",
+            "i = Transpose<perm = [0, 3, 1, 2]>(x) k = Transpose<perm = [0, 3, 1, 2]>(w) c = Conv(i, k, b) "
+            "y = Transpose<perm = [0, 2, 3, 1]>(c)",
+        ),
+        (
+            "(float[2, 3, 3, 8] x, float[2, 1, 1, 8] s, float[8] g, float[8] b) => (float[2, 3, 3, 8] y)",
+            "y = com.microsoft.SkipGroupNorm<groups = 2, activation = 1>(x, g, b, s, b)",
+            "t = Add(x, s) u = Add(t, b) y = com.microsoft.GroupNorm<groups = 2, activation = 1>(u, g, b)",
+        ),
+    ],
+    ids=["GemmFastGelu", "NhwcConv", "SkipGroupNorm"],
+)
+def test_an_operator_that_has_kernels_only_for_other_devices_equals_its_parts(signature, fused, spelt):
+    answers = verdict(model(spelt, signature), model(fused, signature))
+    assert (answers.faults, answers.unjudged) == ([], "")

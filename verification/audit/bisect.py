@@ -1,0 +1,84 @@
+"""Some nodes of a traced model, as a model of their own with its true inputs."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from onnx import NodeProto
+
+from ..model.extract import Link, Port, cut_out
+from ..model.model import Feed, Model
+from ..regions.traces import Traces
+
+FEW_NODES = 8
+
+
+@dataclass(frozen=True)
+class Piece:
+    model: Model
+    feeds: list[Feed]
+
+
+class Pieces:
+    """A node is named by its place. `places` are those of the nodes that compute a traced tensor that is read."""
+
+    def __init__(self, traces: Traces, numbers: Sequence[int]) -> None:
+        self.traces, self.index, self.numbers = traces, traces.index, numbers
+        self.readers: dict[str, set[int]] = {name: {-1} for name in self.index.model.outputs}
+        for place, names in enumerate(self.index.reads):
+            for name in names:
+                self.readers.setdefault(name, set()).add(place)
+        self.places = [place for place in range(len(self.index.nodes)) if self.results(place)]
+        shapes = [type_.tensor_type.shape.dim for type_ in self.index.model.required.values()]
+        self._is_static = all(dim.dim_value > 0 for shape in shapes for dim in shape)
+
+    def node(self, place: int) -> NodeProto:
+        return self.index.nodes[place]
+
+    def results(self, place: int) -> list[str]:
+        return [name for name in self.node(place).output if name in self.readers and self._is_known(name)]
+
+    def cut(self, places: Sequence[int], exposed: bool = False) -> Piece:
+        """Its outputs are what other nodes read, or everything if `exposed`."""
+        made, chosen = [name for place in places for name in self.results(place)], set(places)
+        outputs = [name for name in made if exposed or self.readers[name] - chosen]
+        inside, edge = self.index.cone(
+            made, lambda name: self._is_known(name) and self.index.makers[name] not in chosen
+        )
+        inputs = {name: self._port(name, self._is_static) for name in edge if name in self.index.data}
+        sources, results = (
+            {name: Link(port) for name, port in inputs.items()},
+            [(n, Link(self._port(n))) for n in outputs],
+        )
+        model = cut_out(self.index, inside, inputs.values(), sources, results)
+        values = ({name: self.traces.value(number, name) for name in inputs} for number in self.numbers)
+        return Piece(
+            model, [model.accepted(self.traces.feeds[n] | feed) for n, feed in zip(self.numbers, values, strict=True)]
+        )
+
+    def narrowed(self, shows: Callable[[Piece], bool], suspects: Iterable[int] = ()) -> list[int]:
+        """Few nodes that show what the whole does, if any do. A suspect is tried alone; then the range is halved."""
+        for place in suspects:
+            if shows(self.cut([place])):
+                return [place]
+        if not (places := self.places) or not shows(self.cut(places)):
+            return []
+        for from_start in True, False:
+            enough, too_few = len(places), 0
+            while enough - too_few > 1:
+                count = (enough + too_few) // 2
+                found = shows(self.cut(places[:count] if from_start else places[-count:]))
+                enough, too_few = (count, too_few) if found else (enough, count)
+            places = places[:enough] if from_start else places[-enough:]
+        for place in places[1:-1] if len(places) <= 4 * FEW_NODES else ():
+            places = fewer if shows(self.cut(fewer := [other for other in places if other != place])) else places
+        return places
+
+    def _is_known(self, name: str) -> bool:
+        return name in self.index.data and all(self.traces.has(number, name) for number in self.numbers)
+
+    def _port(self, name: str, static: bool = False) -> Port:
+        """DirectML compiles only what has fixed sizes, so a piece is as open as its model."""
+        shapes = {self.traces.shapes[number][name] for number in self.numbers}
+        ranks = {len(shape) for shape in shapes}
+        shape = shapes.pop() if static and len(shapes) == 1 else (None,) * ranks.pop() if len(ranks) == 1 else None
+        return Port(name, self.traces.dtypes[name], shape)

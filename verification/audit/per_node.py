@@ -1,0 +1,196 @@
+"""Holds each kernel against float64, on the very inputs that it got on the device, so that no error adds up."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto
+
+from ..compare import device
+from ..compare.device import Measurement
+from ..compare.equivalence import compare
+from ..compare.pair import Pair
+from ..judge.request import Progress
+from ..model.model import Array, Feed, Model
+from ..model.traverse import label
+from ..reference.bounded_tensor import Tensor, precision
+from ..reference.evaluator import Broken, Evaluation, Unknown, signature, why_unknown
+from ..reference.modes import Bare, Boundless
+from ..runtimes.runtime import Execution, Job, Runtime
+from .bisect import Piece, Pieces
+from .report import Culprit, Defect, NodeResult, Sample
+from .session import errors
+
+MOST_EXPOSED = 1 << 25  # elements in one session
+
+
+@dataclass
+class _Miss:
+    place: int
+    message: str
+    ratio: float
+    number: int  # of the input
+
+
+class NodeAudit:
+    """Many nodes share a session in which every tensor is an output. A failure costs only the node that causes it."""
+
+    def __init__(self, runtime: Runtime, pieces: Pieces) -> None:
+        self.runtime, self.pieces = runtime, pieces
+        self.results = {place: NodeResult(label(node := pieces.node(place)), node.op_type) for place in pieces.places}
+        self.elements = 0
+        self.failures: dict[bytes, tuple[int, Execution]] = {}  # the first for each operator with its attributes
+        self._misses: dict[int, _Miss] = {}
+        self._errors: dict[tuple[int, str], Any] = {}  # what a faulty kernel added to a tensor, on each input
+
+    def run(self, progress: Progress) -> None:
+        for done, places in self._batches():
+            progress("Running the kernels", done, len(self.results))
+            self._run(places)
+
+    def defects(self) -> Iterator[Defect]:
+        """One for each operator."""
+        by_operator: dict[str, list[_Miss]] = defaultdict(list)
+        for miss in self._misses.values():
+            by_operator[self.pieces.node(miss.place).op_type].append(miss)
+        for operator, misses in by_operator.items():
+            worst = max(misses, key=lambda miss: miss.ratio)
+            piece = self.pieces.cut([worst.place], exposed=True)
+            sample = Sample(piece.model, piece.feeds[worst.number], optimized=False)
+            message = worst.message.replace("Output ", "The tensor ", 1) + self._known_cause(sample)
+            nodes, moves = [self.results[miss.place].node for miss in misses], self._moves(misses)
+            yield Defect(
+                Culprit.KERNEL,
+                self.runtime.name,
+                [operator],
+                nodes,
+                message,
+                sample,
+                False,
+                worst.ratio,
+                moves,
+                number=worst.number,
+            )
+
+    def _batches(self) -> Iterator[tuple[int, list[int]]]:
+        pieces, batch, elements = self.pieces, list[int](), 0
+        for done, place in enumerate(pieces.places):
+            size = sum(
+                math.prod(pieces.traces.shapes[n][name]) for n in pieces.numbers for name in pieces.results(place)
+            )
+            if batch and elements + size > MOST_EXPOSED:
+                yield done - len(batch), batch
+                batch, elements = [], 0
+            batch.append(place)
+            elements += size
+        yield len(pieces.places) - len(batch), batch
+
+    def _run(self, places: Sequence[int]) -> None:
+        """A failure costs a new process, so nodes just like one that failed are not tried."""
+        pieces = self.pieces
+        for place in places:
+            if failure := self.failures.get(signature(pieces.node(place))):
+                self.results[place].reason = f"it is like {self.results[failure[0]].node}, which {failure[1].failure}"
+        if not (places := [place for place in places if not self.results[place].reason]):
+            return
+        piece = pieces.cut(places, exposed=True)
+        [run] = self.runtime.run([Job(piece.model, piece.feeds, self.runtime.modes[0])])
+        if not run.failure:
+            self._judge(places, piece, run.outputs)
+        elif len(places) == 1:
+            self.failures[signature(pieces.node(places[0]))] = places[0], run
+            self.results[places[0]].reason = f"it {run.failure}"
+        elif first := suspects(self.runtime, pieces, places, run)[:1]:
+            self._run(first)
+            self._run([place for place in places if place not in first])
+        else:
+            self._run(places[: len(places) // 2])
+            self._run(places[len(places) // 2 :])
+
+    def _judge(self, places: Sequence[int], piece: Piece, outputs: list[Feed]) -> None:
+        makers, masked = self.pieces.index.makers, defaultdict[int, list[float]](list)
+        for number, (feed, found) in enumerate(zip(piece.feeds, outputs, strict=True)):
+            reading = Boundless()
+
+            def observe(name: str, truth: Tensor, number: int = number, found: Feed = found) -> Tensor:
+                if name not in found:
+                    return truth
+                values = np.asarray(found.pop(name))
+                masked[makers[name]].append(self._hold(makers[name], name, number, truth, values))
+                return Boundless().given(values) if values.shape == truth.shape else truth
+
+            with suppress(Broken, Unknown):  # a faulty kernel may have given an index that is none
+                evaluation = Evaluation(piece.model, feed, reading, self.pieces.traces.definitions, observe)
+                for node in evaluation.unknown:
+                    # One in a subgraph, or among the constants, has no entry. What it feeds then has no truth.
+                    maker = makers.get(node.output[0])
+                    for place in [maker] if maker in self.results else places:
+                        self.results[place].reason = why_unknown(node)
+        for place in places:
+            result, shares = self.results[place], masked[place]
+            result.masked = min(shares, default=0)
+            if len(shares) < len(outputs) or result.masked > device.MOST:
+                result.reason = result.reason or ("nearly all is masked" if shares else "it could not be evaluated")
+            if result.reason:
+                result.ratio = None
+                self._misses.pop(place, None)
+
+    def _hold(self, place: int, name: str, number: int, truth: Tensor, values: Array) -> float:
+        """Gives the masked share. What its type cannot hold, no kernel can give."""
+        if truth.unit and truth.peak > precision(truth.dtype).largest:
+            truth = truth.like(
+                truth.value, np.where(np.abs(truth.value) > precision(truth.dtype).largest, np.inf, truth.variances)
+            )
+        found, result = Measurement(), self.results[place]
+        problem = device.hold(found, [({name: truth}, None)], [], [{name: values}])
+        ratio = found.ratio if values.shape == truth.shape else 1e30
+        self.elements += values.size
+        if problem and ratio > (result.ratio or 0):
+            self._misses[place] = _Miss(place, problem, ratio, number)
+        if problem and truth.unit and values.shape == truth.shape:
+            with np.errstate(all="ignore"):
+                self._errors[number, name] = np.float32(values - truth.value)
+        result.ratio = max(result.ratio or 0, ratio)
+        return (
+            float((np.isinf(truth.error) & (values != truth.value)).mean())
+            if values.shape == truth.shape and values.size
+            else 0.0
+        )
+
+    def _known_cause(self, sample: Sample) -> str:
+        pair = Pair(sample.model, sample.model, [sample.feed], definitions=self.pieces.traces.definitions)
+        if not any(known.operator in sample.model.operators for known in self.runtime.known_faults):
+            return ""
+        meaning = compare(pair)
+        meaning.by_itself = True
+        [found] = device.measure(self.runtime, [(pair, meaning)])
+        return f" It is a known fault: {found.fault.symptom}." if found.fault and found.fault.known else ""
+
+    def _moves(self, misses: list[_Miss]) -> dict[str, float]:
+        """With these kernels' errors alone, added in float64."""
+        traces, names = self.pieces.traces, {name for miss in misses for name in self.pieces.results(miss.place)}
+
+        def add(number: int, name: str, tensor: Tensor) -> Tensor:
+            error = self._errors.get((number, name)) if name in names else None
+            return tensor if error is None else tensor.like(tensor.value + error)
+
+        numbers = sorted({number for number, name in self._errors if name in names})
+        with suppress(Broken, Unknown):
+            model, definitions = traces.index.model, traces.definitions
+            runs = (Evaluation(model, traces.feeds[n], Bare(), definitions, partial(add, n)).outputs for n in numbers)
+            found = [{name: tensor.value for name, tensor in outputs.items()} for outputs in runs]
+            return errors([*map(traces.outputs, numbers)], found) if numbers else {}
+        return {}
+
+
+def suspects(runtime: Runtime, pieces: Pieces, places: Sequence[int], failure: Execution) -> list[int]:
+    """The node that the error names, and the first that the runtime is likely to reject."""
+    named = [place for place in places if (name := pieces.node(place).name) and f"Name:'{name}'" in failure.reason]
+    likely = (place for place in places if runtime.rejects(Model(ModelProto(graph={"node": [pieces.node(place)]}))))
+    return [*named, *islice(likely, 0 if named else 1)]

@@ -1,0 +1,60 @@
+"""Looks for a way round a defect. Each is run on the whole model before it is offered."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from fusecheck.fusions import fuse
+
+from ..judge.device_runs import is_too_large
+from ..model.model import Feed, Model
+from ..runtimes.runtime import Execution, Optimizing, Runtime
+from . import session
+from .report import Culprit, Defect
+from .session import Yardstick
+
+RIGHT = 32  # yardsticks, within which a whole model counts as right
+RUNS = 1e4  # and within which it counts as running, whatever other defect it has
+# The optimizers that bring in an operator, or take it away.
+OPTIMIZERS = {
+    "Attention": ("AttentionFusion",),
+    "EmbedLayerNormalization": ("EmbedLayerNormFusion",),
+    "FastGelu": ("FastGeluFusion",),
+    "GroupQueryAttention": ("GroupQueryAttentionFusion",),
+    "LayerNormalization": ("LayerNormFusionL1", "LayerNormFusionL2"),
+    "Pad": ("Pad_Fusion",),
+    "SkipLayerNormalization": ("SkipLayerNormFusion",),
+    "Conv": ("DmlOperatorFusionTransformer",),
+    "Gemm": ("DmlOperatorFusionTransformer",),
+}
+
+
+def remedy(
+    runtime: Runtime, model: Model, feeds: Sequence[Feed], yardstick: Yardstick, defect: Defect, usual: Execution
+) -> str:
+    """The mildest that makes the outputs right. None is offered for a defect that the outputs do not show."""
+    before = float("inf") if usual.failure else yardstick(usual)
+    for advice, attempt in _candidates(runtime, model, feeds, defect) if before > RIGHT else ():
+        if not (tried := attempt()).failure and yardstick(tried) <= (RUNS if defect.fails else RIGHT):
+            error = max(session.errors(yardstick.truths, tried.outputs).values(), default=0)
+            return f"{advice}. The outputs are then off by {error:.2g}."
+    return ""
+
+
+def _candidates(
+    runtime: Runtime, model: Model, feeds: Sequence[Feed], defect: Defect
+) -> Iterator[tuple[str, Callable[[], Execution]]]:
+    first = ""
+    if runtime.rejects(model) and not is_too_large(model):
+        model, first = Model(fuse(model.whole()).model), "Run fusecheck fuse on the model. "
+        yield first[:-2], partial(session.run, runtime, model, feeds)
+    run = partial(session.run, runtime, model, feeds)
+    if disabled := tuple(name for operator in defect.operators for name in OPTIMIZERS.get(operator, ())):
+        yield (
+            f"{first}Pass disabled_optimizers={list(disabled)} to InferenceSession",
+            partial(run, optimizing=Optimizing(disabled)),
+        )
+    if len(runtime.modes) > 1 and (defect.fails or defect.culprit == Culprit.COMPILED):
+        yield f'{first}Set the session entry "ep.dml.disable_graph_fusion" to "1"', partial(run, compiled=False)
+    yield f"{first}Set graph_optimization_level to ORT_DISABLE_ALL", partial(run, optimizing=None)
+    if arbiter := runtime.arbiter():
+        yield f"{first}Run the model on the CPU provider", partial(session.run, arbiter, model, feeds)

@@ -1,0 +1,45 @@
+"""Whether a mutant counts: it is valid, it runs, and the standard says what it computes."""
+
+import numpy as np
+
+from fusecheck.generators import Case, Pattern
+from fusecheck.generators.graph.builder import Misfit
+from fusecheck.generators.recipes import Recipe
+
+from ...compare.device import Measurement, hold
+from ...compare.validity import checked
+from ...model.model import Model
+from ...reference.evaluator import Broken, Evaluation, Unknown
+from ...reference.modes import Reading
+from ...reference.ops.control import TooLong
+from ...runtimes.runtime import Job
+from ..workers.worker_state import Workspace
+
+
+def viable(workspace: Workspace, pattern: Pattern, recipe: Recipe) -> Case | None:
+    """None if there is no such case. Raises Misfit for a mutant that does not count."""
+    if not pattern.whole:
+        return recipe.case(pattern)
+    if (case := recipe.attempt(pattern)) and (problem := objection_to(workspace, case)):
+        raise Misfit(problem)
+    return case
+
+
+def objection_to(workspace: Workspace, case: Case) -> str:
+    """Where the CPU provider and the reference disagree on a graph, no rewrite of it could be blamed."""
+    model = Model(case.model)
+    if problem := checked(model):
+        return f"the checker rejects it: {problem}"
+    try:
+        evaluations = [Evaluation(model, feed, Reading()) for feed in case.feeds]
+    except (Broken, TooLong, Unknown) as error:
+        return f"it cannot be evaluated: {error}"
+    if evaluations[0].unknown:
+        return f"the reference does not know {evaluations[0].unknown[0].op_type}"
+    if not all(np.any(y.value == y.value) for evaluation in evaluations for y in evaluation.outputs.values()):
+        return "an output is empty, or only NaN"
+    [run] = workspace.runtimes.get("cpu").run([Job(model, [*map(model.accepted, case.feeds)])])
+    if run.failure:
+        return f"it {run.failure} on the CPU provider: {run.reason}"
+    problem = hold(Measurement(), [(evaluation.outputs, None) for evaluation in evaluations], [], run.outputs)
+    return problem and f"the CPU provider does not agree with the reference. {problem}"

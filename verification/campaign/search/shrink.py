@@ -1,0 +1,65 @@
+"""Finds what a failure needs: the fewest traits and nodes of its case, and the pass of its subject."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from fusecheck.generators import Case, Pattern
+from fusecheck.generators.case import NEAR_MISS
+from fusecheck.generators.graph.builder import Misfit
+from fusecheck.generators.mutation.mutator import is_pruning
+from fusecheck.generators.recipes import Pins, Recipe
+
+from ...model.model import Model
+from ..settings import Settings
+from ..workers.worker_state import Workspace
+from .mutant_filter import viable
+
+REPEATS = 3
+
+
+def plainest_case(
+    workspace: Workspace, settings: Settings, recipe: Recipe, case: Case, fails: Callable[[Case], bool]
+) -> Case:
+    """Drop traits while the failure stays: all of them at once if that works, or else one at a time. Then nodes."""
+    pattern, tried = settings.pattern(case.pattern), [case.traits]
+
+    def size(case: Case) -> tuple[int, int]:
+        mutations = sum(not is_pruning(name) for name in case.traits)
+        return mutations, Model(case.model).operators.total() if pattern.whole else 0
+
+    while True:
+        for pins in _simpler(pattern, case):
+            candidate = None
+            with suppress(Misfit):
+                candidate = viable(workspace, pattern, replace(recipe, pins=pins, wildness=0, derived=True))
+            if candidate and size(candidate) < size(case) and candidate.traits not in tried:
+                tried.append(candidate.traits)
+                if fails(candidate):
+                    case = candidate
+                    break
+        else:
+            return case
+
+
+def _simpler(pattern: Pattern, case: Case) -> Iterator[Pins]:
+    """A mutant keeps its form, since its mutations mean nothing in another."""
+    traits = case.traits
+    kept: Pins = {name: traits[name] for name in ("seed", "form") if name in traits} if pattern.whole else {}
+    yield kept
+    yield kept | {name: traits[name] for name in (NEAR_MISS, "position", *pattern.spellings) if name in traits}
+    for name in (name for name in reversed(traits) if name not in kept):
+        yield {other: option for other, option in traits.items() if other != name}
+    for name, options in case.offered.items():
+        yield from (traits | {name: option} for option in options[1:] if is_pruning(name))
+
+
+def culprit(passes: Sequence[str], fails: Callable[[Sequence[str]], bool]) -> str:
+    """The first pass that a failure needs. Those that only prepare the ground for others must come last."""
+    if not passes or fails(passes):
+        return ""
+    index = bisect_left(range(1, len(passes)), True, key=lambda count: not fails(passes[:count]))
+    # A read of foreign memory fails only at times, and would lead to any pass.
+    holds = all(fails(passes[:index]) and not fails(passes[: index + 1]) for _ in range(REPEATS))
+    return passes[index] if holds else ""

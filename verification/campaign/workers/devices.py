@@ -1,0 +1,65 @@
+"""Finds out what each worker has, and groups the workers by their devices."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from ...base.errors import BadInput, Unavailable
+from ...runtimes.pool import PROVIDERS
+from ..report import Device
+from ..settings import Settings
+from .worker_state import Workspace
+
+
+@dataclass
+class Capabilities:
+    """`problem` says why the worker cannot load the subject or the patterns, and `absent` why it lacks a runtime."""
+
+    subject_version: str = ""
+    target: str = ""
+    claims: frozenset[str] = frozenset()
+    problem: str = ""
+    devices: list[Device] = field(default_factory=list)
+    absent: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class DeviceGroup:
+    """The workers that have the same devices, which are given by runtime."""
+
+    devices: dict[str, Device]
+    workers: list[str]
+
+
+def capabilities(workspace: Workspace, settings: Settings) -> Capabilities:
+    try:
+        subject = workspace.subject(settings)
+        for name in settings.patterns:
+            settings.pattern(name)
+    except BadInput as error:
+        return Capabilities(problem=str(error))
+    found = Capabilities(subject.version, subject.target, subject.claims)
+    for name in settings.runtimes or PROVIDERS:
+        try:
+            runtime = workspace.runtimes.get(name)
+            found.devices.append(Device(name, runtime.device, runtime.version))
+        except Unavailable as error:
+            found.absent[name] = str(error)
+    return found
+
+
+def grouped(workers: dict[str, Capabilities], required: bool) -> tuple[list[DeviceGroup], dict[str, str]]:
+    """The groups, and why each other runtime is left out. That is an error if the runtimes are `required`."""
+    if problem := next((found.problem for found in workers.values() if found.problem), ""):
+        raise BadInput(problem)
+    holders: dict[Device, list[str]] = defaultdict(list)
+    for worker, found in workers.items():
+        for device in found.devices:
+            holders[device].append(worker)
+    running = {device.runtime for device in holders}
+    absent = {name: why for found in workers.values() for name, why in found.absent.items() if name not in running}
+    if absent and (required or not running):
+        raise Unavailable(next(iter(absent.values())))
+    groups: dict[tuple[str, ...], DeviceGroup] = {}
+    for device, names in holders.items():
+        groups.setdefault(tuple(names), DeviceGroup({}, names)).devices[device.runtime] = device
+    return sorted(groups.values(), key=lambda group: -len(group.workers)), absent

@@ -1,0 +1,91 @@
+"""Where the tasks run: in this process, or in others on this machine. `cluster` adds other machines.
+
+A task is a function whose first argument is its worker's `Workspace`.
+"""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import closing
+from queue import SimpleQueue
+from typing import Any, Protocol, TypeVar
+
+from ...runtimes.process import Process, kill_descendants
+from ...runtimes.worker import serve
+from .worker_state import Workspace
+
+T = TypeVar("T")
+SECONDS_PER_TASK = 3600
+
+
+class Workers(Protocol):
+    def submit(self, among: Sequence[str], task: Callable[..., T], *arguments: Any) -> Future[T]: ...
+
+    def on_each(self, task: Callable[..., T], *arguments: Any) -> dict[str, T]:
+        """The task's result by the worker's name."""
+
+    def has_any(self, among: Sequence[str]) -> bool: ...
+
+    def close(self) -> None: ...
+
+
+class _OnThisMachine:
+    def __init__(self, size: int, perform: Callable[..., Any]) -> None:
+        self._size, self._perform, self._threads = size, perform, ThreadPoolExecutor(size)
+
+    def submit(self, among: Sequence[str], task: Callable[..., T], *arguments: Any) -> Future[T]:
+        return self._threads.submit(self._perform, task, *arguments)
+
+    def on_each(self, task: Callable[..., T], *arguments: Any) -> dict[str, T]:
+        futures = {str(index): self.submit((), task, *arguments) for index in range(self._size)}
+        return {name: _awaited(future) for name, future in futures.items()}
+
+    def has_any(self, among: Sequence[str]) -> bool:
+        return True
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+
+def _awaited(future: Future[T]) -> T:
+    """On Windows, Ctrl-C does not end a wait without a time limit."""
+    while not wait([future], 0.5).done:
+        pass
+    return future.result()
+
+
+class ThisProcess(_OnThisMachine):
+    """The only worker that can take a subject or a pattern as an object."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(1, workspace.perform)
+
+
+class LocalProcesses(_OnThisMachine):
+    def __init__(self, size: int) -> None:
+        super().__init__(size, self._call)
+        # The workers fill the cores already.
+        environment = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+        command = [sys.executable, "-P", "-m", __name__]
+        self._processes = [Process(command, environment.copy, grace=2) for _ in range(size)]
+        self._idle: SimpleQueue[Process] = SimpleQueue()
+        for process in self._processes:
+            self._idle.put(process)
+
+    def _call(self, task: Callable[..., Any], *arguments: Any) -> Any:
+        process = self._idle.get()
+        try:
+            return process.call("perform", task, *arguments, seconds=SECONDS_PER_TASK)
+        finally:
+            self._idle.put(process)
+
+    def close(self) -> None:
+        super().close()
+        for process in self._processes:
+            process.close()
+
+
+if __name__ == "__main__":
+    with closing(Workspace()) as own:
+        serve(own.perform, when_orphaned=kill_descendants)

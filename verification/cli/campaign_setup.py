@@ -1,0 +1,86 @@
+"""What certify and fuzz share: their options, their workers, and their reports."""
+
+import math
+import os
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+from rich.console import RenderableType
+from rich.live import Live
+
+from fusecheck.generators.mutation.seeds import SEEDS
+
+from ..base.errors import BadInput
+from ..base.files import check_outputs, write, write_json
+from ..campaign.campaign import Campaign
+from ..campaign.report import Report
+from ..campaign.settings import Settings, anchored, named_patterns
+from ..campaign.workers.local import LocalProcesses, Workers
+from ..reports import campaign_files, campaign_terminal, progress
+from ..reports.console import console
+from ..runtimes.pool import canonical
+from ..subjects.loading import files_named_by
+from ..subjects.subject import Limits
+
+LOG_SECONDS = 10
+
+
+def settings_from(
+    options: Namespace, patterns: Sequence[str], inputs: Iterable[Path], baseline: Path | None = None
+) -> Settings:
+    """No output may be one of `inputs`, or the `baseline` that is to be written."""
+    if SEEDS in options.pattern:
+        raise BadInput(f"{SEEDS} is no pattern; name your models with fuzz --from")
+    settings = Settings.of(anchored(options.subject), named_patterns(patterns), options.claim)
+    code = (file for name in (options.subject, *options.pattern) for file in files_named_by(name))
+    check_outputs([baseline, options.json, options.junit, options.html, options.markdown], chain(code, inputs))
+    if options.out.exists() and not (options.out.is_dir() and os.access(options.out, os.W_OK)):
+        raise BadInput(f"cannot write to {options.out}: it is not a writable folder")
+    runtimes = tuple(dict.fromkeys(map(canonical, options.runtime)))
+    limits, unnamed = Limits(options.timeout, options.memory), not (options.pattern or options.claim)
+    return replace(settings, runtimes=runtimes, limits=limits, strict=options.strict, default_patterns=unnamed)
+
+
+@contextmanager
+def running(
+    options: Namespace, settings: Settings, view: Callable[[Campaign], RenderableType], sources: Sequence[Path] = ()
+) -> Iterator[Campaign]:
+    """Shows `view` live on a terminal, and a line now and then in a log."""
+    workers: Workers
+    if options.scheduler:
+        from ..campaign.workers.dask_cluster import Cluster
+
+        workers = Cluster(options.scheduler)
+    else:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        workers = LocalProcesses(options.workers or cores)
+    log, logged = console(stderr=True), -math.inf
+    live = Live("Starting the subject and the runtimes", console=log, transient=True, auto_refresh=False)
+
+    def watch(campaign: Campaign) -> None:
+        nonlocal logged
+        if campaign.seconds > logged + (0.25 if log.is_terminal else LOG_SECONDS):
+            logged = campaign.seconds
+            if log.is_terminal:
+                live.update(view(campaign), refresh=True)
+            else:
+                log.print(progress.status(campaign))
+
+    with closing(workers), live:
+        yield Campaign(settings, workers, options.out, watch, sources)
+
+
+def finish(options: Namespace, report: Report) -> int:
+    if options.json:
+        write_json(options.json, campaign_files.document(report))
+    if options.junit:
+        write(options.junit, campaign_files.junit(report, options.strict))
+    for path, render in (options.html, campaign_files.html), (options.markdown, campaign_files.markdown):
+        if path:
+            write(path, render(report))
+    campaign_terminal.show(report)
+    return report.verdict.exit_status(options.strict)

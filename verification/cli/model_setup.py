@@ -1,0 +1,37 @@
+"""What `check` and `audit` share."""
+
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from ..base.errors import BeyondLimit
+from ..base.files import check_outputs
+from ..inputs import from_files
+from ..judge.request import Request
+from ..model.model import Model
+from ..model.model_files import files_of, load
+from ..reference.ops.control import TooLong
+from ..reports.console import showing_progress
+from ..reproducers import region_folder
+from ..runtimes.pool import Runtimes
+from .limits import limited
+
+
+@contextmanager
+def requested(options: Namespace, what: str, *paths: Path) -> Iterator[tuple[list[Model], Request]]:
+    """The models and the request, within the limits. Bad input is refused before any runtime starts."""
+    # Once it has freed a block this large, glibc reuses smaller ones instead of mapping each anew.
+    np.empty(31 << 20, np.uint8)
+    with closing(Runtimes()) as pool, limited(what, options.timeout, options.memory), showing_progress() as progress:
+        models, dims = [load(path, options.loop_trips, lean=True) for path in paths], dict(options.dim)
+        inputs = from_files.from_files(options.inputs, models[0], dims)
+        files = [*(file for model in models for file in files_of(model)), *from_files.input_files(options.inputs)]
+        check_outputs([options.json, options.html, options.out and options.out / region_folder.MANIFEST], files)
+        runtimes, absent = pool.select(options.runtime, options.strict)
+        try:
+            yield models, Request(runtimes, bool(options.runtime), absent, inputs, dims, progress=progress, files=files)
+        except TooLong as error:
+            raise BeyondLimit(f"{what}: {error}; raise --loop-trips if it is meant to") from error

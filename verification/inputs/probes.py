@@ -1,0 +1,178 @@
+"""Inputs that look for a difference. They are read from both graphs, as a fuzzer takes its words from a program."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain, cycle, islice, zip_longest
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ..base.dtypes import is_float
+from ..model.model import Array, Feed, Model
+from .dictionary import LARGEST, MOST_NUMBERS, WINDOWS, float_range, numbers_of, telling_numbers
+from .input_shapes import Dims, Shapes, sized, sizer, symbols
+from .random_feeds import MOST_ELEMENTS, Draw, Filler, mask
+from .roles import Role, Uses
+
+LONGEST, LONGEST_ATTENDED = 65536, 1024  # the work of attention grows with the square
+PADDINGS = "left", "holes", "none", "right"
+# Means and spreads. A mean far from zero also makes all values one sign.
+LADDER = (
+    (0, 30),
+    (0, 300),
+    (0, 1e-4),
+    (5, 1),
+    (-5, 1),
+    (0, 3e3),
+    (100, 1),
+    (-100, 1),
+    (300, 100),
+    (-300, 100),
+    (5e3, 2e3),
+)
+
+
+def probes(before: Model, after: Model, first: Feed, dims: Dims, gentle: bool) -> Iterator[Feed]:
+    """Those that matter most come first. `gentle` ones keep floats ordinary, as a lossy rewrite may expect."""
+    filler, shapes = Filler(before, daring=True), {name: list(first[name].shape) for name in before.required}
+    numbers, paddings = telling_numbers([before, after]), cycle(PADDINGS)
+    ordinary = filler.ordinary(0)
+    resized = (filler.feed(other, ordinary, next(paddings)) for other in _shapes([before, after], dims, shapes))
+    draws = _draws(filler.random, numbers, float_range([before, after]))
+    gently = (partial(_gently, draw, ordinary) if gentle else draw for draw in draws)
+    revalued = (filler.feed(shapes, draw, next(paddings)) for draw in gently)
+    mixed = zip_longest(revalued, resized, _unusual(filler, first))
+    return filter(None, chain.from_iterable(mixed)) if shapes else iter(())
+
+
+def sharpened(feed: Feed, masks: set[str]) -> Iterator[tuple[str, Feed]]:
+    """Inputs for a region that its model may never produce, each with what is special about it."""
+    random = np.random.default_rng(0)
+    for padding, what in (("left", "padding on the left"), ("holes", "holes in the mask")) if masks else ():
+        yield (
+            what,
+            feed | {name: mask(list(feed[name].shape), padding, random).astype(feed[name].dtype) for name in masks},
+        )
+    floats = {name: array for name, array in feed.items() if is_float(array.dtype) and name not in masks}
+    for factor, what in ((-8, "larger values of the other sign"), (1 / 64, "smaller values")) if floats else ():
+        yield what, feed | {name: np.where(np.abs(a) < LARGEST / 8, a * factor, a) for name, a in floats.items()}
+
+
+def _gently(draw: Draw, ordinary: Draw, dtype: np.dtype[Any], shape: list[int]) -> Any:
+    return (ordinary if is_float(dtype) else draw)(dtype, shape)
+
+
+def _draws(random: np.random.Generator, numbers: list[float], reach: float) -> Iterator[Draw]:
+    def limited(values: Any, dtype: np.dtype[Any]) -> Array:
+        if is_float(dtype):
+            largest = min(reach, float(ml_dtypes.finfo(dtype).max))  # type: ignore[no-untyped-call]
+            return np.asarray(np.clip(values, -largest, largest))
+        low, high = _range(dtype)
+        return np.asarray(np.clip(np.rint(values), low * (1 - 2.0**-52), high * (1 - 2.0**-52)).round())
+
+    def spread(mean: float, deviation: float, dtype: np.dtype[Any], shape: list[int]) -> Any:
+        return limited(random.normal(mean, deviation, shape), dtype)
+
+    def anywhere(dtype: np.dtype[Any], shape: list[int]) -> Any:
+        """Every magnitude alike."""
+        if is_float(dtype):
+            return limited(random.choice([-1, 1], shape) * 10 ** random.uniform(-6, math.log10(reach), shape), dtype)
+        low, high = _range(dtype)
+        values = random.integers(low, high, shape, np.uint64 if high >> 63 else np.int64, endpoint=True)
+        return values >> random.integers(0, high.bit_length(), shape).astype(values.dtype)
+
+    def edges(dtype: np.dtype[Any], shape: list[int]) -> Any:
+        """Quarters, at which floats tie and round, and the ends of each narrower integer type."""
+        if is_float(dtype):
+            return random.integers(-12, 13, shape) / 4
+        low, high = _range(dtype)
+        ends = (
+            sign * 2**bits + step
+            for bits in (0, 7, 8, 11, 15, 16, 24, 31, 32, 53, 63)
+            for sign in (1, -1)
+            for step in (-1, 0, 1)
+        )
+        return random.choice(
+            np.array([low, high, *(x for x in ends if low <= x <= high)], "u8" if high >> 63 else "i8"), shape
+        )
+
+    def near(pool: list[float], dtype: np.dtype[Any], shape: list[int]) -> Any:
+        """Each number, and its neighbours on both sides."""
+        values, side = limited(random.choice(np.array(pool, float), shape), dtype), random.choice([-1, 0, 0, 1], shape)
+        step = np.maximum(np.abs(values), 1e-3) * random.choice([2.0**-9, 2.0**-3], shape) if is_float(dtype) else 1
+        return limited(values + side * step, dtype)
+
+    def filled(number: float, shared: bool, dtype: np.dtype[Any], shape: list[int]) -> Any:
+        """The threshold may be on a sum, a mean or a largest value."""
+        return limited(np.full(shape, number / max(shape[-1] if shape else 1, 1) if shared else number), dtype)
+
+    def padded(padding: str, _: np.dtype[Any], shape: list[int]) -> Any:
+        return mask(shape, padding, random)
+
+    rungs = (partial(spread, *rung) for rung in LADDER)
+    nearby = [partial(near, numbers[start : start + 4]) for start in range(0, len(numbers), 4)]
+    fills = (partial(filled, x * by, shared) for x in numbers for by, shared in ((1, False), (1, True), (2, False)))
+    drawn: list[Any] = [
+        anywhere,
+        edges,
+        partial(near, numbers),
+        partial(filled, 0, False),
+        *(partial(padded, p) for p in PADDINGS),
+    ]
+    mixed = zip_longest(
+        rungs, [*drawn, *[anywhere, edges] * 8], [*nearby[:4] * 3, *nearby[4:]], islice(fills, 3 * MOST_NUMBERS)
+    )
+    return filter(None, chain.from_iterable(mixed))
+
+
+def _range(dtype: np.dtype[Any]) -> tuple[int, int]:
+    if dtype.kind in "bO":
+        return 0, 1
+    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+    return int(limits.min), int(limits.max)
+
+
+def _shapes(models: Sequence[Model], dims: Dims, first: Shapes) -> Iterator[Shapes]:
+    """Each open dimension as 1, then lengths just beyond each window."""
+    model = models[0]
+    attends = any("Softmax" in name or "Attention" in name for name in model.operators)
+    windows = {abs(x) for x in numbers_of(models, WINDOWS) if isinstance(x, int)} | {64, 256}
+    lengths = sorted(x + 2 for x in windows if 8 <= x <= (LONGEST_ATTENDED if attends else LONGEST))
+    names = [name for name in symbols(model) if name not in dims]
+    single = [({name: 1}, sizer(2, 5)) for name in names] + [({}, sizer(1, 1)), ({}, sizer(1, 5)), ({}, sizer(5, 5))]
+    long = [({name: length}, sizer(1, 5)) for length in lengths for name in names] + [
+        ({}, sizer(1, n)) for n in lengths
+    ]
+    seen = [first]
+    for fixed, size in filter(None, chain.from_iterable(zip_longest(single, long))):
+        for shapes in sized(model, {**fixed, **dims}, size, max(map(len, first.values()), default=0)):
+            if shapes not in seen and max(map(math.prod, shapes.values())) <= MOST_ELEMENTS >> 6:
+                seen.append(shapes)
+                yield shapes
+
+
+def _unusual(filler: Filler, first: Feed) -> Iterator[Feed]:
+    """Indices from the end, and NaN, infinities and empty rows where the original looks for them."""
+    uses, random = filler.uses, filler.random
+    expecting = [name for name, use in uses.items() if use.special and use.role != Role.MASK]
+    for name in (name for name, use in uses.items() if use.special and use.role == Role.MASK):
+        emptied = first[name].copy()
+        emptied.reshape(-1, emptied.shape[-1])[-1:] = 0
+        yield first | {name: emptied}
+    for special in ([np.nan], [np.inf], [-np.inf], [np.nan, np.inf, -np.inf]) if expecting else ():
+        for share in 0.1, 0.5, 1:
+            hits = {name: random.random(first[name].shape) < share for name in expecting}
+            yield first | {
+                n: np.where(hit, random.choice(special, hit.shape), first[n]).astype(first[n].dtype)
+                for n, hit in hits.items()
+            }
+    indices = [name for name, use in uses.items() if use.role == Role.INDEX and first[name].dtype.kind == "i"]
+    # A token has no negative number, although the Gather that looks it up would take one.
+    if indices and not any(name.endswith("Softmax") or "Norm" in name for name in filler.model.operators):
+        yield first | {name: (-1 - first[name]).astype(first[name].dtype) for name in indices}
+
+
+def masks(model: Model) -> set[str]:
+    return {name for name, use in Uses(model).of.items() if use.role == Role.MASK}

@@ -1,0 +1,139 @@
+"""Ordinary inputs for a model, made up. They are run on the runtimes too."""
+
+import math
+from collections.abc import Callable
+from itertools import cycle
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from ..base.dtypes import is_float
+from ..base.errors import BadInput
+from ..model.model import Array, Feed, Model
+from .input_shapes import Dims, Shapes, candidates
+from .roles import Role, Use, Uses
+
+SPREADS = (1.0, 0.01, 6.0)  # the second shows a wrong ε, and the third the tails of an activation
+INTEGERS = ((0, 4), (0, 2), (-50, 50))
+MOST_ELEMENTS = 1 << 26
+GROWTH = 32  # a further shape is not worth more than this many times the work of the first
+Objection = Callable[[Model, Feed], str]  # why the model cannot take these inputs
+Draw = Callable[[np.dtype[Any], list[int]], Any]  # the values of an input that may hold any
+
+
+class Filler:
+    """Gives each input values that its use allows. A `daring` one also gives those that the model may reject."""
+
+    def __init__(self, model: Model, daring: bool = False) -> None:
+        self.model, self.uses, self.random, self.daring = model, Uses(model).of, np.random.default_rng(0), daring
+
+    def feed(self, shapes: Shapes, draw: Draw, padding: str = "right") -> Feed:
+        feed = {}
+        for name, shape in shapes.items():
+            dtype = self.model.input_types[name] or np.dtype(np.float32)
+            values = np.broadcast_to(self._values(self.uses[name], dtype, shape, shapes, draw, padding), shape)
+            feed[name] = values.astype(str).astype(object) if dtype.kind == "O" else values.astype(dtype)
+        return feed
+
+    def ordinary(self, round_: int, gentle: bool = False, small: bool = False) -> Draw:
+        """`gentle` floats keep to one spread, as a quantized model expects. `small` integers fit most uses."""
+
+        def draw(dtype: np.dtype[Any], shape: list[int]) -> Any:
+            if is_float(dtype):
+                return self.random.normal(0, SPREADS[0 if gentle else round_], shape)
+            if dtype.kind == "b":  # a flag takes both values
+                return round_ == 0 if math.prod(shape) == 1 and round_ < 2 else self.random.integers(0, 2, shape)
+            low, high = INTEGERS[0 if small else round_]
+            return self.random.integers(low if dtype.kind == "i" else 0, high, shape)
+
+        return draw
+
+    def _values(
+        self, use: Use, dtype: np.dtype[Any], shape: list[int], shapes: Shapes, draw: Draw, padding: str
+    ) -> Any:
+        match use.role:
+            case Role.MASK:
+                return mask(shape, padding, self.random)
+            case Role.INDEX:
+                limit = use.limit or (int(self.random.choice([2, 5, 8])) if self.daring else 2)
+                return self.random.integers(0, min(limit, np.iinfo(dtype).max if dtype.kind in "iu" else 256), shape)
+            case Role.BOUND if self.daring:
+                return np.where(
+                    self.random.random(shape) < 0.5, self.random.integers(-9, 10, shape), draw(dtype, shape)
+                )
+            case Role.SIZE | Role.BOUND:
+                return self.random.integers(1, 4, shape)
+            case Role.POSITION:
+                return np.arange(shape[-1] if shape else 1).reshape(shape[-1:]) + self.random.integers(0, 4)
+            case Role.LAST_TOKEN | Role.ALL_TOKENS:
+                new = next((s[1] for s in shapes.values() if len(s) in (2, 3)), 1)
+                return new + next((s[2] for s in shapes.values() if len(s) == 4), 0) - (use.role == Role.LAST_TOKEN)
+            case Role.DIVISOR:  # the lowest integer over −1 is no more defined than a division by zero
+                values = np.asarray(draw(dtype, shape)).astype(dtype)
+                return np.where((values == 0) | (values == -1), 3, values)
+        return draw(dtype, shape)
+
+
+def mask(shape: list[int], padding: str, random: np.random.Generator) -> Array:
+    """Padding is none, right, left or holes. The last row is always padded, and no row wholly."""
+    length = shape[-1] if shape else 1
+    if padding == "none" or length < 2 or not math.prod(shape):
+        return np.ones(shape, bool)
+    kept = random.integers(1, length + 1, (*shape[:-1], 1))
+    kept.flat[-1] = (length + 1) // 2
+    rows = np.arange(length) < kept
+    return rows if padding == "right" else rows[..., ::-1] if padding == "left" else random.permuted(rows, axis=-1)
+
+
+def made_up(
+    model: Model,
+    objection: Objection,
+    rounds: int = len(SPREADS),
+    dims: Dims = MappingProxyType({}),
+    gentle: bool = False,
+) -> list[Feed]:
+    """One feed for each spread, in as many shapes as the model accepts, and one that overrides initializers."""
+    filler = Filler(model)
+    shapes = _accepted_shapes(model, objection, lambda shapes: filler.feed(shapes, filler.ordinary(0)), rounds, dims)
+    free = any(
+        use.role == Role.FREE and not is_float(np.dtype(model.input_types[name])) for name, use in filler.uses.items()
+    )
+    feeds = []
+    for index, shape in zip(range(rounds), cycle(shapes)):
+        feed = filler.feed(shape, filler.ordinary(index, gentle))
+        misfits = index and free and objection(model, feed)  # for a use of an integer that was not seen
+        feeds.append(filler.feed(shape, filler.ordinary(index, gentle, small=True)) if misfits else feed)
+    stored = (tensor for tensor in model.proto.graph.initializer if tensor.name in model.overridable)
+    defaults = {tensor.name: model.array(tensor) for tensor in stored}
+    overrides = {
+        name: _overridden(array) for name, array in defaults.items() if is_float(array.dtype) or array.dtype == bool
+    }
+    return [*feeds, feeds[0] | overrides] if overrides else feeds
+
+
+def _overridden(array: Array) -> Array:
+    return np.asarray(~array if array.dtype == bool else np.where(array, array * 1.25, 0.125), array.dtype)
+
+
+def _accepted_shapes(
+    model: Model, objection: Objection, feed: Callable[[Shapes], Feed], most: int, dims: Dims
+) -> list[Shapes]:
+    accepted: list[Shapes] = []
+    tried, limit, problem = [], MOST_ELEMENTS, ""
+    for shapes in candidates(model, dims):
+        elements = max(map(math.prod, shapes.values()), default=0)
+        if shapes in tried or len(accepted) == most:
+            continue
+        tried.append(shapes)
+        if elements > limit:
+            problem = problem or f"an input has more than the limit of {MOST_ELEMENTS:,} elements"
+        elif failure := objection(model, feed(shapes)):
+            problem = problem or failure
+        else:
+            accepted.append(shapes)
+            limit = min(limit, GROWTH * max(elements, 1024))
+    if not accepted:
+        remedy = "fix sizes with --dim, or give --inputs"
+        raise BadInput(f"cannot make inputs that {model.path or 'the site'} accepts ({problem}); {remedy}")
+    return accepted

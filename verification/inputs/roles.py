@@ -1,0 +1,163 @@
+"""What a model does with each input, which says what values the input may take. Its name says nothing."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+from onnx import NodeProto, TensorProto, helper
+
+from ..base.dtypes import is_float
+from ..model import traverse
+from ..model.index import MEASURING, Index
+from ..model.model import Array, Model
+
+FEW_NUMBERS = 8
+MIXING = frozenset({"Conv", "ConvTranspose", "Einsum", "FusedConv", "FusedGemm", "FusedMatMul", "Gemm", "MatMul"})
+MOVING = frozenset({"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
+TESTING = frozenset({"And", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Or"})
+# The operands of each operator that are one of these.
+MASKS = {"Attention": (3,), "MultiHeadAttention": (4,), "EmbedLayerNormalization": (7,), "QAttention": (5,)}
+SIZES = {
+    **dict.fromkeys(("Expand", "Reshape", "Split", "Tile", "TopK", "OneHot", "Pad", "Pow", "BitShift"), (1,)),
+    **dict.fromkeys(("Squeeze", "Unsqueeze", "CumSum", "ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"), (1,)),
+    "ConstantOfShape": (0,),
+    "Loop": (0,),
+    "Range": (0, 1, 2),
+    "Resize": (2, 3),
+    "Slice": (1, 2, 3, 4),
+    "Attention": (6,),
+    "GroupQueryAttention": (5, 6),
+}
+# For an operand that is an index, the operand that it is looked up in.
+TABLES = {
+    **{name: {1: 0} for name in ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")},
+    "GatherBlockQuantized": {1: 0},
+    "EmbedLayerNormalization": {0: 2, 1: 4, 8: 3},
+    "RotaryEmbedding": {1: 2, 3: 1},
+    "GroupQueryAttention": {9: 7},
+}
+
+
+class Role(Enum):
+    """The first that applies holds."""
+
+    LAST_TOKEN = auto()
+    ALL_TOKENS = auto()
+    INDEX = auto()
+    MASK = auto()
+    SIZE = auto()
+    BOUND = auto()
+    POSITION = auto()
+    DIVISOR = auto()
+    FREE = auto()
+
+
+@dataclass(frozen=True)
+class Use:
+    """An index lies below `limit`, if that is known.
+
+    `special` tells that the model expects NaN or infinities in this input, or, of a mask, a row that is all padding.
+    """
+
+    role: Role
+    limit: int = 0
+    special: bool = False
+
+
+class Uses:
+    def __init__(self, model: Model) -> None:
+        self.model = model = Index(model).model if model.proto.functions else model
+        self.constants = small_constants(model)
+        self.readers: dict[str, list[tuple[NodeProto, int]]] = defaultdict(list)
+        for node in traverse.all_nodes(model.proto):
+            for slot, name in enumerate(node.input):
+                self.readers[name].append((node, slot))
+        graph = model.proto.graph
+        declared = (*graph.input, *graph.value_info)
+        self.shapes = {entry.name: [dim.dim_value for dim in entry.type.tensor_type.shape.dim] for entry in declared}
+        self.shapes |= {name: list(tensor.dims) for name, tensor in _stored(model)}
+        self.of = {name: self._use(name) for name in model.required}
+
+    def _use(self, name: str) -> Use:
+        dtype = self.model.input_types[name]
+        whole = dtype is not None and not is_float(dtype)
+        roles, limits, special, guarded, reached = {Role.FREE}, [], False, False, list(self._reached(name))
+        readers = [node for node, *_ in reached if node.op_type in ("Mul", "Where")]
+        for node, slot, moved, tested in reached:
+            operator = node.op_type
+            if slot in TABLES.get(operator, ()) and not tested and (whole or moved):
+                limits.append(self._rows(node, TABLES[operator][slot]))
+                roles.add(Role.INDEX)
+            if (operator == "Softmax" and tested) or (slot in MASKS.get(operator, ()) and (whole or tested)):
+                roles.add(Role.MASK if len(self.shapes[name]) > 1 else Role.SIZE)
+            if slot in SIZES.get(operator, ()) and (whole or (moved and operator != "Pow")):
+                roles.add(Role.BOUND if operator == "Slice" and slot < 3 else Role.SIZE)
+            if operator == "GroupQueryAttention" and slot in (5, 6):
+                roles.add(Role.MASK if len(self.shapes[name]) > 1 and not moved else Role(slot - 4))
+            if whole and operator in ("Sin", "Cos"):
+                roles.add(Role.POSITION)
+            if whole and slot == 1 and operator in ("Div", "Mod"):
+                roles.add(Role.DIVISOR)
+            compared = (self.constants.get(other, 0) for other in node.input if operator in TESTING)
+            special |= operator in ("IsNaN", "IsInf") or not all(np.isfinite(array).all() for array in compared)
+            special |= operator == "Equal" and node.input[0] == node.input[1]
+            if operator == "Softmax":
+                after = [reader for reader, _ in self.readers.get(node.output[0], ())]
+                guarded |= any(reader.op_type == "IsNaN" or reader in readers for reader in after)
+        role = min(roles, key=lambda role: role.value)
+        return Use(role, min(filter(None, limits), default=0), guarded if role == Role.MASK else special and not whole)
+
+    def _reached(self, name: str) -> Iterator[tuple[NodeProto, int, bool, bool]]:
+        """Each operand that its values reach, with whether they were only moved, and whether they became yes or no."""
+        dtype = self.model.input_types[name]
+        whole = dtype is not None and not is_float(dtype)
+        pending = [(name, True, dtype == np.dtype(bool))]
+        seen = set(pending)
+        for current, moved, tested in pending:
+            for node, slot in self.readers.get(current, ()):
+                yield node, slot, moved, tested
+                operator = node.op_type
+                ends = slot in TABLES.get(operator, ()) or (slot in SIZES.get(operator, ()) and operator != "Pow")
+                # Positions reach their sines through a product with the frequencies.
+                if ends or operator in (*MEASURING, "Softmax", *MASKS) or (operator in MIXING and not whole):
+                    continue
+                tests = (moved or whole) and self._tests(node, slot, whole)
+                state = moved and operator in MOVING, (tested or tests) and operator not in MIXING
+                following = {(output, *state) for output in node.output} - seen
+                seen |= following
+                pending += sorted(following)
+
+    def _tests(self, node: NodeProto, slot: int, whole: bool) -> bool:
+        if node.op_type == "Cast":
+            return any(a.name == "to" and a.i == TensorProto.BOOL for a in node.attribute)
+        if node.op_type == "Sub":
+            return bool(np.all(self.constants.get(node.input[1 - slot], 0) == 1)) and (whole or slot == 1)
+        return node.op_type == "Equal" or (whole and node.op_type in TESTING)
+
+    def _rows(self, node: NodeProto, table: int) -> int:
+        shape = self.shapes.get(node.input[table], []) if table < len(node.input) else []
+        axis = next((a.i for a in node.attribute if a.name == "axis"), 0)
+        rows = min(shape, default=0) if node.op_type.endswith("ND") else shape[axis] if shape[axis:] else 0
+        return max(rows, 0)
+
+
+def _stored(model: Model) -> Iterator[tuple[str, TensorProto]]:
+    yield from ((tensor.name, tensor) for tensor in traverse.tensors(model.proto) if tensor.name)
+    for node in traverse.all_nodes(model.proto):
+        if node.op_type == "Constant":
+            yield from ((node.output[0], a.t) for a in node.attribute if a.HasField("t"))
+
+
+def small_constants(model: Model) -> dict[str, Array]:
+    constants = {
+        name: model.array(tensor)
+        for name, tensor in _stored(model)
+        if np.prod(tensor.dims) <= FEW_NUMBERS and tensor.data_type != TensorProto.STRING
+    }
+    for node in traverse.all_nodes(model.proto):
+        for a in node.attribute if node.op_type == "Constant" else ():
+            if a.name.startswith(("value_float", "value_int")) and not a.ref_attr_name:
+                constants[node.output[0]] = np.array(helper.get_attribute_value(a))
+    return constants

@@ -1,0 +1,124 @@
+"""A main graph, indexed for cutting: what makes each tensor, what it depends on, and which tensors are the same."""
+
+import hashlib
+import math
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
+
+import numpy as np
+import onnx
+import onnx.inliner
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
+
+from . import traverse
+from .model import Model
+
+MEASURING = "Shape", "Size"
+RANDOM = "Random", "Multinomial", "Bernoulli"
+
+
+class Index:
+    """`nodes` are those that an output needs, with functions inlined and each constant made just before its first use.
+
+    `data` are the tensors that depend on the values of the inputs, or on chance. The others are constants and sizes.
+    """
+
+    def __init__(self, model: Model) -> None:
+        proto = model.proto
+        if proto.functions:
+            with suppress(RuntimeError, onnx.checker.ValidationError):  # calls that remain are judged as they are
+                proto = onnx.inliner.inline_local_functions(proto)
+        self.model = model.derived(proto)
+        self.stored = {tensor.name: tensor for tensor in proto.graph.initializer}
+        self.sparse = {sparse.values.name: sparse for sparse in proto.graph.sparse_initializer}
+        self.data = set(model.required) - self.sparse.keys()
+        self._place(list(proto.graph.node))
+        for node, reads in zip(self.nodes, self.reads, strict=True):
+            if node.op_type.startswith(RANDOM) or (node.op_type not in MEASURING and not self.data.isdisjoint(reads)):
+                self.data.update(filter(None, node.output))
+        live = self.cone(model.outputs, lambda _: False)[0]
+        computing = (place for place in live if not self.data.isdisjoint(self.reads[place]))
+        order: dict[int, None] = {}
+        for names in [*(self.nodes[place].output for place in computing), model.outputs]:
+            order.update(dict.fromkeys(self.cone(names, lambda name: self.makers.get(name) in order)[0]))
+        self._place([self.nodes[place] for place in order])
+        self.model.schedule = traverse.scheduled(self.nodes, model.outputs)
+
+    def _place(self, nodes: list[NodeProto]) -> None:
+        self.nodes, self.reads = nodes, [list(traverse.reads(node)) for node in nodes]
+        self.makers = {name: place for place, node in enumerate(nodes) for name in node.output if name}
+
+    def cone(self, roots: Iterable[str], is_edge: Callable[[str], bool]) -> tuple[list[int], dict[str, bool]]:
+        """The places of the nodes that make `roots`, and the tensors where they begin, with whether values are read."""
+        pending = [self.makers[name] for name in roots if name in self.makers]
+        inside, edge = set(pending), dict[str, bool]()
+        for place in pending:
+            for name in self.reads[place]:
+                if name not in self.makers or is_edge(name):
+                    edge[name] = edge.get(name, False) or self.nodes[place].op_type not in MEASURING
+                elif self.makers[name] not in inside:
+                    inside.add(self.makers[name])
+                    pending.append(self.makers[name])
+        return sorted(inside), edge
+
+    def is_computing(self, node: NodeProto) -> bool:
+        return not self.data.isdisjoint(node.output)
+
+
+class Numbering:
+    """Gives tensors of either model the same number if they are the same function of the inputs, node for node."""
+
+    def __init__(self, index: Index, known: dict[Hashable, int]) -> None:
+        self.index, self.known, model = index, known, index.model
+        self.opsets = {entry.domain.removeprefix("ai.onnx"): entry.version for entry in model.proto.opset_import}
+        self.numbers = {name: self._of(name) for name in model.required}
+        for name, tensor in index.stored.items():
+            content = self._content(tensor)
+            self.numbers[name] = self._of((name, content) if name in model.overridable else content)
+        self.numbers |= {name: self._of(sparse.SerializeToString()) for name, sparse in index.sparse.items()}
+
+    def number(self, node: NodeProto) -> None:
+        """Its operands have their numbers."""
+        key: Hashable
+        if traverse.qualified(node) == "Constant" and node.attribute and node.attribute[0].HasField("t"):
+            self.numbers[node.output[0]] = self._of(self._content(node.attribute[0].t))
+            return
+        if any(inner.op_type.startswith(RANDOM) for inner in traverse.nested([node])):
+            key = object()
+        else:
+            operands = [self.numbers.get(name, object()) if name else None for name in node.input]
+            while operands and operands[-1] is None:
+                operands.pop()
+            key = self._operation(node), tuple(operands), len(node.output)
+        self.numbers |= {name: self._of((key, slot)) for slot, name in enumerate(node.output) if name}
+
+    def _of(self, key: Hashable) -> int:
+        return self.known.setdefault(key, len(self.known))
+
+    def _content(self, tensor: TensorProto) -> Hashable:
+        if tensor.data_type == TensorProto.STRING:
+            return tuple(tensor.dims), *tensor.string_data
+        content = np.ascontiguousarray(self.index.model.array(tensor)).reshape(math.prod(tensor.dims)).view(np.uint8)
+        return tuple(tensor.dims), tensor.data_type, hashlib.sha256(content.data).digest()
+
+    def _operation(self, node: NodeProto) -> Hashable:
+        """An attribute that repeats its default, and an opset that leaves the operator alone, change nothing."""
+        version, defaults = self.opsets.get(node.domain.removeprefix("ai.onnx"), 0), {}
+        if node.domain in ("", "ai.onnx") and onnx.defs.has(node.op_type, version, ""):
+            schema = onnx.defs.get_schema(node.op_type, version)
+            version, defaults = schema.since_version, {name: a.default_value for name, a in schema.attributes.items()}
+        attributes = frozenset(self._attribute(a) for a in node.attribute if a != defaults.get(a.name))
+        proto, surroundings = self.index.model.proto, list[Hashable]()
+        if proto.functions or any(traverse.subgraphs(node)):
+            holder = ModelProto(graph={"node": [node]}, functions=proto.functions)
+            surroundings += [*sorted(self.opsets.items()), *(f.SerializeToString() for f in proto.functions)]
+            surroundings += [
+                *map(self._content, traverse.tensors(holder)),
+                *map(self.numbers.get, traverse.reads(node)),
+            ]
+        return traverse.qualified(node), node.overload, version, attributes, *surroundings
+
+    def _attribute(self, attribute: AttributeProto) -> Hashable:
+        return (
+            (attribute.name, self._content(attribute.t)) if attribute.HasField("t") else attribute.SerializeToString()
+        )

@@ -1,0 +1,187 @@
+"""How stored numbers, Casts and results enter an evaluation. Each reading answers another question about one model."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+
+from ..base.dtypes import is_float
+from ..model.model import Array
+from .bounded_tensor import EXACT, Precision, Tensor, Variance, precision
+from .weights import LARGE, Weights, off_by
+
+TYPED = 2e-5  # how far off a constant is when people type it: 1.4142, 0.7071, 0.79788
+GELU_CONSTANTS = (math.sqrt(2), math.sqrt(2 / math.pi), 0.044715, 0.044715 * math.sqrt(2 / math.pi), 2 / math.pi)
+WIDEST_HEAD = 512
+POLES = frozenset({"Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Mod", "Pow", "Reciprocal", "Sqrt"})
+
+
+class Reading:
+    """Takes each rounded or typed irrational constant for the number it stands for, and bounds a device's error."""
+
+    unspecified = math.inf  # the variance of what an operator leaves open
+    licence = 1.0  # the share of an operator's licence to be inaccurate that counts
+
+    def __init__(self, irrationals: Iterable[float] = ()) -> None:
+        self.irrationals = (*GELU_CONSTANTS, *irrationals)
+        self.constants: list[Array] = []
+        self.coarsest = float(np.finfo(np.float64).eps)
+
+    def unit(self, dtype: np.dtype[Any]) -> Precision:
+        self.coarsest = max(self.coarsest, precision(dtype).eps)
+        return precision(dtype)
+
+    def given(self, array: Array, dtype: np.dtype[Any] | None = None) -> Tensor:
+        """An activation may be given in float64. A device then gets it rounded to `dtype`."""
+        if not is_float(array.dtype):
+            return Tensor(array, array.dtype)
+        dtype = array.dtype if dtype is None else dtype
+        tensor = Tensor(np.asarray(array, np.float64), dtype, self.unit(dtype))
+        if dtype != array.dtype and tensor.unit is precision(dtype) and not (array.astype(dtype) == array).all():
+            tensor.variance = np.square(np.nan_to_num(array - array.astype(dtype), posinf=np.inf, neginf=np.inf))
+        return tensor
+
+    def constant(self, array: Array) -> Tensor:
+        if not (is_float(array.dtype) and array.size):
+            tensor = self.given(array)
+        elif array.size >= LARGE and (array.flat[:64] != array.flat[0]).any():
+            tensor = Weights(array, self.unit(array.dtype), self.ulps(array))
+        else:
+            tensor = Tensor(array.astype(np.float64), array.dtype, self.unit(array.dtype))
+            self.interpret(tensor, array)
+        tensor.stored, tensor.fixed, tensor.foldable = array, True, True
+        if tensor.unit and tensor.unit is not EXACT and array.size:
+            self.constants.append(array)
+        return tensor
+
+    def attribute(self, array: Array) -> Tensor:
+        coarsest, tensor = self.coarsest, self.constant(array)
+        self.coarsest = coarsest
+        return tensor
+
+    def ulps(self, array: Array) -> float:
+        """How far the numbers of a constant may be off."""
+        return 0.0
+
+    def interpret(self, tensor: Tensor, array: Array) -> None:
+        if (true := self.intended(array)) is None:
+            tensor.variance = off_by(self.ulps(array), array)
+        else:
+            tensor.variance = (true - float(array.flat[0])) ** 2
+            tensor.value = np.full(array.shape, true)
+
+    def intended(self, array: Array) -> float | None:
+        first = float(array.flat[0])
+        if array.size > 1 and not (array == array.flat[0]).all():
+            return None
+        return _intended(first, array.dtype, self.irrationals)
+
+    def rounds(self, x: Tensor, to: np.dtype[Any]) -> bool:
+        """Whether a narrowing Cast changes the value."""
+        return True
+
+    def quantization_variance(self, stored: Tensor) -> float:
+        """In steps, of quantized weights."""
+        return 0.0
+
+    def loss_variance(self, quantized: Array, steps: Tensor) -> Variance:
+        """In steps, of a quantized activation."""
+        return 0.0
+
+    def taken(self, operator: str, operands: list[Any]) -> list[Any]:
+        """What a node computes with."""
+        return operands
+
+    def settled(self, operator: str, operands: Sequence[Tensor], result: Tensor) -> Tensor:
+        """What a node hands on."""
+        return result
+
+
+class Boundless(Reading):
+    """A kernel has no excuse for overflowing on the way to a result that its type can hold."""
+
+    def unit(self, dtype: np.dtype[Any]) -> Precision:
+        return replace(precision(dtype), largest=math.inf)
+
+
+class Bare(Reading):
+    """Values alone, with every constant as it is stored."""
+
+    unspecified = licence = 0.0
+
+    def unit(self, dtype: np.dtype[Any]) -> Precision:
+        return EXACT
+
+    def intended(self, array: Array) -> None:
+        return None
+
+
+class Typed(Bare):
+    """What ideal kernels give: each node's exact result, rounded to its type. It shows overflow and cancellation."""
+
+    def given(self, array: Array, dtype: np.dtype[Any] | None = None) -> Tensor:
+        return self.settled("", (), super().given(array, dtype))
+
+    def settled(self, operator: str, operands: Sequence[Tensor], result: Tensor) -> Tensor:
+        if result.unit is None or result.stored is not None:
+            return result
+        return result.like(result.value.astype(result.dtype).astype(np.float64))
+
+
+class Perturbed(Bare):
+    """Its error is what one ulp in every input and constant does: the least that any way to compute it must accept."""
+
+    def given(self, array: Array, dtype: np.dtype[Any] | None = None) -> Tensor:
+        tensor = super().given(array, dtype)
+        return tensor.like(tensor.value, off_by(1, array.astype(tensor.dtype))) if tensor.unit else tensor
+
+    def ulps(self, array: Array) -> float:
+        return 0.0 if is_round(array) else 1.0
+
+
+class Watchful(Reading):
+    """Notices when a result leaves the range of its type, so that a NaN is an accident and not the model's meaning."""
+
+    left_range = False
+
+    def settled(self, operator: str, operands: Sequence[Tensor], result: Tensor) -> Tensor:
+        floats = [operand for operand in operands if operand.unit]
+        if result.unit and floats and all(np.isfinite(operand.value).all() for operand in floats):
+            size = np.abs(result.value)
+            if operator in POLES and not np.isfinite(size).all():
+                self.left_range |= any(((x.clearance == 0) & (x.error > 0)).any() for x in floats)
+            else:
+                self.left_range |= not (size <= result.unit.largest).all()
+        return result
+
+
+def is_round(array: Array) -> bool:
+    """Whether it is one number that nobody would have rounded, such as 0.5, 1 or 3."""
+    return (math.frexp(float(array.flat[0]))[0] * 16).is_integer() and bool((array == array.flat[0]).all())
+
+
+@lru_cache(maxsize=4096)
+def _intended(number: float, dtype: np.dtype[Any], irrationals: tuple[float, ...]) -> float | None:
+    if not math.isfinite(number) or (math.frexp(number)[0] * 16).is_integer():
+        return None
+    for base in _with_ratios(irrationals):
+        for true in base, 2 * base, base / 2:
+            true = math.copysign(true, number)
+            if abs(number / true - 1) <= TYPED or float(dtype.type(true)) == number:
+                return true
+    # Attention scales by a root of its head's width. Narrower types have too few numbers to tell these from others.
+    for power in (2, -2, -4) if dtype == np.float32 and 1e-3 < number < 1e3 else ():
+        width = round(number**power)
+        if 1 < width <= WIDEST_HEAD and float(dtype.type(true := math.pow(width, 1 / power))) == number != true:
+            return true
+    return None
+
+
+@lru_cache(maxsize=64)
+def _with_ratios(irrationals: tuple[float, ...]) -> list[float]:
+    own = irrationals[len(GELU_CONSTANTS) :]
+    return [*irrationals, *(1 / number for number in irrationals), *(a / b for a, b in permutations(own, 2))]

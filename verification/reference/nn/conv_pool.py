@@ -1,0 +1,156 @@
+"""Convolutions and pools: the operators that slide a window over an image."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from ...model.model import Array
+from ..bounded_tensor import Tensor
+from ..operation import Definitions, Operation, require
+from ..ops.reductions import lowest
+from .linear import activated
+from .products import bilinear
+
+
+class Window:
+    """Where each tap of a kernel falls on an image of these spatial sizes."""
+
+    def __init__(self, op: Operation, image: Sequence[int], kernel: Sequence[int]) -> None:
+        rank, mode = len(kernel), op.get("auto_pad", b"NOTSET")
+        require(len(image) == rank, f"its kernel has {rank} axes, and its input {len(image)}")
+        self.image, self.kernel = np.array(image), tuple(kernel)
+        self.strides, self.dilations = (np.array(op.get(name) or [1] * rank) for name in ("strides", "dilations"))
+        self.spans = (np.array(kernel) - 1) * self.dilations + 1
+        self.front, self.back = np.reshape(op.get("pads") or [0] * 2 * rank, (2, rank)) * (mode != b"VALID")
+        if mode.startswith(b"SAME"):
+            total = np.maximum((-(-self.image // self.strides) - 1) * self.strides + self.spans - self.image, 0)
+            self.front = (total + (mode == b"SAME_LOWER")) // 2
+            self.back = total - self.front
+        room = self.image + self.front + self.back - self.spans
+        self.sizes = room // self.strides + 1
+        if op.get("ceil_mode"):  # a last window may reach beyond the padding, but not start in it
+            self.sizes = self.sizes + (
+                (room % self.strides > 0) & (self.sizes * self.strides < self.image + self.front)
+            )
+        self.overhang = np.maximum((self.sizes - 1) * self.strides - room, 0)
+
+    def places(self, counts: Sequence[int] | Array) -> Iterator[tuple[Any, Any]]:
+        for tap in np.ndindex(*self.kernel):
+            starts = np.array(tap) * self.dilations
+            yield tap, tuple(map(slice, starts, starts + np.array(counts) * self.strides, self.strides))
+
+    def patches(self, image: Array, padding: Any = 0, beyond: Any = 0) -> Iterator[tuple[Any, Array]]:
+        require((self.sizes > 0).all(), f"its window {self.spans.tolist()} exceeds the input {self.image.tolist()}")
+        for widths, fill in ((self.front, self.back), padding), ((0 * self.front, self.overhang), beyond):
+            if np.any(widths):
+                image = np.pad(image, [(0, 0), (0, 0), *zip(*widths, strict=True)], constant_values=fill)
+        return ((tap, image[:, :, *place]) for tap, place in self.places(self.sizes))
+
+
+def _with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
+    if bias is None:
+        return y
+    require(bias.shape == y.shape[1:2], f"the bias has shape {bias.shape}, for {y.shape[1]} channels")
+    return y + bias.reshaped(-1, *[1] * (len(y.shape) - 2))
+
+
+def conv(op: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    groups, window = op.get("group", 1), Window(op, x.shape[2:], weight.shape[2:])
+    require(x.shape[1] == weight.shape[1] * groups, f"weights {weight.shape} do not fit an input of shape {x.shape}")
+
+    def product(image: Array, filters: Array) -> Array:
+        total: Any = 0
+        for tap, patch in window.patches(image):
+            columns = patch.reshape(len(image), groups, weight.shape[1], math.prod(window.sizes))
+            total += np.ascontiguousarray(filters[..., *tap]).reshape(groups, -1, weight.shape[1]) @ columns
+        return np.reshape(total, (len(image), len(filters), *window.sizes))
+
+    return _with_bias(bilinear(product, x, weight, math.prod(weight.shape[1:])), bias)
+
+
+def _conv_transpose(op: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    groups, window, mode = op.get("group", 1), Window(op, x.shape[2:], weight.shape[2:]), op.get("auto_pad", b"")
+    require(x.shape[1] == weight.shape[0], f"weights {weight.shape} do not fit an input of shape {x.shape}")
+    whole = (window.image - 1) * window.strides + window.spans + (op.get("output_padding") or 0)
+    front, sizes = window.front, whole - window.front - window.back
+    if op.get("output_shape") or mode.startswith(b"SAME"):
+        sizes = np.array(op.get("output_shape", window.image * window.strides)[-len(whole) :])
+        front = (np.maximum(whole - sizes, 0) + (mode != b"SAME_UPPER")) // 2
+    batch, depth = x.shape[0], x.shape[1] // groups
+
+    def product(image: Array, filters: Array) -> Array:
+        total = np.zeros((batch, groups * weight.shape[1], *np.maximum(whole, front + sizes)))
+        columns = image.reshape(batch, groups, depth, math.prod(window.image))
+        for tap, place in window.places(window.image):
+            rows = np.ascontiguousarray(filters[..., *tap].reshape(groups, depth, -1).swapaxes(1, 2))
+            total[:, :, *place] += (rows @ columns).reshape(*total.shape[:2], *window.image)
+        return total[:, :, *map(slice, front, front + sizes)]
+
+    return _with_bias(bilinear(product, x, weight, depth * math.prod(window.kernel)), bias)
+
+
+def _fused_conv(
+    op: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = None, z: Tensor | None = None
+) -> Tensor:
+    y, names = conv(op, x, weight, bias), ("min", "max") if op.get("activation") == b"Clip" else ("alpha", "beta")
+    return activated(op, y if z is None else y + z, **dict(zip(names, op.get("activation_params", ()), strict=False)))
+
+
+def channels_last(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    return function(x.moved(lambda array: np.moveaxis(array, -1, 1))).moved(lambda array: np.moveaxis(array, 1, -1))
+
+
+def _nhwc_conv(op: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return channels_last(lambda image: conv(op, image, weight.moved(lambda w: np.moveaxis(w, -1, 1)), bias), x)
+
+
+def _max_pool(op: Operation, x: Tensor) -> list[Tensor]:
+    window, fill = Window(op, x.shape[2:], op.attributes["kernel_shape"]), lowest(x)
+
+    def taps(image: Array, outside: Any) -> Iterator[Array]:
+        return (patch for _, patch in window.patches(image, outside, outside))
+
+    y = x.select(lambda image: reduce(np.maximum, taps(image, fill)))
+    if not op.wants(1):
+        return [y]
+    places = np.arange(x.value.size).reshape(x.shape)
+    if op.get("storage_order"):  # each image is numbered by columns
+        places = places.reshape(*x.shape[:2], *x.shape[:1:-1]).transpose(0, 1, *range(len(x.shape) - 1, 1, -1))
+    numbers, highest = np.stack([*taps(places, -1)]), np.stack([*taps(x.value + x.error, -np.inf)])
+    first = ((np.stack([*taps(x.value, fill)]) == y.value) & (numbers >= 0)).argmax(0, keepdims=True)
+    # The standard does not say which of equal elements wins, and rounding may make others equal.
+    tied = (highest >= y.value - y.error).sum(0) > 1
+    indices = np.take_along_axis(numbers, first, 0)[0]
+    return [y, Tensor(indices, np.dtype(np.int64), None, np.where(tied, np.inf, 0.0))]
+
+
+def average_pool(op: Operation, x: Tensor) -> Tensor:
+    window = Window(op, x.shape[2:], op.attributes["kernel_shape"])
+    inside = window.patches(np.ones((1, 1, *x.shape[2:])), op.get("count_include_pad", 0))
+    stacked = x.moved(lambda image: np.stack([patch for _, patch in window.patches(image)]))
+    counts = sum(patch for _, patch in inside)
+    y = stacked.sum([0])[0] / x.like(counts)
+    if (
+        op.get("count_include_pad") and window.overhang.any()
+    ):  # the standard's tests count the overhang, runtimes do not
+        y.variance = np.where(counts < math.prod(window.kernel), op.reading.unspecified, y.variances)
+    return y
+
+
+def global_average_pool(_: Operation, x: Tensor) -> Tensor:
+    return x.mean(range(2, len(x.shape)))
+
+
+DEFINITIONS: Definitions = {
+    "Conv": conv,
+    "ConvTranspose": _conv_transpose,
+    "com.microsoft::FusedConv": _fused_conv,
+    "com.microsoft::NhwcConv": _nhwc_conv,
+    "MaxPool": _max_pool,
+    "AveragePool": average_pool,
+    "GlobalAveragePool": global_average_pool,
+    "GlobalMaxPool": lambda _, x: x.select(lambda image: image.max(tuple(range(2, image.ndim)), keepdims=True)),
+}

@@ -1,0 +1,223 @@
+"""The operators on quantized numbers. Each is its float operator, between a dequantization and a quantization."""
+
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from onnx import helper
+
+from ...base.dtypes import is_float
+from ...model.model import Array
+from ..bounded_tensor import EXACT, Tensor, joined
+from ..operation import Definition, Definitions, Operation, filled, require
+from ..ops import arithmetic
+from ..ops.casts import rounded_to
+from ..ops.reductions import softmax, softmax_axes
+from .attention import projected_attention
+from .conv_pool import average_pool, channels_last, conv, global_average_pool
+from .linear import gemm
+from .products import matmul
+
+FLOAT, INT32, UINT8 = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.uint8)
+
+
+def _aligned(parameter: Tensor, x: Tensor, axis: int | None, block: int = 0) -> Tensor:
+    """A scale or zero point, ready to broadcast: one for the tensor, for each index of `axis`, or for each block."""
+    if block and axis is not None:
+        return parameter.moved(lambda array: np.repeat(array, block, axis).take(range(x.shape[axis]), axis))
+    if parameter.value.size == 1:
+        return parameter.reshaped()
+    if len(parameter.shape) > 1 or axis is None:
+        return parameter
+    require(parameter.shape[0] == x.shape[axis], f"{parameter.shape[0]} scales do not fit axis {axis} of {x.shape}")
+    return parameter.reshaped(-1, *[1] * (len(x.shape) - 1 - axis % len(x.shape)))
+
+
+def _steps(op: Operation, x: Tensor, zero: Tensor | None, axis: int | None = None, block: int = 0) -> Tensor:
+    steps = Tensor(x.value.astype(np.float64), FLOAT, EXACT, x.variance + op.reading.quantization_variance(x))
+    if zero is not None:
+        steps = steps - _aligned(steps.like(zero.value.astype(np.float64), zero.variance), x, axis, block)
+    return steps
+
+
+def _real(
+    op: Operation, x: Tensor, scale: Tensor, zero: Tensor | None, axis: int | None = None, block: int = 0
+) -> Tensor:
+    steps = _steps(op, x, zero, axis, block)
+    return scale.like(steps.value, steps.variance) * _aligned(scale, x, axis, block)
+
+
+def _quantized(op: Operation, steps: Tensor, zero: Tensor | None, dtype: np.dtype[Any]) -> Tensor:
+    """Its variance is one step where rounding may tip the result."""
+    shift = 0.0 if zero is None else zero.value.astype(np.float64)
+
+    def convert(array: Array) -> Array:
+        if is_float(dtype):
+            return rounded_to(array + shift, dtype, op.get("saturate", 1))
+        limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+        return np.asarray(np.clip(np.rint(array) + shift, int(limits.min), int(limits.max)))
+
+    value = convert(steps.value)
+    variance = steps.like(steps.value, steps.variance * 4**2).spread(convert, value)
+    variance = variance + op.reading.loss_variance(value - shift, steps) + (0.0 if zero is None else zero.variance)
+    if is_float(dtype):
+        return Tensor(value, dtype, op.reading.unit(dtype), variance)
+    return Tensor(value.astype(np.int64).astype(dtype), dtype, None, variance)
+
+
+def _requantized(op: Operation, y: Tensor, scale: Tensor, zero: Tensor | None, like: Tensor) -> Tensor:
+    return _quantized(op, y / y.like(scale.value.reshape(()), scale.variance), zero, (zero or like).dtype)
+
+
+def _quantize(op: Operation, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    layout = x, op.get("axis", 1), op.get("block_size", 0)
+    dtype = zero.dtype if zero else helper.tensor_dtype_to_np_dtype(op.get("output_dtype") or 2)
+    steps = scale.like(x.value.astype(np.float64), x.variance) / _aligned(scale, *layout)
+    return _quantized(op, steps, zero and _aligned(zero, *layout), dtype)
+
+
+def _dequantize(op: Operation, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
+    if op.get("output_dtype"):
+        dtype = helper.tensor_dtype_to_np_dtype(op.attributes["output_dtype"])
+        scale = Tensor(scale.value, dtype, op.reading.unit(dtype), scale.variance)
+    return _real(op, x, scale, zero, op.get("axis", 1), op.get("block_size", 0))
+
+
+def _dynamic(op: Operation, x: Tensor) -> list[Tensor]:
+    low, high = (x.select(lambda array, f=f: f(array, initial=0)) for f in (np.min, np.max))  # type: ignore[misc]
+    scale = (high - low) / 255 if high.value > low.value else x.like(1.0)
+    zero = _quantized(op, low * -1.0 / scale, None, UINT8)
+    # Another zero point shifts every value alike, and is subtracted again.
+    return [_quantized(op, x / scale, zero.like(zero.value), UINT8), scale, zero.like(zero.value)]
+
+
+def _counted(y: Tensor) -> Tensor:
+    return Tensor(y.value.astype(np.int64).astype(INT32), INT32, None, y.variance)
+
+
+def _matmul_integer(op: Operation, a: Tensor, b: Tensor, a_zero: Any = None, b_zero: Any = None) -> Tensor:
+    return _counted(matmul(_steps(op, a, a_zero, -2), _steps(op, b, b_zero)))
+
+
+def _conv_integer(op: Operation, x: Tensor, w: Tensor, x_zero: Any = None, w_zero: Any = None) -> Tensor:
+    return _counted(conv(op, _steps(op, x, x_zero), _steps(op, w, w_zero, 0)))
+
+
+def _matmul_to_float(op: Operation, a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, *optional: Any) -> Tensor:
+    a_zero, b_zero, bias = filled(optional, 3)
+    y = matmul(_real(op, a, a_scale, a_zero, -2), _real(op, b, b_scale, b_zero))
+    return y if bias is None else y + bias
+
+
+def _dynamic_matmul(op: Operation, x: Tensor, b: Tensor, b_scale: Tensor, *optional: Any) -> Tensor:
+    a, a_scale, a_zero = _dynamic(op, x)
+    return _matmul_to_float(op, a, b, a_scale, b_scale, a_zero, *optional)
+
+
+def _linear_matmul(op: Operation, *operands: Any) -> Tensor:
+    y = matmul(_real(op, *operands[:3], axis=-2), _real(op, *operands[3:6]))  # type: ignore[misc]
+    return _requantized(op, y, operands[6], operands[7], operands[0])
+
+
+def _linear_conv(op: Operation, *operands: Any) -> Tensor:
+    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias = filled(operands, 9)
+    weights, offset = _real(op, w, w_scale, w_zero, 0), bias and _real(op, bias, x_scale * w_scale, None, 0)
+    y = _in_layout(lambda _, image: conv(op, image, weights, offset))(op, _real(op, x, x_scale, x_zero))
+    return _requantized(op, y, y_scale, y_zero, x)
+
+
+def _gemm(op: Operation, *operands: Any) -> Tensor:
+    a, a_scale, a_zero, b, b_scale, b_zero, c, y_scale, y_zero = filled(operands, 9)
+    offset = c and _real(op, c, a_scale * b_scale, None)
+    factors = _real(op, a, a_scale, a_zero), _real(op, b, b_scale, b_zero, 0 if op.get("transB") else 1)
+    y = gemm(op.having(beta=op.get("alpha", 1.0)), *factors, offset)
+    return y if y_scale is None else _requantized(op, y, y_scale, y_zero, a)
+
+
+def _attention(op: Operation, x: Tensor, weights: Tensor, bias: Tensor, *operands: Any) -> list[Tensor]:
+    x_scale, w_scale, mask, x_zero, w_zero, past = filled(operands, 6)
+    qkv = _matmul_to_float(op, x, weights, x_scale, w_scale, x_zero, w_zero, bias)
+    return projected_attention(op, qkv, mask, past, None)
+
+
+def _in_layout(function: Definition) -> Definition:
+    return lambda op, x: (
+        channels_last(lambda image: function(op, image), x) if op.get("channels_last") else function(op, x)
+    )
+
+
+def _linear(function: Definition, arity: int = 1) -> Definition:
+    """Each operand comes with its scale and zero point, and those of the result come last."""
+
+    def run(op: Operation, *operands: Any) -> Tensor:
+        reals = [_real(op, *operands[start : start + 3]) for start in range(0, 3 * arity, 3)]
+        scale, zero = filled(operands[3 * arity :], 2)
+        return _requantized(op, function(op, *reals), scale, zero, operands[0])
+
+    return run
+
+
+def _concat(op: Operation, scale: Tensor, zero: Tensor, *operands: Any) -> Tensor:
+    reals = [_real(op, *operands[start : start + 3]) for start in range(0, len(operands), 3)]
+    return _requantized(op, joined(reals, op.attributes["axis"]), scale, zero, zero)
+
+
+def _where(op: Operation, condition: Tensor, *operands: Any) -> Any:
+    return _linear(lambda _, a, b: arithmetic.DEFINITIONS["Where"](op, condition, a, b), 2)(op, *operands)
+
+
+def _softmax(op: Operation, x: Tensor) -> Tensor:
+    return softmax(x, softmax_axes(x, op.get("axis", -1), op.attributes["opset"]))
+
+
+def _matmul_n_bits(op: Operation, a: Tensor, packed: Tensor, scales: Tensor, *optional: Any) -> Tensor:
+    zeros, groups, bias = filled(optional, 3)
+    depth, columns, bits, block = op.attributes["K"], op.attributes["N"], op.get("bits", 4), op.attributes["block_size"]
+    if groups is not None or op.get("weight_prepacked") or 8 % bits:
+        raise NotImplementedError("MatMulNBits with reordered or prepacked weights")
+
+    def unpacked(array: Array) -> Array:
+        fields = array.reshape(columns, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)
+        return np.asarray(fields.reshape(columns, -1) & (2**bits - 1))
+
+    scales, weights = scales.reshaped(columns, -1), op.reading.constant(unpacked(packed.value)[:, :depth])
+    middle = np.full(scales.shape, 2 ** (bits - 1))
+    zeros = (
+        packed.like(middle) if zeros is None else zeros.reshaped(columns, -1) if zeros.unit else zeros.moved(unpacked)
+    )
+    if op.get("accuracy_level", 0) > 1:  # the kernel may then narrow its input, as far as to 8 bits
+        a = a.like(a.value, a.variance + op.reading.licence * (np.abs(a.value).max(-1, keepdims=True) / 254) ** 2)
+    y = matmul(a, _real(op, weights, scales, zeros, 1, block).transposed(1, 0))
+    return y if bias is None else y + bias
+
+
+_CONTRIB: dict[str, Callable[..., Any]] = {
+    "QuantizeLinear": _quantize,
+    "DequantizeLinear": _dequantize,
+    "MatMulIntegerToFloat": _matmul_to_float,
+    "DynamicQuantizeMatMul": _dynamic_matmul,
+    "MatMulNBits": _matmul_n_bits,
+    "QAttention": _attention,
+    "QGemm": _gemm,
+    "QLinearConv": _linear_conv,
+    "QLinearAdd": _linear(arithmetic.DEFINITIONS["Add"], 2),
+    "QLinearMul": _linear(arithmetic.DEFINITIONS["Mul"], 2),
+    "QLinearSigmoid": _linear(arithmetic.DEFINITIONS["Sigmoid"]),
+    "QLinearLeakyRelu": _linear(arithmetic.DEFINITIONS["LeakyRelu"]),
+    "QLinearSoftmax": _linear(_softmax),
+    "QLinearAveragePool": _linear(_in_layout(average_pool)),
+    "QLinearGlobalAveragePool": _linear(_in_layout(global_average_pool)),
+    "QLinearConcat": _concat,
+    "QLinearWhere": _where,
+}
+DEFINITIONS: Definitions = {
+    "QuantizeLinear": _quantize,
+    "DequantizeLinear": _dequantize,
+    "DynamicQuantizeLinear": _dynamic,
+    "MatMulInteger": _matmul_integer,
+    "ConvInteger": _conv_integer,
+    "QLinearMatMul": _linear_matmul,
+    "QLinearConv": _linear_conv,
+    **{f"com.microsoft::{name}": definition for name, definition in _CONTRIB.items()},
+}

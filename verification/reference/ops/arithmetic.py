@@ -1,0 +1,152 @@
+"""The standard operators that compute each element by itself."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from ...model.model import Array
+from ..bounded_tensor import EXACT, Tensor
+from ..operation import Definitions, Operation
+from .activations import TRANSCENDENTAL_ULPS, erf, exp, may_swap, sigmoid, sqrt, tanh
+from .casts import to_integer
+
+SINE_ULPS = 8  # Direct3D asks far less of sin and cos than of other functions
+SELU = 1.6732632, 1.050701  # its alpha and gamma
+WHOLE_IN_EVERY_TYPE = 256  # bfloat16 holds every integer up to this
+
+
+def _exact_if_whole(y: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """Nothing rounds in 1 − mask, and the least error there would be multiplied by the lowest float."""
+    if a.is_exact and b.is_exact and not y.is_exact and np.array_equal(y.value, np.rint(y.value)):
+        return y.like(y.value) if (np.abs(y.value) <= WHOLE_IN_EVERY_TYPE).all() else y
+    return y
+
+
+def _softplus(x: Tensor) -> Tensor:
+    return x.apply(lambda v: np.logaddexp(v, 0), TRANSCENDENTAL_ULPS)
+
+
+def _hard(x: Tensor) -> Tensor:
+    return x.select(lambda v: np.clip(v, 0, 1))
+
+
+def _elu(op: Operation, x: Tensor, default: float = 1.0) -> Tensor:
+    alpha = float(np.float32(op.get("alpha", default)))
+    return x.apply(lambda v: np.where(v < 0, alpha * np.expm1(v), v), TRANSCENDENTAL_ULPS * max(abs(alpha), 1))
+
+
+def _leaky(x: Tensor, slope: Tensor) -> Tensor:
+    y = x.apply(lambda v: np.where(v < 0, v * slope.value, v))
+    return y.like(y.value, y.variance + slope.scaled(np.minimum(x.value, 0)))
+
+
+def _extreme(choose: Callable[[Array, Array], Array], a: Tensor, b: Tensor) -> Tensor:
+    value = choose(a.value, b.value)
+    return a.like(value, a.spread(lambda v: choose(v, b.value), value) + b.spread(partial(choose, a.value), value))
+
+
+def _clip(op: Operation, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    for bound, name, choose in (low, "min", np.maximum), (high, "max", np.minimum):
+        if bound is not None or name in op.attributes:
+            x = _extreme(choose, x, bound or op.number(name, 0, x))
+    return x
+
+
+def _pow(_: Operation, x: Tensor, exponent: Tensor) -> Tensor:
+    if x.unit is None:
+        return to_integer(Tensor(np.power(x.value.astype(np.float64), exponent.value), np.dtype(float), EXACT), x.dtype)
+    whole = exponent.value.item() if exponent.shape == () and exponent.value in (2, 3) else 0  # many times faster
+    y = x.apply(lambda v: (v * v if whole == 2 else v * v * v) if whole else np.power(v, exponent.value))
+    if x.unit is EXACT and exponent.is_exact:
+        return y
+    # Devices compute 2^(exponent·log₂x), whose rounding the power magnifies.
+    logarithm = np.log(np.where(y.value == 0, 1, np.abs(y.value)))
+    own = np.square(y.value * logarithm * x.unit.accumulating)
+    y.variance = y.variance + own + exponent.scaled(y.value * logarithm / np.where(exponent.value, exponent.value, 1))
+    if (exponent.value < 0).any():
+        y.variance = np.where((exponent.value < 0) & (x.clearance == 0), np.inf, y.variance)
+    return y
+
+
+def _comparison(test: Callable[[Array, Array], Array]) -> Callable[..., Tensor]:
+    """Its variance is 1 where rounding may turn the answer."""
+
+    def compare(_: Operation, a: Tensor, b: Tensor) -> Tensor:
+        doubt: Any = 0.0
+        # A stored threshold means what it says, unless it had to be rounded to a narrow type.
+        a, b = (
+            x.like(x.stored.astype(np.float64)) if x.unit and x.stored is not None and x.dtype.itemsize > 2 else x
+            for x in (a, b)
+        )
+        if not (a.is_exact and b.is_exact):
+            doubt = may_swap(a.value, b.value, a.error + b.error).astype(np.float64)
+        return Tensor(test(a.value, b.value), np.dtype(bool), None, doubt)
+
+    return compare
+
+
+def _where(_: Operation, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    variance: Any = 0.0 if a.is_exact and b.is_exact else np.where(condition.value, a.variance, b.variance)
+    if not condition.is_exact:
+        variance = variance + np.where(condition.variance, np.square(a.value - b.value.astype(np.float64)), 0)
+    return a.like(np.where(condition.value, a.value, b.value), variance)
+
+
+def _is_inf(op: Operation, x: Tensor) -> Tensor:
+    signs = np.where(x.value > 0, op.get("detect_positive", 1), op.get("detect_negative", 1))
+    return Tensor(np.isinf(x.value) & (signs != 0), np.dtype(bool))
+
+
+DEFINITIONS: Definitions = {
+    "Add": lambda _, a, b: _exact_if_whole(a + b, a, b),
+    "Sub": lambda _, a, b: _exact_if_whole(a - b, a, b),
+    "Mul": lambda _, a, b: _exact_if_whole(a * b, a, b),
+    "Div": lambda _, a, b: a / b,
+    "Mean": lambda _, *terms: reduce(Tensor.__add__, terms) / len(terms),
+    "Sum": lambda _, *terms: reduce(Tensor.__add__, terms),
+    "Neg": lambda _, x: x.like(-x.value, x.variance),
+    "Abs": lambda _, x: x.like(np.abs(x.value), x.variance),
+    "Reciprocal": lambda _, x: x.like(1.0) / x,
+    "Sqrt": lambda _, x: sqrt(x),
+    "Exp": lambda _, x: exp(x),
+    "Erf": lambda _, x: erf(x),
+    "Erfc": lambda _, x: x.apply(scipy.special.erfc, TRANSCENDENTAL_ULPS),  # no ONNX operator, but tf2onnx writes it
+    "Tanh": lambda _, x: tanh(x),
+    "Sigmoid": lambda _, x: sigmoid(x),
+    "Log": lambda _, x: x.apply(np.log, TRANSCENDENTAL_ULPS),
+    "Sin": lambda _, x: (x * 1.0).apply(np.sin, SINE_ULPS),
+    "Cos": lambda _, x: (x * 1.0).apply(np.cos, SINE_ULPS),
+    "Softplus": lambda _, x: _softplus(x),
+    "Softsign": lambda _, x: x / (1 + x.select(np.abs)),
+    "Mish": lambda _, x: x * tanh(_softplus(x)),
+    "Elu": _elu,
+    "Selu": lambda op, x: _elu(op, x, SELU[0]) * op.number("gamma", SELU[1], x),
+    "ThresholdedRelu": lambda op, x: x.select(lambda v: np.where(v > op.get("alpha", 1.0), v, 0)),
+    "Relu": lambda _, x: x.select(lambda v: np.maximum(v, 0)),
+    "LeakyRelu": lambda op, x: _leaky(x, op.number("alpha", 0.01, x)),
+    "PRelu": lambda _, x, slope: _leaky(x, slope),
+    "HardSigmoid": lambda op, x: _hard(x * op.number("alpha", 0.2, x) + op.number("beta", 0.5, x)),
+    "HardSwish": lambda _, x: x * _hard(x / 6 + 0.5),
+    "Floor": lambda _, x: x.select(np.floor),
+    "Ceil": lambda _, x: x.select(np.ceil),
+    "Round": lambda _, x: x.select(np.rint),
+    "Sign": lambda _, x: x.select(np.sign),
+    "Max": lambda _, *tensors: reduce(partial(_extreme, np.maximum), tensors),
+    "Min": lambda _, *tensors: reduce(partial(_extreme, np.minimum), tensors),
+    "Equal": _comparison(np.equal),
+    "Less": _comparison(np.less),
+    "LessOrEqual": _comparison(np.less_equal),
+    "Greater": _comparison(np.greater),
+    "GreaterOrEqual": _comparison(np.greater_equal),
+    "And": lambda _, a, b: a.like(a.value & b.value, a.variance + b.variance),
+    "Or": lambda _, a, b: a.like(a.value | b.value, a.variance + b.variance),
+    "Not": lambda _, x: x.like(~x.value, x.variance),
+    "IsNaN": lambda _, x: Tensor(np.isnan(x.value), np.dtype(bool)),
+    "IsInf": _is_inf,
+    "Clip": _clip,
+    "Pow": _pow,
+    "Where": _where,
+}

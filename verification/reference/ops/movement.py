@@ -1,0 +1,137 @@
+"""The standard operators that make, move or measure tensors without rounding anything."""
+
+import math
+
+import numpy as np
+from onnx import SparseTensorProto, helper
+
+from ...model.model import Array, Model
+from ..bounded_tensor import Tensor, joined
+from ..operation import Definitions, Operation, filled, require
+
+INT64 = np.dtype(np.int64)
+
+
+def _constant(op: Operation) -> Tensor:
+    [(name, value)] = op.attributes.items()
+    if name == "value":
+        return op.reading.constant(op.model.array(value))
+    if name == "sparse_value":
+        return op.reading.constant(dense(value, op.model))
+    return op.reading.constant(np.array(value, np.float32 if "float" in name else INT64 if "int" in name else object))
+
+
+def dense(sparse: SparseTensorProto, model: Model) -> Array:
+    values, indices = model.array(sparse.values), model.array(sparse.indices)
+    array = np.zeros(tuple(sparse.dims), values.dtype)
+    array.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape)] = values
+    return array
+
+
+def _constant_of_shape(op: Operation, shape: Tensor) -> Tensor:
+    fill = op.model.array(op.get("value") or helper.make_tensor("", 1, [1], [0]))
+    return op.reading.constant(np.full(tuple(shape.value), fill.reshape(())))
+
+
+def _range(_: Operation, start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
+    return start.like(np.arange(start.value.item(), limit.value.item(), step.value.item(), dtype=start.value.dtype))
+
+
+def _dropout(_: Operation, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None) -> list[Tensor]:
+    if training and training.value and (ratio is None or ratio.value):
+        raise NotImplementedError("Dropout in training mode")
+    return [x, Tensor(np.ones(x.shape, bool), np.dtype(bool))]
+
+
+def _reshape(op: Operation, x: Tensor, shape: Tensor | None = None) -> Tensor:
+    sizes = op.integers("shape", shape)
+    if not op.get("allowzero"):
+        sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
+    return x.moved(lambda array: array.reshape(sizes))
+
+
+def _flatten(op: Operation, x: Tensor) -> Tensor:
+    axis = op.get("axis", 1)
+    return x.moved(lambda array: array.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+def _unsqueeze(op: Operation, x: Tensor, axes: Tensor | None = None) -> Tensor:
+    return x.moved(lambda array: np.expand_dims(array, tuple(op.integers("axes", axes))))
+
+
+def _squeeze(op: Operation, x: Tensor, axes: Tensor | None = None) -> Tensor:
+    return x.moved(lambda array: np.squeeze(array, tuple(op.integers("axes", axes) or ()) or None))
+
+
+def _concat(op: Operation, *pieces: Tensor) -> Tensor:
+    return joined(pieces, op.get("axis", 1))
+
+
+def _slice(op: Operation, x: Tensor, *operands: Tensor | None) -> Tensor:
+    starts, ends, axes, steps = map(op.integers, ("starts", "ends", "axes", "steps"), filled(operands, 4))
+    index = [slice(None)] * len(x.shape)
+    for entry, axis in enumerate(axes or range(len(starts))):
+        # ONNX clamps a start before the beginning to 0, whatever the direction.
+        index[axis] = slice(max(starts[entry], -x.shape[axis]), ends[entry], steps[entry] if steps else 1)
+    return x.moved(lambda array: array[tuple(index)])
+
+
+def _split(op: Operation, x: Tensor, operand: Tensor | None = None) -> list[Tensor]:
+    axis, parts = op.get("axis", 0), len(op.node.output)
+    sizes = op.integers("split", operand)
+    require(not sizes or sum(sizes) == x.shape[axis], f"the parts {sizes} do not add up to {x.shape[axis]}")
+    cuts = np.cumsum(sizes or [-(-x.shape[axis] // parts)] * parts)[:-1]
+    values, variances = np.split(x.value, cuts, axis), np.split(x.variances, cuts, axis)
+    return [x.like(value, 0.0 if x.is_exact else v) for value, v in zip(values, variances, strict=True)]
+
+
+def _gather(op: Operation, x: Tensor, index: Tensor) -> Tensor:
+    """An index that rounding may change leaves no bound."""
+    axis = range(len(x.shape))[op.get("axis", 0)]
+    y = x[(slice(None),) * axis + (index.value,)]
+    if index.is_exact or not index.variances.any():
+        return y
+    doubt = index.variances.reshape(*index.shape, *[1] * (len(x.shape) - axis - 1))
+    return y.like(y.value, np.where(doubt, np.inf, y.variances))
+
+
+def _pad(op: Operation, x: Tensor, *operands: Tensor | None) -> Tensor:
+    amounts, fill, axes = filled(operands, 3)
+    pads, mode = op.integers("pads", amounts) or op.get("paddings", []), op.get("mode", b"constant").decode()
+    padded = op.integers("axes", axes) or range(len(x.shape))
+    require(len(pads) == 2 * len(padded), f"it has {len(pads)} pads for {len(padded)} axes")
+    widths = np.zeros((len(x.shape), 2), int)
+    widths[list(padded)] = np.reshape(pads, (2, -1)).T
+    require((widths.sum(1) + x.shape >= 0).all(), f"the pads {pads} remove more than {x.shape} holds")
+    kept, widths = tuple(slice(max(-front, 0), min(back, 0) or None) for front, back in widths), np.maximum(widths, 0)
+    if mode != "constant":
+        return x[kept].moved(lambda array: np.pad(array, widths, mode))
+    number = op.get("value", 0) if fill is None or not fill.value.size else fill.value.item()
+    return x.like(np.pad(x.value, widths, constant_values=number), 0.0 if x.is_exact else np.pad(x.variances, widths))[
+        kept
+    ]
+
+
+DEFINITIONS: Definitions = {
+    "Identity": lambda _, x: x,
+    "Size": lambda _, x: Tensor(np.int64(math.prod(x.shape)), INT64),
+    "Shape": lambda op, x: Tensor(np.array(x.shape[op.get("start", 0) : op.get("end")], np.int64), INT64),
+    "Transpose": lambda op, x: x.moved(lambda array: array.transpose(op.get("perm"))),
+    "Gather": _gather,
+    "Tile": lambda _, x, repeats: x.moved(lambda array: np.tile(array, repeats.value)),
+    "Expand": lambda _, x, shape: x.moved(
+        lambda a: np.broadcast_to(a, np.broadcast_shapes(a.shape, tuple(shape.value)))
+    ),
+    "Constant": _constant,
+    "ConstantOfShape": _constant_of_shape,
+    "Range": _range,
+    "Dropout": _dropout,
+    "Reshape": _reshape,
+    "Flatten": _flatten,
+    "Unsqueeze": _unsqueeze,
+    "Squeeze": _squeeze,
+    "Concat": _concat,
+    "Pad": _pad,
+    "Slice": _slice,
+    "Split": _split,
+}

@@ -1,0 +1,122 @@
+"""The standard operators that reduce or normalize along axes."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...model.model import Array
+from ..bounded_tensor import EXACT, Tensor
+from ..operation import Definitions, Operation
+from .activations import TRANSCENDENTAL_ULPS, exp, may_swap, sqrt
+
+
+def _axes(op: Operation, x: Tensor, operand: Tensor | None) -> list[int]:
+    axes: list[int] = op.integers("axes", operand)
+    return axes or ([] if op.get("noop_with_empty_axes") else list(range(len(x.shape))))
+
+
+def _reduction(function: Callable[[Tensor, list[int]], Tensor]) -> Callable[..., Tensor]:
+    def run(op: Operation, x: Tensor, operand: Tensor | None = None) -> Tensor:
+        axes = _axes(op, x, operand)
+        y = function(x, axes)
+        return y if op.get("keepdims", 1) else y.moved(lambda array: np.squeeze(array, tuple(axes)))
+
+    return run
+
+
+def softmax(x: Tensor, axes: list[int]) -> Tensor:
+    """A masked score has a large error and no weight, so errors are weighted by the result."""
+    assert x.unit
+    if not x.value.size:
+        return x
+    shifted = x.value - x.value.max(tuple(axes), keepdims=True)
+    value = np.exp(shifted)
+    value /= value.sum(tuple(axes), keepdims=True)
+    if x.unit is EXACT and x.is_exact:
+        return x.like(value)
+    count = math.prod(x.shape[axis] for axis in axes)
+    relative = x.variance + np.square(shifted * x.unit.eps) + (x.unit.eps**2 * 4 + x.unit.accumulating**2 * count / 16)
+    squares = np.square(value)
+    weighted = np.where(value > 0, relative * squares, 0)
+    return x.rounded(value, weighted * np.square(1 - value) + squares * weighted.sum(tuple(axes), keepdims=True))
+
+
+def softmax_axes(x: Tensor, axis: int | None, opset: int) -> list[int]:
+    """Before opset 13 it is over all axes from that one on."""
+    rank = len(x.shape)
+    return [-1 if axis is None else axis] if opset >= 13 else list(range((1 if axis is None else axis) % rank, rank))
+
+
+def lowest(x: Tensor) -> Any:
+    return -np.inf if x.unit else False if x.dtype == bool else np.iinfo(x.dtype).min
+
+
+def _highest(x: Tensor) -> Any:
+    return np.inf if x.unit else True if x.dtype == bool else np.iinfo(x.dtype).max
+
+
+def _largest(x: Tensor, axes: list[int]) -> Tensor:
+    return x.select(lambda array: array.max(tuple(axes), keepdims=True, initial=lowest(x)))
+
+
+def _smallest(x: Tensor, axes: list[int]) -> Tensor:
+    return x.select(lambda array: array.min(tuple(axes), keepdims=True, initial=_highest(x)))
+
+
+def _log(x: Tensor) -> Tensor:
+    return x.apply(np.log, TRANSCENDENTAL_ULPS)
+
+
+def _peak(x: Tensor, axes: list[int]) -> Tensor:
+    """Any shift gives the same result, so this one has no error."""
+    return x.like(np.nan_to_num(_largest(x, axes).value, posinf=0, neginf=0))
+
+
+def _log_sum_exp(x: Tensor, axes: list[int]) -> Tensor:
+    if x.unit is None:
+        raise NotImplementedError
+    peak = _peak(x, axes)
+    return _log(exp(x - peak).sum(axes)) + peak
+
+
+def _log_softmax(op: Operation, x: Tensor) -> Tensor:
+    axes = softmax_axes(x, op.get("axis"), op.opset)
+    shifted = x - _peak(x, axes)
+    return shifted - _log(exp(shifted).sum(axes))
+
+
+def _position(sign: int, op: Operation, x: Tensor) -> Tensor:
+    """Its variance covers the whole axis where rounding may pick another element."""
+    axis, keep = op.get("axis", 0), bool(op.get("keepdims", 1))
+    size, find = x.shape[axis], np.argmax if sign > 0 else np.argmin
+    last = op.get("select_last_index")
+    index: Array = find(np.flip(x.value, axis) if last else x.value, axis, keepdims=True)
+    index = size - 1 - index if last else index
+    doubt: Any = 0.0
+    if not x.is_exact:
+        best, error = (np.take_along_axis(array, index, axis) for array in (x.value, x.error))
+        rivals = may_swap(best, x.value, error + x.error)
+        np.put_along_axis(rivals, index, False, axis)
+        doubt = rivals.any(axis, keepdims=True) * float(size) ** 2
+    y = Tensor(index.astype(np.int64), np.dtype(np.int64), None, doubt)
+    return y if keep else y.moved(lambda array: array.squeeze(axis))
+
+
+DEFINITIONS: Definitions = {
+    "ReduceMean": _reduction(Tensor.mean),
+    "ReduceSum": _reduction(Tensor.sum),
+    "ReduceSumSquare": _reduction(lambda x, axes: (x * x).sum(axes)),
+    "ReduceL1": _reduction(lambda x, axes: x.select(np.abs).sum(axes)),
+    "ReduceL2": _reduction(lambda x, axes: sqrt((x * x).sum(axes))),
+    "ReduceLogSum": _reduction(lambda x, axes: _log(x.sum(axes))),
+    "ReduceLogSumExp": _reduction(_log_sum_exp),
+    "ReduceMax": _reduction(_largest),
+    "ReduceMin": _reduction(_smallest),
+    "ArgMax": partial(_position, 1),
+    "ArgMin": partial(_position, -1),
+    "Softmax": lambda op, x: softmax(x, softmax_axes(x, op.get("axis"), op.opset)),
+    "LogSoftmax": _log_softmax,
+}

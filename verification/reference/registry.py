@@ -1,0 +1,14 @@
+"""Every operator that the reference defines itself."""
+
+from types import MappingProxyType
+
+from .nn import attention, conv_pool, fused, linear, quantized
+from .ops import arithmetic, casts, movement, reductions, sequences
+
+FAMILIES = arithmetic, attention, casts, fused, linear, movement, quantized, reductions, sequences, conv_pool
+_DEFINED = {name: rule for family in FAMILIES for name, rule in family.DEFINITIONS.items()}
+_ACTIVATED = "Add", "BatchNormalization", "Conv", "ConvTranspose", "Gemm", "InstanceNormalization", "MatMul", "Sum"
+OPERATORS = MappingProxyType(
+    _DEFINED | {f"com.microsoft.dml::DmlFused{name}": linear.with_activation(_DEFINED[name]) for name in _ACTIVATED}
+)
+FUSED = frozenset([*fused.DEFINITIONS, *attention.DEFINITIONS])

@@ -1,0 +1,124 @@
+"""The readings whose error is what a rewrite may have changed: by rounding constants, or by a loss that is allowed."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..model.model import Array
+from .bounded_tensor import NOISE, Precision, Tensor, Variance, precision
+from .modes import GELU_CONSTANTS, Reading, is_round
+from .ops import control, movement, sequences
+from .weights import LARGE, off_by
+
+FOLDED_TENSOR_ULPS = 2
+FOLDING_EPS = 2.0**-23  # tools fold constants in float32, or in the node's own type as a device would
+FEW_STEPS = 2.0**-22
+ARITHMETIC = frozenset({"Add", "Div", "Mul", "Sub"})
+ROUNDING = ARITHMETIC | {"Cos", "DequantizeLinear", "Exp", "Log", "MatMul", "Pow", "Reciprocal", "Sin", "Sqrt"}
+INDIRECT = {*control.DEFINITIONS, *sequences.DEFINITIONS}  # they read more than the tensors among their operands
+# Folding any other operator takes several steps, or an approximation.
+PLAIN = {*ROUNDING, "Cast", "CastLike", *movement.DEFINITIONS, *INDIRECT} - {"MatMul"}
+
+
+class Forgiving(Reading):
+    """`other` has read the other model of the pair, whose constants need no forgiving where they are kept.
+
+    `literal` takes irrational constants as stored, for a rewrite that computed with them.
+    `absorbed` leaves out the rounding of Casts that return a widened value to its type.
+    """
+
+    licence = 0.0
+
+    def __init__(self, plain: Reading, other: Reading, rewritten: bool, absorbed: bool, literal: bool) -> None:
+        super().__init__(plain.irrationals[len(GELU_CONSTANTS) :])
+        self.others = {_identity(array) for array in other.constants}
+        self.has_halves = rewritten and other.coarsest >= np.finfo(np.float16).eps
+        self.rewritten, self.absorbed, self.literal = rewritten, absorbed, literal
+
+    def unit(self, dtype: np.dtype[Any]) -> Precision:
+        return NOISE
+
+    def rounds(self, x: Tensor, to: np.dtype[Any]) -> bool:
+        return not (self.absorbed and to in x.widened_from)
+
+    def ulps(self, array: Array) -> float:
+        if is_round(array) or _identity(array) in self.others:
+            return 0.0
+        return 0.5 if (array == array.flat[0]).all() else FOLDED_TENSOR_ULPS
+
+    def interpret(self, tensor: Tensor, array: Array) -> None:
+        if self.has_halves and array.dtype == np.float32 and (array == array.flat[0].astype(np.float16)).all():
+            array = array.astype(np.float16)  # a tool that computes float16 in float32 stores its numbers widened
+        if (true := self.intended(array)) is None:
+            tensor.variance = off_by(self.ulps(array), array)
+        elif self.literal:
+            # One site may keep a constant that the next has lost, so this holds wherever it occurs.
+            tensor.variance = (true - float(array.flat[0])) ** 2
+        else:
+            tensor.value = np.full(array.shape, true)
+
+    def taken(self, operator: str, operands: list[Any]) -> list[Any]:
+        """A tool may fold a node of constants by running its kernel, and the result then has that kernel's error."""
+        tensors = [x for x in operands if x is not None]
+        if self.rewritten or operator in PLAIN or not all(isinstance(x, Tensor) and x.fixed for x in tensors):
+            return operands
+        return [Tensor(x.value, x.dtype, precision(x.dtype), x.variance) if x and x.unit else x for x in operands]
+
+    def settled(self, operator: str, operands: Sequence[Tensor], result: Tensor) -> Tensor:
+        operands = operands[:1] if operator == "CastLike" else operands  # the other only lends its type
+        if operator not in INDIRECT:
+            result.fixed = operator in ("Shape", "Size") or (bool(operands) and all(x.fixed for x in operands))
+            result.fixed |= result.stored is not None
+            result.foldable = all(operand.foldable or operand.unit is None for operand in operands)
+        if result.fixed and result.unit:
+            result.unit = NOISE
+        if not operator.startswith("Cast"):
+            result.widened_from = result.widened_from.union(*(operand.widened_from for operand in operands))
+        if operator not in ROUNDING or result.unit is None:
+            return result
+        short = result.value.astype(np.float16) == result.value
+        if result.foldable and not self.rewritten:
+            # All of a model may follow from integer inputs, such as tokens, so those excuse no narrow rounding.
+            eps = max(FOLDING_EPS, precision(result.dtype).eps / 2) if result.fixed else FOLDING_EPS
+            result.variance = result.variance + np.square(np.where(short, 0, result.value) * eps)
+        elif operator in ("Div", "Mul") and not self.rewritten and any(map(self._is_merged_factor, operands)):
+            eps = precision(result.dtype).accumulating / 2
+            result.variance = result.variance + np.square(np.where(short, 0, result.value) * eps)
+        if operator in ARITHMETIC and short.any():  # such results are exact, and a tie among them is a real one
+            result.variance = np.where(short & (sum(x.variances for x in operands) == 0), 0, result.variance)
+        return result
+
+    def _is_merged_factor(self, x: Tensor) -> bool:
+        """Its reciprocal is rounded, and so is its product with the next one, unless it is a power of two."""
+        if x.stored is None or x.stored.size != 1 or _identity(x.stored) in self.others:
+            return False
+        return abs(math.frexp(x.value.item())[0]) != 0.5
+
+
+class Lossy(Forgiving):
+    """It also forgives narrower weights and one step of each quantization. Narrowing an activation changes nothing."""
+
+    def rounds(self, x: Tensor, to: np.dtype[Any]) -> bool:
+        return False
+
+    def interpret(self, tensor: Tensor, array: Array) -> None:
+        super().interpret(tensor, array)
+        if self.rewritten and array.dtype == np.float16:  # converters move tiny numbers to the first few above zero
+            tensor.variance = tensor.variance + np.where(np.abs(tensor.value) < FEW_STEPS, FEW_STEPS**2, 0) * (
+                array != 0
+            )
+
+    def quantization_variance(self, stored: Tensor) -> float:
+        return float(self.rewritten and stored.foldable)
+
+    def loss_variance(self, quantized: Array, steps: Tensor) -> Variance:
+        return np.maximum(np.square(quantized - steps.value), 1) if self.rewritten else 0.0
+
+
+def _identity(array: Array) -> int:
+    """The same for any arrangement of the same numbers, and for any repetition or widening of a few."""
+    if array.size < LARGE:
+        return hash(np.unique(array.astype(np.float64)).tobytes())
+    return int(array.view(f"u{array.itemsize}").sum(dtype=np.uint64))

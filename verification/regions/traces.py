@@ -1,0 +1,106 @@
+"""The original's tensors on every input, in float64. They are the candidates for cuts, and the regions' inputs."""
+
+import tempfile
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..base.errors import BeyondLimit
+from ..model.index import Index
+from ..model.model import Array, Feed
+from ..reference.bounded_tensor import Tensor
+from ..reference.evaluator import Broken, Evaluator, Unknown, why_unknown
+from ..reference.modes import Bare
+from ..reference.operation import Definitions
+
+BYTES_IN_MEMORY = 32 << 20
+SMALL_BYTES = 1 << 12
+WORK_OF_A_NODE = 3000  # in elements
+SAMPLES = 64
+
+
+class Traces:
+    """A tensor that nothing can compute is absent. Large ones go to a temporary file."""
+
+    def __init__(self, index: Index, definitions: Definitions) -> None:
+        self.index, self.definitions = index, definitions
+        self.feeds: list[Feed] = []
+        self.dtypes: dict[str, np.dtype[Any]] = {}
+        self.shapes: list[dict[str, tuple[int, ...]]] = []
+        self.samples: list[dict[str, Array]] = []
+        self.work = 0
+        self.absence = ""  # why a tensor is absent, if one is
+        self.invented = ""  # why some tensors are arbitrary and not the model's own, if any are
+        self._values: list[dict[str, Array | int]] = []
+        self._room, self._file = BYTES_IN_MEMORY, tempfile.TemporaryFile()  # noqa: SIM115
+
+    def add(self, feed: Feed) -> None:
+        """Raises Broken, and then keeps nothing."""
+        model, tensors = self.index.model, dict[str, Array | int]()
+        evaluator, shapes, samples = Evaluator(model, Bare(), self.definitions), {}, {}
+        scope, wanted = evaluator.scope(feed), self.index.data | set(model.outputs)
+
+        def keep(name: str) -> None:
+            if name in scope and isinstance(tensor := evaluator.read(name, scope), Tensor):
+                self.work += WORK_OF_A_NODE + int(np.prod(tensor.shape)) // (1 if name in wanted else 4)
+                if name in wanted:
+                    self.dtypes[name], shapes[name], samples[name] = tensor.dtype, tensor.shape, sampled(tensor.value)
+                    tensors[name] = feed[name] if name in feed else self._stored(tensor.value)
+
+        for name in wanted - self.index.makers.keys():
+            keep(name)
+        scope = evaluator.scope(feed)
+        for (node, finished), reads in zip(model.schedule, self.index.reads, strict=True):
+            try:
+                if all(name in scope for name in reads):
+                    evaluator.step(node, scope)
+            except (Broken, Unknown) as error:
+                if isinstance(error, Broken) and not evaluator.unknown:
+                    raise
+                self.absence = self.absence or why_unknown(evaluator.unknown[0])
+            for name in node.output:
+                keep(name)
+            for name in finished:
+                scope.pop(name, None)
+        self.invented = self.invented or next(map(why_unknown, evaluator.unknown), "")
+        self.work += model.weight_count // 4
+        self.feeds.append(feed)
+        self.shapes.append(shapes)
+        self.samples.append(samples)
+        self._values.append(tensors)
+
+    def has(self, number: int, name: str) -> bool:
+        return name in self._values[number]
+
+    def value(self, number: int, name: str) -> Array:
+        if isinstance(kept := self._values[number][name], int):
+            self._file.seek(kept)
+            return np.lib.format.read_array(self._file)
+        return kept
+
+    def outputs(self, number: int) -> Mapping[str, Array]:
+        return {name: self.value(number, name) for name in self.index.model.outputs if self.has(number, name)}
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _stored(self, array: Array) -> Array | int:
+        if array.nbytes <= max(self._room, SMALL_BYTES) or array.dtype.kind not in "biuf":
+            self._room -= array.nbytes
+            return array
+        place = self._file.seek(0, 2)
+        try:
+            np.lib.format.write_array(self._file, np.ascontiguousarray(array))
+        except OSError as error:
+            raise BeyondLimit(
+                f"cannot keep tensors in {tempfile.gettempdir()}: {error}; use smaller inputs, or set TMPDIR"
+            ) from error
+        return place
+
+
+def sampled(array: Array) -> Array:
+    """Some of its elements, at places that depend on its size alone. The step is irrational, to meet every axis."""
+    if not array.size or array.dtype.kind == "O":
+        return np.zeros(SAMPLES)
+    return np.asarray(array.flat[(np.arange(SAMPLES) * 0.6180339887 % 1 * array.size).astype(int)], np.float64)
