@@ -17,12 +17,12 @@ from fusecheck.generators.recipes import random_recipes
 from fusecheck.verification.campaign.certify import BATCH_SIZE
 from fusecheck.verification.campaign.settings import Settings
 from fusecheck.verification.campaign.trial import try_recipes
-from fusecheck.verification.campaign.workers.worker_state import Workspace
+from fusecheck.verification.campaign.workers.worker_state import WorkerState
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.runtimes.directml.provider import FUSION_ON
 from fusecheck.verification.runtimes.runtime import Job
 
-WORKSPACE = Workspace()
+WORKER_STATE = WorkerState()
 CASES = 4 * BATCH_SIZE
 RECIPES = list(random_recipes(PATTERNS["gelu"], CASES, 0, 0))[:CASES]
 
@@ -31,7 +31,7 @@ def verdicts(name: str) -> None:
     """Generate, fuse and answer all five questions, as one worker of a campaign does."""
     for start in range(0, CASES, BATCH_SIZE):
         outcomes = try_recipes(
-            WORKSPACE, Settings("builtin", {"gelu": "gelu"}, (name,)), "gelu", RECIPES[start:][:BATCH_SIZE]
+            WORKER_STATE, Settings("builtin", {"gelu": "gelu"}, (name,)), "gelu", RECIPES[start:][:BATCH_SIZE]
         )
         assert not any(outcome.answers.faults for outcome in outcomes)
 
@@ -61,7 +61,7 @@ def session_for_each_graph() -> None:
     for recipe in RECIPES:
         case = recipe.case(PATTERNS["gelu"])
         models = case.model, fuse(case.model).model
-        WORKSPACE.runtimes.get("directml").run([Job(Model(model), case.feeds, FUSION_ON) for model in models])
+        WORKER_STATE.runtimes.get("directml").run([Job(Model(model), case.feeds, FUSION_ON) for model in models])
 
 
 def rates(title: str, peer: str, ours: float, theirs: float) -> None:

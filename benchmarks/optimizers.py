@@ -65,9 +65,9 @@ def distinct(folder: Path, command: str, subject: str, *options: str) -> list[Re
     found = [f for f in campaign(folder, command, subject, *options)["findings"] if f["kind"] in FAULTS]
     groups: dict[object, list[Report]] = defaultdict(list)
     for f in sorted(found, key=lambda f: f["seconds"]):
-        twist, graph = f["traits"].get("near-miss"), (f["pattern"], f["traits"].get("form"))
-        by_cause = command == "certify" or f["kind"] == "crash" or twist
-        groups[twist if twist in IN_ANY_PASS else f["culprit"] or (f["cause"] if by_cause else graph)].append(f)
+        change, graph = f["traits"].get("near-miss"), (f["pattern"], f["traits"].get("form"))
+        by_cause = command == "certify" or f["kind"] == "crash" or change
+        groups[change if change in IN_ANY_PASS else f["culprit"] or (f["cause"] if by_cause else graph)].append(f)
 
     def confirmed(group: list[Report]) -> Report | None:
         scripts = ((folder / command / subject / f["reproducer"] / "reproduce.py", f) for f in group[:3])

@@ -16,14 +16,14 @@ from fusecheck.generators.families import FAMILIES
 from fusecheck.generators.recipes import Recipe, spellings
 from fusecheck.verification.campaign.campaign import Campaign
 from fusecheck.verification.campaign.fuzz import fuzz
-from fusecheck.verification.campaign.search.dedup import Ledger
+from fusecheck.verification.campaign.search.dedup import Buckets
 from fusecheck.verification.campaign.settings import Settings, named_patterns
 from fusecheck.verification.campaign.trial import shrink, try_recipes
 from fusecheck.verification.campaign.workers.local import ThisProcess
-from fusecheck.verification.campaign.workers.worker_state import Workspace
+from fusecheck.verification.campaign.workers.worker_state import WorkerState
 
 SECONDS = 60
-WORKSPACE = Workspace()
+WORKER_STATE = WorkerState()
 
 
 class TimeIsUp(BaseException):
@@ -49,19 +49,19 @@ def mutants(draw: st.DrawFn) -> tuple[str, Recipe]:
 
 
 def ours(tested: Settings, number: int) -> int:
-    with tempfile.TemporaryDirectory() as folder, contextlib.closing(ThisProcess(WORKSPACE)) as workers:
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(ThisProcess(WORKER_STATE)) as workers:
         report = fuzz(Campaign(tested, workers, Path(folder)), SECONDS, number, InMemoryExampleDatabase(), bool, {})
     return sum(finding.seconds <= SECONDS for finding in report.findings)
 
 
 def with_hypothesis(tested: Settings, number: int, shrinking: bool) -> int:
     """Either way, our ledger says what is new, and finds the pass."""
-    ledger, end = Ledger(), time.monotonic() + SECONDS
-    ledger.merging = True
+    buckets, end = Buckets(), time.monotonic() + SECONDS
+    buckets.merging = True
 
     def enter(name, outcome, fault) -> None:
-        evidence = shrink(WORKSPACE, tested, name, outcome, fault)
-        ledger.add(name, evidence.fault, evidence.case.traits, culprit=evidence.culprit)
+        evidence = shrink(WORKER_STATE, tested, name, outcome, fault)
+        buckets.add(name, evidence.fault, evidence.case.traits, culprit=evidence.culprit)
 
     @settings(
         max_examples=400,  # it targets in the second half of them
@@ -75,10 +75,10 @@ def with_hypothesis(tested: Settings, number: int, shrinking: bool) -> int:
     def search(mutant: tuple[str, Recipe]) -> None:
         if time.monotonic() > end:
             raise TimeIsUp
-        for outcome in try_recipes(WORKSPACE, tested, mutant[0], [mutant[1]]):
+        for outcome in try_recipes(WORKER_STATE, tested, mutant[0], [mutant[1]]):
             target(bool(outcome.fused) * (1 + len(outcome.traits)))
             for fault in outcome.answers.faults:
-                if not ledger.explaining(mutant[0], fault, outcome.traits):
+                if not buckets.explaining(mutant[0], fault, outcome.traits):
                     if shrinking:
                         raise Found(mutant[0], outcome, fault)
                     enter(mutant[0], outcome, fault)
@@ -91,13 +91,13 @@ def with_hypothesis(tested: Settings, number: int, shrinking: bool) -> int:
                 enter(*found.args)
             except Exception:  # a subject that fails only at times makes Hypothesis give up
                 continue
-    return len(ledger.findings)
+    return len(buckets.findings)
 
 
 if __name__ == "__main__":
     header(["Subject", "`fuzz`", "Hypothesis draws and targets", "It shrinks too"])
-    with contextlib.closing(WORKSPACE):
+    with contextlib.closing(WORKER_STATE):
         for subject in sys.argv[1:] or ["ort", "onnxoptimizer"]:
             tested = Settings(subject, named_patterns(FAMILIES), ("cpu",))
-            WORKSPACE.subject(tested), WORKSPACE.runtimes.get("cpu")
+            WORKER_STATE.subject(tested), WORKER_STATE.runtimes.get("cpu")
             row(f"`{subject}`", ours(tested, 0), *(with_hypothesis(tested, 0, shrinks) for shrinks in (False, True)))

@@ -9,8 +9,8 @@ import onnx
 from onnx import ModelProto, helper
 
 from .contexts import write_model
-from .generic_near_misses import TWISTS
-from .graph.builder import OPSETS, Builder, Misfit, NeedsOpset
+from .generic_near_misses import GENERIC_NEAR_MISSES
+from .graph.builder import OPSETS, Builder, InvalidGraph, NeedsOpset
 from .graph.choices import Choices, Draw
 from .graph.values import DISTRIBUTIONS, EVERY_FLOAT16, EVERY_FLOAT16_SHAPE, Array, Free, TensorRef, every_float16
 from .spec import Pattern
@@ -46,9 +46,9 @@ class Case:
 
 
 def near_miss_names(pattern: Pattern) -> list[str]:
-    if pattern.whole:
-        return [name for name in TWISTS if name not in ONLY_IN_FORMULAS]
-    return [*pattern.near_misses, *TWISTS, "float64"]
+    if pattern.mutable_graph:
+        return [name for name in GENERIC_NEAR_MISSES if name not in ONLY_IN_FORMULAS]
+    return [*pattern.near_misses, *GENERIC_NEAR_MISSES, "float64"]
 
 
 def assemble(pattern: Pattern, pinned: Mapping[str, str], draw: Draw | None, seed: int, data: int) -> Case | None:
@@ -57,20 +57,20 @@ def assemble(pattern: Pattern, pinned: Mapping[str, str], draw: Draw | None, see
     Raises Misfit if a node cannot take what a twist or a mutation gives it.
     """
     near_miss = pinned.get(NEAR_MISS, "")
-    twist = TWISTS.get(near_miss)
+    change = GENERIC_NEAR_MISSES.get(near_miss)
     distributions = [*DISTRIBUTIONS]
     if pinned.get("values") == EVERY_FLOAT16:  # too large to be drawn by chance
         pattern = replace(pattern, shape=lambda _: EVERY_FLOAT16_SHAPE)
         distributions.append(EVERY_FLOAT16)
-    own = twist or pattern.near_misses.get(near_miss)
+    own = change or pattern.near_misses.get(near_miss)
     choices = Choices({**pinned, **(own.pins if own else {})}, draw)
     b, outputs = _write(pattern, choices, seed, near_miss, choices.pick("opset", *pattern.opsets))
-    if twist:
-        spots = twist.where(b.spots)
+    if change:
+        spots = change.where(b.spots)
         if not spots or (near_miss == "sibling-output" and not b.sibling):
             return None
         spot = spots[choices.pick("position", *range(len(spots)))]
-        b, outputs = _write(pattern, choices, seed, near_miss, b.opset, (spot, twist.apply))
+        b, outputs = _write(pattern, choices, seed, near_miss, b.opset, (spot, change.apply))
 
     graph = b.graph(b.main, pattern.name, b.inputs, outputs)
     domains = {function.domain for function in b.functions} | b.domains
@@ -79,7 +79,7 @@ def assemble(pattern: Pattern, pinned: Mapping[str, str], draw: Draw | None, see
         function.opset_import.extend(entry for entry in imports if entry.domain != function.domain)
     version = max(10, helper.find_min_ir_version_for(imports[:1]))
     model = ModelProto(ir_version=version, graph=graph, opset_import=imports, functions=b.functions)
-    feeds = _feeds(b, distributions[0] if pattern.whole else choices.pick("values", *distributions), data)
+    feeds = _feeds(b, distributions[0] if pattern.mutable_graph else choices.pick("values", *distributions), data)
     return Case(
         pattern.name,
         model,
@@ -93,22 +93,22 @@ def assemble(pattern: Pattern, pinned: Mapping[str, str], draw: Draw | None, see
         tuple(sorted(b.irrationals)),
         b.fragile,
         choices.offered,
-        bool(pattern.whole),
+        bool(pattern.mutable_graph),
     )
 
 
 def _write(
-    pattern: Pattern, choices: Choices, seed: int, near_miss: str, opset: int, twist: object = None
+    pattern: Pattern, choices: Choices, seed: int, near_miss: str, opset: int, change: object = None
 ) -> tuple[Builder, list[TensorRef]]:
     while True:
-        typed = pattern.whole or near_miss == "float64"  # the first picks a type for itself
+        typed = pattern.mutable_graph or near_miss == "float64"  # the first picks a type for itself
         b = Builder(choices, seed, near_miss, opset, "float64" if typed else choices.pick("type", "float32", "float16"))
-        b.twist = twist  # type: ignore[assignment]
+        b.change = change  # type: ignore[assignment]
         try:
             return b, write_model(b, pattern)
         except NeedsOpset as needed:
             if needed.opset > max(OPSETS):
-                raise Misfit(f"it needs opset {needed.opset}, and cases go up to {max(OPSETS)}") from None
+                raise InvalidGraph(f"it needs opset {needed.opset}, and cases go up to {max(OPSETS)}") from None
             opset = needed.opset
 
 

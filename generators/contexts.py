@@ -14,8 +14,8 @@ ANY_NUMBER = 99
 
 def write_model(b: Builder, pattern: Pattern) -> list[TensorRef]:
     """The graph's outputs."""
-    if pattern.whole:
-        return [*pattern.whole(b), *b.main.escaping]
+    if pattern.mutable_graph:
+        return [*pattern.mutable_graph(b), *b.main.escaping]
     outputs = scopes.anywhere(b, partial(_sites, b, pattern, _before(b, b.input(pattern.shape(b)))))
     return [*outputs, *b.main.escaping, *_bystanders(b, outputs[0])]
 
@@ -39,7 +39,7 @@ def _before(b: Builder, x: TensorRef) -> TensorRef:
     return x
 
 
-def _sites(b: Builder, pattern: Pattern, x: TensorRef, twisted: bool = True) -> list[TensorRef]:
+def _sites(b: Builder, pattern: Pattern, x: TensorRef, is_near_miss: bool = True) -> list[TensorRef]:
     """A near miss is the last site."""
     outputs = []
     if (sites := b.pick("sites", "one", "chained", "side-by-side")) != "one":
@@ -48,7 +48,7 @@ def _sites(b: Builder, pattern: Pattern, x: TensorRef, twisted: bool = True) -> 
             x = first
         else:
             outputs.append(first)
-    y = _site(b, pattern, x, twisted and bool(b.near_miss))
+    y = _site(b, pattern, x, is_near_miss and bool(b.near_miss))
     match b.pick("after", "nothing", "neg", "gate", "twice"):
         case "neg":
             y = b.op("Neg", y)
@@ -59,12 +59,12 @@ def _sites(b: Builder, pattern: Pattern, x: TensorRef, twisted: bool = True) -> 
     return [y, *outputs]
 
 
-def _site(b: Builder, pattern: Pattern, x: TensorRef, twisted: bool) -> TensorRef:
+def _site(b: Builder, pattern: Pattern, x: TensorRef, is_near_miss: bool) -> TensorRef:
     widened = x.dtype == np.float16 and b.pick("precision", "plain", "widened") == "widened"
     inner = b.cast(x, np.float32) if widened else x
-    with b.site(twisted):
+    with b.site(is_near_miss):
         y = pattern.site(b, inner)
-    b.sites += not twisted
+    b.sites += not is_near_miss
     b.may_remain.update(dict.fromkeys(pattern.beside, ANY_NUMBER))
     return b.cast(y, x.dtype) if widened else y
 

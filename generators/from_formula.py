@@ -10,7 +10,7 @@ import onnx
 
 from .graph import constants
 from .graph.axes import Axes, parsed, shape_of
-from .graph.builder import OPSETS, Builder, Misfit
+from .graph.builder import OPSETS, Builder, InvalidGraph
 from .graph.terms import Setting, Term, spell_all, term
 from .graph.values import Shape, TensorRef
 from .recipes import Recipe, single_traits
@@ -43,7 +43,7 @@ def pattern(
         for pins in single_traits(found):
             if case := Recipe(pins, derived=True).case(found):
                 onnx.checker.check_model(case.model, full_check=True)
-    except (Misfit, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+    except (InvalidGraph, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise ValueError(f"the pattern {name} is no valid graph: {' '.join(str(error).split())}") from None
     return found
 
@@ -80,7 +80,7 @@ class _Tensors:
         if parameter.default is not parameter.empty:
             return Setting(b.pick(parameter.name, *parameter.default))
         if self.inputs:
-            raise Misfit(
+            raise InvalidGraph(
                 f"{parameter.name} is in neither inputs nor weights, and has no tuple of numbers as its default"
             )
         return term(constants.weight(b, x.shape[-1:], x, 1.0))
@@ -98,11 +98,11 @@ def declared(
     parameters = {label: list(inspect.signature(form).parameters.values()) for label, form in labels.items()}
     firsts = {listed[0].name for listed in parameters.values() if listed}
     if unknown := {*tensors.inputs, *tensors.weights} - {p.name for listed in parameters.values() for p in listed}:
-        raise Misfit(f"{min(unknown)} is no parameter of its formula")
+        raise InvalidGraph(f"{min(unknown)} is no parameter of its formula")
     if not firsts or (
         (tensors.inputs or tensors.weights) and not (len(firsts) == 1 and firsts <= tensors.inputs.keys())
     ):
-        raise Misfit("every form must start with the same parameter, and inputs must name it")
+        raise InvalidGraph("every form must start with the same parameter, and inputs must name it")
     first = tensors.inputs.get(min(firsts))
 
     def shape(b: Builder) -> Shape:

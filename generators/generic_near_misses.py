@@ -18,7 +18,7 @@ Where = Callable[[list[Spot]], list[int]]
 
 
 @dataclass(frozen=True)
-class Twist:
+class GenericNearMiss:
     """`where` lists the spots that `apply` can change. `numerical` twists change the site's result."""
 
     meaning: str
@@ -124,71 +124,73 @@ def _cancelling(b: Builder, value: TensorRef) -> TensorRef:
 
 
 SQUARE = {"sizes": "square", "dimensions": "static", "sites": "one", "rank": "2", "normalized-axes": "1"}
-TWISTS = {
-    "other-operand": Twist(
+GENERIC_NEAR_MISSES = {
+    "other-operand": GenericNearMiss(
         "One operand is another tensor", _repeated_reads, lambda b, value: b.input(value.shape, value.dtype)
     ),
-    "sibling-output": Twist(
+    "sibling-output": GenericNearMiss(
         "One operand is another output of the same Split",
         _reads_of_input,
         lambda b, _: b.sibling,
         {"before": "split", "sites": "one", "precision": "plain"},
     ),
-    "interposed": Twist(
+    "interposed": GenericNearMiss(
         "Another operator sits inside the site", _intermediates, lambda b, value: b.op("Softsign", value)
     ),
-    "constant-off": Twist("A constant is off", _constants("coefficient", "exponent"), _off),
-    "constant-rank": Twist(
+    "constant-off": GenericNearMiss("A constant is off", _constants("coefficient", "exponent"), _off),
+    "constant-rank": GenericNearMiss(
         "A constant's rank raises the result's", _scalars, _higher_rank, {"axes": "negative"}, numerical=False
     ),
-    "constant-vector": Twist("A constant is a vector, of which only the first entry is right", _has_columns, _vector),
-    "overridable": Twist(
+    "constant-vector": GenericNearMiss(
+        "A constant is a vector, of which only the first entry is right", _has_columns, _vector
+    ),
+    "overridable": GenericNearMiss(
         "A constant is an initializer that a caller may override",
         _constants("coefficient", "exponent", "setting", "weight"),
         lambda b, constant: overridable(b, constant.array, _different(constant)),
     ),
-    "shadowed": Twist(
+    "shadowed": GenericNearMiss(
         "A Loop input shadows a constant",
         _constants("coefficient", "exponent", "setting"),
         _shadowed,
         {"scope": "loop"},
     ),
-    "sibling-branch": Twist(
+    "sibling-branch": GenericNearMiss(
         "The other branch has a different constant of the same name",
         _constants("coefficient", "exponent", "setting"),
         lambda _, constant: constant._replace(array=_different(constant)),
         {"scope": "if", "branch-names": "reused", "constants": "local-initializer"},
     ),
-    "second-reader": Twist(
+    "second-reader": GenericNearMiss(
         "An intermediate has a second reader",
         _intermediates,
         _escape(lambda b, value: b.op("Neg", value)),
         numerical=False,
     ),
-    "is-output": Twist(
+    "is-output": GenericNearMiss(
         "An intermediate is also a graph output", _intermediates, _escape(lambda _, value: value), numerical=False
     ),
-    "read-by-subgraph": Twist(
+    "read-by-subgraph": GenericNearMiss(
         "An intermediate is read by a subgraph", _intermediates, _escape(read_in_subgraph), numerical=False
     ),
-    "foreign-domain": Twist(
+    "foreign-domain": GenericNearMiss(
         "One operator is a local function with a standard name",
         _of("node", lambda node: not node.attribute and not node.domain and len(node.output) == 1),
         _foreign,
     ),
-    "lossy-cast": Twist(
+    "lossy-cast": GenericNearMiss(
         "An intermediate is rounded through float16",
         _intermediates,
         lambda b, value: b.cast(b.cast(value, np.float16), value.dtype),
         {"type": "float32"},
     ),
-    "cancellation": Twist(
+    "cancellation": GenericNearMiss(
         "A large constant is added and subtracted, which rounds", _intermediates, _cancelling, numerical=False
     ),
-    "mean-drops-axes": Twist(
+    "mean-drops-axes": GenericNearMiss(
         "A mean has keepdims=0", _of("mean", lambda mean: mean[0] == (-1,)), lambda _, mean: (mean[0], False), SQUARE
     ),
-    "mean-other-axis": Twist(
+    "mean-other-axis": GenericNearMiss(
         "One mean is over another axis",
         _of("mean", lambda mean: mean[0] == (-1,)),
         lambda _, mean: ((-2,), True),

@@ -7,7 +7,7 @@ from functools import cache
 from itertools import product
 
 from .case import NEAR_MISS, Case, assemble, near_miss_names
-from .graph.builder import Misfit
+from .graph.builder import InvalidGraph
 from .graph.values import EVERY_FLOAT16
 from .mutation.seeds import Seed
 from .spec import Pattern
@@ -35,14 +35,14 @@ class Recipe:
         """None if a near miss has no spot, or if it or a mutation gives no valid graph."""
         try:
             return self.attempt(pattern)
-        except Misfit:
-            if pattern.whole or self.pins.get(NEAR_MISS):
+        except InvalidGraph:
+            if pattern.mutable_graph or self.pins.get(NEAR_MISS):
                 return None
             raise
 
     def attempt(self, pattern: Pattern) -> Case | None:
         chance, pattern = random.Random(f"choices {self.seed}"), self.source.pattern if self.source else pattern
-        wildness = self.wildness * (MUTANTS_TAMER if pattern.whole else 1)
+        wildness = self.wildness * (MUTANTS_TAMER if pattern.mutable_graph else 1)
 
         def draw(name: str, options: Sequence[str]) -> int:
             always = name in ("position", *pattern.spellings)

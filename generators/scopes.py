@@ -15,10 +15,10 @@ BOOL = np.dtype(bool)
 
 
 def anywhere(b: Builder, write: Callable[..., list[TensorRef]]) -> list[TensorRef]:
-    """`write` takes `twisted`, which is false for the branch that a near miss leaves as it is."""
+    """`write` takes `is_near_miss`, which is false for the branch that a near miss leaves as it is."""
     match b.pick("scope", "main", "if", "loop", "function"):
         case "if" if b.near_miss == "sibling-branch":
-            branches: list[Write] = [write, partial(write, twisted=False)]
+            branches: list[Write] = [write, partial(write, is_near_miss=False)]
             return in_branches(b, *branches[:: 1 if b.pick("branch", "then", "else") == "then" else -1])
         case "if":
             return in_branches(b, write, write)

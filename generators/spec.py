@@ -40,5 +40,5 @@ class Pattern:
     spellings: tuple[str, ...] = ("form",)
     elementwise: bool = False  # of `x` alone, so that it can be run on every float16
     opsets: tuple[int, ...] = OPSETS
-    whole: Callable[[Builder], list[TensorRef]] | None = None  # writes a graph to be mutated, in place of sites
+    mutable_graph: Callable[[Builder], list[TensorRef]] | None = None  # writes a graph to be mutated, in place of sites
     beside: frozenset[str] = frozenset()  # the operators that a fusion may need around its own

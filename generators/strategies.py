@@ -6,7 +6,7 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from .case import NEAR_MISS, Case, assemble
-from .graph.builder import Misfit
+from .graph.builder import InvalidGraph
 from .patterns import PATTERNS
 from .recipes import applicable_near_misses
 from .spec import Pattern
@@ -47,7 +47,7 @@ def _cases(draw: st.DrawFn, pattern: Pattern, near_miss: str) -> Case:
     seed = draw(st.integers(0, 2**32 - 1))
     try:
         case = assemble(pattern, {NEAR_MISS: near_miss}, choose, seed, seed)
-    except Misfit:
+    except InvalidGraph:
         case = None
     assume(case)
     assert case

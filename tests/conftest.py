@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fusecheck.verification.base.errors import Unavailable
-from support import WORKSPACE, runtime
+from support import WORKER_STATE, runtime
 
 pytest_plugins = ["pytester"]
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
@@ -10,7 +10,7 @@ settings.load_profile("seeded")
 
 
 def pytest_sessionfinish():
-    WORKSPACE.close()
+    WORKER_STATE.close()
 
 
 @pytest.fixture(scope="session")

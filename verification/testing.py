@@ -23,7 +23,7 @@ from .base.errors import BadInput
 from .base.text import printable
 from .campaign.settings import Settings, anchored, named_patterns
 from .campaign.trial import try_case
-from .campaign.workers.worker_state import Workspace
+from .campaign.workers.worker_state import WorkerState
 from .inputs import from_files
 from .judge.judge import check
 from .judge.request import DEFAULT_MAX_LOSS, Request
@@ -58,7 +58,7 @@ def certification(
 
     @pytest.mark.parametrize("pattern", settings.patterns)
     def test(
-        request: pytest.FixtureRequest, fusecheck_workspace: Workspace, pattern: str, fusecheck_runtime: str
+        request: pytest.FixtureRequest, fusecheck_workspace: WorkerState, pattern: str, fusecheck_runtime: str
     ) -> None:
         tests.run(request, fusecheck_workspace, pattern, fusecheck_runtime)
 
@@ -78,11 +78,11 @@ def _reference(subject: str | Callable[..., Any]) -> str:
 
 
 @cache
-def _workspace() -> Workspace:
+def _worker_state() -> WorkerState:
     """An assertion is given no context, and starting a runtime for each would take a hundred times as long."""
-    workspace = Workspace()
-    atexit.register(workspace.close)
-    return workspace
+    state = WorkerState()
+    atexit.register(state.close)
+    return state
 
 
 def assert_sound(case: Case, after: ModelProto, runtime: str = "") -> None:
@@ -96,8 +96,8 @@ def assert_sound(case: Case, after: ModelProto, runtime: str = "") -> None:
     # The rewrite may have edited the case's model on its way to a copy.
     case = replace(case, model=ModelProto.FromString(case.original))
     for names in [[runtime]] if runtime else [["cpu"], []]:
-        usable = tuple(each.name for each in _workspace().runtimes.select(names)[0])
-        outcome, _ = _workspace().perform(try_case, Settings(Subject("", lambda _: after), {}, usable), case)
+        usable = tuple(each.name for each in _worker_state().runtimes.select(names)[0])
+        outcome, _ = _worker_state().perform(try_case, Settings(Subject("", lambda _: after), {}, usable), case)
         if not outcome.answers.lacks_kernels:
             break
     answers = outcome.answers
@@ -137,7 +137,7 @@ def assert_equivalent(
             for n, feed in enumerate(inputs)
         ]
         for names in [runtimes] if runtimes else [["cpu"], []]:
-            usable, absent = _workspace().runtimes.select(names)
+            usable, absent = _worker_state().runtimes.select(names)
             report = check(
                 old, new, Request(usable, bool(runtimes), absent, feeds, lossy=allow_lossy, max_loss=max_loss)
             )

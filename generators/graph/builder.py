@@ -25,7 +25,7 @@ class NeedsOpset(Exception):
         self.opset = opset
 
 
-class Misfit(ValueError):
+class InvalidGraph(ValueError):
     """Operands do not fit their operator."""
 
 
@@ -63,17 +63,17 @@ class Builder:
         self.fragile = 0.0
         self.may_remain: Counter[str] = Counter()
         self.local_names = self.global_names = 0
-        self.in_site = self.twisted = False
+        self.in_site = self.is_near_miss = False
         self.domains: set[str] = set()
         self.spots: list[Spot] = []
         self.sibling: TensorRef | None = None
-        self.twist: tuple[int, Callable[[Builder, Any], Any]] | None = None
+        self.change: tuple[int, Callable[[Builder, Any], Any]] | None = None
         self._names = NAMES[self.pick("names", *NAMES)]
         self._named_nodes = self.pick("node-names", "present", "absent") == "present"
 
     def misses(self, *names: str) -> bool:
         """Whether the site being written is to be one of these near misses."""
-        return self.twisted and self.near_miss in names
+        return self.is_near_miss and self.near_miss in names
 
     def require_opset(self, first: int, last: int = max(OPSETS)) -> None:
         if not first <= self.opset <= last:
@@ -151,13 +151,13 @@ class Builder:
         return self.op("Cast", value, dtype=dtype, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def spot(self, kind: str, subject: Any) -> Any:
-        if not (self.in_site and self.twisted):
+        if not (self.in_site and self.is_near_miss):
             return subject
         self.spots.append(Spot(kind, subject))
-        if self.twist is None or self.twist[0] != len(self.spots) - 1:
+        if self.change is None or self.change[0] != len(self.spots) - 1:
             return subject
         with self.context():
-            return self.twist[1](self, subject)
+            return self.change[1](self, subject)
 
     @contextmanager
     def context(self) -> Iterator[None]:
@@ -167,13 +167,13 @@ class Builder:
         self.in_site = in_site
 
     @contextmanager
-    def site(self, twisted: bool) -> Iterator[None]:
-        self.in_site, self.twisted = True, twisted
-        if twisted:
+    def site(self, is_near_miss: bool) -> Iterator[None]:
+        self.in_site, self.is_near_miss = True, is_near_miss
+        if is_near_miss:
             self.spots.clear()
             self.random.seed(self.seed)  # each branch of an If must have the same spots, in the same order
         yield
-        self.in_site = self.twisted = False
+        self.in_site = self.is_near_miss = False
 
     @contextmanager
     def inside(self, body: Body) -> Iterator[Body]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .builder import Builder, Misfit
+from .builder import Builder, InvalidGraph
 from .constants import integers
 from .values import Free, Shape, TensorRef, both, broadcast, merged
 
@@ -30,7 +30,7 @@ def sizes(b: Builder, shape: Shape, *like: TensorRef) -> TensorRef:
 
 def reshaped(b: Builder, x: TensorRef, shape: Shape, *like: TensorRef) -> TensorRef:
     if both(merged(x.shape)) != both(merged(shape)):
-        raise Misfit(f"{list(x.shape)} cannot be reshaped to {list(shape)}")
+        raise InvalidGraph(f"{list(x.shape)} cannot be reshaped to {list(shape)}")
     own = [*x.shape, *[None] * len(shape)]
     target = [size if not isinstance(size, Free) else 0 if own[i] is size else -1 for i, size in enumerate(shape)]
     computed = b.pick("reshape-target", "constant", "computed") == "computed" or target.count(-1) > 1
@@ -39,7 +39,7 @@ def reshaped(b: Builder, x: TensorRef, shape: Shape, *like: TensorRef) -> Tensor
 
 def transposed(b: Builder, x: TensorRef, *perm: int) -> TensorRef:
     if len(perm) != len(x.shape):
-        raise Misfit(f"{list(x.shape)} does not have {len(perm)} axes")
+        raise InvalidGraph(f"{list(x.shape)} does not have {len(perm)} axes")
     steps = [list(perm)]
     if b.pick("transposes", "one", "two") == "two":
         first = [*range(1, len(perm)), 0]
@@ -71,7 +71,7 @@ def sliced(b: Builder, x: TensorRef, start: int, end: int = LAST, step: int = 1,
 
 def parts(b: Builder, x: TensorRef, widths: Sequence[int], axis: int = -1) -> list[TensorRef]:
     if isinstance(x.shape[axis], Free) or sum(widths) != x.shape[axis]:
-        raise Misfit(f"the axis {axis} of {list(x.shape)} is open, or is not made of the parts {list(widths)}")
+        raise InvalidGraph(f"the axis {axis} of {list(x.shape)} is open, or is not made of the parts {list(widths)}")
     if b.pick("cut", "split", "slices") == "slices":
         starts = [sum(widths[:index]) for index in range(len(widths) + 1)]
         return [sliced(b, x, starts[index], starts[index + 1], 1, axis) for index in range(len(widths))]
@@ -81,7 +81,7 @@ def parts(b: Builder, x: TensorRef, widths: Sequence[int], axis: int = -1) -> li
 
 def joined(b: Builder, pieces: Sequence[TensorRef], axis: int = -1) -> TensorRef:
     if len({tuple(map(both, _resized(piece, axis, 0))) for piece in pieces}) > 1:
-        raise Misfit(f"{[list(piece.shape) for piece in pieces]} cannot be joined")
+        raise InvalidGraph(f"{[list(piece.shape) for piece in pieces]} cannot be joined")
     first, other = map(sum, zip(*(both(piece.shape[axis]) for piece in pieces), strict=True))
     size = Free(first, None, other) if any(isinstance(piece.shape[axis], Free) for piece in pieces) else first
     return b.op("Concat", *pieces, shape=_resized(pieces[-1], axis, size), axis=_spelled(b, pieces[0], axis))
@@ -89,6 +89,6 @@ def joined(b: Builder, pieces: Sequence[TensorRef], axis: int = -1) -> TensorRef
 
 def matmul(b: Builder, left: TensorRef, right: TensorRef) -> TensorRef:
     if min(len(left.shape), len(right.shape)) < 2 or both(left.shape[-1]) != both(right.shape[-2]):
-        raise Misfit(f"{list(left.shape)} and {list(right.shape)} cannot be multiplied as matrices")
+        raise InvalidGraph(f"{list(left.shape)} and {list(right.shape)} cannot be multiplied as matrices")
     shape = (*broadcast([left.shape[:-2], right.shape[:-2]]), left.shape[-2], right.shape[-1])
     return b.op("MatMul", left, right, shape=shape)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from .builder import Builder, Misfit
+from .builder import Builder, InvalidGraph
 from .constants import integers
 from .values import Array, Free, Shape, TensorRef, both
 
@@ -23,7 +23,7 @@ def applied(b: Builder, op: str, operands: Operands, attributes: dict[str, Any])
     if "::" in op:
         return b.op(op, *tensors, **attributes)
     if not onnx.defs.has(op):
-        raise Misfit(f"ONNX has no operator {op}")
+        raise InvalidGraph(f"ONNX has no operator {op}")
     if not onnx.defs.has(op, b.opset):
         b.require_opset(next(opset for opset in range(b.opset, 99) if onnx.defs.has(op, opset)))
     listed = {x.name: np.array(o, np.int64) for x, o in zip(tensors, operands, strict=True) if isinstance(o, list)}
@@ -72,12 +72,12 @@ def inferred(
         ValueError,
     ) as error:
         reason = " ".join(str(error).split())
-        raise Misfit(f"{op} does not take {list(shapes.values())} at opset {opset}: {reason}") from None
+        raise InvalidGraph(f"{op} does not take {list(shapes.values())} at opset {opset}: {reason}") from None
     if not all(
         y.HasField("shape") and all(dim.HasField("dim_value") and dim.dim_value >= 0 for dim in y.shape.dim)
         for y in results
     ):
-        raise Misfit(f"the shape of {op}'s result depends on its values")
+        raise InvalidGraph(f"the shape of {op}'s result depends on its values")
     return [
         (helper.tensor_dtype_to_np_dtype(y.elem_type), tuple(dim.dim_value for dim in y.shape.dim)) for y in results
     ]
@@ -116,7 +116,7 @@ def folded(
         with np.errstate(all="ignore"):
             return list(map(np.asarray, evaluator.run(None, given)))
     except (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError) as error:
-        raise Misfit(f"{op} cannot compute with its constants: {error}") from None
+        raise InvalidGraph(f"{op} cannot compute with its constants: {error}") from None
 
 
 def _node(op: str, operands: Sequence[TensorRef], attributes: dict[str, Any], count: int) -> onnx.NodeProto:

@@ -13,7 +13,7 @@ import numpy as np
 
 from . import constants
 from .axes import rearranged
-from .builder import Builder, Misfit
+from .builder import Builder, InvalidGraph
 from .layout_ops import matmul, parts
 from .op_types import Operands, applied
 from .values import TensorRef, both
@@ -154,8 +154,8 @@ class _Speller:
             if operand not in self.written:
                 try:
                     self.written[operand] = self._write(operand) if operand.details is None else self._tensors(operand)
-                except Misfit as error:
-                    raise error if error.__cause__ else Misfit(f"{operand.line}: {error}") from error
+                except InvalidGraph as error:
+                    raise error if error.__cause__ else InvalidGraph(f"{operand.line}: {error}") from error
             return self.written[operand]
         assert beside
         if isinstance(operand, Setting):
@@ -184,13 +184,13 @@ class _Speller:
     def _tensors(self, formula: Term) -> TensorRef:
         b, details, listed = self.b, formula.details or {}, list[Any](formula.operands)
         if not (tensors := [self.value(operand) for operand in listed if isinstance(operand, Term | TensorRef)]):
-            raise Misfit(f"{formula.op} has no tensor to work on")
+            raise InvalidGraph(f"{formula.op} has no tensor to work on")
         x = tensors[0]
         if formula.op == "rearrange":
             return rearranged(b, x, details["axes"], {**self.sizes, **details["sizes"]})
         if formula.op == "split":
             if not -len(x.shape) <= (axis := details["axis"]) < len(x.shape):
-                raise Misfit(f"{list(x.shape)} has no axis {axis}")
+                raise InvalidGraph(f"{list(x.shape)} has no axis {axis}")
             if listed[0] not in self.parts:
                 self.parts[listed[0]] = parts(b, x, [x.shape[axis] // details["count"]] * details["count"], axis)
             return self.parts[listed[0]][int(details["index"])]
@@ -218,7 +218,7 @@ class _Speller:
 
     def _root(self, square: float, beside: TensorRef) -> TensorRef:
         key = "root", square, beside.dtype
-        if key not in self.b.body.shared or self.b.twisted:
+        if key not in self.b.body.shared or self.b.is_near_miss:
             self.b.body.shared[key] = self.b.op("Sqrt", self.value(square, beside))
         return self.b.body.shared[key]
 
@@ -228,7 +228,7 @@ class _Speller:
             left, right = right, left
         for a, b in zip(map(both, left.shape[::-1]), map(both, right.shape[::-1]), strict=False):
             if a != b and (1, 1) not in (a, b):
-                raise Misfit(f"{op} cannot broadcast {list(left.shape)} with {list(right.shape)}")
+                raise InvalidGraph(f"{op} cannot broadcast {list(left.shape)} with {list(right.shape)}")
         return self.b.op(op, left, right)
 
     def _factors(self, formula: Term) -> list[Operand]:

@@ -46,13 +46,13 @@ def mutable(name: str, forms: dict[str, Sequence[Term]], opset: int = 0) -> Patt
         stock, inputs = stocks[b.pick("form", *stocks)], dict[object, TensorRef]()
         nested = any(isinstance(x, GraphProto) for term in stock.labels for x in (term.details or {}).values())
         b.dtype = np.dtype(b.pick("type", *_types(stock, b.opset)[: 1 if nested else None]))
-        return scopes.anywhere(b, lambda twisted=True: _Writer(b, stock, inputs).outputs(twisted))
+        return scopes.anywhere(b, lambda is_near_miss=True: _Writer(b, stock, inputs).outputs(is_near_miss))
 
     def has_all(other: int) -> bool:
         return all(schema(term.op, other) for stock in stocks.values() for term in stock.labels)
 
     others = [n for n in (*OPSETS, 11) if n != opset and (n > opset or (n in (11, 13, 17) and has_all(n)))]
-    return Pattern(name, lambda _, x: x, frozenset(), whole=write, opsets=(*[opset] * bool(opset), *others))
+    return Pattern(name, lambda _, x: x, frozenset(), mutable_graph=write, opsets=(*[opset] * bool(opset), *others))
 
 
 def is_pruning(choice: str) -> bool:
@@ -77,10 +77,10 @@ class _Writer:
         self.known: dict[str, Array] = {}  # the small tensors that shapes may depend on
         self.open = b.pick("dimensions", "static", "symbolic") == "symbolic"
 
-    def outputs(self, twisted: bool) -> list[TensorRef]:
+    def outputs(self, is_near_miss: bool) -> list[TensorRef]:
         b, labelled = self.b, {label: term for term, label in self.stock.labels.items()}
         last = b.pick(LAST_NODE, SAME, *list(labelled)[:-1])
-        with b.site(twisted and bool(b.near_miss)):
+        with b.site(is_near_miss and bool(b.near_miss)):
             found = [self._value(term) for term in (self.stock.outputs if last == SAME else [labelled[last]])]
         made = {value.name for value in b.body.values}
         return list({y.name: y if y.name in made else b.op("Identity", y) for y in found}.values())
@@ -151,7 +151,7 @@ class _Writer:
         types = known or inferred(op, b.opset, operands, attributes, self.known, count)
         blanks = [TensorRef("", each[0], self._declared(each[1])) if each else None for each in types]
         made = b.node(op, operands, [blank or ABSENT for blank in blanks], **attributes)
-        if not b.twist and (arrays := folded(op, b.opset, operands, attributes, self.known, made)):
+        if not b.change and (arrays := folded(op, b.opset, operands, attributes, self.known, made)):
             self.known.update(zip((value.name for value in made), arrays, strict=False))
         return made
 

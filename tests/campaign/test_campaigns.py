@@ -20,9 +20,9 @@ from hypothesis.database import InMemoryExampleDatabase
 
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import core, near_miss_pins
-from fusecheck.verification.campaign.fuzz import Steering
-from fusecheck.verification.campaign.statistics import Tally
-from fusecheck.verification.campaign.trial import Outcome
+from fusecheck.verification.campaign.fuzz import PatternSearch
+from fusecheck.verification.campaign.statistics import PatternStatistics
+from fusecheck.verification.campaign.trial import TrialResult
 from fusecheck.verification.reports import campaign_files, campaign_terminal
 from support import FAULTY, GELU, campaign, fusecheck, model, reported
 
@@ -52,9 +52,11 @@ def test_ctrl_c_loses_nothing_and_the_next_run_resumes():
 
 def test_near_misses_are_tried_again_around_what_the_subject_fuses():
     pattern = PATTERNS["fast-gelu"]
-    steering = Steering(pattern, Tally(pattern), random.Random(0), InMemoryExampleDatabase(), "needs a reader")
+    steering = PatternSearch(
+        pattern, PatternStatistics(pattern), random.Random(0), InMemoryExampleDatabase(), "needs a reader"
+    )
     for recipe in islice(steering.queue, len(core(pattern))):
-        steering.observe(Outcome(dict(recipe.pins), "float32", fused=recipe.pins == {"after": "neg"}))
+        steering.observe(TrialResult(dict(recipe.pins), "float32", fused=recipe.pins == {"after": "neg"}))
     again = [recipe.pins for recipe in islice(steering.queue, len(core(pattern)))]
     wanted = [pins | {"after": "neg"} for pins in near_miss_pins(pattern, "second-reader") if pins["form"] == "cube"]
     assert wanted

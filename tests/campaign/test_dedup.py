@@ -1,11 +1,11 @@
 import pytest
 
-from fusecheck.verification.campaign.search.dedup import Ledger
-from fusecheck.verification.compare.finding import Fault, Kind, symptom
+from fusecheck.verification.campaign.search.dedup import Buckets
+from fusecheck.verification.compare.finding import Finding, Kind, symptom
 
-WRONG = Fault(Kind.WRONG, "", "numbers")
-TWICE = Fault(Kind.INVALID, "", "a name is used twice")
-UNSORTED = Fault(Kind.INVALID, "", "the nodes are not sorted")
+WRONG = Finding(Kind.WRONG, "", "numbers")
+TWICE = Finding(Kind.INVALID, "", "a name is used twice")
+UNSORTED = Finding(Kind.INVALID, "", "the nodes are not sorted")
 CHAINED = {"type": "float16", "sites": "chained"}
 
 
@@ -23,10 +23,10 @@ CHAINED = {"type": "float16", "sites": "chained"}
     ],
 )
 def test_shrunk_failures_merge_only_where_they_fail_alike_and_need_the_same_surroundings(first, second, merged):
-    ledger = Ledger()
-    ledger.add("gelu", *first)
-    ledger.add("gelu", *second)
-    assert len(ledger.findings) == (1 if merged else 2)
+    buckets = Buckets()
+    buckets.add("gelu", *first)
+    buckets.add("gelu", *second)
+    assert len(buckets.findings) == (1 if merged else 2)
 
 
 def test_an_error_has_one_symptom_wherever_it_shows():

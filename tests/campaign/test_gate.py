@@ -8,7 +8,7 @@ import tomlkit
 
 from fusecheck.verification.campaign.gate import baseline
 from fusecheck.verification.campaign.search.dedup import finding
-from fusecheck.verification.compare.finding import Fault, Kind
+from fusecheck.verification.compare.finding import Finding, Kind
 from support import FAULTY, campaign, fusecheck, reported
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -90,7 +90,7 @@ def as_the_first_release_wrote_it():
         del entry["shown_in"]
         if "-crash-" in key:
             cause = entry["cause"].partition(" at: ")[0]
-            content["findings"][finding("gelu", Fault(Kind.CRASH, ""), cause).key] = content["findings"].pop(key)
+            content["findings"][finding("gelu", Finding(Kind.CRASH, ""), cause).key] = content["findings"].pop(key)
     BASELINE.write_text(tomlkit.dumps(content))
 
 

@@ -18,19 +18,19 @@ from fusecheck.verification.campaign import campaign as campaigns
 from fusecheck.verification.campaign.campaign import Batch, Campaign
 from fusecheck.verification.campaign.fuzz import fuzz
 from fusecheck.verification.campaign.report import Report
-from fusecheck.verification.campaign.search.dedup import Ledger
-from fusecheck.verification.campaign.search.mutant_filter import viable
-from fusecheck.verification.campaign.search.mutation_search import Breeding
+from fusecheck.verification.campaign.search.dedup import Buckets
+from fusecheck.verification.campaign.search.mutant_filter import valid_case
+from fusecheck.verification.campaign.search.mutation_search import MutationSearch
 from fusecheck.verification.campaign.search.seeds import seeds_of
 from fusecheck.verification.campaign.search.shrink import culprit
 from fusecheck.verification.campaign.settings import Settings, named_patterns
-from fusecheck.verification.campaign.statistics import Tally
+from fusecheck.verification.campaign.statistics import PatternStatistics
 from fusecheck.verification.campaign.trial import shrink, try_recipes
 from fusecheck.verification.campaign.workers.local import ThisProcess
-from fusecheck.verification.compare.finding import Fault, Kind
+from fusecheck.verification.compare.finding import Finding, Kind
 from fusecheck.verification.reproducers.bug_report import situation
 from fusecheck.verification.subjects.subject import Subject
-from support import ROOT, WORKSPACE, fusecheck, model, operators, reported
+from support import ROOT, WORKER_STATE, fusecheck, model, operators, reported
 
 SCATTER = model(
     "a = Abs(x) s = ScatterND(a, rows, u) n = Neg(s) y = Relu(n)",
@@ -50,9 +50,9 @@ def ignores_reduction(proto):
 
 
 def bred(settings, name, roots, count):
-    breeding, outcomes = Breeding(settings.pattern(name), roots, random.Random(0)), []
+    breeding, outcomes = MutationSearch(settings.pattern(name), roots, random.Random(0)), []
     while len(outcomes) < count:
-        for outcome in try_recipes(WORKSPACE, settings, name, [next(breeding.queue) for _ in range(12)]):
+        for outcome in try_recipes(WORKER_STATE, settings, name, [next(breeding.queue) for _ in range(12)]):
             breeding.observe(outcome)
             outcomes.append(outcome)
     return outcomes
@@ -60,14 +60,14 @@ def bred(settings, name, roots, count):
 
 def seeds(proto, subject="builtin"):
     onnx.save(proto, "seed.onnx")
-    return seeds_of(WORKSPACE, Settings(subject, {}), "seed", Path("seed.onnx"))
+    return seeds_of(WORKER_STATE, Settings(subject, {}), "seed", Path("seed.onnx"))
 
 
 def test_a_seed_leads_to_the_fault_one_change_away_and_shrinks_to_its_node(folder):
     settings = Settings(Subject("mine", ignores_reduction), named_patterns(["seeds"]), ("cpu",))
     outcomes = bred(settings, "seeds", [Recipe(source=seeds(SCATTER)[0][0], derived=True)], 200)
     failure = next(outcome for outcome in outcomes if outcome.answers.faults)
-    evidence = shrink(WORKSPACE, settings, "seeds", failure, failure.answers.faults[0])
+    evidence = shrink(WORKER_STATE, settings, "seeds", failure, failure.answers.faults[0])
     assert (evidence.fault.kind, operators(evidence.case.model)) == (Kind.WRONG, ["ScatterND"])
     words = situation(evidence.case.traits, "seeds")
     assert words.startswith("The seed seed, cut off after ScatterND, without Abs, with ")
@@ -77,7 +77,7 @@ def test_a_seed_leads_to_the_fault_one_change_away_and_shrinks_to_its_node(folde
 @pytest.mark.parametrize("name", FAMILIES)
 def test_most_mutants_are_valid_and_our_fusions_harm_none(name):
     roots = [Recipe(pins, derived=True) for pins in spellings(FAMILIES[name])]
-    assert all(viable(WORKSPACE, FAMILIES[name], root) for root in roots)
+    assert all(valid_case(WORKER_STATE, FAMILIES[name], root) for root in roots)
     outcomes = bred(Settings("builtin-cpu", named_patterns([name]), ("cpu",)), name, roots, 150)
     assert sum(not outcome.invalid for outcome in outcomes) >= 0.8 * len(outcomes)
     assert len({frozenset(outcome.traits.items()) for outcome in outcomes}) > 100
@@ -86,7 +86,7 @@ def test_most_mutants_are_valid_and_our_fusions_harm_none(name):
 
 def test_a_mutant_that_does_not_run_is_counted_and_not_tried():
     settings = Settings(Subject("mine", lambda _: 1 / 0), named_patterns(["conv"]), ("cpu",))
-    [outcome] = try_recipes(WORKSPACE, settings, "conv", [Recipe({"x: shape": "one more axis"}, derived=True)])
+    [outcome] = try_recipes(WORKER_STATE, settings, "conv", [Recipe({"x: shape": "one more axis"}, derived=True)])
     assert (outcome.invalid, outcome.answers.faults) == (True, [])
 
 
@@ -155,39 +155,39 @@ def test_bisection_finds_the_first_pass_that_a_fault_needs(needed):
 def test_a_fault_of_onnxoptimizer_is_laid_at_its_pass():
     pytest.importorskip("onnxoptimizer")
     settings = Settings("onnxoptimizer", named_patterns(["conv"]), ("cpu",))
-    [outcome] = try_recipes(WORKSPACE, settings, "conv", [Recipe({"form": "pad-pool"}, derived=True)])
-    evidence = shrink(WORKSPACE, settings, "conv", outcome, outcome.answers.faults[0])
+    [outcome] = try_recipes(WORKER_STATE, settings, "conv", [Recipe({"form": "pad-pool"}, derived=True)])
+    evidence = shrink(WORKER_STATE, settings, "conv", outcome, outcome.answers.faults[0])
     assert (evidence.fault.kind, evidence.culprit) == (Kind.WRONG, "fuse_pad_into_pool")
 
 
 @pytest.mark.parametrize("merging", [False, True])
 def test_findings_merge_by_their_pass_unless_a_baseline_counts_their_keys(merging):
-    ledger, wrong = Ledger(), Fault(Kind.WRONG, "", "numbers")
-    ledger.merging = merging
+    buckets, wrong = Buckets(), Finding(Kind.WRONG, "", "numbers")
+    buckets.merging = merging
     for form, blamed in ("a", "first"), ("b", "first"), ("c", "second"):
-        ledger.add("conv", wrong, {"form": form}, culprit=blamed)
-    assert len(ledger.findings) == 3 - merging
-    assert ledger.explaining("conv", wrong, {"form": "b", "opset": "13"}).culprit == "first"
+        buckets.add("conv", wrong, {"form": form}, culprit=blamed)
+    assert len(buckets.findings) == 3 - merging
+    assert buckets.explaining("conv", wrong, {"form": "b", "opset": "13"}).culprit == "first"
 
 
 def test_values_of_one_part_are_one_cause():
-    ledger, wrong = Ledger(), Fault(Kind.WRONG, "", "numbers")
-    found, _ = ledger.add("seeds", wrong, {"seed": "s", "ScatterND: reduction": "add", "Abs: node": "dropped"})
-    assert ledger.explaining("seeds", wrong, {"seed": "s", "ScatterND: reduction": "mul", "type": "int32"}) is found
-    assert ledger.explaining("seeds", wrong, {"seed": "s", "type": "int32"}) is None
+    buckets, wrong = Buckets(), Finding(Kind.WRONG, "", "numbers")
+    found, _ = buckets.add("seeds", wrong, {"seed": "s", "ScatterND: reduction": "add", "Abs: node": "dropped"})
+    assert buckets.explaining("seeds", wrong, {"seed": "s", "ScatterND: reduction": "mul", "type": "int32"}) is found
+    assert buckets.explaining("seeds", wrong, {"seed": "s", "type": "int32"}) is None
 
 
 def test_an_overlooked_domain_is_one_bug_and_hides_no_other_of_its_pass():
-    ledger, wrong, foreign = Ledger(), Fault(Kind.WRONG, "", "numbers"), {"near-miss": "foreign-domain"}
-    ledger.merging = True
+    buckets, wrong, foreign = Buckets(), Finding(Kind.WRONG, "", "numbers"), {"near-miss": "foreign-domain"}
+    buckets.merging = True
     for pattern, traits, blamed in ("conv", foreign, "first"), ("gemm", foreign, "second"), ("conv", {}, "first"):
-        ledger.add(pattern, wrong, traits, culprit=blamed)
-    assert [found.traits for found in ledger.findings.values()] == [foreign, {}]
+        buckets.add(pattern, wrong, traits, culprit=blamed)
+    assert [found.traits for found in buckets.findings.values()] == [foreign, {}]
 
 
 @pytest.mark.parametrize(("command", "cases", "passed"), [("fuzz", 3, True), ("fuzz", 0, False), ("certify", 3, True)])
 def test_a_family_that_verified_nothing_is_excused_only_if_it_was_tried(command, cases, passed):
-    idle, busy = (Tally(FAMILIES[name]).summary(["cpu"]) for name in ("conv", "gemm"))
+    idle, busy = (PatternStatistics(FAMILIES[name]).summary(["cpu"]) for name in ("conv", "gemm"))
     idle.cases = idle.unchanged = cases
     busy.cases, busy.elements, busy.executed = 1, 1, {"cpu": 1}
     report = Report(command, None, 0, 0.0, [], "", {}, [], {"conv": idle, "gemm": busy}, [])
@@ -195,12 +195,12 @@ def test_a_family_that_verified_nothing_is_excused_only_if_it_was_tried(command,
 
 
 def test_one_error_is_one_finding_in_every_family_and_other_numbers_are_not():
-    ledger = Ledger()
-    ledger.merging = True
+    buckets = Buckets()
+    buckets.merging = True
     for pattern in "conv", "gemm":
         for kind, words in (Kind.INTERFACE, "The input is gone"), (Kind.INVALID, "No type"), (Kind.WRONG, "It differs"):
-            ledger.add(pattern, Fault(kind, words, words), {"form": pattern})
-    assert [found.kind for found in ledger.findings.values()] == ["interface", "invalid", "wrong", "wrong"]
+            buckets.add(pattern, Finding(kind, words, words), {"form": pattern})
+    assert [found.kind for found in buckets.findings.values()] == ["interface", "invalid", "wrong", "wrong"]
 
 
 @pytest.mark.parametrize(
@@ -220,7 +220,7 @@ def test_one_error_is_one_finding_in_every_family_and_other_numbers_are_not():
     ],
 )
 def test_a_mutation_gives_the_valid_graph_that_it_names(family, pins, written):
-    case = viable(WORKSPACE, FAMILIES[family], Recipe(pins, derived=True))
+    case = valid_case(WORKER_STATE, FAMILIES[family], Recipe(pins, derived=True))
     assert written in onnx.printer.to_text(case.model)
 
 
@@ -232,11 +232,11 @@ def test_a_mutant_is_told_as_its_difference_from_its_seed():
 
 
 def test_rejections_of_one_operator_are_one_finding_whatever_led_to_them():
-    ledger = Ledger()
-    ledger.merging = True
-    for operator, twist in ("Clip", "constant-rank"), ("Clip", "is-output"), ("Gemm", "interposed"):
-        ledger.add("seeds", Fault(Kind.INVALID, f"(op_type:{operator}): ranks differ"), {"near-miss": twist})
-    assert [found.cause for found in ledger.findings.values()] == ["constant-rank", "interposed"]
+    buckets = Buckets()
+    buckets.merging = True
+    for operator, change in ("Clip", "constant-rank"), ("Clip", "is-output"), ("Gemm", "interposed"):
+        buckets.add("seeds", Finding(Kind.INVALID, f"(op_type:{operator}): ranks differ"), {"near-miss": change})
+    assert [found.cause for found in buckets.findings.values()] == ["constant-rank", "interposed"]
 
 
 def test_a_fault_that_shows_only_at_times_is_laid_at_no_pass():
@@ -265,13 +265,13 @@ def test_a_search_of_mutants_reaches_directml_last_unless_it_is_wanted(tmp_path,
 
     settings = Settings(Subject("idle", copy.copy, target=target), named_patterns(["conv"]), asked)
     with patch.object(campaigns, "try_recipes", noting):
-        fuzz(Counted(settings, ThisProcess(WORKSPACE), tmp_path), 40, 0, InMemoryExampleDatabase(), bool, {})
+        fuzz(Counted(settings, ThisProcess(WORKER_STATE), tmp_path), 40, 0, InMemoryExampleDatabase(), bool, {})
     assert [runtimes for runtimes, _ in groupby(tried)] == phases
 
 
 def test_a_result_without_a_kernel_on_the_cpu_goes_to_directml_at_once(folder, directml):
     settings = Settings("builtin", named_patterns(["bias-split-gelu"]))
-    campaign = Campaign(settings, ThisProcess(WORKSPACE), folder)
+    campaign = Campaign(settings, ThisProcess(WORKER_STATE), folder)
     campaign.start()
     campaign.work({campaign.groups[0]: iter([Batch("bias-split-gelu", [Recipe()], runtimes=("cpu",))])})
     summary = campaign.report("fuzz", 0).patterns["bias-split-gelu"]

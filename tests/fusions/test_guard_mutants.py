@@ -18,7 +18,7 @@ from fusecheck.verification.campaign.settings import Settings
 from fusecheck.verification.campaign.trial import try_case
 from fusecheck.verification.compare.finding import Kind
 from fusecheck.verification.subjects.subject import Subject
-from support import WORKSPACE
+from support import WORKER_STATE
 
 GUARDS = sorted({guard.name for guard in gc.get_objects() if type(guard) is Guard})
 SEEN_ONLY_ON_DIRECTML = {"override-counts", "several-elements", "target-exact"}
@@ -57,7 +57,7 @@ def survey():
 
 def faults(case, target, runtime):
     subject = Subject("mutant", partial(rewritten, target), target=target)
-    found = try_case(WORKSPACE, Settings(subject, {}, (runtime,)), case)[0].answers.faults
+    found = try_case(WORKER_STATE, Settings(subject, {}, (runtime,)), case)[0].answers.faults
     return [fault for fault in found if fault.kind != Kind.MISSED]
 
 

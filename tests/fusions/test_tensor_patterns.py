@@ -11,7 +11,7 @@ from fusecheck.verification.campaign.trial import try_case
 from fusecheck.verification.subjects.subject import Subject
 from fusecheck.verification.testing import certification
 from rewrite_pairs import spelt
-from support import WORKSPACE, checked, model, operators
+from support import WORKER_STATE, checked, model, operators
 
 APART = "batch length (heads width) -> batch heads length width"
 TURNED = "batch length (heads width) -> batch heads width length"
@@ -68,7 +68,7 @@ def two_results():
 def faults(pattern, rule, recipes):
     subject = Subject("own", lambda proto: fusions.fuse(proto, rules=[rule]).model, claims=frozenset([pattern.name]))
     cases = filter(None, (recipe.case(pattern) for recipe in recipes))
-    outcomes = [try_case(WORKSPACE, Settings(subject, {}, ("cpu",)), case)[0] for case in cases]
+    outcomes = [try_case(WORKER_STATE, Settings(subject, {}, ("cpu",)), case)[0] for case in cases]
     assert len(outcomes) > 50
     return [(outcome.traits, fault.message) for outcome in outcomes for fault in outcome.answers.faults]
 
@@ -166,5 +166,5 @@ def test_mistakes_outside_the_formula():
 def test_a_pattern_of_ones_own_may_have_a_familys_name():
     own = generators.pattern("gemm", lambda x: x * generators.tanh(x), fused_as="Mine")
     settings = Settings.of(Subject("idle", lambda proto: proto), {"gemm": own}, [])
-    outcome, _ = try_case(WORKSPACE, settings, Recipe().case(own))
+    outcome, _ = try_case(WORKER_STATE, settings, Recipe().case(own))
     assert [fault.kind for fault in outcome.answers.faults] == ["missed"]

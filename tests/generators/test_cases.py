@@ -9,13 +9,13 @@ from hypothesis import find, given, settings
 from scipy.special import erf, expit, softmax
 
 from fusecheck.generators import cases, near_miss_kinds, near_misses, variants
-from fusecheck.generators.generic_near_misses import TWISTS
+from fusecheck.generators.generic_near_misses import GENERIC_NEAR_MISSES
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import Recipe, core, near_miss_pins, random_recipes, single_traits, spellings
 from fusecheck.verification.compare.validity import checked
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.reference.evaluator import Evaluation
-from fusecheck.verification.reference.modes import Reading
+from fusecheck.verification.reference.modes import ErrorBounded
 from support import operators
 
 
@@ -86,7 +86,7 @@ every_pattern = pytest.mark.parametrize("name", PATTERNS)
 
 
 def results(case):
-    evaluations = (Evaluation(Model(case.model), feed, Reading(case.irrationals)) for feed in case.feeds)
+    evaluations = (Evaluation(Model(case.model), feed, ErrorBounded(case.irrationals)) for feed in case.feeds)
     return [next(iter(evaluation.outputs.values())).value for evaluation in evaluations]
 
 
@@ -124,7 +124,9 @@ def test_every_spelling_equals_the_formula(name):
 @every_pattern
 def test_every_numerical_near_miss_differs_from_the_variant_it_is_made_of(name):
     pattern = PATTERNS[name]
-    for kind in (kind for kind in near_miss_kinds(name) if kind in TWISTS and TWISTS[kind].numerical):
+    for kind in (
+        kind for kind in near_miss_kinds(name) if kind in GENERIC_NEAR_MISSES and GENERIC_NEAR_MISSES[kind].numerical
+    ):
         differing = []
         for pins in near_miss_pins(pattern, kind):
             miss = Recipe(pins).case(pattern)

@@ -10,7 +10,7 @@ import onnx
 from fusecheck.fusions import fuse
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import Recipe
-from fusecheck.verification.campaign.workers.worker_state import Workspace
+from fusecheck.verification.campaign.workers.worker_state import WorkerState
 from fusecheck.verification.cli import main
 from fusecheck.verification.compare.pair import Pair
 from fusecheck.verification.inputs import random_feeds
@@ -19,10 +19,10 @@ from fusecheck.verification.judge.questions import judge
 from fusecheck.verification.judge.request import Request
 from fusecheck.verification.model import traverse
 from fusecheck.verification.model.model import Model
-from fusecheck.verification.reference.evaluator import objection
+from fusecheck.verification.reference.evaluator import rejection
 
 ROOT = Path(__file__).parents[2]
-WORKSPACE = Workspace()
+WORKER_STATE = WorkerState()
 FAULTY = Path(__file__).with_name("faulty_subjects.py")
 COMMAND = sys.executable, "-c", "import sys; from fusecheck.verification.cli import main; sys.exit(main())"
 GELU = """
@@ -64,11 +64,11 @@ def operators(proto):
 
 
 def runtime(name):
-    return WORKSPACE.runtimes.get(name)
+    return WORKER_STATE.runtimes.get(name)
 
 
 def made_up(proto):
-    return random_feeds.made_up(Model(proto), objection)
+    return random_feeds.made_up(Model(proto), rejection)
 
 
 def judged(pair, *runtimes):

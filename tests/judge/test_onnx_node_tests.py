@@ -8,8 +8,8 @@ from onnx.backend.test.case.node import collect_testcases
 
 from fusecheck.verification.base.dtypes import is_float
 from fusecheck.verification.model.model import Model
-from fusecheck.verification.reference.evaluator import Broken, Evaluation, Unknown
-from fusecheck.verification.reference.modes import Reading
+from fusecheck.verification.reference.evaluator import CannotJudge, Evaluation, EvaluationError
+from fusecheck.verification.reference.modes import ErrorBounded
 
 
 def arrays(values):
@@ -27,10 +27,10 @@ def outcome(case):
         for e, a in zip(case.model.graph.input, inputs, strict=False)
     }
     try:
-        evaluation = Evaluation(model, feed, Reading())
-    except Unknown:
+        evaluation = Evaluation(model, feed, ErrorBounded())
+    except CannotJudge:
         return "unknown"
-    except Broken as error:
+    except EvaluationError as error:
         return f"rejected: {error}"
     if evaluation.unknown:
         return "unknown"

@@ -9,7 +9,7 @@ from fusecheck.generators.recipes import random_recipes
 from fusecheck.verification.compare.tolerance import BOUNDS
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.reference.evaluator import Evaluation
-from fusecheck.verification.reference.modes import Reading
+from fusecheck.verification.reference.modes import ErrorBounded
 from fusecheck.verification.reference.nn.fused import normalized
 from fusecheck.verification.runtimes.runtime import Job
 from support import ROOT, made_up, model, runtime
@@ -20,7 +20,7 @@ def worst_ratio(proto, feeds, irrationals=()):
     assert run.reason == ""
     ratios = [0.0]
     for feed, outputs in zip(feeds, run.outputs, strict=True):
-        for name, truth in Evaluation(Model(proto), feed, Reading(irrationals)).outputs.items():
+        for name, truth in Evaluation(Model(proto), feed, ErrorBounded(irrationals)).outputs.items():
             assert outputs[name].shape == truth.shape
             differing = (outputs[name] != truth.value) & ~(np.isnan(outputs[name]) & np.isnan(truth.value))
             gap = np.abs(outputs[name][differing] - truth.value[differing].astype(np.float64))
@@ -68,6 +68,6 @@ def test_single_operators(body):
 def test_errors_that_lean_one_way_reach_every_element_of_a_norm():
     """As after an earlier norm, whose mean is off for all elements but one with a tiny scale."""
     values, error = np.random.default_rng(0).normal(0, 1, 96), np.r_[0, np.full(95, 1e-4)]
-    given, epsilon = (Reading().given(np.asarray(array, "f4")) for array in (values, 1e-5))
+    given, epsilon = (ErrorBounded().given(np.asarray(array, "f4")) for array in (values, 1e-5))
     truth = normalized(given.like(values, error**2), [0], epsilon)[0]
     assert (np.abs(normalized(given.like(values + error), [0], epsilon)[0].value - truth.value) <= truth.error).all()

@@ -15,15 +15,15 @@ from ..base.scratch import scratch_folder
 from ..compare import device
 from ..compare.device import Measurement
 from ..judge.request import Request
-from ..judge.verdict import Gap
+from ..judge.verdict import Unverified
 from ..model.index import Index
 from ..model.model import Model
 from ..model.toposort import put_in_order
 from ..model.traverse import label
-from ..reference.evaluator import Broken, Evaluation, Unknown
-from ..reference.modes import Boundless
-from ..regions.cut_points import Matching
-from ..regions.refine import Settled, settle
+from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError
+from ..reference.modes import NoOverflow
+from ..regions.cut_points import CutPoints
+from ..regions.refine import RegionVerdict, judge_regions
 from ..regions.regions import MOST_LISTED, Regions
 from ..regions.traces import Traces
 from ..runtimes.kernel_fallback import with_kernels
@@ -33,11 +33,11 @@ from . import session
 from .bisect import Piece, Pieces
 from .per_node import NodeAudit, suspects
 from .report import AuditReport, Culprit, Defect, Sample, SessionResult
-from .session import Yardstick
-from .workarounds import RIGHT, remedy
+from .session import ErrorUnit
+from .workarounds import MAX_ERROR_UNITS, remedy
 
 WORSE = 8  # times the error of the same graph, not compiled
-UNEXPLAINED = 8 * RIGHT
+UNEXPLAINED = 8 * MAX_ERROR_UNITS
 
 
 def audit(model: Model, request: Request) -> AuditReport:
@@ -65,8 +65,8 @@ class _Auditing:
         self.usual = session.run(runtime, model, self.feeds)
 
     @cached_property
-    def yardstick(self) -> Yardstick:
-        return Yardstick(
+    def unit(self) -> ErrorUnit:
+        return ErrorUnit(
             self.model, self.feeds, [*map(self.traces.outputs, self.pieces.numbers)], self.traces.definitions
         )
 
@@ -85,16 +85,18 @@ class _Auditing:
             self._gap(f"its rewrite was not seen, as the session {rewritten.failure}")
         defects += self._kernels(rewritten if isinstance(rewritten, Model) else self.model, defects)
         if not (self.usual.failure or self.traces.invented):
-            self.result.errors = session.errors(self.yardstick.truths, self.usual.outputs)
+            self.result.errors = session.errors(self.unit.truths, self.usual.outputs)
             defects += self._whole(bool(defects))
         for defect in defects:
             self.request.progress("Trying remedies", 0, 0)
             defect.remedy = self._remedy(defect)
-            defect.sample = replace(defect.sample, model=Model(defect.sample.model.whole()))  # the folder will go
+            defect.sample = replace(
+                defect.sample, model=Model(defect.sample.model.with_weights())
+            )  # the folder will go
         self.report.findings += defects
 
     def _gap(self, reason: str) -> None:
-        self.report.gaps.append(Gap(f"on {self.runtime.name}, {reason}", runtime=self.runtime.name))
+        self.report.gaps.append(Unverified(f"on {self.runtime.name}, {reason}", runtime=self.runtime.name))
 
     def _defect(self, culprit: Culprit, places: list[int], message: str, piece: Piece, number: int = 0) -> Defect:
         nodes = [self.pieces.node(place) for place in places][-MOST_LISTED:]
@@ -123,7 +125,9 @@ class _Auditing:
         )
         defect = replace(self._defect(culprit, places, message, piece), fails=True)
         if not places:  # the cause lies in no node that an output needs
-            dead = [node for node in self.model.proto.graph.node if pieces.index.makers.keys().isdisjoint(node.output)]
+            dead = [
+                node for node in self.model.proto.graph.node if pieces.index.producers.keys().isdisjoint(node.output)
+            ]
             defect.operators, defect.nodes = sorted({node.op_type for node in dead}), [*map(label, dead)]
         return defect
 
@@ -131,27 +135,27 @@ class _Auditing:
         """A session may compute float16 in float32, and that is no defect."""
         lossy = any(is_float(dtype) and dtype.itemsize < 4 for dtype in self.traces.dtypes.values())
         replace(self.request, lossy=lossy).probe(self.model, rewritten, self.traces)
-        matching, kinds = (
-            Matching(self.traces.index, Index(rewritten), self.traces, len(self.feeds), lossy),
+        cut_points, kinds = (
+            CutPoints(self.traces.index, Index(rewritten), self.traces, len(self.feeds), lossy),
             Counter[str](),
         )
-        for settled in settle(Regions(matching, len(self.feeds))):
+        for settled in judge_regions(Regions(cut_points, len(self.feeds))):
             kinds[settled.region.kind] += 1
-            if settled.meaning.fault:
+            if settled.equivalence.fault:
                 yield self._rewrite_defect(settled)
-            elif settled.meaning.unjudged:
-                self._gap(f"the rewrite into {settled.region.kind} could not be judged: {settled.meaning.unjudged}")
+            elif settled.equivalence.unjudged:
+                self._gap(f"the rewrite into {settled.region.kind} could not be judged: {settled.equivalence.unjudged}")
         self.result.rewrites = dict(kinds)
 
-    def _rewrite_defect(self, settled: Settled) -> Defect:
-        region, fault = settled.region, settled.meaning.fault
+    def _rewrite_defect(self, settled: RegionVerdict) -> Defect:
+        region, fault = settled.region, settled.equivalence.fault
         assert fault
         old, new = region.before.listed(region.after), region.after.listed(region.before)
         operators = list(dict.fromkeys(node.partition(" ")[0] for node in [*new, *old]))
         message = (
             f"The session turns {', '.join(old)} into {', '.join(new) or 'nothing'}. {region.worded(fault.message)}"
         )
-        sample = Sample(region.models[0], region.models[0].accepted(settled.meaning.feed))
+        sample = Sample(region.models[0], region.models[0].accepted(settled.equivalence.feed))
         defect = Defect(Culprit.REWRITE, self.runtime.name, operators, old, message, sample)
         defect.number = next(number for number, feed in enumerate(self.traces.feeds) if feed is settled.witness)
         found = session.evaluated(region.after.index.model, [self.traces.feeds[defect.number]], self.traces.definitions)
@@ -164,7 +168,7 @@ class _Auditing:
             try:
                 for feed in self.feeds:
                     traces.add(feed)
-            except Broken as error:
+            except EvaluationError as error:
                 self._gap(f"its kernels were not run, as in the rewritten model {error}")
                 return []
             nodes = NodeAudit(self.runtime, pieces := Pieces(traces, self.pieces.numbers))
@@ -190,20 +194,20 @@ class _Auditing:
     def _whole(self, explained: bool) -> Iterator[Defect]:
         """Exposing a tensor changes what is fused and compiled, so the unmodified session is measured too."""
         runtime, definitions = self.runtime, self.traces.definitions
-        if lost := [
-            name for name, error in self.yardstick.ideal.items() if error == np.inf and name in self.yardstick.units
-        ]:
+        if lost := [name for name, error in self.unit.ideal.items() if error == np.inf and name in self.unit.units]:
             self._gap(f"the model overflows its own types, so that no kernel could give {lost[0]!r}")
 
-        def is_off(piece: Piece, yardstick: Yardstick | None = None, usual: Execution | None = None) -> bool:
-            truths = () if yardstick else session.evaluated(piece.model, piece.feeds, definitions)
-            yardstick = yardstick or Yardstick(piece.model, piece.feeds, truths, definitions)
-            if (usual := usual or session.run(runtime, piece.model, piece.feeds)).failure or yardstick(usual) <= RIGHT:
+        def is_off(piece: Piece, unit: ErrorUnit | None = None, usual: Execution | None = None) -> bool:
+            truths = () if unit else session.evaluated(piece.model, piece.feeds, definitions)
+            unit = unit or ErrorUnit(piece.model, piece.feeds, truths, definitions)
+            if (usual := usual or session.run(runtime, piece.model, piece.feeds)).failure or unit(
+                usual
+            ) <= MAX_ERROR_UNITS:
                 return False
             plain = session.run(runtime, piece.model, piece.feeds, compiled=False) if explained else None
-            return not plain or bool(plain.failure) or yardstick(usual) > WORSE * yardstick(plain)
+            return not plain or bool(plain.failure) or unit(usual) > WORSE * unit(plain)
 
-        if not is_off(Piece(self.model, self.feeds), self.yardstick, self.usual):
+        if not is_off(Piece(self.model, self.feeds), self.unit, self.usual):
             return
         self.request.progress("Narrowing down why the whole is off", 0, 0)
         found, problem = self._held(
@@ -213,7 +217,7 @@ class _Auditing:
             culprit = Culprit.KERNEL if self._held(piece, compiled=False)[1] else Culprit.COMPILED
             defect = self._defect(culprit, places, problem.replace("Output ", "The tensor ", 1), piece, found.feed)
             yield replace(defect, ratio=found.ratio, moves=self.result.errors)
-        elif self.yardstick(self.usual) > UNEXPLAINED:
+        elif self.unit(self.usual) > UNEXPLAINED:
             self._gap(f"the outputs are off by {max(self.result.errors.values()):.2g}, and no node explains it")
 
     def _held(self, piece: Piece, compiled: bool = True) -> tuple[Measurement, str]:
@@ -221,15 +225,15 @@ class _Auditing:
         found, run = Measurement(), session.run(self.runtime, piece.model, piece.feeds, compiled)
         try:
             truths = [
-                (Evaluation(piece.model, f, Boundless(), self.traces.definitions).outputs, None) for f in piece.feeds
+                (Evaluation(piece.model, f, NoOverflow(), self.traces.definitions).outputs, None) for f in piece.feeds
             ]
-        except (Broken, Unknown):
+        except (EvaluationError, CannotJudge):
             return found, ""
-        return found, "" if run.failure else device.hold(found, truths, [], run.outputs)
+        return found, "" if run.failure else device.compare_to_bound(found, truths, [], run.outputs)
 
     def _remedy(self, defect: Defect) -> str:
         if defect.number < len(self.feeds):
-            return remedy(self.runtime, self.model, self.feeds, self.yardstick, defect, self.usual)
+            return remedy(self.runtime, self.model, self.feeds, self.unit, defect, self.usual)
         feeds = [self.traces.feeds[defect.number]]
-        yardstick = Yardstick(self.model, feeds, [self.traces.outputs(defect.number)], self.traces.definitions)
-        return remedy(self.runtime, self.model, feeds, yardstick, defect, session.run(self.runtime, self.model, feeds))
+        unit = ErrorUnit(self.model, feeds, [self.traces.outputs(defect.number)], self.traces.definitions)
+        return remedy(self.runtime, self.model, feeds, unit, defect, session.run(self.runtime, self.model, feeds))

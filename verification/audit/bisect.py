@@ -42,7 +42,7 @@ class Pieces:
         made, chosen = [name for place in places for name in self.results(place)], set(places)
         outputs = [name for name in made if exposed or self.readers[name] - chosen]
         inside, edge = self.index.cone(
-            made, lambda name: self._is_known(name) and self.index.makers[name] not in chosen
+            made, lambda name: self._is_known(name) and self.index.producers[name] not in chosen
         )
         inputs = {name: self._port(name, self._is_static) for name in edge if name in self.index.data}
         sources, results = (

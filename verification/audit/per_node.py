@@ -20,8 +20,8 @@ from ..judge.request import Progress
 from ..model.model import Array, Feed, Model
 from ..model.traverse import label
 from ..reference.bounded_tensor import Tensor, precision
-from ..reference.evaluator import Broken, Evaluation, Unknown, signature, why_unknown
-from ..reference.modes import Bare, Boundless
+from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError, signature, why_unknown
+from ..reference.modes import NoOverflow, ValuesOnly
 from ..runtimes.runtime import Execution, Job, Runtime
 from .bisect import Piece, Pieces
 from .report import Culprit, Defect, NodeResult, Sample
@@ -114,28 +114,28 @@ class NodeAudit:
             self._run(places[len(places) // 2 :])
 
     def _judge(self, places: Sequence[int], piece: Piece, outputs: list[Feed]) -> None:
-        makers, masked = self.pieces.index.makers, defaultdict[int, list[float]](list)
+        producers, masked = self.pieces.index.producers, defaultdict[int, list[float]](list)
         for number, (feed, found) in enumerate(zip(piece.feeds, outputs, strict=True)):
-            reading = Boundless()
+            mode = NoOverflow()
 
             def observe(name: str, truth: Tensor, number: int = number, found: Feed = found) -> Tensor:
                 if name not in found:
                     return truth
                 values = np.asarray(found.pop(name))
-                masked[makers[name]].append(self._hold(makers[name], name, number, truth, values))
-                return Boundless().given(values) if values.shape == truth.shape else truth
+                masked[producers[name]].append(self._hold(producers[name], name, number, truth, values))
+                return NoOverflow().given(values) if values.shape == truth.shape else truth
 
-            with suppress(Broken, Unknown):  # a faulty kernel may have given an index that is none
-                evaluation = Evaluation(piece.model, feed, reading, self.pieces.traces.definitions, observe)
+            with suppress(EvaluationError, CannotJudge):  # a faulty kernel may have given an index that is none
+                evaluation = Evaluation(piece.model, feed, mode, self.pieces.traces.definitions, observe)
                 for node in evaluation.unknown:
                     # One in a subgraph, or among the constants, has no entry. What it feeds then has no truth.
-                    maker = makers.get(node.output[0])
+                    maker = producers.get(node.output[0])
                     for place in [maker] if maker in self.results else places:
                         self.results[place].reason = why_unknown(node)
         for place in places:
             result, shares = self.results[place], masked[place]
             result.masked = min(shares, default=0)
-            if len(shares) < len(outputs) or result.masked > device.MOST:
+            if len(shares) < len(outputs) or result.masked > device.MAX_MASKED_SHARE:
                 result.reason = result.reason or ("nearly all is masked" if shares else "it could not be evaluated")
             if result.reason:
                 result.ratio = None
@@ -148,7 +148,7 @@ class NodeAudit:
                 truth.value, np.where(np.abs(truth.value) > precision(truth.dtype).largest, np.inf, truth.variances)
             )
         found, result = Measurement(), self.results[place]
-        problem = device.hold(found, [({name: truth}, None)], [], [{name: values}])
+        problem = device.compare_to_bound(found, [({name: truth}, None)], [], [{name: values}])
         ratio = found.ratio if values.shape == truth.shape else 1e30
         self.elements += values.size
         if problem and ratio > (result.ratio or 0):
@@ -167,9 +167,9 @@ class NodeAudit:
         pair = Pair(sample.model, sample.model, [sample.feed], definitions=self.pieces.traces.definitions)
         if not any(known.operator in sample.model.operators for known in self.runtime.known_faults):
             return ""
-        meaning = compare(pair)
-        meaning.by_itself = True
-        [found] = device.measure(self.runtime, [(pair, meaning)])
+        equivalence = compare(pair)
+        equivalence.by_itself = True
+        [found] = device.measure(self.runtime, [(pair, equivalence)])
         return f" It is a known fault: {found.fault.symptom}." if found.fault and found.fault.known else ""
 
     def _moves(self, misses: list[_Miss]) -> dict[str, float]:
@@ -181,9 +181,11 @@ class NodeAudit:
             return tensor if error is None else tensor.like(tensor.value + error)
 
         numbers = sorted({number for number, name in self._errors if name in names})
-        with suppress(Broken, Unknown):
+        with suppress(EvaluationError, CannotJudge):
             model, definitions = traces.index.model, traces.definitions
-            runs = (Evaluation(model, traces.feeds[n], Bare(), definitions, partial(add, n)).outputs for n in numbers)
+            runs = (
+                Evaluation(model, traces.feeds[n], ValuesOnly(), definitions, partial(add, n)).outputs for n in numbers
+            )
             found = [{name: tensor.value for name, tensor in outputs.items()} for outputs in runs]
             return errors([*map(traces.outputs, numbers)], found) if numbers else {}
         return {}

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 
-from ..judge.verdict import Gap, Verdict, decide
+from ..judge.verdict import Unverified, Verdict, decide
 from ..model.model import Feed, Model
 
 
@@ -69,7 +69,7 @@ class AuditReport:
     feeds: list[dict[str, list[int]]]
     sessions: dict[str, SessionResult] = field(default_factory=dict)
     findings: list[Defect] = field(default_factory=list)
-    gaps: list[Gap] = field(default_factory=list)
+    gaps: list[Unverified] = field(default_factory=list)
     elements: int = 0
 
     @cached_property

@@ -9,8 +9,8 @@ from onnx import helper
 from ..base.dtypes import is_float
 from ..model.model import Array, Feed, Model
 from ..reference.bounded_tensor import Tensor, precision
-from ..reference.evaluator import Broken, Evaluation, Unknown
-from ..reference.modes import Bare, Reading, Typed
+from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError
+from ..reference.modes import Mode, RoundedPerNode, ValuesOnly
 from ..reference.operation import Definitions
 from ..regions.witness import largest_gap
 from ..runtimes.runtime import Execution, Job, Optimizing, Runtime
@@ -29,11 +29,11 @@ def run(
     return runtime.run([Job(model, [*map(model.accepted, feeds)], runtime.modes[-1 if compiled else 0], optimizing)])[0]
 
 
-def evaluated(model: Model, feeds: Sequence[Feed], definitions: Definitions, reading: Reading | None = None) -> Values:
+def evaluated(model: Model, feeds: Sequence[Feed], definitions: Definitions, mode: Mode | None = None) -> Values:
     try:
-        runs = (Evaluation(model, feed, reading or Bare(), definitions).outputs for feed in feeds)
+        runs = (Evaluation(model, feed, mode or ValuesOnly(), definitions).outputs for feed in feeds)
         return [{name: tensor.value for name, tensor in outputs.items()} for outputs in runs]
-    except (Broken, Unknown):
+    except (EvaluationError, CannotJudge):
         return [{} for _ in feeds]
 
 
@@ -44,11 +44,11 @@ def errors(truths: Values, found: Values) -> dict[str, float]:
     }
 
 
-class Yardstick:
+class ErrorUnit:
     """A bound through a deep model allows anything, so a whole model is measured by what ideal kernels would lose."""
 
     def __init__(self, model: Model, feeds: Sequence[Feed], truths: Values, definitions: Definitions) -> None:
-        self.truths, self.ideal = truths, errors(truths, evaluated(model, feeds, definitions, Typed()))
+        self.truths, self.ideal = truths, errors(truths, evaluated(model, feeds, definitions, RoundedPerNode()))
         narrowest = max((precision(dtype).eps for dtype in _float_types(model)), default=2.0**-23)
         peaks = {
             name: max(Tensor(t[name], t[name].dtype).peak for t in truths)

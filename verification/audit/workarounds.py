@@ -10,10 +10,10 @@ from ..model.model import Feed, Model
 from ..runtimes.runtime import Execution, Optimizing, Runtime
 from . import session
 from .report import Culprit, Defect
-from .session import Yardstick
+from .session import ErrorUnit
 
-RIGHT = 32  # yardsticks, within which a whole model counts as right
-RUNS = 1e4  # and within which it counts as running, whatever other defect it has
+MAX_ERROR_UNITS = 32  # yardsticks, within which a whole model counts as right
+MAX_UNITS_WHEN_RUNNING = 1e4  # and within which it counts as running, whatever other defect it has
 # The optimizers that bring in an operator, or take it away.
 OPTIMIZERS = {
     "Attention": ("AttentionFusion",),
@@ -29,13 +29,15 @@ OPTIMIZERS = {
 
 
 def remedy(
-    runtime: Runtime, model: Model, feeds: Sequence[Feed], yardstick: Yardstick, defect: Defect, usual: Execution
+    runtime: Runtime, model: Model, feeds: Sequence[Feed], unit: ErrorUnit, defect: Defect, usual: Execution
 ) -> str:
     """The mildest that makes the outputs right. None is offered for a defect that the outputs do not show."""
-    before = float("inf") if usual.failure else yardstick(usual)
-    for advice, attempt in _candidates(runtime, model, feeds, defect) if before > RIGHT else ():
-        if not (tried := attempt()).failure and yardstick(tried) <= (RUNS if defect.fails else RIGHT):
-            error = max(session.errors(yardstick.truths, tried.outputs).values(), default=0)
+    before = float("inf") if usual.failure else unit(usual)
+    for advice, attempt in _candidates(runtime, model, feeds, defect) if before > MAX_ERROR_UNITS else ():
+        if not (tried := attempt()).failure and unit(tried) <= (
+            MAX_UNITS_WHEN_RUNNING if defect.fails else MAX_ERROR_UNITS
+        ):
+            error = max(session.errors(unit.truths, tried.outputs).values(), default=0)
             return f"{advice}. The outputs are then off by {error:.2g}."
     return ""
 
@@ -45,7 +47,7 @@ def _candidates(
 ) -> Iterator[tuple[str, Callable[[], Execution]]]:
     first = ""
     if runtime.rejects(model) and not is_too_large(model):
-        model, first = Model(fuse(model.whole()).model), "Run fusecheck fuse on the model. "
+        model, first = Model(fuse(model.with_weights()).model), "Run fusecheck fuse on the model. "
         yield first[:-2], partial(session.run, runtime, model, feeds)
     run = partial(session.run, runtime, model, feeds)
     if disabled := tuple(name for operator in defect.operators for name in OPTIMIZERS.get(operator, ())):

@@ -13,15 +13,15 @@ from typing import Any, TypeVar
 
 from fusecheck.generators.recipes import Recipe
 
-from ..compare.finding import Fault
+from ..compare.finding import Finding
 from ..judge.questions import Answers
 from ..reproducers import case_folder
 from ..runtimes.process import Died
-from .report import Finding, Provenance, Report, Tested
-from .search.dedup import Ledger
+from .report import Bucket, Provenance, Report, Tested
+from .search.dedup import Buckets
 from .settings import Settings
-from .statistics import Tally, described
-from .trial import Evidence, Outcome, shrink, try_case, try_recipes
+from .statistics import PatternStatistics, described
+from .trial import Evidence, TrialResult, shrink, try_case, try_recipes
 from .workers.devices import Capabilities, DeviceGroup, capabilities, grouped
 from .workers.local import Workers
 
@@ -62,8 +62,8 @@ class Campaign:
         self.groups: list[DeviceGroup] = []
         self.absent: dict[str, str] = {}
         self.subject = Capabilities()
-        self.tallies: dict[str, Tally] = {}
-        self.ledger = Ledger()
+        self.statistics: dict[str, PatternStatistics] = {}
+        self.buckets = Buckets()
         self.lost: list[str] = []  # the devices whose workers all went away
         self.done = self.total = 0
 
@@ -72,7 +72,7 @@ class Campaign:
         found = self.workers.on_each(capabilities, self.settings)
         self.groups, self.absent = grouped(found, bool(self.settings.runtimes) or self.settings.strict)
         self.subject = next(iter(found.values()))
-        self.tallies = {name: Tally(self.settings.pattern(name)) for name in self.settings.patterns}
+        self.statistics = {name: PatternStatistics(self.settings.pattern(name)) for name in self.settings.patterns}
 
     @property
     def runtimes(self) -> list[str]:
@@ -83,9 +83,9 @@ class Campaign:
         return time.monotonic() - self.started
 
     def work(
-        self, plans: dict[DeviceGroup, Iterator[Batch]], observe: Callable[[Batch, Outcome], None] | None = None
+        self, plans: dict[DeviceGroup, Iterator[Batch]], observe: Callable[[Batch, TrialResult], None] | None = None
     ) -> None:
-        pending: deque[tuple[DeviceGroup, Batch, Future[list[Outcome]]]] = deque()
+        pending: deque[tuple[DeviceGroup, Batch, Future[list[TrialResult]]]] = deque()
         while True:
             for group, plan in plans.items():
                 room = BATCHES_PER_WORKER * len(group.workers) + 1 - sum(entry[0] is group for entry in pending)
@@ -105,7 +105,7 @@ class Campaign:
             self.done += len(batch.recipes)
             self.watch(self)
 
-    def replay(self, saved: case_folder.Reproducer) -> list[Finding]:
+    def replay(self, saved: case_folder.Reproducer) -> list[Bucket]:
         """What the subject makes of a saved case now."""
         found = []
         for group in self.groups:
@@ -120,7 +120,7 @@ class Campaign:
         settings = replace(self.settings, runtimes=tuple(group.devices))
         return self._wait(group, self.workers.submit(group.workers, task, settings, *arguments))
 
-    def _try(self, group: DeviceGroup, batch: Batch) -> Future[list[Outcome]]:
+    def _try(self, group: DeviceGroup, batch: Batch) -> Future[list[TrialResult]]:
         settings = replace(self.settings, runtimes=batch.runtimes or tuple(group.devices))
         return self.workers.submit(group.workers, try_recipes, settings, batch.pattern, batch.recipes)
 
@@ -134,7 +134,7 @@ class Campaign:
                     raise Lost from error
                 self.watch(self)
 
-    def _outcomes(self, group: DeviceGroup, batch: Batch, future: Future[list[Outcome]]) -> list[Outcome]:
+    def _outcomes(self, group: DeviceGroup, batch: Batch, future: Future[list[TrialResult]]) -> list[TrialResult]:
         """A result can be malformed enough to bring down the checker, and the worker with it. That is no verdict."""
         try:
             outcomes = self._wait(group, future)
@@ -147,20 +147,20 @@ class Campaign:
                 ]
             case = batch.recipes[0].case(self.settings.pattern(batch.pattern))
             answers = Answers(unjudged=f"while the result was judged, {str(death).partition(':')[0]}", undefined=True)
-            return [Outcome(case.traits, case.dtype, batch.recipes[0], answers)] if case else []
+            return [TrialResult(case.traits, case.dtype, batch.recipes[0], answers)] if case else []
         lacking = [o for o in outcomes if any(m.unsupported for m in o.answers.measurements.values())]
         if not (batch.runtimes and lacking):
             return outcomes
         again = replace(batch, recipes=[outcome.recipe for outcome in lacking], runtimes=())
         return [o for o in outcomes if o not in lacking] + self._outcomes(group, again, self._try(group, again))
 
-    def _absorb(self, group: DeviceGroup, batch: Batch, outcome: Outcome) -> None:
-        tally = self.tallies[batch.pattern]
+    def _absorb(self, group: DeviceGroup, batch: Batch, outcome: TrialResult) -> None:
+        tally = self.statistics[batch.pattern]
         tally.add_runs(outcome, group.devices, batch.fixed)
         if batch.counted:
             tally.add_case(outcome, batch.fixed)
         for fault in outcome.answers.faults:
-            found = self.ledger.explaining(batch.pattern, fault, outcome.traits)
+            found = self.buckets.explaining(batch.pattern, fault, outcome.traits)
             if not found:
                 found = self._enter(group, self.ask(group, shrink, batch.pattern, outcome, fault))
             found.cases += batch.counted or bool(fault.runtime)
@@ -170,8 +170,8 @@ class Campaign:
                 found.fixed_cases = len(found.shown_in)
             _label(found, group, fault)
 
-    def _enter(self, group: DeviceGroup, evidence: Evidence, why: str = "") -> Finding:
-        found, is_new = self.ledger.add(
+    def _enter(self, group: DeviceGroup, evidence: Evidence, why: str = "") -> Bucket:
+        found, is_new = self.buckets.add(
             evidence.case.pattern, evidence.fault, evidence.case.traits, why, evidence.culprit
         )
         _label(found, group, evidence.fault)
@@ -199,13 +199,13 @@ class Campaign:
             self.subject.target,
             self.absent,
             self.lost,
-            {name: tally.summary(self.runtimes) for name, tally in self.tallies.items()},
-            sorted(self.ledger.findings.values(), key=lambda found: (found.known, found.key)),
+            {name: tally.summary(self.runtimes) for name, tally in self.statistics.items()},
+            sorted(self.buckets.findings.values(), key=lambda found: (found.known, found.key)),
             claimed=sorted(self.settings.claims | self.subject.claims),
             default_patterns=self.settings.default_patterns,
         )
 
 
-def _label(found: Finding, group: DeviceGroup, fault: Fault) -> None:
+def _label(found: Bucket, group: DeviceGroup, fault: Finding) -> None:
     if fault.runtime in group.devices and group.devices[fault.runtime].device not in found.devices:
         found.devices.append(group.devices[fault.runtime].device)

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from fusecheck.generators.recipes import Pins, Recipe, core, random_recipes
 
-from ..compare.finding import Fault, Kind
+from ..compare.finding import Finding, Kind
 from ..reproducers import case_folder
 from ..subjects.subject import BUILTIN
 from .campaign import Batch, Campaign, Lost
@@ -31,10 +31,10 @@ def certify(campaign: Campaign, examples: int | None, seed: int, baseline: Basel
     try:
         campaign.start()
         for saved in case_folder.saved_in(campaign.out) if baseline or updating else ():
-            if saved.case.pattern in campaign.tallies:
+            if saved.case.pattern in campaign.statistics:
                 campaign.replay(saved)
         batches, further = list[Batch](), list[Batch]()
-        for name in campaign.tallies:
+        for name in campaign.statistics:
             pattern = campaign.settings.pattern(name)
             own = core(pattern, examples >= THOROUGH_FROM)
             # Only the cases that the baseline counted can be held against it, whatever the size of this run.
@@ -73,14 +73,14 @@ def _batched(pattern: str, recipes: list[Recipe], fixed: bool) -> Iterator[Batch
 
 def _measure_known_faults(campaign: Campaign) -> None:
     """Our fusions refuse sites and warn on the strength of these, so one that is gone must not go unnoticed."""
-    fused = {operator for name in campaign.tallies for operator in campaign.settings.pattern(name).fused_as}
-    operators = {operator for operator in fused if home_of(operator) in campaign.tallies}
+    fused = {operator for name in campaign.statistics for operator in campaign.settings.pattern(name).fused_as}
+    operators = {operator for operator in fused if home_of(operator) in campaign.statistics}
     for group in campaign.groups if campaign.settings.subject_name in BUILTIN else ():
         for fault, shows in campaign.ask(group, known_faults, operators):
             device = group.devices[fault.runtime].device
             if not shows:
                 message = f"A known fault is gone on {device}: {fault.symptom} no longer."
-                fault = Fault(Kind.KERNEL, message, "known deviation gone", fault.runtime)
+                fault = Finding(Kind.KERNEL, message, "known deviation gone", fault.runtime)
             found = finding(home_of(fault.known_in), fault, fault.symptom)
-            if device not in (devices := campaign.ledger.findings.setdefault(found.key, found).devices):
+            if device not in (devices := campaign.buckets.findings.setdefault(found.key, found).devices):
                 devices.append(device)

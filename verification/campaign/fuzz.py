@@ -17,10 +17,10 @@ from ..base.errors import BadInput
 from ..base.text import counted
 from .campaign import Batch, Campaign
 from .report import Report
-from .search.mutation_search import Breeding
-from .search.pattern_search import Steering, key_of
+from .search.mutation_search import MutationSearch
+from .search.pattern_search import PatternSearch, key_of
 from .search.seeds import seeds_of
-from .trial import Outcome
+from .trial import TrialResult
 from .workers.devices import DeviceGroup
 
 BATCH_SECONDS = 0.7
@@ -43,7 +43,7 @@ class _Failures:
             if entry.get("source") in sources
         ]
 
-    def observe(self, outcome: Outcome, found_new: bool) -> None:
+    def observe(self, outcome: TrialResult, found_new: bool) -> None:
         recipe = outcome.recipe
         if found_new or (not outcome.answers.faults and recipe in self.recipes):
             fields = {name: getattr(recipe, name) for name in ("data", "pins", "seed", "wildness")}
@@ -63,23 +63,23 @@ def fuzz(
     stopped: Callable[[], bool],
     files: dict[str, Path],
 ) -> Report:
-    campaign.ledger.merging = True
+    campaign.buckets.merging = True
     campaign.start()
     seeds, notes = _seeds(campaign, files, stopped) if campaign.settings.patterns.get(SEEDS) == SEEDS else ([], [])
     chance, subject = random.Random(seed), campaign.settings.subject_name
-    failures = {name: _Failures(database, key_of("failures", subject, name), seeds) for name in campaign.tallies}
-    choosers: dict[str, Steering | Breeding] = {}
-    for name, tally in campaign.tallies.items():
-        if not (pattern := campaign.settings.pattern(name)).whole:
-            choosers[name] = Steering(pattern, tally, chance, database, subject)
+    failures = {name: _Failures(database, key_of("failures", subject, name), seeds) for name in campaign.statistics}
+    choosers: dict[str, PatternSearch | MutationSearch] = {}
+    for name, tally in campaign.statistics.items():
+        if not (pattern := campaign.settings.pattern(name)).mutable_graph:
+            choosers[name] = PatternSearch(pattern, tally, chance, database, subject)
             continue
         roots = [Recipe(source=each) for each in seeds] if name == SEEDS else map(Recipe, spellings(pattern))
-        choosers[name] = Breeding(pattern, [replace(root, derived=True) for root in roots], chance)
+        choosers[name] = MutationSearch(pattern, [replace(root, derived=True) for root in roots], chance)
     queues = {name: chain(failures[name].recipes, chooser.queue) for name, chooser in choosers.items()}
     began, known, saved_at = campaign.seconds, 0, campaign.seconds
     workers = len({worker for group in campaign.groups for worker in group.workers})
 
-    searches = all(isinstance(each, Breeding) for each in choosers.values())
+    searches = all(isinstance(each, MutationSearch) for each in choosers.values())
     searches &= not campaign.settings.runtimes and campaign.subject.target != "directml"
 
     def plan(group: DeviceGroup) -> Iterator[Batch]:
@@ -95,11 +95,11 @@ def fuzz(
                 runtimes, size = (("cpu",), size) if early else ((), min(size, LARGEST_AFTERWARDS))
             yield Batch(name, list(islice(queues[name], size)), runtimes=runtimes)
 
-    def observe(batch: Batch, outcome: Outcome) -> None:
+    def observe(batch: Batch, outcome: TrialResult) -> None:
         nonlocal known, saved_at
         choosers[batch.pattern].observe(outcome)
-        failures[batch.pattern].observe(outcome, len(campaign.ledger.findings) > known)
-        known = len(campaign.ledger.findings)
+        failures[batch.pattern].observe(outcome, len(campaign.buckets.findings) > known)
+        known = len(campaign.buckets.findings)
         if campaign.seconds > saved_at + SAVING_SECONDS:
             saved_at = campaign.seconds
             for each in choosers.values():

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from ..base.errors import Unavailable
 from ..base.text import counted
 from ..compare.finding import Kind
-from ..judge.verdict import Gap, Verdict, decide
+from ..judge.verdict import Unverified, Verdict, decide
 
 FORMAT = 1
 FLOAT64 = "float64"  # stands for the questions that need no runtime
@@ -35,7 +35,7 @@ class Provenance:
 
 
 @dataclass
-class Finding:
+class Bucket:
     """`known` findings do not fail a run: a runtime's `documented` faults, and those that a baseline accepts."""
 
     key: str
@@ -134,7 +134,7 @@ class Report:
     unavailable: dict[str, str]
     lost: list[str]
     patterns: dict[str, PatternSummary]
-    findings: list[Finding]
+    findings: list[Bucket]
     graph_seed: int = 0
     examples: int = 0
     failures_replayed: int = 0
@@ -160,7 +160,7 @@ class Report:
         return lacking if self.patterns.keys() - {*lacking, *self.skipped} else []
 
     @property
-    def new_findings(self) -> list[Finding]:
+    def new_findings(self) -> list[Bucket]:
         return [finding for finding in self.findings if not finding.known]
 
     @property
@@ -175,20 +175,20 @@ class Report:
         failures = len(self.new_findings) + len(self.regressions)
         return decide(failures, self._gaps(), ran, sum(summary.elements for summary in summaries))
 
-    def _gaps(self) -> Iterator[Gap]:
+    def _gaps(self) -> Iterator[Unverified]:
         for device in self.lost:
-            yield Gap(f"every worker with {device} was lost", "", device.split()[0], Unavailable.exit_status)
+            yield Unverified(f"every worker with {device} was lost", "", device.split()[0], Unavailable.exit_status)
         if self.incomplete and self.interrupted:
-            yield Gap("the run was interrupted")
+            yield Unverified("the run was interrupted")
             return
         excused = {*self.skipped, *self.left_out}
         for name, summary in self.patterns.items():
             gaps = [*_unjudged(summary), *([] if name in excused else self._not_run(summary))]
             yield from (replace(gap, pattern=name) for gap in gaps)
 
-    def _not_run(self, summary: PatternSummary) -> Iterator[Gap]:
+    def _not_run(self, summary: PatternSummary) -> Iterator[Unverified]:
         if summary.cases == summary.unchanged:
-            yield Gap(NOTHING_REWRITTEN if summary.cases else "no case was tried")
+            yield Unverified(NOTHING_REWRITTEN if summary.cases else "no case was tried")
             return
         accepted = {reason.partition(":")[0] for reason in summary.accepted}
         if not any(summary.executed.values()):
@@ -198,13 +198,13 @@ class Report:
             owed = [] if summary.executed.get(self.target) else self.required
             if summary.without_kernel:
                 reason = f"no runtime has the kernels for {counted(summary.without_kernel, 'result')}"
-                yield Gap(reason, accepted=accepted >= summary.executed.keys())
+                yield Unverified(reason, accepted=accepted >= summary.executed.keys())
         for name in owed:
             if why := summary.why_not_run(name):
-                yield Gap(f"not run on {name}: {why}", runtime=name, accepted=name in accepted)
+                yield Unverified(f"not run on {name}: {why}", runtime=name, accepted=name in accepted)
 
 
-def _unjudged(summary: PatternSummary) -> Iterator[Gap]:
+def _unjudged(summary: PatternSummary) -> Iterator[Unverified]:
     for why, count in summary.could_not_judge.items():
         reason = f"could not judge the meaning of {counted(count, 'case')}: {why}"
-        yield Gap(reason, accepted=f"{FLOAT64}: {why}" in summary.accepted)
+        yield Unverified(reason, accepted=f"{FLOAT64}: {why}" in summary.accepted)

@@ -13,7 +13,7 @@ from fusecheck.generators.recipes import applicable_near_misses, single_traits
 from ..compare.device import NO_KERNEL, Measurement
 from ..compare.finding import symptom
 from .report import FLOAT64, Device, DeviceSummary, Mutants, PatternSummary
-from .trial import Outcome
+from .trial import TrialResult
 from .workers.worker_state import Traits
 
 BINS_PER_DECADE = 4
@@ -56,19 +56,19 @@ class Cell:
         self.bins[math.ceil(math.log10(clamped) * BINS_PER_DECADE)] += 1
 
 
-class Tally:
+class PatternStatistics:
     def __init__(self, pattern: Pattern) -> None:
         self.counts: Counter[str] = Counter()
         self.unjudged: Counter[str] = Counter()
         self.unverified: dict[str, set[str]] = defaultdict(set)
         self.cells: dict[tuple[str, str, str], Cell] = defaultdict(Cell)
         self.fused_variants: dict[str, bool] = {}
-        self.mutated, self.seen = bool(pattern.whole), dict[tuple[str, str], int]()
+        self.mutated, self.seen = bool(pattern.mutable_graph), dict[tuple[str, str], int]()
         if not self.mutated:  # the options of mutants become known as they come
             options = [item for pins in single_traits(pattern) for item in pins.items()]
             self.seen = dict.fromkeys([*options, *((NEAR_MISS, name) for name in applicable_near_misses(pattern))], 0)
 
-    def add_case(self, outcome: Outcome, fixed: bool) -> None:
+    def add_case(self, outcome: TrialResult, fixed: bool) -> None:
         answers = outcome.answers
         if outcome.invalid:
             self.counts["invalid"] += 1
@@ -93,14 +93,14 @@ class Tally:
         for item in outcome.traits.items() & self.seen.keys():
             self.seen[item] += 1
 
-    def add_runs(self, outcome: Outcome, devices: dict[str, Device], fixed: bool) -> None:
+    def add_runs(self, outcome: TrialResult, devices: dict[str, Device], fixed: bool) -> None:
         for name, measurement in outcome.answers.measurements.items():
             self.cells[name, devices[name].device, outcome.dtype].add(measurement, outcome.traits, fixed)
             if measurement.unsupported and (fixed or measurement.not_run.startswith(NO_KERNEL)):
                 reason = NO_KERNEL if measurement.not_run.startswith(NO_KERNEL) else "fell back to the CPU"
                 self._note_unverified(f"{name}: {reason}", outcome, fixed)
 
-    def _note_unverified(self, reason: str, outcome: Outcome, fixed: bool) -> None:
+    def _note_unverified(self, reason: str, outcome: TrialResult, fixed: bool) -> None:
         self.unverified[reason].update([described(outcome.recipe.pins)] if fixed else [])
 
     def summary(self, runtimes: list[str]) -> PatternSummary:

@@ -7,26 +7,26 @@ from dataclasses import dataclass, field, replace
 from onnx import ModelProto
 
 from fusecheck.generators import Case
-from fusecheck.generators.graph.builder import Misfit
+from fusecheck.generators.graph.builder import InvalidGraph
 from fusecheck.generators.recipes import Recipe
 
 from ..compare.device import shows
-from ..compare.finding import Fault, Kind
+from ..compare.finding import Finding, Kind
 from ..compare.pair import Pair
 from ..judge.questions import Answers, judge
 from ..model.model import Model
 from ..runtimes.kernel_fallback import with_kernels
 from .expected_fusion import unmatched
-from .search.mutant_filter import viable
+from .search.mutant_filter import valid_case
 from .search.shrink import culprit, plainest_case
 from .settings import Settings
-from .workers.worker_state import Traits, Workspace
+from .workers.worker_state import Traits, WorkerState
 
 BLOCKED_LAYOUT = "com.microsoft.nchwc::"  # what these operators mean depends on the processor
 
 
 @dataclass
-class Outcome:
+class TrialResult:
     """`fused` is None for a near miss, and for a mutant whether it was rewritten. An `invalid` one was not tried.
 
     A model that comes back unchanged needs no judging.
@@ -47,61 +47,59 @@ class Outcome:
 class Evidence:
     case: Case
     after: ModelProto | None
-    fault: Fault
+    fault: Finding
     culprit: str = ""  # the pass without which it is gone
 
 
-def try_recipes(workspace: Workspace, settings: Settings, pattern: str, recipes: Sequence[Recipe]) -> list[Outcome]:
+def try_recipes(state: WorkerState, settings: Settings, pattern: str, recipes: Sequence[Recipe]) -> list[TrialResult]:
     found, invalid = settings.pattern(pattern), []
 
-    def results() -> Iterator[tuple[Recipe, Case, ModelProto | Fault]]:
+    def results() -> Iterator[tuple[Recipe, Case, ModelProto | Finding]]:
         for recipe in recipes:
             try:
-                case = viable(workspace, found, recipe)
-            except Misfit:
-                invalid.append(Outcome({}, "", recipe, invalid=True))
+                case = valid_case(state, found, recipe)
+            except InvalidGraph:
+                invalid.append(TrialResult({}, "", recipe, invalid=True))
                 continue
             if case:
-                yield recipe, case, _sparing(workspace, settings, recipe, case)
+                yield recipe, case, _unless_known_crash(state, settings, recipe, case)
 
-    return _judged(workspace, settings, results()) + invalid
+    return _judged(state, settings, results()) + invalid
 
 
 def try_case(
-    workspace: Workspace, settings: Settings, case: Case, without: Sequence[str] = ()
-) -> tuple[Outcome, ModelProto | None]:
+    state: WorkerState, settings: Settings, case: Case, without: Sequence[str] = ()
+) -> tuple[TrialResult, ModelProto | None]:
     """`without` are passes of the subject to switch off."""
-    result = workspace.subject(settings).rewrite(case.model, without)
-    return _judged(workspace, settings, [(Recipe(), case, result)])[0], None if isinstance(result, Fault) else result
+    result = state.subject(settings).rewrite(case.model, without)
+    return _judged(state, settings, [(Recipe(), case, result)])[0], None if isinstance(result, Finding) else result
 
 
-def _sparing(workspace: Workspace, settings: Settings, recipe: Recipe, case: Case) -> ModelProto | Fault:
-    subject, known = workspace.subject(settings), workspace.fatal[settings.subject_name, case.pattern]
+def _unless_known_crash(state: WorkerState, settings: Settings, recipe: Recipe, case: Case) -> ModelProto | Finding:
+    subject, known = state.subject(settings), state.fatal[settings.subject_name, case.pattern]
     for traits, fault in known:
         if traits.items() <= case.traits.items():
             return replace(fault, assumed=True)
     result = subject.rewrite(case.model)
-    if isinstance(result, Fault) and result.fatal:
-        plainest = plainest_case(
-            workspace, settings, recipe, case, lambda other: subject.rewrite(other.model) == result
-        )
+    if isinstance(result, Finding) and result.fatal:
+        plainest = plainest_case(state, settings, recipe, case, lambda other: subject.rewrite(other.model) == result)
         known.append((plainest.traits, result))
     return result
 
 
 def _judged(
-    workspace: Workspace, settings: Settings, results: Iterable[tuple[Recipe, Case, ModelProto | Fault]]
-) -> list[Outcome]:
-    subject, changed = workspace.subject(settings), list[Outcome]()
-    tried: list[tuple[Case, Outcome, Fault | None]] = []
+    state: WorkerState, settings: Settings, results: Iterable[tuple[Recipe, Case, ModelProto | Finding]]
+) -> list[TrialResult]:
+    subject, changed = state.subject(settings), list[TrialResult]()
+    tried: list[tuple[Case, TrialResult, Finding | None]] = []
 
     def pairs() -> Iterator[Pair]:
         for recipe, case, result in results:
-            outcome = Outcome(
+            outcome = TrialResult(
                 case.traits, case.dtype, recipe, fused=None if case.near_miss and not case.is_mutant else False
             )
             outcome.offered = case.offered if case.is_mutant else {}
-            if isinstance(result, Fault):
+            if isinstance(result, Finding):
                 outcome.answers.faults.append(result)
                 tried.append((case, outcome, None))
                 continue
@@ -113,10 +111,10 @@ def _judged(
                 changed.append(outcome)
                 pair = Pair(Model(case.model), after, case.feeds, case.irrationals, subject.target)
                 if any(name.startswith(BLOCKED_LAYOUT) for name in after.operators):
-                    pair.definitions = with_kernels([workspace.runtimes.get("cpu")])
+                    pair.definitions = with_kernels([state.runtimes.get("cpu")])
                 yield pair
 
-    answered = judge(pairs(), [*map(workspace.runtimes.get, settings.runtimes)])
+    answered = judge(pairs(), [*map(state.runtimes.get, settings.runtimes)])
     for outcome, answers in zip(changed, answered, strict=True):
         outcome.answers = answers
     for case, outcome, missed in tried:
@@ -137,11 +135,11 @@ def _rewrite_of(case: Case, after: Model) -> tuple[bool, object]:
     return old != new, (tuple(sorted(old - new)), tuple(sorted(new - old)), case.dtype)
 
 
-def known_faults(workspace: Workspace, settings: Settings, operators: set[str]) -> list[tuple[Fault, bool]]:
+def known_faults(state: WorkerState, settings: Settings, operators: set[str]) -> list[tuple[Finding, bool]]:
     """Each documented fault of the runtimes' kernels for these operators, and whether it is still there."""
     return [
         (
-            Fault(
+            Finding(
                 Kind.KERNEL,
                 f"On {runtime.name} {runtime.version}, {known.cause}.",
                 known.cause,
@@ -150,18 +148,18 @@ def known_faults(workspace: Workspace, settings: Settings, operators: set[str]) 
             ),
             shows(runtime, known),
         )
-        for runtime in map(workspace.runtimes.get, settings.runtimes)
+        for runtime in map(state.runtimes.get, settings.runtimes)
         for known in runtime.known_faults
         if known.operator in operators
     ]
 
 
-def shrink(workspace: Workspace, settings: Settings, pattern: str, outcome: Outcome, fault: Fault) -> Evidence:
+def shrink(state: WorkerState, settings: Settings, pattern: str, outcome: TrialResult, fault: Finding) -> Evidence:
     """The plainest case that fails in the same way."""
     case = outcome.recipe.case(settings.pattern(pattern))
     assert case
     if fault.fatal:
-        for traits, known in workspace.fatal[settings.subject_name, pattern]:
+        for traits, known in state.fatal[settings.subject_name, pattern]:
             if known == replace(fault, assumed=False) and traits.items() <= case.traits.items():
                 case = (
                     replace(outcome.recipe, pins=traits, wildness=0, derived=True).case(settings.pattern(pattern))
@@ -172,7 +170,7 @@ def shrink(workspace: Workspace, settings: Settings, pattern: str, outcome: Outc
     best = Evidence(case, None, fault)
 
     def fails(candidate: Case, without: Sequence[str] = ()) -> bool:
-        result, after = try_case(workspace, narrow, candidate, without)
+        result, after = try_case(state, narrow, candidate, without)
         for other in result.answers.faults:
             if (other.kind, other.symptom, other.origin) == (fault.kind, fault.symptom, fault.origin):
                 if not without:
@@ -182,8 +180,8 @@ def shrink(workspace: Workspace, settings: Settings, pattern: str, outcome: Outc
 
     if not fails(case):
         return Evidence(case, None, replace(fault, message=f"{fault.message} It did not happen on a second try."))
-    plainest_case(workspace, settings, outcome.recipe, case, fails)
+    plainest_case(state, settings, outcome.recipe, case, fails)
     # No pass is to blame for what only DirectML gets wrong, and each try there may cost a restart.
     if fault.kind not in (Kind.MISSED, Kind.INTERFACE) and not fault.known and fault.runtime != "directml":
-        best.culprit = culprit(workspace.subject(settings).passes, lambda without: fails(best.case, without))
+        best.culprit = culprit(state.subject(settings).passes, lambda without: fails(best.case, without))
     return best

@@ -7,17 +7,17 @@ import numpy as np
 
 from ..model.model import Array, Feed, Model
 from ..reference.bounded_tensor import Tensor, in_pieces, tensors_in_pieces
-from ..reference.evaluator import Evaluation, Unknown
-from ..reference.modes import Bare, Boundless, Reading
+from ..reference.evaluator import CannotJudge, Evaluation
+from ..reference.modes import ErrorBounded, NoOverflow, ValuesOnly
 from ..runtimes.known_faults import KnownFault, Unrunnable
 from ..runtimes.runtime import Execution, Failure, Job, Runtime
-from .equivalence import Meaning, compare
-from .finding import Fault, Kind, symptom
+from .equivalence import Equivalence, compare
+from .finding import Finding, Kind, symptom
 from .pair import Pair
 from .tolerance import BOUNDS, Outputs, alike
 
 NO_KERNEL = "no kernel"
-MOST = 0.9  # with a larger share of its elements masked, a run counts for nothing
+MAX_MASKED_SHARE = 0.9  # with a larger share of its elements masked, a run counts for nothing
 # A provider leaves these to the CPU wherever they only handle shapes.
 ADAPTERS = frozenset(
     {"Cast", "CastLike", "Constant", "Expand", "Identity", "Reshape", "Shape", "Transpose", "Unsqueeze"}
@@ -30,7 +30,7 @@ class Measurement:
     """`ratio` is the worst error over what it is allowed. `masked` is the share of elements that prove nothing."""
 
     not_run: str = ""
-    fault: Fault | None = None
+    fault: Finding | None = None
     ratio: float = 0.0
     masked: float = 0.0
     on_cpu: list[str] = field(default_factory=list)  # the operators that the provider left to the CPU
@@ -40,30 +40,30 @@ class Measurement:
 
 
 def measure(
-    device: Runtime, judged: Sequence[tuple[Pair, Meaning]], together: bool = True, sparing: bool = False
+    device: Runtime, judged: Sequence[tuple[Pair, Equivalence]], together: bool = True, lazy_original: bool = False
 ) -> list[Measurement]:
     """Whatever does not pass in a shared session is run again alone, and only that counts.
 
-    `sparing` first runs the results without their originals, which can only widen what is allowed.
+    `lazy_original` first runs the results without their originals, which can only widen what is allowed.
     """
     together = together and len(judged) > 1 and device.shares_sessions
     modes = {}
-    originals = [Execution(Failure.LOAD, "it was not tried")] * len(judged) if sparing else []
+    originals = [Execution(Failure.LOAD, "it was not tried")] * len(judged) if lazy_original else []
     for mode in device.modes:
         # An original's faults in a further mode matter only to a suspect.
-        befores = [] if (together or sparing) and originals else [(pair, pair.before) for pair, _ in judged]
+        befores = [] if (together or lazy_original) and originals else [(pair, pair.before) for pair, _ in judged]
         done = _run(device, befores + [(pair, pair.after) for pair, _ in judged], mode, together)
         originals, results = done[: len(befores)] or originals, done[len(befores) :]
         runs = zip(judged, originals, results, strict=True)
         modes[mode] = [_judge(device, *entry, original, result) for entry, original, result in runs]
     found = [_worst({mode: modes[mode][index] for mode in modes}) for index in range(len(judged))]
-    suspects = [i for i, m in enumerate(found) if (together or sparing) and _is_suspect(m, sparing)]
+    suspects = [i for i, m in enumerate(found) if (together or lazy_original) and _is_suspect(m, lazy_original)]
     alone = iter(measure(device, [judged[i] for i in suspects], False) if suspects else ())
     return [next(alone) if i in suspects else measurement for i, measurement in enumerate(found)]
 
 
-def _is_suspect(found: Measurement, sparing: bool) -> bool:
-    if sparing and (found.unsupported or (found.fault and found.fault.known)):
+def _is_suspect(found: Measurement, lazy_original: bool) -> bool:
+    if lazy_original and (found.unsupported or (found.fault and found.fault.known)):
         return False
     return bool(found.not_run or (found.fault and not found.fault.known))
 
@@ -72,8 +72,8 @@ def shows(device: Runtime, known: KnownFault) -> bool:
     """Whether the runtime still has this fault."""
     model, feed = known.shown_by()
     [run] = device.run([Job(model, [feed], device.modes[0])])
-    truth = Evaluation(model, feed, Boundless()).outputs
-    return bool(run.failure or hold(Measurement(), [(truth, None)], [], run.outputs))
+    truth = Evaluation(model, feed, NoOverflow()).outputs
+    return bool(run.failure or compare_to_bound(Measurement(), [(truth, None)], [], run.outputs))
 
 
 def _run(device: Runtime, models: list[tuple[Pair, Model]], mode: str, together: bool) -> list[Execution]:
@@ -97,7 +97,7 @@ def _worst(modes: dict[str, Measurement]) -> Measurement:
     return worst
 
 
-def _judge(device: Runtime, pair: Pair, meaning: Meaning, original: Execution, run: Execution) -> Measurement:
+def _judge(device: Runtime, pair: Pair, equivalence: Equivalence, original: Execution, run: Execution) -> Measurement:
     if run.failure:
         return _known_refusal(device, pair, run) or failure(device, pair, original, run)
     here, on_cpu = ({node.operator for node in run.placement if node.on_device == side} for side in (True, False))
@@ -108,24 +108,24 @@ def _judge(device: Runtime, pair: Pair, meaning: Meaning, original: Execution, r
     strayed = tested & on_cpu or (on_cpu - _SHAPE_WORK if tested - here or not here else None)
     if strayed or (on_cpu and not here):
         return replace(result, not_run=f"{', '.join(sorted(strayed or on_cpu))} fell back to the CPU", unsupported=True)
-    if len(meaning.truths) < len(pair.feeds):
-        return replace(result, not_run=f"it runs, but {meaning.unjudged}")
-    if meaning.by_itself:
+    if len(equivalence.truths) < len(pair.feeds):
+        return replace(result, not_run=f"it runs, but {equivalence.unjudged}")
+    if equivalence.by_itself:
         original = Execution()
-    if problem := hold(result, meaning.truths, original.outputs, run.outputs):
-        if literal := _with_stored_constants(pair, meaning, original, run):
+    if problem := compare_to_bound(result, equivalence.truths, original.outputs, run.outputs):
+        if literal := _with_stored_constants(pair, equivalence, original, run):
             return _unless_masked(replace(literal, on_cpu=result.on_cpu))
         if frozen := _without_overrides(device, pair, original, run):
             return frozen
         known = [fault for fault in device.known_faults if fault.operator in pair.after.operators and not fault.refuses]
         known += [fault for fault in device.fallback_faults if fault.operator.rpartition("::")[2] in on_cpu]
         for faults in [*([fault] for fault in known), *[known] * (len(known) > 1)]:
-            if explained := _as_known(faults, pair, meaning, original, run):
+            if explained := _as_known(faults, pair, equivalence, original, run):
                 message = f"On {device.name} {device.version}, {faults[0].cause}. {problem} It agrees with that fault."
-                fault = Fault(Kind.KERNEL, message, faults[0].cause, device.name, known_in=faults[0].operator)
+                fault = Finding(Kind.KERNEL, message, faults[0].cause, device.name, known_in=faults[0].operator)
                 return _unless_masked(replace(explained, fault=fault, on_cpu=result.on_cpu))
         # Without the float64 answer, the kernel cannot be told from the rewrite.
-        result.fault = Fault(Kind.WRONG if meaning.unjudged else Kind.KERNEL, problem, "numbers", device.name)
+        result.fault = Finding(Kind.WRONG if equivalence.unjudged else Kind.KERNEL, problem, "numbers", device.name)
     return _unless_masked(result)
 
 
@@ -145,26 +145,30 @@ def _known_refusal(device: Runtime, pair: Pair, run: Execution) -> Measurement |
     for known in device.known_faults:
         if known.refuses and known.operator in pair.after.operators and pair.feeds:
             try:
-                Evaluation(pair.after, pair.feeds[0], Bare(), {**pair.definitions, known.operator: known.behaviour})
+                Evaluation(
+                    pair.after, pair.feeds[0], ValuesOnly(), {**pair.definitions, known.operator: known.behaviour}
+                )
             except Unrunnable:
                 message = f"On {device.name} {device.version}, {known.cause}. The result {run.failure}: {run.reason}"
                 return Measurement(
-                    known.cause, Fault(Kind.KERNEL, message, known.cause, device.name, known.operator), failed=True
+                    known.cause, Finding(Kind.KERNEL, message, known.cause, device.name, known.operator), failed=True
                 )
-            except Unknown:
+            except CannotJudge:
                 continue
     return None
 
 
-def _with_stored_constants(pair: Pair, meaning: Meaning, original: Execution, run: Execution) -> Measurement | None:
+def _with_stored_constants(
+    pair: Pair, equivalence: Equivalence, original: Execution, run: Execution
+) -> Measurement | None:
     """A result that spells an operator out may have a typed constant, which question 4 forgave and the device uses."""
-    if meaning.unjudged or meaning.by_itself:
+    if equivalence.unjudged or equivalence.by_itself:
         return None
     truths = []
-    for feed, (before, after) in zip(pair.feeds, meaning.truths, strict=True):
-        stored = Evaluation(pair.after, feed, Bare(), pair.definitions).outputs
+    for feed, (before, after) in zip(pair.feeds, equivalence.truths, strict=True):
+        stored = Evaluation(pair.after, feed, ValuesOnly(), pair.definitions).outputs
         truths.append((before, after and {name: _moved(y, stored[name]) for name, y in after.items()}))
-    return None if hold(result := Measurement(), truths, original.outputs, run.outputs) else result
+    return None if compare_to_bound(result := Measurement(), truths, original.outputs, run.outputs) else result
 
 
 def _moved(judged: Tensor, stored: Tensor) -> Tensor:
@@ -177,18 +181,18 @@ def _moved(judged: Tensor, stored: Tensor) -> Tensor:
 
 
 def _as_known(
-    faults: list[KnownFault], pair: Pair, meaning: Meaning, original: Execution, run: Execution
+    faults: list[KnownFault], pair: Pair, equivalence: Equivalence, original: Execution, run: Execution
 ) -> Measurement | None:
     """The result against what the kernels are known to compute, if that explains it."""
     definitions = {**pair.definitions, **{fault.operator: fault.behaviour for fault in faults}}
-    deviant = (Evaluation(pair.after, feed, Reading(pair.irrationals), definitions) for feed in pair.feeds)
+    deviant = (Evaluation(pair.after, feed, ErrorBounded(pair.irrationals), definitions) for feed in pair.feeds)
     truths = [(evaluation.outputs, evaluation.outputs) for evaluation in deviant]
-    shifted = [_shifted(*entry) for entry in zip(original.outputs, meaning.truths, truths, strict=False)]
-    return None if hold(result := Measurement(), truths, shifted, run.outputs) else result
+    shifted = [_shifted(*entry) for entry in zip(original.outputs, equivalence.truths, truths, strict=False)]
+    return None if compare_to_bound(result := Measurement(), truths, shifted, run.outputs) else result
 
 
 def _unless_masked(result: Measurement) -> Measurement:
-    if result.masked > MOST and not (result.fault and not result.fault.known):
+    if result.masked > MAX_MASKED_SHARE and not (result.fault and not result.fault.known):
         result.not_run = "nearly all elements are masked"
     return result
 
@@ -203,7 +207,7 @@ def _shifted(original: Feed, old: tuple[Outputs, object], new: tuple[Outputs, ob
         }
 
 
-def hold(
+def compare_to_bound(
     result: Measurement, truths: Sequence[tuple[Outputs, Outputs | None]], originals: list[Feed], found: list[Feed]
 ) -> str:
     """Fill in the ratio and the masked share, and describe the worst element if it is beyond its allowance."""
@@ -260,7 +264,7 @@ def failure(device: Runtime, pair: Pair, original: Execution, run: Execution) ->
     def fault(kind: Kind) -> Measurement:
         verb = Failure.LOAD if run.failure in (Failure.NO_KERNEL, Failure.NO_OPERATOR) else run.failure
         message = f"The result {verb} on {device.name}: {run.reason}"
-        return Measurement(f"the result {verb}", Fault(kind, message, symptom(run.reason), device.name), failed=True)
+        return Measurement(f"the result {verb}", Finding(kind, message, symptom(run.reason), device.name), failed=True)
 
     if run.failure == Failure.NO_KERNEL:
         promised = pair.target == device.name and not original.failure
@@ -273,5 +277,5 @@ def failure(device: Runtime, pair: Pair, original: Execution, run: Execution) ->
         return Measurement(f"the original fails too: {original.reason}")
     if not arbiter:
         return fault(Kind.INVALID)
-    [elsewhere] = measure(arbiter, [(pair, Meaning())])
+    [elsewhere] = measure(arbiter, [(pair, Equivalence())])
     return Measurement("the result is invalid", elsewhere.fault, failed=True) if elsewhere.fault else fault(Kind.KERNEL)

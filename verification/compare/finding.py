@@ -25,7 +25,7 @@ class Kind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Fault:
+class Finding:
     """`symptom` is the message without its particulars."""
 
     kind: Kind

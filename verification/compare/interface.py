@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from onnx import TypeProto
 
 from ..base.text import type_text
-from .finding import Fault, Kind
+from .finding import Finding, Kind
 from .pair import Pair
 
 
-def changed(pair: Pair) -> Fault | None:
+def changed(pair: Pair) -> Finding | None:
     before, after = pair.before.proto, pair.after.proto
     if before.graph.input == after.graph.input and before.graph.output == after.graph.output:
         stored = [{tensor.name for tensor in model.graph.initializer} & pair.before.inputs for model in (before, after)]
@@ -28,7 +28,7 @@ def changed(pair: Pair) -> Fault | None:
     ]
     if not changes:
         return None
-    return Fault(Kind.INTERFACE, " ".join(message for _, message in changes[:4]), changes[0][0])
+    return Finding(Kind.INTERFACE, " ".join(message for _, message in changes[:4]), changes[0][0])
 
 
 def _compare(role: str, old: dict[str, TypeProto], new: dict[str, TypeProto]) -> Iterator[tuple[str, str]]:

@@ -10,11 +10,11 @@ import numpy as np
 from ..model.model import Array, Feed, Model
 from ..model.traverse import all_nodes
 from ..reference.bounded_tensor import FLOAT64_NOISE, Tensor, in_pieces, precision, tensors_in_pieces
-from ..reference.evaluator import Evaluation, Unknown, signature
-from ..reference.modes import Bare, Perturbed, Reading, Typed, Watchful
+from ..reference.evaluator import CannotJudge, Evaluation, signature
+from ..reference.modes import ErrorBounded, Mode, OverflowDetector, Perturbed, RoundedPerNode, ValuesOnly
 from ..reference.registry import FUSED
-from ..reference.tolerant_modes import Forgiving, Lossy
-from .finding import Fault, Kind
+from ..reference.tolerant_modes import FoldingTolerance, LossTolerance, Mode
+from .finding import Finding, Kind
 from .pair import Pair
 
 Outputs = dict[str, Tensor]
@@ -29,10 +29,10 @@ class Comparison:
 
     def __init__(self, pair: Pair, feed: Feed, before: Evaluation) -> None:
         self.pair, self.feed, self.before = pair, feed, before
-        self.after = self._run(pair.after, Reading(pair.irrationals))
+        self.after = self._run(pair.after, ErrorBounded(pair.irrationals))
         self.typed, self.loss = False, 0.0
 
-    def fault(self) -> Fault | None:
+    def fault(self) -> Finding | None:
         """Raises Unknown."""
         if Counter(map(signature, self.before.unknown)) != Counter(map(signature, self.after.unknown)):
             return None
@@ -46,12 +46,12 @@ class Comparison:
         self.typed = bool(fault)
         return fault
 
-    def _run(self, model: Model, reading: Reading) -> Evaluation:
-        return Evaluation(model, self.feed, reading, self.pair.definitions)
+    def _run(self, model: Model, mode: Mode) -> Evaluation:
+        return Evaluation(model, self.feed, mode, self.pair.definitions)
 
     def _agree_to_noise(self) -> bool:
         """Most pairs do, and then nothing more needs evaluating."""
-        scale = 4 * FLOAT64_NOISE / self.before.reading.coarsest
+        scale = 4 * FLOAT64_NOISE / self.before.mode.coarsest
 
         def agree(a: Tensor, b: Tensor) -> bool:
             peak = a.peak
@@ -71,7 +71,7 @@ class Comparison:
     def _outputs(self) -> list[tuple[Tensor, Tensor]]:
         return [(a, self.after.outputs[name]) for name, a in self.before.outputs.items() if name in self.after.outputs]
 
-    def _beyond_forgiving(self) -> Fault | None:
+    def _beyond_forgiving(self) -> Finding | None:
         fault = None
         for old, new in self._forgiving():
             expected, found = self._run(self.pair.before, old).outputs, self._run(self.pair.after, new).outputs
@@ -80,20 +80,20 @@ class Comparison:
             if self.pair.lossy:
                 return None
             if any(_far_apart(expected[name], found[name]) for name in expected.keys() & found.keys()):
-                raise Unknown("the results lie far apart, but rounding could explain any result")
+                raise CannotJudge("the results lie far apart, but rounding could explain any result")
             # Casts that moved may round elsewhere, but no more than the original's own types do.
             return self._first(lambda _, a, __: BOUNDS * a.error) if old.absorbed else None
         return fault
 
-    def _forgiving(self) -> Iterator[tuple[Forgiving, Forgiving]]:
+    def _forgiving(self) -> Iterator[tuple[FoldingTolerance, FoldingTolerance]]:
         """The readings under which the two may agree, the most forgiving last."""
-        pair, before, after = self.pair, self.before.reading, self.after.reading
+        pair, before, after = self.pair, self.before.mode, self.after.mode
         old, new = (_casts(model) for model in (pair.before, pair.after))
         # An operator may take in a site's Casts, and a provider that lacks float16 kernels wraps each node in some.
         may_absorb = not pair.lossy and (new - old or (old and (pair.gained.keys() & FUSED or not new)))
-        reading = Lossy if pair.lossy else Forgiving
+        mode = LossTolerance if pair.lossy else FoldingTolerance
         for absorbed, literal in product((False, True) if may_absorb else (False,), (False, True)):
-            yield reading(before, after, False, absorbed, literal), reading(after, before, True, absorbed, literal)
+            yield mode(before, after, False, absorbed, literal), mode(after, before, True, absorbed, literal)
 
     def _forgiven(self, name: str, a: Tensor, b: Tensor) -> Array:
         """A result must not widen what it is allowed, by being unbounded or by cancelling large constants."""
@@ -106,18 +106,18 @@ class Comparison:
         """The most that another way to compute the original may be off. It follows from the original alone."""
         return np.asarray(BOUNDS * (a.error + self._perturbed[name].error + _eps(a) * a.peak))
 
-    def _computed_badly(self) -> Fault | None:
+    def _computed_badly(self) -> Finding | None:
         """The same formula may still overflow or cancel, where the original does not."""
         if not any(_much_coarser(a, b) for a, b in self._outputs):
             return None
         # Its constants have been judged, so only its arithmetic counts here.
-        exact = self._run(self.pair.after, Bare()).outputs
+        exact = self._run(self.pair.after, ValuesOnly()).outputs
         expected = {
             name: a.like(exact[name].value, a.variance) for name, a in self.before.outputs.items() if name in exact
         }
         return self._first(lambda *each: 2 * self._slack(*each), expected, self._typed, " in its own types")
 
-    def _lost(self) -> Fault | None:
+    def _lost(self) -> Finding | None:
         for name, expected in self.before.outputs.items():
             if expected.unit and name in self._typed:
                 lost = loss(expected.value, self._typed[name].value)
@@ -126,7 +126,7 @@ class Comparison:
                     how = (
                         "overflows its type" if lost == np.inf else f"loses {lost:.1%} of its size; {RAISING_THE_LIMIT}"
                     )
-                    return Fault(Kind.WRONG, f"Output {name!r} {how}.", "numbers")
+                    return Finding(Kind.WRONG, f"Output {name!r} {how}.", "numbers")
         return None
 
     @cached_property
@@ -135,20 +135,20 @@ class Comparison:
 
     @cached_property
     def _typed(self) -> Outputs:
-        return self._run(self.pair.after, Typed()).outputs
+        return self._run(self.pair.after, RoundedPerNode()).outputs
 
     @cached_property
     def _left_range(self) -> bool:
-        self._run(self.pair.before, reading := Watchful(self.pair.irrationals))
-        return reading.left_range
+        self._run(self.pair.before, mode := OverflowDetector(self.pair.irrationals))
+        return mode.left_range
 
     def _first(
         self, tolerance: Tolerance, before: Outputs | None = None, after: Outputs | None = None, where: str = ""
-    ) -> Fault | None:
+    ) -> Finding | None:
         after = after or self.after.outputs
         for name, expected in (before or self.before.outputs).items():
             if name in after and (how := self._differs(name, expected, after[name], tolerance, where)):
-                return Fault(Kind.WRONG, f"Output {name!r} {how}.", "shape" if "shape" in how[:10] else "numbers")
+                return Finding(Kind.WRONG, f"Output {name!r} {how}.", "shape" if "shape" in how[:10] else "numbers")
         return None
 
     def _differs(self, name: str, expected: Tensor, found: Tensor, tolerance: Tolerance, where: str) -> str:

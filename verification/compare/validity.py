@@ -12,7 +12,7 @@ from ..model import traverse
 from ..model.model import Model
 from ..reference.registry import OPERATORS
 from ..runtimes.ort import schemas
-from .finding import Fault, Kind, symptom
+from .finding import Finding, Kind, symptom
 from .pair import Pair
 
 LARGEST_KEPT = 1024
@@ -21,14 +21,16 @@ ONNX_DOMAINS = ("", "ai.onnx.ml", "ai.onnx.preview.training")
 ASIDE = "registered.by.onnxruntime"
 
 
-def invalid(pair: Pair) -> Fault | None:
+def invalid(pair: Pair) -> Finding | None:
     """A fault that the original has too is not the rewrite's."""
     strict = pair.target == "onnx"
     problem = checked(pair.after, strict)
     if problem and symptom(problem) != symptom(checked(pair.before, strict)):
-        return Fault(Kind.INVALID, f"The checker rejects the result: {problem}", symptom(problem))
+        return Finding(Kind.INVALID, f"The checker rejects the result: {problem}", symptom(problem))
     if name := next(_undefined(pair), ""):
-        return Fault(Kind.INVALID, f"The result has the operator {name}, which its domain does not define.", UNDEFINED)
+        return Finding(
+            Kind.INVALID, f"The result has the operator {name}, which its domain does not define.", UNDEFINED
+        )
     return None
 
 

@@ -46,12 +46,12 @@ def float_range(models: Sequence[Model]) -> float:
 def _traced_back(model: Model) -> Iterator[float]:
     """For each threshold behind shifts and scales, the number that they turn into it."""
     constants = {name: array.item() for name, array in small_constants(model).items() if array.size == 1}
-    makers = {name: node for node in traverse.all_nodes(model.proto) for name in node.output}
-    for node in (node for node in makers.values() if node.op_type in THRESHOLDS):
+    producers = {name: node for node in traverse.all_nodes(model.proto) for name in node.output}
+    for node in (node for node in producers.values() if node.op_type in THRESHOLDS):
         for number, name in product([constants[name] for name in node.input if name in constants], node.input):
             for _ in range(MOST_COMBINED):
                 if (
-                    (step := makers.get(name)) is None
+                    (step := producers.get(name)) is None
                     or step.op_type not in UNDOING
                     or not constants.get(step.input[1])
                 ):

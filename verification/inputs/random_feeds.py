@@ -18,7 +18,7 @@ SPREADS = (1.0, 0.01, 6.0)  # the second shows a wrong ε, and the third the tai
 INTEGERS = ((0, 4), (0, 2), (-50, 50))
 MOST_ELEMENTS = 1 << 26
 GROWTH = 32  # a further shape is not worth more than this many times the work of the first
-Objection = Callable[[Model, Feed], str]  # why the model cannot take these inputs
+Rejection = Callable[[Model, Feed], str]  # why the model cannot take these inputs
 Draw = Callable[[np.dtype[Any], list[int]], Any]  # the values of an input that may hold any
 
 
@@ -88,21 +88,21 @@ def mask(shape: list[int], padding: str, random: np.random.Generator) -> Array:
 
 def made_up(
     model: Model,
-    objection: Objection,
+    rejection: Rejection,
     rounds: int = len(SPREADS),
     dims: Dims = MappingProxyType({}),
     gentle: bool = False,
 ) -> list[Feed]:
     """One feed for each spread, in as many shapes as the model accepts, and one that overrides initializers."""
     filler = Filler(model)
-    shapes = _accepted_shapes(model, objection, lambda shapes: filler.feed(shapes, filler.ordinary(0)), rounds, dims)
+    shapes = _accepted_shapes(model, rejection, lambda shapes: filler.feed(shapes, filler.ordinary(0)), rounds, dims)
     free = any(
         use.role == Role.FREE and not is_float(np.dtype(model.input_types[name])) for name, use in filler.uses.items()
     )
     feeds = []
     for index, shape in zip(range(rounds), cycle(shapes)):
         feed = filler.feed(shape, filler.ordinary(index, gentle))
-        misfits = index and free and objection(model, feed)  # for a use of an integer that was not seen
+        misfits = index and free and rejection(model, feed)  # for a use of an integer that was not seen
         feeds.append(filler.feed(shape, filler.ordinary(index, gentle, small=True)) if misfits else feed)
     stored = (tensor for tensor in model.proto.graph.initializer if tensor.name in model.overridable)
     defaults = {tensor.name: model.array(tensor) for tensor in stored}
@@ -117,7 +117,7 @@ def _overridden(array: Array) -> Array:
 
 
 def _accepted_shapes(
-    model: Model, objection: Objection, feed: Callable[[Shapes], Feed], most: int, dims: Dims
+    model: Model, rejection: Rejection, feed: Callable[[Shapes], Feed], most: int, dims: Dims
 ) -> list[Shapes]:
     accepted: list[Shapes] = []
     tried, limit, problem = [], MOST_ELEMENTS, ""
@@ -128,7 +128,7 @@ def _accepted_shapes(
         tried.append(shapes)
         if elements > limit:
             problem = problem or f"an input has more than the limit of {MOST_ELEMENTS:,} elements"
-        elif failure := objection(model, feed(shapes)):
+        elif failure := rejection(model, feed(shapes)):
             problem = problem or failure
         else:
             accepted.append(shapes)

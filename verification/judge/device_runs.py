@@ -9,16 +9,16 @@ from onnx import helper
 
 from ..compare import device
 from ..compare.device import Measurement
-from ..compare.finding import Fault, Kind
+from ..compare.finding import Finding, Kind
 from ..compare.pair import Pair
 from ..compare.tolerance import loss
 from ..model import traverse
 from ..model.model import Model
-from ..regions.refine import Settled
+from ..regions.refine import RegionVerdict
 from ..regions.regions import Region
 from ..regions.traces import Traces
 from ..runtimes.runtime import Execution, Job, Runtime
-from .judgement import CheckReport, Exhibit, RegionResult, Standing
+from .judgement import CheckReport, Exhibit, RegionResult, RegionStatus
 
 BATCH_ELEMENTS = 1 << 20
 MOST_RUN_BYTES = 2 << 30
@@ -30,16 +30,16 @@ class Running:
 
     def __init__(self, runtimes: Sequence[Runtime], pair: Pair, traces: Traces, report: CheckReport) -> None:
         self.runtimes, self.pair, self.traces, self.report = runtimes, pair, traces, report
-        self._waiting: list[tuple[Pair, Settled, RegionResult]] = []
+        self._waiting: list[tuple[Pair, RegionVerdict, RegionResult]] = []
         self._elements = 0
         self._failures: dict[str, tuple[Region, RegionResult, Measurement]] = {}  # the first on each runtime
 
-    def add(self, settled: Settled, result: RegionResult) -> None:
-        if not (settled.pair and settled.meaning.truths):
+    def add(self, settled: RegionVerdict, result: RegionResult) -> None:
+        if not (settled.pair and settled.equivalence.truths):
             return
         self._waiting.append((settled.pair, settled, result))
         arrays = [array for feed in settled.pair.feeds for array in feed.values()]
-        arrays += [tensor.value for truth, _ in settled.meaning.truths for tensor in truth.values()]
+        arrays += [tensor.value for truth, _ in settled.equivalence.truths for tensor in truth.values()]
         self._elements += sum(array.size for array in arrays)
         if self._elements > BATCH_ELEMENTS:
             self._run()
@@ -60,7 +60,9 @@ class Running:
     def _run(self) -> None:
         waiting, self._waiting, self._elements = self._waiting, [], 0
         for runtime in self.runtimes if waiting else ():
-            measured = device.measure(runtime, [(pair, settled.meaning) for pair, settled, _ in waiting], sparing=True)
+            measured = device.measure(
+                runtime, [(pair, settled.equivalence) for pair, settled, _ in waiting], lazy_original=True
+            )
             for (_, settled, result), found in zip(waiting, measured, strict=True):
                 self.report.runtimes[runtime.name].add(found)
                 if found.not_run:
@@ -80,7 +82,7 @@ class Running:
             replace(found.fault, symptom=found.fault.symptom if found.fault.known else result.kind),
         )
         if not fault.known:
-            result.status, result.reason = Standing.FAULTY, region.worded(fault.message)
+            result.status, result.reason = RegionStatus.FAULTY, region.worded(fault.message)
         if all((other.symptom, other.runtime) != (fault.symptom, fault.runtime) for other in report.findings):
             fault = replace(fault, message=f"{region.worded(fault.message)} Its nodes: {', '.join(result.after)}.")
             report.findings.append(fault)
@@ -119,7 +121,7 @@ def run_whole(runtime: Runtime, pair: Pair, traces: Traces) -> Measurement:
         found = device.failure(loader, replace(pair, feeds=feeds), run(pair.before), result)
         if found.fault and (cause := loader.known_failure(pair.after)):
             message = f"On {loader.name} {loader.version}, {cause}. {found.fault.message}"
-            found.fault = Fault(Kind.KERNEL, message, cause, loader.name, known_in="a session")
+            found.fault = Finding(Kind.KERNEL, message, cause, loader.name, known_in="a session")
         return found
     on_cpu = sorted({node.operator for node in result.placement if not node.on_device}) if feeds else []
     if feeds and on_cpu and not any(node.on_device for node in result.placement):

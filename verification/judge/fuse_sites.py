@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from onnx import ModelProto
 
 from ..base.errors import BadInput
-from ..compare.finding import Fault
+from ..compare.finding import Finding
 from ..compare.pair import Pair
 from ..inputs import random_feeds
 from ..model.model import Model
-from ..reference.evaluator import objection
+from ..reference.evaluator import rejection
 from ..runtimes.runtime import Runtime
 from .questions import Answers, judge
-from .verdict import Gap, decide
+from .verdict import Unverified, decide
 
 
 class SiteChecks:
@@ -23,8 +23,8 @@ class SiteChecks:
     def __init__(self, runtimes: Sequence[Runtime], target: str) -> None:
         self.runtimes, self.target = runtimes, target
         self.objections: dict[bytes, str | None] = {}
-        self.findings: list[tuple[str, Fault]] = []  # each with its pattern
-        self.gaps: list[Gap] = []
+        self.findings: list[tuple[str, Finding]] = []  # each with its pattern
+        self.gaps: list[Unverified] = []
         self.elements = 0
         self.verified: Counter[str] = Counter()
 
@@ -43,7 +43,7 @@ class SiteChecks:
     def _judge(self, pattern: str, before: Model, after: Model) -> str | None:
         try:
             [answers] = judge(
-                [Pair(before, after, random_feeds.made_up(before, objection, rounds=2), target=self.target)],
+                [Pair(before, after, random_feeds.made_up(before, rejection, rounds=2), target=self.target)],
                 self.runtimes,
             )
         except BadInput as error:
@@ -53,10 +53,14 @@ class SiteChecks:
             if not fault.known:
                 return f"{fault.kind}: {fault.message}"
         if answers.unjudged:
-            self.gaps += [Gap(f"not run on {runtime.name}: {answers.unjudged}", pattern) for runtime in self.runtimes]
+            self.gaps += [
+                Unverified(f"not run on {runtime.name}: {answers.unjudged}", pattern) for runtime in self.runtimes
+            ]
             return f"the site could not be checked: {answers.unjudged}"
         if gaps := [
-            Gap(f"not run on {name}: {m.not_run}", pattern) for name, m in answers.measurements.items() if m.not_run
+            Unverified(f"not run on {name}: {m.not_run}", pattern)
+            for name, m in answers.measurements.items()
+            if m.not_run
         ]:
             self.gaps += gaps
             return f"the site was {gaps[0].reason}"

@@ -3,23 +3,23 @@
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from ..compare.finding import Fault, Kind
+from ..compare.finding import Finding, Kind
 from ..compare.pair import GROSS_LOSS, Pair
 from ..compare.tolerance import RAISING_THE_LIMIT, loss
 from ..model.index import Index
 from ..model.model import Array, Model
 from ..model.toposort import Malformed, put_in_order
-from ..reference.evaluator import Broken, Evaluation, Unknown
-from ..reference.modes import Typed
-from ..regions.cut_points import Matching
-from ..regions.refine import Settled, settle
+from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError
+from ..reference.modes import RoundedPerNode
+from ..regions.cut_points import CutPoints
+from ..regions.refine import RegionVerdict, judge_regions
 from ..regions.regions import Regions
 from ..regions.stress import note_on
 from ..regions.traces import Traces
 from ..regions.witness import largest_gap
 from ..runtimes.kernel_fallback import with_kernels
 from .device_runs import Running
-from .judgement import CheckReport, Divergence, Exhibit, RegionResult, RuntimeResult, Standing
+from .judgement import CheckReport, Divergence, Exhibit, RegionResult, RegionStatus, RuntimeResult
 from .questions import Answers, are_comparable
 from .request import Request
 
@@ -43,7 +43,7 @@ def check(before: Model, after: Model, request: Request) -> CheckReport:
             raise Malformed(f"The nodes of {after.name} are not in topological order")
         comparable = are_comparable(pair, answers)
     except Malformed as error:
-        answers, comparable = Answers([Fault(Kind.INVALID, f"{error}.")], "the result is invalid"), None
+        answers, comparable = Answers([Finding(Kind.INVALID, f"{error}.")], "the result is invalid"), None
     report.findings, report.could_not_judge = answers.faults, answers.unjudged
     report.feeds = [{name: list(array.shape) for name, array in feed.items()} for feed in pair.feeds]
     with closing(Traces(Index(before), with_kernels(request.runtimes))) as traces:
@@ -71,13 +71,13 @@ class _Checking:
     def _regions(self) -> Regions:
         self.request.progress("Finding where the models agree", 0, 0)
         feeds = len(self.pair.feeds)
-        matching = Matching(self.traces.index, Index(self.pair.after), self.traces, feeds, self.pair.lossy)
-        return Regions(matching, feeds, max(GROSS_LOSS, self.request.max_loss))
+        cut_points = CutPoints(self.traces.index, Index(self.pair.after), self.traces, feeds, self.pair.lossy)
+        return Regions(cut_points, feeds, max(GROSS_LOSS, self.request.max_loss))
 
     def locate(self) -> None:
         """Where a result that the checker rejects goes wrong, if that can be seen."""
-        for settled in settle(self._regions()):
-            if settled.meaning.fault:
+        for settled in judge_regions(self._regions()):
+            if settled.equivalence.fault:
                 self._blame(settled, self.report.findings[0])
 
     def judge(self) -> None:
@@ -87,22 +87,22 @@ class _Checking:
         regions, kinds = self._regions(), set[str]()
         total = len(regions.changed())
         report.unchanged_nodes = len(regions.ends) - total - len(pair.after.required)
-        for settled in settle(regions):
+        for settled in judge_regions(regions):
             self.request.progress("Judging regions", len(report.regions), total)
             report.regions.append(result := _result(settled, pair.lossy))
-            report.elements += settled.meaning.elements
-            if fault := settled.meaning.fault:
+            report.elements += settled.equivalence.elements
+            if fault := settled.equivalence.fault:
                 message = settled.region.worded(fault.message)
                 message += f" {settled.effect}" * bool(settled.effect and message.startswith("The tensor"))
                 report.findings.insert(0, replace(fault, message=message))
                 report.could_not_judge = ""
                 self._blame(settled, report.findings[0])
                 return
-            if result.status == Standing.NOT_VERIFIED:
+            if result.status == RegionStatus.NOT_VERIFIED:
                 place = f" (at {result.outputs[0]!r})" * (total > 1)
                 report.could_not_judge = report.could_not_judge or result.reason + place
             running.add(settled, result)
-            if result.status == Standing.EQUIVALENT and result.kind not in kinds:
+            if result.status == RegionStatus.EQUIVALENT and result.kind not in kinds:
                 kinds.add(result.kind)
                 probed = settled.region.is_whole and not self.request.inputs
                 report.notes += [] if probed else filter(None, [note_on(settled.region)])
@@ -112,8 +112,8 @@ class _Checking:
         self.request.progress("Running the whole result", 0, 0)
         running.finish()
 
-    def _blame(self, settled: Settled, fault: Fault) -> None:
-        region, local = settled.region, settled.meaning.fault
+    def _blame(self, settled: RegionVerdict, fault: Finding) -> None:
+        region, local = settled.region, settled.equivalence.fault
         assert local and settled.witness is not None
         tensor = next((name for name in region.outputs if repr(name) in local.message), next(iter(region.outputs)))
         how = (
@@ -123,14 +123,14 @@ class _Checking:
         )
         sides = region.before.listed(region.after), region.after.listed(region.before)
         self.report.divergence = Divergence(region.outputs[tensor].before, how, *sides)
-        self.report.exhibit = Exhibit(fault, *region.models, settled.meaning.feed, settled.witness)
+        self.report.exhibit = Exhibit(fault, *region.models, settled.equivalence.feed, settled.witness)
 
     def _losses(self) -> None:
         report, model = self.report, Index(self.pair.after).model
         for number, feed in enumerate(self.pair.feeds):
             try:
-                found = Evaluation(model, feed, Typed(), self.traces.definitions).outputs
-            except (Broken, Unknown) as error:
+                found = Evaluation(model, feed, RoundedPerNode(), self.traces.definitions).outputs
+            except (EvaluationError, CannotJudge) as error:
                 report.could_not_judge = report.could_not_judge or f"the loss is unknown, as {error}"
                 return
             for name, truth in self.traces.outputs(number).items():
@@ -146,7 +146,7 @@ class _Checking:
             if lost["relative"] > report.max_loss:
                 how = f"loses {lost['relative']:.1%} of its size" if lost["relative"] < 1e30 else "overflows"
                 message = f"Output {name!r} {how}, and {report.max_loss * 100:g}% is allowed; {RAISING_THE_LIMIT}."
-                report.findings.append(Fault(Kind.WRONG, message, "loss"))
+                report.findings.append(Finding(Kind.WRONG, message, "loss"))
 
 
 def _output_loss(truth: Array, found: Array) -> float:
@@ -155,15 +155,15 @@ def _output_loss(truth: Array, found: Array) -> float:
     return lost if truth.dtype.kind == "f" or not truth.size else min(lost, float((truth != found).mean()))
 
 
-def _result(settled: Settled, lossy: bool) -> RegionResult:
-    region, meaning = settled.region, settled.meaning
-    status, reason = Standing.WITHIN_LOSS if lossy else Standing.EQUIVALENT, ""
-    if meaning.fault:
-        status, reason = Standing.FAULTY, meaning.fault.message
-    elif meaning.unjudged:
-        status, reason = Standing.NOT_VERIFIED, meaning.unjudged
-    elif meaning.excused:
-        status, reason = Standing.HARMLESS, meaning.excused.message
+def _result(settled: RegionVerdict, lossy: bool) -> RegionResult:
+    region, equivalence = settled.region, settled.equivalence
+    status, reason = RegionStatus.WITHIN_LOSS if lossy else RegionStatus.EQUIVALENT, ""
+    if equivalence.fault:
+        status, reason = RegionStatus.FAULTY, equivalence.fault.message
+    elif equivalence.unjudged:
+        status, reason = RegionStatus.NOT_VERIFIED, equivalence.unjudged
+    elif equivalence.excused:
+        status, reason = RegionStatus.HARMLESS, equivalence.excused.message
     return RegionResult(
         region.kind,
         [cut.before for cut in region.cuts],
@@ -173,6 +173,6 @@ def _result(settled: Settled, lossy: bool) -> RegionResult:
         region.after.listed(region.before),
         status,
         region.worded(reason),
-        sorted(meaning.rests_on),
-        min(meaning.loss, 1e30) if lossy else None,
+        sorted(equivalence.rests_on),
+        min(equivalence.loss, 1e30) if lossy else None,
     )

@@ -6,12 +6,12 @@ from enum import StrEnum
 from functools import cached_property
 
 from ..compare.device import Measurement
-from ..compare.finding import Fault
+from ..compare.finding import Finding
 from ..model.model import Feed, Model
-from .verdict import Gap, Verdict, decide
+from .verdict import Unverified, Verdict, decide
 
 
-class Standing(StrEnum):
+class RegionStatus(StrEnum):
     EQUIVALENT = "equivalent"
     WITHIN_LOSS = "within the allowed loss"
     HARMLESS = "differs, but no output does"
@@ -29,7 +29,7 @@ class RegionResult:
     nodes_after: int
     before: list[str]
     after: list[str]
-    status: Standing
+    status: RegionStatus
     reason: str
     rests_on: list[str]
     loss: float | None
@@ -51,7 +51,7 @@ class Divergence:
 class Exhibit:
     """A faulty region, an input of it that shows the fault, and one of the whole model that leads there."""
 
-    fault: Fault
+    fault: Finding
     before: Model
     after: Model
     feed: Feed
@@ -91,7 +91,7 @@ class CheckReport:
     feeds: list[dict[str, list[int]]] = field(default_factory=list)
     probes: int = 0
     could_not_judge: str = ""
-    findings: list[Fault] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     divergence: Divergence | None = None
     regions: list[RegionResult] = field(default_factory=list)
     unchanged_nodes: int = 0
@@ -110,11 +110,11 @@ class CheckReport:
             ]
         return decide(sum(not fault.known for fault in self.findings), self._gaps(executed), executed, self.elements)
 
-    def _gaps(self, executed: list[str]) -> Iterator[Gap]:
+    def _gaps(self, executed: list[str]) -> Iterator[Unverified]:
         if self.could_not_judge:
-            yield Gap(f"could not judge: {self.could_not_judge}")
+            yield Unverified(f"could not judge: {self.could_not_judge}")
         for name, result in self.runtimes.items():
             if not result.executed and (self.requested or not executed):
-                yield Gap(f"not run on {name}: {result.not_run}", runtime=name)
+                yield Unverified(f"not run on {name}: {result.not_run}", runtime=name)
         if not self.runtimes:
-            yield Gap("no runtime is available")
+            yield Unverified("no runtime is available")

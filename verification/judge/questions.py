@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from ..compare import device, equivalence, interface, validity
 from ..compare.device import Measurement
-from ..compare.finding import Fault
+from ..compare.finding import Finding
 from ..compare.pair import Pair
 from ..runtimes.runtime import Runtime
 
@@ -17,7 +17,7 @@ FEWEST_AT_ONCE = 12  # fewer would not share enough sessions
 class Answers:
     """`unjudged` says why the float64 comparison gave no answer, if it gave none."""
 
-    faults: list[Fault] = field(default_factory=list)
+    faults: list[Finding] = field(default_factory=list)
     unjudged: str = ""
     undefined: bool = False  # it is unjudged for want of an operator's definition
     elements: int = 0  # that were compared in float64
@@ -30,7 +30,7 @@ class Answers:
         return bool(lacking) and all(lacking)
 
 
-Sound = tuple[Pair, equivalence.Meaning, Answers]
+Sound = tuple[Pair, equivalence.Equivalence, Answers]
 
 
 def judge(pairs: Iterable[Pair], runtimes: Sequence[Runtime]) -> list[Answers]:
@@ -62,7 +62,7 @@ def _on_runtimes(sound: list[Sound], runtimes: Sequence[Runtime]) -> None:
     for runtime in runtimes if sound else ():
         # Where sessions are costly, the originals, which have most of the nodes, are run only for suspects.
         judged = [(pair, found) for pair, found, _ in sound]
-        measurements = device.measure(runtime, judged, sparing=runtime.shares_sessions)
+        measurements = device.measure(runtime, judged, lazy_original=runtime.shares_sessions)
         for (_, _, answers), measurement in zip(sound, measurements, strict=True):
             answers.measurements[runtime.name] = measurement
             if measurement.fault and measurement.fault not in answers.faults:
@@ -88,7 +88,7 @@ def are_comparable(pair: Pair, answers: Answers) -> bool:
     return True
 
 
-def _on_paper(pair: Pair, answers: Answers) -> equivalence.Meaning | None:
+def _on_paper(pair: Pair, answers: Answers) -> equivalence.Equivalence | None:
     if not are_comparable(pair, answers):
         return None
     found = equivalence.compare(pair)

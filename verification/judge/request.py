@@ -10,7 +10,7 @@ from ..base.errors import BadInput
 from ..inputs import from_files, probes, random_feeds
 from ..inputs.input_shapes import Dims, check_dims
 from ..model.model import Feed, Model
-from ..reference.evaluator import Broken, objection
+from ..reference.evaluator import EvaluationError, rejection
 from ..reference.ops.control import TooLong
 from ..regions.traces import Traces
 from ..runtimes.runtime import Runtime
@@ -38,14 +38,14 @@ class Request:
     def feeds(self, model: Model) -> list[Feed]:
         check_dims(model, self.dims)
         own = [feed for _, feed in self.inputs]
-        return own or random_feeds.made_up(model, objection, dims=self.dims, gentle=self.lossy)
+        return own or random_feeds.made_up(model, rejection, dims=self.dims, gentle=self.lossy)
 
     def trace(self, model: Model, feeds: list[Feed], traces: Traces) -> None:
         for number, feed in enumerate(feeds):
             self.progress("Evaluating the model", number, len(feeds))
             try:
                 traces.add(feed)
-            except Broken as error:
+            except EvaluationError as error:
                 source = self.inputs[number][0] if self.inputs else "a made-up input"
                 raise BadInput(
                     f"{source} does not fit {model.name}: {from_files.disagreement(model, feed) or error}"
@@ -61,6 +61,6 @@ class Request:
             affordable = traces.work - start + start / feeds + activations * max(growth - 1, 0) < PROBING_WORK
             if count < MOST_PROBES and (affordable or (count < FEWEST_PROBES and growth <= 2)):
                 self.progress("Evaluating the model on probes", count, 0)
-                with suppress(Broken, TooLong):
+                with suppress(EvaluationError, TooLong):
                     traces.add(feed)
         return len(traces.feeds) - feeds

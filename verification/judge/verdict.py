@@ -14,7 +14,7 @@ class Status(StrEnum):
 
 
 @dataclass(frozen=True)
-class Gap:
+class Unverified:
     """Something that should have been verified, and was not. `runtime` is empty for the questions that need none."""
 
     reason: str
@@ -32,7 +32,7 @@ class Verdict:
     """`runtimes` are those on which it was verified, and `elements` were compared in float64."""
 
     status: Status
-    gaps: tuple[Gap, ...]
+    gaps: tuple[Unverified, ...]
     runtimes: tuple[str, ...]
     elements: int
 
@@ -46,10 +46,10 @@ class Verdict:
         return min((gap.exit_status for gap in self.gaps if strict or not gap.accepted), default=0)
 
 
-def decide(failures: int, gaps: Iterable[Gap], runtimes: Iterable[str], elements: int) -> Verdict:
+def decide(failures: int, gaps: Iterable[Unverified], runtimes: Iterable[str], elements: int) -> Verdict:
     """A pass needs evidence: no failure, no gap, and something that was compared."""
     open_gaps = tuple(dict.fromkeys(gaps))
     if not (failures or open_gaps or elements):
-        open_gaps = (Gap("nothing was compared"),)
+        open_gaps = (Unverified("nothing was compared"),)
     status = Status.FAILED if failures else Status.NOT_VERIFIED if open_gaps else Status.PASSED
     return Verdict(status, open_gaps, tuple(runtimes), elements)

@@ -40,25 +40,25 @@ class Index:
         computing = (place for place in live if not self.data.isdisjoint(self.reads[place]))
         order: dict[int, None] = {}
         for names in [*(self.nodes[place].output for place in computing), model.outputs]:
-            order.update(dict.fromkeys(self.cone(names, lambda name: self.makers.get(name) in order)[0]))
+            order.update(dict.fromkeys(self.cone(names, lambda name: self.producers.get(name) in order)[0]))
         self._place([self.nodes[place] for place in order])
         self.model.schedule = traverse.scheduled(self.nodes, model.outputs)
 
     def _place(self, nodes: list[NodeProto]) -> None:
         self.nodes, self.reads = nodes, [list(traverse.reads(node)) for node in nodes]
-        self.makers = {name: place for place, node in enumerate(nodes) for name in node.output if name}
+        self.producers = {name: place for place, node in enumerate(nodes) for name in node.output if name}
 
     def cone(self, roots: Iterable[str], is_edge: Callable[[str], bool]) -> tuple[list[int], dict[str, bool]]:
         """The places of the nodes that make `roots`, and the tensors where they begin, with whether values are read."""
-        pending = [self.makers[name] for name in roots if name in self.makers]
+        pending = [self.producers[name] for name in roots if name in self.producers]
         inside, edge = set(pending), dict[str, bool]()
         for place in pending:
             for name in self.reads[place]:
-                if name not in self.makers or is_edge(name):
+                if name not in self.producers or is_edge(name):
                     edge[name] = edge.get(name, False) or self.nodes[place].op_type not in MEASURING
-                elif self.makers[name] not in inside:
-                    inside.add(self.makers[name])
-                    pending.append(self.makers[name])
+                elif self.producers[name] not in inside:
+                    inside.add(self.producers[name])
+                    pending.append(self.producers[name])
         return sorted(inside), edge
 
     def is_computing(self, node: NodeProto) -> bool:

@@ -103,7 +103,7 @@ class Model:
             return np.asarray(mapped) if mapped.size > SMALL else np.array(mapped)
         return numpy_helper.to_array(loaded(tensor, self.folder))
 
-    def whole(self, but: Container[str] = ()) -> ModelProto:
+    def with_weights(self, but: Container[str] = ()) -> ModelProto:
         """With its external data inside, but for the named tensors, which the caller supplies."""
         if not self.folder:
             return self.proto

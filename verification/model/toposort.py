@@ -23,17 +23,17 @@ def _order(model: Model, body: GraphProto | FunctionProto, outer: set[str]) -> b
     if isinstance(body, GraphProto):
         given.update(tensor.name for tensor in [*body.initializer, *(s.values for s in body.sparse_initializer)])
     nodes = list(body.node)
-    makers: dict[str, int] = {}
+    producers: dict[str, int] = {}
     for index, node in enumerate(nodes):
         for name in filter(None, node.output):
-            if name in given or makers.setdefault(name, index) != index:
+            if name in given or producers.setdefault(name, index) != index:
                 raise Malformed(f"{model.name} defines the tensor {name!r} twice")
-    visible, needs = outer | given | makers.keys(), [list(traverse.reads(node)) for node in nodes]
+    visible, needs = outer | given | producers.keys(), [list(traverse.reads(node)) for node in nodes]
     wanted = [*(name for names in needs for name in names), *(e if isinstance(e, str) else e.name for e in body.output)]
     if missing := next((name for name in wanted if name not in visible), ""):
         raise Malformed(f"{model.name} reads the tensor {missing!r}, which nothing defines")
     moved = [_order(model, graph, visible) for node in nodes for graph in traverse.subgraphs(node)]
-    parents = {index: [makers[name] for name in names if name in makers] for index, names in enumerate(needs)}
+    parents = {index: [producers[name] for name in names if name in producers] for index, names in enumerate(needs)}
     if all(parent < index for index, listed in parents.items() for parent in listed):
         return any(moved)
     try:

@@ -37,10 +37,10 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 @pytest.fixture(scope="session")
 def fusecheck_workspace() -> Iterator[object]:
     """The subjects and runtimes, which start once for all tests."""
-    from ..campaign.workers.worker_state import Workspace
+    from ..campaign.workers.worker_state import WorkerState
 
-    with closing(Workspace()) as workspace:
-        yield workspace
+    with closing(WorkerState()) as state:
+        yield state
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:

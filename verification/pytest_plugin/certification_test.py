@@ -18,7 +18,7 @@ from ..campaign.gate.validate import check_fit
 from ..campaign.report import PatternSummary, Report
 from ..campaign.settings import Settings
 from ..campaign.workers.local import ThisProcess
-from ..campaign.workers.worker_state import Workspace
+from ..campaign.workers.worker_state import WorkerState
 from ..judge.verdict import Status
 from ..reports import wording
 from ..runtimes.pool import PROVIDERS, canonical
@@ -41,7 +41,7 @@ class Certification:
     baseline: Path | None
     _glances: dict[str, PatternSummary] = field(default_factory=dict)
 
-    def run(self, request: pytest.FixtureRequest, workspace: Workspace, pattern: str, runtime: str) -> None:
+    def run(self, request: pytest.FixtureRequest, state: WorkerState, pattern: str, runtime: str) -> None:
         """Pass, fail, or skip where other tests answer for this one."""
 
         def note(line: str) -> None:
@@ -54,14 +54,14 @@ class Certification:
         options = request.config.option
         named = options.fusecheck_runtime or self.settings.runtimes
         try:
-            report = self._certify(request, workspace, pattern, (runtime,), options.fusecheck_update_baseline)
+            report = self._certify(request, state, pattern, (runtime,), options.fusecheck_update_baseline)
             for line in [*report.notes, *(f"known finding {f.key}: {f.cause}" for f in report.findings if f.known)]:
                 note(line)
             if report.verdict.status == Status.FAILED:
                 _fail("\n\n".join(wording.failures(report)))
             if not report.verdict.passed:
                 gaps = "; ".join(gap.reason for gap in report.verdict.gaps)
-                if excuse := self._excuse(request, workspace, report, named):
+                if excuse := self._excuse(request, state, report, named):
                     skip(f"{excuse}: {gaps}")
                 _fail(f"Not verified on {runtime}: {gaps}")
         except Unavailable as error:
@@ -75,12 +75,10 @@ class Certification:
         worst = wording.ratio(max(run.worst_ratio for run in summary.runs))
         note(f"{pattern} on {runtime} ({device.device}): {counts}, worst error {worst} of its bound")
 
-    def _excuse(
-        self, request: pytest.FixtureRequest, workspace: Workspace, report: Report, named: Sequence[str]
-    ) -> str:
+    def _excuse(self, request: pytest.FixtureRequest, state: WorkerState, report: Report, named: Sequence[str]) -> str:
         """Why `certify` would not fail for this test's gaps, if it would not. It sees all patterns and runtimes."""
         [(pattern, summary)], strict = report.patterns.items(), request.config.option.fusecheck_strict
-        others = (self._glance(workspace, name) for name in self.settings.patterns if name != pattern)
+        others = (self._glance(state, name) for name in self.settings.patterns if name != pattern)
         if not report.verdict.exit_status(strict):
             return "not verified, as the baseline accepts"
         if summary.left_alone:
@@ -88,7 +86,7 @@ class Certification:
             return "the subject leaves this pattern alone" if skipped else ""
         if summary.could_not_judge or len(runtimes_of(request.config, named)) == 1:
             return ""
-        together = self._certify(request, workspace, pattern, tuple(map(canonical, named)), updating=False)
+        together = self._certify(request, state, pattern, tuple(map(canonical, named)), updating=False)
         if not replace(together, required=[]).verdict.exit_status(strict):
             return "another runtime ran its results"
         lacks_runtime = self.settings.default_patterns and together.unavailable and not strict
@@ -96,10 +94,10 @@ class Certification:
             return "left out, as no runtime here can run it"
         return ""
 
-    def _glance(self, workspace: Workspace, pattern: str) -> PatternSummary:
+    def _glance(self, state: WorkerState, pattern: str) -> PatternSummary:
         """What the subject makes of another pattern's fixed cases. Its own tests may run in another process."""
         if pattern not in self._glances:
-            with closing(ThisProcess(workspace)) as workers, scratch_folder() as out:
+            with closing(ThisProcess(state)) as workers, scratch_folder() as out:
                 report = gated(Campaign(self._narrowed(pattern, ("cpu",)), workers, out), 0, 0, None, None)
             if report.interrupted:
                 raise KeyboardInterrupt
@@ -112,7 +110,7 @@ class Certification:
     def _certify(
         self,
         request: pytest.FixtureRequest,
-        workspace: Workspace,
+        state: WorkerState,
         pattern: str,
         runtimes: tuple[str, ...],
         updating: bool,
@@ -125,7 +123,7 @@ class Certification:
                 pytest.skip(f"the baseline does not name {pattern}")  # a pattern of a later release must not break it
         examples = PROFILES.get(options.fusecheck_profile, None if baseline else PROFILES["quick"])
         out = request.config.invocation_params.dir / options.fusecheck_out
-        with closing(ThisProcess(workspace)) as workers:
+        with closing(ThisProcess(state)) as workers:
             campaign = Campaign(self._narrowed(pattern, runtimes), workers, out)
             try:
                 report = gated(campaign, examples, options.fusecheck_seed, baseline, path if updating else None)

@@ -84,7 +84,7 @@ class Tensor:
         return np.asarray(np.sign(self.value) * self.error / 2)
 
     @property
-    def clearance(self) -> Array:
+    def min_abs(self) -> Array:
         """How far it is sure to stay from zero. Without any, dividing by it has no bound."""
         return self.value if self.is_exact else np.maximum(np.abs(self.value) - self.error, 0)
 
@@ -147,7 +147,7 @@ class Tensor:
         value = self.value / other.value
         if self.is_exact and other.is_exact:
             return self._result(other, value, 0.0)
-        return self._result(other, value, (self.variance + other.scaled(value)) / other.clearance**2)
+        return self._result(other, value, (self.variance + other.scaled(value)) / other.min_abs**2)
 
     __radd__, __rmul__ = __add__, __mul__
 

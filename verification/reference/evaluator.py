@@ -15,7 +15,7 @@ from ..model.model import Array, Feed, Model
 from ..model.traverse import label, qualified
 from .bounded_tensor import Tensor
 from .fallback import by_onnx_reference
-from .modes import Bare, Reading
+from .modes import Mode, ValuesOnly
 from .operation import Definitions, Operation
 from .ops import control, movement
 from .registry import OPERATORS
@@ -25,11 +25,11 @@ Observer = Callable[[str, Tensor], Tensor]  # sees each tensor of the main graph
 ANY_OTHER = "*"  # the key of a definition for the operators that have none
 
 
-class Broken(Exception):
+class EvaluationError(Exception):
     """A node breaks its operator's contract on these inputs."""
 
 
-class Unknown(Exception):
+class CannotJudge(Exception):
     """The reference cannot evaluate this model."""
 
 
@@ -39,8 +39,8 @@ class Evaluator:
     `borrowed` names the operators for which the definition of any other stood in.
     """
 
-    def __init__(self, model: Model, reading: Reading, definitions: Definitions = OPERATORS) -> None:
-        self.model, self.reading, self.definitions = model, reading, definitions
+    def __init__(self, model: Model, mode: Mode, definitions: Definitions = OPERATORS) -> None:
+        self.model, self.mode, self.definitions = model, mode, definitions
         self.functions = {(f.domain, f.name, f.overload): f for f in model.proto.functions}
         self.opsets = _opsets(model.proto.opset_import)
         self.unknown: list[NodeProto] = []
@@ -48,7 +48,7 @@ class Evaluator:
 
     def scope(self, feed: Mapping[str, Array]) -> Scope:
         types = self.model.input_types
-        given = {name: partial(self.reading.given, feed[name], types[name]) for name in types if name in feed}
+        given = {name: partial(self.mode.given, feed[name], types[name]) for name in types if name in feed}
         return self._stored(self.model.proto.graph) | given
 
     def step(self, node: NodeProto, scope: Scope) -> None:
@@ -57,7 +57,7 @@ class Evaluator:
 
     def read(self, name: str, scope: Scope) -> Any:
         if name not in scope:
-            raise Broken(f"nothing defines {name!r} before it is read")
+            raise EvaluationError(f"nothing defines {name!r} before it is read")
         value = scope[name]
         if callable(value):
             value = scope[name] = value()
@@ -65,7 +65,7 @@ class Evaluator:
 
     def _stored(self, graph: GraphProto) -> dict[str, Any]:
         def constant(read: Callable[[Any], Array], tensor: Any) -> Tensor:
-            return self.reading.constant(read(tensor))
+            return self.mode.constant(read(tensor))
 
         dense = partial(movement.dense, model=self.model)
         return {tensor.name: partial(constant, self.model.array, tensor) for tensor in graph.initializer} | {
@@ -74,16 +74,16 @@ class Evaluator:
 
     def _step(self, node: NodeProto, scope: Scope, opsets: dict[str, int], arguments: dict[str, Any]) -> None:
         operands = [self.read(name, scope) if name else None for name in node.input]
-        op = Operation(node, _attributes(node, arguments), opsets.get(node.domain, 1), self.reading, self.model)
+        op = Operation(node, _attributes(node, arguments), opsets.get(node.domain, 1), self.mode, self.model)
         try:
-            results = self._call(op, self.reading.taken(node.op_type, operands), scope, opsets, arguments)
+            results = self._call(op, self.mode.taken(node.op_type, operands), scope, opsets, arguments)
         except NotImplementedError:
             results = self._stand_in(op, operands)
         except (ValueError, IndexError, TypeError, AttributeError, KeyError, ArithmeticError) as error:
-            raise Broken(f"{label(node)} cannot run: {error}") from error
+            raise EvaluationError(f"{label(node)} cannot run: {error}") from error
         operator, tensors = node.op_type, [operand for operand in operands if isinstance(operand, Tensor)]
         for name, result in zip(node.output, results if type(results) is list else [results], strict=False):
-            scope[name] = self.reading.settled(operator, tensors, result) if isinstance(result, Tensor) else result
+            scope[name] = self.mode.settled(operator, tensors, result) if isinstance(result, Tensor) else result
 
     def _call(self, op: Operation, operands: list[Any], scope: Scope, opsets: dict[str, int], arguments: Any) -> Any:
         node, name = op.node, qualified(op.node)
@@ -125,7 +125,7 @@ class Evaluator:
         self.unknown.append(op.node)
         tensors = [operand for operand in operands if isinstance(operand, Tensor) and operand.unit]
         if not tensors:
-            raise Unknown(why_unknown(op.node))
+            raise CannotJudge(why_unknown(op.node))
         first, phase = tensors[0], zlib.crc32(signature(op.node)) % 7
         for other in tensors[1:]:
             if other.shape == first.shape and other.dtype == first.dtype:
@@ -140,11 +140,11 @@ class Evaluation(Evaluator):
         self,
         model: Model,
         feed: Mapping[str, Array],
-        reading: Reading,
+        mode: Mode,
         definitions: Definitions = OPERATORS,
         observer: Observer | None = None,
     ) -> None:
-        super().__init__(model, reading, definitions)
+        super().__init__(model, mode, definitions)
         scope = self.scope(feed)
         try:
             with np.errstate(all="ignore"):
@@ -156,21 +156,21 @@ class Evaluation(Evaluator):
                     for name in finished:
                         scope.pop(name, None)
                 self.outputs: dict[str, Tensor] = {name: self.read(name, scope) for name in model.outputs}
-        except Broken as error:
+        except EvaluationError as error:
             if self.unknown:
-                raise Unknown(why_unknown(self.unknown[0])) from error
+                raise CannotJudge(why_unknown(self.unknown[0])) from error
             raise
         if not all(isinstance(result, Tensor) for result in self.outputs.values()):
-            raise Unknown("the reference compares tensors only")
+            raise CannotJudge("the reference compares tensors only")
 
 
-def objection(model: Model, feed: Feed) -> str:
+def rejection(model: Model, feed: Feed) -> str:
     """Why the model cannot take these inputs, if it cannot."""
     try:
-        Evaluation(model, feed, Bare())
-    except Broken as error:
+        Evaluation(model, feed, ValuesOnly())
+    except EvaluationError as error:
         return str(error)
-    except Unknown:
+    except CannotJudge:
         pass
     return ""
 

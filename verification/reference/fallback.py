@@ -95,7 +95,7 @@ def observed(op: Operation, operands: Sequence[Any], run: Runner, types: Sequenc
 def _bounded(op: Operation, value: Array, dtype: np.dtype[Any], variance: Any) -> Tensor:
     if not is_float(dtype):
         return Tensor(value.astype(dtype), dtype, None, variance)
-    y, name = Tensor(value.astype(np.float64), dtype, op.reading.unit(dtype), variance), op.node.op_type
+    y, name = Tensor(value.astype(np.float64), dtype, op.mode.unit(dtype), variance), op.node.op_type
     if y.unit is EXACT or name in MOVEMENT or (name in SCATTERING and op.get("reduction", b"none") == b"none"):
         return y
     if not y.is_exact:

@@ -1,4 +1,4 @@
-"""How stored numbers, Casts and results enter an evaluation. Each reading answers another question about one model."""
+"""Evaluation modes: how stored numbers, Casts and results enter an evaluation, and so what its error stands for."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -14,17 +14,17 @@ from ..model.model import Array
 from .bounded_tensor import EXACT, Precision, Tensor, Variance, precision
 from .weights import LARGE, Weights, off_by
 
-TYPED = 2e-5  # how far off a constant is when people type it: 1.4142, 0.7071, 0.79788
+LITERAL_RTOL = 2e-5  # how far off a constant is when people type it: 1.4142, 0.7071, 0.79788
 GELU_CONSTANTS = (math.sqrt(2), math.sqrt(2 / math.pi), 0.044715, 0.044715 * math.sqrt(2 / math.pi), 2 / math.pi)
 WIDEST_HEAD = 512
 POLES = frozenset({"Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Mod", "Pow", "Reciprocal", "Sqrt"})
 
 
-class Reading:
-    """Takes each rounded or typed irrational constant for the number it stands for, and bounds a device's error."""
+class Mode:
+    """The hooks that the evaluator calls, and their defaults, which are those of `ErrorBounded`."""
 
     unspecified = math.inf  # the variance of what an operator leaves open
-    licence = 1.0  # the share of an operator's licence to be inaccurate that counts
+    approximation_weight = 1.0  # how much of the error counts that an operator may have by approximating
 
     def __init__(self, irrationals: Iterable[float] = ()) -> None:
         self.irrationals = (*GELU_CONSTANTS, *irrationals)
@@ -101,17 +101,24 @@ class Reading:
         return result
 
 
-class Boundless(Reading):
-    """A kernel has no excuse for overflowing on the way to a result that its type can hold."""
+class ErrorBounded(Mode):
+    """Bounds a device's error, and takes each rounded or truncated irrational for the number that it stands for."""
+
+
+class NoOverflow(Mode):
+    """Bounds a kernel's error as if types had no largest number.
+
+    A kernel has no excuse for overflowing on the way to a result that its type can hold.
+    """
 
     def unit(self, dtype: np.dtype[Any]) -> Precision:
         return replace(precision(dtype), largest=math.inf)
 
 
-class Bare(Reading):
+class ValuesOnly(Mode):
     """Values alone, with every constant as it is stored."""
 
-    unspecified = licence = 0.0
+    unspecified = approximation_weight = 0.0
 
     def unit(self, dtype: np.dtype[Any]) -> Precision:
         return EXACT
@@ -120,8 +127,8 @@ class Bare(Reading):
         return None
 
 
-class Typed(Bare):
-    """What ideal kernels give: each node's exact result, rounded to its type. It shows overflow and cancellation."""
+class RoundedPerNode(ValuesOnly):
+    """Rounds each node's exact result to its type, as ideal kernels would. This shows overflow and cancellation."""
 
     def given(self, array: Array, dtype: np.dtype[Any] | None = None) -> Tensor:
         return self.settled("", (), super().given(array, dtype))
@@ -132,8 +139,8 @@ class Typed(Bare):
         return result.like(result.value.astype(result.dtype).astype(np.float64))
 
 
-class Perturbed(Bare):
-    """Its error is what one ulp in every input and constant does: the least that any way to compute it must accept."""
+class Perturbed(ValuesOnly):
+    """Carries one ulp of error in every input and constant. Any way to compute the model may be off by that much."""
 
     def given(self, array: Array, dtype: np.dtype[Any] | None = None) -> Tensor:
         tensor = super().given(array, dtype)
@@ -143,7 +150,7 @@ class Perturbed(Bare):
         return 0.0 if is_round(array) else 1.0
 
 
-class Watchful(Reading):
+class OverflowDetector(Mode):
     """Notices when a result leaves the range of its type, so that a NaN is an accident and not the model's meaning."""
 
     left_range = False
@@ -153,7 +160,7 @@ class Watchful(Reading):
         if result.unit and floats and all(np.isfinite(operand.value).all() for operand in floats):
             size = np.abs(result.value)
             if operator in POLES and not np.isfinite(size).all():
-                self.left_range |= any(((x.clearance == 0) & (x.error > 0)).any() for x in floats)
+                self.left_range |= any(((x.min_abs == 0) & (x.error > 0)).any() for x in floats)
             else:
                 self.left_range |= not (size <= result.unit.largest).all()
         return result
@@ -171,7 +178,7 @@ def _intended(number: float, dtype: np.dtype[Any], irrationals: tuple[float, ...
     for base in _with_ratios(irrationals):
         for true in base, 2 * base, base / 2:
             true = math.copysign(true, number)
-            if abs(number / true - 1) <= TYPED or float(dtype.type(true)) == number:
+            if abs(number / true - 1) <= LITERAL_RTOL or float(dtype.type(true)) == number:
                 return true
     # Attention scales by a root of its head's width. Narrower types have too few numbers to tell these from others.
     for power in (2, -2, -4) if dtype == np.float32 and 1e-3 < number < 1e3 else ():

@@ -8,7 +8,7 @@ from onnx import NodeProto
 
 from ..model.model import Model
 from .bounded_tensor import Tensor
-from .modes import Reading
+from .modes import Mode
 
 Definition = Callable[..., Any]  # from an Operation and its operands to one Tensor or a list
 Definitions = Mapping[str, Definition]
@@ -17,8 +17,8 @@ Definitions = Mapping[str, Definition]
 class Operation:
     """A node, with its attributes resolved."""
 
-    def __init__(self, node: NodeProto, attributes: dict[str, Any], opset: int, reading: Reading, model: Model) -> None:
-        self.node, self.attributes, self.opset, self.reading, self.model = node, attributes, opset, reading, model
+    def __init__(self, node: NodeProto, attributes: dict[str, Any], opset: int, mode: Mode, model: Model) -> None:
+        self.node, self.attributes, self.opset, self.mode, self.model = node, attributes, opset, mode, model
         self.get = attributes.get
 
     def integers(self, name: str, operand: Tensor | None) -> Any:
@@ -27,14 +27,14 @@ class Operation:
 
     def number(self, name: str, default: float, like: Tensor) -> Tensor:
         """A float attribute of a fused operator. ONNX stores it as float32."""
-        number = self.reading.attribute(np.array(self.get(name, default), np.float32))
+        number = self.mode.attribute(np.array(self.get(name, default), np.float32))
         return like.like(number.value, number.variance)
 
     def wants(self, slot: int) -> bool:
         return any(self.node.output[slot : slot + 1])
 
     def having(self, **attributes: Any) -> "Operation":
-        return Operation(self.node, self.attributes | attributes, self.opset, self.reading, self.model)
+        return Operation(self.node, self.attributes | attributes, self.opset, self.mode, self.model)
 
 
 def require(condition: object, broken_contract: str) -> None:

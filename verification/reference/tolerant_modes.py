@@ -8,7 +8,7 @@ import numpy as np
 
 from ..model.model import Array
 from .bounded_tensor import NOISE, Precision, Tensor, Variance, precision
-from .modes import GELU_CONSTANTS, Reading, is_round
+from .modes import GELU_CONSTANTS, Mode, is_round
 from .ops import control, movement, sequences
 from .weights import LARGE, off_by
 
@@ -22,16 +22,16 @@ INDIRECT = {*control.DEFINITIONS, *sequences.DEFINITIONS}  # they read more than
 PLAIN = {*ROUNDING, "Cast", "CastLike", *movement.DEFINITIONS, *INDIRECT} - {"MatMul"}
 
 
-class Forgiving(Reading):
+class FoldingTolerance(Mode):
     """`other` has read the other model of the pair, whose constants need no forgiving where they are kept.
 
     `literal` takes irrational constants as stored, for a rewrite that computed with them.
     `absorbed` leaves out the rounding of Casts that return a widened value to its type.
     """
 
-    licence = 0.0
+    approximation_weight = 0.0
 
-    def __init__(self, plain: Reading, other: Reading, rewritten: bool, absorbed: bool, literal: bool) -> None:
+    def __init__(self, plain: Mode, other: Mode, rewritten: bool, absorbed: bool, literal: bool) -> None:
         super().__init__(plain.irrationals[len(GELU_CONSTANTS) :])
         self.others = {_identity(array) for array in other.constants}
         self.has_halves = rewritten and other.coarsest >= np.finfo(np.float16).eps
@@ -97,7 +97,7 @@ class Forgiving(Reading):
         return abs(math.frexp(x.value.item())[0]) != 0.5
 
 
-class Lossy(Forgiving):
+class LossTolerance(FoldingTolerance):
     """It also forgives narrower weights and one step of each quantization. Narrowing an activation changes nothing."""
 
     def rounds(self, x: Tensor, to: np.dtype[Any]) -> bool:

@@ -16,8 +16,8 @@ from ..compare.tolerance import alike
 from ..model.index import Index, Numbering
 from ..model.model import Array
 from ..reference.bounded_tensor import Tensor, in_pieces, precision
-from ..reference.evaluator import Broken, Evaluator, Scope, Unknown
-from ..reference.modes import Bare
+from ..reference.evaluator import CannotJudge, EvaluationError, Evaluator, Scope
+from ..reference.modes import ValuesOnly
 from .traces import Traces, sampled
 
 CLOSE, NEAR = 1e-4, 0.25  # distances: what rounded constants can do, and what a fault or a loss may leave
@@ -49,7 +49,7 @@ class _Candidates:
     """The original's tensors of one shape. Holding each tensor of the result against all would take quadratic time."""
 
     def __init__(self, names: list[str], old: Index, traces: Traces, feeds: range) -> None:
-        self.names, self.places = names, [old.makers.get(name, -1) for name in names]
+        self.names, self.places = names, [old.producers.get(name, -1) for name in names]
         self.samples = {name: np.array([traces.samples[feed][name] for feed in feeds]) for name in names}
         self.by_digest = sorted((_digest(samples), name) for name, samples in self.samples.items())
 
@@ -68,7 +68,7 @@ def _digest(samples: Array) -> float:
     return float(np.arcsinh(np.nan_to_num(samples)).sum())
 
 
-class Matching:
+class CutPoints:
     """Every cut is only a guess at where to divide the work. The regions between them prove it, or have it dropped."""
 
     def __init__(self, old: Index, new: Index, traces: Traces, feeds: int, lossy: bool) -> None:
@@ -78,7 +78,7 @@ class Matching:
         for node in old.nodes:
             numbering.number(node)
         self.numbers = numbering.numbers
-        computed = [name for name in (*old.model.required, *old.makers) if name in old.data]
+        computed = [name for name in (*old.model.required, *old.producers) if name in old.data]
         self.first = {self.numbers[name]: name for name in reversed(computed)}
         by_shape: dict[Hashable, list[str]] = defaultdict(list)
         for name in computed:
@@ -107,7 +107,7 @@ class Matching:
 
     def _walk(self, loose: Set[str]) -> list[Cut]:
         model, numbers = self.new.model, self._numbering.numbers
-        evaluator = Evaluator(model, Bare(), self.traces.definitions)
+        evaluator = Evaluator(model, ValuesOnly(), self.traces.definitions)
         scopes = [evaluator.scope(self.traces.feeds[feed]) for feed in self.feeds]
         cuts = [Cut(name, name, self.numbers[name], True) for name in model.required if name in self.old.data]
         taken, outputs = {cut.number for cut in cuts}, set(model.outputs) & set(self.old.model.outputs)
@@ -122,7 +122,7 @@ class Matching:
             for name in names:
                 tensors = [evaluator.read(name, scope) for scope in scopes if not found[name] and name in scope]
                 cut = found[name] or self._match(name, tensors, name in outputs, name in loose, taken, latest)
-                reached[name] = self.old.makers.get(cut.before, -1) if cut else latest
+                reached[name] = self.old.producers.get(cut.before, -1) if cut else latest
                 if cut:
                     cuts.append(cut)
                     taken.add(cut.number)
@@ -133,7 +133,7 @@ class Matching:
             for scope in scopes:
                 for name in finished:
                     scope.pop(name, None)
-        for name in (name for name in model.outputs if name in outputs and name not in self.new.makers):
+        for name in (name for name in model.outputs if name in outputs and name not in self.new.producers):
             cuts.append(Cut(name, name, self.numbers[name], numbers.get(name) == self.numbers[name]))
         return cuts
 
@@ -146,7 +146,7 @@ class Matching:
         def load(feed: int) -> Tensor:
             value = self.traces.value(feed, cut.before)
             dtype = self.traces.dtypes[cut.before] if cut.dtype is None else cut.dtype
-            return Bare().given(value.transpose(cut.order) if cut.order else value, dtype)
+            return ValuesOnly().given(value.transpose(cut.order) if cut.order else value, dtype)
 
         for feed, scope in enumerate(scopes):
             if self.traces.has(feed, cut.before):
@@ -175,11 +175,17 @@ class Matching:
             if (
                 loose
                 and distance < NEAR
-                and self.old.makers[other] > latest
-                and (other == name or other not in self.new.makers)
+                and self.old.producers[other] > latest
+                and (other == name or other not in self.new.producers)
             ):
                 return cut(other, distance, order)
-        if loose and free and twin and self._is_kin(name, tensors[0].dtype, loose) and self.old.makers[name] > latest:
+        if (
+            loose
+            and free
+            and twin
+            and self._is_kin(name, tensors[0].dtype, loose)
+            and self.old.producers[name] > latest
+        ):
             return cut(name, 1)
         return None
 
@@ -207,7 +213,7 @@ class Matching:
             best = min(rivals.values(), default=1)
             equals = [o for o, d in rivals.items() if d <= best * 1.001 + 1e-15 and self.numbers[o] not in taken]
             if equals:
-                yield best, min(equals, key=lambda other: (other != name, self.old.makers[other])), order
+                yield best, min(equals, key=lambda other: (other != name, self.old.producers[other])), order
 
     def _distance(self, other: str, values: list[Array]) -> float:
         pairs = ((self.traces.value(feed, other), value) for feed, value in enumerate(values))
@@ -219,7 +225,7 @@ class Matching:
 def _compute(evaluator: Evaluator, node: NodeProto, reads: list[str], scopes: list[Scope]) -> None:
     """What cannot be computed stays absent, and its region says why."""
     for scope in scopes:
-        with suppress(Broken, Unknown):
+        with suppress(EvaluationError, CannotJudge):
             if all(name in scope for name in reads):
                 evaluator.step(node, scope)
         if evaluator.unknown:

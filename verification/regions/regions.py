@@ -13,7 +13,7 @@ from ..model.extract import Link, Port, cut_out
 from ..model.index import Index
 from ..model.model import Feed, Model
 from ..model.traverse import label
-from .cut_points import Cut, Matching
+from .cut_points import Cut, CutPoints
 
 MOST_ADDED = 64  # nodes, so that both sides start from the same tensors
 MOST_LISTED = 12
@@ -57,15 +57,15 @@ class Side:
 class Regions:
     """A region ends in the cuts of one node of the result, and begins at earlier cuts, unless they are `opened`."""
 
-    def __init__(self, matching: Matching, feeds: int, most_loss: float = GROSS_LOSS) -> None:
-        self.matching, self.feeds, self.most_loss = matching, feeds, most_loss
+    def __init__(self, cut_points: CutPoints, feeds: int, most_loss: float = GROSS_LOSS) -> None:
+        self.cut_points, self.feeds, self.most_loss = cut_points, feeds, most_loss
         self.dropped: set[int] = set()  # the cuts that were found not to hold
         ends: dict[object, list[Cut]] = defaultdict(list)
-        self._turn = {cut: turn for turn, cut in reversed(list(enumerate(matching.cuts)))}
-        self._after = {cut.after: cut for cut in reversed(matching.cuts) if cut.before in matching.old.data}
-        self._before = {cut.number: cut for cut in reversed(matching.cuts) if cut.before in matching.old.data}
-        for cut in matching.cuts:
-            ends[matching.new.makers.get(cut.after, cut.after)].append(cut)
+        self._turn = {cut: turn for turn, cut in reversed(list(enumerate(cut_points.cuts)))}
+        self._after = {cut.after: cut for cut in reversed(cut_points.cuts) if cut.before in cut_points.old.data}
+        self._before = {cut.number: cut for cut in reversed(cut_points.cuts) if cut.before in cut_points.old.data}
+        for cut in cut_points.cuts:
+            ends[cut_points.new.producers.get(cut.after, cut.after)].append(cut)
         self.ends = [tuple(cuts) for cuts in ends.values()]
 
     def changed(self) -> list[tuple[Cut, ...]]:
@@ -84,36 +84,36 @@ class Regions:
 
     def region(self, cuts: tuple[Cut, ...], opened: Set[int] = frozenset()) -> "Region":
         """A tensor that only one side reads is opened too, if that soon leads to tensors that both read."""
-        matching, opened = self.matching, self.dropped | set(opened)
+        cut_points, opened = self.cut_points, self.dropped | set(opened)
         sides = first = self._sides(cuts, opened)
         most = MOST_ADDED + sum(len(side.places) for side in first)
         while sum(len(side.places) for side in sides) <= most:
             lone = [self._before[number] for number in sides[0].read ^ sides[1].read]
-            if not (inner := [cut for cut in lone if cut.before in matching.old.makers]):
+            if not (inner := [cut for cut in lone if cut.before in cut_points.old.producers]):
                 return Region(self, cuts, *sides)
             opened.add(max(inner, key=self._turn.__getitem__).number)
             sides = self._sides(cuts, opened)
         return Region(self, cuts, *first)
 
     def _sides(self, cuts: Sequence[Cut], opened: Set[int]) -> tuple[Side, Side]:
-        matching, turn, opened = self.matching, self._turn[cuts[0]], frozenset(opened)
+        cut_points, turn, opened = self.cut_points, self._turn[cuts[0]], frozenset(opened)
 
         def side(index: Index, roots: list[str], cut_at: Callable[[str], Cut | None]) -> Side:
             def is_edge(name: str) -> bool:
                 return bool((cut := cut_at(name)) and self._turn[cut] < turn and cut.number not in opened)
 
             places, edge = index.cone(roots, is_edge)
-            edge |= {name: True for name in roots if name not in index.makers}
+            edge |= {name: True for name in roots if name not in index.producers}
             sources = {name: cut for name in edge if name in index.data and (cut := cut_at(name))}
             return Side(index, places, sources, {cut.number for name, cut in sources.items() if edge[name]}, is_edge)
 
         return (
             side(
-                matching.old,
+                cut_points.old,
                 [cut.before for cut in cuts],
-                lambda name: self._before.get(matching.numbers.get(name, -1)),
+                lambda name: self._before.get(cut_points.numbers.get(name, -1)),
             ),
-            side(matching.new, [cut.after for cut in cuts], self._after.get),
+            side(cut_points.new, [cut.after for cut in cuts], self._after.get),
         )
 
 
@@ -136,7 +136,7 @@ class Region:
     @cached_property
     def inputs(self) -> list[str]:
         """By their names in the original."""
-        first = self.regions.matching.first
+        first = self.regions.cut_points.first
         return list(
             dict.fromkeys(first[cut.number] for side in (self.before, self.after) for cut in side.sources.values())
         )
@@ -160,18 +160,18 @@ class Region:
     def is_whole(self) -> bool:
         """Whether it leads from the model's inputs to outputs."""
         old = self.before.index
-        return old.makers.keys().isdisjoint(self.inputs) and all(
+        return old.producers.keys().isdisjoint(self.inputs) and all(
             cut.after == cut.before in old.model.outputs for cut in self.cuts
         )
 
     @property
     def has_inputs(self) -> bool:
-        traces = self.regions.matching.traces
+        traces = self.regions.cut_points.traces
         return all(traces.has(number, name) for number in range(self.regions.feeds) for name in self.inputs)
 
     @cached_property
     def models(self) -> tuple[Model, Model]:
-        first, inputs = self.regions.matching.first, {name: self._port(name, name) for name in self.inputs}
+        first, inputs = self.regions.cut_points.first, {name: self._port(name, name) for name in self.inputs}
         results = [(self._port(name, cut.before), cut) for name, cut in self.outputs.items()]
         old = {name: Link(inputs[first[cut.number]]) for name, cut in self.before.sources.items()}
         new = {name: Link(inputs[first[cut.number]], cut.dtype, cut.order) for name, cut in self.after.sources.items()}
@@ -189,7 +189,7 @@ class Region:
         )
 
     def _port(self, name: str, tensor: str) -> Port:
-        traces = self.regions.matching.traces
+        traces = self.regions.cut_points.traces
         shapes = [shapes[tensor] for shapes in traces.shapes[: self.regions.feeds] if tensor in shapes]
         if len(set(map(len, shapes))) != 1:
             return Port(name, traces.dtypes.get(tensor), None)
@@ -199,13 +199,13 @@ class Region:
         return Port(name, traces.dtypes[tensor], tuple(sizes))
 
     def feed(self, number: int) -> Feed:
-        traces = self.regions.matching.traces
+        traces = self.regions.cut_points.traces
         overridable = (name for model in self.models for name in model.overridable)
         overrides = {name: traces.feeds[number][name] for name in overridable if name in traces.feeds[number]}
         return overrides | {name: traces.value(number, name) for name in self.inputs if traces.has(number, name)}
 
     def pair(self) -> Pair:
-        matching, feeds = self.regions.matching, self.regions.feeds
-        probes: Iterator[Feed] = map(self.feed, range(feeds, len(matching.traces.feeds)))
+        cut_points, feeds = self.regions.cut_points, self.regions.feeds
+        probes: Iterator[Feed] = map(self.feed, range(feeds, len(cut_points.traces.feeds)))
         pair = Pair(*self.models, [*map(self.feed, range(feeds))], probes=probes, most_loss=self.regions.most_loss)
-        return replace(pair, lossy=matching.lossy, definitions=matching.traces.definitions)
+        return replace(pair, lossy=cut_points.lossy, definitions=cut_points.traces.definitions)

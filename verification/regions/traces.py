@@ -10,8 +10,8 @@ from ..base.errors import BeyondLimit
 from ..model.index import Index
 from ..model.model import Array, Feed
 from ..reference.bounded_tensor import Tensor
-from ..reference.evaluator import Broken, Evaluator, Unknown, why_unknown
-from ..reference.modes import Bare
+from ..reference.evaluator import CannotJudge, EvaluationError, Evaluator, why_unknown
+from ..reference.modes import ValuesOnly
 from ..reference.operation import Definitions
 
 BYTES_IN_MEMORY = 32 << 20
@@ -38,7 +38,7 @@ class Traces:
     def add(self, feed: Feed) -> None:
         """Raises Broken, and then keeps nothing."""
         model, tensors = self.index.model, dict[str, Array | int]()
-        evaluator, shapes, samples = Evaluator(model, Bare(), self.definitions), {}, {}
+        evaluator, shapes, samples = Evaluator(model, ValuesOnly(), self.definitions), {}, {}
         scope, wanted = evaluator.scope(feed), self.index.data | set(model.outputs)
 
         def keep(name: str) -> None:
@@ -48,15 +48,15 @@ class Traces:
                     self.dtypes[name], shapes[name], samples[name] = tensor.dtype, tensor.shape, sampled(tensor.value)
                     tensors[name] = feed[name] if name in feed else self._stored(tensor.value)
 
-        for name in wanted - self.index.makers.keys():
+        for name in wanted - self.index.producers.keys():
             keep(name)
         scope = evaluator.scope(feed)
         for (node, finished), reads in zip(model.schedule, self.index.reads, strict=True):
             try:
                 if all(name in scope for name in reads):
                     evaluator.step(node, scope)
-            except (Broken, Unknown) as error:
-                if isinstance(error, Broken) and not evaluator.unknown:
+            except (EvaluationError, CannotJudge) as error:
+                if isinstance(error, EvaluationError) and not evaluator.unknown:
                     raise
                 self.absence = self.absence or why_unknown(evaluator.unknown[0])
             for name in node.output:

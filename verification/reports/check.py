@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from ..base.text import counted, render
-from ..judge.judgement import CheckReport, RegionResult, Standing
+from ..judge.judgement import CheckReport, RegionResult, RegionStatus
 from ..judge.verdict import Status
 from . import drawing, wording
 from .campaign_files import verdict_fields
@@ -71,7 +71,7 @@ def losses(report: CheckReport) -> Iterator[str]:
 
 def show(report: CheckReport, saved: Path | None) -> None:
     kinds = sorted(
-        _kinds(report), key=lambda kind: kind[1][0].status not in (Standing.EQUIVALENT, Standing.WITHIN_LOSS)
+        _kinds(report), key=lambda kind: kind[1][0].status not in (RegionStatus.EQUIVALENT, RegionStatus.WITHIN_LOSS)
     )
     if rest := kinds[:-MOST_KINDS]:
         say(f"{sum(len(regions) for _, regions in rest)} regions of {len(rest)} further kinds; --html lists them")
@@ -83,7 +83,7 @@ def show(report: CheckReport, saved: Path | None) -> None:
 
 
 def _kinds(report: CheckReport) -> list[tuple[str, list[RegionResult]]]:
-    groups: dict[tuple[str, Standing], list[RegionResult]] = defaultdict(list)
+    groups: dict[tuple[str, RegionStatus], list[RegionResult]] = defaultdict(list)
     for region in report.regions:
         groups[region.kind, region.status].append(region)
     return [(_line(regions), regions) for regions in groups.values()]
@@ -92,7 +92,9 @@ def _kinds(report: CheckReport) -> list[tuple[str, list[RegionResult]]]:
 def _line(regions: list[RegionResult]) -> str:
     first, fewest, most = regions[0], *(pick(region.nodes_before for region in regions) for pick in (min, max))
     size = f"{f'{fewest} to ' * (fewest < most)}{counted(most, 'node')}{' each' * (len(regions) > 1)}"
-    reason = f" ({first.reason.rstrip('.')})" if first.status in (Standing.NOT_VERIFIED, Standing.HARMLESS) else ""
+    reason = (
+        f" ({first.reason.rstrip('.')})" if first.status in (RegionStatus.NOT_VERIFIED, RegionStatus.HARMLESS) else ""
+    )
     return f"{len(regions)} × {first.kind}, from {size}: {first.status}{reason}"
 
 

@@ -11,10 +11,10 @@ from .console import table_of
 
 def status(campaign: Campaign) -> str:
     # Some of the choices that a fuzz run draws contradict each other, and give no case.
-    count = campaign.done if campaign.total else sum(tally.counts["cases"] for tally in campaign.tallies.values())
+    count = campaign.done if campaign.total else sum(tally.counts["cases"] for tally in campaign.statistics.values())
     done = f"{count:,} of {campaign.total:,}" if campaign.total else f"{count:,}"
     rate = count / max(campaign.seconds, 1)
-    new = sum(not finding.known for finding in campaign.ledger.findings.values())
+    new = sum(not finding.known for finding in campaign.buckets.findings.values())
     return f"{campaign.seconds:.0f} s: {done} cases, {rate:.0f} a second, {new} finding{'s' * (new != 1)}"
 
 
@@ -25,9 +25,9 @@ def bar(campaign: Campaign) -> RenderableType:
 def dashboard(campaign: Campaign) -> RenderableType:
     table, findings = (
         table_of("pattern", ">cases", ">fused", ">coverage", ">worst error/bound", ">findings"),
-        list(campaign.ledger.findings.values()),
+        list(campaign.buckets.findings.values()),
     )
-    for name, tally in campaign.tallies.items():
+    for name, tally in campaign.statistics.items():
         table.add_row(
             name,
             f"{tally.counts['cases']:,}",

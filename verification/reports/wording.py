@@ -8,7 +8,7 @@ from pathlib import Path
 import onnx
 
 from ..base.text import counted, model_text
-from ..campaign.report import FLOAT64, DeviceSummary, Finding, PatternSummary, Regression, Report
+from ..campaign.report import FLOAT64, Bucket, DeviceSummary, PatternSummary, Regression, Report
 from ..judge.verdict import Status, Verdict
 from ..reproducers.bug_report import situation
 from ..subjects.subject import is_ours
@@ -81,12 +81,12 @@ def command(*words: str) -> str:
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
-def saved_model(finding: Finding, name: str) -> onnx.ModelProto | None:
+def saved_model(finding: Bucket, name: str) -> onnx.ModelProto | None:
     path = Path(finding.reproducer, f"{name}.onnx")
     return onnx.load(path, load_external_data=False) if finding.reproducer and path.exists() else None
 
 
-def failure(report: Report, finding: Finding, graph: bool = True) -> str:
+def failure(report: Report, finding: Bucket, graph: bool = True) -> str:
     known = f"  (known{': ' * bool(finding.reason)}{finding.reason})" if finding.known else ""
     lines = [f"{finding.kind}  {finding.pattern}  {report.provenance.subject.name}{known}"]
     if finding.reproducer:
@@ -112,7 +112,7 @@ def regression(entry: Regression) -> str:
 def failures(report: Report, pattern: str | None = None, runtime: str | None = None) -> list[str]:
     """All of them, or those of one pattern on one runtime. The runtime "" stands for the questions that need none."""
 
-    def is_asked(entry: Finding | Regression) -> bool:
+    def is_asked(entry: Bucket | Regression) -> bool:
         return pattern in (None, entry.pattern) and runtime in (None, entry.runtime)
 
     findings = (failure(report, finding) for finding in report.new_findings if is_asked(finding))

@@ -9,7 +9,7 @@ from onnx import ModelProto
 from fusecheck.generators import Case
 from fusecheck.generators.case import NEAR_MISS
 from fusecheck.generators.families import MUTATED
-from fusecheck.generators.generic_near_misses import TWISTS
+from fusecheck.generators.generic_near_misses import GENERIC_NEAR_MISSES
 from fusecheck.generators.mutation.mutator import LAST_NODE, is_pruning
 from fusecheck.generators.mutation.seeds import SEEDS
 from fusecheck.generators.patterns import PATTERNS
@@ -20,8 +20,8 @@ from ..compare.tolerance import BOUNDS, Outputs
 from ..model import traverse
 from ..model.model import Array, Feed, Model
 from ..reference.bounded_tensor import Tensor
-from ..reference.evaluator import Broken, Evaluation, Unknown
-from ..reference.modes import Reading
+from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError
+from ..reference.modes import ErrorBounded
 from ..reference.ops.control import TooLong
 from ..runtimes.pool import PROVIDERS
 from ..subjects import optimizers
@@ -40,7 +40,11 @@ def situation(traits: dict[str, str], pattern: str) -> str:
     )
     own = PATTERNS[pattern].near_misses if pattern in PATTERNS else {}
     meaning = (
-        TWISTS[name].meaning if name in TWISTS else own[name].meaning if name in own else "The tensors are float64"
+        GENERIC_NEAR_MISSES[name].meaning
+        if name in GENERIC_NEAR_MISSES
+        else own[name].meaning
+        if name in own
+        else "The tensors are float64"
     )
     opening = f"{meaning} (near miss {name})" if name else "A valid variant"
     return f"{opening}{', with ' * bool(rest)}{' '.join(rest)}."
@@ -57,8 +61,8 @@ def _mutations(traits: dict[str, str], pattern: str) -> str:
         *([f"without {' or '.join(dropped)}"] if dropped else []),
         *([f"with {'; '.join(changes)}"] if changes else []),
     ]
-    twist = f" {TWISTS[traits[NEAR_MISS]].meaning}." if NEAR_MISS in traits else ""
-    return f"{', '.join([origin, *(clauses or ['as it is'] * (not twist))])}.{twist}"
+    change = f" {GENERIC_NEAR_MISSES[traits[NEAR_MISS]].meaning}." if NEAR_MISS in traits else ""
+    return f"{', '.join([origin, *(clauses or ['as it is'] * (not change))])}.{change}"
 
 
 def script(manifest: dict[str, Any], case: Case, after: ModelProto | None) -> str:
@@ -87,8 +91,8 @@ def _tolerances(case: Case, after: ModelProto | None) -> list[dict[str, float]]:
 
     def outputs(model: ModelProto | None, feed: Feed) -> Outputs:
         try:
-            return Evaluation(Model(model), feed, Reading(case.irrationals)).outputs if model else {}
-        except (Broken, TooLong, Unknown):
+            return Evaluation(Model(model), feed, ErrorBounded(case.irrationals)).outputs if model else {}
+        except (EvaluationError, TooLong, CannotJudge):
             return {}
 
     evaluations = [(outputs(case.model, feed), outputs(after, feed)) for feed in case.feeds]

@@ -16,7 +16,7 @@ from fusecheck.generators import Case
 
 from ..base.errors import BadInput
 from ..base.files import write, write_json
-from ..campaign.report import Finding, Provenance
+from ..campaign.report import Bucket, Provenance
 from ..campaign.settings import Settings, anchored
 from ..campaign.trial import Evidence
 from ..compare.finding import Kind
@@ -39,7 +39,7 @@ class Reproducer:
     gigabytes: float
 
 
-def save(out: Path, finding: Finding, evidence: Evidence, provenance: Provenance, settings: Settings) -> Path:
+def save(out: Path, finding: Bucket, evidence: Evidence, provenance: Provenance, settings: Settings) -> Path:
     case, subject = evidence.case, anchored(settings.subject_name)
     folder = out / finding.key
     if (folder / MANIFEST).exists() and _subject_of(folder) != subject:
@@ -98,7 +98,7 @@ def load(path: Path) -> Reproducer:
         for name in manifest["inputs"]:
             with np.load(folder / Path(name).name) as archive:
                 feeds.append(dict(archive))
-        model, expected = model_files.load(folder / "before.onnx").whole(), manifest["expected"]
+        model, expected = model_files.load(folder / "before.onnx").with_weights(), manifest["expected"]
         if not feeds or not model.graph.output:
             raise ValueError("its model or its inputs are empty")
         case = Case(

@@ -19,8 +19,8 @@ from ..compare.finding import Kind
 from ..compare.tolerance import Outputs
 from ..judge.judgement import CheckReport
 from ..model.model import Feed, Model
-from ..reference.evaluator import Broken, Evaluation, Unknown
-from ..reference.modes import Boundless, Reading
+from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError
+from ..reference.modes import ErrorBounded, Mode, NoOverflow
 from ..runtimes.ort.schemas import installed_version
 from ..runtimes.pool import PROVIDERS
 from .bug_report import tolerance
@@ -43,7 +43,7 @@ def save(out: Path, report: CheckReport) -> Path:
     }
     feed = exhibit.before.accepted(exhibit.feed) | exhibit.after.accepted(exhibit.feed)
     models, arrays = {"before": exhibit.before, "after": exhibit.after}, {"inputs": feed, "witness": exhibit.witness}
-    old, new = (_outputs(model, feed, Reading()) for model in models.values())
+    old, new = (_outputs(model, feed, ErrorBounded()) for model in models.values())
     truths = new if fault.kind == Kind.KERNEL else old
     return _save(
         out, manifest, models, arrays, truths, new, optimized=False, compiled="graph fusion off." not in fault.message
@@ -61,12 +61,12 @@ def save_defect(out: Path, report: AuditReport, defect: Defect) -> Path:
         "remedy": defect.remedy,
         "device": f"ONNX Runtime {report.sessions[defect.runtime].version} on {report.sessions[defect.runtime].device}",
     }
-    truths = _outputs(sample.model, sample.feed, Boundless())
+    truths = _outputs(sample.model, sample.feed, NoOverflow())
     return _save(out, manifest, {"model": sample.model}, {"inputs": sample.feed}, truths, {}, sample.optimized, True)
 
 
-def _outputs(model: Model, feed: Feed, reading: Reading) -> Outputs:
-    with suppress(Broken, Unknown):
+def _outputs(model: Model, feed: Feed, reading: Mode) -> Outputs:
+    with suppress(EvaluationError, CannotJudge):
         return Evaluation(model, feed, reading).outputs
     return {}
 
@@ -83,7 +83,7 @@ def _save(
 ) -> Path:
     versions = {"fusecheck": version("fusecheck"), "onnx": version("onnx"), "onnxruntime": installed_version()}
     manifest = {"format": FORMAT, **manifest, "versions": versions}
-    contents = {name: model.whole().SerializeToString() for name, model in models.items()}
+    contents = {name: model.with_weights().SerializeToString() for name, model in models.items()}
     digest = hashlib.sha256(b"".join([*contents.values(), manifest["runtime"].encode()])).hexdigest()[:6]
     folder = out / f"{manifest['command']}-{manifest['kind']}-{digest}"
     for name, content in contents.items():

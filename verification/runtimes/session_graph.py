@@ -18,7 +18,7 @@ def optimized(runtime: Runtime, model: Model, folder: Path) -> Model | Execution
     path, external = folder / "optimized.onnx", model.weight_count > MOST_INLINE
     # The saved graph would go on naming the model's own data files, which are not in `folder`.
     if not external and set(data_files(model.proto, model.folder)) - {model.path}:
-        model = Model(model.whole(), most_trips=model.most_trips)
+        model = Model(model.with_weights(), most_trips=model.most_trips)
     [run] = runtime.run([Job(model, [], runtime.modes[0], Optimizing((), str(path), external))])
     if run.failure:
         require_room(run.reason, max(folder.iterdir(), key=lambda file: file.stat().st_size, default=None))

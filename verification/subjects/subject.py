@@ -14,7 +14,7 @@ from fusecheck.fusions.targets import KERNELS
 
 from ..base.errors import BadInput, BeyondLimit
 from ..base.scratch import require_room, scratch_folder
-from ..compare.finding import Fault, Kind, symptom
+from ..compare.finding import Finding, Kind, symptom
 from ..model.model import Model
 from ..runtimes.pool import Runtimes
 from ..runtimes.process import START_SECONDS, Died, Process, Raised, TimedOut
@@ -44,50 +44,50 @@ class Subject:
     """`claims` are the patterns whose valid variants it must fuse."""
 
     name: str
-    function: Callable[..., ModelProto | Fault]
+    function: Callable[..., ModelProto | Finding]
     version: str = ""
     target: str = ""
     claims: frozenset[str] = frozenset()
     close: Callable[[], None] = lambda: None
     passes: tuple[str, ...] = ()  # that `function` can leave out, if they are given as a second argument
 
-    def rewrite(self, model: ModelProto, without: Sequence[str] = ()) -> ModelProto | Fault:
+    def rewrite(self, model: ModelProto, without: Sequence[str] = ()) -> ModelProto | Finding:
         """A busy machine or a cold cache can stall one try. A death counts, but is only fatal if it repeats."""
         result = self._try(model, without)
-        if isinstance(result, Fault):
+        if isinstance(result, Finding):
             require_room(result.message)
-        if isinstance(result, Fault) and result.fatal and (again := self._try(model, without)) != result:
+        if isinstance(result, Finding) and result.fatal and (again := self._try(model, without)) != result:
             result = again if result.kind == Kind.TIMEOUT else result
-            return replace(result, fatal=False) if isinstance(result, Fault) else result
+            return replace(result, fatal=False) if isinstance(result, Finding) else result
         return result
 
-    def _try(self, model: ModelProto, without: Sequence[str]) -> ModelProto | Fault:
+    def _try(self, model: ModelProto, without: Sequence[str]) -> ModelProto | Finding:
         try:
             return self.function(model, without) if without else self.function(model)
         except BeyondLimit:
             raise
         except TimedOut as error:
-            return Fault(Kind.TIMEOUT, f"The subject gave {error}.", fatal=True)
+            return Finding(Kind.TIMEOUT, f"The subject gave {error}.", fatal=True)
         except Died as error:
-            return Fault(Kind.CRASH, f"The subject failed: {error}", str(error).partition(":")[0], fatal=True)
+            return Finding(Kind.CRASH, f"The subject failed: {error}", str(error).partition(":")[0], fatal=True)
         except Exception as error:
             return _crash(*described(error))
 
 
-def _crash(reason: str, origin: str) -> Fault:
-    return Fault(Kind.CRASH, f"The subject failed: {reason}", symptom(reason), origin=origin)
+def _crash(reason: str, origin: str) -> Finding:
+    return Finding(Kind.CRASH, f"The subject failed: {reason}", symptom(reason), origin=origin)
 
 
 def _session(name: str, runtimes: Runtimes) -> Subject:
     """It runs in DirectML's own worker, which on Linux is another Python."""
     runtime = runtimes.get("directml")
 
-    def rewrite(proto: ModelProto) -> ModelProto | Fault:
+    def rewrite(proto: ModelProto) -> ModelProto | Finding:
         if runtime.rejects(model := Model(proto)):
             return proto
         with scratch_folder() as folder:
             if isinstance(result := optimized(runtime, model, folder), Model):
-                return result.whole()
+                return result.with_weights()
         # What it cannot load at all is beyond its optimizer.
         return proto if runtime.run([Job(model, [], runtime.modes[0])])[0].failure else _crash(result.reason, "")
 
@@ -121,7 +121,7 @@ def start(name: str, limits: Limits) -> Subject:
     process = Process(command, environment.copy, limits.gigabytes * 2**30)
     resources.callback(process.close)
 
-    def hosted(model: ModelProto, without: Sequence[str] = ()) -> ModelProto | Fault:
+    def hosted(model: ModelProto, without: Sequence[str] = ()) -> ModelProto | Finding:
         if not process.is_running:  # importing is not held against the time for one model
             process.call("version", name, seconds=START_SECONDS)
         result = process.call("rewrite", name, model.SerializeToString(), list(without), seconds=limits.seconds)

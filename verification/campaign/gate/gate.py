@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..campaign import Campaign
 from ..certify import certify
-from ..report import FLOAT64, Finding, PatternSummary, Regression, Report
+from ..report import FLOAT64, Bucket, PatternSummary, Regression, Report
 from .baseline import AcceptedFinding, Accuracy, Baseline, PatternRecord
 from .update import accuracy, covers, update
 
@@ -32,13 +32,13 @@ def gated(
 def _accept_findings(report: Report, baseline: Baseline) -> None:
     for key, entry in baseline.findings.items():
         # The first release had one key for all crashes with the same words.
-        matching = [
+        cut_points = [
             f for f in report.findings if key == f.key or (key == f.broad_key and f.key not in baseline.findings)
         ]
-        if not matching and covers(report, key, entry.runtime) and not report.incomplete:
+        if not cut_points and covers(report, key, entry.runtime) and not report.incomplete:
             report.notes.append(f"The accepted finding {key} is gone; updating the baseline removes it.")
-        for found in matching:
-            spread = "" if found.documented else _spread(found, entry, sum(other.fixed_cases for other in matching))
+        for found in cut_points:
+            spread = "" if found.documented else _spread(found, entry, sum(other.fixed_cases for other in cut_points))
             found.known, found.reason, found.message = not spread, entry.reason, f"{found.message} {spread}".rstrip()
             if _limit(entry) is None and not found.documented:
                 report.notes.append(f"The baseline does not say how far {key} may spread; update it.")
@@ -48,7 +48,7 @@ def _limit(entry: AcceptedFinding) -> int | None:
     return None if entry.runtime and entry.shown_in is None and not entry.fixed_cases else entry.fixed_cases
 
 
-def _spread(found: Finding, entry: AcceptedFinding, count: int) -> str:
+def _spread(found: Bucket, entry: AcceptedFinding, count: int) -> str:
     """A finding that shows in more of the same cases, or in others, is not the one that was accepted."""
     if entry.shown_in is not None:
         # Which cases are assumed to be fatal depends on the order in which the workers meet them.

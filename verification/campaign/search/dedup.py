@@ -8,8 +8,8 @@ from fusecheck.generators.case import NEAR_MISS
 from fusecheck.generators.mutation.mutator import is_pruning
 from fusecheck.generators.patterns import PATTERNS
 
-from ...compare.finding import Fault, Kind, symptom
-from ..report import Finding
+from ...compare.finding import Finding, Kind, symptom
+from ..report import Bucket
 from ..statistics import described
 from ..workers.worker_state import Traits
 
@@ -22,7 +22,7 @@ SURROUNDINGS = {"after", "before", "bystander", "precision", "scope", "sites"}
 IN_ANY_PASS = ("foreign-domain", "shadowed")
 
 
-def cause(fault: Fault, traits: Traits) -> str:
+def cause(fault: Finding, traits: Traits) -> str:
     """It depends on the shrunk case and not on the seed. An exception or an interface change names its own cause."""
     if fault.origin:
         return f"{fault.symptom} at: {fault.origin}"
@@ -48,7 +48,7 @@ def _surroundings(traits: Traits) -> Traits:
     return {name: option for name, option in traits.items() if name in names}
 
 
-def bug_behind(found: Finding) -> str:
+def bug_behind(found: Bucket) -> str:
     """What the findings of one bug share, in whatever pattern it shows, if that is known."""
     if found.traits.get(NEAR_MISS) in IN_ANY_PASS and found.kind in (Kind.WRONG, Kind.INVALID):
         return found.traits[NEAR_MISS]
@@ -65,30 +65,30 @@ def home_of(operator: str) -> str:
     return min(homes, key=lambda pattern: len(pattern.fused_as)).name if homes else operator.rpartition(":")[2].lower()
 
 
-def finding(pattern: str, fault: Fault, why: str) -> Finding:
+def finding(pattern: str, fault: Finding, why: str) -> Bucket:
     def key(text: str) -> str:
         runtime = fault.runtime if fault.kind == Kind.KERNEL else ""
         return f"{pattern}-{fault.kind}-{hashlib.sha256(f'{runtime} {text}'.encode()).hexdigest()[:6]}"
 
     pattern = home_of(fault.known_in) if fault.known else pattern
-    found = Finding(key(why), fault.kind, pattern, why, fault.message, fault.runtime)
+    found = Bucket(key(why), fault.kind, pattern, why, fault.message, fault.runtime)
     return replace(
         found, known=fault.known, documented=fault.known, broad_key=key(fault.symptom) if fault.origin else ""
     )
 
 
-def _signature(pattern: str, fault: Fault) -> tuple[str, ...]:
+def _signature(pattern: str, fault: Finding) -> tuple[str, ...]:
     return pattern, fault.kind, fault.symptom, fault.origin
 
 
-class Ledger:
+class Buckets:
     def __init__(self) -> None:
-        self.findings: dict[str, Finding] = {}
+        self.findings: dict[str, Bucket] = {}
         self.merging = False  # by `bug_behind`. A baseline counts each key, so certify does not
-        self._merged: dict[str, Finding] = {}
-        self._shrunk: list[tuple[tuple[str, ...], Traits, Finding]] = []
+        self._merged: dict[str, Bucket] = {}
+        self._shrunk: list[tuple[tuple[str, ...], Traits, Bucket]] = []
 
-    def explaining(self, pattern: str, fault: Fault, traits: Traits) -> Finding | None:
+    def explaining(self, pattern: str, fault: Finding, traits: Traits) -> Bucket | None:
         """The finding that a failure would shrink to, if that is clear without shrinking it."""
         for signature, needed, earlier in self._shrunk:
             if signature == _signature(pattern, fault) and needed.items() <= _needed(traits).items():
@@ -96,7 +96,9 @@ class Ledger:
         key = finding(pattern, fault, cause(fault, traits)).key
         return self.findings.get(key) or self._merged.get(key)
 
-    def add(self, pattern: str, fault: Fault, traits: Traits, why: str = "", culprit: str = "") -> tuple[Finding, bool]:
+    def add(
+        self, pattern: str, fault: Finding, traits: Traits, why: str = "", culprit: str = ""
+    ) -> tuple[Bucket, bool]:
         """Enter a shrunk failure. Returns its finding, and whether that is new."""
         new = finding(pattern, fault, why or cause(fault, traits))
         unexplained = not (why or (culprit and self.merging)) and new.key not in self.findings
@@ -113,7 +115,7 @@ class Ledger:
             self._shrunk.append((_signature(pattern, fault), _needed(traits), entered))
         return entered, entered is new
 
-    def _in_like_surroundings(self, pattern: str, fault: Fault, traits: Traits) -> Finding | None:
+    def _in_like_surroundings(self, pattern: str, fault: Finding, traits: Traits) -> Bucket | None:
         """A near miss or a scope can survive shrinking only because it keeps the site from being fused, which lays
         bare a fault of its surroundings. An error's wording is telling enough to allow other options of those.
         """

@@ -3,43 +3,45 @@
 import numpy as np
 
 from fusecheck.generators import Case, Pattern
-from fusecheck.generators.graph.builder import Misfit
+from fusecheck.generators.graph.builder import InvalidGraph
 from fusecheck.generators.recipes import Recipe
 
-from ...compare.device import Measurement, hold
+from ...compare.device import Measurement, compare_to_bound
 from ...compare.validity import checked
 from ...model.model import Model
-from ...reference.evaluator import Broken, Evaluation, Unknown
-from ...reference.modes import Reading
+from ...reference.evaluator import CannotJudge, Evaluation, EvaluationError
+from ...reference.modes import ErrorBounded
 from ...reference.ops.control import TooLong
 from ...runtimes.runtime import Job
-from ..workers.worker_state import Workspace
+from ..workers.worker_state import WorkerState
 
 
-def viable(workspace: Workspace, pattern: Pattern, recipe: Recipe) -> Case | None:
+def valid_case(state: WorkerState, pattern: Pattern, recipe: Recipe) -> Case | None:
     """None if there is no such case. Raises Misfit for a mutant that does not count."""
-    if not pattern.whole:
+    if not pattern.mutable_graph:
         return recipe.case(pattern)
-    if (case := recipe.attempt(pattern)) and (problem := objection_to(workspace, case)):
-        raise Misfit(problem)
+    if (case := recipe.attempt(pattern)) and (problem := rejection_of(state, case)):
+        raise InvalidGraph(problem)
     return case
 
 
-def objection_to(workspace: Workspace, case: Case) -> str:
+def rejection_of(state: WorkerState, case: Case) -> str:
     """Where the CPU provider and the reference disagree on a graph, no rewrite of it could be blamed."""
     model = Model(case.model)
     if problem := checked(model):
         return f"the checker rejects it: {problem}"
     try:
-        evaluations = [Evaluation(model, feed, Reading()) for feed in case.feeds]
-    except (Broken, TooLong, Unknown) as error:
+        evaluations = [Evaluation(model, feed, ErrorBounded()) for feed in case.feeds]
+    except (EvaluationError, TooLong, CannotJudge) as error:
         return f"it cannot be evaluated: {error}"
     if evaluations[0].unknown:
         return f"the reference does not know {evaluations[0].unknown[0].op_type}"
     if not all(np.any(y.value == y.value) for evaluation in evaluations for y in evaluation.outputs.values()):
         return "an output is empty, or only NaN"
-    [run] = workspace.runtimes.get("cpu").run([Job(model, [*map(model.accepted, case.feeds)])])
+    [run] = state.runtimes.get("cpu").run([Job(model, [*map(model.accepted, case.feeds)])])
     if run.failure:
         return f"it {run.failure} on the CPU provider: {run.reason}"
-    problem = hold(Measurement(), [(evaluation.outputs, None) for evaluation in evaluations], [], run.outputs)
+    problem = compare_to_bound(
+        Measurement(), [(evaluation.outputs, None) for evaluation in evaluations], [], run.outputs
+    )
     return problem and f"the CPU provider does not agree with the reference. {problem}"

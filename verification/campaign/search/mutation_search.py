@@ -8,7 +8,7 @@ from fusecheck.generators import Pattern
 from fusecheck.generators.case import NEAR_MISS, near_miss_names
 from fusecheck.generators.recipes import Pins, Recipe
 
-from ..trial import Outcome
+from ..trial import TrialResult
 
 Move = tuple[str, str]
 MOST_PARENTS = 64
@@ -36,9 +36,9 @@ class _Line:
     weight: float = 1.0
 
 
-class Breeding:
+class MutationSearch:
     def __init__(self, pattern: Pattern, roots: Sequence[Recipe], chance: random.Random) -> None:
-        self.chance, self.twists = chance, [(NEAR_MISS, name) for name in near_miss_names(pattern)]
+        self.chance, self.near_misses = chance, [(NEAR_MISS, name) for name in near_miss_names(pattern)]
         self.lines = {self._key(root): _Line(root) for root in roots}
         self.queue = self._recipes()
 
@@ -61,7 +61,7 @@ class Breeding:
             # Any wildness draws the position of a twist, and this little draws nothing else.
             yield replace(line.root, pins=pins, seed=chance.getrandbits(32), wildness=1e-9)
 
-    def observe(self, outcome: Outcome) -> None:
+    def observe(self, outcome: TrialResult) -> None:
         if not (line := self.lines.get(self._key(outcome.recipe))):
             return
         pins = dict(outcome.recipe.pins)
@@ -77,7 +77,7 @@ class Breeding:
         if (is_new or lucky or not line.parents) and len(line.parents) < MOST_PARENTS and len(pins) <= MOST_MUTATIONS:
             offered = {name: options for name, options in outcome.offered.items() if name not in (*pins, "position")}
             moves = [(name, option) for name, options in offered.items() for option in options[1:] if name != "form"]
-            moves += [] if NEAR_MISS in pins else self.twists * 2
+            moves += [] if NEAR_MISS in pins else self.near_misses * 2
             moves.sort(key=lambda move: self.chance.random() - 0.6 * (move[0] in INCIDENTAL))
             line.parents.append(_Parent(pins, moves))
 

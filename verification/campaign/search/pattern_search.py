@@ -11,8 +11,8 @@ from fusecheck.generators import Pattern
 from fusecheck.generators.case import NEAR_MISS
 from fusecheck.generators.recipes import WILDNESS, Pins, Recipe, core, single_traits, spellings
 
-from ..statistics import Tally
-from ..trial import Outcome
+from ..statistics import PatternStatistics
+from ..trial import TrialResult
 
 FORMAT = 1
 BEST_KEPT = 16
@@ -22,11 +22,11 @@ def key_of(part: str, subject: str, pattern: str) -> bytes:
     return f"fusecheck {FORMAT} {part} {subject} {pattern}".encode()
 
 
-class Steering:
+class PatternSearch:
     """The fixed set, near misses of what the subject fuses, and then what is rare or close to failing."""
 
     def __init__(
-        self, pattern: Pattern, tally: Tally, chance: random.Random, database: ExampleDatabase, subject: str
+        self, pattern: Pattern, tally: PatternStatistics, chance: random.Random, database: ExampleDatabase, subject: str
     ) -> None:
         self.pattern, self.tally, self.chance, self.database = pattern, tally, chance, database
         self.key = key_of("state", subject, pattern.name)
@@ -65,7 +65,7 @@ class Steering:
         plain = spellings(self.pattern)[0]
         return frozenset((name, pins.get(name, option)) for name, option in plain.items())
 
-    def observe(self, outcome: Outcome) -> None:
+    def observe(self, outcome: TrialResult) -> None:
         if outcome.fused:
             spelling = self._spelling(outcome.traits)
             self.plainest_fused[spelling] = min(

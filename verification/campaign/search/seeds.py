@@ -7,28 +7,28 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto, helper
 
-from fusecheck.generators.graph.builder import Misfit
+from fusecheck.generators.graph.builder import InvalidGraph
 from fusecheck.generators.mutation.seeds import Seed
 from fusecheck.generators.recipes import Recipe
 
 from ...base.dtypes import is_float
 from ...base.errors import BadInput
-from ...compare.finding import Fault
+from ...compare.finding import Finding
 from ...inputs import random_feeds
 from ...inputs.roles import Role, Uses
 from ...model import model_files
 from ...model.index import Index
 from ...model.model import Feed, Model
 from ...model.toposort import put_in_order
-from ...reference.evaluator import Broken, objection
+from ...reference.evaluator import EvaluationError, rejection
 from ...reference.ops.control import TooLong
 from ...reference.registry import OPERATORS
-from ...regions.cut_points import Matching
+from ...regions.cut_points import CutPoints
 from ...regions.regions import Regions
 from ...regions.traces import Traces
 from ..settings import Settings
-from ..workers.worker_state import Workspace
-from .mutant_filter import viable
+from ..workers.worker_state import WorkerState
+from .mutant_filter import valid_case
 
 MOST_NODES, MOST_IN_A_REGION = 24, 96
 MOST_ELEMENTS = 1 << 21  # in a seed's weights and tensors
@@ -47,24 +47,24 @@ def files_in(paths: Iterable[Path]) -> dict[str, Path]:
     return found
 
 
-def seeds_of(workspace: Workspace, settings: Settings, name: str, path: Path) -> tuple[list[Seed], list[str]]:
+def seeds_of(state: WorkerState, settings: Settings, name: str, path: Path) -> tuple[list[Seed], list[str]]:
     """The seeds in a file, and why each other part of it is none."""
     seeds, skipped = [], []
     try:
         model = model_files.load(path)
         put_in_order(model)
-        feed = random_feeds.made_up(model, objection, rounds=1)[0]
-        for part, own, suffix in _parts(workspace, settings, model, feed):
+        feed = random_feeds.made_up(model, rejection, rounds=1)[0]
+        for part, own, suffix in _parts(state, settings, model, feed):
             try:
-                seeds.append(_seed(workspace, f"{name}{suffix}", part, own))
-            except (BadInput, Broken, Misfit) as error:
+                seeds.append(_seed(state, f"{name}{suffix}", part, own))
+            except (BadInput, EvaluationError, InvalidGraph) as error:
                 skipped.append(f"{path}{suffix}: {error}")
-    except (BadInput, Broken, TooLong) as error:
+    except (BadInput, EvaluationError, TooLong) as error:
         skipped.append(str(error) if str(path) in str(error) else f"{path}: {error}")
     return seeds, skipped
 
 
-def _parts(workspace: Workspace, settings: Settings, model: Model, feed: Feed) -> Iterator[tuple[Model, Feed, str]]:
+def _parts(state: WorkerState, settings: Settings, model: Model, feed: Feed) -> Iterator[tuple[Model, Feed, str]]:
     index = Index(model)
     if sum(node.op_type != "Constant" for node in index.nodes) <= MOST_NODES and model.weight_count <= MOST_ELEMENTS:
         yield model, feed, ""
@@ -72,14 +72,14 @@ def _parts(workspace: Workspace, settings: Settings, model: Model, feed: Feed) -
     stored = model.proto.graph.initializer
     if sum(np.prod(t.dims) * helper.tensor_dtype_to_np_dtype(t.data_type).itemsize for t in stored) > MOST_BYTES:
         raise BadInput(f"its weights are beyond the limit of {MOST_BYTES / 1e9:g} GB")
-    if isinstance(result := workspace.subject(settings).rewrite(model.whole()), Fault):
+    if isinstance(result := state.subject(settings).rewrite(model.with_weights()), Finding):
         advice = " See --timeout and --memory." * result.fatal
         raise BadInput(f"it is too large to be mutated whole, and gives no regions. {result.message}{advice}")
     put_in_order(after := Model(result))
     kinds = set()
     with closing(Traces(index, OPERATORS)) as traces:
         traces.add(feed)
-        regions = Regions(Matching(index, Index(after), traces, 1, False), 1)
+        regions = Regions(CutPoints(index, Index(after), traces, 1, False), 1)
         for region in map(regions.region, regions.changed()):
             kind = tuple(node.op_type for node in region.before.own)
             if kind and kind not in kinds and region.has_inputs and len(region.before.nodes) <= MOST_IN_A_REGION:
@@ -90,7 +90,7 @@ def _parts(workspace: Workspace, settings: Settings, model: Model, feed: Feed) -
         raise BadInput("it is too large to be mutated whole, and the subject rewrites no small region of it")
 
 
-def _seed(workspace: Workspace, name: str, model: Model, feed: Feed) -> Seed:
+def _seed(state: WorkerState, name: str, model: Model, feed: Feed) -> Seed:
     index = Index(model)
     if index.sparse or any(array.dtype.kind == "O" for array in feed.values()):
         raise BadInput("sparse initializers and strings are not mutated")
@@ -105,12 +105,12 @@ def _seed(workspace: Workspace, name: str, model: Model, feed: Feed) -> Seed:
         tensor: helper.make_tensor_value_info(tensor, helper.np_dtype_to_tensor_dtype(dtypes[tensor]), shape)
         for tensor, shape in shapes.items()
     }
-    source = index.model.whole()
+    source = index.model.with_weights()
     ports = [declared[tensor] for tensor in model.required], source.graph.output
     graph = helper.make_graph(index.nodes, "seed", *ports, source.graph.initializer, value_info=[*declared.values()])
     proto = ModelProto(graph=graph, opset_import=source.opset_import)
     roles = Uses(model).of
     fixed = {n: a for n, a in feed.items() if n in roles and (roles[n].role != Role.FREE and not is_float(a.dtype))}
     seed = Seed(name, proto.SerializeToString(), fixed)
-    viable(workspace, seed.pattern, Recipe(source=seed))
+    valid_case(state, seed.pattern, Recipe(source=seed))
     return seed

@@ -7,33 +7,33 @@ from dataclasses import replace
 
 from fusecheck.generators import Case, Pattern
 from fusecheck.generators.case import NEAR_MISS
-from fusecheck.generators.graph.builder import Misfit
+from fusecheck.generators.graph.builder import InvalidGraph
 from fusecheck.generators.mutation.mutator import is_pruning
 from fusecheck.generators.recipes import Pins, Recipe
 
 from ...model.model import Model
 from ..settings import Settings
-from ..workers.worker_state import Workspace
-from .mutant_filter import viable
+from ..workers.worker_state import WorkerState
+from .mutant_filter import valid_case
 
 REPEATS = 3
 
 
 def plainest_case(
-    workspace: Workspace, settings: Settings, recipe: Recipe, case: Case, fails: Callable[[Case], bool]
+    state: WorkerState, settings: Settings, recipe: Recipe, case: Case, fails: Callable[[Case], bool]
 ) -> Case:
     """Drop traits while the failure stays: all of them at once if that works, or else one at a time. Then nodes."""
     pattern, tried = settings.pattern(case.pattern), [case.traits]
 
     def size(case: Case) -> tuple[int, int]:
         mutations = sum(not is_pruning(name) for name in case.traits)
-        return mutations, Model(case.model).operators.total() if pattern.whole else 0
+        return mutations, Model(case.model).operators.total() if pattern.mutable_graph else 0
 
     while True:
         for pins in _simpler(pattern, case):
             candidate = None
-            with suppress(Misfit):
-                candidate = viable(workspace, pattern, replace(recipe, pins=pins, wildness=0, derived=True))
+            with suppress(InvalidGraph):
+                candidate = valid_case(state, pattern, replace(recipe, pins=pins, wildness=0, derived=True))
             if candidate and size(candidate) < size(case) and candidate.traits not in tried:
                 tried.append(candidate.traits)
                 if fails(candidate):
@@ -46,7 +46,7 @@ def plainest_case(
 def _simpler(pattern: Pattern, case: Case) -> Iterator[Pins]:
     """A mutant keeps its form, since its mutations mean nothing in another."""
     traits = case.traits
-    kept: Pins = {name: traits[name] for name in ("seed", "form") if name in traits} if pattern.whole else {}
+    kept: Pins = {name: traits[name] for name in ("seed", "form") if name in traits} if pattern.mutable_graph else {}
     yield kept
     yield kept | {name: traits[name] for name in (NEAR_MISS, "position", *pattern.spellings) if name in traits}
     for name in (name for name in reversed(traits) if name not in kept):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from ...base.errors import BadInput
-from .worker_state import Workspace
+from .worker_state import WorkerState
 
 T = TypeVar("T")
 CONNECT_SECONDS = 10
@@ -72,9 +72,9 @@ class _OpaqueCall:
     def __call__(self) -> Any:
         from distributed import get_worker
 
-        return vars(get_worker()).setdefault(self.key, Workspace()).perform(self.task, *self.arguments)
+        return vars(get_worker()).setdefault(self.key, WorkerState()).perform(self.task, *self.arguments)
 
 
 def _release(key: str, dask_worker: object) -> None:
-    if workspace := vars(dask_worker).pop(key, None):
-        workspace.close()
+    if state := vars(dask_worker).pop(key, None):
+        state.close()

@@ -7,7 +7,7 @@ from ...base.errors import BadInput, Unavailable
 from ...runtimes.pool import PROVIDERS
 from ..report import Device
 from ..settings import Settings
-from .worker_state import Workspace
+from .worker_state import WorkerState
 
 
 @dataclass
@@ -30,9 +30,9 @@ class DeviceGroup:
     workers: list[str]
 
 
-def capabilities(workspace: Workspace, settings: Settings) -> Capabilities:
+def capabilities(state: WorkerState, settings: Settings) -> Capabilities:
     try:
-        subject = workspace.subject(settings)
+        subject = state.subject(settings)
         for name in settings.patterns:
             settings.pattern(name)
     except BadInput as error:
@@ -40,7 +40,7 @@ def capabilities(workspace: Workspace, settings: Settings) -> Capabilities:
     found = Capabilities(subject.version, subject.target, subject.claims)
     for name in settings.runtimes or PROVIDERS:
         try:
-            runtime = workspace.runtimes.get(name)
+            runtime = state.runtimes.get(name)
             found.devices.append(Device(name, runtime.device, runtime.version))
         except Unavailable as error:
             found.absent[name] = str(error)

@@ -1,6 +1,6 @@
 """Where the tasks run: in this process, or in others on this machine. `cluster` adds other machines.
 
-A task is a function whose first argument is its worker's `Workspace`.
+A task is a function whose first argument is its worker's `WorkerState`.
 """
 
 import os
@@ -13,7 +13,7 @@ from typing import Any, Protocol, TypeVar
 
 from ...runtimes.process import Process, kill_descendants
 from ...runtimes.worker import serve
-from .worker_state import Workspace
+from .worker_state import WorkerState
 
 T = TypeVar("T")
 SECONDS_PER_TASK = 3600
@@ -58,8 +58,8 @@ def _awaited(future: Future[T]) -> T:
 class ThisProcess(_OnThisMachine):
     """The only worker that can take a subject or a pattern as an object."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        super().__init__(1, workspace.perform)
+    def __init__(self, state: WorkerState) -> None:
+        super().__init__(1, state.perform)
 
 
 class LocalProcesses(_OnThisMachine):
@@ -87,5 +87,5 @@ class LocalProcesses(_OnThisMachine):
 
 
 if __name__ == "__main__":
-    with closing(Workspace()) as own:
+    with closing(WorkerState()) as own:
         serve(own.perform, when_orphaned=kill_descendants)

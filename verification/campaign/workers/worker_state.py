@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ...compare.finding import Fault
+from ...compare.finding import Finding
 from ...runtimes.pool import Runtimes
 from ...subjects.subject import Limits, Subject, start
 from ..settings import Settings
@@ -14,12 +14,12 @@ T = TypeVar("T")
 Traits = dict[str, str]
 
 
-class Workspace:
+class WorkerState:
     """`fatal` holds, by subject and pattern, the traits that hang or kill the subject. Each try costs a restart."""
 
     def __init__(self) -> None:
         self.runtimes = Runtimes()
-        self.fatal: dict[tuple[str, str], list[tuple[Traits, Fault]]] = defaultdict(list)
+        self.fatal: dict[tuple[str, str], list[tuple[Traits, Finding]]] = defaultdict(list)
         self._subjects: dict[tuple[str, Limits], Subject] = {}
         self._lock = threading.Lock()  # there is one process for each subject and runtime
 

@@ -7,8 +7,8 @@ from ...base.errors import BadInput
 from ...base.text import model_text
 from ...campaign.settings import Settings, anchored
 from ...campaign.trial import try_case
-from ...campaign.workers.worker_state import Workspace
-from ...judge.verdict import Gap, Status, decide
+from ...campaign.workers.worker_state import WorkerState
+from ...judge.verdict import Status, Unverified, decide
 from ...reports.console import say
 from ...reports.wording import command
 from ...reproducers import case_folder, region_folder
@@ -32,12 +32,12 @@ def run(options: Namespace) -> int:
     claims = frozenset([saved.case.pattern] if saved.claimed else [])
     name, runtime = anchored(options.subject or saved.subject), canonical(saved.runtime or "cpu")
     settings = Settings(name, {}, (runtime,), claims, Limits(saved.seconds, saved.gigabytes))
-    with closing(Workspace()) as workspace:
-        workspace.runtimes.get(runtime)
-        outcome, _ = try_case(workspace, settings, saved.case)
+    with closing(WorkerState()) as state:
+        state.runtimes.get(runtime)
+        outcome, _ = try_case(state, settings, saved.case)
     answers = outcome.answers
     blind = answers.unjudged or (saved.runtime and not outcome.unchanged and answers.measurements[runtime].not_run)
-    verdict = decide(len(answers.faults), [Gap(blind)] if blind else [], (), answers.elements)
+    verdict = decide(len(answers.faults), [Unverified(blind)] if blind else [], (), answers.elements)
     for fault in answers.faults:
         say(f"{fault.kind}  {saved.case.pattern}  {name}\n  {fault.message}")
     if verdict.status == Status.FAILED:

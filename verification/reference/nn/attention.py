@@ -199,7 +199,7 @@ def _cached(past: Tensor | None, x: Tensor, starts: Array, length: int) -> Tenso
 
 def _unspecified(op: Operation, x: Tensor, lengths: Array) -> Tensor:
     beyond = (np.arange(x.shape[2]) >= lengths[:, None])[:, None, :, None]
-    return x.like(x.value, np.where(beyond, op.reading.unspecified, x.variances)) if beyond.any() else x
+    return x.like(x.value, np.where(beyond, op.mode.unspecified, x.variances)) if beyond.any() else x
 
 
 def _grouped_query(op: Operation, query: Tensor, *optional: Any) -> list[Tensor]:

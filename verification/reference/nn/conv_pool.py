@@ -136,7 +136,7 @@ def average_pool(op: Operation, x: Tensor) -> Tensor:
     if (
         op.get("count_include_pad") and window.overhang.any()
     ):  # the standard's tests count the overhang, runtimes do not
-        y.variance = np.where(counts < math.prod(window.kernel), op.reading.unspecified, y.variances)
+        y.variance = np.where(counts < math.prod(window.kernel), op.mode.unspecified, y.variances)
     return y
 
 

@@ -62,7 +62,7 @@ def _stashed(op: Operation, x: Tensor) -> Tensor:
         return x
     if stash.itemsize == 2:
         return x.rounded(x.value.astype(stash).astype(np.float64), x.variance)
-    if op.reading.unit(stash) is EXACT:  # asking also tells the reading how coarse its errors are
+    if op.mode.unit(stash) is EXACT:  # asking also tells the reading how coarse its errors are
         return x
     return x.like(x.value, x.variance + (precision(stash).eps * x.value) ** 2)
 

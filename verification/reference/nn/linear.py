@@ -17,7 +17,7 @@ def activated(op: Operation, x: Tensor, **attributes: float | None) -> Tensor:
     if name not in arithmetic.DEFINITIONS:
         raise NotImplementedError(f"the fused activation {name}")
     given = {key: value for key, value in attributes.items() if value is not None}
-    y: Tensor = arithmetic.DEFINITIONS[name](Operation(op.node, given, op.opset, op.reading, op.model), x)
+    y: Tensor = arithmetic.DEFINITIONS[name](Operation(op.node, given, op.opset, op.mode, op.model), x)
     return y
 
 

@@ -35,7 +35,7 @@ def _aligned(parameter: Tensor, x: Tensor, axis: int | None, block: int = 0) -> 
 
 
 def _steps(op: Operation, x: Tensor, zero: Tensor | None, axis: int | None = None, block: int = 0) -> Tensor:
-    steps = Tensor(x.value.astype(np.float64), FLOAT, EXACT, x.variance + op.reading.quantization_variance(x))
+    steps = Tensor(x.value.astype(np.float64), FLOAT, EXACT, x.variance + op.mode.quantization_variance(x))
     if zero is not None:
         steps = steps - _aligned(steps.like(zero.value.astype(np.float64), zero.variance), x, axis, block)
     return steps
@@ -60,9 +60,9 @@ def _quantized(op: Operation, steps: Tensor, zero: Tensor | None, dtype: np.dtyp
 
     value = convert(steps.value)
     variance = steps.like(steps.value, steps.variance * 4**2).spread(convert, value)
-    variance = variance + op.reading.loss_variance(value - shift, steps) + (0.0 if zero is None else zero.variance)
+    variance = variance + op.mode.loss_variance(value - shift, steps) + (0.0 if zero is None else zero.variance)
     if is_float(dtype):
-        return Tensor(value, dtype, op.reading.unit(dtype), variance)
+        return Tensor(value, dtype, op.mode.unit(dtype), variance)
     return Tensor(value.astype(np.int64).astype(dtype), dtype, None, variance)
 
 
@@ -80,7 +80,7 @@ def _quantize(op: Operation, x: Tensor, scale: Tensor, zero: Tensor | None = Non
 def _dequantize(op: Operation, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     if op.get("output_dtype"):
         dtype = helper.tensor_dtype_to_np_dtype(op.attributes["output_dtype"])
-        scale = Tensor(scale.value, dtype, op.reading.unit(dtype), scale.variance)
+        scale = Tensor(scale.value, dtype, op.mode.unit(dtype), scale.variance)
     return _real(op, x, scale, zero, op.get("axis", 1), op.get("block_size", 0))
 
 
@@ -181,13 +181,15 @@ def _matmul_n_bits(op: Operation, a: Tensor, packed: Tensor, scales: Tensor, *op
         fields = array.reshape(columns, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)
         return np.asarray(fields.reshape(columns, -1) & (2**bits - 1))
 
-    scales, weights = scales.reshaped(columns, -1), op.reading.constant(unpacked(packed.value)[:, :depth])
+    scales, weights = scales.reshaped(columns, -1), op.mode.constant(unpacked(packed.value)[:, :depth])
     middle = np.full(scales.shape, 2 ** (bits - 1))
     zeros = (
         packed.like(middle) if zeros is None else zeros.reshaped(columns, -1) if zeros.unit else zeros.moved(unpacked)
     )
     if op.get("accuracy_level", 0) > 1:  # the kernel may then narrow its input, as far as to 8 bits
-        a = a.like(a.value, a.variance + op.reading.licence * (np.abs(a.value).max(-1, keepdims=True) / 254) ** 2)
+        a = a.like(
+            a.value, a.variance + op.mode.approximation_weight * (np.abs(a.value).max(-1, keepdims=True) / 254) ** 2
+        )
     y = matmul(a, _real(op, weights, scales, zeros, 1, block).transposed(1, 0))
     return y if bias is None else y + bias
 

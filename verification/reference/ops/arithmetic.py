@@ -67,7 +67,7 @@ def _pow(_: Operation, x: Tensor, exponent: Tensor) -> Tensor:
     own = np.square(y.value * logarithm * x.unit.accumulating)
     y.variance = y.variance + own + exponent.scaled(y.value * logarithm / np.where(exponent.value, exponent.value, 1))
     if (exponent.value < 0).any():
-        y.variance = np.where((exponent.value < 0) & (x.clearance == 0), np.inf, y.variance)
+        y.variance = np.where((exponent.value < 0) & (x.min_abs == 0), np.inf, y.variance)
     return y
 
 

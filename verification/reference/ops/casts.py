@@ -32,16 +32,16 @@ def _cast(op: Operation, x: Tensor, like: Tensor | None = None) -> Tensor:
     if not is_float(to):
         return to_integer(x, to)
     if x.unit is None:
-        return Tensor(convert(x.value), to, op.reading.unit(to), x.variance)
+        return Tensor(convert(x.value), to, op.mode.unit(to), x.variance)
     source = x.dtype if x.narrowest is None else x.narrowest
     widens = precision(to).eps <= precision(source).eps and precision(to).largest >= precision(source).largest
     if x.stored is not None and not widens:
-        return op.reading.constant(convert(x.stored).astype(to))
-    y = Tensor(x.value, to, op.reading.unit(to), x.variance)
+        return op.mode.constant(convert(x.stored).astype(to))
+    y = Tensor(x.value, to, op.mode.unit(to), x.variance)
     y.widened_from = frozenset(dtype for dtype in (*x.widened_from, source) if dtype.itemsize < to.itemsize)
     if widens and to.itemsize > 1:
         y.narrowest, y.stored = source, x.stored
-    elif op.reading.rounds(x, to):
+    elif op.mode.rounds(x, to):
         y.value = convert(x.value)
         # A device may as well keep the wider value, as the CPU provider does for float16.
         y.variance = x.spread(convert, y.value) + y.rounded(y.value, 0.0).variance

@@ -35,12 +35,12 @@ def _stacked(pieces: Sequence[Tensor], axis: int = 0) -> Tensor:
 def _loop(op: Operation, body: Body, trips: Any, going: Any = None, *state: Any) -> list[Any]:
     carried, tested, most = list(state), going is not None, op.model.most_trips
     scans: list[list[Tensor]] = []
-    going = going or op.reading.given(np.array(True))
+    going = going or op.mode.given(np.array(True))
     endless = (trips is None or trips.value.item() > most) and (not tested or _never_stops(op.attributes["body"]))
     while (trips is None or len(scans) < trips.value.item()) and (not tested or going.value.item()):
         if len(scans) == most or endless:
             raise TooLong(f"{label(op.node)} runs more than {most:,} times")
-        going, *results = body(op.get("body"), op.reading.given(np.array(len(scans), np.int64)), going, *carried)
+        going, *results = body(op.get("body"), op.mode.given(np.array(len(scans), np.int64)), going, *carried)
         carried = results[: len(state)]
         scans.append(results[len(state) :])
     return [*carried, *(_stacked([trip[slot] for trip in scans]) for slot in range(len(op.node.output) - len(state)))]

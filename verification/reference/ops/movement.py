@@ -15,10 +15,10 @@ INT64 = np.dtype(np.int64)
 def _constant(op: Operation) -> Tensor:
     [(name, value)] = op.attributes.items()
     if name == "value":
-        return op.reading.constant(op.model.array(value))
+        return op.mode.constant(op.model.array(value))
     if name == "sparse_value":
-        return op.reading.constant(dense(value, op.model))
-    return op.reading.constant(np.array(value, np.float32 if "float" in name else INT64 if "int" in name else object))
+        return op.mode.constant(dense(value, op.model))
+    return op.mode.constant(np.array(value, np.float32 if "float" in name else INT64 if "int" in name else object))
 
 
 def dense(sparse: SparseTensorProto, model: Model) -> Array:
@@ -30,7 +30,7 @@ def dense(sparse: SparseTensorProto, model: Model) -> Array:
 
 def _constant_of_shape(op: Operation, shape: Tensor) -> Tensor:
     fill = op.model.array(op.get("value") or helper.make_tensor("", 1, [1], [0]))
-    return op.reading.constant(np.full(tuple(shape.value), fill.reshape(())))
+    return op.mode.constant(np.full(tuple(shape.value), fill.reshape(())))
 
 
 def _range(_: Operation, start: Tensor, limit: Tensor, step: Tensor) -> Tensor:

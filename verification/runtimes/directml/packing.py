@@ -53,7 +53,7 @@ def _filled(jobs: Sequence[Job], group: list[int], most: int) -> list[list[int]]
 def _packed(jobs: list[Job]) -> Job:
     if len(jobs) == 1:
         return jobs[0]
-    items = [(job.model.whole(), job.feeds) for job in jobs]
+    items = [(job.model.with_weights(), job.feeds) for job in jobs]
     packed = ModelProto(ir_version=max(model.ir_version for model, _ in items))
     feeds: list[Feed] = [{} for _ in range(max(len(own) for _, own in items))]
     imports: dict[str, int] = {}

@@ -135,7 +135,7 @@ def _source(model: Model) -> tuple[bytes | str, worker.Weights]:
             place = ExternalDataInfo(tensor)
             file = Path(model.folder, place.location).absolute()
             weights[tensor.name] = str(file), place.offset or 0, dtype.str, tuple(tensor.dims)
-    return model.whole(weights).SerializeToString(), weights
+    return model.with_weights(weights).SerializeToString(), weights
 
 
 def _packed(array: Array) -> Array | worker.Packed:
