@@ -6,6 +6,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -64,10 +66,37 @@ def audited(title: str, model: Path, folder: Path) -> None:
     )
 
 
+def chain(folder: Path, nodes: int) -> Path:
+    """Layers of MatMul, bias, Gelu and LayerNormalization, of width 16."""
+    random, layers = np.random.default_rng(0), range(nodes // 4)
+    layer = "m{0} = MatMul(x{0}, w{0}) a{0} = Add(m{0}, b{0}) u{0} = Gelu(a{0}) x{1} = LayerNormalization(u{0}, g{0})"
+    body = " ".join(layer.format(n, n + 1) for n in layers)
+    graph = onnx.parser.parse_graph(f"g (float[1, 4, 16] x0) => (float[1, 4, 16] x{len(layers)}) {{{body}}}")
+    for n in layers:
+        for name, mean, shape in ("w", 0, (16, 16)), ("b", 0, 16), ("g", 1, 16):
+            graph.initializer.append(
+                onnx.numpy_helper.from_array(random.normal(mean, 0.2, shape).astype("f4"), f"{name}{n}")
+            )
+    model = onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 20)], ir_version=10)
+    onnx.save(model, path := folder / f"chain-{nodes}.onnx")
+    return path
+
+
+def scaling(folder: Path) -> None:
+    def auditing(nodes: int) -> Callable[[], object]:
+        return partial(
+            subprocess.run, [FUSECHECK, "audit", chain(folder, nodes), "--runtime", "cpu"], capture_output=True
+        )
+
+    small, large = best(auditing(1_000), auditing(10_000), rounds=1)
+    row("An audit of 10,000 nodes", f"{large:.0f} s", f"1,000 nodes, {small:.1f} s", f"{large / small:.1f}× the time")
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         header()
+        scaling(folder)
         model, inputs = minilm(), inputs_for(minilm(), folder)
         ours, theirs = best(
             lambda: run(FUSECHECK, "audit", model, "--inputs", inputs), lambda: bare(model, inputs), rounds=2

@@ -28,12 +28,12 @@ RECIPES = list(random_recipes(PATTERNS["gelu"], CASES, 0, 0))[:CASES]
 
 
 def verdicts(name: str) -> None:
-    """Generate, fuse and answer all five questions, as one worker of a campaign does."""
+    """Generate, fuse and judge, as one worker of a campaign does."""
     for start in range(0, CASES, BATCH_SIZE):
         outcomes = try_recipes(
             WORKER_STATE, Settings("builtin", {"gelu": "gelu"}, (name,)), "gelu", RECIPES[start:][:BATCH_SIZE]
         )
-        assert not any(outcome.answers.faults for outcome in outcomes)
+        assert not any(outcome.judgement.findings for outcome in outcomes)
 
 
 @settings(

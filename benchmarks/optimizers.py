@@ -16,7 +16,7 @@ from measuring import FUSECHECK, header, row
 
 from fusecheck.generators.families import FAMILIES
 from fusecheck.verification.campaign.search.dedup import IN_ANY_PASS
-from fusecheck.verification.reproducers.bug_report import situation
+from fusecheck.verification.campaign.situation import situation
 from fusecheck.verification.subjects.optimizers import OPTIMIZERS
 
 Report = dict[str, Any]

@@ -15,7 +15,7 @@ import onnx
 import onnxruntime
 from measuring import header, row
 
-from fusecheck.verification.campaign.search.shrink import culprit
+from fusecheck.verification.campaign.search.shrink import blamed_pass
 from fusecheck.verification.subjects.passes import of_ort
 
 LEVELS = onnxruntime.GraphOptimizationLevel
@@ -56,7 +56,7 @@ def blamed(report: Path) -> str:
 
     if (plain := run(LEVELS.ORT_DISABLE_ALL, [])) is None or not fails([]):
         return ""
-    return culprit(of_ort(), fails) or "no pass that can be switched off"
+    return blamed_pass(of_ort(), fails) or "no pass that can be switched off"
 
 
 def compare(folder: Path, seconds: int) -> None:

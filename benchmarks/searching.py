@@ -16,9 +16,10 @@ from fusecheck.generators.families import FAMILIES
 from fusecheck.generators.recipes import Recipe, spellings
 from fusecheck.verification.campaign.campaign import Campaign
 from fusecheck.verification.campaign.fuzz import fuzz
+from fusecheck.verification.campaign.reproducing import shrink
 from fusecheck.verification.campaign.search.dedup import Buckets
 from fusecheck.verification.campaign.settings import Settings, named_patterns
-from fusecheck.verification.campaign.trial import shrink, try_recipes
+from fusecheck.verification.campaign.trial import try_recipes
 from fusecheck.verification.campaign.workers.local import ThisProcess
 from fusecheck.verification.campaign.workers.worker_state import WorkerState
 
@@ -51,17 +52,17 @@ def mutants(draw: st.DrawFn) -> tuple[str, Recipe]:
 def ours(tested: Settings, number: int) -> int:
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(ThisProcess(WORKER_STATE)) as workers:
         report = fuzz(Campaign(tested, workers, Path(folder)), SECONDS, number, InMemoryExampleDatabase(), bool, {})
-    return sum(finding.seconds <= SECONDS for finding in report.findings)
+    return sum(bucket.seconds <= SECONDS for bucket in report.findings)
 
 
 def with_hypothesis(tested: Settings, number: int, shrinking: bool) -> int:
-    """Either way, our ledger says what is new, and finds the pass."""
+    """Either way, our buckets say what is new, and our shrinking finds the pass."""
     buckets, end = Buckets(), time.monotonic() + SECONDS
     buckets.merging = True
 
     def enter(name, outcome, fault) -> None:
-        evidence = shrink(WORKER_STATE, tested, name, outcome, fault)
-        buckets.add(name, evidence.fault, evidence.case.traits, culprit=evidence.culprit)
+        case, finding = shrink(WORKER_STATE, tested, name, outcome, fault)
+        buckets.add(name, finding, case.traits)
 
     @settings(
         max_examples=400,  # it targets in the second half of them
@@ -77,7 +78,7 @@ def with_hypothesis(tested: Settings, number: int, shrinking: bool) -> int:
             raise TimeIsUp
         for outcome in try_recipes(WORKER_STATE, tested, mutant[0], [mutant[1]]):
             target(bool(outcome.fused) * (1 + len(outcome.traits)))
-            for fault in outcome.answers.faults:
+            for fault in outcome.judgement.findings:
                 if not buckets.explaining(mutant[0], fault, outcome.traits):
                     if shrinking:
                         raise Found(mutant[0], outcome, fault)
@@ -91,7 +92,7 @@ def with_hypothesis(tested: Settings, number: int, shrinking: bool) -> int:
                 enter(*found.args)
             except Exception:  # a subject that fails only at times makes Hypothesis give up
                 continue
-    return len(buckets.findings)
+    return len(buckets.by_key)
 
 
 if __name__ == "__main__":

@@ -10,13 +10,16 @@ from onnx import ModelProto, helper
 
 from .contexts import write_model
 from .generic_near_misses import GENERIC_NEAR_MISSES
-from .graph.builder import OPSETS, Builder, InvalidGraph, NeedsOpset
+from .graph.builder import EMPTY_INPUT, OPSETS, Builder, InvalidGraph, NeedsOpset
 from .graph.choices import Choices, Draw
 from .graph.values import DISTRIBUTIONS, EVERY_FLOAT16, EVERY_FLOAT16_SHAPE, Array, Free, TensorRef, every_float16
 from .spec import Pattern
 
 NEAR_MISS = "near-miss"
-ONLY_IN_FORMULAS = ("cancellation", "mean-drops-axes", "mean-other-axis", "sibling-output")
+ONLY_IN_FORMULAS = ("cancellation", "mean-drops-axes", "mean-other-axis", "setting-negative", "sibling-output")
+# The near misses that leave the site as it is, and give it other tensors.
+OTHER_TYPES = {"float64": "The tensors are float64", "bfloat16": "The tensors are bfloat16"}
+OTHER_TENSORS = OTHER_TYPES | {EMPTY_INPUT: "An open size is 0 in the second feed"}
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +36,6 @@ class Case:
     fused_as: frozenset[str] = frozenset()
     may_remain: Counter[str] = field(default_factory=Counter)  # the operators around the sites
     irrationals: tuple[float, ...] = ()
-    fragile: float = 0.0  # a constant whose rounding decides the result, so that no rewrite may drop it
     offered: dict[str, tuple[str, ...]] = field(default_factory=dict)
     is_mutant: bool = False  # of a family or a seed, and so with no fusion to expect
     original: bytes = field(init=False, compare=False)  # the model as it was made, whoever edits it later
@@ -48,7 +50,7 @@ class Case:
 def near_miss_names(pattern: Pattern) -> list[str]:
     if pattern.mutable_graph:
         return [name for name in GENERIC_NEAR_MISSES if name not in ONLY_IN_FORMULAS]
-    return [*pattern.near_misses, *GENERIC_NEAR_MISSES, "float64"]
+    return [*pattern.near_misses, *GENERIC_NEAR_MISSES, *OTHER_TENSORS]
 
 
 def assemble(pattern: Pattern, pinned: Mapping[str, str], draw: Draw | None, seed: int, data: int) -> Case | None:
@@ -63,7 +65,8 @@ def assemble(pattern: Pattern, pinned: Mapping[str, str], draw: Draw | None, see
         pattern = replace(pattern, shape=lambda _: EVERY_FLOAT16_SHAPE)
         distributions.append(EVERY_FLOAT16)
     own = change or pattern.near_misses.get(near_miss)
-    choices = Choices({**pinned, **(own.pins if own else {})}, draw)
+    needed = own.pins if own else {"dimensions": "symbolic"} if near_miss == EMPTY_INPUT else {}
+    choices = Choices({**pinned, **needed}, draw)
     b, outputs = _write(pattern, choices, seed, near_miss, choices.pick("opset", *pattern.opsets))
     if change:
         spots = change.where(b.spots)
@@ -80,6 +83,8 @@ def assemble(pattern: Pattern, pinned: Mapping[str, str], draw: Draw | None, see
     version = max(10, helper.find_min_ir_version_for(imports[:1]))
     model = ModelProto(ir_version=version, graph=graph, opset_import=imports, functions=b.functions)
     feeds = _feeds(b, distributions[0] if pattern.mutable_graph else choices.pick("values", *distributions), data)
+    if not _allows(near_miss, model, feeds):
+        return None
     return Case(
         pattern.name,
         model,
@@ -91,18 +96,32 @@ def assemble(pattern: Pattern, pinned: Mapping[str, str], draw: Draw | None, see
         pattern.fused_as,
         b.may_remain,
         tuple(sorted(b.irrationals)),
-        b.fragile,
         choices.offered,
         bool(pattern.mutable_graph),
     )
+
+
+def _allows(near_miss: str, model: ModelProto, feeds: list[dict[str, Array]]) -> bool:
+    """Whether the graph can take the tensors of this near miss, if it has other ones."""
+    if near_miss == EMPTY_INPUT:  # a Reshape's -1 has no meaning beside a size of 0
+        return not all(array.size for array in feeds[-1].values()) and b"Reshape" not in model.SerializeToString()
+    if near_miss == "bfloat16":  # many operators lack it before opset 22
+        try:
+            onnx.checker.check_model(model, full_check=True)
+        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+            return False
+    return True
 
 
 def _write(
     pattern: Pattern, choices: Choices, seed: int, near_miss: str, opset: int, change: object = None
 ) -> tuple[Builder, list[TensorRef]]:
     while True:
-        typed = pattern.mutable_graph or near_miss == "float64"  # the first picks a type for itself
-        b = Builder(choices, seed, near_miss, opset, "float64" if typed else choices.pick("type", "float32", "float16"))
+        if pattern.mutable_graph or near_miss in OTHER_TYPES:  # the first picks a type for itself
+            dtype = near_miss if near_miss in OTHER_TYPES else "float64"
+        else:
+            dtype = choices.pick("type", "float32", "float16")
+        b = Builder(choices, seed, near_miss, opset, dtype)
         b.change = change  # type: ignore[assignment]
         try:
             return b, write_model(b, pattern)

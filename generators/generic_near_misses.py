@@ -118,8 +118,7 @@ def _foreign(b: Builder, node: NodeProto) -> None:
 
 def _cancelling(b: Builder, value: TensorRef) -> TensorRef:
     """(v + big) − big is v in algebra, and a whole number in floating point."""
-    b.fragile = 1 / float(np.finfo(value.dtype).eps)
-    big = b.initializer(np.array(b.fragile, value.dtype))
+    big = b.initializer(np.array(1 / np.finfo(value.dtype).eps, value.dtype))
     return b.op("Sub", b.op("Add", value, big), big)
 
 
@@ -195,5 +194,11 @@ GENERIC_NEAR_MISSES = {
         _of("mean", lambda mean: mean[0] == (-1,)),
         lambda _, mean: ((-2,), True),
         SQUARE,
+    ),
+    "setting-negative": GenericNearMiss(
+        "A setting, such as ε, is negative",
+        _constants("setting"),
+        lambda _, constant: constant._replace(array=np.asarray(-constant.array)),
+        {"values": "ordinary"},
     ),
 }

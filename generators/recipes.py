@@ -14,6 +14,7 @@ from .spec import Pattern
 
 Pins = dict[str, str]
 WILDNESS = (0.05, 0.15, 0.3, 0.6)  # a fuser that knows few spellings shows its faults only on plain cases
+SPOT_CHOICES = ("position", "off-by", "branch", "how")  # where and how a near miss applies
 MUTANTS_TAMER = 0.15  # most graphs do not survive more than a few mutations
 
 
@@ -30,6 +31,7 @@ class Recipe:
     wildness: float = 0.0
     derived: bool = field(default=False, compare=False)
     source: Seed | None = None  # mutated in place of the pattern
+    without: frozenset[tuple[str, str]] = frozenset()  # options that are drawn as if they did not exist
 
     def case(self, pattern: Pattern) -> Case | None:
         """None if a near miss has no spot, or if it or a mutation gives no valid graph."""
@@ -46,7 +48,10 @@ class Recipe:
 
         def draw(name: str, options: Sequence[str]) -> int:
             always = name in ("position", *pattern.spellings)
-            return chance.randrange(len(options)) if always or chance.random() < wildness else 0
+            known = [index for index, option in enumerate(options) if not index or (name, option) not in self.without]
+            if len(known) == 1 < len(options):  # the whole choice is new, and must not use up a random number
+                return 0
+            return known[chance.randrange(len(known))] if always or chance.random() < wildness else 0
 
         case = assemble(pattern, self.pins, draw if self.wildness else None, self.seed, self.data)
         unmet = {
@@ -55,6 +60,11 @@ class Recipe:
         if not self.derived and (problem := misspelt(pattern, unmet)):
             raise ValueError(problem)
         return replace(case, traits={"seed": self.source.name} | case.traits) if case and self.source else case
+
+
+def described(pins: Mapping[str, str]) -> str:
+    """The name of a case, as a baseline lists it."""
+    return " ".join(f"{name}={option}" for name, option in sorted(pins.items())) or "plain"
 
 
 def misspelt(pattern: Pattern, pins: Mapping[str, str]) -> str:
@@ -112,7 +122,7 @@ def near_miss_pins(pattern: Pattern, name: str) -> Iterator[Pins]:
             continue
         pins = {NEAR_MISS: name} | spelling
         if (offered := _offered(pattern, pins)) is not None:
-            extra = [choice for choice in ("position", "off-by", "branch", "how") if choice in offered]
+            extra = [choice for choice in SPOT_CHOICES if choice in offered]
             for options in product(*(offered[choice] for choice in extra)):
                 yield pins | dict(zip(extra, options, strict=True))
 
@@ -143,14 +153,24 @@ def core(pattern: Pattern, thorough: bool = True) -> list[Pins]:
     return found
 
 
-def random_recipes(pattern: Pattern, examples: int, seed: int, data: int) -> Iterator[Recipe]:
+def new_options(pattern: Pattern, cases: Sequence[Pins]) -> frozenset[tuple[str, str]]:
+    """The options and near misses that were added to the generators after `cases` were the pattern's fixed ones."""
+    today = {item for pins in core(pattern, False) for item in pins.items() if item[0] not in SPOT_CHOICES}
+    return frozenset(today - {item for pins in cases for item in pins.items()})
+
+
+def random_recipes(
+    pattern: Pattern, examples: int, seed: int, data: int, without: frozenset[tuple[str, str]] = frozenset()
+) -> Iterator[Recipe]:
     """`examples` variants, half of them in float16, and a quarter as many near misses.
 
     They take DirectML's opsets in turn, in runs, because only models of one opset can share a session.
     """
     graphs, inputs = random.Random(f"{pattern.name} {seed}"), random.Random(f"{pattern.name} data {data}")
+    near_misses = [name for name in applicable_near_misses(pattern) if (NEAR_MISS, name) not in without]
     for index in range(examples + examples // 4):
         pins = {"type": ("float32", "float16")[index % 2], "opset": str(13 + (seed + index // 24) % 9)}
         if index >= examples:
-            pins = {NEAR_MISS: graphs.choice(applicable_near_misses(pattern))}
-        yield Recipe(pins, graphs.getrandbits(32), inputs.getrandbits(32), graphs.choice(WILDNESS), derived=True)
+            pins = {NEAR_MISS: graphs.choice(near_misses)}
+        seeds = graphs.getrandbits(32), inputs.getrandbits(32)
+        yield Recipe(pins, *seeds, graphs.choice(WILDNESS), derived=True, without=without)

@@ -1,5 +1,6 @@
 import ast
 import re
+from collections import Counter
 
 import pytest
 
@@ -66,9 +67,9 @@ def statements():
     return [statement for path in paths for statement in ast.parse(path.read_bytes()).body]
 
 
-def test_a_name_belongs_to_one_class():
-    names = [node.name for node in statements() if isinstance(node, ast.ClassDef) and not node.name.startswith("_")]
-    assert {name for name in names if names.count(name) > 1} == set()
+def test_no_folder_has_more_than_ten_modules():
+    paths = [path for folder in MAY_IMPORT for path in (ROOT / folder).rglob("*.py") if path.stem != "__init__"]
+    assert {folder for folder, count in Counter(path.parent for path in paths).items() if count > 10} == set()
 
 
 def test_no_module_keeps_a_container_to_fill_later():

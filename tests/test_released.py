@@ -4,29 +4,35 @@ import json
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
 from fusecheck.generators.patterns import PATTERNS
-from fusecheck.generators.recipes import core
-from fusecheck.verification.campaign.gate.baseline import fixed_set
+from fusecheck.generators.recipes import core, described
+from fusecheck.verification.campaign.gate import loading
 from support import fusecheck, reported
 
-RELEASE = Path(__file__).with_name("released") / "f1afac5"
+RELEASES = Path(__file__).with_name("released")
 REPRODUCER = "gelu-wrong-ff190d"
 ON_THE_CPU = "--runtime", "cpu", "--workers", 1
 
 
-@pytest.fixture(autouse=True)
-def stored(folder):
-    shutil.copytree(RELEASE, folder, dirs_exist_ok=True)
+@pytest.fixture(params=["f1afac5", "42167e6"])
+def release(request, folder):
+    shutil.copytree(RELEASES / request.param, folder, dirs_exist_ok=True)
+    return RELEASES / request.param
 
 
-def test_the_users_program():
+with_regions = pytest.mark.parametrize("release", ["42167e6"], indirect=True)
+
+
+def test_the_users_program(release):
     command = [sys.executable, "-m", "pytest", "test_user_program.py"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert (result.returncode, " 5 passed in " in result.stdout) == (0, True), result.stdout
+    passed = {"f1afac5": 5, "42167e6": 7}[release.name]
+    assert (result.returncode, f" {passed} passed in " in result.stdout) == (0, True), result.stdout
 
 
 def fields(value, path=""):
@@ -38,46 +44,49 @@ def fields(value, path=""):
     return {(path, type(value))}
 
 
-def test_our_baseline_holds_and_the_report_keeps_its_fields():
+def test_our_baseline_holds_and_the_report_keeps_its_fields(release):
     old = json.loads(Path("certify.json").read_bytes())
     patterns = [word for name in old["patterns"] for word in ("--pattern", name)]
     status, new = reported("certify", "--baseline", "builtin.toml", *patterns, *ON_THE_CPU)
     assert (status, new["passed"], new["regressions"]) == (0, True, [])
     assert fields(old | {"notes": []}) - fields(new) == set()
-    assert Path("builtin.toml").read_bytes() == (RELEASE / "builtin.toml").read_bytes()
+    assert Path("builtin.toml").read_bytes() == (release / "builtin.toml").read_bytes()
 
 
-def test_accepted_findings_keep_their_keys():
+def test_accepted_findings_keep_their_keys(release):
     pytest.importorskip("sympy")
     gate = "--subject", "ort-quantization", "--pattern", "gelu", "--baseline", "ort-quantization.toml"
     status, report = reported("certify", *gate, *ON_THE_CPU)
-    assert (status, len(report["findings"])) == (0, 7)
+    accepted = tomllib.loads(Path("ort-quantization.toml").read_text(encoding="utf-8"))["findings"]
+    assert (status, {finding["key"] for finding in report["findings"]}) == (0, accepted.keys())
     released = {"key", "kind", "pattern", "cause", "message", "known", "reason", "traits", "cases", "devices"}
     assert report["findings"][0].keys() >= released | {"seconds", "reproducer", "runtime", "fixed_cases"}
 
 
-def test_the_reproducer_replays():
+def test_the_reproducer_replays(release):
     pytest.importorskip("sympy")
     assert fusecheck("replay", REPRODUCER) == 1
     assert fusecheck("replay", REPRODUCER, "--subject", "builtin") == 0
 
 
-FIXED_SETS = {
-    "gelu": ("02a736b9", "197286c3"),
-    "fast-gelu": ("8ad6b81c", "38a4296d"),
-    "bias-split-gelu": ("63f1091e", "5f475693"),
-    "group-norm": ("1ca3888a", "10178eba"),
-    "cleanup": ("0e802840", "6c86fbd1"),
-    "quick-gelu": ("7bee0217", "94ca6bd6"),
-    "bias-gelu": ("5c826cee", "ea080352"),
-    "layer-norm": ("81d05681", "1aa75132"),
-    "rms-norm": ("ed22341c", "9b013f26"),
-    "skip-layer-norm": ("d6cab3dd", "fa384958"),
-}
+@with_regions
+def test_the_region_of_a_check_replays_and_the_report_keeps_its_fields(release):
+    assert fusecheck("replay", "check-wrong-c3497a") == 1
+    old = json.loads(Path("check.json").read_bytes())
+    models = "threshold_clip_dropped.before.onnx", "threshold_clip_dropped.after.onnx"
+    status, new = reported("check", *models, "--runtime", "cpu", "--out", "out")
+    assert (status, fields(old) - fields(new)) == (1, set())
 
 
-@pytest.mark.parametrize("name", FIXED_SETS)
-def test_the_fixed_cases_are_those_that_stored_baselines_counted(name):
-    """A further fixed case would make an accepted finding look as if it had spread."""
-    found = (fixed_set(core(PATTERNS[name], thorough)) for thorough in (0, 1))
-    assert tuple(found) == FIXED_SETS[name]
+@with_regions
+def test_the_region_of_an_audit_replays_and_the_report_keeps_its_fields(release, directml):
+    assert fusecheck("replay", "audit-rewrite-00e6cd") == 1
+    old = json.loads(Path("audit.json").read_bytes())
+    status, new = reported("audit", "zero_pad_before_max_pool.onnx", "--out", "out")
+    assert (status, fields(old) - fields(new)) == (1, set())
+
+
+@pytest.mark.parametrize("name", loading._released())
+def test_every_case_that_a_stored_baseline_may_cover_can_still_be_made(name):
+    covered = {case for cases in loading._released()[name].values() for case in cases}
+    assert covered - set(map(described, core(PATTERNS[name]))) == set()

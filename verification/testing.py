@@ -16,18 +16,20 @@ from typing import Any
 
 import pytest
 from onnx import ModelProto
+from onnx.external_data_helper import uses_external_data
 
 from fusecheck.generators import Case, Pattern
 
 from .base.errors import BadInput
 from .base.text import printable
 from .campaign.settings import Settings, anchored, named_patterns
-from .campaign.trial import try_case
+from .campaign.trial import try_where_it_runs
 from .campaign.workers.worker_state import WorkerState
 from .inputs import from_files
-from .judge.judge import check
-from .judge.request import DEFAULT_MAX_LOSS, Request
-from .judge.verdict import Status
+from .judge.judge import judge
+from .judge.judgement import Judgement
+from .judge.request import DEFAULT_MAX_LOSS, Request, Rewrite
+from .model import traverse
 from .model.model import Array, Model
 from .model.model_files import load, save
 from .pytest_plugin.certification_test import Certification
@@ -95,18 +97,16 @@ def assert_sound(case: Case, after: ModelProto, runtime: str = "") -> None:
         raise ValueError("this is the case's own model; rewrite a copy, or there is nothing to compare with")
     # The rewrite may have edited the case's model on its way to a copy.
     case = replace(case, model=ModelProto.FromString(case.original))
-    for names in [[runtime]] if runtime else [["cpu"], []]:
-        usable = tuple(each.name for each in _worker_state().runtimes.select(names)[0])
-        outcome, _ = _worker_state().perform(try_case, Settings(Subject("", lambda _: after), {}, usable), case)
-        if not outcome.answers.lacks_kernels:
-            break
-    answers = outcome.answers
-    if faults := [f"{fault.kind}: {fault.message}" for fault in answers.faults if not fault.known]:
-        raise AssertionError(printable("\n".join(faults)))
-    if answers.unjudged:
-        raise AssertionError(printable(f"could not judge: {answers.unjudged}"))
-    if answers.lacks_kernels:
-        raise AssertionError(f"not verified: the result has no kernel on {' or '.join(usable)}")
+    named = tuple(each.name for each in _worker_state().runtimes.select([runtime])[0]) if runtime else ()
+    result = _worker_state().perform(try_where_it_runs, Settings(Subject("", lambda _: after), {}, named), case)
+    if not result.unchanged:
+        _assert_passed(result.judgement)
+
+
+def _assert_passed(judgement: Judgement) -> None:
+    __tracebackhide__ = True
+    if not judgement.verdict.passed:
+        raise AssertionError(printable("\n".join([*reports.findings(judgement), reports.headline(judgement)])))
 
 
 def assert_equivalent(
@@ -129,29 +129,36 @@ def assert_equivalent(
     if isinstance(after, ModelProto) and after is before:
         raise ValueError("both are the same object; an optimizer that edits in place must be given a copy")
     try:
-        old, new = (
-            Model(copy.deepcopy(m)) if isinstance(m, ModelProto) else load(Path(m), lean=True) for m in (before, after)
-        )
+        pair = Rewrite(_model(before), _model(after))
         feeds = [
-            (f"inputs[{n}]", from_files.fitted(list(feed.items()), old, {}, f"inputs[{n}]"))
+            (f"inputs[{n}]", from_files.fitted(list(feed.items()), pair.before, {}, f"inputs[{n}]"))
             for n, feed in enumerate(inputs)
         ]
-        for names in [runtimes] if runtimes else [["cpu"], []]:
+
+        def judged_on(names: Sequence[str]) -> Judgement:
             usable, absent = _worker_state().runtimes.select(names)
-            report = check(
-                old, new, Request(usable, bool(runtimes), absent, feeds, lossy=allow_lossy, max_loss=max_loss)
-            )
-            if not any(gap.runtime for gap in report.verdict.gaps) or report.verdict.status == Status.FAILED:
-                break
+            request = Request(usable, bool(runtimes), absent, feeds, max_loss=max_loss if allow_lossy else None)
+            return judge([pair], request)[0]
+
+        judgement = judged_on(runtimes or ["cpu"])
+        if not (runtimes or judgement.new_findings) and any(each.runtime for each in judgement.verdict.unverified):
+            judgement = judged_on([])
     except BadInput as error:
         raise AssertionError(printable(f"could not judge: {error}")) from None
-    for line in reports.losses(report):
+    for line in reports.losses(judgement):
         print(printable(line))
-    if not report.verdict.passed:
-        raise AssertionError(printable("\n".join([*reports.faults(report), reports.headline(report)])))
+    _assert_passed(judgement)
     if folder := os.environ.get(CORPUS):
-        name = hashlib.sha256(old.proto.SerializeToString()).hexdigest()[:12]
+        name = hashlib.sha256(pair.before.proto.SerializeToString()).hexdigest()[:12]
         for side, model in ("before", before), ("after", after):
             whole = Model(model) if isinstance(model, ModelProto) else load(Path(model))
             Path(folder).mkdir(parents=True, exist_ok=True)
             save(whole, Path(folder, f"{name}.{side}.onnx"))
+
+
+def _model(given: ModelProto | str | Path) -> Model:
+    if not isinstance(given, ModelProto):
+        return load(Path(given), lean=True)
+    if any(map(uses_external_data, traverse.tensors(given))):
+        raise BadInput("the model's weights are in another file; give its path, or load it with its external data")
+    return Model(copy.deepcopy(given))

@@ -223,6 +223,10 @@ def _by_token(site: Rotation, new: Replacement, tables: list[Operand], head_axis
         return [np.arange(batch * tokens, dtype=np.int64).reshape(batch, tokens), *operands]
     count = new.along("Squeeze", new.extent(operands[0], 0, product(batch, tokens)), 0)
     rows = new.op("Range", np.array(0, np.int64), count, np.array(1, np.int64))
+    if not isinstance(batch, int):  # the CPU kernel wants a row for each token, even in an empty batch
+        operands = [
+            new.op("Pad", table, new.sizes(0, 0, new.extent(site.x, token_axis, tokens), 0)) for table in operands
+        ]
     return [new.op("Reshape", rows, new.sizes(*extents())), *operands]
 
 

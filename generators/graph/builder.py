@@ -17,6 +17,7 @@ from .values import Array, Free, Shape, TensorRef, both, broadcast
 
 NAMES = {"plain": "{}", "exported": "/block.0/{}_output_0", "awkward": "<{}> 'größe' \"&\""}
 OPSETS = (17, 13, 14, 15, 16, 18, 19, 20, 21, 22, 23, 24, 25)
+EMPTY_INPUT = "empty-input"
 ABSENT = TensorRef("", np.dtype(np.float32), (), True)  # an optional operand or result that is left out
 
 
@@ -60,7 +61,6 @@ class Builder:
         self.constants: list[TensorRef] = []
         self.irrationals: set[float] = set()
         self.sites = 0
-        self.fragile = 0.0
         self.may_remain: Counter[str] = Counter()
         self.local_names = self.global_names = 0
         self.in_site = self.is_near_miss = False
@@ -92,6 +92,8 @@ class Builder:
         if dimensions == "static":
             return size
         other = size + 1 if symbol != "batch" or size == 1 else 1
+        if self.near_miss == EMPTY_INPUT and symbol == self.pick("how", "batch", "length"):
+            other = 0
         return Free(size, symbol if named or dimensions == "symbolic" else None, other)
 
     def input(self, shape: Shape, dtype: Any = None) -> TensorRef:

@@ -6,7 +6,7 @@ from ..graph.builder import ABSENT, Builder
 from ..graph.constants import integers, place, weight
 from ..graph.layout_ops import joined, matmul, parts, reshaped, size_of, sizes, transposed, unsqueezed
 from ..graph.terms import spell, term
-from ..graph.values import Shape, TensorRef, merged
+from ..graph.values import Array, Shape, TensorRef, merged
 from ..spec import NearMiss, Pattern
 from .masks import MASKS, Masks, fill, masks
 
@@ -52,8 +52,15 @@ def _heads(b: Builder, x: TensorRef, count: int) -> TensorRef:
     return transposed(b, _apart(b, x, count), 0, 2, 1, 3)
 
 
-def _cached(b: Builder, x: TensorRef, length: int) -> TensorRef:
-    b.body.escaping.append(present := joined(b, [b.input((*x.shape[:2], length, x.shape[3]), x.dtype), x], 2))
+def _cached(b: Builder, x: TensorRef, length: int, first_is_nan: bool = False) -> TensorRef:
+    def with_nan(shape: Shape) -> Array:
+        past = np.random.default_rng(b.seed).normal(0, 1, shape).astype(x.dtype)
+        past[:, :, 0] = np.nan
+        return past
+
+    shape = (*x.shape[:2], length, x.shape[3])
+    past = b.given(shape, with_nan) if first_is_nan else b.input(shape, x.dtype)
+    b.body.escaping.append(present := joined(b, [past, x], 2))
     return present
 
 
@@ -191,7 +198,9 @@ def _site(b: Builder, x: TensorRef) -> TensorRef:
     if (form := b.pick("form", *FORMS)) == "standard":
         y = _standard(b, q, k, v, past)
     else:
-        y = _spelled(b, q, *(_cached(b, each, past) if past else each for each in (k, v)), form)  # type: ignore[call-arg, arg-type]
+        if past:
+            k, v = _cached(b, k, past, b.misses("hidden-key")), _cached(b, v, past)
+        y = _spelled(b, q, k, v, form)
     masked = b.pick("mask", *MASKS) != "none" or b.pick("position-bias", "no", "yes") == "yes"
     if (masked or form == "merged-heads") and b.pick("scale", *SCALES) == "before-heads":
         # A mask, or the Reshape that parts the heads again, reads the scaled queries for their sizes or type.
@@ -226,6 +235,7 @@ ATTENTION = Pattern(
             {**_EAGER, "cache": "past", "mask": "as-long-as-keys"},
         ),
         "capped": NearMiss("The scores are capped", {"form": "standard"}),
+        "hidden-key": NearMiss("A cached key that no query sees is NaN", {**_EAGER, "cache": "past", "mask": "none"}),
     },
     beside=frozenset(
         [

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from ..graph.builder import Builder
@@ -34,11 +35,15 @@ def masks(b: Builder, q: TensorRef, k: TensorRef, causal: bool = True) -> Masks:
     elif kind == "as-long-as-keys":
         steps = b.op("Range", integers(b, 0), _count(b, k), integers(b, 1), shape=(keys,))
         biases.append(b.op("Neg", b.cast(steps, q.dtype)))
+    if b.misses("hidden-key"):
+        return Masks(
+            b.given((1, 1, queries, keys), lambda shape: np.broadcast_to(np.arange(shape[3]) > 0, shape).copy()), biases
+        )
     return Masks(_causal(b, q, k) if causal and kind.startswith("causal") else None, biases)
 
 
 def _lowest(b: Builder, like: TensorRef) -> TensorRef:
-    return place(b, np.array(np.finfo(like.dtype).min, like.dtype), like)
+    return place(b, np.array(ml_dtypes.finfo(like.dtype).min, like.dtype), like)  # type: ignore[no-untyped-call]
 
 
 def fill(b: Builder, like: TensorRef, replaces: bool = False) -> TensorRef:

@@ -138,5 +138,5 @@ ROTARY = Pattern(
         ),
         "angles-by-head": NearMiss("Each head has its own angles", {"form": "two-halves", "layout": "heads-first"}),
     },
-    beside=frozenset(["Concat", "Gather", "Range", "Squeeze"]),
+    beside=frozenset(["Concat", "Gather", "Pad", "Range", "Squeeze"]),
 )

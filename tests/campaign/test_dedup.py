@@ -1,11 +1,11 @@
 import pytest
 
 from fusecheck.verification.campaign.search.dedup import Buckets
-from fusecheck.verification.compare.finding import Finding, Kind, symptom
+from fusecheck.verification.compare.finding import Finding, Kind, gist
 
-WRONG = Finding(Kind.WRONG, "", "numbers")
-TWICE = Finding(Kind.INVALID, "", "a name is used twice")
-UNSORTED = Finding(Kind.INVALID, "", "the nodes are not sorted")
+WRONG = Finding(Kind.WRONG, "numbers")
+TWICE = Finding(Kind.INVALID, "a name is used twice")
+UNSORTED = Finding(Kind.INVALID, "the nodes are not sorted")
 CHAINED = {"type": "float16", "sites": "chained"}
 
 
@@ -26,11 +26,11 @@ def test_shrunk_failures_merge_only_where_they_fail_alike_and_need_the_same_surr
     buckets = Buckets()
     buckets.add("gelu", *first)
     buckets.add("gelu", *second)
-    assert len(buckets.findings) == (1 if merged else 2)
+    assert len(buckets.by_key) == (1 if merged else 2)
 
 
-def test_an_error_has_one_symptom_wherever_it_shows():
+def test_an_error_has_one_gist_wherever_it_shows():
     inner = "[ShapeInferenceError] (op_type:Add, node name: a): {} has inconsistent type tensor(double)"
     nested = "[ShapeInferenceError] Inference error(s): (op_type:Loop, node name: b): " + inner
-    assert symptom(inner.format("B")) == symptom(nested.format("scale")) == "has inconsistent type tensor"
-    assert symptom("Bad axis ==> Context: Bad node spec") == symptom("Bad axis") != symptom("Bad type")
+    assert gist(inner.format("B")) == gist(nested.format("scale")) == "has inconsistent type tensor"
+    assert gist("Bad axis ==> Context: Bad node spec") == gist("Bad axis") != gist("Bad type")

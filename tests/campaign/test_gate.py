@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 import tomlkit
 
-from fusecheck.verification.campaign.gate import baseline
-from fusecheck.verification.campaign.search.dedup import finding
+from fusecheck.verification.campaign.gate import loading
+from fusecheck.verification.campaign.search.dedup import bucket_of
+from fusecheck.verification.campaign.settings import Settings
 from fusecheck.verification.compare.finding import Finding, Kind
 from support import FAULTY, campaign, fusecheck, reported
 
@@ -79,18 +80,19 @@ def test_a_damaged_baseline_is_refused_and_kept(text, cause, capsys):
 
 def test_a_baseline_as_a_windows_editor_saves_it():
     BASELINE.write_text(VALID, "utf-8-sig", newline="\r\n")
-    assert baseline.load(BASELINE).patterns == {"gelu": baseline.PatternRecord(fused=["plain"])}
+    assert loading.load(BASELINE, Settings("builtin", {})).patterns["gelu"].fused == ["plain"]
 
 
 def as_the_first_release_wrote_it():
     content = tomlkit.parse(BASELINE.read_text()).unwrap()
     for record in content["patterns"].values():
-        del record["unverified"]
+        del record["unverified"], record["cases"]
+        record["fixed_set"] = "02a736b9"
     for key, entry in list(content.get("findings", {}).items()):
         del entry["shown_in"]
         if "-crash-" in key:
             cause = entry["cause"].partition(" at: ")[0]
-            content["findings"][finding("gelu", Finding(Kind.CRASH, ""), cause).key] = content["findings"].pop(key)
+            content["findings"][bucket_of("gelu", Finding(Kind.CRASH, ""), cause).key] = content["findings"].pop(key)
     BASELINE.write_text(tomlkit.dumps(content))
 
 
@@ -125,12 +127,21 @@ def test_what_was_never_verified_is_no_regression_and_no_pass():
     assert campaign("unknown_operator", *GATE, "--strict")[0] == 4
 
 
-@pytest.mark.parametrize("change", ["size", "fixed_set"])
-def test_spread_is_checked_whatever_else_differs(change):
+def test_a_gate_runs_the_cases_that_its_baseline_names_and_counts_the_others():
+    campaign("sound", *UPDATE)
+    edit(
+        r'\s+"near-miss=initializer-is-input[^"]*",|\s+"[^"]*constants=overridable[^"]*",|\s+"near-miss=overrid[^"]*",',
+        "",
+    )
+    status, report = campaign("ignores_overrides", *GATE, "--examples", 0)
+    assert (status, bool(re.search(r"would add \d+ cases? to gelu", report["notes"][0]))) == (0, True)
+    status, report = campaign("ignores_overrides", *UPDATE)
+    assert (len(report["findings"]), report["notes"]) == (1, [f"Wrote the baseline {BASELINE}."])
+
+
+@pytest.mark.parametrize("options", [(), ("--examples", 100)])
+def test_spread_is_checked_at_any_size(options):
     campaign("ignores_overrides", *UPDATE)
-    options = ("--examples", 100) if change == "size" else ()
-    if change == "fixed_set":
-        edit(r'fixed_set = "\w+"', 'fixed_set = "another"')
     assert campaign("ignores_overrides", *GATE, *options)[0] == 0
     edit(r"fixed_cases = \d+", "fixed_cases = 1")
     assert campaign("ignores_overrides", *GATE, *options)[0] == 1

@@ -4,6 +4,7 @@ import copy
 import random
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from unittest.mock import patch
@@ -18,17 +19,18 @@ from fusecheck.verification.campaign import campaign as campaigns
 from fusecheck.verification.campaign.campaign import Batch, Campaign
 from fusecheck.verification.campaign.fuzz import fuzz
 from fusecheck.verification.campaign.report import Report
+from fusecheck.verification.campaign.reproducing import shrink
 from fusecheck.verification.campaign.search.dedup import Buckets
 from fusecheck.verification.campaign.search.mutant_filter import valid_case
 from fusecheck.verification.campaign.search.mutation_search import MutationSearch
 from fusecheck.verification.campaign.search.seeds import seeds_of
-from fusecheck.verification.campaign.search.shrink import culprit
+from fusecheck.verification.campaign.search.shrink import blamed_pass
 from fusecheck.verification.campaign.settings import Settings, named_patterns
+from fusecheck.verification.campaign.situation import situation
 from fusecheck.verification.campaign.statistics import PatternStatistics
-from fusecheck.verification.campaign.trial import shrink, try_recipes
+from fusecheck.verification.campaign.trial import try_recipes
 from fusecheck.verification.campaign.workers.local import ThisProcess
 from fusecheck.verification.compare.finding import Finding, Kind
-from fusecheck.verification.reproducers.bug_report import situation
 from fusecheck.verification.subjects.subject import Subject
 from support import ROOT, WORKER_STATE, fusecheck, model, operators, reported
 
@@ -66,10 +68,10 @@ def seeds(proto, subject="builtin"):
 def test_a_seed_leads_to_the_fault_one_change_away_and_shrinks_to_its_node(folder):
     settings = Settings(Subject("mine", ignores_reduction), named_patterns(["seeds"]), ("cpu",))
     outcomes = bred(settings, "seeds", [Recipe(source=seeds(SCATTER)[0][0], derived=True)], 200)
-    failure = next(outcome for outcome in outcomes if outcome.answers.faults)
-    evidence = shrink(WORKER_STATE, settings, "seeds", failure, failure.answers.faults[0])
-    assert (evidence.fault.kind, operators(evidence.case.model)) == (Kind.WRONG, ["ScatterND"])
-    words = situation(evidence.case.traits, "seeds")
+    failure = next(outcome for outcome in outcomes if outcome.judgement.findings)
+    shrunk, finding = shrink(WORKER_STATE, settings, "seeds", failure, failure.judgement.findings[0])
+    assert (finding.kind, operators(shrunk.model)) == (Kind.WRONG, ["ScatterND"])
+    words = situation(shrunk.traits, "seeds")
     assert words.startswith("The seed seed, cut off after ScatterND, without Abs, with ")
     assert "ScatterND: reduction = " in words
 
@@ -81,13 +83,13 @@ def test_most_mutants_are_valid_and_our_fusions_harm_none(name):
     outcomes = bred(Settings("builtin-cpu", named_patterns([name]), ("cpu",)), name, roots, 150)
     assert sum(not outcome.invalid for outcome in outcomes) >= 0.8 * len(outcomes)
     assert len({frozenset(outcome.traits.items()) for outcome in outcomes}) > 100
-    assert [outcome.traits for outcome in outcomes if outcome.answers.faults] == []
+    assert [outcome.traits for outcome in outcomes if outcome.judgement.findings] == []
 
 
 def test_a_mutant_that_does_not_run_is_counted_and_not_tried():
     settings = Settings(Subject("mine", lambda _: 1 / 0), named_patterns(["conv"]), ("cpu",))
     [outcome] = try_recipes(WORKER_STATE, settings, "conv", [Recipe({"x: shape": "one more axis"}, derived=True)])
-    assert (outcome.invalid, outcome.answers.faults) == (True, [])
+    assert (outcome.invalid, outcome.judgement.findings) == (True, [])
 
 
 def test_a_seed_may_have_subgraphs_that_read_from_around_them(folder):
@@ -149,40 +151,40 @@ def test_a_projects_tests_become_its_corpus(folder):
 
 @pytest.mark.parametrize("needed", [{"a"}, {"c"}, {"e"}, {"b", "e"}, set()])
 def test_bisection_finds_the_first_pass_that_a_fault_needs(needed):
-    assert culprit("abcde", needed.isdisjoint) == min(needed, default="")
+    assert blamed_pass("abcde", needed.isdisjoint) == min(needed, default="")
 
 
 def test_a_fault_of_onnxoptimizer_is_laid_at_its_pass():
     pytest.importorskip("onnxoptimizer")
     settings = Settings("onnxoptimizer", named_patterns(["conv"]), ("cpu",))
     [outcome] = try_recipes(WORKER_STATE, settings, "conv", [Recipe({"form": "pad-pool"}, derived=True)])
-    evidence = shrink(WORKER_STATE, settings, "conv", outcome, outcome.answers.faults[0])
-    assert (evidence.fault.kind, evidence.culprit) == (Kind.WRONG, "fuse_pad_into_pool")
+    _, finding = shrink(WORKER_STATE, settings, "conv", outcome, outcome.judgement.findings[0])
+    assert (finding.kind, finding.blamed_pass) == (Kind.WRONG, "fuse_pad_into_pool")
 
 
 @pytest.mark.parametrize("merging", [False, True])
 def test_findings_merge_by_their_pass_unless_a_baseline_counts_their_keys(merging):
-    buckets, wrong = Buckets(), Finding(Kind.WRONG, "", "numbers")
+    buckets, wrong = Buckets(), Finding(Kind.WRONG, "numbers")
     buckets.merging = merging
     for form, blamed in ("a", "first"), ("b", "first"), ("c", "second"):
-        buckets.add("conv", wrong, {"form": form}, culprit=blamed)
-    assert len(buckets.findings) == 3 - merging
-    assert buckets.explaining("conv", wrong, {"form": "b", "opset": "13"}).culprit == "first"
+        buckets.add("conv", replace(wrong, blamed_pass=blamed), {"form": form})
+    assert len(buckets.by_key) == 3 - merging
+    assert buckets.explaining("conv", wrong, {"form": "b", "opset": "13"}).finding.blamed_pass == "first"
 
 
 def test_values_of_one_part_are_one_cause():
-    buckets, wrong = Buckets(), Finding(Kind.WRONG, "", "numbers")
+    buckets, wrong = Buckets(), Finding(Kind.WRONG, "numbers")
     found, _ = buckets.add("seeds", wrong, {"seed": "s", "ScatterND: reduction": "add", "Abs: node": "dropped"})
     assert buckets.explaining("seeds", wrong, {"seed": "s", "ScatterND: reduction": "mul", "type": "int32"}) is found
     assert buckets.explaining("seeds", wrong, {"seed": "s", "type": "int32"}) is None
 
 
 def test_an_overlooked_domain_is_one_bug_and_hides_no_other_of_its_pass():
-    buckets, wrong, foreign = Buckets(), Finding(Kind.WRONG, "", "numbers"), {"near-miss": "foreign-domain"}
+    buckets, wrong, foreign = Buckets(), Finding(Kind.WRONG, "numbers"), {"near-miss": "foreign-domain"}
     buckets.merging = True
     for pattern, traits, blamed in ("conv", foreign, "first"), ("gemm", foreign, "second"), ("conv", {}, "first"):
-        buckets.add(pattern, wrong, traits, culprit=blamed)
-    assert [found.traits for found in buckets.findings.values()] == [foreign, {}]
+        buckets.add(pattern, replace(wrong, blamed_pass=blamed), traits)
+    assert [found.traits for found in buckets.by_key.values()] == [foreign, {}]
 
 
 @pytest.mark.parametrize(("command", "cases", "passed"), [("fuzz", 3, True), ("fuzz", 0, False), ("certify", 3, True)])
@@ -200,7 +202,7 @@ def test_one_error_is_one_finding_in_every_family_and_other_numbers_are_not():
     for pattern in "conv", "gemm":
         for kind, words in (Kind.INTERFACE, "The input is gone"), (Kind.INVALID, "No type"), (Kind.WRONG, "It differs"):
             buckets.add(pattern, Finding(kind, words, words), {"form": pattern})
-    assert [found.kind for found in buckets.findings.values()] == ["interface", "invalid", "wrong", "wrong"]
+    assert [found.kind for found in buckets.by_key.values()] == ["interface", "invalid", "wrong", "wrong"]
 
 
 @pytest.mark.parametrize(
@@ -236,12 +238,12 @@ def test_rejections_of_one_operator_are_one_finding_whatever_led_to_them():
     buckets.merging = True
     for operator, change in ("Clip", "constant-rank"), ("Clip", "is-output"), ("Gemm", "interposed"):
         buckets.add("seeds", Finding(Kind.INVALID, f"(op_type:{operator}): ranks differ"), {"near-miss": change})
-    assert [found.cause for found in buckets.findings.values()] == ["constant-rank", "interposed"]
+    assert [found.cause for found in buckets.by_key.values()] == ["constant-rank", "interposed"]
 
 
 def test_a_fault_that_shows_only_at_times_is_laid_at_no_pass():
     chance = random.Random(0)
-    blamed = [culprit("abcde", lambda _: chance.random() < 0.5) for _ in range(100)]
+    blamed = [blamed_pass("abcde", lambda _: chance.random() < 0.5) for _ in range(100)]
     assert blamed.count("") >= 95
 
 

@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 
 from faulty_subjects import tanh_for_erf
+from fusecheck.verification.campaign.trial import on_whole_case
+from fusecheck.verification.compare.finding import Finding, Kind
 from fusecheck.verification.reports.wording import command
-from fusecheck.verification.reproducers.bug_report import script
+from fusecheck.verification.reproducers.script import expectation, script
 from fusecheck.verification.subjects.optimizers import OPTIMIZERS
 from fusecheck.verification.subjects.subject import Limits, start
 from rewrite_pairs import spelt
@@ -123,16 +125,23 @@ def test_scripts_show_a_removed_narrow_cast_and_a_type_that_the_operator_lacks()
     assert script_fails(findings["float64"])
 
 
+def write_script(original, after, subject):
+    finding, feed = on_whole_case(Finding(Kind.WRONG), original, after), original.feeds[0]
+    expected, limits = expectation(finding, feed)
+    for name, proto in ("before", original.model), ("after", after or original.model):
+        Path(f"{name}.onnx").write_bytes(proto.SerializeToString())
+    np.savez("inputs.npz", **feed)
+    np.savez("expected.npz", **expected)
+    Path("reproduce.py").write_text(
+        source := script(finding, subject, [("inputs.npz", "expected.npz", limits)]), "utf-8"
+    )
+    return source
+
+
 def test_a_script_fails_even_where_float16_hides_the_fault():
     narrow = case("gelu", type="float16")
-    subject, after = {"name": f"{FAULTY}:tanh_for_erf"}, tanh_for_erf(narrow.model)
-    manifest = {"subject": subject, "kind": "wrong", "message": "", "runtime": "", "inputs": ["inputs.npz"]}
-    Path("before.onnx").write_bytes(narrow.model.SerializeToString())
-    Path("after.onnx").write_bytes(after.SerializeToString())
-    np.savez("inputs.npz", **narrow.feeds[0])
     for name, status in ("tanh_for_erf", 1), ("sound", 0):
-        subject["name"] = f"{FAULTY}:{name}"
-        Path("reproduce.py").write_text(script(manifest, narrow, after), encoding="utf-8")
+        write_script(narrow, tanh_for_erf(narrow.model), f"{FAULTY}:{name}")
         result = subprocess.run([sys.executable, "reproduce.py"], capture_output=True, text=True, check=False)
         assert (result.returncode, "Rounding hides" in result.stderr) == (status, bool(status))
 
@@ -140,13 +149,7 @@ def test_a_script_fails_even_where_float16_hides_the_fault():
 @pytest.mark.parametrize("subject", sorted(OPTIMIZERS.keys() - {"ort-directml"}))
 def test_the_script_for_each_optimizer_stands_alone(subject):
     pytest.importorskip(OPTIMIZERS[subject].needs)
-    plain = case("gelu")
-    manifest = {"subject": {"name": subject}, "kind": "wrong", "message": "", "runtime": "", "inputs": ["inputs.npz"]}
-    Path("before.onnx").write_bytes(plain.model.SerializeToString())
-    np.savez("inputs.npz", **plain.feeds[0])
-    source = script(manifest, plain, None)
-    assert "fusecheck" not in source
-    Path("reproduce.py").write_text(source, encoding="utf-8")
+    assert "fusecheck" not in write_script(case("gelu"), None, subject)
     assert b"The fault did not show." in subprocess.check_output([sys.executable, "reproduce.py"])
 
 
@@ -158,8 +161,8 @@ def test_what_a_default_directml_session_does_is_judged(directml):
     after = subject.rewrite(before)
     subject.close()
     assert operators(after) == ["DmlFusedGemm"]
-    answers = verdict(before, after, directml)
-    assert (answers.faults, answers.unjudged, answers.measurements[directml].not_run) == ([], "", "")
+    judgement = verdict(before, after, directml)
+    assert (judgement.findings, judgement.unjudged, judgement.measurements[directml].not_run) == ([], "", "")
 
 
 def test_float16_on_the_cpu_provider_is_no_false_alarm():
@@ -199,4 +202,4 @@ def test_results_that_no_runtime_can_run_are_not_verified():
 )
 def test_what_a_default_session_spells_out_is_no_false_alarm(dtype, body):
     before = spelt(body, f"({dtype}[2, 8] x) => ({dtype}[2, 8] y)", opset=20)
-    assert verdict(before, OPTIMIZERS["ort"].rewrite(before)).faults == []
+    assert verdict(before, OPTIMIZERS["ort"].rewrite(before)).findings == []

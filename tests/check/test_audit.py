@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from fusecheck.verification.audit.audit import audit
-from fusecheck.verification.audit.report import Culprit
+from fusecheck.verification.compare.finding import Stage
 from fusecheck.verification.judge.request import Request
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.runtimes.directml.wine import Wine
@@ -43,12 +43,12 @@ def audited(proto, name, *feeds):
 
 
 def blamed(report):
-    return [(defect.culprit, defect.operators) for defect in report.findings]
+    return [(finding.stage, finding.operators) for finding in report.findings]
 
 
 def test_a_clean_model_passes(any_runtime):
     report = audited(onnx.load(ROOT / "examples" / "unet_block.onnx"), any_runtime)
-    assert (blamed(report), report.gaps, report.verdict.passed) == ([], [], True)
+    assert (blamed(report), report.unverified, report.verdict.passed) == ([], [], True)
     assert 0.05 < max(node.ratio for node in report.sessions[any_runtime].nodes) <= 1
 
 
@@ -56,27 +56,27 @@ def test_a_clean_model_passes(any_runtime):
 def test_a_kernel_that_is_silently_wrong(form, directml):
     single, feed = FORMS[form]
     report = audited(single.proto, directml, feed)
-    assert blamed(report) == [(Culprit.KERNEL, [single.proto.graph.node[0].op_type])]
+    assert blamed(report) == [(Stage.KERNEL, [single.proto.graph.node[0].op_type])]
     assert "known fault" in report.findings[0].message
 
 
 def test_a_kernel_that_overflows_on_the_way(directml):
     x = (400 * f(2, 4, 16)).astype("f2")
     single, feed = node(".SkipSimplifiedLayerNormalization", x, 0 * x, np.ones(16, "f2"))
-    assert blamed(audited(single.proto, directml, feed)) == [(Culprit.KERNEL, ["SkipSimplifiedLayerNormalization"])]
+    assert blamed(audited(single.proto, directml, feed)) == [(Stage.KERNEL, ["SkipSimplifiedLayerNormalization"])]
 
 
 def test_a_kernel_that_the_session_brings_in_is_blamed_with_a_remedy(directml):
     cubic = "p = Pow(a, 3.) c = Mul(p, 0.044715) s = Add(a, c) u = Mul(s, 0.7978846) t = Tanh(u) g = Add(t, 1.)"
     report = audited(spelt(f"a = Neg(x) h = Mul(a, 0.5) {cubic} m = Mul(h, g) y = Mul(m, 10.)"), directml)
-    [defect] = report.findings
-    assert (defect.culprit, defect.operators) == (Culprit.KERNEL, ["FastGelu"])
-    assert 1e-3 < defect.moves["y"] < 5e-3 and "FastGeluFusion" in defect.remedy
+    [finding] = report.findings
+    assert (finding.stage, finding.operators) == (Stage.KERNEL, ["FastGelu"])
+    assert 1e-3 < finding.effect["y"] < 5e-3 and "FastGeluFusion" in finding.remedy
 
 
 def test_a_rewrite_of_the_session_is_blamed(directml):
     report = audited(spelt(f"n = Neg(x) p = Pad(n, [0, 0, 1, 1, 0, 0, 1, 1]) y = {POOL}>(p)", IMAGE), directml)
-    assert blamed(report) == [(Culprit.REWRITE, ["MaxPool", "Pad"])]
+    assert blamed(report) == [(Stage.REWRITE, ["MaxPool", "Pad"])]
     assert "Pad_Fusion" in report.findings[0].remedy
 
 
@@ -87,27 +87,27 @@ def test_what_only_the_compiled_graph_gets_wrong(directml):
         "(float[4] x, float[4] w = {1, 2, 3, 4}) => (float[4] y)",
     )
     report = audited(proto, directml, {"x": f(4), "w": f(4)})
-    assert blamed(report) == [(Culprit.COMPILED, ["Add"])]
+    assert blamed(report) == [(Stage.COMPILED, ["Add"])]
     assert "disable_graph_fusion" in report.findings[0].remedy
 
 
 def test_a_model_that_does_not_load_is_narrowed(directml):
     signature = "(float[1, 1, 4, 4] x, float[1, 1, 1, 1] w) => (float[1, 1, 4, 4] c, float[1, 1, 4, 4] y)"
     report = audited(model("a = Neg(x) c = Conv(a, w) r = Relu(c) y = Exp(r)", signature), directml)
-    assert blamed(report) == [(Culprit.REWRITE, ["Conv", "Relu"])]
-    assert report.findings[0].fails and report.findings[0].remedy
+    assert blamed(report) == [(Stage.REWRITE, ["Conv", "Relu"])]
+    assert report.findings[0].failure and report.findings[0].remedy
 
 
 def test_a_node_that_fails_costs_only_itself(directml):
     report = audited(spelt("a = Tanh(x) r = Reshape<allowzero = 1>(a, [-1, 8]) y = Exp(r)"), directml)
-    assert blamed(report) == [(Culprit.KERNEL, ["Reshape"])]
+    assert blamed(report) == [(Stage.KERNEL, ["Reshape"])]
     assert "fusecheck fuse" in report.findings[0].remedy
     assert [node.ratio is None for node in report.sessions[directml].nodes] == [False, True, False]
 
 
 def test_a_node_that_nothing_reads(directml):
     report = audited(model("a = Softmax(x) t = Tanh(x) y = Exp(t)"), directml)
-    assert blamed(report) == [(Culprit.COMPILED, ["Softmax"])]
+    assert blamed(report) == [(Stage.COMPILED, ["Softmax"])]
 
 
 def test_nodes_that_fall_back_are_listed(directml):

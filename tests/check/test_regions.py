@@ -66,16 +66,16 @@ def halved(proto):
 
 def blamed(report):
     assert [str(fault.kind) for fault in report.findings] == ["wrong"]
-    return [
-        label.split()[0] for label in report.divergence.after if not label.startswith("Cast")
-    ], report.divergence.tensor
+    [finding] = report.findings
+    operators = [label.split()[0] for label in finding.replacement if not label.startswith("Cast")]
+    return operators, finding.difference.tensor
 
 
 def test_a_right_rewrite_is_verified_by_kind(any_runtime):
     report = checked(original(), optimized(), any_runtime, feeds=[FEED], requested=True)
     assert report.verdict.passed
     assert [region.kind for region in report.regions] == ["Attention", "SkipLayerNormalization"] * LAYERS
-    assert report.runtimes[any_runtime].masked_share == 0
+    assert report.measurements[any_runtime].masked == 0
 
 
 @pytest.mark.parametrize(
@@ -93,11 +93,11 @@ def test_a_fault_is_located_at_any_depth(options, found):
 
 def test_a_loss_must_be_allowed_and_hides_no_fault():
     assert blamed(checked(original(), halved(optimized()), feeds=[FEED])) == (["Attention"], "o0")
-    report = checked(original(), halved(optimized()), feeds=[FEED], lossy=True)
+    report = checked(original(), halved(optimized()), feeds=[FEED], max_loss=0.1)
     assert report.verdict.passed
     assert 1e-5 < report.losses["x24"]["relative"] < 0.05
     for options, tensor in ({"change": swapped}, "x14"), ({"last": ("", 1e-3)}, "x24"):
-        assert blamed(checked(original(), halved(optimized(**options)), feeds=[FEED], lossy=True))[1] == tensor
+        assert blamed(checked(original(), halved(optimized(**options)), feeds=[FEED], max_loss=0.1))[1] == tensor
 
 
 def quantized(scale=0.01, zero=0, step=0.04):
@@ -107,7 +107,7 @@ def quantized(scale=0.01, zero=0, step=0.04):
     before, after = spelt("y = MatMul(x, w)"), spelt(body)
     before.graph.initializer.append(numpy_helper.from_array(np.float32(weights * 0.01 + 0.003), "w"))
     after.graph.initializer.extend(map(numpy_helper.from_array, (weights, np.int8(0), np.int8(zero)), "wzo"))
-    return checked(before, after, lossy=True).verdict.status
+    return checked(before, after, max_loss=0.1).verdict.status
 
 
 def test_quantization_may_lose_a_step_and_no_more():
@@ -133,12 +133,12 @@ def test_what_nothing_can_run_leaves_only_its_region_unverified():
     before = model(f"a = Tanh(x) {GELU}".replace("(x, ", "(a, "))
     after = model("a = custom.Tanh(x) y = com.microsoft.Gelu(a)")
     assert [str(region.status) for region in checked(before, after).regions] == ["not verified", "equivalent"]
-    assert checked(before, model("a = custom.Tanh(x) y = com.microsoft.FastGelu(a)")).divergence.tensor == "y"
+    assert blamed(checked(before, model("a = custom.Tanh(x) y = com.microsoft.FastGelu(a)"))) == (["FastGelu"], "y")
 
 
 def test_an_output_that_is_never_a_number_is_not_verified():
     body = "a = Abs(x) s = Sub(-1., a) y = {}(s)"
-    assert "only NaN" in checked(spelt(body.format("Log")), spelt(body.format("Sqrt"))).could_not_judge
+    assert "only NaN" in checked(spelt(body.format("Log")), spelt(body.format("Sqrt"))).unjudged
 
 
 @pytest.mark.parametrize("total", ["total", "past_length + length", "other"])

@@ -11,11 +11,11 @@ def test_a_wrong_rewrite_is_found(name):
     signature, *bodies = WRONG[name]
     report = checked(*(spelt(body, signature) for body in bodies))
     assert [str(fault.kind) for fault in report.findings] == ["wrong"]
-    assert report.exhibit.witness.keys() == report.feeds[0].keys()
+    assert report.findings[0].counterexample.witness.keys() == report.feeds[0].keys()
 
 
 @pytest.mark.parametrize("name", RIGHT)
 def test_a_right_rewrite_is_verified(name):
     signature, *bodies = RIGHT[name]
     report = checked(*(spelt(body, signature) for body in bodies))
-    assert (report.findings, report.verdict.gaps) == ([], ())
+    assert (report.findings, report.verdict.unverified) == ([], ())

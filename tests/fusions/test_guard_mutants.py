@@ -57,7 +57,7 @@ def survey():
 
 def faults(case, target, runtime):
     subject = Subject("mutant", partial(rewritten, target), target=target)
-    found = try_case(WORKER_STATE, Settings(subject, {}, (runtime,)), case)[0].answers.faults
+    found = try_case(WORKER_STATE, Settings(subject, {}, (runtime,)), case).judgement.findings
     return [fault for fault in found if fault.kind != Kind.MISSED]
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from fusecheck.fusions.targets import KERNELS
 from fusecheck.generators.patterns import PATTERNS
-from fusecheck.verification.compare.pair import Pair
+from fusecheck.verification.judge.request import Rewrite
 from fusecheck.verification.model.model import Model
 from support import case, fused, judged, kinds, model, operators
 
@@ -19,9 +19,9 @@ def of_the_site(original, result):
 
 
 def measured(original, result, runtime, target=""):
-    pair = Pair(Model(original.model), Model(result), original.feeds, original.irrationals, target)
+    pair = Rewrite(Model(original.model), Model(result), original.feeds, original.irrationals, target)
     verdict = judged(pair, runtime)
-    assert [fault for fault in verdict.faults if not fault.known] == []
+    assert [fault for fault in verdict.findings if not fault.known] == []
     return verdict.measurements[runtime]
 
 

@@ -68,9 +68,9 @@ def two_results():
 def faults(pattern, rule, recipes):
     subject = Subject("own", lambda proto: fusions.fuse(proto, rules=[rule]).model, claims=frozenset([pattern.name]))
     cases = filter(None, (recipe.case(pattern) for recipe in recipes))
-    outcomes = [try_case(WORKER_STATE, Settings(subject, {}, ("cpu",)), case)[0] for case in cases]
+    outcomes = [try_case(WORKER_STATE, Settings(subject, {}, ("cpu",)), case) for case in cases]
     assert len(outcomes) > 50
-    return [(outcome.traits, fault.message) for outcome in outcomes for fault in outcome.answers.faults]
+    return [(outcome.traits, fault.message) for outcome in outcomes for fault in outcome.judgement.findings]
 
 
 @pytest.mark.parametrize("declared", [packed_attention, two_results])
@@ -166,5 +166,5 @@ def test_mistakes_outside_the_formula():
 def test_a_pattern_of_ones_own_may_have_a_familys_name():
     own = generators.pattern("gemm", lambda x: x * generators.tanh(x), fused_as="Mine")
     settings = Settings.of(Subject("idle", lambda proto: proto), {"gemm": own}, [])
-    outcome, _ = try_case(WORKER_STATE, settings, Recipe().case(own))
-    assert [fault.kind for fault in outcome.answers.faults] == ["missed"]
+    outcome = try_case(WORKER_STATE, settings, Recipe().case(own))
+    assert [fault.kind for fault in outcome.judgement.findings] == ["missed"]

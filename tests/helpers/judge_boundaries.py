@@ -4,8 +4,8 @@ import inspect
 
 import numpy as np
 
-from fusecheck.verification.compare.pair import Pair
-from fusecheck.verification.judge.questions import judge
+from fusecheck.verification.judge.judge import judge
+from fusecheck.verification.judge.request import ONE_CASE, Request, Rewrite
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.runtimes.runtime import Execution, Placement
 from rewrite_pairs import RIGHT, WRONG, spelt
@@ -87,7 +87,8 @@ def a_moved_cast_rounds_no_more_than_the_original():
 
 
 def rounding_does_not_explain_a_gross_difference():
-    before, after = (weighted(f"s = Add(x, b) d = Sub(s, b) y = {last}(d)", b=1e15) for last in ("Identity", "Neg"))
+    big = np.linspace(1e15, 2e15, 16)
+    before, after = (weighted(f"s = Add(x, b) d = Sub(s, b) y = {last}(d)", b=big) for last in ("Identity", "Neg"))
     return "far apart" in verdict(before, after).unjudged
 
 
@@ -133,7 +134,7 @@ def a_wider_bound_does_not_excuse_one_difference():
 def a_loss_is_as_large_as_its_type_makes_it():
     def scaled(factor):
         after = spelt(f"n = Cast<to = 10>(x) s = Mul(n, {factor}h) y = Cast<to = 1>(s)")
-        return checked(spelt("y = Mul(x, 1.3)"), after, lossy=True).verdict.status
+        return checked(spelt("y = Mul(x, 1.3)"), after, max_loss=0.1).verdict.status
 
     return [scaled(1.3), scaled(1.303)] == ["passed", "failed"]
 
@@ -149,8 +150,12 @@ class Scripted:
 
     def run(self, jobs):
         outputs = self.original, self.result if jobs[0].mode == "second" else self.original
+        outputs = outputs[-len(jobs) :]
         placement = [Placement(self.on_device, "", "Mul")]
         return [Execution(outputs=[{"y": np.float64(y) + np.zeros(16)}], placement=placement) for y in outputs]
+
+    def arbiter(self):
+        return None
 
     def rejects(self, model):
         return ""
@@ -161,9 +166,10 @@ class Scripted:
 
 def measured(original, result, before="y = Div(x, x)", after="y = Div(x, x)", feed=ONES, **options):
     """The truth is 1, and the bound one ulp."""
-    pair = Pair(*(Model(weighted(body, big=2.0**24)) for body in (before, after)), [feed])
-    answers = judge([pair], [Scripted(original, result, **options)])[0]
-    return "fault" if answers.faults else "not run" if answers.measurements["scripted"].not_run else "passed"
+    rewrite = Rewrite(*(Model(weighted(body, big=2.0**24 + 2 * np.arange(16))) for body in (before, after)))
+    request = Request([Scripted(original, result, **options)], inputs=[("given", feed)], budget=ONE_CASE)
+    [judgement] = judge([rewrite], request)
+    return "fault" if judgement.findings else "not run" if judgement.measurements["scripted"].not_run else "passed"
 
 
 def a_device_is_allowed_four_bounds_and_twice_the_error_of_the_original():

@@ -12,11 +12,9 @@ from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import Recipe
 from fusecheck.verification.campaign.workers.worker_state import WorkerState
 from fusecheck.verification.cli import main
-from fusecheck.verification.compare.pair import Pair
 from fusecheck.verification.inputs import random_feeds
-from fusecheck.verification.judge.judge import check
-from fusecheck.verification.judge.questions import judge
-from fusecheck.verification.judge.request import Request
+from fusecheck.verification.judge.judge import judge
+from fusecheck.verification.judge.request import ONE_CASE, THOROUGH, Request, Rewrite
 from fusecheck.verification.model import traverse
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.reference.evaluator import rejection
@@ -71,21 +69,23 @@ def made_up(proto):
     return random_feeds.made_up(Model(proto), rejection)
 
 
-def judged(pair, *runtimes):
-    return judge([pair], [*map(runtime, runtimes)])[0]
+def judged(rewrite, *runtimes, feeds=(), budget=ONE_CASE, **options):
+    """`feeds` stand for a user's own inputs, and then there are no probes."""
+    inputs = [("given", feed) for feed in feeds]
+    return judge([rewrite], Request([*map(runtime, runtimes)], inputs=inputs, budget=budget, **options))[0]
 
 
-def verdict(before, after, *runtimes, feeds=None):
-    return judged(Pair(Model(before), Model(after), feeds or made_up(before)), *runtimes)
+def verdict(before, after, *runtimes, **options):
+    return judged(Rewrite(Model(before), Model(after)), *runtimes, **options)
 
 
-def kinds(before, after, *runtimes, feeds=None):
-    return [str(fault.kind) for fault in verdict(before, after, *runtimes, feeds=feeds).faults]
+def kinds(before, after, *runtimes, **options):
+    return [str(finding.kind) for finding in verdict(before, after, *runtimes, **options).findings]
 
 
-def checked(before, after, *runtimes, feeds=(), **options):
-    request = Request([*map(runtime, runtimes or ["cpu"])], inputs=[("given", feed) for feed in feeds], **options)
-    return check(Model(before), Model(after), request)
+def checked(before, after, *runtimes, **options):
+    """As `fusecheck check` does."""
+    return verdict(before, after, *(runtimes or ["cpu"]), budget=THOROUGH, **options)
 
 
 def fusecheck(*arguments):

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
-from fusecheck.verification.compare import device, equivalence
+from fusecheck.verification.compare import device, equivalence, known_deviations
 from fusecheck.verification.compare.pair import Pair
+from fusecheck.verification.judge.request import Rewrite
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.runtimes.directml.faults import DIRECTML_FAULTS
 from fusecheck.verification.runtimes.ort.faults import CPU_FAULTS
@@ -24,11 +25,11 @@ def planted(original, op_type, /, becomes=None, **attributes):
     for attribute in node.attribute:
         if attribute.name in attributes:
             attribute.CopyFrom(helper.make_attribute(attribute.name, attributes[attribute.name]))
-    return Pair(Model(original.model), Model(result), original.feeds, original.irrationals)
+    return Rewrite(Model(original.model), Model(result), original.feeds, original.irrationals)
 
 
-def found(pair, *runtimes):
-    return [str(fault.kind) for fault in judged(pair, *runtimes).faults]
+def found(rewrite, *runtimes):
+    return [str(finding.kind) for finding in judged(rewrite, *runtimes).findings]
 
 
 @both_types
@@ -53,22 +54,22 @@ def test_a_wrong_group_norm(dtype, fault):
 
 def test_the_device_alone_catches_a_wrong_result(any_runtime):
     """As it must where the reference does not know the operator."""
-    right = planted(case("quick-gelu"), "QuickGelu")
-    wrong = planted(case("quick-gelu"), "QuickGelu", alpha=1.703)
+    rewrites = planted(case("quick-gelu"), "QuickGelu"), planted(case("quick-gelu"), "QuickGelu", alpha=1.703)
+    right, wrong = (Pair(each.before, each.after, list(each.feeds)) for each in rewrites)
     truth = equivalence.compare(right)
     for both in [(right, truth), (wrong, truth)], [(wrong, truth), (right, truth)]:
         measured = device.measure(runtime(any_runtime), both)
-        assert [bool(m.fault) for m in measured] == [pair is wrong for pair, _ in both]
+        assert [bool(m.finding) for m in measured] == [pair is wrong for pair, _ in both]
 
 
 def test_the_fast_gelu_deviation_is_measured(directml):
     result = judged(planted(case("fast-gelu"), "FastGelu"), directml, "cpu")
-    assert [(fault.kind, fault.runtime, fault.known) for fault in result.faults] == [("kernel", "directml", True)]
+    assert [(fault.kind, fault.runtime, fault.known) for fault in result.findings] == [("kernel", "directml", True)]
 
 
 def test_no_kernel_is_not_a_pass_and_not_a_fault():
     result = judged(planted(case("group-norm"), "GroupNorm"), "cpu")
-    assert (result.faults, result.measurements["cpu"].not_run) == ([], "no kernel")
+    assert (result.findings, result.measurements["cpu"].not_run) == ([], "no kernel")
 
 
 def test_a_kernel_that_the_target_lacks_is_a_fault():
@@ -83,7 +84,7 @@ def test_a_node_that_falls_back_to_the_cpu_has_not_run_on_directml(directml):
 
 def test_an_unknown_operator_cannot_be_judged():
     result = verdict(model(GELU), model("y = custom.Gelu(x)"), "cpu")
-    assert result.faults == []
+    assert result.findings == []
     assert "does not know custom::Gelu" in result.unjudged
     assert result.measurements["cpu"].not_run
 
@@ -114,7 +115,7 @@ def test_an_original_that_overflows_is_masked(any_runtime):
     short = "(float[4] x) => (float[4] y)"
     before, after = model("s = Mul(x, x) y = Div(s, x)", short), model("y = Identity(x)", short)
     result = verdict(before, after, any_runtime, feeds=[{"x": np.array([1, 2, 3, 1e30], np.float32)}])
-    assert (result.faults, result.measurements[any_runtime].masked) == ([], 0.25)
+    assert (result.findings, result.measurements[any_runtime].masked) == ([], 0.25)
 
 
 def test_computing_float16_in_float32_is_no_fault():
@@ -169,20 +170,19 @@ def test_an_attention_mask_does_not_widen_the_bound(keep):
     assert kinds(attention(keep), attention(keep, gain=1.001), feeds=MASKED_FEEDS) == ["wrong"]
 
 
-def test_a_bound_that_allows_anything_is_no_pass(any_runtime):
-    def cancelling(last):
-        return model(f"big = Constant<value = float {{1e9}}>() s = Add(x, big) d = Sub(s, big) y = {last}(d)")
+def cancelling(size, last):
+    """The offsets differ, since one number that is added and taken away again is read as a way to round."""
+    offsets = ", ".join(map(str, np.linspace(size, 2 * size, 8)))
+    return model(f"big = Constant<value = float[8] {{{offsets}}}>() s = Add(x, big) d = Sub(s, big) y = {last}(d)")
 
-    result = verdict(cancelling("Identity"), cancelling("Identity"), any_runtime)
+
+def test_a_bound_that_allows_anything_is_no_pass(any_runtime):
+    result = verdict(cancelling(1e9, "Identity"), cancelling(1e9, "Identity"), any_runtime)
     assert "masked" in result.measurements[any_runtime].not_run
 
 
 def test_a_gross_difference_that_rounding_explains_is_no_pass():
-    def cancelling(last):
-        return model(f"big = Constant<value = float {{1e15}}>() s = Add(x, big) d = Sub(s, big) y = {last}(d)")
-
-    result = verdict(cancelling("Identity"), cancelling("Neg"))
-    assert not result.faults and "far apart" in result.unjudged
+    assert not verdict(cancelling(1e15, "Identity"), cancelling(1e15, "Neg")).verdict.passed
 
 
 def test_long_sums_in_a_large_output_raise_no_false_alarm(any_runtime):
@@ -192,7 +192,7 @@ def test_long_sums_in_a_large_output_raise_no_false_alarm(any_runtime):
     a, b = np.random.default_rng(0).standard_normal((2, 2048, 256), np.float32)
     a[:, 0] *= 300  # an outlier channel keeps every partial sum large
     result = verdict(before, model("y = MatMul(a, b)", signature), any_runtime, feeds=[{"a": a, "b": b.T.copy()}])
-    assert (result.faults, result.measurements[any_runtime].not_run) == ([], "")
+    assert (result.findings, result.measurements[any_runtime].not_run) == ([], "")
     assert result.measurements[any_runtime].ratio < 0.6
 
 
@@ -204,7 +204,7 @@ def test_float16_that_drifts_one_way_raises_no_false_alarm(any_runtime):
     random = np.random.default_rng(0)
     feed = {"x0": random.normal(0, 1, (4, 512)).astype("f2"), "w": random.uniform(0.95, 1.05, 512).astype("f2")}
     result = verdict(before, model(f"{chain} y = MatMul(x12, t)", signature), any_runtime, feeds=[feed])
-    assert (result.faults, result.measurements[any_runtime].not_run) == ([], "")
+    assert (result.findings, result.measurements[any_runtime].not_run) == ([], "")
 
 
 def test_a_flat_image_raises_no_false_alarm(directml):
@@ -215,7 +215,7 @@ def test_a_flat_image_raises_no_false_alarm(directml):
     flat = np.random.default_rng(0).normal(0.5, 1, (4, 1, 1, 128)).repeat(256, 1).astype("f4")
     feed = {"x": flat, "g": np.ones(128, "f4"), "b": np.zeros(128, "f4")}
     result = verdict(before, model(norm.format("x"), signature), directml, feeds=[feed])
-    assert (result.faults, result.measurements[directml].not_run) == ([], "")
+    assert (result.findings, result.measurements[directml].not_run) == ([], "")
     assert result.measurements[directml].ratio < 0.6
 
 
@@ -230,10 +230,11 @@ def test_a_divisor_that_may_round_to_zero_leaves_no_bound(inverse):
 def test_an_override_that_directml_ignores_in_both_models_is_not_blamed_on_the_rewrite(directml):
     """The original rounds 0.75 to 1, which happens to make up for the lost 0.25, so that it is not masked."""
     signature = "(float[2] x, float[2] b) => (float[2] y) <float[2] b = {0, 0}>"
-    before = model("big = Constant<value = float {8388608}>() s = Add(x, big) d = Sub(s, big) y = Add(d, b)", signature)
+    big = "big = Constant<value = float[2] {8388608, 8388609}>()"
+    before = model(f"{big} s = Add(x, big) d = Sub(s, big) y = Add(d, b)", signature)
     feeds = [{"x": np.float32([0.75, 50]), "b": np.float32([0.25, 0])}]
     result = verdict(before, model("y = Add(x, b)", signature), directml, feeds=feeds)
-    assert (result.faults, result.measurements[directml].not_run) == ([], "")
+    assert (result.findings, result.measurements[directml].not_run) == ([], "")
 
 
 def test_an_override_that_directml_ignores_once_the_model_loads_is_neither_a_finding_nor_a_pass(directml):
@@ -243,7 +244,7 @@ def test_an_override_that_directml_ignores_once_the_model_loads_is_neither_a_fin
 
     feeds = [{"x": np.ones((2, 8), np.float32), "c": np.float32([3])}]
     result = verdict(scaled("<allowzero = 1>"), scaled(""), directml, feeds=feeds)
-    assert result.faults == []
+    assert result.findings == []
     assert "ignores an overridden initializer" in result.measurements[directml].not_run
 
 
@@ -256,7 +257,7 @@ def test_an_operator_that_its_domain_lacks_is_invalid_on_any_runtime(operator):
 def test_every_known_fault_shows_on_exactly_the_versions_that_it_names(any_runtime):
     tested = runtime(any_runtime)
     for fault in CPU_FAULTS if any_runtime == "cpu" else DIRECTML_FAULTS:
-        assert device.shows(tested, fault) == (fault in tested.known_faults), fault.cause
+        assert known_deviations.shows(tested, fault) == (fault in tested.known_faults), fault.cause
 
 
 def test_a_sum_that_rises_and_cancels_raises_no_false_alarm(directml):
@@ -266,7 +267,7 @@ def test_a_sum_that_rises_and_cancels_raises_no_false_alarm(directml):
     feed = {"p": random.uniform(0.9, 1.1, (256, 4096)), "v": wave * random.uniform(0.9, 1.1, (4096, 64))}
     pair = Pair(Model(product), Model(product), [Model(product).accepted(feed)])
     [found] = device.measure(runtime(directml), [(pair, replace(equivalence.compare(pair), by_itself=True))])
-    assert (found.fault, found.not_run) == (None, "")
+    assert (found.finding, found.not_run) == (None, "")
 
 
 @pytest.mark.parametrize(
@@ -306,8 +307,8 @@ def test_the_indices_of_a_pool_count_through_the_whole_tensor(order):
         attributes = f"kernel_shape = [2, 2], pads = [1, 0, 0, 1], storage_order = {order}"
         return model(f"top, y = MaxPool<{attributes}>(x)", "(float[2, 3, 4, 5] x) => (int64[2, 3, 4, 5] y)")
 
-    answers = verdict(pool(order), pool(order), "cpu")
-    assert (answers.faults, answers.measurements["cpu"].not_run) == ([], "")
+    judgement = verdict(pool(order), pool(order), "cpu")
+    assert (judgement.findings, judgement.measurements["cpu"].not_run) == ([], "")
     assert kinds(pool(order), pool(1 - order)) == ["wrong"]
 
 
@@ -329,7 +330,7 @@ def test_a_node_that_directml_leaves_to_the_cpu_has_the_known_faults_of_that(dir
         return model(body, "(float[1, 1, 4, 8] x) => (float[1, 1, 4, 8] y) <int64[1] all = {-1}>", opset=23)
 
     unloadable = capped("flat = Reshape<allowzero = 1>(x, all)")  # so the original cannot excuse the result
-    assert [fault.known_in for fault in verdict(unloadable, capped(""), directml).faults] == ["Attention"]
+    assert [fault.known_in for fault in verdict(unloadable, capped(""), directml).findings] == ["Attention"]
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from unittest.mock import patch
 import pytest
 
 import judge_boundaries
-from fusecheck.verification.compare import device, equivalence, tolerance
-from fusecheck.verification.judge import questions
+from fusecheck.verification.compare import device, device_bound, equivalence, tolerance
+from fusecheck.verification.judge import judge
 from fusecheck.verification.reference import bounded_tensor, modes, tolerant_modes
 from fusecheck.verification.regions import cut_points, refine, witness
 
@@ -19,37 +19,37 @@ CONSTANTS = [
     (tolerance, "FLOAT64_NOISE", 2.5e-12),
     (tolerance, "BOUNDS", 40),
     (witness, "NOISE", 1e-3),
-    (device, "BOUNDS", 6),
+    (device_bound, "BOUNDS", 6),
     (device, "MAX_MASKED_SHARE", 0.99),
 ]
 STATEMENTS = [
-    (questions.are_comparable, "validity.invalid(pair)", "None"),
-    (questions.are_comparable, "interface.changed(pair)", "None"),
-    (questions._on_paper, "if found.fault:", "if False:"),
-    (questions._on_runtimes, "if measurement.fault and", "if False and"),
+    (judge._Judging._is_valid, "validity.invalid(self.pair)", "None"),
+    (judge._Judging._keeps_inputs, "interface.changed(pair)", "None"),
+    (judge._Judging._is_equivalent, "if judged.finding:", "if False:"),
+    (judge._Judging._record_whole, "if found.finding and", "if False and"),
     (equivalence.compare, "chain(pair.feeds,", "chain(pair.feeds[:1],"),
-    (tolerance.Comparison._forgiven, "2 * np.hypot", "8 * np.hypot"),
-    (tolerance.Comparison._forgiving, "if may_absorb else", "if True else"),
+    (tolerance.Comparison._tolerated, "2 * np.hypot", "8 * np.hypot"),
+    (tolerance.Comparison._tolerant_modes, "if may_absorb else", "if True else"),
     (tolerance._far_apart, "/ a.peak", "/ a.peak / 1e6"),
     (tolerant_modes.FoldingTolerance.rounds, "and to in x.widened_from", ""),
     (tolerant_modes.FoldingTolerance.ulps, "or _identity(array) in self.others", ""),
     (tolerant_modes.FoldingTolerance.ulps, "is_round(array) or", ""),
     (tolerant_modes.FoldingTolerance.ulps, "0.5 if", "2 if"),
     (equivalence.compare, ", pair.probes)", ")"),
-    (tolerance.Comparison._forgiven, "if not self.pair.lossy and", "if False and"),
+    (tolerance.Comparison._tolerated, "if not self.terms.lossy and", "if False and"),
     (tolerance.Comparison._computed_badly, "if not any(", "if True or any("),
     (tolerance.Comparison._differs, "and self._left_range", ""),
     (cut_points.CutPoints._walk, "if not cut.order and", "if"),
     (refine.judge_regions, "any(_differs(", "any(True or _differs("),
-    (refine.judge_regions, "if judged.witness is not None", "if False"),
+    (refine.judge_regions, "if judged.finding:", "if False:"),
     (witness.WitnessSearch.__call__, "self.region.is_whole or", "True or"),
-    (device._errors, "2 * own", "4 * own"),
-    (device._errors, "BOUNDS * np.minimum", "BOUNDS * np.maximum"),
-    (device._errors, "own > BOUNDS * bound", "own > bound"),
-    (device._errors, "& (gap <= allowed)", ""),
-    (device._errors, "(peak or np.inf)", "0"),
-    (device._errors, "np.isnan(truth.value)", "np.isnan(found)"),
-    (device._judge, "if strayed or (on_cpu and not here)", "if False"),
+    (device_bound._errors, "2 * own", "4 * own"),
+    (device_bound._errors, "BOUNDS * np.minimum", "BOUNDS * np.maximum"),
+    (device_bound._errors, "own > BOUNDS * bound", "own > bound"),
+    (device_bound._errors, "& (gap <= allowed)", ""),
+    (device_bound._errors, "(peak or np.inf)", "0"),
+    (device_bound._errors, "np.isnan(truth.value)", "np.isnan(found)"),
+    (device._measured, "if strayed := _strayed(pair, run)", "if strayed := set()"),
     (device._worst, "max(modes", "min(modes"),
 ]
 

@@ -1,13 +1,12 @@
 """The reference's definition of each operator that optimizers emit, against real kernels."""
 
-import kernels
 import numpy as np
 import pytest
 
 from fusecheck.verification.compare import device
 from fusecheck.verification.compare.equivalence import compare
 from fusecheck.verification.compare.pair import Pair
-from kernel_forms import FORMS, IN, OUT, WEIGHT, f, node, u8
+from kernel_forms import FORMS, IN, OUT, RANDOM, WEIGHT, f, node, u8
 from support import model, runtime, verdict
 
 ONLY_ON_DIRECTML = {"multi-head, packed", "multi-head, packed keys"}
@@ -35,7 +34,7 @@ def measured(name, single, feed):
 
 
 def assert_agrees(found):
-    assert (found.fault, found.not_run, found.masked) == (None, "", 0)
+    assert (found.finding, found.not_run, found.masked) == (None, "", 0)
 
 
 @pytest.mark.parametrize("form", sorted(FORMS.keys() - ONLY_ON_DIRECTML))
@@ -54,12 +53,12 @@ def test_on_directml(form, directml):
 @pytest.mark.parametrize(("form", "cause"), WRONG_ON_DIRECTML.items())
 def test_a_form_that_directml_gets_wrong_is_known_and_not_run(form, cause, directml):
     found = measured(directml, *FORMS[form])
-    assert found.fault.known and cause in found.fault.message
+    assert found.finding.known and cause in found.finding.message
     assert found.not_run or found.masked > 0.3
 
 
 def full(*shape):
-    return kernels.RANDOM.normal(0, 40, shape).clip(-127, 127).astype("i1")
+    return RANDOM.normal(0, 40, shape).clip(-127, 127).astype("i1")
 
 
 @pytest.mark.parametrize(
@@ -83,7 +82,7 @@ def full(*shape):
 )
 def test_products_that_saturate_on_some_processors_are_known_there(form):
     found = measured("cpu", *form)
-    assert (not found.fault or found.fault.known) and not found.not_run
+    assert (not found.finding or found.finding.known) and not found.not_run
 
 
 @pytest.mark.parametrize(
@@ -109,5 +108,5 @@ def test_products_that_saturate_on_some_processors_are_known_there(form):
     ids=["GemmFastGelu", "NhwcConv", "SkipGroupNorm"],
 )
 def test_an_operator_that_has_kernels_only_for_other_devices_equals_its_parts(signature, fused, spelt):
-    answers = verdict(model(spelt, signature), model(fused, signature))
-    assert (answers.faults, answers.unjudged) == ([], "")
+    judgement = verdict(model(spelt, signature), model(fused, signature))
+    assert (judgement.findings, judgement.unjudged) == ([], "")

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -13,9 +13,10 @@ import numpy as np
 from onnx import ModelProto
 
 from ..compare import device
-from ..compare.device import Measurement
+from ..compare.device_bound import compare_to_bound
 from ..compare.equivalence import compare
-from ..compare.pair import Pair
+from ..compare.finding import Counterexample, Difference, Finding, Kind, Stage, differing, gist
+from ..compare.pair import Pair, Terms
 from ..judge.request import Progress
 from ..model.model import Array, Feed, Model
 from ..model.traverse import label
@@ -24,7 +25,7 @@ from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError, sign
 from ..reference.modes import NoOverflow, ValuesOnly
 from ..runtimes.runtime import Execution, Job, Runtime
 from .bisect import Piece, Pieces
-from .report import Culprit, Defect, NodeResult, Sample
+from .report import NodeResult
 from .session import errors
 
 MOST_EXPOSED = 1 << 25  # elements in one session
@@ -33,7 +34,7 @@ MOST_EXPOSED = 1 << 25  # elements in one session
 @dataclass
 class _Miss:
     place: int
-    message: str
+    difference: Difference
     ratio: float
     number: int  # of the input
 
@@ -54,29 +55,38 @@ class NodeAudit:
             progress("Running the kernels", done, len(self.results))
             self._run(places)
 
-    def defects(self) -> Iterator[Defect]:
-        """One for each operator."""
+    def findings(self) -> Iterator[Finding]:
+        """One for each operator whose numbers are off."""
         by_operator: dict[str, list[_Miss]] = defaultdict(list)
         for miss in self._misses.values():
             by_operator[self.pieces.node(miss.place).op_type].append(miss)
         for operator, misses in by_operator.items():
             worst = max(misses, key=lambda miss: miss.ratio)
-            piece = self.pieces.cut([worst.place], exposed=True)
-            sample = Sample(piece.model, piece.feeds[worst.number], optimized=False)
-            message = worst.message.replace("Output ", "The tensor ", 1) + self._known_cause(sample)
-            nodes, moves = [self.results[miss.place].node for miss in misses], self._moves(misses)
-            yield Defect(
-                Culprit.KERNEL,
-                self.runtime.name,
-                [operator],
-                nodes,
-                message,
-                sample,
-                False,
-                worst.ratio,
-                moves,
-                number=worst.number,
+            example = self._example(worst.place, worst.number)
+            finding = replace(
+                differing(replace(worst.difference, is_output=False), Kind.KERNEL),
+                stage=Stage.KERNEL,
+                operators=[operator],
+                nodes=[self.results[miss.place].node for miss in misses],
+                ratio=worst.ratio,
+                effect=self._moves(misses),
+                counterexample=example,
             )
+            known = self._known(example)
+            yield replace(finding, cause=known.cause, known_in=known.known_in) if known else finding
+
+    def failing(self) -> Iterator[Finding]:
+        """One for each operator, with its attributes, that does not load or run."""
+        for place, run in self.failures.values():
+            node, statement = self.pieces.node(place), f"It {run.failure}: {run.reason}"
+            finding = Finding(Kind.KERNEL, gist(run.reason), statement, stage=Stage.KERNEL, failure=run.failure)
+            yield replace(
+                finding, operators=[node.op_type], nodes=[label(node)], counterexample=self._example(place, 0)
+            )
+
+    def _example(self, place: int, number: int) -> Counterexample:
+        piece = self.pieces.cut([place], exposed=True)
+        return Counterexample(piece.model, None, [piece.feeds[number]], self.pieces.traces.feeds[number])
 
     def _batches(self) -> Iterator[tuple[int, list[int]]]:
         pieces, batch, elements = self.pieces, list[int](), 0
@@ -92,7 +102,7 @@ class NodeAudit:
         yield len(pieces.places) - len(batch), batch
 
     def _run(self, places: Sequence[int]) -> None:
-        """A failure costs a new process, so nodes just like one that failed are not tried."""
+        """Run and measure these nodes. A failure costs a new process, so those just like one that failed are spared."""
         pieces = self.pieces
         for place in places:
             if failure := self.failures.get(signature(pieces.node(place))):
@@ -122,7 +132,7 @@ class NodeAudit:
                 if name not in found:
                     return truth
                 values = np.asarray(found.pop(name))
-                masked[producers[name]].append(self._hold(producers[name], name, number, truth, values))
+                masked[producers[name]].append(self._measure(producers[name], name, number, truth, values))
                 return NoOverflow().given(values) if values.shape == truth.shape else truth
 
             with suppress(EvaluationError, CannotJudge):  # a faulty kernel may have given an index that is none
@@ -141,39 +151,36 @@ class NodeAudit:
                 result.ratio = None
                 self._misses.pop(place, None)
 
-    def _hold(self, place: int, name: str, number: int, truth: Tensor, values: Array) -> float:
-        """Gives the masked share. What its type cannot hold, no kernel can give."""
+    def _measure(self, place: int, name: str, number: int, truth: Tensor, values: Array) -> float:
+        """Measure one result of a node, and return its masked share. What its type cannot hold is masked."""
         if truth.unit and truth.peak > precision(truth.dtype).largest:
             truth = truth.like(
                 truth.value, np.where(np.abs(truth.value) > precision(truth.dtype).largest, np.inf, truth.variances)
             )
-        found, result = Measurement(), self.results[place]
-        problem = device.compare_to_bound(found, [({name: truth}, None)], [], [{name: values}])
-        ratio = found.ratio if values.shape == truth.shape else 1e30
+        found, result = compare_to_bound([({name: truth}, None)], [{name: values}]), self.results[place]
         self.elements += values.size
-        if problem and ratio > (result.ratio or 0):
-            self._misses[place] = _Miss(place, problem, ratio, number)
-        if problem and truth.unit and values.shape == truth.shape:
+        if found.difference and found.ratio > (result.ratio or 0):
+            self._misses[place] = _Miss(place, found.difference, found.ratio, number)
+        if found.difference and truth.unit and values.shape == truth.shape:
             with np.errstate(all="ignore"):
                 self._errors[number, name] = np.float32(values - truth.value)
-        result.ratio = max(result.ratio or 0, ratio)
+        result.ratio = max(result.ratio or 0, found.ratio)
         return (
             float((np.isinf(truth.error) & (values != truth.value)).mean())
             if values.shape == truth.shape and values.size
             else 0.0
         )
 
-    def _known_cause(self, sample: Sample) -> str:
-        pair = Pair(sample.model, sample.model, [sample.feed], definitions=self.pieces.traces.definitions)
-        if not any(known.operator in sample.model.operators for known in self.runtime.known_faults):
-            return ""
-        equivalence = compare(pair)
-        equivalence.by_itself = True
-        [found] = device.measure(self.runtime, [(pair, equivalence)])
-        return f" It is a known fault: {found.fault.symptom}." if found.fault and found.fault.known else ""
+    def _known(self, example: Counterexample) -> Finding | None:
+        """The runtime's documented fault that explains this node's result, if one does."""
+        if not any(known.operator in example.before.operators for known in self.runtime.known_faults):
+            return None
+        pair = Pair(example.before, example.before, list(example.feeds), Terms(self.pieces.traces.definitions))
+        [found] = device.measure(self.runtime, [(pair, replace(compare(pair), by_itself=True))])
+        return found.finding if found.finding and found.finding.known else None
 
     def _moves(self, misses: list[_Miss]) -> dict[str, float]:
-        """With these kernels' errors alone, added in float64."""
+        """How far each output moves with these kernels' errors alone, added in float64."""
         traces, names = self.pieces.traces, {name for miss in misses for name in self.pieces.results(miss.place)}
 
         def add(number: int, name: str, tensor: Tensor) -> Tensor:

@@ -1,22 +1,21 @@
 """Runs a model as an application does, and measures how far its outputs are from the truth."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
 
-from ..base.dtypes import is_float
+from ..compare.tolerance import largest_gap
 from ..model.model import Array, Feed, Model
 from ..reference.bounded_tensor import Tensor, precision
 from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError
 from ..reference.modes import Mode, RoundedPerNode, ValuesOnly
 from ..reference.operation import Definitions
-from ..regions.witness import largest_gap
 from ..runtimes.runtime import Execution, Job, Optimizing, Runtime
 
 Values = Sequence[Mapping[str, Array]]  # the outputs for each input
 AS_IT_COMES = Optimizing()
+MAX_ERROR_UNITS = 32  # real kernels round several times in a node and add in any order, which costs a few units
 
 
 def run(
@@ -45,24 +44,20 @@ def errors(truths: Values, found: Values) -> dict[str, float]:
 
 
 class ErrorUnit:
-    """A bound through a deep model allows anything, so a whole model is measured by what ideal kernels would lose."""
+    """Measures a whole model's error in units of what ideal kernels would lose, plus one ulp of each output.
+
+    The error bound is of no use here, as it allows anything by the end of a deep model.
+    """
 
     def __init__(self, model: Model, feeds: Sequence[Feed], truths: Values, definitions: Definitions) -> None:
         self.truths, self.ideal = truths, errors(truths, evaluated(model, feeds, definitions, RoundedPerNode()))
-        narrowest = max((precision(dtype).eps for dtype in _float_types(model)), default=2.0**-23)
-        peaks = {
-            name: max(Tensor(t[name], t[name].dtype).peak for t in truths)
-            for name in self.ideal
-            if truths[0][name].dtype.kind == "f"
-        }
-        self.units = {name: self.ideal[name] + narrowest * peak for name, peak in peaks.items()}
+        types = {entry.name: entry.type.tensor_type.elem_type for entry in model.proto.graph.output}
+        self.units = {}
+        for name in (name for name in self.ideal if truths[0][name].dtype.kind == "f"):
+            eps = precision(helper.tensor_dtype_to_np_dtype(types[name] or TensorProto.FLOAT)).eps
+            self.units[name] = self.ideal[name] + eps * max(Tensor(t[name], t[name].dtype).peak for t in truths)
 
     def __call__(self, execution: Execution) -> float:
         """The worst output's error, in those units. Integers are left to the kernels, since one tie may change them."""
         found = errors(self.truths, execution.outputs)
         return max((found[name] / unit for name, unit in self.units.items() if 0 < unit < np.inf), default=0)
-
-
-def _float_types(model: Model) -> set[np.dtype[Any]]:
-    codes = (entry.type.tensor_type.elem_type for entry in model.proto.graph.output)
-    return {dtype for code in codes if code and is_float(dtype := helper.tensor_dtype_to_np_dtype(code))}

@@ -1,19 +1,18 @@
-"""Looks for a way round a defect. Each is run on the whole model before it is offered."""
+"""Looks for a way round a fault. Each is run on the whole model before it is offered."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from fusecheck.fusions import fuse
 
-from ..judge.device_runs import is_too_large
+from ..compare.finding import Finding, Stage
+from ..judge.whole_run import is_too_large
 from ..model.model import Feed, Model
 from ..runtimes.runtime import Execution, Optimizing, Runtime
 from . import session
-from .report import Culprit, Defect
-from .session import ErrorUnit
+from .session import MAX_ERROR_UNITS, ErrorUnit
 
-MAX_ERROR_UNITS = 32  # yardsticks, within which a whole model counts as right
-MAX_UNITS_WHEN_RUNNING = 1e4  # and within which it counts as running, whatever other defect it has
+MAX_UNITS_WHEN_RUNNING = 1e4  # a remedy for a model that failed counts within this, whatever other fault is left
 # The optimizers that bring in an operator, or take it away.
 OPTIMIZERS = {
     "Attention": ("AttentionFusion",),
@@ -29,33 +28,33 @@ OPTIMIZERS = {
 
 
 def remedy(
-    runtime: Runtime, model: Model, feeds: Sequence[Feed], unit: ErrorUnit, defect: Defect, usual: Execution
+    runtime: Runtime, model: Model, feeds: Sequence[Feed], unit: ErrorUnit, finding: Finding, usual: Execution
 ) -> str:
-    """The mildest that makes the outputs right. None is offered for a defect that the outputs do not show."""
-    before = float("inf") if usual.failure else unit(usual)
-    for advice, attempt in _candidates(runtime, model, feeds, defect) if before > MAX_ERROR_UNITS else ():
-        if not (tried := attempt()).failure and unit(tried) <= (
-            MAX_UNITS_WHEN_RUNNING if defect.fails else MAX_ERROR_UNITS
-        ):
+    """The mildest advice that makes the outputs right. None is offered for a fault that the outputs do not show."""
+    if not usual.failure and unit(usual) <= MAX_ERROR_UNITS:
+        return ""
+    limit = MAX_UNITS_WHEN_RUNNING if finding.failure else MAX_ERROR_UNITS
+    for advice, attempt in _candidates(runtime, model, feeds, finding):
+        if not (tried := attempt()).failure and unit(tried) <= limit:
             error = max(session.errors(unit.truths, tried.outputs).values(), default=0)
             return f"{advice}. The outputs are then off by {error:.2g}."
     return ""
 
 
 def _candidates(
-    runtime: Runtime, model: Model, feeds: Sequence[Feed], defect: Defect
+    runtime: Runtime, model: Model, feeds: Sequence[Feed], finding: Finding
 ) -> Iterator[tuple[str, Callable[[], Execution]]]:
     first = ""
     if runtime.rejects(model) and not is_too_large(model):
         model, first = Model(fuse(model.with_weights()).model), "Run fusecheck fuse on the model. "
         yield first[:-2], partial(session.run, runtime, model, feeds)
     run = partial(session.run, runtime, model, feeds)
-    if disabled := tuple(name for operator in defect.operators for name in OPTIMIZERS.get(operator, ())):
+    if disabled := tuple(name for operator in finding.operators for name in OPTIMIZERS.get(operator, ())):
         yield (
             f"{first}Pass disabled_optimizers={list(disabled)} to InferenceSession",
             partial(run, optimizing=Optimizing(disabled)),
         )
-    if len(runtime.modes) > 1 and (defect.fails or defect.culprit == Culprit.COMPILED):
+    if len(runtime.modes) > 1 and (finding.failure or finding.stage == Stage.COMPILED):
         yield f'{first}Set the session entry "ep.dml.disable_graph_fusion" to "1"', partial(run, compiled=False)
     yield f"{first}Set graph_optimization_level to ORT_DISABLE_ALL", partial(run, optimizing=None)
     if arbiter := runtime.arbiter():

@@ -1,4 +1,4 @@
-"""Feeds batches of cases to the workers, and turns what comes back into tallies, findings and reproducers."""
+"""Feeds batches of cases to the workers, and turns what comes back into statistics, buckets and reproducers."""
 
 import platform
 import time
@@ -11,17 +11,20 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fusecheck.generators.recipes import Recipe
+from fusecheck.generators import Case
+from fusecheck.generators.recipes import Recipe, described
 
 from ..compare.finding import Finding
-from ..judge.questions import Answers
-from ..reproducers import case_folder
+from ..judge.judgement import Judgement
+from ..reproducers.formats import Tested
+from ..reproducers.writer import Private
 from ..runtimes.process import Died
-from .report import Bucket, Provenance, Report, Tested
+from . import reproducing
+from .report import Bucket, Provenance, Report
 from .search.dedup import Buckets
 from .settings import Settings
-from .statistics import PatternStatistics, described
-from .trial import Evidence, TrialResult, shrink, try_case, try_recipes
+from .statistics import PatternStatistics
+from .trial import TrialResult, try_case, try_recipes
 from .workers.devices import Capabilities, DeviceGroup, capabilities, grouped
 from .workers.local import Workers
 
@@ -95,26 +98,22 @@ class Campaign:
                 return
             group, batch, future = pending.popleft()
             try:
-                for outcome in sorted(self._outcomes(group, batch, future), key=lambda outcome: len(outcome.traits)):
-                    self._absorb(group, batch, outcome)
+                for result in sorted(self._results(group, batch, future), key=lambda result: len(result.traits)):
+                    self._absorb(group, batch, result)
                     if observe:
-                        observe(batch, outcome)
+                        observe(batch, result)
             except Lost:
                 if plans.pop(group, None):
                     self.lost += [f"{name} on {device.device}" for name, device in group.devices.items()]
             self.done += len(batch.recipes)
             self.watch(self)
 
-    def replay(self, saved: case_folder.Reproducer) -> list[Bucket]:
-        """What the subject makes of a saved case now."""
-        found = []
+    def replay(self, saved: reproducing.SavedCase) -> None:
+        """Enter what the subject makes of a saved case now."""
         for group in self.groups:
-            outcome, after = self.ask(group, try_case, saved.case)
-            for fault in outcome.answers.faults:
-                why = saved.cause if fault.kind == saved.kind and not (fault.known or fault.origin) else ""
-                found.append(self._enter(group, Evidence(saved.case, after, fault), why))
-                found[-1].cases += 1
-        return found
+            for finding in self.ask(group, try_case, saved.case).judgement.findings:
+                is_same = finding.kind == saved.manifest.kind and not (finding.known or finding.origin)
+                self._enter(group, saved.case, finding, saved.manifest.cause if is_same else "").cases += 1
 
     def ask(self, group: DeviceGroup, task: Callable[..., T], *arguments: Any) -> T:
         settings = replace(self.settings, runtimes=tuple(group.devices))
@@ -134,51 +133,50 @@ class Campaign:
                     raise Lost from error
                 self.watch(self)
 
-    def _outcomes(self, group: DeviceGroup, batch: Batch, future: Future[list[TrialResult]]) -> list[TrialResult]:
-        """A result can be malformed enough to bring down the checker, and the worker with it. That is no verdict."""
+    def _results(self, group: DeviceGroup, batch: Batch, future: Future[list[TrialResult]]) -> list[TrialResult]:
+        """The batch's results. A model may be malformed enough to bring down the worker, and is then not verified."""
         try:
-            outcomes = self._wait(group, future)
+            results = self._wait(group, future)
         except Died as death:
             if len(batch.recipes) > 1:
                 singles = [replace(batch, recipes=[recipe]) for recipe in batch.recipes]
                 futures = [self._try(group, single) for single in singles]
-                return [
-                    outcome for pair in zip(singles, futures, strict=True) for outcome in self._outcomes(group, *pair)
-                ]
+                return [result for pair in zip(singles, futures, strict=True) for result in self._results(group, *pair)]
             case = batch.recipes[0].case(self.settings.pattern(batch.pattern))
-            answers = Answers(unjudged=f"while the result was judged, {str(death).partition(':')[0]}", undefined=True)
-            return [TrialResult(case.traits, case.dtype, batch.recipes[0], answers)] if case else []
-        lacking = [o for o in outcomes if any(m.unsupported for m in o.answers.measurements.values())]
+            judgement = Judgement(
+                unjudged=f"while the result was judged, {str(death).partition(':')[0]}", undefined=True
+            )
+            return [TrialResult(case.traits, case.dtype, batch.recipes[0], judgement)] if case else []
+        lacking = [o for o in results if any(m.unsupported for m in o.judgement.measurements.values())]
         if not (batch.runtimes and lacking):
-            return outcomes
-        again = replace(batch, recipes=[outcome.recipe for outcome in lacking], runtimes=())
-        return [o for o in outcomes if o not in lacking] + self._outcomes(group, again, self._try(group, again))
+            return results
+        again = replace(batch, recipes=[result.recipe for result in lacking], runtimes=())
+        return [o for o in results if o not in lacking] + self._results(group, again, self._try(group, again))
 
-    def _absorb(self, group: DeviceGroup, batch: Batch, outcome: TrialResult) -> None:
-        tally = self.statistics[batch.pattern]
-        tally.add_runs(outcome, group.devices, batch.fixed)
+    def _absorb(self, group: DeviceGroup, batch: Batch, result: TrialResult) -> None:
+        statistics = self.statistics[batch.pattern]
+        statistics.add_runs(result, group.devices, batch.fixed)
         if batch.counted:
-            tally.add_case(outcome, batch.fixed)
-        for fault in outcome.answers.faults:
-            found = self.buckets.explaining(batch.pattern, fault, outcome.traits)
+            statistics.add_case(result, batch.fixed)
+        for finding in result.judgement.findings:
+            found = self.buckets.explaining(batch.pattern, finding, result.traits)
             if not found:
-                found = self._enter(group, self.ask(group, shrink, batch.pattern, outcome, fault))
-            found.cases += batch.counted or bool(fault.runtime)
-            if batch.fixed and not fault.known:
-                name = described(outcome.recipe.pins)
-                found.shown_in[name] = found.shown_in.get(name) or not fault.assumed
-                found.fixed_cases = len(found.shown_in)
-            _label(found, group, fault)
+                found = self._enter(group, *self.ask(group, reproducing.shrink, batch.pattern, result, finding))
+            found.cases += batch.counted or bool(finding.runtime)
+            if batch.fixed and not finding.known:
+                name = described(result.recipe.pins)
+                found.shown_in[name] = found.shown_in.get(name) or not finding.assumed
+            _label(found, group, finding)
 
-    def _enter(self, group: DeviceGroup, evidence: Evidence, why: str = "") -> Bucket:
-        found, is_new = self.buckets.add(
-            evidence.case.pattern, evidence.fault, evidence.case.traits, why, evidence.culprit
-        )
-        _label(found, group, evidence.fault)
+    def _enter(self, group: DeviceGroup, case: Case, finding: Finding, why: str = "") -> Bucket:
+        bucket, is_new = self.buckets.add(case.pattern, finding, case.traits, why)
+        _label(bucket, group, finding)
         if is_new:
-            found.seconds = round(self.seconds, 1)
-            found.reproducer = str(case_folder.save(self.out, found, evidence, self.provenance(), self.settings))
-        return found
+            bucket.seconds, private = round(self.seconds, 1), None
+            if reproducing.is_private(case):
+                private = Private(self.ask(group, reproducing.on_stand_ins, case, finding), self.sources)
+            bucket.reproducer = str(reproducing.save(self.out, bucket, case, self.provenance(), self.settings, private))
+        return bucket
 
     def provenance(self) -> Provenance:
         versions = {name: version(name) for name in ("fusecheck", "onnx", "numpy")}
@@ -199,13 +197,13 @@ class Campaign:
             self.subject.target,
             self.absent,
             self.lost,
-            {name: tally.summary(self.runtimes) for name, tally in self.statistics.items()},
-            sorted(self.buckets.findings.values(), key=lambda found: (found.known, found.key)),
+            {name: statistics.summary(self.runtimes) for name, statistics in self.statistics.items()},
+            sorted(self.buckets.by_key.values(), key=lambda found: (found.known, found.key)),
             claimed=sorted(self.settings.claims | self.subject.claims),
             default_patterns=self.settings.default_patterns,
         )
 
 
-def _label(found: Bucket, group: DeviceGroup, fault: Finding) -> None:
-    if fault.runtime in group.devices and group.devices[fault.runtime].device not in found.devices:
-        found.devices.append(group.devices[fault.runtime].device)
+def _label(found: Bucket, group: DeviceGroup, finding: Finding) -> None:
+    if finding.runtime in group.devices and group.devices[finding.runtime].device not in found.devices:
+        found.devices.append(group.devices[finding.runtime].device)

@@ -1,19 +1,18 @@
 """A run of fixed size: the cases that every run holds, and then some from a seed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import groupby
 
-from fusecheck.generators.recipes import Pins, Recipe, core, random_recipes
+from fusecheck.generators import Pattern
+from fusecheck.generators.recipes import Pins, Recipe, core, described, new_options, random_recipes
 
 from ..compare.finding import Finding, Kind
-from ..reproducers import case_folder
 from ..subjects.subject import BUILTIN
+from . import reproducing
 from .campaign import Batch, Campaign, Lost
-from .gate.baseline import Baseline, fixed_set
 from .report import Report
-from .search.dedup import finding, home_of
+from .search.dedup import bucket_of, home_of
 from .trial import known_faults
 
 DEFAULT_EXAMPLES = 200
@@ -21,66 +20,82 @@ THOROUGH_FROM = 100
 BATCH_SIZE = 96
 
 
-def certify(campaign: Campaign, examples: int | None, seed: int, baseline: Baseline | None, updating: bool) -> Report:
-    """A baseline fixes the graphs, so that an unchanged subject cannot fail; `seed` then draws only their inputs."""
-    if examples is None:
-        examples = baseline.examples if baseline else DEFAULT_EXAMPLES
-    graph_seed = baseline.seed if baseline else seed
+def certify(
+    campaign: Campaign,
+    examples: int,
+    seed: int,
+    graph_seed: int,
+    covered: Mapping[str, Sequence[str]],
+    replaying: bool = False,
+) -> Report:
+    """`graph_seed` draws the random graphs, and `seed` their inputs. If `replaying`, the saved findings come first.
+
+    A pattern in `covered` runs those fixed cases, and nothing that the generators have learnt since they were named.
+    """
     fixed: dict[str, list[Pins]] = {}
     interrupted = False
     try:
         campaign.start()
-        for saved in case_folder.saved_in(campaign.out) if baseline or updating else ():
-            if saved.case.pattern in campaign.statistics:
-                campaign.replay(saved)
+        if replaying:
+            for saved in reproducing.saved_in(campaign.out):
+                if saved.case.pattern in campaign.statistics:
+                    campaign.replay(saved)
         batches, further = list[Batch](), list[Batch]()
         for name in campaign.statistics:
             pattern = campaign.settings.pattern(name)
-            own = core(pattern, examples >= THOROUGH_FROM)
-            # Only the cases that the baseline counted can be held against it, whatever the size of this run.
-            fixed[name] = own if updating or not baseline else _counted_by(baseline, name, campaign)
+            fixed[name], others = _cases(pattern, covered.get(name), examples, graph_seed, seed)
             batches += _batched(name, [Recipe(pins, derived=True) for pins in fixed[name]], True)
-            further += _batched(name, [Recipe(pins, derived=True) for pins in own if pins not in fixed[name]], False)
-            further += _batched(name, list(random_recipes(pattern, examples, graph_seed, seed)), False)
+            further += _batched(name, others, False)
         batches += further
         groups = campaign.groups
         campaign.total = len(groups) * sum(len(batch.recipes) for batch in batches)
         # Every device gets every case.
         campaign.work({group: iter([replace(b, counted=group is groups[0]) for b in batches]) for group in groups})
-        with suppress(Lost):
-            _measure_known_faults(campaign)
+        if campaign.settings.subject_name in BUILTIN:
+            with suppress(Lost):
+                _measure_known_faults(campaign)
     except KeyboardInterrupt:
         interrupted = True
     report = replace(
         campaign.report("certify", seed), graph_seed=graph_seed, examples=examples, interrupted=interrupted
     )
-    for name, pins in fixed.items():
-        report.patterns[name].fixed_set = fixed_set(pins)
+    for name, cases in fixed.items():
+        report.patterns[name].fixed_cases = sorted(map(described, cases))
     return report
 
 
-def _counted_by(baseline: Baseline, name: str, campaign: Campaign) -> list[Pins]:
-    """An update of other patterns may have changed the baseline's size since this one was counted."""
-    likely, entry = baseline.examples >= THOROUGH_FROM, baseline.patterns.get(name)
-    sets = [core(campaign.settings.pattern(name), thorough) for thorough in (likely, not likely)]
-    return next((pins for pins in sets if entry and fixed_set(pins) == entry.fixed_set), sets[0])
+def _cases(
+    pattern: Pattern, covered: Sequence[str] | None, examples: int, graph_seed: int, seed: int
+) -> tuple[list[Pins], list[Recipe]]:
+    """The fixed cases, which a baseline counts, and the others."""
+    own = core(pattern, examples >= THOROUGH_FROM)
+    if covered is None:
+        return own, list(random_recipes(pattern, examples, graph_seed, seed))
+    names = set(covered)
+    fixed = [pins for pins in (own if names <= set(map(described, own)) else core(pattern)) if described(pins) in names]
+    new = new_options(pattern, fixed)
+    # A run that is larger than its baseline's also tries each near miss in the other spellings.
+    spelt = [pins for pins in own if described(pins) not in names and new.isdisjoint(pins.items())]
+    return fixed, [
+        *(Recipe(pins, derived=True) for pins in spelt),
+        *random_recipes(pattern, examples, graph_seed, seed, new),
+    ]
 
 
 def _batched(pattern: str, recipes: list[Recipe], fixed: bool) -> Iterator[Batch]:
-    for _, group in groupby(enumerate(recipes), lambda entry: entry[0] // BATCH_SIZE):
-        yield Batch(pattern, [recipe for _, recipe in group], fixed)
+    return (Batch(pattern, recipes[start : start + BATCH_SIZE], fixed) for start in range(0, len(recipes), BATCH_SIZE))
 
 
 def _measure_known_faults(campaign: Campaign) -> None:
-    """Our fusions refuse sites and warn on the strength of these, so one that is gone must not go unnoticed."""
+    """Check that each is still there. Our fusions refuse sites for them, so one that is gone must be noticed."""
     fused = {operator for name in campaign.statistics for operator in campaign.settings.pattern(name).fused_as}
     operators = {operator for operator in fused if home_of(operator) in campaign.statistics}
-    for group in campaign.groups if campaign.settings.subject_name in BUILTIN else ():
-        for fault, shows in campaign.ask(group, known_faults, operators):
-            device = group.devices[fault.runtime].device
+    for group in campaign.groups:
+        for finding, shows in campaign.ask(group, known_faults, operators):
+            device, pattern = group.devices[finding.runtime].device, home_of(finding.known_in)
             if not shows:
-                message = f"A known fault is gone on {device}: {fault.symptom} no longer."
-                fault = Finding(Kind.KERNEL, message, "known deviation gone", fault.runtime)
-            found = finding(home_of(fault.known_in), fault, fault.symptom)
-            if device not in (devices := campaign.buckets.findings.setdefault(found.key, found).devices):
+                statement = f"A known fault is gone on {device}: {finding.cause} no longer."
+                finding = Finding(Kind.KERNEL, "known deviation gone", statement, runtime=finding.runtime)
+            bucket = bucket_of(pattern, finding, finding.cause)
+            if device not in (devices := campaign.buckets.by_key.setdefault(bucket.key, bucket).devices):
                 devices.append(device)

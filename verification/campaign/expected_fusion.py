@@ -1,10 +1,9 @@
-"""Question 1: was a valid variant fused into the right operator, with nothing of the site left behind?"""
+"""Whether a valid variant was fused into the right operator, with nothing of the site left behind."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-import numpy as np
-from onnx import GraphProto, NodeProto, numpy_helper
+from onnx import GraphProto, NodeProto
 
 from fusecheck.generators import Case
 
@@ -14,18 +13,18 @@ from ..model import traverse
 from ..model.model import Model
 
 
-def unmatched(case: Case, after: Model) -> Finding | None:
-    if case.near_miss:
-        return _dropped_rounding(case, after)
+def missed(case: Case, after: Model) -> Finding | None:
     fused = sum(after.operators[name] for name in case.fused_as)
     if case.fused_as and fused < case.sites:
-        return Finding(Kind.MISSED, f"{fused} of {case.sites} valid sites became {' or '.join(sorted(case.fused_as))}.")
+        return Finding(
+            Kind.MISSED, "", f"{fused} of {case.sites} valid sites became {' or '.join(sorted(case.fused_as))}."
+        )
     free = case.fused_as | (ADAPTERS if case.fused_as else {"Constant"})
     left = Counter({name: count for name, count in after.operators.items() if name not in free}) - case.may_remain
     if not case.fused_as and after.has_allowzero:
         left["allowzero"] = 1
     if left:
-        return Finding(Kind.MISSED, f"Left of the site: {', '.join(sorted(left))}.", "left over")
+        return Finding(Kind.MISSED, "left over", f"Left of the site: {', '.join(sorted(left))}.")
     bodies: list[tuple[Iterable[NodeProto], Iterable[str], set[str]]] = [
         (f.node, f.output, set()) for f in after.proto.functions
     ]
@@ -35,21 +34,10 @@ def unmatched(case: Case, after: Model) -> Finding | None:
     for nodes_, outputs, stored in bodies:
         used = {*outputs, *(name for node in nodes_ for name in traverse.reads(node))}
         if dead := sorted(stored - used) + [traverse.label(node) for node in nodes_ if used.isdisjoint(node.output)]:
-            return Finding(Kind.MISSED, f"Nothing reads {dead[0]}.", "dead")
+            return Finding(Kind.MISSED, "dead", f"Nothing reads {dead[0]}.")
     return None
 
 
 def _graphs(model: Model) -> Iterator[GraphProto]:
     yield model.proto.graph
     yield from (graph for node in traverse.all_nodes(model.proto) for graph in traverse.subgraphs(node))
-
-
-def _dropped_rounding(case: Case, after: Model) -> Finding | None:
-    """In float64 such a rewrite is right, and on a device it is closer to the truth, but it is not the same model."""
-    arrays = (numpy_helper.to_array(tensor) for tensor in traverse.tensors(after.proto))
-    if case.fragile and not any(
-        array.dtype.kind == "f" and (np.abs(array) == np.float64(case.fragile)).any() for array in arrays
-    ):
-        message = f"Adding and subtracting {case.fragile:g} rounds in {case.dtype}, and the rewrite dropped both."
-        return Finding(Kind.WRONG, message, "numbers")
-    return None

@@ -43,9 +43,9 @@ class _Failures:
             if entry.get("source") in sources
         ]
 
-    def observe(self, outcome: TrialResult, found_new: bool) -> None:
-        recipe = outcome.recipe
-        if found_new or (not outcome.answers.faults and recipe in self.recipes):
+    def observe(self, result: TrialResult, found_new: bool) -> None:
+        recipe = result.recipe
+        if found_new or (not result.judgement.findings and recipe in self.recipes):
             fields = {name: getattr(recipe, name) for name in ("data", "pins", "seed", "wildness")}
             entry = json.dumps(fields | ({"source": _digest(recipe.source)} if recipe.source else {}), sort_keys=True)
             (self.database.save if found_new else self.database.delete)(self.key, entry.encode())
@@ -69,9 +69,9 @@ def fuzz(
     chance, subject = random.Random(seed), campaign.settings.subject_name
     failures = {name: _Failures(database, key_of("failures", subject, name), seeds) for name in campaign.statistics}
     choosers: dict[str, PatternSearch | MutationSearch] = {}
-    for name, tally in campaign.statistics.items():
+    for name, statistics in campaign.statistics.items():
         if not (pattern := campaign.settings.pattern(name)).mutable_graph:
-            choosers[name] = PatternSearch(pattern, tally, chance, database, subject)
+            choosers[name] = PatternSearch(pattern, statistics, chance, database, subject)
             continue
         roots = [Recipe(source=each) for each in seeds] if name == SEEDS else map(Recipe, spellings(pattern))
         choosers[name] = MutationSearch(pattern, [replace(root, derived=True) for root in roots], chance)
@@ -95,11 +95,11 @@ def fuzz(
                 runtimes, size = (("cpu",), size) if early else ((), min(size, LARGEST_AFTERWARDS))
             yield Batch(name, list(islice(queues[name], size)), runtimes=runtimes)
 
-    def observe(batch: Batch, outcome: TrialResult) -> None:
+    def observe(batch: Batch, result: TrialResult) -> None:
         nonlocal known, saved_at
-        choosers[batch.pattern].observe(outcome)
-        failures[batch.pattern].observe(outcome, len(campaign.buckets.findings) > known)
-        known = len(campaign.buckets.findings)
+        choosers[batch.pattern].observe(result)
+        failures[batch.pattern].observe(result, len(campaign.buckets.by_key) > known)
+        known = len(campaign.buckets.by_key)
         if campaign.seconds > saved_at + SAVING_SECONDS:
             saved_at = campaign.seconds
             for each in choosers.values():

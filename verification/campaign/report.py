@@ -5,25 +5,13 @@ from dataclasses import dataclass, field, replace
 
 from ..base.errors import Unavailable
 from ..base.text import counted
-from ..compare.finding import Kind
+from ..compare.finding import Finding
 from ..judge.verdict import Unverified, Verdict, decide
+from ..reproducers.formats import Device, Tested
 
 FORMAT = 1
 FLOAT64 = "float64"  # stands for the questions that need no runtime
 NOTHING_REWRITTEN = "nothing was rewritten, so nothing was verified"
-
-
-@dataclass(frozen=True)
-class Device:
-    runtime: str
-    device: str
-    onnxruntime: str
-
-
-@dataclass(frozen=True)
-class Tested:
-    name: str
-    version: str
 
 
 @dataclass(frozen=True)
@@ -36,26 +24,37 @@ class Provenance:
 
 @dataclass
 class Bucket:
-    """`known` findings do not fail a run: a runtime's `documented` faults, and those that a baseline accepts."""
+    """The failing cases of one cause, with the `finding` of the plainest."""
 
     key: str
-    kind: Kind
     pattern: str
     cause: str
-    message: str
-    runtime: str = ""
-    devices: list[str] = field(default_factory=list)
-    known: bool = False
-    documented: bool = False
-    reason: str = ""  # why it is accepted
+    finding: Finding
     broad_key: str = ""  # of a crash, whatever statement raised it
     traits: dict[str, str] = field(default_factory=dict)
+    devices: list[str] = field(default_factory=list)
     cases: int = 0
-    fixed_cases: int = 0
-    shown_in: dict[str, bool] = field(default_factory=dict)  # those fixed cases, and whether each was really tried
+    shown_in: dict[str, bool] = field(default_factory=dict)  # its fixed cases, and whether each was really tried
     seconds: float = 0.0  # into the run
     reproducer: str = ""
-    culprit: str = ""  # the pass of the subject without which it is gone
+    # What a baseline says of it.
+    accepted: bool = False
+    reason: str = ""
+    spread: str = ""
+
+    @property
+    def known(self) -> bool:
+        """Whether it leaves the run passing: a runtime's documented fault does, and one that a baseline accepts."""
+        return self.finding.known or self.accepted
+
+    @property
+    def message(self) -> str:
+        return f"{self.finding.message} {self.spread}".rstrip()
+
+    @property
+    def tried_in(self) -> list[str]:
+        """Which other cases are assumed to be fatal depends on the order in which the workers meet them."""
+        return [name for name, really in self.shown_in.items() if really]
 
 
 @dataclass(frozen=True)
@@ -106,7 +105,7 @@ class PatternSummary:
     runs: list[DeviceSummary]
     coverage: dict[str, int]
     fixed_variants: dict[str, bool]
-    fixed_set: str = ""
+    fixed_cases: list[str] = field(default_factory=list)
     mutants: Mutants | None = None
     accepted: list[str] = field(default_factory=list)  # the reasons in `unverified` that a baseline accepts
 
@@ -173,9 +172,9 @@ class Report:
         summaries = self.patterns.values()
         ran = dict.fromkeys(name for summary in summaries for name, count in summary.executed.items() if count)
         failures = len(self.new_findings) + len(self.regressions)
-        return decide(failures, self._gaps(), ran, sum(summary.elements for summary in summaries))
+        return decide(failures, self._unverified(), ran, sum(summary.elements for summary in summaries))
 
-    def _gaps(self) -> Iterator[Unverified]:
+    def _unverified(self) -> Iterator[Unverified]:
         for device in self.lost:
             yield Unverified(f"every worker with {device} was lost", "", device.split()[0], Unavailable.exit_status)
         if self.incomplete and self.interrupted:
@@ -183,8 +182,8 @@ class Report:
             return
         excused = {*self.skipped, *self.left_out}
         for name, summary in self.patterns.items():
-            gaps = [*_unjudged(summary), *([] if name in excused else self._not_run(summary))]
-            yield from (replace(gap, pattern=name) for gap in gaps)
+            unverified = [*_unjudged(summary), *([] if name in excused else self._not_run(summary))]
+            yield from (replace(each, pattern=name) for each in unverified)
 
     def _not_run(self, summary: PatternSummary) -> Iterator[Unverified]:
         if summary.cases == summary.unchanged:

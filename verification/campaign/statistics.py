@@ -2,17 +2,17 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from fusecheck.generators import Pattern
 from fusecheck.generators.case import NEAR_MISS
 from fusecheck.generators.graph.values import EVERY_FLOAT16
-from fusecheck.generators.recipes import applicable_near_misses, single_traits
+from fusecheck.generators.recipes import applicable_near_misses, described, single_traits
 
 from ..compare.device import NO_KERNEL, Measurement
-from ..compare.finding import symptom
-from .report import FLOAT64, Device, DeviceSummary, Mutants, PatternSummary
+from ..compare.finding import gist
+from ..reproducers.formats import Device
+from .report import FLOAT64, DeviceSummary, Mutants, PatternSummary
 from .trial import TrialResult
 from .workers.worker_state import Traits
 
@@ -20,12 +20,8 @@ BINS_PER_DECADE = 4
 SMALLEST_RATIO, LARGEST_RATIO = 1e-3, 1e2
 
 
-def described(traits: Mapping[str, str]) -> str:
-    return " ".join(f"{name}={option}" for name, option in sorted(traits.items())) or "plain"
-
-
 def _brief(reason: str) -> str:
-    return reason if len(reason) < 80 else symptom(reason)
+    return reason if len(reason) < 80 else gist(reason)
 
 
 @dataclass
@@ -41,18 +37,18 @@ class Cell:
     not_run: Counter[str] = field(default_factory=Counter)
     bins: Counter[int] = field(default_factory=Counter)
 
-    def add(self, measurement: Measurement, traits: Traits, fixed: bool) -> None:
-        if measurement.not_run:
-            self.not_run[_brief(measurement.not_run)] += 1
+    def add(self, measured: Measurement, traits: Traits, fixed: bool) -> None:
+        if measured.not_run:
+            self.not_run[_brief(measured.not_run)] += 1
             return
         self.executed += 1
-        self.masked += measurement.masked
-        self.deviating += bool(measurement.fault and measurement.fault.known)
+        self.masked += measured.masked
+        self.deviating += bool(measured.finding and measured.finding.known)
         self.every_float16 += traits.get("values") == EVERY_FLOAT16
-        self.worst = max(self.worst, measurement.ratio)
-        if fixed and not (measurement.fault and not measurement.fault.known):
-            self.worst_fixed = max(self.worst_fixed, measurement.ratio)
-        clamped = min(max(measurement.ratio, SMALLEST_RATIO), LARGEST_RATIO)
+        self.worst = max(self.worst, measured.ratio)
+        if fixed and not measured.is_faulty:
+            self.worst_fixed = max(self.worst_fixed, measured.ratio)
+        clamped = min(max(measured.ratio, SMALLEST_RATIO), LARGEST_RATIO)
         self.bins[math.ceil(math.log10(clamped) * BINS_PER_DECADE)] += 1
 
 
@@ -68,40 +64,40 @@ class PatternStatistics:
             options = [item for pins in single_traits(pattern) for item in pins.items()]
             self.seen = dict.fromkeys([*options, *((NEAR_MISS, name) for name in applicable_near_misses(pattern))], 0)
 
-    def add_case(self, outcome: TrialResult, fixed: bool) -> None:
-        answers = outcome.answers
-        if outcome.invalid:
+    def add_case(self, result: TrialResult, fixed: bool) -> None:
+        judgement = result.judgement
+        if result.invalid:
             self.counts["invalid"] += 1
             return
-        for name, options in outcome.offered.items():
+        for name, options in result.offered.items():
             self.seen |= {(name, option): 0 for option in options[1:] if (name, option) not in self.seen}
         self.counts.update(
             cases=1,
-            near_misses=outcome.fused is None,
-            variants=outcome.fused is not None,
-            fused=bool(outcome.fused),
-            unchanged=outcome.unchanged,
-            without_kernel=answers.lacks_kernels and not answers.unjudged,
-            elements=answers.elements,
+            near_misses=result.fused is None,
+            variants=result.fused is not None,
+            fused=bool(result.fused),
+            unchanged=result.unchanged,
+            without_kernel=judgement.lacks_kernels and not judgement.unjudged,
+            elements=judgement.elements,
         )
-        if answers.unjudged and not answers.faults:
-            self.unjudged[answers.unjudged[:120]] += 1
-            if fixed or answers.undefined:  # other reasons depend on the inputs, which each seed draws anew
-                self._note_unverified(f"{FLOAT64}: {answers.unjudged[:120]}", outcome, fixed)
-        if fixed and outcome.fused is not None and not self.mutated:
-            self.fused_variants[described(outcome.traits)] = outcome.fused
-        for item in outcome.traits.items() & self.seen.keys():
+        if judgement.unjudged and not judgement.findings:
+            self.unjudged[judgement.unjudged[:120]] += 1
+            if fixed or judgement.undefined:  # other reasons depend on the inputs, which each seed draws anew
+                self._note_unverified(f"{FLOAT64}: {judgement.unjudged[:120]}", result, fixed)
+        if fixed and result.fused is not None and not self.mutated:
+            self.fused_variants[described(result.traits)] = result.fused
+        for item in result.traits.items() & self.seen.keys():
             self.seen[item] += 1
 
-    def add_runs(self, outcome: TrialResult, devices: dict[str, Device], fixed: bool) -> None:
-        for name, measurement in outcome.answers.measurements.items():
-            self.cells[name, devices[name].device, outcome.dtype].add(measurement, outcome.traits, fixed)
-            if measurement.unsupported and (fixed or measurement.not_run.startswith(NO_KERNEL)):
-                reason = NO_KERNEL if measurement.not_run.startswith(NO_KERNEL) else "fell back to the CPU"
-                self._note_unverified(f"{name}: {reason}", outcome, fixed)
+    def add_runs(self, result: TrialResult, devices: dict[str, Device], fixed: bool) -> None:
+        for name, measured in result.judgement.measurements.items():
+            self.cells[name, devices[name].device, result.dtype].add(measured, result.traits, fixed)
+            if measured.no_kernel or (fixed and measured.fell_back):
+                reason = NO_KERNEL if measured.no_kernel else "fell back to the CPU"
+                self._note_unverified(f"{name}: {reason}", result, fixed)
 
-    def _note_unverified(self, reason: str, outcome: TrialResult, fixed: bool) -> None:
-        self.unverified[reason].update([described(outcome.recipe.pins)] if fixed else [])
+    def _note_unverified(self, reason: str, result: TrialResult, fixed: bool) -> None:
+        self.unverified[reason].update([described(result.recipe.pins)] if fixed else [])
 
     def summary(self, runtimes: list[str]) -> PatternSummary:
         cells = sorted(self.cells.items(), key=lambda item: (runtimes.index(item[0][0]), *item[0][1:]))

@@ -1,4 +1,4 @@
-"""The work of a campaign: give cases to the subject, judge what comes back, and shrink what fails."""
+"""The work of a campaign: give cases to the subject, and have what comes back judged."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,19 +10,19 @@ from fusecheck.generators import Case
 from fusecheck.generators.graph.builder import InvalidGraph
 from fusecheck.generators.recipes import Recipe
 
-from ..compare.device import shows
-from ..compare.finding import Finding, Kind
-from ..compare.pair import Pair
-from ..judge.questions import Answers, judge
+from ..compare.finding import Counterexample, Finding, Kind
+from ..compare.known_deviations import shows
+from ..judge.judge import judge
+from ..judge.judgement import Judgement
+from ..judge.request import MANY_CASES, ONE_CASE, Budget, Request, Rewrite
 from ..model.model import Model
-from ..runtimes.kernel_fallback import with_kernels
-from .expected_fusion import unmatched
+from .expected_fusion import missed
 from .search.mutant_filter import valid_case
-from .search.shrink import culprit, plainest_case
+from .search.shrink import plainest_case
 from .settings import Settings
 from .workers.worker_state import Traits, WorkerState
 
-BLOCKED_LAYOUT = "com.microsoft.nchwc::"  # what these operators mean depends on the processor
+Attempt = tuple[Recipe, Case, ModelProto | Finding]  # with what the subject made of the case
 
 
 @dataclass
@@ -35,7 +35,7 @@ class TrialResult:
     traits: Traits
     dtype: str
     recipe: Recipe = field(default_factory=Recipe)
-    answers: Answers = field(default_factory=Answers)
+    judgement: Judgement = field(default_factory=Judgement)
     fused: bool | None = None
     unchanged: bool = False
     invalid: bool = False
@@ -43,18 +43,11 @@ class TrialResult:
     rewrite: object = None  # equal for mutants that were rewritten in the same way
 
 
-@dataclass
-class Evidence:
-    case: Case
-    after: ModelProto | None
-    fault: Finding
-    culprit: str = ""  # the pass without which it is gone
-
-
 def try_recipes(state: WorkerState, settings: Settings, pattern: str, recipes: Sequence[Recipe]) -> list[TrialResult]:
+    """Try many cases. Their findings come without counterexamples, since only the first of each is shrunk."""
     found, invalid = settings.pattern(pattern), []
 
-    def results() -> Iterator[tuple[Recipe, Case, ModelProto | Finding]]:
+    def attempts() -> Iterator[Attempt]:
         for recipe in recipes:
             try:
                 case = valid_case(state, found, recipe)
@@ -64,22 +57,45 @@ def try_recipes(state: WorkerState, settings: Settings, pattern: str, recipes: S
             if case:
                 yield recipe, case, _unless_known_crash(state, settings, recipe, case)
 
-    return _judged(state, settings, results()) + invalid
+    results = _judged(state, settings, attempts(), MANY_CASES)
+    for judgement in (result.judgement for result in results):
+        judgement.findings = [replace(finding, counterexample=None) for finding in judgement.findings]
+        judgement.regions = []
+    return results + invalid
 
 
 def try_case(
-    state: WorkerState, settings: Settings, case: Case, without: Sequence[str] = ()
-) -> tuple[TrialResult, ModelProto | None]:
-    """`without` are passes of the subject to switch off."""
-    result = state.subject(settings).rewrite(case.model, without)
-    return _judged(state, settings, [(Recipe(), case, result)])[0], None if isinstance(result, Finding) else result
+    state: WorkerState, settings: Settings, case: Case, without: Sequence[str] = (), budget: Budget = ONE_CASE
+) -> TrialResult:
+    """Try one case, `without` these passes of the subject. Its counterexamples are the whole case."""
+    rewritten = state.subject(settings).rewrite(case.model, without)
+    [result] = _judged(state, settings, [(Recipe(), case, rewritten)], budget)
+    result.judgement.findings = [on_whole_case(finding, case, rewritten) for finding in result.judgement.findings]
+    return result
+
+
+def try_where_it_runs(state: WorkerState, settings: Settings, case: Case) -> TrialResult:
+    """Try it on the runtimes that are named, or else on the CPU, and on DirectML if the CPU has no kernel."""
+    result = try_case(state, replace(settings, runtimes=settings.runtimes or ("cpu",)), case)
+    if settings.runtimes or not result.judgement.lacks_kernels:
+        return result
+    return try_case(state, replace(settings, runtimes=tuple(each.name for each in state.runtimes.select(())[0])), case)
+
+
+def on_whole_case(finding: Finding, case: Case, rewritten: object = None) -> Finding:
+    """The finding with the case as its counterexample, and with the probe that shows it among the feeds."""
+    witness = finding.counterexample and finding.counterexample.witness
+    is_probe = witness and not any(all(feed.get(name) is x for name, x in witness.items()) for feed in case.feeds)
+    after = Model(rewritten) if isinstance(rewritten, ModelProto) else None
+    feeds = [*case.feeds, witness] if witness and is_probe else case.feeds
+    return replace(finding, counterexample=Counterexample(Model(case.model), after, feeds))
 
 
 def _unless_known_crash(state: WorkerState, settings: Settings, recipe: Recipe, case: Case) -> ModelProto | Finding:
     subject, known = state.subject(settings), state.fatal[settings.subject_name, case.pattern]
-    for traits, fault in known:
+    for traits, finding in known:
         if traits.items() <= case.traits.items():
-            return replace(fault, assumed=True)
+            return replace(finding, assumed=True)
     result = subject.rewrite(case.model)
     if isinstance(result, Finding) and result.fatal:
         plainest = plainest_case(state, settings, recipe, case, lambda other: subject.rewrite(other.model) == result)
@@ -87,48 +103,41 @@ def _unless_known_crash(state: WorkerState, settings: Settings, recipe: Recipe, 
     return result
 
 
-def _judged(
-    state: WorkerState, settings: Settings, results: Iterable[tuple[Recipe, Case, ModelProto | Finding]]
-) -> list[TrialResult]:
+def _judged(state: WorkerState, settings: Settings, attempts: Iterable[Attempt], budget: Budget) -> list[TrialResult]:
     subject, changed = state.subject(settings), list[TrialResult]()
     tried: list[tuple[Case, TrialResult, Finding | None]] = []
 
-    def pairs() -> Iterator[Pair]:
-        for recipe, case, result in results:
-            outcome = TrialResult(
-                case.traits, case.dtype, recipe, fused=None if case.near_miss and not case.is_mutant else False
-            )
-            outcome.offered = case.offered if case.is_mutant else {}
-            if isinstance(result, Finding):
-                outcome.answers.faults.append(result)
-                tried.append((case, outcome, None))
+    def rewrites() -> Iterator[Rewrite]:
+        for recipe, case, rewritten in attempts:
+            result = TrialResult(case.traits, case.dtype, recipe, offered=case.offered if case.is_mutant else {})
+            result.fused = None if case.near_miss and not case.is_mutant else False
+            if isinstance(rewritten, Finding):
+                result.judgement.findings.append(rewritten)
+                tried.append((case, result, None))
                 continue
-            after, outcome.unchanged = Model(result), result == case.model
+            after, result.unchanged = Model(rewritten), rewritten == case.model
             if case.is_mutant:
-                outcome.fused, outcome.rewrite = _rewrite_of(case, after)
-            tried.append((case, outcome, None if case.is_mutant else unmatched(case, after)))
-            if not outcome.unchanged:
-                changed.append(outcome)
-                pair = Pair(Model(case.model), after, case.feeds, case.irrationals, subject.target)
-                if any(name.startswith(BLOCKED_LAYOUT) for name in after.operators):
-                    pair.definitions = with_kernels([state.runtimes.get("cpu")])
-                yield pair
+                result.fused, result.rewrite = _rewrite_of(case, after)
+            tried.append((case, result, None if case.is_mutant or case.near_miss else missed(case, after)))
+            if not result.unchanged:
+                changed.append(result)
+                yield Rewrite(Model(case.model), after, case.feeds, case.irrationals, subject.target, generated=True)
 
-    answered = judge(pairs(), [*map(state.runtimes.get, settings.runtimes)])
-    for outcome, answers in zip(changed, answered, strict=True):
-        outcome.answers = answers
-    for case, outcome, missed in tried:
-        if case.is_mutant or any(not fault.runtime for fault in outcome.answers.faults):
+    runtimes = [*map(state.runtimes.get, settings.runtimes)]
+    judgements = judge(rewrites(), Request(runtimes, budget=budget, kernels=[state.runtimes.get("cpu")]))
+    for result, judgement in zip(changed, judgements, strict=True):
+        result.judgement = judgement
+    for case, result, miss in tried:
+        if case.is_mutant or case.near_miss or any(not finding.runtime for finding in result.judgement.findings):
             continue
-        if not case.near_miss:
-            outcome.fused = missed is None
-        if missed and (missed.kind != Kind.MISSED or case.pattern in settings.claims | subject.claims):
-            outcome.answers.faults.append(missed)
-    return [outcome for _, outcome, _ in tried]
+        result.fused = miss is None
+        if miss and case.pattern in settings.claims | subject.claims:
+            result.judgement.findings.append(miss)
+    return [result for _, result, _ in tried]
 
 
 def _rewrite_of(case: Case, after: Model) -> tuple[bool, object]:
-    """A tool that saves a model anew has not rewritten it, nor has one that turns its Constants into initializers."""
+    """Whether the operators changed, and how. Saving a model anew, or storing its Constants, is no rewrite."""
     old, new = (
         Counter({op: n for op, n in m.operators.items() if op != "Constant"}) for m in (Model(case.model), after)
     )
@@ -138,50 +147,8 @@ def _rewrite_of(case: Case, after: Model) -> tuple[bool, object]:
 def known_faults(state: WorkerState, settings: Settings, operators: set[str]) -> list[tuple[Finding, bool]]:
     """Each documented fault of the runtimes' kernels for these operators, and whether it is still there."""
     return [
-        (
-            Finding(
-                Kind.KERNEL,
-                f"On {runtime.name} {runtime.version}, {known.cause}.",
-                known.cause,
-                runtime.name,
-                known.operator,
-            ),
-            shows(runtime, known),
-        )
+        (Finding(Kind.KERNEL, known.cause, runtime=runtime.name, known_in=known.operator), shows(runtime, known))
         for runtime in map(state.runtimes.get, settings.runtimes)
         for known in runtime.known_faults
         if known.operator in operators
     ]
-
-
-def shrink(state: WorkerState, settings: Settings, pattern: str, outcome: TrialResult, fault: Finding) -> Evidence:
-    """The plainest case that fails in the same way."""
-    case = outcome.recipe.case(settings.pattern(pattern))
-    assert case
-    if fault.fatal:
-        for traits, known in state.fatal[settings.subject_name, pattern]:
-            if known == replace(fault, assumed=False) and traits.items() <= case.traits.items():
-                case = (
-                    replace(outcome.recipe, pins=traits, wildness=0, derived=True).case(settings.pattern(pattern))
-                    or case
-                )
-                return Evidence(case, None, fault)
-    narrow = replace(settings, runtimes=(fault.runtime,) if fault.runtime else ())
-    best = Evidence(case, None, fault)
-
-    def fails(candidate: Case, without: Sequence[str] = ()) -> bool:
-        result, after = try_case(state, narrow, candidate, without)
-        for other in result.answers.faults:
-            if (other.kind, other.symptom, other.origin) == (fault.kind, fault.symptom, fault.origin):
-                if not without:
-                    best.case, best.after, best.fault = candidate, after, other
-                return True
-        return False
-
-    if not fails(case):
-        return Evidence(case, None, replace(fault, message=f"{fault.message} It did not happen on a second try."))
-    plainest_case(state, settings, outcome.recipe, case, fails)
-    # No pass is to blame for what only DirectML gets wrong, and each try there may cost a restart.
-    if fault.kind not in (Kind.MISSED, Kind.INTERFACE) and not fault.known and fault.runtime != "directml":
-        best.culprit = culprit(state.subject(settings).passes, lambda without: fails(best.case, without))
-    return best

@@ -15,7 +15,7 @@ from ..model.model import Model
 from ..model.model_files import files_of, load
 from ..reference.ops.control import TooLong
 from ..reports.console import showing_progress
-from ..reproducers import region_folder
+from ..reproducers.formats import REGION_FILE
 from ..runtimes.pool import Runtimes
 from .limits import limited
 
@@ -29,7 +29,7 @@ def requested(options: Namespace, what: str, *paths: Path) -> Iterator[tuple[lis
         models, dims = [load(path, options.loop_trips, lean=True) for path in paths], dict(options.dim)
         inputs = from_files.from_files(options.inputs, models[0], dims)
         files = [*(file for model in models for file in files_of(model)), *from_files.input_files(options.inputs)]
-        check_outputs([options.json, options.html, options.out and options.out / region_folder.MANIFEST], files)
+        check_outputs([options.json, options.html, options.out and options.out / REGION_FILE], files)
         runtimes, absent = pool.select(options.runtime, options.strict)
         try:
             yield models, Request(runtimes, bool(options.runtime), absent, inputs, dims, progress=progress, files=files)

@@ -1,23 +1,24 @@
-"""Question 5: do both models, run on a real provider, stay within the error bound around the float64 truth?"""
+"""Runs pairs on a real provider, and decides what came of each: a measurement, a finding, or "not run"."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..model.model import Array, Feed, Model
-from ..reference.bounded_tensor import Tensor, in_pieces, tensors_in_pieces
-from ..reference.evaluator import CannotJudge, Evaluation
-from ..reference.modes import ErrorBounded, NoOverflow, ValuesOnly
-from ..runtimes.known_faults import KnownFault, Unrunnable
+from ..model.model import Model
+from ..reference.bounded_tensor import Tensor
+from ..reference.evaluator import Evaluation
+from ..reference.modes import ValuesOnly
 from ..runtimes.runtime import Execution, Failure, Job, Runtime
+from .device_bound import Accuracy, compare_to_bound
 from .equivalence import Equivalence, compare
-from .finding import Finding, Kind, symptom
+from .finding import Finding, Kind, differing, gist, rejected_operators
+from .known_deviations import known_deviation, known_refusal
 from .pair import Pair
-from .tolerance import BOUNDS, Outputs, alike
+from .tolerance import BOUNDS
 
 NO_KERNEL = "no kernel"
-MAX_MASKED_SHARE = 0.9  # with a larger share of its elements masked, a run counts for nothing
+MAX_MASKED_SHARE = 0.9  # with more, the few elements that are left are likely the ones that any kernel gets right
 # A provider leaves these to the CPU wherever they only handle shapes.
 ADAPTERS = frozenset(
     {"Cast", "CastLike", "Constant", "Expand", "Identity", "Reshape", "Shape", "Transpose", "Unsqueeze"}
@@ -29,22 +30,39 @@ _SHAPE_WORK = ADAPTERS | {"Concat", "Gather", "If", "Loop", "Range", "Size", "Sl
 class Measurement:
     """`ratio` is the worst error over what it is allowed. `masked` is the share of elements that prove nothing."""
 
-    not_run: str = ""
-    fault: Finding | None = None
+    not_run: str = ""  # the reason
+    finding: Finding | None = None
     ratio: float = 0.0
     masked: float = 0.0
+    feed_index: int = 0  # of the worst ratio
     on_cpu: list[str] = field(default_factory=list)  # the operators that the provider left to the CPU
-    feed: int = 0  # the one with the worst ratio
     failed: bool = False  # it did not load or run, although it has its kernels
-    unsupported: bool = False  # it was not run because the runtime lacks the result's kernels, whatever the inputs
+    # The provider runs the original, but the result's new nodes have no kernel there, or only one on the CPU.
+    no_kernel: bool = False
+    fell_back: bool = False
+
+    @property
+    def unsupported(self) -> bool:
+        return self.no_kernel or self.fell_back
+
+    @property
+    def is_faulty(self) -> bool:
+        return bool(self.finding and not self.finding.known)
+
+    def joined(self, other: "Measurement") -> "Measurement":
+        """The two as parts of one model, which has run only if both have."""
+        first = other if other.not_run and not self.not_run else self
+        on_cpu, masked = sorted({*self.on_cpu, *other.on_cpu}), max(self.masked, other.masked)
+        return replace(first, ratio=max(self.ratio, other.ratio), masked=masked, on_cpu=on_cpu)
 
 
 def measure(
     device: Runtime, judged: Sequence[tuple[Pair, Equivalence]], together: bool = True, lazy_original: bool = False
 ) -> list[Measurement]:
-    """Whatever does not pass in a shared session is run again alone, and only that counts.
+    """Run each pair in each of the device's session modes, and keep the worst.
 
-    `lazy_original` first runs the results without their originals, which can only widen what is allowed.
+    Two short cuts can only pass a pair: sharing a session, and leaving out the original, which can only widen what is
+    allowed. Whatever does not pass with them is run again without, and only that counts.
     """
     together = together and len(judged) > 1 and device.shares_sessions
     modes = {}
@@ -55,7 +73,7 @@ def measure(
         done = _run(device, befores + [(pair, pair.after) for pair, _ in judged], mode, together)
         originals, results = done[: len(befores)] or originals, done[len(befores) :]
         runs = zip(judged, originals, results, strict=True)
-        modes[mode] = [_judge(device, *entry, original, result) for entry, original, result in runs]
+        modes[mode] = [_measured(device, *entry, original, result) for entry, original, result in runs]
     found = [_worst({mode: modes[mode][index] for mode in modes}) for index in range(len(judged))]
     suspects = [i for i, m in enumerate(found) if (together or lazy_original) and _is_suspect(m, lazy_original)]
     alone = iter(measure(device, [judged[i] for i in suspects], False) if suspects else ())
@@ -63,17 +81,9 @@ def measure(
 
 
 def _is_suspect(found: Measurement, lazy_original: bool) -> bool:
-    if lazy_original and (found.unsupported or (found.fault and found.fault.known)):
+    if lazy_original and (found.unsupported or (found.finding and found.finding.known)):
         return False
-    return bool(found.not_run or (found.fault and not found.fault.known))
-
-
-def shows(device: Runtime, known: KnownFault) -> bool:
-    """Whether the runtime still has this fault."""
-    model, feed = known.shown_by()
-    [run] = device.run([Job(model, [feed], device.modes[0])])
-    truth = Evaluation(model, feed, NoOverflow()).outputs
-    return bool(run.failure or compare_to_bound(Measurement(), [(truth, None)], [], run.outputs))
+    return bool(found.not_run or found.is_faulty)
 
 
 def _run(device: Runtime, models: list[tuple[Pair, Model]], mode: str, together: bool) -> list[Execution]:
@@ -89,90 +99,79 @@ def _run(device: Runtime, models: list[tuple[Pair, Model]], mode: str, together:
 def _worst(modes: dict[str, Measurement]) -> Measurement:
     def badness(mode: str) -> tuple[bool, bool, bool, float]:
         found = modes[mode]
-        return bool(found.fault and not found.fault.known), bool(found.not_run), bool(found.fault), found.ratio
+        return found.is_faulty, bool(found.not_run), bool(found.finding), found.ratio
 
     worst = modes[mode := max(modes, key=badness)]
-    if worst.fault and not all(found.fault for found in modes.values()):
-        worst.fault = replace(worst.fault, message=f"{worst.fault.message} Only with {mode}.")
+    if worst.finding and not all(found.finding for found in modes.values()):
+        worst.finding = replace(worst.finding, session_mode=mode)
     return worst
 
 
-def _judge(device: Runtime, pair: Pair, equivalence: Equivalence, original: Execution, run: Execution) -> Measurement:
+def _measured(device: Runtime, pair: Pair, truth: Equivalence, original: Execution, run: Execution) -> Measurement:
     if run.failure:
-        return _known_refusal(device, pair, run) or failure(device, pair, original, run)
+        return _refused(device, pair, run) or failure(device, pair, original, run)
+    on_cpu = sorted({node.operator for node in run.placement if not node.on_device})
+    if strayed := _strayed(pair, run):
+        return Measurement(f"{', '.join(sorted(strayed))} fell back to the CPU", on_cpu=on_cpu, fell_back=True)
+    if len(truth.truths) < len(pair.feeds):
+        return Measurement(f"it runs, but {truth.unjudged}", on_cpu=on_cpu)
+    if truth.by_itself:
+        original = Execution()
+    accuracy, finding = compare_to_bound(truth.truths, run.outputs, original.outputs), None
+    if difference := accuracy.difference:
+        if literal := _with_stored_constants(pair, truth, original, run):
+            accuracy = literal
+        elif frozen := _without_overrides(device, pair, original, run):
+            return frozen
+        elif explained := known_deviation(device, pair, on_cpu, truth.truths, run.outputs, original.outputs):
+            known, accuracy = explained
+            finding = Finding(Kind.KERNEL, known.cause, "", difference, runtime=device.name, known_in=known.operator)
+        else:  # without the float64 answer, the kernel cannot be told from the rewrite
+            finding = differing(difference, Kind.WRONG if truth.unjudged else Kind.KERNEL, device.name)
+    result = Measurement("", finding, accuracy.ratio, accuracy.masked, accuracy.feed_index, on_cpu)
+    if result.masked > MAX_MASKED_SHARE and not result.is_faulty:
+        result.not_run = "nearly all elements are masked"
+    return result
+
+
+def _strayed(pair: Pair, run: Execution) -> set[str]:
+    """The operators that had to run on the device for the run to count, and ran on the CPU."""
     here, on_cpu = ({node.operator for node in run.placement if node.on_device == side} for side in (True, False))
-    result = Measurement(on_cpu=sorted(on_cpu))
     gained = {name.rpartition("::")[2] for name in pair.gained}
     tested = gained - _SHAPE_WORK or gained - ADAPTERS
+    if not here or tested & on_cpu:
+        return tested & on_cpu or on_cpu - _SHAPE_WORK or on_cpu
     # An operator that appears on neither side was expanded into others, which must then all be on the provider.
-    strayed = tested & on_cpu or (on_cpu - _SHAPE_WORK if tested - here or not here else None)
-    if strayed or (on_cpu and not here):
-        return replace(result, not_run=f"{', '.join(sorted(strayed or on_cpu))} fell back to the CPU", unsupported=True)
-    if len(equivalence.truths) < len(pair.feeds):
-        return replace(result, not_run=f"it runs, but {equivalence.unjudged}")
-    if equivalence.by_itself:
-        original = Execution()
-    if problem := compare_to_bound(result, equivalence.truths, original.outputs, run.outputs):
-        if literal := _with_stored_constants(pair, equivalence, original, run):
-            return _unless_masked(replace(literal, on_cpu=result.on_cpu))
-        if frozen := _without_overrides(device, pair, original, run):
-            return frozen
-        known = [fault for fault in device.known_faults if fault.operator in pair.after.operators and not fault.refuses]
-        known += [fault for fault in device.fallback_faults if fault.operator.rpartition("::")[2] in on_cpu]
-        for faults in [*([fault] for fault in known), *[known] * (len(known) > 1)]:
-            if explained := _as_known(faults, pair, equivalence, original, run):
-                message = f"On {device.name} {device.version}, {faults[0].cause}. {problem} It agrees with that fault."
-                fault = Finding(Kind.KERNEL, message, faults[0].cause, device.name, known_in=faults[0].operator)
-                return _unless_masked(replace(explained, fault=fault, on_cpu=result.on_cpu))
-        # Without the float64 answer, the kernel cannot be told from the rewrite.
-        result.fault = Finding(Kind.WRONG if equivalence.unjudged else Kind.KERNEL, problem, "numbers", device.name)
-    return _unless_masked(result)
+    return on_cpu - _SHAPE_WORK if tested - here else set()
 
 
 def _without_overrides(device: Runtime, pair: Pair, original: Execution, run: Execution) -> Measurement | None:
     """The result against the stored values, where the runtime ignores their overrides."""
     model, execution = (pair.after, run) if original.failure else (pair.before, original)
-    if not (ignored := device.ignored_inputs(Job(model, pair.feeds), execution)):
+    if not (ignored := device.ignored_inputs(Job(model, [*map(model.accepted, pair.feeds)]), execution)):
         return None
-    frozen = replace(pair, feeds=[{name: feed[name] for name in feed.keys() - ignored} for feed in pair.feeds])
-    result = _judge(device, frozen, compare(frozen), original, run)
+    feeds = [{name: feed[name] for name in feed.keys() - ignored} for feed in pair.feeds]
+    frozen = replace(pair, feeds=feeds, probes=())
+    result = _measured(device, frozen, compare(frozen), original, run)
     if original.failure:  # so nothing says whether the rewrite brought that about
         result.not_run = "it ignores an overridden initializer, and does not run the original"
     return result
 
 
-def _known_refusal(device: Runtime, pair: Pair, run: Execution) -> Measurement | None:
-    for known in device.known_faults:
-        if known.refuses and known.operator in pair.after.operators and pair.feeds:
-            try:
-                Evaluation(
-                    pair.after, pair.feeds[0], ValuesOnly(), {**pair.definitions, known.operator: known.behaviour}
-                )
-            except Unrunnable:
-                message = f"On {device.name} {device.version}, {known.cause}. The result {run.failure}: {run.reason}"
-                return Measurement(
-                    known.cause, Finding(Kind.KERNEL, message, known.cause, device.name, known.operator), failed=True
-                )
-            except CannotJudge:
-                continue
-    return None
-
-
-def _with_stored_constants(
-    pair: Pair, equivalence: Equivalence, original: Execution, run: Execution
-) -> Measurement | None:
-    """A result that spells an operator out may have a typed constant, which question 4 forgave and the device uses."""
-    if equivalence.unjudged or equivalence.by_itself:
+def _with_stored_constants(pair: Pair, truth: Equivalence, original: Execution, run: Execution) -> Accuracy | None:
+    """The result against its constants as they are stored. Float64 took a truncated one for the exact number."""
+    if truth.unjudged or truth.by_itself:
         return None
     truths = []
-    for feed, (before, after) in zip(pair.feeds, equivalence.truths, strict=True):
-        stored = Evaluation(pair.after, feed, ValuesOnly(), pair.definitions).outputs
+    for feed, (before, after) in zip(pair.feeds, truth.truths, strict=True):
+        stored = Evaluation(pair.after, feed, ValuesOnly(), pair.terms.definitions).outputs
         truths.append((before, after and {name: _moved(y, stored[name]) for name, y in after.items()}))
-    return None if compare_to_bound(result := Measurement(), truths, original.outputs, run.outputs) else result
+    accuracy = compare_to_bound(truths, run.outputs, original.outputs)
+    return None if accuracy.difference else accuracy
 
 
 def _moved(judged: Tensor, stored: Tensor) -> Tensor:
-    """No further than its own bound says that its constants can take it."""
+    """`judged`, with the values of `stored` where those lie within its own bound."""
     if not judged.unit or judged.shape != stored.shape:
         return judged
     with np.errstate(all="ignore"):
@@ -180,102 +179,40 @@ def _moved(judged: Tensor, stored: Tensor) -> Tensor:
     return judged.like(np.where(near, stored.value, judged.value), judged.variance)
 
 
-def _as_known(
-    faults: list[KnownFault], pair: Pair, equivalence: Equivalence, original: Execution, run: Execution
-) -> Measurement | None:
-    """The result against what the kernels are known to compute, if that explains it."""
-    definitions = {**pair.definitions, **{fault.operator: fault.behaviour for fault in faults}}
-    deviant = (Evaluation(pair.after, feed, ErrorBounded(pair.irrationals), definitions) for feed in pair.feeds)
-    truths = [(evaluation.outputs, evaluation.outputs) for evaluation in deviant]
-    shifted = [_shifted(*entry) for entry in zip(original.outputs, equivalence.truths, truths, strict=False)]
-    return None if compare_to_bound(result := Measurement(), truths, shifted, run.outputs) else result
+def _refused(device: Runtime, pair: Pair, run: Execution) -> Measurement | None:
+    if not (known := known_refusal(device, pair)):
+        return None
+    finding = replace(_failing(Kind.KERNEL, device, run), cause=known.cause, known_in=known.operator)
+    return Measurement(known.cause, finding, failed=True)
 
 
-def _unless_masked(result: Measurement) -> Measurement:
-    if result.masked > MAX_MASKED_SHARE and not (result.fault and not result.fault.known):
-        result.not_run = "nearly all elements are masked"
-    return result
-
-
-def _shifted(original: Feed, old: tuple[Outputs, object], new: tuple[Outputs, object]) -> Feed:
-    """The original's results, with the same errors around another truth."""
-    with np.errstate(all="ignore"):
-        return {
-            n: a - old[0][n].value + t.value if t.unit else a
-            for n, t in new[0].items()
-            if (a := original.get(n)) is not None
-        }
-
-
-def compare_to_bound(
-    result: Measurement, truths: Sequence[tuple[Outputs, Outputs | None]], originals: list[Feed], found: list[Feed]
-) -> str:
-    """Fill in the ratio and the masked share, and describe the worst element if it is beyond its allowance."""
-    problem, masked, total = "", 0, 0
-    for index, (before, after) in enumerate(truths):
-        for name in before.keys() & found[index].keys():
-            truth, values = before[name], np.asarray(found[index][name])
-            if values.shape != truth.shape:
-                return f"Output {name!r} has shape {list(values.shape)}, not {list(truth.shape)}."
-            if not values.size or values.dtype.kind in "OUS":
-                continue
-            original = originals[index].get(name) if originals else None
-            runs = [values, original] if original is not None and original.shape == truth.shape else [values]
-            peak, other = truth.peak, after[name] if after else truth
-            for (start, tensors), (_, arrays) in zip(tensors_in_pieces(truth, other), in_pieces(*runs), strict=True):
-                gap, allowed, mask = _errors(tensors[0], tensors[1], peak, *arrays)
-                with np.errstate(all="ignore"):
-                    ratios = np.where(mask | (gap == 0), 0, gap / allowed)
-                masked, total = masked + int(mask.sum()), total + mask.size
-                if (ratio := float(ratios[worst := ratios.argmax()])) > result.ratio:
-                    result.ratio, result.feed = min(ratio, 1e30), index
-                    if ratio > 1:
-                        where = f"by {gap[worst]:.3g} at {list(map(int, np.unravel_index(start + worst, truth.shape)))}"
-                        problem = f"Output {name!r} is off {where}; rounding allows {allowed[worst]:.2g}."
-    result.masked = masked / total if total else 0.0
-    return problem
-
-
-def _errors(
-    truth: Tensor, other: Tensor, peak: float, found: Array, original: Array | None = None
-) -> tuple[Array, Array, Array]:
-    def distance(array: Array) -> Array:
-        gap = np.abs(array.astype(np.float64) - truth.value)
-        return np.where(alike(array, truth.value), 0, np.where(np.isnan(gap), np.inf, gap))
-
-    with np.errstate(all="ignore"):
-        bound, own = truth.error, np.zeros(truth.shape)
-        if original is not None:
-            own = distance(original)
-            # An overflow does no harm where a function saturates, as the tanh of a huge cube does.
-            bound = np.where(np.isinf(bound) & (own == 0), truth.rounded(truth.value, 0.0).error, bound)
-            bound = np.where((own == 0) & np.isinf(truth.value), 0, bound)
-        # What question 4 forgave, such as a constant that was folded and rounded, is no fault of the device.
-        forgiven = np.nan_to_num(np.abs(other.value.astype(np.float64) - truth.value), posinf=0)
-        # Another formula may cancel where the original does not, as HardSwish does near −3.
-        floor = peak * truth.unit.eps if truth.unit else 0
-        allowed = 2 * own + BOUNDS * np.minimum(np.maximum(bound, floor), other.error) + forgiven
-        gap, off = distance(found), np.isinf(bound) | np.isnan(truth.value) | (own > BOUNDS * bound)
-        drowned = (allowed > (peak or np.inf)) & (gap <= allowed)
-        return gap, allowed, off | drowned
+def _failing(kind: Kind, device: Runtime, run: Execution) -> Finding:
+    how = Failure.LOAD if run.failure in (Failure.NO_KERNEL, Failure.NO_OPERATOR) else run.failure
+    statement, operators = f"The result {how} on {device.name}: {run.reason}", rejected_operators(run.reason)
+    return Finding(kind, gist(run.reason), statement, operators=operators, runtime=device.name, failure=how)
 
 
 def failure(device: Runtime, pair: Pair, original: Execution, run: Execution) -> Measurement:
-    def fault(kind: Kind) -> Measurement:
-        verb = Failure.LOAD if run.failure in (Failure.NO_KERNEL, Failure.NO_OPERATOR) else run.failure
-        message = f"The result {verb} on {device.name}: {run.reason}"
-        return Measurement(f"the result {verb}", Finding(kind, message, symptom(run.reason), device.name), failed=True)
+    """Decide who is to blame for a result that does not load or run: the rewrite, the device, or nobody."""
+
+    def blamed(kind: Kind) -> Measurement:
+        finding = _failing(kind, device, run)
+        return Measurement(f"the result {finding.failure}", finding, failed=True)
 
     if run.failure == Failure.NO_KERNEL:
-        promised = pair.target == device.name and not original.failure
-        return fault(Kind.INVALID) if promised else Measurement(NO_KERNEL, unsupported=not original.failure)
+        promised = pair.terms.target == device.name and not original.failure
+        return blamed(Kind.INVALID) if promised else Measurement(NO_KERNEL, no_kernel=not original.failure)
     arbiter = device.arbiter()
     custom = any(name.rpartition("::")[0] not in ("", "com.microsoft") for name in pair.gained)
     if run.failure == Failure.NO_OPERATOR and (custom or original.failure or arbiter):
-        return Measurement(f"{NO_KERNEL}: {run.reason}", unsupported=not original.failure)
+        return Measurement(f"{NO_KERNEL}: {run.reason}", no_kernel=not original.failure)
     if original.failure and (original.failure != Failure.NO_KERNEL or run.failure in (Failure.RUN, Failure.CRASH)):
         return Measurement(f"the original fails too: {original.reason}")
     if not arbiter:
-        return fault(Kind.INVALID)
+        return blamed(Kind.INVALID)
     [elsewhere] = measure(arbiter, [(pair, Equivalence())])
-    return Measurement("the result is invalid", elsewhere.fault, failed=True) if elsewhere.fault else fault(Kind.KERNEL)
+    return (
+        Measurement("the result is invalid", elsewhere.finding, failed=True)
+        if elsewhere.finding
+        else blamed(Kind.KERNEL)
+    )

@@ -1,4 +1,4 @@
-"""Question 4: do both models compute the same, in float64?"""
+"""Whether two models compute the same in float64, on every one of their inputs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,78 +8,80 @@ from ..model.model import Feed
 from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError, why_unknown
 from ..reference.modes import ErrorBounded
 from ..reference.ops.control import TooLong
-from .finding import Finding, Kind, symptom
+from .finding import Finding, Kind, differing, gist
 from .pair import Pair
 from .tolerance import Comparison, Outputs
 
-Counts = Callable[[int, bool], bool]  # whether a fault counts, from its input's number and whether it is in the types
+Counts = Callable[[int, Finding], bool]  # whether what was found on the input of this index counts
 
 
 @dataclass
 class Equivalence:
     """`truths` holds, for each feed, the original's outputs and, where they could be computed, the result's."""
 
-    fault: Finding | None = None
-    unjudged: str = ""
+    finding: Finding | None = None
+    feed: Feed = field(default_factory=dict)  # the one that shows the finding
+    excused: Finding | None = None  # one that did not count
+    unjudged: str = ""  # why there is no answer, if there is none
+    undefined: bool = False  # `unjudged` is for want of an operator's definition, and so holds for any input
     truths: list[tuple[Outputs, Outputs | None]] = field(default_factory=list)
     elements: int = 0  # that were compared
-    undefined: bool = False  # whether `unjudged` is for want of an operator's definition, and so holds for any input
-    feed: Feed = field(default_factory=dict)  # the one that shows the fault
-    excused: Finding | None = None  # one that did not count
-    by_itself: bool = False  # the two may differ, so a device holds the result against its own truth
+    by_itself: bool = False  # the two may differ, so a device's result is compared with its own truth
     rests_on: set[str] = field(default_factory=set)  # the operators for which a runtime's kernel stood in
     loss: float = 0.0
 
 
 def compare(pair: Pair, counts: Counts = lambda *_: True) -> Equivalence:
-    equivalence, numbers = Equivalence(by_itself=pair.lossy), dict.fromkeys(pair.before.outputs, 0)
+    """Compare on each feed and each probe, up to the first finding that `counts`."""
+    result, numbers = Equivalence(by_itself=pair.terms.lossy), dict[str, int]()
     for index, feed in enumerate(chain(pair.feeds, pair.probes)):
-        # What a probe leaves open, the feeds have answered.
-        answer = equivalence if (is_feed := index < len(pair.feeds)) else Equivalence()
+        is_feed = index < len(pair.feeds)
         try:
-            before = Evaluation(pair.before, feed, ErrorBounded(pair.irrationals), pair.definitions)
+            before = Evaluation(pair.before, feed, ErrorBounded(pair.terms.irrationals), pair.terms.definitions)
         except (EvaluationError, CannotJudge) as error:
             if is_feed:
                 return Equivalence(unjudged=f"the original cannot be evaluated: {error}")
             continue
-        fault, typed = _on(pair, feed, before, answer)
-        if fault and counts(index, typed):
-            return Equivalence(fault, feed=feed, rests_on=equivalence.rests_on)
-        if fault:
-            equivalence.excused = equivalence.excused or fault
-            equivalence.by_itself |= is_feed
+        # A probe can only add a finding. What it leaves open, the feeds have answered.
+        finding = _on_one_input(pair, feed, before, result if is_feed else Equivalence())
+        if finding and counts(index, finding):
+            return Equivalence(finding, feed, rests_on=result.rests_on)
+        if finding:
+            result.excused = result.excused or finding
+            result.by_itself |= is_feed
         for name, tensor in before.outputs.items():
-            numbers[name] += int((tensor.value == tensor.value).sum())
-        never = [name for name, count in numbers.items() if not count and before.outputs[name].value.size]
-        equivalence.elements = sum(numbers.values())
-    if not equivalence.elements:
-        equivalence.unjudged = "the original gives only NaN, or nothing, on these inputs"
-    elif never:
-        equivalence.unjudged = f"the original gives only NaN for {never[0]!r} on these inputs"
-    if equivalence.by_itself:
-        equivalence.truths = [(after, after) for _, after in equivalence.truths if after]
-    return equivalence
+            if tensor.value.size:
+                numbers[name] = numbers.get(name, 0) + int((tensor.value == tensor.value).sum())
+    result.elements = sum(numbers.values())
+    if not result.elements:
+        result.unjudged = "the original gives only NaN, or nothing, on these inputs"
+    elif never := [name for name, count in numbers.items() if not count]:
+        result.unjudged = f"the original gives only NaN for {never[0]!r} on these inputs"
+    if result.by_itself:
+        result.truths = [(after, after) for _, after in result.truths if after]
+    return result
 
 
-def _on(pair: Pair, feed: Feed, before: Evaluation, equivalence: Equivalence) -> tuple[Finding | None, bool]:
-    """The fault on one input, and whether it is in the types. All else is added to `equivalence`."""
-    fault, typed, found = None, False, None
+def _on_one_input(pair: Pair, feed: Feed, before: Evaluation, result: Equivalence) -> Finding | None:
+    """The finding, if there is one. All else that is learnt is added to `result`."""
+    finding, after = None, None
     try:
         comparison = Comparison(pair, feed, before)
-        equivalence.rests_on |= before.borrowed | comparison.after.borrowed
+        result.rests_on |= before.borrowed | comparison.after.borrowed
         if unknown := [*comparison.after.unknown, *before.unknown]:
-            equivalence.unjudged, equivalence.undefined = why_unknown(unknown[0]), True
-        found = None if comparison.after.unknown else comparison.after.outputs
-        fault, typed = comparison.fault(), comparison.typed
-        equivalence.loss = max(equivalence.loss, comparison.loss)
+            result.unjudged, result.undefined = why_unknown(unknown[0]), True
+        after = None if comparison.after.unknown else comparison.after.outputs
+        if difference := comparison.difference():
+            finding = differing(difference)
+        result.loss = max(result.loss, comparison.loss)
     except CannotJudge as error:
-        equivalence.unjudged = str(error)
+        result.unjudged = str(error)
     except TooLong as error:
-        if pair.after.folder:
+        if pair.after.folder:  # the user can raise the limit for a file
             raise
-        fault = Finding(Kind.TIMEOUT, f"In the result, {error}.", "endless Loop")
+        finding = Finding(Kind.TIMEOUT, "endless Loop", f"In the result, {error}.")
     except EvaluationError as error:
-        fault = None if before.unknown else Finding(Kind.INVALID, f"In the result, {error}.", symptom(str(error)))
+        finding = None if before.unknown else Finding(Kind.INVALID, gist(str(error)), f"In the result, {error}.")
     if not before.unknown:
-        equivalence.truths.append((before.outputs, found))
-    return fault, typed
+        result.truths.append((before.outputs, after))
+    return finding

@@ -1,10 +1,15 @@
-"""What can be wrong with a rewrite."""
+"""A fault, as every command reports it. Logic reads its fields; `message` is rendered from them, for people alone."""
 
+import math
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 
-SYMPTOM_WORDS = 10
+from ..model.model import Feed, Model
+from ..runtimes.runtime import Failure
+
+GIST_WORDS = 10
 PARTICULARS = (
     r"Node \(.*Graph attribute inferencing failed:",
     r"Inference error\(s\):",
@@ -24,26 +29,138 @@ class Kind(StrEnum):
     MISSED = "missed"
 
 
+class Stage(StrEnum):
+    """The part of a default session that `audit` blames."""
+
+    REWRITE = "rewrite"
+    KERNEL = "kernel"
+    COMPILED = "compiled"
+
+
+class Measure(StrEnum):
+    """What `Difference.error` measures."""
+
+    ELEMENT = "element"
+    LOSS = "loss"
+    SHAPE = "shape"
+    TEXT = "text"
+
+
+@dataclass(frozen=True)
+class Difference:
+    """How a tensor is off: by `error`, where `bound` is allowed. `found` and `expected` are elements, or shapes."""
+
+    tensor: str
+    measure: Measure
+    error: float = math.inf
+    bound: float = 0.0
+    index: tuple[int, ...] = ()
+    found: float | tuple[int, ...] = 0.0
+    expected: float | tuple[int, ...] = 0.0
+    in_own_types: bool = False  # it comes from the result's own rounding, and would not show in float64
+    is_output: bool = True  # of the model, and not only of a region
+
+    @property
+    def how(self) -> str:
+        if self.measure == Measure.TEXT:
+            return "holds other values"
+        if isinstance(self.found, tuple) and isinstance(self.expected, tuple):
+            return f"has shape {list(self.found)}, not {list(self.expected)}"
+        if self.measure == Measure.LOSS:
+            limit = f"beyond the limit of {self.bound * 100:g}%; set another with --max-loss or max_loss="
+            return f"loses {self.error:.1%} of its size, {limit}" if math.isfinite(self.error) else "overflows its type"
+        place = f"at {list(self.index)}{' in its own types' if self.in_own_types else ''}"
+        if not math.isfinite(self.error):
+            return f"is {self.found:.3g} {place}, not {self.expected:.3g}"
+        return f"differs by {self.error:.3g} {place}; rounding allows {self.bound:.2g}"
+
+    def __str__(self) -> str:
+        return f"{'Output' if self.is_output else 'The tensor'} {self.tensor!r} {self.how}."
+
+
+@dataclass(frozen=True)
+class Counterexample:
+    """A small model, and `feeds` on which it shows a fault. `after` is its rewrite, if the fault needs one.
+
+    Where it is a part of a larger model, `witness` is an input of that model which leads here.
+    """
+
+    before: Model
+    after: Model | None
+    feeds: Sequence[Feed]
+    witness: Feed | None = None
+    optimized: bool = False  # the fault needs the session's optimizer
+
+
 @dataclass(frozen=True)
 class Finding:
-    """`symptom` is the message without its particulars."""
+    """`cause` is short, and the same for every occurrence of one fault. The keys in baselines are made from it.
+
+    `statement` says what happened, where a `difference` does not. It may quote a checker, a runtime or a subject.
+    """
 
     kind: Kind
-    message: str
-    symptom: str = ""
+    cause: str = ""
+    statement: str = ""
+    difference: Difference | None = None
+    effect: Mapping[str, float] = field(default_factory=dict)  # how far it moves each output of the whole model
+    counterexample: Counterexample | None = field(default=None, compare=False)
+
+    # Where it is.
+    operators: Sequence[str] = ()
+    nodes: Sequence[str] = ()
+    replacement: Sequence[str] = ()  # what the rewrite made of the nodes
+
+    # What a runtime saw.
     runtime: str = ""
-    known_in: str = ""  # the operator, if this is a documented fault of the runtime's kernel for it
-    origin: str = ""  # the statement at which the subject raised
+    session_mode: str = ""  # the only one in which it shows
+    failure: Failure | None = None
+    known_in: str = ""  # the operator, if `cause` is a documented fault of the runtime
+    stage: Stage | None = None
+    ratio: float | None = None  # of the error to its bound
+    remedy: str = ""
+
+    # What a subject did.
+    origin: str = ""  # the statement at which it raised
     fatal: bool = False  # it costs the subject its process every time
     assumed: bool = False  # the case was not tried, as it has the traits of a fatal one
+    repeats: bool = True
+    blamed_pass: str = ""  # without which it is gone
 
     @property
     def known(self) -> bool:
         return bool(self.known_in)
 
+    @property
+    def message(self) -> str:
+        sentences = [self.statement, str(self.difference or "")]
+        if self.known:
+            sentences.append(f"It is a known fault on {self.runtime}: {self.cause}.")
+        if self.difference and not (self.difference.is_output or self.stage):
+            sentences += [_moved(name, gap) for name, gap in self.effect.items()][:1]
+        if self.session_mode:
+            sentences.append(f"Only with {self.session_mode}.")
+        if not self.repeats:
+            sentences.append("It did not happen on a second try.")
+        return " ".join(filter(None, sentences))
 
-def symptom(message: str) -> str:
-    """The first words of a message, without its names and numbers, or the subgraphs that it passed through."""
-    message = re.sub("|".join(PARTICULARS), "", message)
-    words = re.sub(r"""'.*'|".*"|\(.*?\)|\[.*?\]""", "", message).split()
-    return " ".join([word for word in words if re.fullmatch(r"[A-Za-z-]+[.,:]?", word)][:SYMPTOM_WORDS])
+
+def _moved(output: str, gap: float) -> str:
+    how = f"differs by {gap:.3g}" if math.isfinite(gap) else "has another shape, or is no number where it was one"
+    return f"The output {output!r} then {how}."
+
+
+def gist(complaint: str) -> str:
+    """The first words of another tool's error, without its names and numbers, as the cause of a finding."""
+    complaint = re.sub("|".join(PARTICULARS), "", complaint)
+    words = re.sub(r"""'.*'|".*"|\(.*?\)|\[.*?\]""", "", complaint).split()
+    return " ".join([word for word in words if re.fullmatch(r"[A-Za-z-]+[.,:]?", word)][:GIST_WORDS])
+
+
+def rejected_operators(complaint: str) -> list[str]:
+    """The operator that an error of ONNX's checker names last, which is the innermost, if it names any."""
+    return re.findall(r"op_type:(\w+)", complaint)[-1:]
+
+
+def differing(difference: Difference, kind: Kind = Kind.WRONG, runtime: str = "") -> Finding:
+    return Finding(kind, "shape" if difference.measure == Measure.SHAPE else "numbers", "", difference, runtime=runtime)

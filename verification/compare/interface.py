@@ -1,4 +1,4 @@
-"""Question 3: are the inputs, the overridable initializers, the outputs, and their types and shapes unchanged?"""
+"""Whether the inputs, the overridable initializers, the outputs, and their types and shapes are unchanged."""
 
 from collections.abc import Iterator
 
@@ -28,7 +28,13 @@ def changed(pair: Pair) -> Finding | None:
     ]
     if not changes:
         return None
-    return Finding(Kind.INTERFACE, " ".join(message for _, message in changes[:4]), changes[0][0])
+    return Finding(Kind.INTERFACE, changes[0][0], " ".join(statement for _, statement in changes[:4]))
+
+
+def takes_same_inputs(pair: Pair) -> bool:
+    """Whether the original's inputs are enough to run the result."""
+    required = pair.before.required
+    return all(required.get(name) == type_ for name, type_ in pair.after.required.items())
 
 
 def _compare(role: str, old: dict[str, TypeProto], new: dict[str, TypeProto]) -> Iterator[tuple[str, str]]:
@@ -45,7 +51,7 @@ def _compare(role: str, old: dict[str, TypeProto], new: dict[str, TypeProto]) ->
 
 
 def _keeps(old: TypeProto, new: TypeProto, refinable: bool) -> bool:
-    """Inference may learn more of an output's shape, and name its open sizes differently."""
+    """Whether `new` is the same type. Inference may learn more of an output's shape, and rename its open sizes."""
     if old == new or not old.HasField("tensor_type"):
         return old.WhichOneof("value") in (None, new.WhichOneof("value"))
     was, now = old.tensor_type, new.tensor_type

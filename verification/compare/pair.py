@@ -1,4 +1,4 @@
-"""The two models that are judged against each other."""
+"""Two models that are compared as they are, on given inputs: a region, or a small model as a whole."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -9,25 +9,30 @@ from ..model.model import Feed, Model
 from ..reference.operation import Definitions
 from ..reference.registry import OPERATORS
 
-GROSS_LOSS = 0.5  # a region that loses more could hide any fault, unless the user allows an output that much
+
+@dataclass(frozen=True)
+class Terms:
+    """What holds for every comparison within one rewrite."""
+
+    definitions: Definitions = field(default_factory=lambda: OPERATORS)
+    irrationals: tuple[float, ...] = ()  # what the constants of a generated case stand for
+    target: str = ""  # what the rewrite was made for: a runtime, which must then have its kernels, or onnx
+    max_loss: float | None = None  # None unless the rewrite may be lossy
+
+    @property
+    def lossy(self) -> bool:
+        return self.max_loss is not None
 
 
 @dataclass(eq=False)
 class Pair:
-    """`target` is what the rewrite was made for: a runtime, which must then have its kernels, or onnx.
-
-    `probes` are further inputs, for the float64 comparison alone. One that the original rejects counts for nothing.
-    """
+    """`probes` are further inputs, for float64 alone. One that the original rejects counts for nothing."""
 
     before: Model
     after: Model
     feeds: list[Feed]
-    irrationals: tuple[float, ...] = ()
-    target: str = ""
+    terms: Terms = field(default_factory=Terms)
     probes: Iterable[Feed] = ()
-    lossy: bool = False
-    most_loss: float = GROSS_LOSS
-    definitions: Definitions = field(default_factory=lambda: OPERATORS)
 
     @cached_property
     def gained(self) -> Counter[str]:

@@ -1,7 +1,14 @@
-"""Compares two models in float64 on one input, and works out what may be forgiven."""
+"""Compares two models in float64 on one input, and works out how far they may differ.
+
+Both are first evaluated with their error bounds. If the values agree to float64's noise, which is the usual case, the
+formulas are the same. Otherwise both are evaluated again in a tolerant mode, whose error is only what a rewrite may
+change: the rounding of the constants that it folded, and Casts that it moved. A difference beyond that is a fault,
+however narrow the type. Last, a result that has the same formula must not compute it much worse in its own types.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from itertools import product
 
@@ -13,45 +20,43 @@ from ..reference.bounded_tensor import FLOAT64_NOISE, Tensor, in_pieces, precisi
 from ..reference.evaluator import CannotJudge, Evaluation, signature
 from ..reference.modes import ErrorBounded, Mode, OverflowDetector, Perturbed, RoundedPerNode, ValuesOnly
 from ..reference.registry import FUSED
-from ..reference.tolerant_modes import FoldingTolerance, LossTolerance, Mode
-from .finding import Finding, Kind
+from ..reference.tolerant_modes import FoldingTolerance, LossTolerance
+from .finding import Difference, Measure
 from .pair import Pair
 
 Outputs = dict[str, Tensor]
 Tolerance = Callable[[str, Tensor, Tensor], Array]  # from an output's name, and what is expected and found
-BOUNDS = 4  # a right result lies within this many error bounds of the truth
-RAISING_THE_LIMIT = "set another limit with --max-loss or max_loss="
+
+BOUNDS = 4  # errors add in squares, so a bound is like a deviation, and a right result lies within four
+GROSS_LOSS = 0.5  # a region that loses more could hide any fault, unless the user allows an output that much
 FEW_ELEMENTS = 16  # so few may cancel to nearly nothing, and then any loss is large
+# No rounding is believed to explain this share of the largest value in one element, or so many ulps in many elements.
+FAR_SHARE, FAR_ULPS, MANY_ELEMENTS = 1 / 8, 2**10, 0.01
 
 
 class Comparison:
-    """`typed` tells that the fault is in the result's own types, and would not show in float64."""
-
     def __init__(self, pair: Pair, feed: Feed, before: Evaluation) -> None:
-        self.pair, self.feed, self.before = pair, feed, before
-        self.after = self._run(pair.after, ErrorBounded(pair.irrationals))
-        self.typed, self.loss = False, 0.0
+        self.pair, self.terms, self.feed, self.before = pair, pair.terms, feed, before
+        self.after = self._run(pair.after, ErrorBounded(self.terms.irrationals))
+        self.loss = 0.0
 
-    def fault(self) -> Finding | None:
-        """Raises Unknown."""
+    def difference(self) -> Difference | None:
+        """The first output that is off by more than is allowed. Raises CannotJudge."""
         if Counter(map(signature, self.before.unknown)) != Counter(map(signature, self.after.unknown)):
             return None
-        if self.before.borrowed or self.after.borrowed:  # a kernel's own rounding is in the values
-            fault = None if not self._first(self._slack) else self._beyond_forgiving()
-        else:
-            fault = None if self._agree_to_noise() else self._beyond_forgiving()
-        if fault:
-            return fault
-        fault = self._lost() if self.pair.lossy else self._computed_badly()
-        self.typed = bool(fault)
-        return fault
+        borrowed = self.before.borrowed or self.after.borrowed  # a kernel's own rounding is then in the values
+        agree = not self._first(self._slack) if borrowed else self._agree_to_noise()
+        if not agree and (found := self._beyond_tolerance()):
+            return found
+        found = self._lost() if self.terms.lossy else self._computed_badly()
+        return found and replace(found, in_own_types=True)
 
     def _run(self, model: Model, mode: Mode) -> Evaluation:
-        return Evaluation(model, self.feed, mode, self.pair.definitions)
+        return Evaluation(model, self.feed, mode, self.terms.definitions)
 
     def _agree_to_noise(self) -> bool:
-        """Most pairs do, and then nothing more needs evaluating."""
-        scale = 4 * FLOAT64_NOISE / self.before.mode.coarsest
+        """Whether they differ by no more than float64 rounds. Its bound is the types' own, scaled down."""
+        scale = BOUNDS * FLOAT64_NOISE / self.before.mode.coarsest
 
         def agree(a: Tensor, b: Tensor) -> bool:
             peak = a.peak
@@ -64,41 +69,42 @@ class Comparison:
                         return False
             return True
 
+        # In a float64 model the noise is no smaller than the bounds, and the tolerant modes decide.
         with np.errstate(all="ignore"):
-            return scale < 1e-4 and all(a.shape == b.shape and agree(a, b) for a, b in self._outputs)
+            return scale < 1 and all(a.shape == b.shape and agree(a, b) for a, b in self._outputs)
 
     @property
     def _outputs(self) -> list[tuple[Tensor, Tensor]]:
         return [(a, self.after.outputs[name]) for name, a in self.before.outputs.items() if name in self.after.outputs]
 
-    def _beyond_forgiving(self) -> Finding | None:
-        fault = None
-        for old, new in self._forgiving():
+    def _beyond_tolerance(self) -> Difference | None:
+        difference = None
+        for old, new in self._tolerant_modes():
             expected, found = self._run(self.pair.before, old).outputs, self._run(self.pair.after, new).outputs
-            if fault := self._first(self._forgiven, expected, found):
+            if difference := self._first(self._tolerated, expected, found):
                 continue
-            if self.pair.lossy:
+            if self.terms.lossy:
                 return None
             if any(_far_apart(expected[name], found[name]) for name in expected.keys() & found.keys()):
                 raise CannotJudge("the results lie far apart, but rounding could explain any result")
             # Casts that moved may round elsewhere, but no more than the original's own types do.
             return self._first(lambda _, a, __: BOUNDS * a.error) if old.absorbed else None
-        return fault
+        return difference
 
-    def _forgiving(self) -> Iterator[tuple[FoldingTolerance, FoldingTolerance]]:
-        """The readings under which the two may agree, the most forgiving last."""
+    def _tolerant_modes(self) -> Iterator[tuple[FoldingTolerance, FoldingTolerance]]:
+        """For each side, the modes under which the two may agree, the most tolerant last."""
         pair, before, after = self.pair, self.before.mode, self.after.mode
         old, new = (_casts(model) for model in (pair.before, pair.after))
         # An operator may take in a site's Casts, and a provider that lacks float16 kernels wraps each node in some.
-        may_absorb = not pair.lossy and (new - old or (old and (pair.gained.keys() & FUSED or not new)))
-        mode = LossTolerance if pair.lossy else FoldingTolerance
+        may_absorb = not self.terms.lossy and (new - old or (old and (pair.gained.keys() & FUSED or not new)))
+        mode = LossTolerance if self.terms.lossy else FoldingTolerance
         for absorbed, literal in product((False, True) if may_absorb else (False,), (False, True)):
             yield mode(before, after, False, absorbed, literal), mode(after, before, True, absorbed, literal)
 
-    def _forgiven(self, name: str, a: Tensor, b: Tensor) -> Array:
-        """A result must not widen what it is allowed, by being unbounded or by cancelling large constants."""
+    def _tolerated(self, name: str, a: Tensor, b: Tensor) -> Array:
+        """Both sides' tolerance. The result's is capped, or it could earn any by cancelling large constants."""
         own = np.nan_to_num(b.error, posinf=0)
-        if not self.pair.lossy and (own > BOUNDS * self.before.outputs[name].error).any():
+        if not self.terms.lossy and (own > BOUNDS * self.before.outputs[name].error).any():
             own = np.minimum(own, self._slack(name, self.before.outputs[name], b))
         return np.asarray(2 * np.hypot(a.error, own))
 
@@ -106,8 +112,8 @@ class Comparison:
         """The most that another way to compute the original may be off. It follows from the original alone."""
         return np.asarray(BOUNDS * (a.error + self._perturbed[name].error + _eps(a) * a.peak))
 
-    def _computed_badly(self) -> Finding | None:
-        """The same formula may still overflow or cancel, where the original does not."""
+    def _computed_badly(self) -> Difference | None:
+        """Where the result overflows or cancels in its own types, and the original does not."""
         if not any(_much_coarser(a, b) for a, b in self._outputs):
             return None
         # Its constants have been judged, so only its arithmetic counts here.
@@ -115,18 +121,16 @@ class Comparison:
         expected = {
             name: a.like(exact[name].value, a.variance) for name, a in self.before.outputs.items() if name in exact
         }
-        return self._first(lambda *each: 2 * self._slack(*each), expected, self._typed, " in its own types")
+        return self._first(lambda *each: 2 * self._slack(*each), expected, self._rounded)
 
-    def _lost(self) -> Finding | None:
+    def _lost(self) -> Difference | None:
+        limit = gross_loss(self.terms.max_loss)
         for name, expected in self.before.outputs.items():
-            if expected.unit and name in self._typed:
-                lost = loss(expected.value, self._typed[name].value)
+            if expected.unit and name in self._rounded:
+                lost = loss(expected.value, self._rounded[name].value)
                 self.loss = max(self.loss, lost)
-                if lost > self.pair.most_loss and (expected.value.size >= FEW_ELEMENTS or lost == np.inf):
-                    how = (
-                        "overflows its type" if lost == np.inf else f"loses {lost:.1%} of its size; {RAISING_THE_LIMIT}"
-                    )
-                    return Finding(Kind.WRONG, f"Output {name!r} {how}.", "numbers")
+                if lost > limit and (expected.value.size >= FEW_ELEMENTS or lost == np.inf):
+                    return Difference(name, Measure.LOSS, lost, self.terms.max_loss or 0)
         return None
 
     @cached_property
@@ -134,30 +138,30 @@ class Comparison:
         return self._run(self.pair.before, Perturbed()).outputs
 
     @cached_property
-    def _typed(self) -> Outputs:
+    def _rounded(self) -> Outputs:
         return self._run(self.pair.after, RoundedPerNode()).outputs
 
     @cached_property
     def _left_range(self) -> bool:
-        self._run(self.pair.before, mode := OverflowDetector(self.pair.irrationals))
+        self._run(self.pair.before, mode := OverflowDetector(self.terms.irrationals))
         return mode.left_range
 
     def _first(
-        self, tolerance: Tolerance, before: Outputs | None = None, after: Outputs | None = None, where: str = ""
-    ) -> Finding | None:
+        self, tolerance: Tolerance, before: Outputs | None = None, after: Outputs | None = None
+    ) -> Difference | None:
         after = after or self.after.outputs
         for name, expected in (before or self.before.outputs).items():
-            if name in after and (how := self._differs(name, expected, after[name], tolerance, where)):
-                return Finding(Kind.WRONG, f"Output {name!r} {how}.", "shape" if "shape" in how[:10] else "numbers")
+            if name in after and (difference := self._differs(name, expected, after[name], tolerance)):
+                return difference
         return None
 
-    def _differs(self, name: str, expected: Tensor, found: Tensor, tolerance: Tolerance, where: str) -> str:
+    def _differs(self, name: str, expected: Tensor, found: Tensor, tolerance: Tolerance) -> Difference | None:
         if expected.shape != found.shape:
-            return f"has shape {list(found.shape)}, not {list(expected.shape)}"
+            return Difference(name, Measure.SHAPE, found=found.shape, expected=expected.shape)
         if (same := alike(expected.value, found.value)).all():
-            return ""
+            return None
         if "O" in (expected.dtype.kind, found.dtype.kind):
-            return "holds other values"
+            return Difference(name, Measure.TEXT)
         with np.errstate(all="ignore"):
             allowed = np.broadcast_to(tolerance(name, expected, found), same.shape)
             gap = np.abs(found.value.astype(np.float64) - expected.value.astype(np.float64))
@@ -166,26 +170,47 @@ class Comparison:
         if not (agree | np.isfinite(gap)).all() and self._left_range:
             agree |= ~np.isfinite(gap)
         if agree.all():
-            return ""
+            return None
         worst = np.unravel_index(np.where(agree, -1, np.nan_to_num(gap, nan=np.inf)).argmax(), gap.shape)
-        place = f"at {list(map(int, worst))}{where}"
-        if not np.isfinite(gap[worst]):
-            return f"is {found.value[worst]:.3g} {place}, not {expected.value[worst]:.3g}"
-        return f"differs by {gap[worst]:.3g} {place}; rounding allows {allowed[worst]:.2g}"
+        error, index = float(np.nan_to_num(gap[worst], nan=np.inf, posinf=np.inf)), tuple(map(int, worst))
+        was, now = float(expected.value[worst]), float(found.value[worst])
+        return Difference(name, Measure.ELEMENT, error, float(allowed[worst]), index, found=now, expected=was)
 
 
 def alike(a: Array, b: Array) -> Array:
     return np.asarray((a == b) | ((a != a) & (b != b)))
 
 
+def gross_loss(max_loss: float | None) -> float:
+    return max(GROSS_LOSS, max_loss or 0)
+
+
 def loss(truth: Array, found: Array) -> float:
-    """The root mean square of the difference, over that of the truth. Infinite where a number was lost."""
+    """The root mean square of the difference, over that of the truth. Infinite where a number was lost.
+
+    Integers may be labels, whose size means nothing, so they lose no more than the share of them that changed.
+    """
+    changed = np.inf if truth.dtype.kind == "f" else np.count_nonzero(truth != found) / max(truth.size, 1)
+    if truth.dtype.kind in "OU":
+        return changed
     squares = np.zeros(2)
     with np.errstate(all="ignore"):
         for _, pieces in in_pieces(truth, found):
             a, b = (piece[np.isfinite(pieces[0])].astype(np.float64) for piece in pieces)
             squares += np.square(a).sum(), np.square(b - a).sum()
-    return float(np.sqrt(squares[1] / (squares[0] or 1))) if np.isfinite(squares[1]) else np.inf
+    lost = float(np.sqrt(squares[1] / (squares[0] or 1))) if np.isfinite(squares[1]) else np.inf
+    return min(lost, changed)
+
+
+def largest_gap(truth: Array, found: Array) -> float:
+    """Infinite for another shape, other strings, or a number on one side alone."""
+    if truth.shape != found.shape:
+        return np.inf
+    if (same := alike(truth, found)).all() or truth.dtype.kind == "O":
+        return 0 if same.all() else np.inf
+    with np.errstate(all="ignore"):
+        gaps = np.abs(np.asarray(truth, np.float64)[~same] - np.asarray(found, np.float64)[~same])
+    return float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max()) or np.inf  # 0 is between large integers
 
 
 def _eps(tensor: Tensor) -> float:
@@ -199,14 +224,17 @@ def _much_coarser(a: Tensor, b: Tensor) -> bool:
     return any((y.error > 2 * BOUNDS * (x.error + floor)).any() for _, (x, y) in tensors_in_pieces(a, b))
 
 
-def _casts(model: Model) -> set[str]:
-    return {node.output[0] for node in all_nodes(model.proto) if node.op_type in ("Cast", "CastLike")}
+def _casts(model: Model) -> Counter[object]:
+    """Each Cast, told by its type and the operator before it, since a rewrite may rename every tensor."""
+    nodes = list(all_nodes(model.proto))
+    producers = {name: node.op_type for node in nodes for name in node.output}
+    casts = (node for node in nodes if node.op_type in ("Cast", "CastLike"))
+    return Counter((*(a.i for a in node.attribute), producers.get(node.input[0])) for node in casts)
 
 
 def _far_apart(a: Tensor, b: Tensor) -> bool:
-    """In any element by much, or in many by more than a thousand ulps."""
     if "O" in (a.dtype.kind, b.dtype.kind) or not a.peak:
         return False
     with np.errstate(all="ignore"):
         share = np.nan_to_num(np.abs(b.value.astype(np.float64) - a.value.astype(np.float64)), posinf=0) / a.peak
-    return bool((share > 1 / 8).any() or (a.unit and (share > 2**10 * _eps(a)).mean() > 0.01))
+    return bool((share > FAR_SHARE).any() or (a.unit and (share > FAR_ULPS * _eps(a)).mean() > MANY_ELEMENTS))

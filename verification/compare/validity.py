@@ -1,4 +1,4 @@
-"""Question 2: does the result pass the full checker? Whether it loads is seen on the runtimes."""
+"""Whether the result passes the full checker. Whether it loads is seen on the runtimes."""
 
 import math
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from ..model import traverse
 from ..model.model import Model
 from ..reference.registry import OPERATORS
 from ..runtimes.ort import schemas
-from .finding import Finding, Kind, symptom
+from .finding import Finding, Kind, gist, rejected_operators
 from .pair import Pair
 
 LARGEST_KEPT = 1024
@@ -22,14 +22,15 @@ ASIDE = "registered.by.onnxruntime"
 
 
 def invalid(pair: Pair) -> Finding | None:
-    """A fault that the original has too is not the rewrite's."""
-    strict = pair.target == "onnx"
+    """The checker's complaint about the result, unless it has the same one about the original."""
+    strict = pair.terms.target == "onnx"
     problem = checked(pair.after, strict)
-    if problem and symptom(problem) != symptom(checked(pair.before, strict)):
-        return Finding(Kind.INVALID, f"The checker rejects the result: {problem}", symptom(problem))
+    if problem and gist(problem) != gist(checked(pair.before, strict)):
+        statement = f"The checker rejects the result: {problem}"
+        return Finding(Kind.INVALID, gist(problem), statement, operators=rejected_operators(problem))
     if name := next(_undefined(pair), ""):
         return Finding(
-            Kind.INVALID, f"The result has the operator {name}, which its domain does not define.", UNDEFINED
+            Kind.INVALID, UNDEFINED, f"The result has the operator {name}, which its domain does not define."
         )
     return None
 

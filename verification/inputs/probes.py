@@ -1,7 +1,7 @@
 """Inputs that look for a difference. They are read from both graphs, as a fuzzer takes its words from a program."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, cycle, islice, zip_longest
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 
 from ..base.dtypes import is_float
 from ..model.model import Array, Feed, Model
+from ..model.traverse import all_nodes, reads
 from .dictionary import LARGEST, MOST_NUMBERS, WINDOWS, float_range, numbers_of, telling_numbers
 from .input_shapes import Dims, Shapes, sized, sizer, symbols
 from .random_feeds import MOST_ELEMENTS, Draw, Filler, mask
@@ -34,30 +35,41 @@ LADDER = (
 )
 
 
-def probes(before: Model, after: Model, first: Feed, dims: Dims, gentle: bool) -> Iterator[Feed]:
-    """Those that matter most come first. `gentle` ones keep floats ordinary, as a lossy rewrite may expect."""
-    filler, shapes = Filler(before, daring=True), {name: list(first[name].shape) for name in before.required}
-    numbers, paddings = telling_numbers([before, after]), cycle(PADDINGS)
-    ordinary = filler.ordinary(0)
-    resized = (filler.feed(other, ordinary, next(paddings)) for other in _shapes([before, after], dims, shapes))
-    draws = _draws(filler.random, numbers, float_range([before, after]))
-    gently = (partial(_gently, draw, ordinary) if gentle else draw for draw in draws)
-    revalued = (filler.feed(shapes, draw, next(paddings)) for draw in gently)
-    mixed = zip_longest(revalued, resized, _unusual(filler, first))
-    return filter(None, chain.from_iterable(mixed)) if shapes else iter(())
+Probe = Callable[[], Feed]  # it is made only if there is time for it, and is the same whichever others are
 
 
-def sharpened(feed: Feed, masks: set[str]) -> Iterator[tuple[str, Feed]]:
+def probes(model: Model, changed: Sequence[Model], first: Feed, dims: Dims, gentle: bool) -> list[Probe]:
+    """Inputs for `model`, the most telling first. `gentle` ones keep floats ordinary, as a lossy rewrite may expect.
+
+    Numbers are read from the parts that `changed`, before and after, so that nothing unrelated decides what is tried.
+    """
+    filler, shapes = Filler(model, daring=True), {name: list(first[name].shape) for name in model.required}
+    if not shapes:
+        return []
+    paddings, ordinary = cycle(PADDINGS), filler.ordinary(0)
+    draws = _draws(filler.random, telling_numbers(changed), float_range(changed))
+    if gentle:
+        draws = (partial(_gently, draw, ordinary) for draw in draws)
+    revalued = (partial(filler.feed, shapes, draw, next(paddings)) for draw in draws)
+    resized = (partial(filler.feed, other, ordinary, next(paddings)) for other in _shapes(model, changed, dims, shapes))
+    mixed = filter(None, chain.from_iterable(zip_longest(revalued, resized, _unusual(filler, changed[0], first))))
+    return [partial(_seeded, filler.random, seed, probe) for seed, probe in enumerate(mixed)]
+
+
+def _seeded(random: np.random.Generator, seed: int, probe: Probe) -> Feed:
+    random.bit_generator.state = np.random.PCG64(seed).state
+    return probe()
+
+
+def stressing(feed: Feed, masks: set[str]) -> Iterator[tuple[str, Feed]]:
     """Inputs for a region that its model may never produce, each with what is special about it."""
     random = np.random.default_rng(0)
-    for padding, what in (("left", "padding on the left"), ("holes", "holes in the mask")) if masks else ():
-        yield (
-            what,
-            feed | {name: mask(list(feed[name].shape), padding, random).astype(feed[name].dtype) for name in masks},
-        )
-    floats = {name: array for name, array in feed.items() if is_float(array.dtype) and name not in masks}
-    for factor, what in ((-8, "larger values of the other sign"), (1 / 64, "smaller values")) if floats else ():
-        yield what, feed | {name: np.where(np.abs(a) < LARGEST / 8, a * factor, a) for name, a in floats.items()}
+    if masks:
+        for padding, what in ("left", "padding on the left"), ("holes", "holes in the mask"):
+            yield what, feed | {n: mask(list(feed[n].shape), padding, random).astype(feed[n].dtype) for n in masks}
+    if floats := {name: array for name, array in feed.items() if is_float(array.dtype) and name not in masks}:
+        for factor, what in (-8, "larger values of the other sign"), (1 / 64, "smaller values"):
+            yield what, feed | {name: np.where(np.abs(a) < LARGEST / 8, a * factor, a) for name, a in floats.items()}
 
 
 def _gently(draw: Draw, ordinary: Draw, dtype: np.dtype[Any], shape: list[int]) -> Any:
@@ -114,16 +126,9 @@ def _draws(random: np.random.Generator, numbers: list[float], reach: float) -> I
     rungs = (partial(spread, *rung) for rung in LADDER)
     nearby = [partial(near, numbers[start : start + 4]) for start in range(0, len(numbers), 4)]
     fills = (partial(filled, x * by, shared) for x in numbers for by, shared in ((1, False), (1, True), (2, False)))
-    drawn: list[Any] = [
-        anywhere,
-        edges,
-        partial(near, numbers),
-        partial(filled, 0, False),
-        *(partial(padded, p) for p in PADDINGS),
-    ]
-    mixed = zip_longest(
-        rungs, [*drawn, *[anywhere, edges] * 8], [*nearby[:4] * 3, *nearby[4:]], islice(fills, 3 * MOST_NUMBERS)
-    )
+    drawn: list[Any] = [anywhere, edges, partial(near, numbers), partial(filled, 0, False)]
+    drawn += [*(partial(padded, padding) for padding in PADDINGS), *[anywhere, edges] * 8]
+    mixed = zip_longest(drawn, [*nearby[:4] * 3, *nearby[4:]], rungs, islice(fills, 3 * MOST_NUMBERS))
     return filter(None, chain.from_iterable(mixed))
 
 
@@ -134,11 +139,11 @@ def _range(dtype: np.dtype[Any]) -> tuple[int, int]:
     return int(limits.min), int(limits.max)
 
 
-def _shapes(models: Sequence[Model], dims: Dims, first: Shapes) -> Iterator[Shapes]:
+def _shapes(model: Model, changed: Sequence[Model], dims: Dims, first: Shapes) -> Iterator[Shapes]:
     """Each open dimension as 1, then lengths just beyond each window."""
-    model = models[0]
-    attends = any("Softmax" in name or "Attention" in name for name in model.operators)
-    windows = {abs(x) for x in numbers_of(models, WINDOWS) if isinstance(x, int)} | {64, 256}
+    products = (name for node in all_nodes(model.proto) if "MatMul" in node.op_type for name in node.output)
+    attends = "Softmax" in _downstream(model, products) or any("Attention" in name for name in model.operators)
+    windows = {abs(x) for x in numbers_of(changed, WINDOWS) if isinstance(x, int)} | {64, 256}
     lengths = sorted(x + 2 for x in windows if 8 <= x <= (LONGEST_ATTENDED if attends else LONGEST))
     names = [name for name in symbols(model) if name not in dims]
     single = [({name: 1}, sizer(2, 5)) for name in names] + [({}, sizer(1, 1)), ({}, sizer(1, 5)), ({}, sizer(5, 5))]
@@ -153,25 +158,46 @@ def _shapes(models: Sequence[Model], dims: Dims, first: Shapes) -> Iterator[Shap
                 yield shapes
 
 
-def _unusual(filler: Filler, first: Feed) -> Iterator[Feed]:
+def _unusual(filler: Filler, changed: Model, first: Feed) -> Iterator[Probe]:
     """Indices from the end, and NaN, infinities and empty rows where the original looks for them."""
-    uses, random = filler.uses, filler.random
-    expecting = [name for name, use in uses.items() if use.special and use.role != Role.MASK]
-    for name in (name for name, use in uses.items() if use.special and use.role == Role.MASK):
+    uses, random = filler.uses if changed is filler.model else Uses(changed).of, filler.random
+
+    def with_empty_row(name: str) -> Feed:
         emptied = first[name].copy()
         emptied.reshape(-1, emptied.shape[-1])[-1:] = 0
-        yield first | {name: emptied}
-    for special in ([np.nan], [np.inf], [-np.inf], [np.nan, np.inf, -np.inf]) if expecting else ():
-        for share in 0.1, 0.5, 1:
-            hits = {name: random.random(first[name].shape) < share for name in expecting}
-            yield first | {
-                n: np.where(hit, random.choice(special, hit.shape), first[n]).astype(first[n].dtype)
-                for n, hit in hits.items()
-            }
-    indices = [name for name, use in uses.items() if use.role == Role.INDEX and first[name].dtype.kind == "i"]
-    # A token has no negative number, although the Gather that looks it up would take one.
-    if indices and not any(name.endswith("Softmax") or "Norm" in name for name in filler.model.operators):
-        yield first | {name: (-1 - first[name]).astype(first[name].dtype) for name in indices}
+        return first | {name: emptied}
+
+    def with_specials(names: list[str], specials: list[float], share: float) -> Feed:
+        feed = dict(first)
+        for name in names:
+            shape, dtype = first[name].shape, first[name].dtype
+            feed[name] = np.where(random.random(shape) < share, random.choice(specials, shape), first[name]).astype(
+                dtype
+            )
+        return feed
+
+    yield from (partial(with_empty_row, name) for name, use in uses.items() if use.special and use.role == Role.MASK)
+    if expecting := [name for name, use in uses.items() if use.special and use.role != Role.MASK]:
+        for specials in [np.nan], [np.inf], [-np.inf], [np.nan, np.inf, -np.inf]:
+            yield from (partial(with_specials, expecting, specials, share) for share in (0.1, 0.5, 1))
+    signed = (name for name, use in uses.items() if use.role == Role.INDEX and first[name].dtype.kind == "i")
+    if indices := [name for name in signed if not _is_token(changed, name)]:
+        yield lambda: first | {name: (-1 - first[name]).astype(first[name].dtype) for name in indices}
+
+
+def _is_token(model: Model, name: str) -> bool:
+    """Whether a network reads what it looks up. A token is never negative, although its Gather would take that."""
+    return any(operator.endswith("Softmax") or "Norm" in operator for operator in _downstream(model, [name]))
+
+
+def _downstream(model: Model, names: Iterable[str]) -> set[str]:
+    """The operators that these tensors reach."""
+    reached, operators = set(names), set()
+    for node in all_nodes(model.proto):
+        if not reached.isdisjoint(reads(node)):
+            reached.update(node.output)
+            operators.add(node.op_type)
+    return operators
 
 
 def masks(model: Model) -> set[str]:

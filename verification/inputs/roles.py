@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper
+from onnx import NodeProto, TensorProto
 
 from ..base.dtypes import is_float
 from ..model import traverse
 from ..model.index import MEASURING, Index
-from ..model.model import Array, Model
+from ..model.model import Model
 
-FEW_NUMBERS = 8
 MIXING = frozenset({"Conv", "ConvTranspose", "Einsum", "FusedConv", "FusedGemm", "FusedMatMul", "Gemm", "MatMul"})
 MOVING = frozenset({"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
 TESTING = frozenset({"And", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Or"})
@@ -69,7 +68,7 @@ class Use:
 class Uses:
     def __init__(self, model: Model) -> None:
         self.model = model = Index(model).model if model.proto.functions else model
-        self.constants = small_constants(model)
+        self.constants = model.small_constants
         self.readers: dict[str, list[tuple[NodeProto, int]]] = defaultdict(list)
         for node in traverse.all_nodes(model.proto):
             for slot, name in enumerate(node.input):
@@ -77,7 +76,7 @@ class Uses:
         graph = model.proto.graph
         declared = (*graph.input, *graph.value_info)
         self.shapes = {entry.name: [dim.dim_value for dim in entry.type.tensor_type.shape.dim] for entry in declared}
-        self.shapes |= {name: list(tensor.dims) for name, tensor in _stored(model)}
+        self.shapes |= {name: list(tensor.dims) for name, tensor in traverse.named_tensors(model.proto)}
         self.of = {name: self._use(name) for name in model.required}
 
     def _use(self, name: str) -> Use:
@@ -141,23 +140,3 @@ class Uses:
         axis = next((a.i for a in node.attribute if a.name == "axis"), 0)
         rows = min(shape, default=0) if node.op_type.endswith("ND") else shape[axis] if shape[axis:] else 0
         return max(rows, 0)
-
-
-def _stored(model: Model) -> Iterator[tuple[str, TensorProto]]:
-    yield from ((tensor.name, tensor) for tensor in traverse.tensors(model.proto) if tensor.name)
-    for node in traverse.all_nodes(model.proto):
-        if node.op_type == "Constant":
-            yield from ((node.output[0], a.t) for a in node.attribute if a.HasField("t"))
-
-
-def small_constants(model: Model) -> dict[str, Array]:
-    constants = {
-        name: model.array(tensor)
-        for name, tensor in _stored(model)
-        if np.prod(tensor.dims) <= FEW_NUMBERS and tensor.data_type != TensorProto.STRING
-    }
-    for node in traverse.all_nodes(model.proto):
-        for a in node.attribute if node.op_type == "Constant" else ():
-            if a.name.startswith(("value_float", "value_int")) and not a.ref_attr_name:
-                constants[node.output[0]] = np.array(helper.get_attribute_value(a))
-    return constants

@@ -3,67 +3,56 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from onnx import ModelProto
 
 from ..base.errors import BadInput
 from ..compare.finding import Finding
-from ..compare.pair import Pair
-from ..inputs import random_feeds
 from ..model.model import Model
-from ..reference.evaluator import rejection
 from ..runtimes.runtime import Runtime
-from .questions import Answers, judge
+from .judge import judge
+from .judgement import Judgement
+from .request import Budget, Request, Rewrite
 from .verdict import Unverified, decide
+
+ONE_SITE = Budget(first_probes=8, in_detail=False)  # a model has hundreds, and our rules are certified on all probes
 
 
 class SiteChecks:
-    """Judges each distinct site before it is rewritten."""
+    """Judges each distinct site before it is rewritten. One that does not pass is left alone."""
 
     def __init__(self, runtimes: Sequence[Runtime], target: str) -> None:
-        self.runtimes, self.target = runtimes, target
+        self.request, self.target = Request(runtimes, requested=True, budget=ONE_SITE), target
         self.objections: dict[bytes, str | None] = {}
         self.findings: list[tuple[str, Finding]] = []  # each with its pattern
-        self.gaps: list[Unverified] = []
-        self.elements = 0
+        self.unverified: list[Unverified] = []  # the sites that a named runtime did not run
         self.verified: Counter[str] = Counter()
 
     @property
     def exit_status(self) -> int:
-        """A site that cannot be judged is left alone, which leaves a gap only if a runtime was asked to run it."""
-        failures = sum(not fault.known for _, fault in self.findings)
-        return decide(failures, self.gaps, (), self.elements).exit_status() if failures or self.gaps else 0
+        """A model in which nothing was fused is no failure, although nothing was compared."""
+        failures = sum(not finding.known for _, finding in self.findings)
+        return decide(failures, self.unverified, (), 0).exit_status() if failures or self.unverified else 0
 
     def __call__(self, pattern: str, before: ModelProto, after: ModelProto) -> str | None:
+        """Why the site must stay as it is, if it must."""
         key = hashlib.sha256(before.SerializeToString() + after.SerializeToString()).digest()
         if key not in self.objections:
-            self.objections[key] = self._judge(pattern, Model(before), Model(after))
+            self.objections[key] = self._objection(pattern, Rewrite(Model(before), Model(after), target=self.target))
         return self.objections[key]
 
-    def _judge(self, pattern: str, before: Model, after: Model) -> str | None:
+    def _objection(self, pattern: str, site: Rewrite) -> str | None:
         try:
-            [answers] = judge(
-                [Pair(before, after, random_feeds.made_up(before, rejection, rounds=2), target=self.target)],
-                self.runtimes,
-            )
+            [judgement] = judge([site], self.request)
         except BadInput as error:
-            answers = Answers(unjudged=str(error).partition(";")[0])
-        for fault in answers.faults:
-            self.findings.append((pattern, fault))
-            if not fault.known:
-                return f"{fault.kind}: {fault.message}"
-        if answers.unjudged:
-            self.gaps += [
-                Unverified(f"not run on {runtime.name}: {answers.unjudged}", pattern) for runtime in self.runtimes
-            ]
-            return f"the site could not be checked: {answers.unjudged}"
-        if gaps := [
-            Unverified(f"not run on {name}: {m.not_run}", pattern)
-            for name, m in answers.measurements.items()
-            if m.not_run
-        ]:
-            self.gaps += gaps
-            return f"the site was {gaps[0].reason}"
-        self.elements += answers.elements
-        self.verified.update(["float64", *answers.measurements])
-        return None
+            judgement = Judgement(unjudged=str(error).partition(";")[0])
+        self.findings += [(pattern, finding) for finding in judgement.findings]
+        if findings := judgement.new_findings:
+            return f"{findings[0].kind}: {findings[0].message}"
+        if (verdict := judgement.verdict).passed:
+            self.verified.update(["float64", *verdict.runtimes])
+            return None
+        if self.request.runtimes:
+            self.unverified += [replace(each, pattern=pattern) for each in verdict.unverified]
+        return f"the site could not be checked: {verdict.unverified[0]}"

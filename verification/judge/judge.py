@@ -1,178 +1,256 @@
-"""Judges a user's two models, region by region."""
+"""The judge. Every command and assertion gets its verdict on a rewrite from `judge`, and from nowhere else."""
 
-from contextlib import closing
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import partial
 
-from ..compare.finding import Finding, Kind
-from ..compare.pair import GROSS_LOSS, Pair
-from ..compare.tolerance import RAISING_THE_LIMIT, loss
+from ..compare import interface, validity
+from ..compare.device import Measurement
+from ..compare.device_bound import LARGEST_RATIO
+from ..compare.equivalence import Equivalence, compare
+from ..compare.finding import Counterexample, Finding, Kind, gist
+from ..compare.pair import Pair, Terms
 from ..model.index import Index
-from ..model.model import Array, Model
 from ..model.toposort import Malformed, put_in_order
-from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError
-from ..reference.modes import RoundedPerNode
+from ..model.traverse import label
+from ..reference.evaluator import CannotJudge, EvaluationError
+from ..reference.operation import Definitions
 from ..regions.cut_points import CutPoints
 from ..regions.refine import RegionVerdict, judge_regions
-from ..regions.regions import Regions
+from ..regions.regions import Region, Regions
 from ..regions.stress import note_on
 from ..regions.traces import Traces
-from ..regions.witness import largest_gap
 from ..runtimes.kernel_fallback import with_kernels
-from .device_runs import Running
-from .judgement import CheckReport, Divergence, Exhibit, RegionResult, RegionStatus, RuntimeResult
-from .questions import Answers, are_comparable
-from .request import Request
+from .device_runs import DeviceQueue
+from .judgement import Judgement, RegionResult, RegionStatus
+from .request import Request, Rewrite
+from .tracing import UnfitInput, trace_feeds, trace_probes
+from .whole_run import beyond_limit, is_too_large, measure_losses, run_whole
+
+FAULTY = "the rewrite is faulty"
 
 
-def check(before: Model, after: Model, request: Request) -> CheckReport:
-    was_unsorted = put_in_order(before)
-    feeds = request.feeds(before)
-    results = {runtime.name: RuntimeResult(runtime.device) for runtime in request.runtimes}
-    report = CheckReport(
-        str(before.path),
-        str(after.path),
-        results,
-        request.requested,
-        request.unavailable,
-        request.lossy,
-        request.max_loss,
-    )
-    pair, answers = Pair(before, after, feeds, lossy=request.lossy), Answers()
-    try:
-        if put_in_order(after) and not was_unsorted:
-            raise Malformed(f"The nodes of {after.name} are not in topological order")
-        comparable = are_comparable(pair, answers)
-    except Malformed as error:
-        answers, comparable = Answers([Finding(Kind.INVALID, f"{error}.")], "the result is invalid"), None
-    report.findings, report.could_not_judge = answers.faults, answers.unjudged
-    report.feeds = [{name: list(array.shape) for name, array in feed.items()} for feed in pair.feeds]
-    with closing(Traces(Index(before), with_kernels(request.runtimes))) as traces:
-        checking = _Checking(pair, request, report, traces)
-        request.trace(before, pair.feeds, traces)
-        if comparable:
-            checking.judge()
-        elif comparable is not None and answers.faults[0].kind == Kind.INVALID:
-            checking.locate()
-    if not comparable or report.divergence:
-        for result in results.values():
-            result.executed, result.not_run, result.worst_ratio = False, "the rewrite is faulty", None
-    if all(feed and not any(array.size for array in feed.values()) for feed in feeds):
-        report.could_not_judge = "the inputs are empty"
-    return report
+def judge(rewrites: Iterable[Rewrite], request: Request) -> list[Judgement]:
+    """Judge each rewrite. While the runtimes work on some, the next are taken from `rewrites`.
+
+    Raises BadInput if an original, or the user's input for it, cannot be used.
+    """
+    definitions, judgements = with_kernels([*request.runtimes, *request.kernels]), []
+    with closing(DeviceQueue(request.runtimes, lazy_original=request.budget.in_detail)) as queue:
+        for rewrite in rewrites:
+            judgements.append(_Judging(rewrite, request, definitions, queue).run())
+            queue.keep_busy()
+        queue.finish()
+    return judgements
 
 
-@dataclass
-class _Checking:
-    pair: Pair
-    request: Request
-    report: CheckReport
-    traces: Traces
+class _Judging:
+    """One rewrite, through four checks: validity, interface, equivalence in float64, and the devices.
 
-    def _regions(self) -> Regions:
-        self.request.progress("Finding where the models agree", 0, 0)
-        feeds = len(self.pair.feeds)
-        cut_points = CutPoints(self.traces.index, Index(self.pair.after), self.traces, feeds, self.pair.lossy)
-        return Regions(cut_points, feeds, max(GROSS_LOSS, self.request.max_loss))
+    A result that is invalid or means something else is not run, since no kernel could be to blame.
+    """
 
-    def locate(self) -> None:
-        """Where a result that the checker rejects goes wrong, if that can be seen."""
-        for settled in judge_regions(self._regions()):
-            if settled.equivalence.fault:
-                self._blame(settled, self.report.findings[0])
+    def __init__(self, rewrite: Rewrite, request: Request, definitions: Definitions, queue: DeviceQueue) -> None:
+        self.rewrite, self.request, self.queue = rewrite, request, queue
+        self.was_unsorted = put_in_order(rewrite.before)
+        terms = Terms(definitions, rewrite.irrationals, rewrite.target, request.max_loss)
+        self.pair = Pair(rewrite.before, rewrite.after, list(rewrite.feeds) or request.feeds(rewrite.before), terms)
+        measurements = {runtime.name: Measurement() for runtime in request.runtimes}
+        self.result = Judgement(measurements, request.requested, rewrite.generated, request.unavailable)
+        self.whole: Equivalence | None = None  # if one region is all that there is
+        self.failures: dict[str, tuple[Region, RegionResult, Measurement]] = {}  # the first region on each runtime
 
-    def judge(self) -> None:
-        pair, report = self.pair, self.report
-        running = Running(self.request.runtimes, pair, self.traces, report)
-        report.probes = self.request.probe(pair.before, pair.after, self.traces)
-        regions, kinds = self._regions(), set[str]()
-        total = len(regions.changed())
-        report.unchanged_nodes = len(regions.ends) - total - len(pair.after.required)
-        for settled in judge_regions(regions):
-            self.request.progress("Judging regions", len(report.regions), total)
-            report.regions.append(result := _result(settled, pair.lossy))
-            report.elements += settled.equivalence.elements
-            if fault := settled.equivalence.fault:
-                message = settled.region.worded(fault.message)
-                message += f" {settled.effect}" * bool(settled.effect and message.startswith("The tensor"))
-                report.findings.insert(0, replace(fault, message=message))
-                report.could_not_judge = ""
-                self._blame(settled, report.findings[0])
-                return
-            if result.status == RegionStatus.NOT_VERIFIED:
-                place = f" (at {result.outputs[0]!r})" * (total > 1)
-                report.could_not_judge = report.could_not_judge or result.reason + place
-            running.add(settled, result)
-            if result.status == RegionStatus.EQUIVALENT and result.kind not in kinds:
-                kinds.add(result.kind)
-                probed = settled.region.is_whole and not self.request.inputs
-                report.notes += [] if probed else filter(None, [note_on(settled.region)])
-        report.elements += sum(int((array == array).sum()) for array in self.traces.outputs(0).values())
-        if pair.lossy:
-            self._losses()
-        self.request.progress("Running the whole result", 0, 0)
-        running.finish()
-
-    def _blame(self, settled: RegionVerdict, fault: Finding) -> None:
-        region, local = settled.region, settled.equivalence.fault
-        assert local and settled.witness is not None
-        tensor = next((name for name in region.outputs if repr(name) in local.message), next(iter(region.outputs)))
-        how = (
-            local.message.removeprefix(f"Output {tensor!r} ").rstrip(".")
-            if local.kind == Kind.WRONG
-            else "cannot be computed"
-        )
-        sides = region.before.listed(region.after), region.after.listed(region.before)
-        self.report.divergence = Divergence(region.outputs[tensor].before, how, *sides)
-        self.report.exhibit = Exhibit(fault, *region.models, settled.equivalence.feed, settled.witness)
-
-    def _losses(self) -> None:
-        report, model = self.report, Index(self.pair.after).model
-        for number, feed in enumerate(self.pair.feeds):
+    def run(self) -> Judgement:
+        pair, result = self.pair, self.result
+        comparable = self.rewrite.internal or (self._is_valid() and self._keeps_inputs())
+        result.feeds = [{name: list(array.shape) for name, array in feed.items()} for feed in pair.feeds]
+        if not (comparable or self.request.budget.in_detail):
+            return self._not_run(FAULTY)
+        with closing(Traces(Index(pair.before), pair.terms.definitions)) as traces:
             try:
-                found = Evaluation(model, feed, RoundedPerNode(), self.traces.definitions).outputs
-            except (EvaluationError, CannotJudge) as error:
-                report.could_not_judge = report.could_not_judge or f"the loss is unknown, as {error}"
-                return
-            for name, truth in self.traces.outputs(number).items():
-                if name in found and truth.dtype.kind != "O" and truth.shape == found[name].shape:
-                    now = {
-                        "relative": _output_loss(truth, found[name].value),
-                        "largest": largest_gap(truth, found[name].value),
-                    }
-                    report.losses[name] = {
-                        key: min(max(x, report.losses.get(name, now)[key]), 1e30) for key, x in now.items()
-                    }
-        for name, lost in report.losses.items():
-            if lost["relative"] > report.max_loss:
-                how = f"loses {lost['relative']:.1%} of its size" if lost["relative"] < 1e30 else "overflows"
-                message = f"Output {name!r} {how}, and {report.max_loss * 100:g}% is allowed; {RAISING_THE_LIMIT}."
-                report.findings.append(Finding(Kind.WRONG, message, "loss"))
+                trace_feeds(pair.before, pair.feeds, self.request, traces)
+            except UnfitInput as error:
+                if not self.rewrite.feeds:
+                    raise
+                result.unjudged = f"the original cannot be evaluated: {error.__cause__}"
+                return self._not_run(result.unjudged)
+            if not comparable:
+                self._locate(traces)
+                return self._not_run(FAULTY)
+            if not self._is_equivalent(regions := self._regions(traces)):
+                return self._not_run(FAULTY)
+            if pair.terms.max_loss is not None:
+                self._measure_losses(regions, pair.terms.max_loss)
+            self._run_whole(traces)
+        if all(feed and not any(array.size for array in feed.values()) for feed in pair.feeds):
+            result.unjudged = "the inputs are empty"
+        return result
+
+    def _not_run(self, reason: str) -> Judgement:
+        if self.request.budget.in_detail:
+            self.queue.finish()  # earlier regions may be waiting, and would be recorded after this
+        self.result.measurements = {name: Measurement(reason) for name in self.result.measurements}
+        return self.result
+
+    def _is_valid(self) -> bool:
+        """Runtimes sort the nodes on loading, so the result may be out of order if the original is."""
+        after, finding = self.pair.after, None
+        try:
+            if self.was_unsorted:
+                put_in_order(after)
+            if not (finding := validity.invalid(self.pair)) and put_in_order(after):
+                raise Malformed(f"The nodes of {after.name} are not in topological order")
+        except Malformed as error:
+            finding = Finding(Kind.INVALID, gist(str(error)), f"{error}.")
+        if finding:
+            self.result.findings.append(finding)
+            self.result.unjudged = "the result is invalid"
+        return not finding
+
+    def _keeps_inputs(self) -> bool:
+        pair = self.pair
+        if finding := interface.changed(pair):
+            self.result.findings.append(finding)
+            if not interface.takes_same_inputs(pair):
+                self.result.unjudged = "the two take different inputs"
+                return False
+            # An initializer that can no longer be overridden is an interface change, and not also a wrong result.
+            frozen = pair.before.overridable.keys() - pair.after.inputs
+            pair.feeds = [{name: array for name, array in feed.items() if name not in frozen} for feed in pair.feeds]
+        return True
+
+    def _regions(self, traces: Traces) -> Regions:
+        pair = self.pair
+        self.request.progress("Finding where the models agree", 0, 0)
+        cut_points = CutPoints(traces.index, Index(pair.after), traces, len(pair.feeds), pair.terms.lossy)
+        return Regions(cut_points, len(pair.feeds), pair.terms)
+
+    def _locate(self, traces: Traces) -> None:
+        """Add to the checker's complaint where the result goes wrong, if that can be seen."""
+        [invalid] = self.result.findings
+        if invalid.kind != Kind.INVALID:
+            return
+        with suppress(Malformed):
+            put_in_order(self.pair.after)
+            for found in filter(None, (judged.finding for judged in judge_regions(self._regions(traces)))):
+                self.result.findings = [
+                    replace(found, kind=invalid.kind, cause=invalid.cause, statement=invalid.statement)
+                ]
+
+    def _is_equivalent(self, regions: Regions) -> bool:
+        """Judge each region in float64, up to the first that is faulty."""
+        result, request, noted = self.result, self.request, set[str]()
+        result.probes, total = trace_probes(regions.cut_points, request), len(regions.changed())
+        result.unchanged_nodes = len(regions.ends) - total - len(self.pair.after.required)
+        for judged in judge_regions(regions):
+            request.progress("Judging regions", len(result.regions), total)
+            result.regions.append(summary := _summary(judged))
+            result.elements += judged.equivalence.elements
+            if judged.finding:
+                result.findings.insert(0, judged.finding)
+                result.unjudged = ""
+                return False
+            if summary.status == RegionStatus.NOT_VERIFIED and not result.unjudged:
+                # The reason that a baseline accepts must not depend on a case's names.
+                place = f" (at {summary.outputs[0]!r})" if total > 1 and not self.rewrite.generated else ""
+                result.unjudged, result.undefined = summary.reason + place, judged.equivalence.undefined
+            if judged.region.is_whole and judged.region.outputs.keys() == set(self.pair.before.outputs):
+                self.whole = judged.equivalence
+            if not (request.budget.in_detail and request.runtimes):
+                continue
+            if judged.pair and judged.equivalence.truths:
+                self.queue.add(judged.pair, judged.equivalence, partial(self._record_region, judged.region, summary))
+            if summary.status == RegionStatus.EQUIVALENT and summary.kind not in noted:
+                noted.add(summary.kind)
+                was_probed = judged.region.is_whole and not request.inputs
+                if not was_probed and (note := note_on(judged.region)):
+                    result.notes.append(note)
+        return True
+
+    def _measure_losses(self, regions: Regions, max_loss: float) -> None:
+        result, cut_points = self.result, regions.cut_points
+        try:
+            result.losses = measure_losses(cut_points.new.model, cut_points.traces, regions.feeds)
+        except (EvaluationError, CannotJudge) as error:
+            result.unjudged = result.unjudged or f"the loss is unknown, as {error}"
+        result.findings += beyond_limit(result.losses, max_loss)
+
+    def _run_whole(self, traces: Traces) -> None:
+        pair, result = self.pair, self.result
+        if not self.request.budget.in_detail:
+            # The regions have judged it. This gives the truths, against whose bounds the devices are measured.
+            truth = self.whole or compare(pair, counts=lambda *_: False)
+            result.elements += 0 if self.whole else truth.elements
+            self.queue.add(pair, truth, self._record_whole)
+            return
+        self.request.progress("Running the whole result", 0, 0)
+        self.queue.finish()
+        if too_large := is_too_large(pair.after):
+            result.notes.append("The result is over 2 GB, so its regions were run, and the whole only loaded.")
+        compared = 0
+        for runtime in self.request.runtimes:
+            found, elements = run_whole(runtime, pair, traces.outputs(0))
+            compared = max(compared, elements)
+            # A region that fails to load or run is to blame only where the whole does too.
+            if runtime.name in self.failures and (found.failed or too_large):
+                self._blame(*self.failures[runtime.name])
+                found.finding = None
+            self._record_whole(runtime.name, found)
+        result.elements += compared
+
+    def _record_whole(self, runtime: str, found: Measurement) -> None:
+        result = self.result
+        joined = result.measurements[runtime].joined(found)
+        result.measurements[runtime] = replace(joined, finding=joined.finding or found.finding)
+        if not found.not_run:
+            result.whole_on.append(runtime)
+        if found.finding and found.finding not in result.findings:
+            result.findings.append(found.finding)
+
+    def _record_region(self, region: Region, summary: RegionResult, runtime: str, found: Measurement) -> None:
+        self.result.measurements[runtime] = self.result.measurements[runtime].joined(found)
+        if found.not_run:
+            summary.not_run[runtime] = found.not_run
+        else:
+            summary.ratios[runtime] = found.ratio
+        if found.failed:
+            self.failures.setdefault(runtime, (region, summary, found))
+        if found.finding and (found.finding.known or not found.failed):
+            self._blame(region, summary, found)
+
+    def _blame(self, region: Region, summary: RegionResult, found: Measurement) -> None:
+        """Report what a device did to a region. Regions with the same operators, or known fault, share a finding."""
+        assert found.finding
+        example = Counterexample(*region.models, [region.feed(found.feed_index)], self.pair.feeds[found.feed_index])
+        finding = replace(region.located(found.finding), counterexample=example)
+        if not finding.known:
+            summary.status, summary.reason = RegionStatus.FAULTY, finding.message
+        earlier = (
+            other for other in self.result.findings if (other.cause, other.runtime) == (finding.cause, finding.runtime)
+        )
+        if not any(finding.known or other.operators == finding.operators for other in earlier):
+            self.result.findings.append(finding)
 
 
-def _output_loss(truth: Array, found: Array) -> float:
-    """Integers may be labels, whose size means nothing. They lose no more than the share of them that changed."""
-    lost = loss(truth, found)
-    return lost if truth.dtype.kind == "f" or not truth.size else min(lost, float((truth != found).mean()))
-
-
-def _result(settled: RegionVerdict, lossy: bool) -> RegionResult:
-    region, equivalence = settled.region, settled.equivalence
+def _summary(judged: RegionVerdict) -> RegionResult:
+    region, found, lossy = judged.region, judged.equivalence, judged.region.regions.terms.lossy
     status, reason = RegionStatus.WITHIN_LOSS if lossy else RegionStatus.EQUIVALENT, ""
-    if equivalence.fault:
-        status, reason = RegionStatus.FAULTY, equivalence.fault.message
-    elif equivalence.unjudged:
-        status, reason = RegionStatus.NOT_VERIFIED, equivalence.unjudged
-    elif equivalence.excused:
-        status, reason = RegionStatus.HARMLESS, equivalence.excused.message
+    if judged.finding:
+        status, reason = RegionStatus.FAULTY, judged.finding.message
+    elif found.unjudged:
+        status, reason = RegionStatus.NOT_VERIFIED, found.unjudged
+    elif found.excused:
+        status, reason = RegionStatus.HARMLESS, region.located(found.excused).message
     return RegionResult(
         region.kind,
         [cut.before for cut in region.cuts],
         len(region.before.nodes),
         len(region.after.nodes),
-        region.before.listed(region.after),
-        region.after.listed(region.before),
+        [*map(label, region.before.listed(region.after))],
+        [*map(label, region.after.listed(region.before))],
         status,
-        region.worded(reason),
-        sorted(equivalence.rests_on),
-        min(equivalence.loss, 1e30) if lossy else None,
+        reason,
+        sorted(found.rests_on),
+        min(found.loss, LARGEST_RATIO) if lossy else None,
     )

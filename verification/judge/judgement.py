@@ -1,13 +1,11 @@
-"""The report of `check`."""
+"""What the judge returns for a rewrite, whoever asked."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property
 
 from ..compare.device import Measurement
 from ..compare.finding import Finding
-from ..model.model import Feed, Model
 from .verdict import Unverified, Verdict, decide
 
 
@@ -37,84 +35,50 @@ class RegionResult:
     not_run: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Divergence:
-    """`before` and `after` are the nodes between `tensor` and the last tensors on which the models agree."""
-
-    tensor: str
-    how: str
-    before: list[str]
-    after: list[str]
-
-
-@dataclass(frozen=True)
-class Exhibit:
-    """A faulty region, an input of it that shows the fault, and one of the whole model that leads there."""
-
-    fault: Finding
-    before: Model
-    after: Model
-    feed: Feed
-    witness: Feed
-
-
 @dataclass
-class RuntimeResult:
-    """It has `executed` the result if it ran every region and the whole."""
+class Judgement:
+    """`measurements` has an entry for each runtime. If they were `requested`, each must have run the result."""
 
-    device: str
-    executed: bool = True
-    not_run: str = ""
-    worst_ratio: float | None = None
-    masked_share: float = 0.0
-    on_cpu: list[str] = field(default_factory=list)
-
-    def add(self, measurement: Measurement) -> None:
-        self.on_cpu = sorted({*self.on_cpu, *measurement.on_cpu})
-        if measurement.not_run:
-            self.executed, self.not_run = False, self.not_run or measurement.not_run
-        self.worst_ratio = max(self.worst_ratio or 0, measurement.ratio) if self.executed else None
-        self.masked_share = max(self.masked_share, measurement.masked)
-
-
-@dataclass
-class CheckReport:
-    """Each of the `requested` runtimes must have run the result. If none is requested, any will do for each part."""
-
-    before: str
-    after: str
-    runtimes: dict[str, RuntimeResult]
-    requested: bool
-    unavailable: dict[str, str]
-    lossy: bool
-    max_loss: float
-    feeds: list[dict[str, list[int]]] = field(default_factory=list)
-    probes: int = 0
-    could_not_judge: str = ""
+    measurements: dict[str, Measurement] = field(default_factory=dict)
+    requested: bool = False
+    generated: bool = False
+    unavailable: dict[str, str] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
-    divergence: Divergence | None = None
+    unjudged: str = ""  # why float64 gave no answer for some region, if it gave none
+    undefined: bool = False  # that is for want of an operator's definition, and so holds for any input
+    elements: int = 0  # of the result, that were compared with the original's
+    feeds: list[dict[str, list[int]]] = field(default_factory=list)  # their shapes
+    probes: int = 0
     regions: list[RegionResult] = field(default_factory=list)
     unchanged_nodes: int = 0
     whole_on: list[str] = field(default_factory=list)  # the runtimes that ran the result as a whole
     losses: dict[str, dict[str, float]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    elements: int = 0
-    exhibit: Exhibit | None = None
 
-    @cached_property
+    @property
+    def new_findings(self) -> list[Finding]:
+        return [finding for finding in self.findings if not finding.known]
+
+    @property
+    def lacks_kernels(self) -> bool:
+        """Whether each runtime lacks a kernel for the result, although it has those of the original."""
+        return bool(self.measurements) and all(found.no_kernel for found in self.measurements.values())
+
+    @property
     def verdict(self) -> Verdict:
-        executed = [name for name, result in self.runtimes.items() if result.executed]
-        if not (executed or self.requested) and self.whole_on and all(region.ratios for region in self.regions):
-            executed = [
-                name for name in self.runtimes if name in self.whole_on or any(name in r.ratios for r in self.regions)
-            ]
-        return decide(sum(not fault.known for fault in self.findings), self._gaps(executed), executed, self.elements)
+        ran = [name for name, found in self.measurements.items() if not found.not_run]
+        if not (ran or self.requested) and self.whole_on and all(region.ratios for region in self.regions):
+            # Each runtime ran a part.
+            ran = [n for n in self.measurements if n in self.whole_on or any(n in r.ratios for r in self.regions)]
+        return decide(len(self.new_findings), self._unverified(ran), ran, self.elements)
 
-    def _gaps(self, executed: list[str]) -> Iterator[Unverified]:
-        if self.could_not_judge:
-            yield Unverified(f"could not judge: {self.could_not_judge}")
-        for name, result in self.runtimes.items():
-            if not result.executed and (self.requested or not executed):
-                yield Unverified(f"not run on {name}: {result.not_run}", runtime=name)
-        if not self.runtimes:
+    def _unverified(self, ran: list[str]) -> Iterator[Unverified]:
+        if self.unjudged:
+            yield Unverified(f"could not judge: {self.unjudged}")
+        if self.generated and not self.lacks_kernels:
+            return
+        for name, found in self.measurements.items():
+            if found.not_run and (self.requested or not ran):
+                yield Unverified(f"not run on {name}: {found.not_run}", runtime=name)
+        if self.unavailable and not self.measurements:
             yield Unverified("no runtime is available")

@@ -32,7 +32,7 @@ class Verdict:
     """`runtimes` are those on which it was verified, and `elements` were compared in float64."""
 
     status: Status
-    gaps: tuple[Unverified, ...]
+    unverified: tuple[Unverified, ...]
     runtimes: tuple[str, ...]
     elements: int
 
@@ -43,13 +43,13 @@ class Verdict:
     def exit_status(self, strict: bool = False) -> int:
         if self.status == Status.FAILED:
             return FAILED_STATUS
-        return min((gap.exit_status for gap in self.gaps if strict or not gap.accepted), default=0)
+        return min((each.exit_status for each in self.unverified if strict or not each.accepted), default=0)
 
 
-def decide(failures: int, gaps: Iterable[Unverified], runtimes: Iterable[str], elements: int) -> Verdict:
+def decide(failures: int, unverified: Iterable[Unverified], runtimes: Iterable[str], elements: int) -> Verdict:
     """A pass needs evidence: no failure, no gap, and something that was compared."""
-    open_gaps = tuple(dict.fromkeys(gaps))
-    if not (failures or open_gaps or elements):
-        open_gaps = (Unverified("nothing was compared"),)
-    status = Status.FAILED if failures else Status.NOT_VERIFIED if open_gaps else Status.PASSED
-    return Verdict(status, open_gaps, tuple(runtimes), elements)
+    left = tuple(dict.fromkeys(unverified))
+    if not (failures or left or elements):
+        left = (Unverified("nothing was compared"),)
+    status = Status.FAILED if failures else Status.NOT_VERIFIED if left else Status.PASSED
+    return Verdict(status, left, tuple(runtimes), elements)

@@ -2,8 +2,9 @@
 
 import hashlib
 import math
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
+from functools import cache
 
 import numpy as np
 import onnx
@@ -11,7 +12,7 @@ import onnx.inliner
 from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
 
 from . import traverse
-from .model import Model
+from .model import SMALL, Model
 
 MEASURING = "Shape", "Size"
 RANDOM = "Random", "Multinomial", "Bernoulli"
@@ -61,8 +62,31 @@ class Index:
                     pending.append(self.producers[name])
         return sorted(inside), edge
 
+    def outline(self, outputs: Sequence[str]) -> Model:
+        """The nodes that these outputs need, to be read and not run: large weights keep only their shapes."""
+        places, source = self.cone(outputs, lambda _: False)[0], self.model.proto
+        if len(places) == len(source.graph.node):
+            return self.model
+        proto = ModelProto(ir_version=source.ir_version, opset_import=source.opset_import, functions=source.functions)
+        proto.graph.node.extend(self.nodes[place] for place in places)
+        proto.graph.input.extend(source.graph.input)
+        proto.graph.value_info.extend(source.graph.value_info)
+        for name, tensor in self.stored.items():
+            shape_only = TensorProto(name=name, dims=tensor.dims, data_type=tensor.data_type)
+            proto.graph.initializer.append(tensor if math.prod(tensor.dims) <= SMALL else shape_only)
+        return self.model.derived(proto)
+
     def is_computing(self, node: NodeProto) -> bool:
         return not self.data.isdisjoint(node.output)
+
+
+@cache
+def _schema(op_type: str, opset: int) -> tuple[int, dict[str, AttributeProto]]:
+    """The version of a standard operator in this opset, and its attributes' defaults."""
+    if not onnx.defs.has(op_type, opset, ""):
+        return opset, {}
+    schema = onnx.defs.get_schema(op_type, opset)
+    return schema.since_version, {name: attribute.default_value for name, attribute in schema.attributes.items()}
 
 
 class Numbering:
@@ -78,7 +102,7 @@ class Numbering:
         self.numbers |= {name: self._of(sparse.SerializeToString()) for name, sparse in index.sparse.items()}
 
     def number(self, node: NodeProto) -> None:
-        """Its operands have their numbers."""
+        """Number the node's results. Its operands must have their numbers."""
         key: Hashable
         if traverse.qualified(node) == "Constant" and node.attribute and node.attribute[0].HasField("t"):
             self.numbers[node.output[0]] = self._of(self._content(node.attribute[0].t))
@@ -102,11 +126,10 @@ class Numbering:
         return tuple(tensor.dims), tensor.data_type, hashlib.sha256(content.data).digest()
 
     def _operation(self, node: NodeProto) -> Hashable:
-        """An attribute that repeats its default, and an opset that leaves the operator alone, change nothing."""
-        version, defaults = self.opsets.get(node.domain.removeprefix("ai.onnx"), 0), {}
-        if node.domain in ("", "ai.onnx") and onnx.defs.has(node.op_type, version, ""):
-            schema = onnx.defs.get_schema(node.op_type, version)
-            version, defaults = schema.since_version, {name: a.default_value for name, a in schema.attributes.items()}
+        """A key for what the node computes. It ignores default attributes, and opsets that leave the operator alone."""
+        version, defaults = self.opsets.get(node.domain.removeprefix("ai.onnx"), 0), dict[str, AttributeProto]()
+        if node.domain in ("", "ai.onnx"):
+            version, defaults = _schema(node.op_type, version)
         attributes = frozenset(self._attribute(a) for a in node.attribute if a != defaults.get(a.name))
         proto, surroundings = self.index.model.proto, list[Hashable]()
         if proto.functions or any(traverse.subgraphs(node)):

@@ -23,6 +23,7 @@ Feed = dict[str, Array]
 MOST_TRIPS = 100_000
 MAPPED_TYPES = TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE
 SMALL = 1 << 14  # elements
+FEW_NUMBERS = 8
 BINARY = "protobuf"
 
 
@@ -94,6 +95,19 @@ class Model:
     def has_allowzero(self) -> bool:
         nodes = traverse.all_nodes(self.proto) if "Reshape" in self.operators else ()
         return any(a.name == "allowzero" and a.i for node in nodes for a in node.attribute)
+
+    @cached_property
+    def small_constants(self) -> dict[str, Array]:
+        constants = {
+            name: self.array(tensor)
+            for name, tensor in traverse.named_tensors(self.proto)
+            if math.prod(tensor.dims) <= FEW_NUMBERS and tensor.data_type != TensorProto.STRING
+        }
+        for node in (node for node in traverse.all_nodes(self.proto) if node.op_type == "Constant"):
+            for a in node.attribute:
+                if a.name.startswith(("value_float", "value_int")) and not a.ref_attr_name:
+                    constants[node.output[0]] = np.array(helper.get_attribute_value(a))
+        return constants
 
     def array(self, tensor: TensorProto) -> Array:
         """Large float weights in a file are mapped, so that only what is used is read."""

@@ -76,3 +76,11 @@ def tensors(model: ModelProto) -> Iterator[TensorProto]:
 
 def opset(model: ModelProto) -> int:
     return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
+
+
+def named_tensors(model: ModelProto) -> Iterator[tuple[str, TensorProto]]:
+    """The initializers and the values of Constants, each under the name by which nodes read it."""
+    yield from ((tensor.name, tensor) for tensor in tensors(model) if tensor.name)
+    for node in all_nodes(model):
+        if node.op_type == "Constant":
+            yield from ((node.output[0], a.t) for a in node.attribute if a.HasField("t"))

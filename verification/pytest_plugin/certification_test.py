@@ -12,8 +12,8 @@ from ..base.errors import BadInput, Unavailable
 from ..base.scratch import scratch_folder
 from ..base.text import printable
 from ..campaign.campaign import Campaign
-from ..campaign.gate.baseline import opened
 from ..campaign.gate.gate import gated
+from ..campaign.gate.loading import opened
 from ..campaign.gate.validate import check_fit
 from ..campaign.report import PatternSummary, Report
 from ..campaign.settings import Settings
@@ -60,10 +60,10 @@ class Certification:
             if report.verdict.status == Status.FAILED:
                 _fail("\n\n".join(wording.failures(report)))
             if not report.verdict.passed:
-                gaps = "; ".join(gap.reason for gap in report.verdict.gaps)
+                unverified = "; ".join(each.reason for each in report.verdict.unverified)
                 if excuse := self._excuse(request, state, report, named):
-                    skip(f"{excuse}: {gaps}")
-                _fail(f"Not verified on {runtime}: {gaps}")
+                    skip(f"{excuse}: {unverified}")
+                _fail(f"Not verified on {runtime}: {unverified}")
         except Unavailable as error:
             if named or options.fusecheck_strict or runtime == "cpu":
                 _fail(f"{wording.not_certified(runtime)} {error}")
@@ -116,7 +116,7 @@ class Certification:
         updating: bool,
     ) -> Report:
         options, path = request.config.option, request.path.parent / self.baseline if self.baseline else None
-        if baseline := opened(path, updating):
+        if baseline := opened(path, updating, self.settings):
             check_fit(baseline, self.settings, runtimes_of(request.config, self.settings.runtimes), updating)
             listed = {*baseline.patterns, *self.settings.claims}
             if self.settings.default_patterns and not updating and pattern not in listed:

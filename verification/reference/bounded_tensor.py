@@ -1,7 +1,13 @@
 """A float64 value that carries how far a device, working in the tensor's own type, may stray from it.
 
-Each operation adds one unit in the last place, and errors add in squares: worst-case sums would grow without use
-through a deep model.
+The bound is kept as a variance. Each operation passes on its operands' variances, scaled by its derivatives, and adds
+the square of one unit in the last place of its result. So errors add in squares, like independent ones: worst-case sums
+would grow without use through a deep model. Where errors are known not to be independent, as in a sum of equal terms,
+the operation adds more.
+
+`value` is always the exact result, and never rounded to the declared type, unless the model rounds on purpose. A
+variance of 0.0, as a plain float, means that a device computes the tensor exactly. An infinite one means that nothing
+can be said of the element, which is then masked on a device.
 """
 
 from __future__ import annotations
@@ -50,12 +56,26 @@ def precision(dtype: np.dtype[Any]) -> Precision:
 class Tensor:
     """`dtype` is the type that the graph declares. Integers and booleans have no `unit`, and keep their type."""
 
-    __slots__ = ("dtype", "fixed", "foldable", "narrowest", "stored", "unit", "value", "variance", "widened_from")
+    __slots__ = (
+        "dtype",
+        "fixed",
+        "foldable",
+        "merges",
+        "narrowest",
+        "offset",
+        "stored",
+        "unit",
+        "value",
+        "variance",
+        "widened_from",
+    )
 
     def __init__(self, value: Any, dtype: np.dtype[Any], unit: Precision | None = None, variance: Variance = 0.0):
         self.value: Array = np.asarray(value)
         self.dtype, self.unit, self.variance = dtype, unit, variance
         self.stored: Array | None = None  # the bytes in the model, if this is a constant
+        self.offset = 0.0  # the constant that was just added to it, if one was
+        self.merges = 0  # the constant factors that it was just multiplied by, and that a rewrite has merged
         self.fixed = False  # it follows from constants and sizes alone
         self.foldable = False  # it follows from constants and integers alone
         self.narrowest: np.dtype[Any] | None = None  # its type before it was widened, if nothing was computed since
@@ -174,7 +194,7 @@ class Tensor:
 
     def moved(self, function: Callable[[Array], Array]) -> Tensor:
         result = self.like(function(self.value), 0.0 if self.is_exact else function(self.variances))
-        result.narrowest = self.narrowest
+        result.narrowest, result.offset = self.narrowest, self.offset
         return result
 
     def reshaped(self, *shape: int) -> Tensor:

@@ -136,7 +136,9 @@ class RoundedPerNode(ValuesOnly):
     def settled(self, operator: str, operands: Sequence[Tensor], result: Tensor) -> Tensor:
         if result.unit is None or result.stored is not None:
             return result
-        return result.like(result.value.astype(result.dtype).astype(np.float64))
+        rounded = result.like(result.value.astype(result.dtype).astype(np.float64))
+        rounded.offset = result.offset
+        return rounded
 
 
 class Perturbed(ValuesOnly):

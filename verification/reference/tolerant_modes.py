@@ -15,6 +15,7 @@ from .weights import LARGE, off_by
 FOLDED_TENSOR_ULPS = 2
 FOLDING_EPS = 2.0**-23  # tools fold constants in float32, or in the node's own type as a device would
 FEW_STEPS = 2.0**-22
+FACTORS = "Div", "MatMul", "Mul"
 ARITHMETIC = frozenset({"Add", "Div", "Mul", "Sub"})
 ROUNDING = ARITHMETIC | {"Cos", "DequantizeLinear", "Exp", "Log", "MatMul", "Pow", "Reciprocal", "Sin", "Sqrt"}
 INDIRECT = {*control.DEFINITIONS, *sequences.DEFINITIONS}  # they read more than the tensors among their operands
@@ -83,18 +84,31 @@ class FoldingTolerance(Mode):
             # All of a model may follow from integer inputs, such as tokens, so those excuse no narrow rounding.
             eps = max(FOLDING_EPS, precision(result.dtype).eps / 2) if result.fixed else FOLDING_EPS
             result.variance = result.variance + np.square(np.where(short, 0, result.value) * eps)
-        elif operator in ("Div", "Mul") and not self.rewritten and any(map(self._is_merged_factor, operands)):
+        elif operator in FACTORS and not self.rewritten and any(self._is_merged(operator, x) for x in operands):
+            result.merges = 1 + max(x.merges for x in operands)
             eps = precision(result.dtype).accumulating / 2
+            if operator == "MatMul":
+                return _with_merged_matrices(operands, result)
+            if result.merges > 1:  # one factor can be exact, but the product of two was rounded whatever it multiplies
+                short = np.False_
             result.variance = result.variance + np.square(np.where(short, 0, result.value) * eps)
         if operator in ARITHMETIC and short.any():  # such results are exact, and a tie among them is a real one
             result.variance = np.where(short & (sum(x.variances for x in operands) == 0), 0, result.variance)
         return result
 
-    def _is_merged_factor(self, x: Tensor) -> bool:
-        """Its reciprocal is rounded, and so is its product with the next one, unless it is a power of two."""
-        if x.stored is None or x.stored.size != 1 or _identity(x.stored) in self.others:
+    def _is_merged(self, operator: str, x: Tensor) -> bool:
+        """Whether the result lacks this factor. Its reciprocal is rounded, and so is its product with the next one."""
+        if x.stored is None or _identity(x.stored) in self.others:
             return False
-        return abs(math.frexp(x.value.item())[0]) != 0.5
+        return operator == "MatMul" or (x.stored.size == 1 and abs(math.frexp(x.value.item())[0]) != 0.5)
+
+
+def _with_merged_matrices(operands: Sequence[Tensor], result: Tensor) -> Tensor:
+    """Multiplying out a chain of matrices in float32 rounds each term of each sum."""
+    if result.merges > 1:
+        a, b = (np.abs(x.value) for x in operands)
+        result.variance = result.variance + np.square(FOLDING_EPS * (a @ b)) * math.log2(a.shape[-1] + 1)
+    return result
 
 
 class LossTolerance(FoldingTolerance):

@@ -17,7 +17,7 @@ class Weights(Tensor):
     def __init__(self, stored: Array, unit: Precision, ulps: float) -> None:
         self.dtype, self.unit, self.ulps, self.stored = stored.dtype, unit, ulps, stored
         self.array, self.narrowest, self.widened_from = stored, None, frozenset()
-        self.fixed = self.foldable = True
+        self.fixed, self.foldable, self.offset, self.merges = True, True, 0.0, 0
 
     @cached_property
     def value(self) -> Array:  # type: ignore[override]

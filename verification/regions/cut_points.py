@@ -1,4 +1,14 @@
-"""Walks the result, and finds the tensors that correspond to the original's: by structure, by value or by name."""
+"""Finds the cut points: the tensors of the result that correspond to tensors of the original.
+
+The result is walked node by node. Each tensor has a value number, and equal numbers mean the same function of the
+inputs. A tensor whose number the original has too is an *unchanged* cut, and is not computed. Any other is computed
+on the first feeds, and becomes a cut if its values match one of the original's, or, where nothing can compute it, its
+name. It then takes that tensor's number and values, so that a change does not spread to the nodes behind it.
+
+Two things hold throughout. Each of the original's tensors is taken by at most one cut that is found by value, and every
+output is a cut. Nothing here needs to be right: a cut is only a guess at where to divide the work, and the regions on
+both sides of it are judged on all inputs. So none of the thresholds below can pass a fault.
+"""
 
 from bisect import bisect
 from collections import defaultdict
@@ -18,13 +28,12 @@ from ..model.model import Array
 from ..reference.bounded_tensor import Tensor, in_pieces, precision
 from ..reference.evaluator import CannotJudge, EvaluationError, Evaluator, Scope
 from ..reference.modes import ValuesOnly
-from .traces import Traces, sampled
+from ..reference.ops.control import TooLong
+from .traces import SAMPLED_FEEDS, Traces, sampled
 
 CLOSE, NEAR = 1e-4, 0.25  # distances: what rounded constants can do, and what a fault or a loss may leave
-MOST_FEEDS = 2  # that a match by value is found on. Its region is then judged on all.
-RIVALS = 4
-NEIGHBOURS = 64
-FEW_NODES = 12
+RIVALS = 4  # candidates that are compared in full, after their samples
+NEIGHBOURS = 64  # candidates whose samples are compared
 MASKING = 1e4  # converters replace numbers beyond this with others that mask as well
 CHANNELS_LAST = 0, 2, 3, 1
 
@@ -69,11 +78,11 @@ def _digest(samples: Array) -> float:
 
 
 class CutPoints:
-    """Every cut is only a guess at where to divide the work. The regions between them prove it, or have it dropped."""
+    """`cuts` are in the result's order. `numbers` are the original's, and `first` names a tensor for each of them."""
 
     def __init__(self, old: Index, new: Index, traces: Traces, feeds: int, lossy: bool) -> None:
         self.old, self.new, self.traces, self.lossy = old, new, traces, lossy
-        self.feeds, known = range(min(feeds, MOST_FEEDS)), dict[Hashable, int]()
+        self.feeds, known = range(min(feeds, SAMPLED_FEEDS)), dict[Hashable, int]()
         numbering, self._numbering = Numbering(old, known), Numbering(new, known)
         for node in old.nodes:
             numbering.number(node)
@@ -88,6 +97,14 @@ class CutPoints:
         self.cuts = self._walk(new.data if lossy else set())
         if not lossy and (lost := self._lost()):
             self.cuts = self._walk(lost)
+
+    def changed_outputs(self) -> list[str]:
+        """The outputs that are, or are computed from, a cut that has changed."""
+        changed = {cut.after for cut in self.cuts if not cut.unchanged}
+        for node, reads in zip(self.new.nodes, self.new.reads, strict=True):
+            if not changed.isdisjoint(reads):
+                changed.update(node.output)
+        return [name for name in self.new.model.outputs if name in changed]
 
     def _is_traced(self, name: str) -> bool:
         return name in self.numbers and all(self.traces.has(feed, name) for feed in self.feeds)
@@ -223,9 +240,9 @@ class CutPoints:
 
 
 def _compute(evaluator: Evaluator, node: NodeProto, reads: list[str], scopes: list[Scope]) -> None:
-    """What cannot be computed stays absent, and its region says why."""
+    """Run the node in each scope. What cannot be computed stays absent, and its region says why."""
     for scope in scopes:
-        with suppress(EvaluationError, CannotJudge):
+        with suppress(EvaluationError, CannotJudge, TooLong):
             if all(name in scope for name in reads):
                 evaluator.step(node, scope)
         if evaluator.unknown:
@@ -239,7 +256,7 @@ def _close(dtype: np.dtype[Any] | None) -> float:
 
 
 def _distances(a: Array, b: Array) -> Array:
-    """From 0 to 1, whatever the magnitudes, so that a mask's huge numbers do not hide the rest."""
+    """Each element's distance, from 0 to 1 whatever its size, so that a mask's huge numbers do not hide the rest."""
     if "O" in (a.dtype.kind, b.dtype.kind):
         return np.asarray(a != b, np.float64)
     a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)

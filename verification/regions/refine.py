@@ -1,29 +1,37 @@
-"""Question 4 for a whole model: judges each region, and finds out what a difference in one amounts to."""
+"""Judges each changed region in float64, and finds out what a difference in one amounts to.
+
+A cut is a guess, so a region that differs may only have been cut too early: one region scales a tensor, and the next
+undoes it. Such a region is *widened*: its cuts are opened, and the regions that read them are judged again from its
+start. That is repeated for those that still differ. Widening succeeds when all of them agree, and fails at an output.
+
+A wider region has a wider tolerance, which could hide a lone fault. So it is accepted outright only if a second
+difference in it cancels the first. Otherwise a witness is sought first, and the wider region stands only if none is
+found. Its inner cuts are then dropped for good, so that every node of the result stays in some region that was judged.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from ..compare.equivalence import Equivalence, compare
-from ..compare.finding import Kind
+from ..compare.finding import Counterexample, Finding, Kind
 from ..compare.pair import Pair
 from ..model.model import Feed
 from .cut_points import Cut
 from .regions import Region, Regions
 from .witness import WitnessSearch
 
-WIDENINGS = 3
+WIDENINGS = 3  # a budget: a difference that is not cancelled by then needs a witness all the same
 
 
 @dataclass
 class RegionVerdict:
-    """A fault in `equivalence` has a `witness`, an input of the whole model. `effect` is what it does to an output."""
+    """`finding` is set if the region is faulty. It is located, and its counterexample has the witness."""
 
     region: Region
     pair: Pair | None
     equivalence: Equivalence
-    witness: Feed | None = None
-    effect: str = ""
+    finding: Finding | None = None
 
 
 @dataclass
@@ -35,22 +43,24 @@ class Widening:
 
     @property
     def ends(self) -> list[tuple[Cut, ...]]:
-        return [*self.opened, *(settled.region.cuts for settled in self.regions)]
+        return [*self.opened, *(judged.region.cuts for judged in self.regions)]
 
 
 def judge_regions(regions: Regions) -> Iterator[RegionVerdict]:
-    """Ends with the first fault, since the cuts behind it may be misled."""
+    """A verdict on each region. It ends with the first fault, since the cuts behind that may be misled."""
     absorbed: set[tuple[Cut, ...]] = set()
     whole = cache(partial(_as_one_region, regions))
     for cuts in (cuts for cuts in regions.changed() if cuts not in absorbed):
-        if not (judged := _judged(regions.region(cuts))).equivalence.fault:
+        judged = _judged(regions.region(cuts))
+        if judged.pair is None and not regions.cut_points.traces.absence:  # it begins at a sequence
+            judged = _judged(regions.region(cuts, regions.untraced()))
+        if not judged.equivalence.finding:
             yield judged
             continue
         wider = _widened(judged.region)
-        # Two differences may cancel. One alone can vanish only into a wider bound, which must not excuse it.
         if not (wider and any(_differs(regions, end) for end in wider.ends if end != cuts)):
             judged = _witnessed(judged, whole, bool(wider))
-            if judged.witness is not None:
+            if judged.finding:
                 yield judged
                 return
         if wider:
@@ -60,37 +70,42 @@ def judge_regions(regions: Regions) -> Iterator[RegionVerdict]:
 
 
 def _witnessed(differing: RegionVerdict, whole: Callable[[], Equivalence], widens: bool) -> RegionVerdict:
-    """The region again, where only a difference that reaches an output counts."""
+    """Judge the region again, counting only a difference that reaches an output."""
     region = differing.region
-    judged = _judged(region, witnessing := WitnessSearch(region))
-    equivalence = judged.equivalence
-    if witnessing.number is not None:
-        return replace(
-            judged, witness=region.regions.cut_points.traces.feeds[witnessing.number], effect=witnessing.effect
-        )
-    if witnessing.in_doubt and not widens:
-        if fault := whole().fault:
-            return replace(differing, witness=whole().feed, effect=fault.message)
-        equivalence.unjudged = equivalence.unjudged or whole().unjudged
-    if equivalence.excused and equivalence.excused.kind != Kind.WRONG:
-        equivalence.unjudged = f"it cannot run by itself. {equivalence.excused.message}"
-    elif witnessing.unknown:
-        equivalence.unjudged = f"it differs, but {witnessing.unknown}"
+    judged = _judged(region, search := WitnessSearch(region))
+    result = judged.equivalence
+    if search.feed_index is not None:
+        return _faulty(judged, region.regions.cut_points.traces.feeds[search.feed_index], dict(search.effect))
+    if search.in_doubt and not widens:
+        if overall := whole().finding:
+            difference = overall.difference
+            return _faulty(differing, whole().feed, {difference.tensor: difference.error} if difference else {})
+        result.unjudged = result.unjudged or whole().unjudged
+    if result.excused and result.excused.kind != Kind.WRONG:
+        result.unjudged = f"it cannot run by itself. {result.excused.message}"
+    elif search.undecided:
+        result.unjudged = f"it differs, but {search.undecided}"
     return judged
 
 
-def _judged(region: Region, witnessing: WitnessSearch | None = None) -> RegionVerdict:
+def _faulty(judged: RegionVerdict, witness: Feed, effect: dict[str, float]) -> RegionVerdict:
+    assert judged.equivalence.finding
+    example = Counterexample(*judged.region.models, [judged.equivalence.feed], witness)
+    finding = replace(judged.region.located(judged.equivalence.finding), effect=effect, counterexample=example)
+    return replace(judged, finding=finding)
+
+
+def _judged(region: Region, search: WitnessSearch | None = None) -> RegionVerdict:
     if not region.has_inputs:
-        return RegionVerdict(
-            region, None, Equivalence(unjudged=region.regions.cut_points.traces.absence or "it reads a sequence")
-        )
+        absence = region.regions.cut_points.traces.absence
+        return RegionVerdict(region, None, Equivalence(unjudged=absence or "it reads a sequence", undefined=True))
     pair = region.pair()
-    return RegionVerdict(region, pair, compare(pair, witnessing) if witnessing else compare(pair))
+    return RegionVerdict(region, pair, compare(pair, search) if search else compare(pair))
 
 
 def _differs(regions: Regions, cuts: tuple[Cut, ...]) -> bool:
-    """By itself, on the original's values."""
-    return not all(cut.unchanged for cut in cuts) and bool(_judged(regions.region(cuts)).equivalence.fault)
+    """Whether this region differs by itself, on the original's values."""
+    return not all(cut.unchanged for cut in cuts) and bool(_judged(regions.region(cuts)).equivalence.finding)
 
 
 def _widened(region: Region) -> Widening | None:
@@ -104,7 +119,7 @@ def _widened(region: Region) -> Widening | None:
         opened, differing = opened + differing, []
         for end in (end for end in regions.readers(cuts) if end not in opened):
             agreeing[end] = judged = _judged(regions.region(end, {cut.number for each in opened for cut in each}))
-            if judged.equivalence.fault or judged.equivalence.unjudged:
+            if judged.equivalence.finding or judged.equivalence.unjudged:
                 differing.append(agreeing.pop(end).region.cuts)
         if not differing:
             return Widening(list(agreeing.values()), opened) if agreeing else None
@@ -112,12 +127,6 @@ def _widened(region: Region) -> Widening | None:
 
 
 def _as_one_region(regions: Regions) -> Equivalence:
-    cut_points, feeds = regions.cut_points, regions.cut_points.traces.feeds
-    pair = Pair(
-        cut_points.old.model,
-        cut_points.new.model,
-        feeds[: regions.feeds],
-        probes=feeds[regions.feeds :],
-        most_loss=regions.most_loss,
-    )
-    return replace(compare(replace(pair, lossy=cut_points.lossy, definitions=cut_points.traces.definitions)), truths=[])
+    cut_points, feeds, count = regions.cut_points, regions.cut_points.traces.feeds, regions.feeds
+    pair = Pair(cut_points.old.model, cut_points.new.model, feeds[:count], regions.terms, feeds[count:])
+    return replace(compare(pair), truths=[])

@@ -8,7 +8,8 @@ from functools import cached_property
 from onnx import NodeProto
 
 from ..compare.device import ADAPTERS
-from ..compare.pair import GROSS_LOSS, Pair
+from ..compare.finding import Finding
+from ..compare.pair import Pair, Terms
 from ..model.extract import Link, Port, cut_out
 from ..model.index import Index
 from ..model.model import Feed, Model
@@ -39,26 +40,27 @@ class Side:
 
     @cached_property
     def own(self) -> list[NodeProto]:
-        """Those that compute, but for one that ends an earlier region and is here only for a further result."""
+        """The nodes that compute, but for one that ends an earlier region and is here only for a further result."""
         computing = (node for node in self.nodes if self.index.is_computing(node))
         return [node for node in computing if not any(map(self.is_edge, node.output))]
 
-    def listed(self, other: "Side") -> list[str]:
-        """Where there are too many, those that compute and that the other side lacks are kept."""
+    def listed(self, other: "Side") -> list[NodeProto]:
+        """Its nodes, for a report. Of too many, those are kept that compute and that the other side lacks."""
         gained = self.operators - other.operators
 
         def rank(node: NodeProto) -> tuple[bool, bool, bool]:
             return not self.index.is_computing(node), node.op_type in ADAPTERS, node.op_type not in gained
 
         kept = {id(node) for node in sorted(self.nodes, key=rank)[:MOST_LISTED]}
-        return [label(node) for node in self.nodes if id(node) in kept]
+        return [node for node in self.nodes if id(node) in kept]
 
 
 class Regions:
     """A region ends in the cuts of one node of the result, and begins at earlier cuts, unless they are `opened`."""
 
-    def __init__(self, cut_points: CutPoints, feeds: int, most_loss: float = GROSS_LOSS) -> None:
-        self.cut_points, self.feeds, self.most_loss = cut_points, feeds, most_loss
+    def __init__(self, cut_points: CutPoints, feeds: int, terms: Terms) -> None:
+        """The first `feeds` of the traced inputs are run on devices too, and the others are probes."""
+        self.cut_points, self.feeds, self.terms = cut_points, feeds, terms
         self.dropped: set[int] = set()  # the cuts that were found not to hold
         ends: dict[object, list[Cut]] = defaultdict(list)
         self._turn = {cut: turn for turn, cut in reversed(list(enumerate(cut_points.cuts)))}
@@ -70,6 +72,10 @@ class Regions:
 
     def changed(self) -> list[tuple[Cut, ...]]:
         return [cuts for cuts in self.ends if not all(cut.unchanged for cut in cuts)]
+
+    def untraced(self) -> set[int]:
+        """The cuts that hold no tensor, such as sequences. No region can begin at them."""
+        return {number for number, cut in self._before.items() if not self.cut_points.traces.has(0, cut.before)}
 
     def readers(self, cuts: Sequence[Cut]) -> list[tuple[Cut, ...]]:
         return list(dict.fromkeys(reader for cut in cuts for reader in self._readers.get(cut.number, ())))
@@ -83,7 +89,10 @@ class Regions:
         return readers
 
     def region(self, cuts: tuple[Cut, ...], opened: Set[int] = frozenset()) -> "Region":
-        """A tensor that only one side reads is opened too, if that soon leads to tensors that both read."""
+        """The region that ends in `cuts`, and reaches back through those `opened`.
+
+        A cut that only one side reads is opened too, if that soon leads to tensors that both read.
+        """
         cut_points, opened = self.cut_points, self.dropped | set(opened)
         sides = first = self._sides(cuts, opened)
         most = MOST_ADDED + sum(len(side.places) for side in first)
@@ -126,16 +135,16 @@ class Region:
 
     @cached_property
     def kind(self) -> str:
-        """Named for what the rewrite put there."""
+        """A name for it, from the operators that the rewrite put there."""
         gained = self.after.operators - self.before.operators
         computing = [node.op_type for node in self.after.own]
         working = [name for name in computing if name not in ADAPTERS]
         names = [*dict.fromkeys([name for name in working if name in gained] or working or computing)]
-        return " + ".join(names[:3]) + " + others" * (len(names) > 3) or "a constant"
+        return " + ".join([*names[:3], "others"] if len(names) > 3 else names) or "a constant"
 
     @cached_property
     def inputs(self) -> list[str]:
-        """By their names in the original."""
+        """The tensors where it begins, by their names in the original."""
         first = self.regions.cut_points.first
         return list(
             dict.fromkeys(first[cut.number] for side in (self.before, self.after) for cut in side.sources.values())
@@ -151,10 +160,15 @@ class Region:
             outputs[name] = cut
         return outputs
 
-    def worded(self, message: str) -> str:
-        """An output of a region is mostly no output of its model."""
-        is_output = any(message.startswith(f"Output {name!r}") for name in self.before.index.model.outputs)
-        return message if is_output else message.replace("Output ", "The tensor ", 1)
+    def located(self, finding: Finding) -> Finding:
+        """The finding, with this region's nodes. An output of a region is mostly no output of its model."""
+        difference = finding.difference
+        if difference and difference.tensor not in self.before.index.model.outputs:
+            difference = replace(difference, is_output=False)
+        old, new = self.before.listed(self.after), self.after.listed(self.before)
+        operators = finding.operators or list(dict.fromkeys(node.op_type for node in (*new, *old)))
+        nodes, replacement = [*map(label, old)], [*map(label, new)]
+        return replace(finding, difference=difference, operators=operators, nodes=nodes, replacement=replacement)
 
     @property
     def is_whole(self) -> bool:
@@ -207,5 +221,4 @@ class Region:
     def pair(self) -> Pair:
         cut_points, feeds = self.regions.cut_points, self.regions.feeds
         probes: Iterator[Feed] = map(self.feed, range(feeds, len(cut_points.traces.feeds)))
-        pair = Pair(*self.models, [*map(self.feed, range(feeds))], probes=probes, most_loss=self.regions.most_loss)
-        return replace(pair, lossy=cut_points.lossy, definitions=cut_points.traces.definitions)
+        return Pair(*self.models, [*map(self.feed, range(feeds))], self.regions.terms, probes)

@@ -1,8 +1,10 @@
 """The original's tensors on every input, in float64. They are the candidates for cuts, and the regions' inputs."""
 
+import math
 import tempfile
 from collections.abc import Mapping
-from typing import Any
+from functools import cached_property
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -17,7 +19,7 @@ from ..reference.operation import Definitions
 BYTES_IN_MEMORY = 32 << 20
 SMALL_BYTES = 1 << 12
 WORK_OF_A_NODE = 3000  # in elements
-SAMPLES = 64
+SAMPLES, SAMPLED_FEEDS = 64, 2  # a match by value is found on these. Its region is then judged on everything
 
 
 class Traces:
@@ -33,19 +35,25 @@ class Traces:
         self.absence = ""  # why a tensor is absent, if one is
         self.invented = ""  # why some tensors are arbitrary and not the model's own, if any are
         self._values: list[dict[str, Array | int]] = []
-        self._room, self._file = BYTES_IN_MEMORY, tempfile.TemporaryFile()  # noqa: SIM115
+        self._room = BYTES_IN_MEMORY
+
+    @cached_property
+    def _file(self) -> BinaryIO:
+        return tempfile.TemporaryFile()
 
     def add(self, feed: Feed) -> None:
-        """Raises Broken, and then keeps nothing."""
+        """Evaluate the model on one more input. Raises EvaluationError, and then keeps nothing."""
         model, tensors = self.index.model, dict[str, Array | int]()
         evaluator, shapes, samples = Evaluator(model, ValuesOnly(), self.definitions), {}, {}
         scope, wanted = evaluator.scope(feed), self.index.data | set(model.outputs)
 
         def keep(name: str) -> None:
             if name in scope and isinstance(tensor := evaluator.read(name, scope), Tensor):
-                self.work += WORK_OF_A_NODE + int(np.prod(tensor.shape)) // (1 if name in wanted else 4)
+                self.work += WORK_OF_A_NODE + math.prod(tensor.shape) // (1 if name in wanted else 4)
                 if name in wanted:
-                    self.dtypes[name], shapes[name], samples[name] = tensor.dtype, tensor.shape, sampled(tensor.value)
+                    self.dtypes[name], shapes[name] = tensor.dtype, tensor.shape
+                    if len(self.feeds) < SAMPLED_FEEDS:
+                        samples[name] = sampled(tensor.value)
                     tensors[name] = feed[name] if name in feed else self._stored(tensor.value)
 
         for name in wanted - self.index.producers.keys():
@@ -83,7 +91,8 @@ class Traces:
         return {name: self.value(number, name) for name in self.index.model.outputs if self.has(number, name)}
 
     def close(self) -> None:
-        self._file.close()
+        if "_file" in vars(self):
+            self._file.close()
 
     def _stored(self, array: Array) -> Array | int:
         if array.nbytes <= max(self._room, SMALL_BYTES) or array.dtype.kind not in "biuf":

@@ -6,8 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from ..audit.report import AuditReport, Defect, SessionResult
+from ..audit.report import AuditReport, SessionResult
 from ..base.text import counted, render
+from ..compare.device_bound import LARGEST_RATIO
+from ..compare.finding import Finding, Stage
 from ..judge.verdict import Status
 from . import drawing, wording
 from .campaign_files import verdict_fields
@@ -15,20 +17,24 @@ from .console import say, say_verdict
 
 FORMAT = 1
 MOST_NAMED = 4
+STAGES = {Stage.REWRITE: "the session's rewrite", Stage.KERNEL: "a kernel", Stage.COMPILED: "the compiled graph"}
 
 
 def document(report: AuditReport, saved: Sequence[Path | None]) -> dict[str, object]:
     findings = [
         {
-            **{
-                name: getattr(defect, name)
-                for name in ("runtime", "operators", "nodes", "message", "fails", "ratio", "remedy")
-            },
-            "culprit": defect.culprit.name.lower(),
-            "moves": _finite(defect.moves),
+            "runtime": finding.runtime,
+            "operators": finding.operators,
+            "nodes": finding.nodes,
+            "message": finding.message,
+            "fails": bool(finding.failure),
+            "ratio": finding.ratio,
+            "remedy": finding.remedy,
+            "culprit": finding.stage,
+            "moves": _finite(finding.effect),
             "reproducer": folder and str(folder),
         }
-        for defect, folder in zip(report.findings, saved, strict=True)
+        for finding, folder in zip(report.findings, saved, strict=True)
     ]
     sessions = {name: asdict(result) | {"errors": _finite(result.errors)} for name, result in report.sessions.items()}
     about = {"format": FORMAT, "command": "audit", "model": report.model, "feeds": report.feeds}
@@ -36,14 +42,14 @@ def document(report: AuditReport, saved: Sequence[Path | None]) -> dict[str, obj
 
 
 def page(report: AuditReport) -> str:
-    helpers = {"summary": _summary, "details": _details, "drawing": drawing, "log10": math.log10}
+    helpers = {"summary": _summary, "details": _details, "stages": STAGES, "drawing": drawing, "log10": math.log10}
     return render(__package__, "audit.html.jinja", report=report, format=FORMAT, headline=headline(report), **helpers)
 
 
 def headline(report: AuditReport) -> str:
     verdict = report.verdict
     if verdict.status == Status.NOT_VERIFIED:
-        return f"Not verified: no finding, but {'; '.join(map(str, verdict.gaps))}."
+        return f"Not verified: no finding, but {'; '.join(map(str, verdict.unverified))}."
     if verdict.passed:
         return f"Passed in a default session on {' and '.join(verdict.runtimes)}."
     return f"Failed: {counted(len(report.findings), 'finding')}."
@@ -54,14 +60,16 @@ def show(report: AuditReport, saved: Sequence[Path | None]) -> None:
         say(f"{name}: ONNX Runtime {result.version} on {result.device}")
         for line in _summary(result):
             say(f"  {line}")
-    for defect, folder in zip(report.findings, saved, strict=True):
-        say(f"{', '.join(defect.operators)}  {defect.runtime}  ({defect.culprit})")
-        for line in _details(defect):
+    for finding, folder in zip(report.findings, saved, strict=True):
+        assert finding.stage
+        say(f"{', '.join(finding.operators)}  {finding.runtime}  ({STAGES[finding.stage]})")
+        for line in _details(finding):
             say(f"  {line}")
         if folder:
             say(f"  Reproduce: {wording.command('python', str(folder / 'reproduce.py'))}")
-    for gap in report.verdict.gaps if report.findings else ():
-        say(f"Not verified: {gap}.")
+    if report.findings:  # otherwise the headline lists them
+        for each in report.verdict.unverified:
+            say(f"Not verified: {each}.")
     say_verdict(headline(report), report.verdict)
 
 
@@ -70,7 +78,9 @@ def _summary(result: SessionResult) -> Iterator[str]:
         yield f"The session rewrites {_counts(result.rewrites)}"
     if ratios := [node.ratio for node in result.nodes if node.ratio is not None]:
         masked = sum(node.masked for node in result.nodes) / len(result.nodes)
-        worst = f"worst error {wording.ratio(max(ratios))} of its bound" + f"; {masked:.1%} masked" * bool(masked)
+        worst = f"worst error {wording.ratio(max(ratios))} of its bound"
+        if masked:
+            worst += f"; {masked:.1%} masked"
         yield f"{len(ratios):,} of {counted(len(result.nodes), 'node')} measured; {worst}"
     if result.on_cpu:
         yield f"On the CPU: {_counts(Counter(node.partition(' ')[0] for node in result.on_cpu))}"
@@ -78,15 +88,16 @@ def _summary(result: SessionResult) -> Iterator[str]:
         yield f"From float64, {_outputs(result.errors, 'is off')}"
 
 
-def _details(defect: Defect) -> Iterator[str]:
-    yield defect.message
-    more = f" and {len(defect.nodes) - MOST_NAMED} more" * (len(defect.nodes) > MOST_NAMED)
-    yield f"Nodes: {', '.join(defect.nodes[:MOST_NAMED])}{more}"
-    if defect.ratio:
-        size = f"is {defect.ratio:.3g} times its bound" if defect.ratio < 1e30 else "is where nothing rounds"
-        yield f"The error {size}" + f", and {_outputs(defect.moves, 'moves')}" * bool(defect.moves)
-    if defect.remedy:
-        yield f"Remedy: {defect.remedy}"
+def _details(finding: Finding) -> Iterator[str]:
+    yield finding.message
+    more = f" and {len(finding.nodes) - MOST_NAMED} more" if len(finding.nodes) > MOST_NAMED else ""
+    yield f"Nodes: {', '.join(finding.nodes[:MOST_NAMED])}{more}"
+    if finding.ratio:
+        size = f"is {finding.ratio:.3g} times its bound" if finding.ratio < LARGEST_RATIO else "is where nothing rounds"
+        effect = f", and {_outputs(finding.effect, 'moves')}" if finding.effect else ""
+        yield f"The error {size}{effect}"
+    if finding.remedy:
+        yield f"Remedy: {finding.remedy}"
 
 
 def _counts(counts: Mapping[str, int]) -> str:

@@ -1,13 +1,14 @@
 """A campaign's report as JSON, as JUnit XML, as Markdown and as one HTML page."""
 
+import hashlib
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from xml.etree import ElementTree
 
 from ..base.text import printable, render
-from ..campaign.report import FLOAT64, FORMAT, Report
+from ..campaign.report import FLOAT64, FORMAT, Bucket, Report
+from ..campaign.situation import situation
 from ..judge.verdict import Verdict
-from ..reproducers.bug_report import situation
 from . import drawing, wording
 
 
@@ -16,16 +17,42 @@ def verdict_fields(verdict: Verdict) -> dict[str, object]:
         "passed": verdict.passed,
         "verdict": verdict.status,
         "verified_on": verdict.runtimes,
-        "not_verified": [str(gap) for gap in verdict.gaps],
+        "not_verified": [str(each) for each in verdict.unverified],
         "elements": verdict.elements,
     }
 
 
 def document(report: Report) -> dict[str, object]:
-    fields = asdict(report)
+    fields = asdict(replace(report, findings=[]))
+    fields["findings"] = [*map(_finding_fields, report.findings)]
+    for summary in fields["patterns"].values():
+        summary["fixed_set"] = hashlib.sha256("\n".join(summary.pop("fixed_cases")).encode()).hexdigest()[:8]
     provenance = fields.pop("provenance")
     extent = {"incomplete": report.incomplete, "skipped": report.skipped, "left_out": report.left_out}
     return {"format": FORMAT, **verdict_fields(report.verdict), **extent, **provenance, **fields}
+
+
+def _finding_fields(bucket: Bucket) -> dict[str, object]:
+    return {
+        "key": bucket.key,
+        "kind": bucket.finding.kind,
+        "pattern": bucket.pattern,
+        "cause": bucket.cause,
+        "message": bucket.message,
+        "runtime": bucket.finding.runtime,
+        "devices": bucket.devices,
+        "known": bucket.known,
+        "documented": bucket.finding.known,
+        "reason": bucket.reason,
+        "broad_key": bucket.broad_key,
+        "traits": bucket.traits,
+        "cases": bucket.cases,
+        "fixed_cases": len(bucket.shown_in),
+        "shown_in": bucket.shown_in,
+        "seconds": bucket.seconds,
+        "reproducer": bucket.reproducer,
+        "culprit": bucket.finding.blamed_pass,
+    }
 
 
 def html(report: Report) -> str:
@@ -64,10 +91,12 @@ def junit(report: Report, strict: bool) -> str:
 def _outcome(report: Report, pattern: str, runtime: str, strict: bool) -> tuple[str, str]:
     if failures := wording.failures(report, pattern, runtime):
         return "failure", "\n\n".join(failures)
-    if gaps := [gap for gap in report.verdict.gaps if gap.pattern in ("", pattern) and gap.runtime == runtime]:
-        excused = not strict and all(gap.accepted for gap in gaps)
+    if unverified := [
+        each for each in report.verdict.unverified if each.pattern in ("", pattern) and each.runtime == runtime
+    ]:
+        excused = not strict and all(each.accepted for each in unverified)
         tag = "error" if report.incomplete else "skipped" if excused else "failure"
-        return tag, f"not verified: {'; '.join(gap.reason for gap in gaps)}"
+        return tag, f"not verified: {'; '.join(each.reason for each in unverified)}"
     if pattern in report.skipped:
         return "skipped", "the subject leaves this pattern alone"
     if runtime and pattern in report.left_out:

@@ -31,7 +31,8 @@ def show(report: Report) -> None:
         new, fused = wording.new_findings(report, name), f"{summary.fused}/{summary.variants}"
         first = [name, str(new), str(summary.cases), fused, wording.coverage(summary)]
         for run in summary.runs:
-            worst = wording.ratio(run.worst_ratio) + "*" * bool(run.known_deviation) if run.executed else "-"
+            mark = "*" if run.known_deviation else ""
+            worst = f"{wording.ratio(run.worst_ratio)}{mark}" if run.executed else "-"
             where = f"{run.runtime} on {run.device}" if several else run.runtime
             masked = f"{run.masked_share:.1%}" if run.masked_share else ""
             add_row(table, *first, where, run.type, str(run.executed), worst, masked, wording.not_run(run))
@@ -44,12 +45,12 @@ def show(report: Report) -> None:
         say("* Some cases are held against the kernel's known deviation, which is listed below.")
     if swept := list(dict.fromkeys(name for name, run in runs if run.every_float16)):
         say(f"Every finite float16 input was run for {', '.join(swept)}.")
-    measured = [finding for finding in report.findings if finding.documented and not finding.cases]
-    for index, finding in enumerate(finding for finding in report.findings if finding not in measured):
-        say(f"\n{wording.failure(report, finding, graph=index < GRAPHS_SHOWN and not finding.known)}")
+    measured = [bucket for bucket in report.findings if bucket.finding.known and not bucket.cases]
+    for index, bucket in enumerate(bucket for bucket in report.findings if bucket not in measured):
+        say(f"\n{wording.failure(report, bucket, graph=index < GRAPHS_SHOWN and not bucket.known)}")
     say()
-    for finding in measured:
-        say(f"Known, and still there: {finding.message}")
+    for bucket in measured:
+        say(f"Known, and still there, on {bucket.finding.runtime}: {bucket.cause}.")
     for regression in report.regressions:
         say(f"{wording.regression(regression)}\n")
     for line in [*report.notes, *wording.mutants(report), *wording.caveats(report)]:

@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ..base.text import counted, render
-from ..judge.judgement import CheckReport, RegionResult, RegionStatus
+from ..judge.judgement import Judgement, RegionResult, RegionStatus
+from ..judge.request import Request
 from ..judge.verdict import Status
+from ..reproducers.regions import divergence
 from . import drawing, wording
 from .campaign_files import verdict_fields
 from .console import say, say_verdict
@@ -16,106 +18,157 @@ FORMAT = 1
 MOST_KINDS, MOST_LOSSES = 24, 5
 
 
+@dataclass(frozen=True)
+class CheckReport:
+    """A judgement, with the names of the two models and what was asked."""
+
+    before: str
+    after: str
+    request: Request
+    judgement: Judgement
+
+    @property
+    def devices(self) -> dict[str, str]:
+        return {runtime.name: runtime.device for runtime in self.request.runtimes}
+
+
 def document(report: CheckReport, saved: Path | None) -> dict[str, object]:
-    findings = [{"kind": f.kind, "message": f.message, "runtime": f.runtime, "known": f.known} for f in report.findings]
-    fields = asdict(replace(report, exhibit=None))
-    del fields["exhibit"]
+    judgement = report.judgement
+    runtimes = {
+        name: {
+            "device": report.devices[name],
+            "executed": not found.not_run,
+            "not_run": found.not_run,
+            "worst_ratio": None if found.not_run else found.ratio,
+            "masked_share": found.masked,
+            "on_cpu": found.on_cpu,
+        }
+        for name, found in judgement.measurements.items()
+    }
     return {
         "format": FORMAT,
         "command": "check",
-        **fields,
-        "findings": findings,
+        "before": report.before,
+        "after": report.after,
+        "runtimes": runtimes,
+        "requested": judgement.requested,
+        "unavailable": judgement.unavailable,
+        "lossy": report.request.max_loss is not None,
+        "max_loss": report.request.max_loss,
+        "feeds": judgement.feeds,
+        "probes": judgement.probes,
+        "could_not_judge": judgement.unjudged,
+        "findings": [
+            {"kind": f.kind, "message": f.message, "runtime": f.runtime, "known": f.known} for f in judgement.findings
+        ],
+        "divergence": next(filter(None, map(divergence, judgement.findings)), None),
+        "regions": [*map(asdict, judgement.regions)],
+        "unchanged_nodes": judgement.unchanged_nodes,
+        "whole_on": judgement.whole_on,
+        "losses": judgement.losses,
+        "notes": judgement.notes,
         "reproducer": saved and str(saved),
-        **verdict_fields(report.verdict),
+        **verdict_fields(judgement.verdict),
     }
 
 
 def page(report: CheckReport) -> str:
-    texts = {"headline": headline(report), "details": list(_details(report)), "kinds": _kinds(report)}
+    texts = {"headline": headline(report.judgement), "details": [*_details(report)], "kinds": _kinds(report.judgement)}
     return render(
         __package__, "check.html.jinja", report=report, format=FORMAT, drawing=drawing, wording=wording, **texts
     )
 
 
-def headline(report: CheckReport) -> str:
-    verdict = report.verdict
+def headline(judgement: Judgement) -> str:
+    verdict = judgement.verdict
     if verdict.status == Status.NOT_VERIFIED:
-        return f"Not verified: no finding, but {'; '.join(map(str, verdict.gaps))}."
+        return f"Not verified: no finding, but {'; '.join(map(str, verdict.unverified))}."
     line = wording.outcome(verdict)
     if not verdict.passed:
         return f"{line}."
-    kernels = sorted({name for region in report.regions for name in region.rests_on})
-    skipped = [name for name in (*report.runtimes, *report.unavailable) if name not in verdict.runtimes]
-    shared = not any(result.executed for result in report.runtimes.values())
-    return (
-        f"{line}{', each for a part' * shared}{', with the loss above' * report.lossy}."
-        + f" It rests on the runtime's own {', '.join(kernels)}." * bool(kernels)
-        + f" Not run on {' or '.join(skipped)}." * bool(skipped)
-    )
+    if all(found.not_run for found in judgement.measurements.values()):
+        line += ", each for a part"
+    if judgement.losses:
+        line += ", with the loss above"
+    if kernels := sorted({name for region in judgement.regions for name in region.rests_on}):
+        line += f". It rests on the runtime's own {', '.join(kernels)}"
+    if skipped := [name for name in (*judgement.measurements, *judgement.unavailable) if name not in verdict.runtimes]:
+        line += f". Not run on {' or '.join(skipped)}"
+    return f"{line}."
 
 
-def faults(report: CheckReport) -> Iterator[str]:
-    for finding in report.findings:
-        yield "  ".join(filter(None, (finding.kind, finding.runtime, "(known)" * finding.known)))
+def findings(judgement: Judgement) -> Iterator[str]:
+    for finding in judgement.findings:
+        yield "  ".join(filter(None, (finding.kind, finding.runtime, "(known)" if finding.known else "")))
         yield f"  {finding.message}"
-    if found := report.divergence:
-        yield f"  The first tensor that diverges is {found.tensor!r}."
-        for side, nodes in ("before", found.before), ("after", found.after):
-            yield f"    {side:6}  {', '.join(nodes) or 'an input or an initializer'}"
+        if place := divergence(finding):
+            yield f"  The first tensor that diverges is {place['tensor']!r}."
+            for side, nodes in ("before", finding.nodes), ("after", finding.replacement):
+                yield f"    {side:6}  {', '.join(nodes) or 'an input or an initializer'}"
 
 
-def losses(report: CheckReport) -> Iterator[str]:
-    for name, loss in report.losses.items():
+def losses(judgement: Judgement) -> Iterator[str]:
+    for name, loss in judgement.losses.items():
         yield f"Output {name!r} loses {loss['relative']:.2%} of its size; an element is off by {loss['largest']:.3g}"
 
 
 def show(report: CheckReport, saved: Path | None) -> None:
-    kinds = sorted(
-        _kinds(report), key=lambda kind: kind[1][0].status not in (RegionStatus.EQUIVALENT, RegionStatus.WITHIN_LOSS)
-    )
+    judgement, passing = report.judgement, (RegionStatus.EQUIVALENT, RegionStatus.WITHIN_LOSS)
+    kinds = sorted(_kinds(judgement), key=lambda kind: kind[1][0].status not in passing)
     if rest := kinds[:-MOST_KINDS]:
         say(f"{sum(len(regions) for _, regions in rest)} regions of {len(rest)} further kinds; --html lists them")
-    for line in *(line for line, _ in kinds[-MOST_KINDS:]), *_details(report), *faults(report):
+    for line in *(line for line, _ in kinds[-MOST_KINDS:]), *_details(report), *findings(judgement):
         say(line)
     if saved:
         say(f"  Reproduce: {wording.command('python', str(saved / 'reproduce.py'))}")
-    say_verdict(headline(report), report.verdict)
+    say_verdict(headline(judgement), judgement.verdict)
 
 
-def _kinds(report: CheckReport) -> list[tuple[str, list[RegionResult]]]:
+def _kinds(judgement: Judgement) -> list[tuple[str, list[RegionResult]]]:
     groups: dict[tuple[str, RegionStatus], list[RegionResult]] = defaultdict(list)
-    for region in report.regions:
+    for region in judgement.regions:
         groups[region.kind, region.status].append(region)
     return [(_line(regions), regions) for regions in groups.values()]
 
 
 def _line(regions: list[RegionResult]) -> str:
-    first, fewest, most = regions[0], *(pick(region.nodes_before for region in regions) for pick in (min, max))
-    size = f"{f'{fewest} to ' * (fewest < most)}{counted(most, 'node')}{' each' * (len(regions) > 1)}"
-    reason = (
-        f" ({first.reason.rstrip('.')})" if first.status in (RegionStatus.NOT_VERIFIED, RegionStatus.HARMLESS) else ""
-    )
-    return f"{len(regions)} × {first.kind}, from {size}: {first.status}{reason}"
+    first, sizes = regions[0], sorted({region.nodes_before for region in regions})
+    size = counted(sizes[-1], "node")
+    if len(sizes) > 1:
+        size = f"{sizes[0]} to {size}"
+    if len(regions) > 1:
+        size += " each"
+    line = f"{len(regions)} × {first.kind}, from {size}: {first.status}"
+    if first.status in (RegionStatus.NOT_VERIFIED, RegionStatus.HARMLESS):
+        line += f" ({first.reason.rstrip('.')})"
+    return line
 
 
 def _details(report: CheckReport) -> Iterator[str]:
-    if report.regions or report.unchanged_nodes:
-        probes = f" and {counted(report.probes, 'probe')}" * bool(report.probes)
-        unchanged = counted(report.unchanged_nodes, "node")
-        yield f"Judged on {counted(len(report.feeds), 'set')} of inputs{probes}; {unchanged} unchanged"
-    yield from losses(report)
-    losing = sorted((region for region in report.regions if region.loss), key=lambda region: -(region.loss or 0))
+    judgement = report.judgement
+    if judgement.regions or judgement.unchanged_nodes:
+        inputs = f"{counted(len(judgement.feeds), 'set')} of inputs"
+        if judgement.probes:
+            inputs += f" and {counted(judgement.probes, 'probe')}"
+        yield f"Judged on {inputs}; {counted(judgement.unchanged_nodes, 'node')} unchanged"
+    yield from losses(judgement)
+    losing = sorted((region for region in judgement.regions if region.loss), key=lambda region: -(region.loss or 0))
     for region in losing[:MOST_LOSSES]:
         yield f"  {region.loss:.2%} is lost in {region.kind}, at {region.outputs[0]!r}"
-    yield from (f"Note: {note}" for note in report.notes)
-    for name, run in report.runtimes.items():
-        ran = sum(name in region.ratios for region in report.regions)
-        if run.worst_ratio is None:
-            part = f" ({ran} of {len(report.regions)} regions did run)" * bool(ran and not report.divergence)
-            yield f"{name}: not run: {run.not_run}{part}"
-            continue
-        masked = f"; up to {run.masked_share:.1%} of a region's elements masked" if run.masked_share else ""
-        yield f"{name}: worst error {wording.ratio(run.worst_ratio)} of its bound{masked}, on {run.device}"
-        if run.on_cpu:
-            yield f"  Fell back to the CPU: {', '.join(run.on_cpu)}"
-    yield from (f"{name}: not run: {why}" for name, why in report.unavailable.items())
+    yield from (f"Note: {note}" for note in judgement.notes)
+    for name, device in report.devices.items():
+        yield from _runs(judgement, name, device)
+    yield from (f"{name}: not run: {why}" for name, why in judgement.unavailable.items())
+
+
+def _runs(judgement: Judgement, name: str, device: str) -> Iterator[str]:
+    found, ran = judgement.measurements[name], sum(name in region.ratios for region in judgement.regions)
+    if found.not_run:
+        is_partial = ran and not any(map(divergence, judgement.findings))
+        part = f" ({ran} of {len(judgement.regions)} regions did run)" if is_partial else ""
+        yield f"{name}: not run: {found.not_run}{part}"
+        return
+    masked = f"; up to {found.masked:.1%} of a region's elements masked" if found.masked else ""
+    yield f"{name}: worst error {wording.ratio(found.ratio)} of its bound{masked}, on {device}"
+    if found.on_cpu:
+        yield f"  Fell back to the CPU: {', '.join(found.on_cpu)}"

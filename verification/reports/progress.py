@@ -3,7 +3,7 @@
 from rich.console import Group, RenderableType
 from rich.progress_bar import ProgressBar
 
-from ..base.text import printable
+from ..base.text import counted, printable
 from ..campaign.campaign import Campaign
 from . import wording
 from .console import table_of
@@ -11,11 +11,15 @@ from .console import table_of
 
 def status(campaign: Campaign) -> str:
     # Some of the choices that a fuzz run draws contradict each other, and give no case.
-    count = campaign.done if campaign.total else sum(tally.counts["cases"] for tally in campaign.statistics.values())
+    count = (
+        campaign.done
+        if campaign.total
+        else sum(statistics.counts["cases"] for statistics in campaign.statistics.values())
+    )
     done = f"{count:,} of {campaign.total:,}" if campaign.total else f"{count:,}"
     rate = count / max(campaign.seconds, 1)
-    new = sum(not finding.known for finding in campaign.buckets.findings.values())
-    return f"{campaign.seconds:.0f} s: {done} cases, {rate:.0f} a second, {new} finding{'s' * (new != 1)}"
+    new = sum(not finding.known for finding in campaign.buckets.by_key.values())
+    return f"{campaign.seconds:.0f} s: {done} cases, {rate:.0f} a second, {counted(new, 'finding')}"
 
 
 def bar(campaign: Campaign) -> RenderableType:
@@ -25,15 +29,15 @@ def bar(campaign: Campaign) -> RenderableType:
 def dashboard(campaign: Campaign) -> RenderableType:
     table, findings = (
         table_of("pattern", ">cases", ">fused", ">coverage", ">worst error/bound", ">findings"),
-        list(campaign.buckets.findings.values()),
+        list(campaign.buckets.by_key.values()),
     )
-    for name, tally in campaign.statistics.items():
+    for name, statistics in campaign.statistics.items():
         table.add_row(
             name,
-            f"{tally.counts['cases']:,}",
-            f"{tally.counts['fused']}/{tally.counts['variants']}",
-            f"{sum(map(bool, tally.seen.values()))}/{len(tally.seen)}",
-            wording.ratio(max((cell.worst for cell in tally.cells.values()), default=0)),
+            f"{statistics.counts['cases']:,}",
+            f"{statistics.counts['fused']}/{statistics.counts['variants']}",
+            f"{sum(map(bool, statistics.seen.values()))}/{len(statistics.seen)}",
+            wording.ratio(max((cell.worst for cell in statistics.cells.values()), default=0)),
             str(sum(finding.pattern == name for finding in findings)),
         )
     return Group(

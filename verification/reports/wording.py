@@ -9,8 +9,8 @@ import onnx
 
 from ..base.text import counted, model_text
 from ..campaign.report import FLOAT64, Bucket, DeviceSummary, PatternSummary, Regression, Report
+from ..campaign.situation import situation
 from ..judge.verdict import Status, Verdict
-from ..reproducers.bug_report import situation
 from ..subjects.subject import is_ours
 
 
@@ -20,9 +20,11 @@ def ratio(value: float) -> str:
 
 def outcome(verdict: Verdict) -> str:
     """Such as "Passed in float64 and on directml and cpu"."""
-    if verdict.passed:
-        return f"Passed in {FLOAT64}{' and on ' * bool(verdict.runtimes)}{' and '.join(verdict.runtimes)}"
-    return verdict.status.capitalize()
+    if not verdict.passed:
+        return verdict.status.capitalize()
+    return (
+        f"Passed in {FLOAT64} and on {' and '.join(verdict.runtimes)}" if verdict.runtimes else f"Passed in {FLOAT64}"
+    )
 
 
 def headline(report: Report) -> str:
@@ -30,15 +32,15 @@ def headline(report: Report) -> str:
     counts = {"finding": new, "regression": len(report.regressions), "known finding": len(report.findings) - new}
     listed = ", ".join(counted(count, name) for name, count in counts.items() if count or name == "finding")
     cases = counted(sum(summary.cases for summary in report.patterns.values()), "case")
-    line = f"{outcome(verdict)}{' (incomplete)' * report.incomplete}: {cases} in {report.seconds:.0f} s; {listed}."
+    extent = " (incomplete)" if report.incomplete else ""
+    line = f"{outcome(verdict)}{extent}: {cases} in {report.seconds:.0f} s; {listed}."
     if report.left_out:
         line += f" Left out, as no runtime here can run them: {', '.join(report.left_out)}."
     if verdict.status != Status.NOT_VERIFIED:
         return line
-    first, *others = verdict.gaps
-    return (
-        f"{line} {sentence(str(first)) if not first.pattern else f'In {first}.'}{' See the rest above.' * bool(others)}"
-    )
+    first, *others = verdict.unverified
+    line += f" In {first}." if first.pattern else f" {sentence(str(first))}"
+    return f"{line} See the rest above." if others else line
 
 
 def sentence(text: str) -> str:
@@ -61,8 +63,11 @@ def caveats(report: Report) -> list[str]:
     """Everything that the run did not establish."""
     absent = [f"{not_certified(name)} {why}" for name, why in report.unavailable.items()]
     skipped = [f"Skipped, as the subject leaves them alone: {', '.join(report.skipped)}."] if report.skipped else []
-    gaps = (f"Not verified{', as the baseline accepts' if gap.accepted else ''}: {gap}." for gap in report.verdict.gaps)
-    return [*absent, *skipped, *gaps]
+    unverified = (
+        f"Not verified{', as the baseline accepts' if each.accepted else ''}: {each}."
+        for each in report.verdict.unverified
+    )
+    return [*absent, *skipped, *unverified]
 
 
 def not_run(run: DeviceSummary) -> str:
@@ -81,26 +86,31 @@ def command(*words: str) -> str:
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
-def saved_model(finding: Bucket, name: str) -> onnx.ModelProto | None:
-    path = Path(finding.reproducer, f"{name}.onnx")
-    return onnx.load(path, load_external_data=False) if finding.reproducer and path.exists() else None
+def replay_command(report: Report, bucket: Bucket) -> str:
+    subject = report.provenance.subject.name
+    return command("fusecheck", "replay", bucket.reproducer, *([] if is_ours(subject) else ["--subject", subject]))
 
 
-def failure(report: Report, finding: Bucket, graph: bool = True) -> str:
-    known = f"  (known{': ' * bool(finding.reason)}{finding.reason})" if finding.known else ""
-    lines = [f"{finding.kind}  {finding.pattern}  {report.provenance.subject.name}{known}"]
-    if finding.reproducer:
-        lines.append(f"  {situation(finding.traits, finding.pattern)}")
-    lines.append(f"  {finding.message}")
-    if finding.culprit:
-        lines.append(f"  It is gone without the pass {finding.culprit}.")
-    if finding.devices:
-        lines.append(f"  On {finding.runtime}: {', '.join(finding.devices)}")
-    if finding.reproducer:
-        subject = report.provenance.subject.name
-        named = [] if is_ours(subject) else ["--subject", subject]
-        lines.append(f"  Reproduce: {command('fusecheck', 'replay', finding.reproducer, *named)}")
-    if graph and (model := saved_model(finding, "before")):
+def saved_model(bucket: Bucket, name: str) -> onnx.ModelProto | None:
+    path = Path(bucket.reproducer, f"{name}.onnx")
+    return onnx.load(path, load_external_data=False) if bucket.reproducer and path.exists() else None
+
+
+def failure(report: Report, bucket: Bucket, graph: bool = True) -> str:
+    finding = bucket.finding
+    lines = [f"{finding.kind}  {bucket.pattern}  {report.provenance.subject.name}"]
+    if bucket.known:
+        lines[0] += f"  (known: {bucket.reason})" if bucket.reason else "  (known)"
+    if bucket.reproducer:
+        lines.append(f"  {situation(bucket.traits, bucket.pattern)}")
+    lines.append(f"  {bucket.message}")
+    if finding.blamed_pass:
+        lines.append(f"  It is gone without the pass {finding.blamed_pass}.")
+    if bucket.devices:
+        lines.append(f"  On {finding.runtime}: {', '.join(bucket.devices)}")
+    if bucket.reproducer:
+        lines.append(f"  Reproduce: {replay_command(report, bucket)}")
+    if graph and (model := saved_model(bucket, "before")):
         lines += ["", *(f"    {line}" for line in model_text(model).splitlines())]
     return "\n".join(lines)
 
@@ -112,8 +122,8 @@ def regression(entry: Regression) -> str:
 def failures(report: Report, pattern: str | None = None, runtime: str | None = None) -> list[str]:
     """All of them, or those of one pattern on one runtime. The runtime "" stands for the questions that need none."""
 
-    def is_asked(entry: Bucket | Regression) -> bool:
-        return pattern in (None, entry.pattern) and runtime in (None, entry.runtime)
+    def is_asked(its_pattern: str, its_runtime: str) -> bool:
+        return pattern in (None, its_pattern) and runtime in (None, its_runtime)
 
-    findings = (failure(report, finding) for finding in report.new_findings if is_asked(finding))
-    return [*findings, *(regression(entry) for entry in report.regressions if is_asked(entry))]
+    found = (failure(report, b) for b in report.new_findings if is_asked(b.pattern, b.finding.runtime))
+    return [*found, *(regression(entry) for entry in report.regressions if is_asked(entry.pattern, entry.runtime))]

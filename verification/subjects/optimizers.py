@@ -67,7 +67,7 @@ def ort_python(model: ModelProto) -> ModelProto:
     wrapper.fuse_bias_gelu(is_fastgelu=False)
     wrapper.prune_graph()
     wrapper.topological_sort()
-    return _with_contrib(wrapper.model)
+    return with_contrib(wrapper.model)
 
 
 def ort_quantization(model: ModelProto) -> ModelProto:
@@ -81,10 +81,10 @@ def ort_quantization(model: ModelProto) -> ModelProto:
         changed |= FusionLayerNormalization(wrapper).apply()
     if changed:
         wrapper.topological_sort()
-    return _with_contrib(wrapper.model)
+    return with_contrib(wrapper.model)
 
 
-def _with_contrib(model: ModelProto) -> ModelProto:
+def with_contrib(model: ModelProto) -> ModelProto:
     """Their own drivers add this import when they save."""
     if b"com.microsoft" in model.SerializeToString() and all(
         entry.domain != "com.microsoft" for entry in model.opset_import

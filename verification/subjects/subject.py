@@ -14,7 +14,7 @@ from fusecheck.fusions.targets import KERNELS
 
 from ..base.errors import BadInput, BeyondLimit
 from ..base.scratch import require_room, scratch_folder
-from ..compare.finding import Finding, Kind, symptom
+from ..compare.finding import Finding, Kind, gist
 from ..model.model import Model
 from ..runtimes.pool import Runtimes
 from ..runtimes.process import START_SECONDS, Died, Process, Raised, TimedOut
@@ -52,10 +52,10 @@ class Subject:
     passes: tuple[str, ...] = ()  # that `function` can leave out, if they are given as a second argument
 
     def rewrite(self, model: ModelProto, without: Sequence[str] = ()) -> ModelProto | Finding:
-        """A busy machine or a cold cache can stall one try. A death counts, but is only fatal if it repeats."""
+        """Its result, or how it failed. A busy machine can stall one try, so only what repeats is fatal."""
         result = self._try(model, without)
         if isinstance(result, Finding):
-            require_room(result.message)
+            require_room(result.statement)
         if isinstance(result, Finding) and result.fatal and (again := self._try(model, without)) != result:
             result = again if result.kind == Kind.TIMEOUT else result
             return replace(result, fatal=False) if isinstance(result, Finding) else result
@@ -67,19 +67,19 @@ class Subject:
         except BeyondLimit:
             raise
         except TimedOut as error:
-            return Finding(Kind.TIMEOUT, f"The subject gave {error}.", fatal=True)
+            return Finding(Kind.TIMEOUT, "", f"The subject gave {error}.", fatal=True)
         except Died as error:
-            return Finding(Kind.CRASH, f"The subject failed: {error}", str(error).partition(":")[0], fatal=True)
+            return Finding(Kind.CRASH, str(error).partition(":")[0], f"The subject failed: {error}", fatal=True)
         except Exception as error:
             return _crash(*described(error))
 
 
 def _crash(reason: str, origin: str) -> Finding:
-    return Finding(Kind.CRASH, f"The subject failed: {reason}", symptom(reason), origin=origin)
+    return Finding(Kind.CRASH, gist(reason), f"The subject failed: {reason}", origin=origin)
 
 
 def _session(name: str, runtimes: Runtimes) -> Subject:
-    """It runs in DirectML's own worker, which on Linux is another Python."""
+    """A default DirectML session as a subject. It runs in DirectML's own worker, which on Linux is another Python."""
     runtime = runtimes.get("directml")
 
     def rewrite(proto: ModelProto) -> ModelProto | Finding:
@@ -100,7 +100,7 @@ def is_ours(name: str) -> bool:
 
 
 def start(name: str, limits: Limits) -> Subject:
-    """Anyone's code but our own runs in a worker, until the subject is closed."""
+    """The subject of this name. Anyone's code but our own runs in a worker, until the subject is closed."""
     if name in BUILTIN:
         target, channels_last = BUILTIN[name]
         # What the onnx target can fuse depends on each model's opset.

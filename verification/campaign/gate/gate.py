@@ -3,13 +3,18 @@
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+from fusecheck.generators.recipes import core, described
+
+from ...base.text import counted
 from ..campaign import Campaign
-from ..certify import certify
+from ..certify import DEFAULT_EXAMPLES, THOROUGH_FROM, certify
 from ..report import FLOAT64, Bucket, PatternSummary, Regression, Report
 from .baseline import AcceptedFinding, Accuracy, Baseline, PatternRecord
+from .loading import load
 from .update import accuracy, covers, update
 
-# Accuracy is materially worse when it is this many times the baseline's, and this much more.
+# Accuracy is materially worse when it is this many times the baseline's, and this much more. Another processor or
+# device driver moves it by less.
 WORSE_FACTOR, WORSE_MARGIN = 2, 0.1
 SHOWN = 8
 
@@ -17,48 +22,53 @@ SHOWN = 8
 def gated(
     campaign: Campaign, examples: int | None, seed: int, baseline: Baseline | None, updated: Path | None
 ) -> Report:
-    """Certify, write the run to the baseline `updated` if there is one, and hold the run against its baseline."""
-    report = certify(campaign, examples, seed, baseline, updating=bool(updated))
+    """Certify, write the run to the baseline `updated` if there is one, and hold the run against its baseline.
+
+    A baseline fixes the graphs, so that an unchanged subject cannot fail; `seed` then draws only their inputs.
+    """
+    if examples is None:
+        examples = baseline.examples if baseline else DEFAULT_EXAMPLES
+    covered = {name: record.cases for name, record in baseline.patterns.items()} if baseline and not updated else {}
+    report = certify(campaign, examples, seed, baseline.seed if baseline else seed, covered, bool(baseline or updated))
     if updated and not report.incomplete:
-        baseline = update(updated, report)
+        update(updated, report)
+        baseline = load(updated, campaign.settings)
         report.notes.append(f"Wrote the baseline {updated}.")
     if baseline:
         _accept_findings(report, baseline)
         if not report.interrupted:
             _find_regressions(report, baseline, campaign.runtimes if updated else campaign.settings.runtimes)
+        report.notes += [*dict.fromkeys(baseline.notes), *_additions(campaign, baseline)]
     return report
+
+
+def _additions(campaign: Campaign, baseline: Baseline) -> Iterator[str]:
+    for name in (name for name in campaign.statistics if name in baseline.patterns):
+        today = core(campaign.settings.pattern(name), baseline.examples >= THOROUGH_FROM)
+        if new := set(map(described, today)) - set(baseline.patterns[name].cases):
+            yield f"Updating the baseline would add {counted(len(new), 'case')} to {name}."
 
 
 def _accept_findings(report: Report, baseline: Baseline) -> None:
     for key, entry in baseline.findings.items():
-        # The first release had one key for all crashes with the same words.
-        cut_points = [
-            f for f in report.findings if key == f.key or (key == f.broad_key and f.key not in baseline.findings)
+        matching = [
+            b for b in report.findings if key == b.key or (key == b.broad_key and b.key not in baseline.findings)
         ]
-        if not cut_points and covers(report, key, entry.runtime) and not report.incomplete:
+        if not matching and covers(report, key, entry.runtime) and not report.incomplete:
             report.notes.append(f"The accepted finding {key} is gone; updating the baseline removes it.")
-        for found in cut_points:
-            spread = "" if found.documented else _spread(found, entry, sum(other.fixed_cases for other in cut_points))
-            found.known, found.reason, found.message = not spread, entry.reason, f"{found.message} {spread}".rstrip()
-            if _limit(entry) is None and not found.documented:
-                report.notes.append(f"The baseline does not say how far {key} may spread; update it.")
+        tried = {name for bucket in matching for name in bucket.tried_in}
+        for bucket in matching:
+            bucket.spread = "" if bucket.finding.known else _spread(bucket, entry, len(tried))
+            bucket.accepted, bucket.reason = not bucket.spread, entry.reason
 
 
-def _limit(entry: AcceptedFinding) -> int | None:
-    return None if entry.runtime and entry.shown_in is None and not entry.fixed_cases else entry.fixed_cases
-
-
-def _spread(found: Bucket, entry: AcceptedFinding, count: int) -> str:
-    """A finding that shows in more of the same cases, or in others, is not the one that was accepted."""
-    if entry.shown_in is not None:
-        # Which cases are assumed to be fatal depends on the order in which the workers meet them.
-        tried = [name for name, really in found.shown_in.items() if really]
-        if new := [name for name in tried if name not in entry.shown_in]:
-            return f"It is accepted for other cases, and now shows in: {_listed(new)}."
-        count = len(tried)
-    if (limit := _limit(entry)) is not None and count > limit:
-        return f"It is accepted for {limit} fixed cases, and now shows in {count}."
-    if entry.fixed_cases and count and not found.fixed_cases:
+def _spread(bucket: Bucket, entry: AcceptedFinding, count: int) -> str:
+    """How the finding goes beyond the accepted one, by showing in other cases or in more. Empty if it does not."""
+    if new := [name for name in bucket.tried_in if name not in entry.shown_in]:
+        return f"It is accepted for other cases, and now shows in: {_listed(new)}."
+    if count > entry.fixed_cases:
+        return f"It is accepted for {entry.fixed_cases} fixed cases, and now shows in {count}."
+    if count and not bucket.shown_in:
         return "The crash that is accepted is raised by another statement."
     return ""
 
@@ -69,51 +79,33 @@ def _find_regressions(report: Report, baseline: Baseline, requested: Collection[
         if (old := baseline.patterns.get(name)) is None:
             report.notes.append(f"The baseline has nothing on {name}, so only its findings are gated.")
             continue
-        found = []
+        found = list(_no_longer_verified(summary, old))
+        if not found:
+            reasons = [*summary.unverified, *(f"{FLOAT64}: {why}" for why in summary.could_not_judge)]
+            summary.accepted = [reason for reason in dict.fromkeys(reasons) if old.accepted(reason) is not None]
         if lost := [variant for variant in old.fused if summary.fixed_variants.get(variant) is False]:
             found.append(("", f"No longer fused: {_listed(lost)}."))
-        if untried := [variant for variant in old.fused if variant not in summary.fixed_variants]:
-            found.append(("", f"The baseline lists variants that were not tried: {_listed(untried)}."))
-        as_large = report.examples >= baseline.examples
-        found += (unverified := list(_no_longer_verified(summary, old, as_large)))
-        if not unverified:
-            summary.accepted = list(summary.unverified if old.unverified is None else old.unverified)
+        untried = (set(old.cases) - set(summary.fixed_cases)) | (set(old.fused) - summary.fixed_variants.keys())
+        if untried:
+            found.append(("", f"The baseline lists cases that were not tried: {_listed(sorted(untried))}."))
         for runtime, types in old.runs.items():
             if not requested or runtime in requested:
-                found += [(runtime, how) for how in _worse(report, summary, runtime, types, as_large)]
+                worse = _worse(report, summary, runtime, types, report.examples >= baseline.examples)
+                found += [(runtime, how) for how in worse]
         report.regressions += [Regression(name, *entry) for entry in found]
 
 
 def _listed(cases: list[str]) -> str:
-    return "; ".join(cases[:SHOWN]) + f" and {len(cases) - SHOWN} more" * (len(cases) > SHOWN)
+    more = f" and {len(cases) - SHOWN} more" if len(cases) > SHOWN else ""
+    return "; ".join(cases[:SHOWN]) + more
 
 
-def _no_longer_verified(summary: PatternSummary, old: PatternRecord, as_large: bool) -> Iterator[tuple[str, str]]:
+def _no_longer_verified(summary: PatternSummary, old: PatternRecord) -> Iterator[tuple[str, str]]:
     for reason, cases in summary.unverified.items():
-        place = reason.partition(":")[0]
-        if place != FLOAT64 and place not in old.runs:
-            continue
-        if old.unverified is None:
-            is_new = _was_verified(summary, old, place, cases, as_large)
-        else:
-            cases = [name for name in cases if name not in old.unverified.get(reason, ())]
-            is_new = bool(cases) or reason not in old.unverified
-        if is_new:
-            yield (
-                "" if place == FLOAT64 else place,
-                f"No longer verified ({reason}): {_listed(cases) or 'random cases'}.",
-            )
-
-
-def _was_verified(summary: PatternSummary, old: PatternRecord, place: str, cases: list[str], as_large: bool) -> bool:
-    """For a baseline of the first release, which only counted what ran, and listed the variants that were fused."""
-    runtimes = [name for name in old.runs if name in summary.executed and place in (FLOAT64, name)]
-    fewer = any(summary.executed[name] < sum(run.executed for run in old.runs[name].values()) for name in runtimes)
-    if cases and fewer and as_large:
-        return True
-    # A subject that fuses into an operator of its own may have done so all along.
-    unlisted = summary.fixed_variants.keys() - set(old.fused)
-    return place == FLOAT64 and unlisted.isdisjoint(cases)
+        place, accepted = reason.partition(":")[0], old.accepted(reason)
+        new = [name for name in cases if name not in (accepted or ())]
+        if place in (FLOAT64, *old.runs) and (new or accepted is None):
+            yield "" if place == FLOAT64 else place, f"No longer verified ({reason}): {_listed(new) or 'random cases'}."
 
 
 def _worse(

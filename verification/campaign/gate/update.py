@@ -5,6 +5,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import tomlkit
 from filelock import FileLock
 
@@ -13,16 +14,16 @@ from fusecheck.generators.patterns import PATTERNS
 
 from ...base.files import write
 from ..report import FLOAT64, PatternSummary, Report
-from .baseline import FORMAT, Accuracy, Baseline, document, load
+from .baseline import FORMAT, Accuracy, document
 
 HEADER = """\
 # What `fusecheck certify --baseline` accepts. `--update-baseline` rewrites it, and keeps reasons and comments.
-# worst_ratio is the worst error over what rounding allows. fixed_set identifies the cases that were counted.
+# worst_ratio is the worst error over what rounding allows. The gate runs the cases that are listed.
 """
 
 
-def update(path: Path, report: Report) -> Baseline:
-    """Tests that run side by side each write their part, hence the lock."""
+def update(path: Path, report: Report) -> None:
+    """Write the run's part of the file. Tests that run side by side each write theirs, hence the lock."""
     with FileLock(Path(tempfile.gettempdir(), f"fusecheck-{zlib.crc32(bytes(path.resolve())):x}.lock")):
         content: Any = document(path) if path.exists() else tomlkit.parse(HEADER)
         content.update(format=FORMAT, seed=report.graph_seed, examples=report.examples)
@@ -34,16 +35,15 @@ def update(path: Path, report: Report) -> Baseline:
                 entry["own"] = True
             _record_pattern(entry, summary)
         write(path, tomlkit.dumps(content))
-        return load(path)
 
 
 def _record_findings(entries: Any, report: Report) -> None:
     for found in report.findings:
         entry = entries.setdefault(found.key, {"reason": entries.get(found.broad_key, {}).get("reason", "")})
-        entry.update(cause=found.cause, fixed_cases=found.fixed_cases)
-        if found.runtime:
-            entry["runtime"] = found.runtime
-        if not found.documented:
+        entry.update(cause=found.cause, fixed_cases=len(found.shown_in))
+        if found.finding.runtime:
+            entry["runtime"] = found.finding.runtime
+        if not found.finding.known:
             _set_list(entry, "shown_in", sorted(found.shown_in))
     for key in entries.keys() - {found.key for found in report.findings}:
         if covers(report, key, entries[key].get("runtime", "")):
@@ -51,7 +51,8 @@ def _record_findings(entries: Any, report: Report) -> None:
 
 
 def _record_pattern(entry: Any, summary: PatternSummary) -> None:
-    entry["fixed_set"] = summary.fixed_set
+    entry.pop("fixed_set", None)  # `cases` takes its place
+    _set_list(entry, "cases", summary.fixed_cases)
     _set_list(entry, "fused", sorted(variant for variant, is_fused in summary.fixed_variants.items() if is_fused))
     unverified = entry.setdefault("unverified", tomlkit.table())
     seen = {f"{FLOAT64}: {why}": list[str]() for why in summary.could_not_judge} | summary.unverified
@@ -66,7 +67,7 @@ def _record_pattern(entry: Any, summary: PatternSummary) -> None:
         for dtype in types.keys() - measured.keys():
             del types[dtype]
         for dtype, figures in measured.items():
-            types.setdefault(dtype, tomlkit.inline_table()).update(vars(figures))
+            types.setdefault(dtype, tomlkit.inline_table()).update(msgspec.structs.asdict(figures))
 
 
 def _set_list(table: Any, name: str, entries: list[str]) -> None:
@@ -75,7 +76,7 @@ def _set_list(table: Any, name: str, entries: list[str]) -> None:
 
 
 def accuracy(summary: PatternSummary, runtime: str) -> dict[str, Accuracy]:
-    """By type, for the device that did worst."""
+    """The runtime's figures by type, from the device that did worst."""
     found: dict[str, Accuracy] = {}
     for run in summary.runs:
         if run.runtime == runtime and run.executed:

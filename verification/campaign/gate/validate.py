@@ -29,14 +29,14 @@ def _misnamed(baseline: Baseline, settings: Settings, updating: bool) -> Iterato
     for name, record in baseline.patterns.items():
         if name not in known and not record.own:
             close = get_close_matches(name, known, 1, 0.75)
-            # The first release did not mark a user's own patterns, and several runs may share one file.
-            if close or record.unverified is not None or not record.fixed_set:
-                hint = f"did you mean {close[0]}? " if close else ""
-                yield f"patterns.{name} names no pattern; {hint}if another run declares it, add own = true"
+            hint = f"did you mean {close[0]}? " if close else ""
+            yield f"patterns.{name} names no pattern; {hint}if another run declares it, add own = true"
         for runtime in record.runs:
             if runtime not in PROVIDERS and not runtime.endswith("ExecutionProvider"):
                 yield f"patterns.{name}.runs.{runtime} names no runtime"
-        for variant in record.fused if name in settings.patterns and not updating else ():
+        if updating or name not in settings.patterns:
+            continue
+        for variant in record.fused:
             pins = dict(pin.partition("=")[::2] for pin in variant.split() if variant != "plain")
             if problem := misspelt(settings.pattern(name), pins):
                 yield f"patterns.{name}.fused has {variant!r}, but {problem}"

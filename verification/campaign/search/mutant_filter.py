@@ -6,7 +6,7 @@ from fusecheck.generators import Case, Pattern
 from fusecheck.generators.graph.builder import InvalidGraph
 from fusecheck.generators.recipes import Recipe
 
-from ...compare.device import Measurement, compare_to_bound
+from ...compare.device_bound import compare_to_bound
 from ...compare.validity import checked
 from ...model.model import Model
 from ...reference.evaluator import CannotJudge, Evaluation, EvaluationError
@@ -17,7 +17,7 @@ from ..workers.worker_state import WorkerState
 
 
 def valid_case(state: WorkerState, pattern: Pattern, recipe: Recipe) -> Case | None:
-    """None if there is no such case. Raises Misfit for a mutant that does not count."""
+    """The recipe's case, or None if there is none. Raises InvalidGraph for a mutant that does not count."""
     if not pattern.mutable_graph:
         return recipe.case(pattern)
     if (case := recipe.attempt(pattern)) and (problem := rejection_of(state, case)):
@@ -26,7 +26,7 @@ def valid_case(state: WorkerState, pattern: Pattern, recipe: Recipe) -> Case | N
 
 
 def rejection_of(state: WorkerState, case: Case) -> str:
-    """Where the CPU provider and the reference disagree on a graph, no rewrite of it could be blamed."""
+    """Why the mutant does not count, if it does not. Where the CPU and the reference disagree, nobody can be blamed."""
     model = Model(case.model)
     if problem := checked(model):
         return f"the checker rejects it: {problem}"
@@ -41,7 +41,5 @@ def rejection_of(state: WorkerState, case: Case) -> str:
     [run] = state.runtimes.get("cpu").run([Job(model, [*map(model.accepted, case.feeds)])])
     if run.failure:
         return f"it {run.failure} on the CPU provider: {run.reason}"
-    problem = compare_to_bound(
-        Measurement(), [(evaluation.outputs, None) for evaluation in evaluations], [], run.outputs
-    )
-    return problem and f"the CPU provider does not agree with the reference. {problem}"
+    difference = compare_to_bound([(evaluation.outputs, None) for evaluation in evaluations], run.outputs).difference
+    return f"the CPU provider does not agree with the reference. {difference}" if difference else ""

@@ -61,21 +61,21 @@ class MutationSearch:
             # Any wildness draws the position of a twist, and this little draws nothing else.
             yield replace(line.root, pins=pins, seed=chance.getrandbits(32), wildness=1e-9)
 
-    def observe(self, outcome: TrialResult) -> None:
-        if not (line := self.lines.get(self._key(outcome.recipe))):
+    def observe(self, result: TrialResult) -> None:
+        if not (line := self.lines.get(self._key(result.recipe))):
             return
-        pins = dict(outcome.recipe.pins)
-        if outcome.invalid or outcome.answers.faults:
+        pins = dict(result.recipe.pins)
+        if result.invalid or result.judgement.findings:
             mutations = [move for move in pins.items() if move[0] != "form"]
             line.barren.update(mutations if len(mutations) == 1 else ())
-            if mutations or outcome.invalid:
+            if mutations or result.invalid:
                 return
-        is_new = outcome.rewrite not in line.rewrites
-        line.rewrites.add(outcome.rewrite)
-        line.weight = REWRITTEN_WEIGHT if outcome.fused else line.weight
-        lucky = self.chance.random() < KEPT_BY_CHANCE * (1 if outcome.fused else 0.3)
+        is_new = result.rewrite not in line.rewrites
+        line.rewrites.add(result.rewrite)
+        line.weight = REWRITTEN_WEIGHT if result.fused else line.weight
+        lucky = self.chance.random() < KEPT_BY_CHANCE * (1 if result.fused else 0.3)
         if (is_new or lucky or not line.parents) and len(line.parents) < MOST_PARENTS and len(pins) <= MOST_MUTATIONS:
-            offered = {name: options for name, options in outcome.offered.items() if name not in (*pins, "position")}
+            offered = {name: options for name, options in result.offered.items() if name not in (*pins, "position")}
             moves = [(name, option) for name, options in offered.items() for option in options[1:] if name != "form"]
             moves += [] if NEAR_MISS in pins else self.near_misses * 2
             moves.sort(key=lambda move: self.chance.random() - 0.6 * (move[0] in INCIDENTAL))

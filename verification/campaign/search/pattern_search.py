@@ -26,9 +26,14 @@ class PatternSearch:
     """The fixed set, near misses of what the subject fuses, and then what is rare or close to failing."""
 
     def __init__(
-        self, pattern: Pattern, tally: PatternStatistics, chance: random.Random, database: ExampleDatabase, subject: str
+        self,
+        pattern: Pattern,
+        statistics: PatternStatistics,
+        chance: random.Random,
+        database: ExampleDatabase,
+        subject: str,
     ) -> None:
-        self.pattern, self.tally, self.chance, self.database = pattern, tally, chance, database
+        self.pattern, self.statistics, self.chance, self.database = pattern, statistics, chance, database
         self.key = key_of("state", subject, pattern.name)
         self._stored = list(database.fetch(self.key))
         state = json.loads(self._stored[0]) if self._stored else {}
@@ -50,7 +55,7 @@ class PatternSearch:
         while True:
             # Models of one opset can share a DirectML session.
             shared = {"opset": str(self.chance.randint(13, 21))}
-            rarity = {item: 1 / (1 + n + self.earlier["=".join(item)]) ** 2 for item, n in self.tally.seen.items()}
+            rarity = {item: 1 / (1 + n + self.earlier["=".join(item)]) ** 2 for item, n in self.statistics.seen.items()}
             for item in self.chance.choices(list(rarity), list(rarity.values()), k=32):
                 yield self._recipe(shared | self.needs.get(item, dict([item])))
             for _, traits in self.chance.choices(self.best, k=8) if self.best else ():
@@ -65,19 +70,19 @@ class PatternSearch:
         plain = spellings(self.pattern)[0]
         return frozenset((name, pins.get(name, option)) for name, option in plain.items())
 
-    def observe(self, outcome: TrialResult) -> None:
-        if outcome.fused:
-            spelling = self._spelling(outcome.traits)
+    def observe(self, result: TrialResult) -> None:
+        if result.fused:
+            spelling = self._spelling(result.traits)
             self.plainest_fused[spelling] = min(
-                self.plainest_fused.get(spelling, outcome.traits), outcome.traits, key=len
+                self.plainest_fused.get(spelling, result.traits), result.traits, key=len
             )
-        if not outcome.answers.faults:
-            ratio = max((measurement.ratio for measurement in outcome.answers.measurements.values()), default=0)
+        if not result.judgement.findings:
+            ratio = max((measurement.ratio for measurement in result.judgement.measurements.values()), default=0)
             if ratio and (len(self.best) < BEST_KEPT or ratio > self.best[-1][0]):
-                self.best = sorted([*self.best, (ratio, outcome.traits)], key=lambda entry: -entry[0])[:BEST_KEPT]
+                self.best = sorted([*self.best, (ratio, result.traits)], key=lambda entry: -entry[0])[:BEST_KEPT]
 
     def save(self) -> None:
-        seen = self.earlier + Counter({"=".join(item): count for item, count in self.tally.seen.items()})
+        seen = self.earlier + Counter({"=".join(item): count for item, count in self.statistics.seen.items()})
         state = json.dumps({"best": self.best, "seen": seen, "position": self.position}).encode()
         self.database.save(self.key, state)
         for old in self._stored:

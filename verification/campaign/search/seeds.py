@@ -14,6 +14,7 @@ from fusecheck.generators.recipes import Recipe
 from ...base.dtypes import is_float
 from ...base.errors import BadInput
 from ...compare.finding import Finding
+from ...compare.pair import Terms
 from ...inputs import random_feeds
 from ...inputs.roles import Role, Uses
 from ...model import model_files
@@ -73,13 +74,13 @@ def _parts(state: WorkerState, settings: Settings, model: Model, feed: Feed) -> 
     if sum(np.prod(t.dims) * helper.tensor_dtype_to_np_dtype(t.data_type).itemsize for t in stored) > MOST_BYTES:
         raise BadInput(f"its weights are beyond the limit of {MOST_BYTES / 1e9:g} GB")
     if isinstance(result := state.subject(settings).rewrite(model.with_weights()), Finding):
-        advice = " See --timeout and --memory." * result.fatal
+        advice = " See --timeout and --memory." if result.fatal else ""
         raise BadInput(f"it is too large to be mutated whole, and gives no regions. {result.message}{advice}")
     put_in_order(after := Model(result))
     kinds = set()
     with closing(Traces(index, OPERATORS)) as traces:
         traces.add(feed)
-        regions = Regions(CutPoints(index, Index(after), traces, 1, False), 1)
+        regions = Regions(CutPoints(index, Index(after), traces, 1, False), 1, Terms())
         for region in map(regions.region, regions.changed()):
             kind = tuple(node.op_type for node in region.before.own)
             if kind and kind not in kinds and region.has_inputs and len(region.before.nodes) <= MOST_IN_A_REGION:

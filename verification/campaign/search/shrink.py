@@ -44,7 +44,7 @@ def plainest_case(
 
 
 def _simpler(pattern: Pattern, case: Case) -> Iterator[Pins]:
-    """A mutant keeps its form, since its mutations mean nothing in another."""
+    """The pins of simpler cases, boldest first. A mutant keeps its form, as its mutations mean nothing in another."""
     traits = case.traits
     kept: Pins = {name: traits[name] for name in ("seed", "form") if name in traits} if pattern.mutable_graph else {}
     yield kept
@@ -55,7 +55,7 @@ def _simpler(pattern: Pattern, case: Case) -> Iterator[Pins]:
         yield from (traits | {name: option} for option in options[1:] if is_pruning(name))
 
 
-def culprit(passes: Sequence[str], fails: Callable[[Sequence[str]], bool]) -> str:
+def blamed_pass(passes: Sequence[str], fails: Callable[[Sequence[str]], bool]) -> str:
     """The first pass that a failure needs. Those that only prepare the ground for others must come last."""
     if not passes or fails(passes):
         return ""

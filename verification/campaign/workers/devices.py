@@ -4,8 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ...base.errors import BadInput, Unavailable
+from ...reproducers.formats import Device
 from ...runtimes.pool import PROVIDERS
-from ..report import Device
 from ..settings import Settings
 from .worker_state import WorkerState
 

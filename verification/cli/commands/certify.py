@@ -4,8 +4,8 @@ from argparse import Namespace
 from dataclasses import replace
 
 from ...base.errors import BadInput
-from ...campaign.gate.baseline import opened
 from ...campaign.gate.gate import gated
+from ...campaign.gate.loading import opened
 from ...campaign.gate.validate import check_fit
 from ...reports import progress
 from ..campaign_setup import finish, running, settings_from
@@ -17,7 +17,7 @@ def run(options: Namespace) -> int:
         raise BadInput("--update-baseline needs --baseline FILE")
     read = [*options.out.glob("*/*"), *([] if updating else [options.baseline])] if options.baseline else []
     settings = settings_from(options, options.pattern, read, options.baseline if updating else None)
-    baseline = opened(options.baseline, updating)
+    baseline = opened(options.baseline, updating, settings)
     left_out: list[str] = []
     if baseline:
         check_fit(baseline, settings, settings.runtimes, updating)

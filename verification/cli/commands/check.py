@@ -4,20 +4,24 @@ from argparse import Namespace
 from dataclasses import replace
 
 from ...base.files import write, write_json
-from ...judge.judge import check
+from ...judge.judge import judge
+from ...judge.request import Rewrite
 from ...reports import check as reports
-from ...reproducers import region_folder
+from ...reproducers.regions import save_region
 from ..model_setup import requested
 
 
 def run(options: Namespace) -> int:
-    what = f"checking {options.before} against {options.after}"
+    what, names = f"checking {options.before} against {options.after}", [str(options.before), str(options.after)]
     with requested(options, what, options.before, options.after) as ([before, after], request):
-        report = check(before, after, replace(request, lossy=options.allow_lossy, max_loss=options.max_loss))
-    saved = region_folder.save(options.out, report) if options.out and report.exhibit else None
-    if options.json:
-        write_json(options.json, reports.document(report, saved))
-    if options.html:
-        write(options.html, reports.page(report))
+        request = replace(request, max_loss=options.max_loss if options.allow_lossy else None)
+        [judgement] = judge([Rewrite(before, after)], request)
+        located = [finding for finding in judgement.new_findings if finding.counterexample]
+        saved = save_region(options.out, located[0], names, request) if options.out and located else None
+        report = reports.CheckReport(names[0], names[1], request, judgement)
+        if options.json:
+            write_json(options.json, reports.document(report, saved))
+        if options.html:
+            write(options.html, reports.page(report))
     reports.show(report, saved)
-    return report.verdict.exit_status()
+    return judgement.verdict.exit_status()

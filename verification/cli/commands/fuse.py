@@ -10,6 +10,7 @@ from fusecheck.fusions.targets import Target
 
 from ...base.errors import BadInput
 from ...base.files import check_outputs, write_json
+from ...base.text import counted
 from ...compare.validity import checked
 from ...judge.fuse_sites import SiteChecks
 from ...model import model_files
@@ -54,14 +55,14 @@ def _fuse(options: Namespace, runtimes: list[Runtime]) -> int:
             {"kind": f.kind, "pattern": name, "message": f.message, "known": f.known} for name, f in checks.findings
         ]
         judged = {"verified": checks.verified, "findings": findings, "known_faults": warnings}
-        judged["not_verified"] = list(dict.fromkeys(map(str, checks.gaps)))
+        judged["not_verified"] = list(dict.fromkeys(map(str, checks.unverified)))
         write_json(options.json, {**report, "target": target.name, **sites, **judged})
     _show(result, checks)
     for warning in warnings:
         say(f"Known fault: {warning}.")
     say(f"Wrote {options.output}. To compare the whole models, use fusecheck check.")
-    for gap in dict.fromkeys(checks.gaps):
-        say(f"Not verified, and left alone: {gap}.")
+    for each in dict.fromkeys(checks.unverified):
+        say(f"Not verified, and left alone: {each}.")
     return checks.exit_status
 
 
@@ -82,7 +83,7 @@ def _show(result: Result, checks: SiteChecks) -> None:
     say("Fused:" if result.fused else "Nothing was fused.")
     for pattern in dict.fromkeys(fusion.pattern for fusion in result.fused):
         fusions = [fusion for fusion in result.fused if fusion.pattern == pattern]
-        kinds = Counter(f.operator + " with Swish" * f.attributes.get("activation", 0) for f in fusions)
+        kinds = Counter(f"{f.operator} with Swish" if f.attributes.get("activation") else f.operator for f in fusions)
         say(f"  {len(fusions):5} {pattern:16} {', '.join(f'{count} {kind}' for kind, count in kinds.items())}")
         if (error := max(fusion.constant_error for fusion in fusions)) > 1e-7:
             say(f"{'':25}its constants were off by up to {error:.1e}, relatively, and are now exact")
@@ -93,4 +94,4 @@ def _show(result: Result, checks: SiteChecks) -> None:
     for refusal in result.refused:
         say(f"  {refusal.node}, as {refusal.pattern}: {refusal.reason} [{refusal.guard}]")
     for name, count in checks.verified.items():
-        say(f"Checked {count} distinct site{'s' * (count != 1)} {'in' if name == 'float64' else 'on'} {name}.")
+        say(f"Checked {counted(count, 'distinct site')} {'in' if name == 'float64' else 'on'} {name}.")

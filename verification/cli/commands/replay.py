@@ -2,49 +2,54 @@
 
 from argparse import Namespace
 from contextlib import closing
+from dataclasses import replace
 
 from ...base.errors import BadInput
 from ...base.text import model_text
+from ...campaign import reproducing
 from ...campaign.settings import Settings, anchored
-from ...campaign.trial import try_case
+from ...campaign.trial import try_where_it_runs
 from ...campaign.workers.worker_state import WorkerState
-from ...judge.verdict import Status, Unverified, decide
+from ...compare.finding import Kind
+from ...judge.verdict import FAILED_STATUS
 from ...reports.console import say
 from ...reports.wording import command
-from ...reproducers import case_folder, region_folder
+from ...reproducers.formats import REGION_FILE
+from ...reproducers.regions import command_for
 from ...runtimes.pool import canonical
-from ...subjects.subject import Limits, is_ours
+from ...subjects.subject import is_ours
 from ..options import parser
 from . import audit, check
 
 
 def run(options: Namespace) -> int:
     folder = options.reproducer.parent if options.reproducer.is_file() else options.reproducer
-    if (folder / region_folder.MANIFEST).exists():
+    if (folder / REGION_FILE).exists():
         if options.subject:
             raise BadInput(f"{folder} holds a region, so there is no subject to replace")
-        region = parser().parse_args(region_folder.command_for(folder))
-        return {"check": check, "audit": audit}[region.command].run(region)  # type: ignore[no-any-return]
-    saved = case_folder.load(options.reproducer)
-    if not (options.subject or is_ours(saved.subject)):
-        again = command("fusecheck", "replay", str(options.reproducer), "--subject", saved.subject)
+        region = parser().parse_args(command_for(folder))
+        return {"check": check.run, "audit": audit.run}[region.command](region)
+    manifest, case = reproducing.load(folder)
+    if not (options.subject or is_ours(manifest.subject.name)):
+        again = command("fusecheck", "replay", str(options.reproducer), "--subject", manifest.subject.name)
         raise BadInput(f"{folder} names code to run as its subject. If you trust it, run: {again}")
-    claims = frozenset([saved.case.pattern] if saved.claimed else [])
-    name, runtime = anchored(options.subject or saved.subject), canonical(saved.runtime or "cpu")
-    settings = Settings(name, {}, (runtime,), claims, Limits(saved.seconds, saved.gigabytes))
+    name, runtimes = anchored(options.subject or manifest.subject.name), (manifest.runtime,) if manifest.runtime else ()
+    claims = frozenset([case.pattern] if manifest.kind == Kind.MISSED else [])
     with closing(WorkerState()) as state:
-        state.runtimes.get(runtime)
-        outcome, _ = try_case(state, settings, saved.case)
-    answers = outcome.answers
-    blind = answers.unjudged or (saved.runtime and not outcome.unchanged and answers.measurements[runtime].not_run)
-    verdict = decide(len(answers.faults), [Unverified(blind)] if blind else [], (), answers.elements)
-    for fault in answers.faults:
-        say(f"{fault.kind}  {saved.case.pattern}  {name}\n  {fault.message}")
-    if verdict.status == Status.FAILED:
-        say(model_text(saved.case.model))
-    elif blind:
-        say(f"Could not judge what {name} makes of this case: {blind}.")
+        settings = Settings(name, {}, tuple(map(canonical, runtimes)), claims, manifest.limits)
+        result = try_where_it_runs(state, settings, case)
+    # A finding that a runtime saw is gone only if that runtime ran the result.
+    judgement = replace(result.judgement, generated=not runtimes)
+    for finding in judgement.findings:
+        say(f"{finding.kind}  {case.pattern}  {name}\n  {finding.message}")
+    if judgement.findings:  # a known fault too, since the question is whether it is still there
+        say(model_text(case.model))
+        return FAILED_STATUS
+    if result.unchanged:
+        say(f"The finding is gone: {name} leaves this model alone.")
+        return 0
+    if (verdict := judgement.verdict).passed:
+        say(f"The finding is gone: {name} rewrites this model correctly.")
     else:
-        deed = "rewrites this model correctly" if verdict.passed else "leaves this model alone"
-        say(f"The finding is gone: {name} {deed}.")
-    return 0 if outcome.unchanged and not answers.faults else verdict.exit_status()
+        say(f"Not verified, what {name} makes of this case: {'; '.join(map(str, verdict.unverified))}.")
+    return verdict.exit_status()

@@ -170,6 +170,7 @@ def _rotated(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
 def _standard_rotary(op: Operation, x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor | None = None) -> Tensor:
     heads = _heads(x, op.get("num_heads", 0))
     pairs = (op.get("rotary_embedding_dim") or heads.shape[3]) // 2
+    require(positions is None or (positions.value >= 0).all(), "it takes no negative position")
     cos, sin = (cache if positions is None else cache[positions.value] for cache in (cos, sin))
     require(len(cos.shape) == 3 and cos.shape[2] >= pairs, f"angles {cos.shape} do not fit {pairs} pairs")
     y = _rotated(heads, cos[..., :pairs], sin[..., :pairs], op.get("interleaved", 0))
@@ -182,7 +183,6 @@ def _rotary(op: Operation, x: Tensor, positions: Tensor, cos: Tensor, sin: Tenso
         raise NotImplementedError("RotaryEmbedding of packed batches")
     if len(positions.shape) < 2:
         positions = positions.like(positions.value.item() + np.arange(x.shape[-2])[None])
-    require((positions.value >= 0).all(), "it takes no negative position")
     heads = op.get("num_heads") or x.shape[-1] // (2 * cos.shape[-1])
     return _standard_rotary(op.having(num_heads=heads), x, cos, sin, positions)
 

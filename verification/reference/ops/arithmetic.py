@@ -8,13 +8,15 @@ import numpy as np
 import scipy.special
 
 from ...model.model import Array
-from ..bounded_tensor import EXACT, Tensor
+from ..bounded_tensor import EXACT, Tensor, precision
 from ..operation import Definitions, Operation
+from ..weights import LARGE
 from .activations import TRANSCENDENTAL_ULPS, erf, exp, may_swap, sigmoid, sqrt, tanh
-from .casts import to_integer
+from .casts import rounded_to, to_integer
 
 SINE_ULPS = 8  # Direct3D asks far less of sin and cos than of other functions
 SELU = 1.6732632, 1.050701  # its alpha and gamma
+ROUNDED_DIGITS = 0.75  # an offset that pushes out this share of a type's digits is there to round
 WHOLE_IN_EVERY_TYPE = 256  # bfloat16 holds every integer up to this
 
 
@@ -23,6 +25,28 @@ def _exact_if_whole(y: Tensor, a: Tensor, b: Tensor) -> Tensor:
     if a.is_exact and b.is_exact and not y.is_exact and np.array_equal(y.value, np.rint(y.value)):
         return y.like(y.value) if (np.abs(y.value) <= WHOLE_IN_EVERY_TYPE).all() else y
     return y
+
+
+def _shifted(a: Tensor, b: Tensor, sign: int) -> Tensor:
+    """a ± b. Adding a large constant and taking it away again is a way to round, so it rounds here, like a Cast."""
+    x, constant, offset = (b, a, 1) if sign > 0 and _is_one_number(a) else (a, b, sign)
+    offset *= constant.value.flat[0] if x.unit and _is_one_number(constant) else 0
+    narrow = [
+        dtype
+        for dtype in (x.dtype, *x.widened_from)
+        if offset and abs(offset) >= precision(dtype).eps ** -ROUNDED_DIGITS
+    ]
+    if narrow and x.offset == -offset:
+        convert = partial(rounded_to, to=narrow[0])
+        x = x.like(value := convert(x.value), x.spread(convert, value) + x.rounded(value, 0.0).variance)
+        return x + constant if sign > 0 else x - constant
+    y = _exact_if_whole(a + b if sign > 0 else a - b, a, b)
+    y.offset = offset
+    return y
+
+
+def _is_one_number(x: Tensor) -> bool:
+    return x.stored is not None and 0 < x.stored.size < LARGE and bool((x.stored == x.stored.flat[0]).all())
 
 
 def _softplus(x: Tensor) -> Tensor:
@@ -101,8 +125,8 @@ def _is_inf(op: Operation, x: Tensor) -> Tensor:
 
 
 DEFINITIONS: Definitions = {
-    "Add": lambda _, a, b: _exact_if_whole(a + b, a, b),
-    "Sub": lambda _, a, b: _exact_if_whole(a - b, a, b),
+    "Add": lambda _, a, b: _shifted(a, b, 1),
+    "Sub": lambda _, a, b: _shifted(a, b, -1),
     "Mul": lambda _, a, b: _exact_if_whole(a * b, a, b),
     "Div": lambda _, a, b: a / b,
     "Mean": lambda _, *terms: reduce(Tensor.__add__, terms) / len(terms),

@@ -38,6 +38,7 @@ def _cast(op: Operation, x: Tensor, like: Tensor | None = None) -> Tensor:
     if x.stored is not None and not widens:
         return op.mode.constant(convert(x.stored).astype(to))
     y = Tensor(x.value, to, op.mode.unit(to), x.variance)
+    y.offset = x.offset
     y.widened_from = frozenset(dtype for dtype in (*x.widened_from, source) if dtype.itemsize < to.itemsize)
     if widens and to.itemsize > 1:
         y.narrowest, y.stored = source, x.stored

@@ -1,0 +1,65 @@
+"""Evaluates the original on its feeds, and on as many probes as the budget allows."""
+
+import math
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+
+from ..base.errors import BadInput
+from ..inputs.from_files import disagreement
+from ..inputs.probes import Probe, probes
+from ..model.model import Feed, Model
+from ..reference.evaluator import EvaluationError
+from ..reference.ops.control import TooLong
+from ..regions.cut_points import CutPoints
+from ..regions.traces import Traces
+from .request import Budget, Request
+
+FEWEST_PROBES = 4  # however large the model is
+PROBING_WORK = 4e7  # elements, over all of the original's tensors: a few seconds
+
+
+class UnfitInput(BadInput):
+    """The original cannot be evaluated on a feed."""
+
+
+def trace_feeds(model: Model, feeds: Sequence[Feed], request: Request, traces: Traces) -> None:
+    for index, feed in enumerate(feeds):
+        request.progress("Evaluating the model", index, len(feeds))
+        try:
+            traces.add(feed)
+        except EvaluationError as error:
+            source = request.inputs[index][0] if request.inputs else "a made-up input"
+            raise UnfitInput(f"{source} does not fit {model.name}: {disagreement(model, feed) or error}") from error
+
+
+def trace_probes(cut_points: CutPoints, request: Request) -> int:
+    """Add probes to the traces, and count them. There are none for the user's own inputs, or if nothing changed."""
+    traces, old, new = cut_points.traces, cut_points.old, cut_points.new
+    if request.inputs or not request.budget.first_probes or not (changed := cut_points.changed_outputs()):
+        return 0
+    feeds, start = len(traces.feeds), traces.work
+    elements = [sum(array.size for array in feed.values()) + 1 for feed in traces.feeds]
+    activations = sum(map(math.prod, traces.shapes[0].values())) * max(elements) / elements[0]
+    parts = old.outline(changed), new.outline(changed)
+    listed = probes(old.model, parts, traces.feeds[0], request.dims, request.max_loss is not None)
+    for probe in _chosen(listed, request.budget, old.model):
+        count, spent = len(traces.feeds) - feeds, traces.work - start + start / feeds
+        if count >= FEWEST_PROBES and spent >= PROBING_WORK:
+            break
+        feed = probe()
+        growth = sum(array.size for array in feed.values()) / max(elements)
+        if spent + activations * max(growth - 1, 0) < PROBING_WORK or (count < FEWEST_PROBES and growth <= 2):
+            request.progress("Evaluating the model on probes", count, 0)
+            with suppress(EvaluationError, TooLong):
+                traces.add(feed)
+    return len(traces.feeds) - feeds
+
+
+def _chosen(listed: list[Probe], budget: Budget, model: Model) -> list[Probe]:
+    """The choice depends on the model alone, so that a case gets the same verdict in every run."""
+    first, rest = listed[: budget.first_probes], listed[budget.first_probes :]
+    if not (rest and budget.further_probes):
+        return first
+    start = zlib.crc32(model.proto.SerializeToString()) % len(rest)
+    return first + (rest[start:] + rest[:start])[: budget.further_probes]

@@ -1,0 +1,94 @@
+"""Writes reproduce.py, which shows a fault with ONNX Runtime alone."""
+
+import inspect
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import TensorProto
+
+from ..base.text import render
+from ..compare.finding import Finding, Kind
+from ..compare.tolerance import BOUNDS, Outputs
+from ..model.model import Array, Feed, Model
+from ..reference.bounded_tensor import Tensor
+from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError
+from ..reference.modes import ErrorBounded, NoOverflow
+from ..reference.ops.control import TooLong
+from ..runtimes.directml.provider import FUSION_OFF
+from ..runtimes.pool import PROVIDERS
+from ..runtimes.worker import BEYOND_NUMPY
+from ..subjects import optimizers
+from ..subjects.subject import BUILTIN
+
+Limits = dict[str, float]  # by output
+
+
+def expectation(finding: Finding, feed: Feed) -> tuple[Feed, Limits]:
+    """The right outputs in float64, and how far from them the script lets a runtime be."""
+    example = finding.counterexample
+    assert example
+
+    def outputs(model: Model | None) -> Outputs:
+        try:
+            return Evaluation(model, feed, NoOverflow() if finding.stage else ErrorBounded()).outputs if model else {}
+        except (EvaluationError, CannotJudge, TooLong):
+            return {}
+
+    old, new = outputs(example.before), outputs(example.after)
+    truths = (new or old) if finding.kind == Kind.KERNEL else old
+    limits = {name: float(f"{_limit(truth, new.get(name)):.2g}") for name, truth in truths.items()}
+    return {name: truth.value for name, truth in truths.items()}, limits
+
+
+def _limit(expected: Tensor, found: Tensor | None) -> float:
+    """Four bounds, or half the fault if that is less: the original's bound would hide that a rounding was removed."""
+
+    def largest(array: Array) -> float:
+        return float(np.abs(array[np.isfinite(array)]).max(initial=0))
+
+    allowed = BOUNDS * largest(expected.error)
+    if found and found.unit and expected.unit and found.shape == expected.shape:
+        with np.errstate(invalid="ignore"):
+            half_gap = largest(np.asarray(found.value - expected.value)) / 2
+        if BOUNDS * largest(found.error) < half_gap:
+            return min(allowed, half_gap)
+    return allowed
+
+
+def script(finding: Finding, subject: str, runs: Sequence[tuple[str, str, Limits]]) -> str:
+    """Each of the `runs` names a file of inputs and one of expected outputs. A `subject` makes the result anew."""
+    example = finding.counterexample
+    assert example
+    graph = example.before.proto.graph
+    types = {entry.type.tensor_type.elem_type for entry in (*graph.input, *graph.output)}
+    operators = example.after.operators if example.after else {}
+    provider = PROVIDERS.get(finding.runtime or "cpu", finding.runtime)
+    needs_directml = not finding.runtime and any(
+        f"com.microsoft::{name}" in operators for name in ("GroupNorm", "BiasSplitGelu")
+    )
+    return render(
+        __package__,
+        "reproduce.py.jinja",
+        finding=finding,
+        runs=runs,
+        subject=subject,
+        source=_source_of(subject),
+        builtin=BUILTIN.get(subject),
+        provider=provider,
+        on_directml=finding.runtime == "directml" or subject == "ort-directml",
+        compiled=finding.session_mode != FUSION_OFF,
+        lacks_kernels=needs_directml,
+        beyond_numpy=any(name in TensorProto.DataType.Name(code).lower() for code in types for name in BEYOND_NUMPY),
+    )
+
+
+def _source_of(subject: str) -> str:
+    if subject not in optimizers.OPTIMIZERS:
+        return ""
+    function = optimizers.OPTIMIZERS[subject].rewrite
+    source = inspect.getsource(function).replace(f"def {function.__name__}(", "def optimize(")
+    if subject == "ort-directml":
+        source = source.replace('"CPUExecutionProvider"', '"DmlExecutionProvider"')
+    if optimizers.with_contrib.__name__ in function.__code__.co_names:
+        source += f"\n\n{inspect.getsource(optimizers.with_contrib)}"
+    return source
