@@ -36,7 +36,8 @@ class Editor:
         if not path:
             return []
         (op, slot), inputs = path[0], self._node(node).inputs
-        for value in inputs if slot is None else inputs[slot : slot + 1 or None]:
+        candidates = inputs if slot is None else inputs[slot : slot + 1 or None]
+        for value in candidates:
             if (parent := value.made_by(op)) and (rest := self.parents(parent.proto, *path[1:])) is not None:
                 return [parent.proto, *rest]
         return None

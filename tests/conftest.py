@@ -9,6 +9,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, suppress_he
 settings.load_profile("seeded")
 
 
+QUICK = "test_layout", "test_judge", "test_rewrites", "test_regions", "test_reference", "test_dedup", "test_utilities"
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        needs_directml = "directml" in item.fixturenames or "directml" in item.name
+        if item.path.stem in QUICK and not needs_directml:
+            item.add_marker(pytest.mark.quick)
+
+
 def pytest_sessionfinish():
     WORKER_STATE.close()
 

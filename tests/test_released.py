@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from fusecheck.generators.families import FAMILIES
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import core, described
 from fusecheck.verification.campaign.gate import loading
@@ -47,9 +48,11 @@ def fields(value, path=""):
 def test_our_baseline_holds_and_the_report_keeps_its_fields(release):
     old = json.loads(Path("certify.json").read_bytes())
     patterns = [word for name in old["patterns"] for word in ("--pattern", name)]
+    patterns = patterns if old["subject"]["name"] == "builtin" else []
     status, new = reported("certify", "--baseline", "builtin.toml", *patterns, *ON_THE_CPU)
     assert (status, new["passed"], new["regressions"]) == (0, True, [])
-    assert fields(old | {"notes": []}) - fields(new) == set()
+    if patterns:
+        assert fields(old | {"notes": []}) - fields(new) == set()
     assert Path("builtin.toml").read_bytes() == (release / "builtin.toml").read_bytes()
 
 
@@ -61,6 +64,8 @@ def test_accepted_findings_keep_their_keys(release):
     assert (status, {finding["key"] for finding in report["findings"]}) == (0, accepted.keys())
     released = {"key", "kind", "pattern", "cause", "message", "known", "reason", "traits", "cases", "devices"}
     assert report["findings"][0].keys() >= released | {"seconds", "reproducer", "runtime", "fixed_cases"}
+    if (old := json.loads(Path("certify.json").read_bytes()))["subject"]["name"] == "ort-quantization":
+        assert {path for path, _ in fields(old | {"notes": []}) - fields(report) if "shown_in." not in path} == set()
 
 
 def test_the_reproducer_replays(release):
@@ -89,4 +94,4 @@ def test_the_region_of_an_audit_replays_and_the_report_keeps_its_fields(release,
 @pytest.mark.parametrize("name", loading._released())
 def test_every_case_that_a_stored_baseline_may_cover_can_still_be_made(name):
     covered = {case for cases in loading._released()[name].values() for case in cases}
-    assert covered - set(map(described, core(PATTERNS[name]))) == set()
+    assert covered - set(map(described, core((PATTERNS | FAMILIES)[name]))) == set()

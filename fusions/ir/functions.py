@@ -21,8 +21,9 @@ def graphs(model: ModelProto, folder: str) -> Iterator[Graph]:
     calls: dict[Key, list[Node]] = defaultdict(list)
 
     def noting_calls(graph: Graph) -> Graph:
-        for node in graph.nodes() if functions else ():
-            calls[node.proto.domain, node.proto.op_type, node.proto.overload].append(node)
+        if functions:
+            for node in graph.nodes():
+                calls[node.proto.domain, node.proto.op_type, node.proto.overload].append(node)
         return graph
 
     main = Graph(model, model.graph, folder)

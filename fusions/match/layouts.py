@@ -49,7 +49,8 @@ class Layout:
             while wanted != 1:
                 size, stride = left.pop() if left else (0, 0)
                 if rest := quotient(size, wanted):
-                    left += [(rest, product(stride, wanted))] * (rest != 1)
+                    if rest != 1:
+                        left.append((rest, product(stride, wanted)))
                     size = wanted
                 if not (rest := quotient(wanted, size)):
                     return None
@@ -167,7 +168,8 @@ def _replayed(start: Layout, chain: Sequence[Value]) -> Layout | None:
 def onward(view: View, value: Value) -> Iterator[tuple[Value, View]]:
     """`value`, which is `view`, and all that Reshapes and Transposes make of it."""
     yield value, view
-    for node in list(value.uses) if len(view.nodes) < LONGEST_CHAIN else ():
-        moves = node.op in MOVES - CUTS and node.inputs[0] is value and node.scope is value.scope
-        if moves and (layout := view.layout.after(node.output)):
-            yield from onward(View(view.source, layout, (*view.nodes, node)), node.output)
+    if len(view.nodes) < LONGEST_CHAIN:
+        for node in list(value.uses):
+            moves = node.op in MOVES - CUTS and node.inputs[0] is value and node.scope is value.scope
+            if moves and (layout := view.layout.after(node.output)):
+                yield from onward(View(view.source, layout, (*view.nodes, node)), node.output)

@@ -102,9 +102,11 @@ class _Matcher:
 
     def expression(self, wanted: Expr | tuple[int, ...], value: Value, binding: Binding) -> Iterator[Binding]:
         if isinstance(wanted, tuple):
-            yield from [binding] * (integers(value) == list(wanted))
+            if integers(value) == list(wanted):
+                yield binding
         elif wanted.number is not None:
-            yield from [binding] * (scalar(value) == wanted.number)
+            if scalar(value) == wanted.number:
+                yield binding
         elif name := _parameter(wanted):  # a scalar that is an operand by itself, such as a bound of Clip
             if (number := scalar(value)) is not None and binding.numbers.get(name, number) == number:
                 yield replace(binding, numbers={**binding.numbers, name: number})
@@ -119,9 +121,10 @@ class _Matcher:
     def _placed(self, leaves: list[Leaf], candidates: list[Value], binding: Binding) -> Iterator[Binding]:
         if not leaves:
             yield binding
-        for value in candidates if leaves else ():
-            for further in self._leaf(leaves[0], value, binding):
-                yield from self._placed(leaves[1:], [other for other in candidates if other is not value], further)
+        else:
+            for value in candidates:
+                for further in self._leaf(leaves[0], value, binding):
+                    yield from self._placed(leaves[1:], [other for other in candidates if other is not value], further)
 
     def _arithmetic(self, wanted: Expr, root: Value, binding: Binding) -> Iterator[Binding]:
         given = {binding.values[leaf]: atom(leaf) for leaf in wanted.leaves()}
@@ -129,17 +132,17 @@ class _Matcher:
         try:
             if (found := expansion.of(root)) and (solution := solve(wanted, found)):
                 site = checked(expansion, root, solution)
-                if all(binding.numbers.get(name, weight) == weight for name, weight in site.weights.items()):
-                    last_axis = site.axes in ((), (-1,))
-                    yield from [
-                        replace(binding.passing(site.nodes), numbers={**binding.numbers, **site.weights})
-                    ] * last_axis
+                agrees = all(binding.numbers.get(name, weight) == weight for name, weight in site.weights.items())
+                if agrees and site.axes in ((), (-1,)):
+                    yield replace(binding.passing(site.nodes), numbers={**binding.numbers, **site.weights})
         except Refused as refusal:
-            self.refusals += [refusal] * (refusal.guard != "structure")
+            if refusal.guard != "structure":
+                self.refusals.append(refusal)
 
     def _leaf(self, leaf: Leaf, value: Value, binding: Binding) -> Iterator[Binding]:
         if leaf in binding.values:
-            yield from [binding] * (binding.values[leaf] is value)
+            if binding.values[leaf] is value:
+                yield binding
             return
         binding, node = replace(binding, values={**binding.values, leaf: value}), self.maker(value)
         if isinstance(leaf, Named) and value.shape is not None:
@@ -158,8 +161,9 @@ class _Matcher:
     def _operands(self, pairs: list[tuple[Expr | tuple[int, ...], Value]], binding: Binding) -> Iterator[Binding]:
         if not pairs:
             yield binding
-        for further in self.expression(*pairs[0], binding) if pairs else ():
-            yield from self._operands(pairs[1:], further)
+        else:
+            for further in self.expression(*pairs[0], binding):
+                yield from self._operands(pairs[1:], further)
 
 
 Known = Mapping[str, Dim | Shape]
@@ -172,7 +176,8 @@ def _fitting(axes: Groups, shape: Shape, known: Known, hints: Iterable[Dim] = ()
         if known.get("...", shape[:leading]) == shape[:leading]:
             yield from _fitting(axes[1:], shape[leading:], {**known, "...": shape[:leading]}, hints)
     elif not (axes and shape):
-        yield from [known] * (len(axes) == len(shape))
+        if len(axes) == len(shape):
+            yield known
     else:
         whole = " ".join(axes[0])
         known = {**known, **{name: int(name) for name in axes[0] if name.isdecimal()}}
@@ -199,8 +204,8 @@ def _size(known: Known, name: str) -> Dim:
 def _moves(moves: Sequence[Rearranged | Part], layout: Layout | None, known: Known, found: Layout) -> Iterator[Known]:
     """The sizes with which `moves` turn `layout` into the one that was found."""
     match moves[0] if moves and layout else None, layout:
-        case None, _:
-            yield from [known] * (layout == found)
+        case None, _ if layout == found:
+            yield known
         case Part(axis, index, count), Layout(shape=shape) if -len(shape) <= axis < len(shape):
             if isinstance(size := shape[axis], int) and size % count == 0 and layout:
                 part = layout.sliced(axis % len(shape), range(index * size // count, (index + 1) * size // count))
@@ -208,12 +213,13 @@ def _moves(moves: Sequence[Rearranged | Part], layout: Layout | None, known: Kno
         case Rearranged(before, after, given), Layout(shape=shape) if layout:
             hints = list(dict.fromkeys([*found.shape, *(size for runs in found.axes for size, _ in runs), 1]))
             agrees = all(known.get(name, size) == size for name, size in given)
-            for fitted in _fitting(before, shape, {**known, **dict(given)}, hints) if agrees else ():
-                names = sum(before, ())
-                apart = layout.reshaped(tuple(_size(fitted, name) for name in names))
-                turned = apart and apart.transposed(*map(names.index, sum(after, ())))
-                merged = tuple(symbolic_dims.product(*(_size(fitted, name) for name in group)) for group in after)
-                yield from _moves(moves[1:], turned and turned.reshaped(merged), fitted, found)
+            if agrees:
+                for fitted in _fitting(before, shape, {**known, **dict(given)}, hints):
+                    names = sum(before, ())
+                    apart = layout.reshaped(tuple(_size(fitted, name) for name in names))
+                    turned = apart and apart.transposed(*map(names.index, sum(after, ())))
+                    merged = tuple(symbolic_dims.product(*(_size(fitted, name) for name in group)) for group in after)
+                    yield from _moves(moves[1:], turned and turned.reshaped(merged), fitted, found)
 
 
 def _has_attributes(node: Node, wanted: dict[str, Any]) -> bool:

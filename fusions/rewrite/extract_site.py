@@ -116,7 +116,8 @@ class _Operands:
     def _add_maker(self, node: Node) -> None:
         proto, last = _resolved(node), node.inputs[-1]
         by_type = node.op in ("Shape", "CastLike")
-        for operand in node.inputs[:-1] if by_type else node.inputs:
+        operands = node.inputs[:-1] if by_type else node.inputs
+        for operand in operands:
             self._add(operand)
         if by_type:  # its numbers play no part, so zeros stand in for it
             proto.input[-1] = self._store(

@@ -113,21 +113,22 @@ def _rotation(x: Value, root: Value) -> Iterator[Rotation]:
         return
     turned = max((j + 1 for j, channel in enumerate(result) if channel != atom(j)), default=0)
     factors = [_factors(channel) for channel in result[:turned]]
-    for interleaved in (False, True) if turned and turned % 2 == 0 else ():
-        pairs = (np.arange(turned).reshape(-1, 2) if interleaved else np.arange(turned).reshape(2, -1).T).tolist()
-        if not all(factors[a].keys() == factors[b].keys() == {a, b} for a, b in pairs):
-            continue
-        corners = [(factors[a][a], factors[b][b], factors[a][b], factors[b][a]) for a, b in pairs]
-        ROTATES_PAIRS.require(all([sign for sign, _ in corner] == [1, 1, -1, 1] for corner in corners), x)
-        columns, tables = Columns(), []
-        for first in 0, 2:
-            own, twins = ([corner[slot][1] for corner in corners] for slot in (first, first + 1))
-            table, same = own[0][0], [columns.name(*a) == columns.name(*b) for a, b in zip(own, twins, strict=True)]
-            PAIRS_SHARE_ANGLE.require(all(same) and all(other is table for other, _ in own), table)
-            tables.append((table, [column for _, column in own]))
-        nodes, bypassed = frozenset(channels.nodes), frozenset(columns.nodes)
-        yield Rotation(x, root, nodes, tables=tuple(tables), interleaved=interleaved, bypassed=bypassed)
-        return
+    if turned and turned % 2 == 0:
+        for interleaved in (False, True):
+            pairs = (np.arange(turned).reshape(-1, 2) if interleaved else np.arange(turned).reshape(2, -1).T).tolist()
+            if not all(factors[a].keys() == factors[b].keys() == {a, b} for a, b in pairs):
+                continue
+            corners = [(factors[a][a], factors[b][b], factors[a][b], factors[b][a]) for a, b in pairs]
+            ROTATES_PAIRS.require(all([sign for sign, _ in corner] == [1, 1, -1, 1] for corner in corners), x)
+            columns, tables = Columns(), []
+            for first in 0, 2:
+                own, twins = ([corner[slot][1] for corner in corners] for slot in (first, first + 1))
+                table, same = own[0][0], [columns.name(*a) == columns.name(*b) for a, b in zip(own, twins, strict=True)]
+                PAIRS_SHARE_ANGLE.require(all(same) and all(other is table for other, _ in own), table)
+                tables.append((table, [column for _, column in own]))
+            nodes, bypassed = frozenset(channels.nodes), frozenset(columns.nodes)
+            yield Rotation(x, root, nodes, tables=tuple(tables), interleaved=interleaved, bypassed=bypassed)
+            return
 
 
 def _factors(channel: Expr) -> dict[int, tuple[float, Column]]:

@@ -143,9 +143,10 @@ class _Speller:
 
     def _count(self, formula: Term) -> None:
         self.uses[formula] += 1
-        for operand in formula.operands if self.uses[formula] == 1 else ():
-            if isinstance(operand, Term):
-                self._count(operand)
+        if self.uses[formula] == 1:
+            for operand in formula.operands:
+                if isinstance(operand, Term):
+                    self._count(operand)
 
     def value(self, operand: Operand, beside: TensorRef | None = None, broadcasts: bool = True) -> TensorRef:
         if isinstance(operand, TensorRef):

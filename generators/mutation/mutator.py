@@ -52,7 +52,9 @@ def mutable(name: str, forms: dict[str, Sequence[Term]], opset: int = 0) -> Patt
         return all(schema(term.op, other) for stock in stocks.values() for term in stock.labels)
 
     others = [n for n in (*OPSETS, 11) if n != opset and (n > opset or (n in (11, 13, 17) and has_all(n)))]
-    return Pattern(name, lambda _, x: x, frozenset(), mutable_graph=write, opsets=(*[opset] * bool(opset), *others))
+    return Pattern(
+        name, lambda _, x: x, frozenset(), mutable_graph=write, opsets=(opset, *others) if opset else tuple(others)
+    )
 
 
 def is_pruning(choice: str) -> bool:
@@ -215,10 +217,10 @@ class _Writer:
             elif term.op == "DequantizeLinear" and earlier[0].dtype.name in QUANTIZED:
                 array = as_type(array, earlier[0].dtype)
         others = constants(term.op, role, array, earlier[0] if earlier else None)
-        free = ["an input"] * (array.dtype.kind in "fiub" and bool(np.isfinite(array).all()))
+        free = ["an input"] if array.dtype.kind in "fiub" and np.isfinite(array).all() else []
         optional = inner and formal and formal.option == defs.OpSchema.FormalParameterOption.Optional
         name = f"{label}: {role}{f' {slot + 1}' if role in ('inputs', 'data_0') else ''}"
-        array = others.get(chosen := b.pick(name, SAME, *others, *free, *[LEFT_OUT] * bool(optional)), array)
+        array = others.get(chosen := b.pick(name, SAME, *others, *free, *([LEFT_OUT] if optional else [])), array)
         if chosen == LEFT_OUT:
             return ABSENT
         if chosen in free:
@@ -249,12 +251,13 @@ def _prefixed(graph: GraphProto, prefix: str) -> GraphProto:
 
 def _for_opset(found: defs.OpSchema | None, operands: list[Any], attributes: dict[str, Any]) -> tuple[list[Any], Any]:
     """Axes and the like are attributes at one opset, and operands at another."""
-    for name in ("axes", "split") if found else ():
-        assert found
-        if name in attributes and name not in found.attributes and len(operands) == 1:
-            operands.append(list(attributes.pop(name)))
-        elif name in found.attributes and len(operands) == 2 and not isinstance(operands[1], Term):
-            attributes[name] = np.asarray(operands.pop()).tolist()
+    if found:
+        for name in ("axes", "split"):
+            assert found
+            if name in attributes and name not in found.attributes and len(operands) == 1:
+                operands.append(list(attributes.pop(name)))
+            elif name in found.attributes and len(operands) == 2 and not isinstance(operands[1], Term):
+                attributes[name] = np.asarray(operands.pop()).tolist()
     return operands, attributes
 
 

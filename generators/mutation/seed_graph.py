@@ -67,7 +67,7 @@ class Stock:
             self.inputs.append(term)
         elif term.op != OUTPUT:
             earlier = sum(other.op == term.op for other in self.labels)
-            self.labels[term] = term.op.rpartition(":")[2] + f"#{earlier + 1}" * bool(earlier)
+            self.labels[term] = term.op.rpartition(":")[2] + (f"#{earlier + 1}" if earlier else "")
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -119,7 +119,7 @@ def test_certificates_show_what_failed_and_what_did_not_run_and_keep_text_as_tex
     assert f"| gelu | {len(report.findings)} |" in Path("c.md").read_text("utf-8")
     assert f'<th>gelu</th><td><b class="bad">{len(report.findings)}</b>' in Path("c.html").read_text("utf-8")
 
-    report.findings[0].message = "<script>\0</script>"
+    report.findings[0].spread = "<script>\0</script>"
     report.unavailable = {"directml": "it is not set up"}
     page.feed(campaign_files.html(report))
     assert {"script", "img"}.isdisjoint(tags)

@@ -66,8 +66,8 @@ VALID = "format = 1\nseed = 0\nexamples = 8\n[patterns.gelu]\nfused = ['plain']\
     [
         ("", "has no format line"),
         (VALID.replace("format = 1", "format = 2"), "has format 2"),
-        (VALID.replace("fused", "fussed"), "patterns.gelu.fussed is not a known entry"),
-        (VALID.replace("= 8", "= 'many'"), "examples must be a whole number"),
+        (VALID.replace("fused", "fussed"), "under [patterns.gelu]: Object contains unknown field `fussed`"),
+        (VALID.replace("= 8", "= 'many'"), "Expected `int`, got `str` - at `$.examples`"),
         (VALID.replace("]\nfused", "\nfused"), "is not TOML"),
     ],
 )
@@ -129,11 +129,8 @@ def test_what_was_never_verified_is_no_regression_and_no_pass():
 
 def test_a_gate_runs_the_cases_that_its_baseline_names_and_counts_the_others():
     campaign("sound", *UPDATE)
-    edit(
-        r'\s+"near-miss=initializer-is-input[^"]*",|\s+"[^"]*constants=overridable[^"]*",|\s+"near-miss=overrid[^"]*",',
-        "",
-    )
-    status, report = campaign("ignores_overrides", *GATE, "--examples", 0)
+    edit(r'\s+"[^"]*near-miss=overridable[^"]*",', "")
+    status, report = campaign("ignores_overrides", *GATE)
     assert (status, bool(re.search(r"would add \d+ cases? to gelu", report["notes"][0]))) == (0, True)
     status, report = campaign("ignores_overrides", *UPDATE)
     assert (len(report["findings"]), report["notes"]) == (1, [f"Wrote the baseline {BASELINE}."])

@@ -202,7 +202,7 @@ def test_one_error_is_one_finding_in_every_family_and_other_numbers_are_not():
     for pattern in "conv", "gemm":
         for kind, words in (Kind.INTERFACE, "The input is gone"), (Kind.INVALID, "No type"), (Kind.WRONG, "It differs"):
             buckets.add(pattern, Finding(kind, words, words), {"form": pattern})
-    assert [found.kind for found in buckets.by_key.values()] == ["interface", "invalid", "wrong", "wrong"]
+    assert [found.finding.kind for found in buckets.by_key.values()] == ["interface", "invalid", "wrong", "wrong"]
 
 
 @pytest.mark.parametrize(
@@ -237,7 +237,7 @@ def test_rejections_of_one_operator_are_one_finding_whatever_led_to_them():
     buckets = Buckets()
     buckets.merging = True
     for operator, change in ("Clip", "constant-rank"), ("Clip", "is-output"), ("Gemm", "interposed"):
-        buckets.add("seeds", Finding(Kind.INVALID, f"(op_type:{operator}): ranks differ"), {"near-miss": change})
+        buckets.add("seeds", Finding(Kind.INVALID, "ranks differ", operators=[operator]), {"near-miss": change})
     assert [found.cause for found in buckets.by_key.values()] == ["constant-rank", "interposed"]
 
 

@@ -30,7 +30,7 @@ def repository(pytester):
 def test_gating_a_release(repository, pytester):
     pytest.importorskip("xdist")
     repository("sound")("--fusecheck-update-baseline", "-n2").assert_outcomes(passed=2)
-    assert (pytester.path / "baseline.toml").read_text().count("fixed_set =") == 2
+    assert (pytester.path / "baseline.toml").read_text().count("\ncases = [") == 2
     result = repository("tanh_for_erf")("--fusecheck-seed=3")
     result.assert_outcomes(passed=1, failed=1)
     result.stdout.fnmatch_lines(["wrong  gelu  *", "  A valid variant.", "  Output * differs by *", "  Reproduce: *"])
@@ -84,7 +84,7 @@ def test_assert_sound():
     result = fused(gelu.model)
     assert_sound(gelu, result)
     result.graph.node[0].op_type = "FastGelu"
-    with pytest.raises(AssertionError, match="wrong: Output"):
+    with pytest.raises(AssertionError, match=r"wrong\n.* differs by"):
         assert_sound(gelu, result)
     result.graph.node[0].domain = result.opset_import[-1].domain = "vendor"
     with pytest.raises(AssertionError, match="could not judge"):
@@ -100,7 +100,7 @@ def test_assert_sound_fails_where_the_runtime_has_no_kernel():
 def test_assert_sound_judges_against_the_model_as_it_was_made():
     gelu = case("gelu")
     next(node for node in gelu.model.graph.node if node.op_type == "Erf").op_type = "Tanh"
-    with pytest.raises(AssertionError, match="wrong: Output"):
+    with pytest.raises(AssertionError, match=r"wrong\n.* differs by"):
         assert_sound(gelu, copy.deepcopy(gelu.model))
 
 

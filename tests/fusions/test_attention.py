@@ -12,7 +12,7 @@ from fusecheck.verification.judge.fuse_sites import SiteChecks
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.runtimes.runtime import Job
 from rewrite_pairs import spelt
-from support import case, checked, fused, kinds, model, operators, runtime
+from support import case, checked, fused, kinds, made_up, model, operators, runtime
 
 
 def only(proto, op_type):
@@ -103,11 +103,15 @@ def test_a_long_site_is_checked_on_few_tokens():
     )
     body = """h = Reshape(x, a) q = Transpose<perm = [0, 2, 1, 3]>(h) k = Transpose<perm = [0, 2, 3, 1]>(h)
         s = MatMul(q, k) p = Softmax(s) o = MatMul(p, q) t = Transpose<perm = [0, 2, 1, 3]>(o) y = Reshape(t, b)"""
-    checks = SiteChecks([], "cpu")
-    assert operators(fuse_in_place(model(body, signature), Target("cpu", False, False), verify=checks).model) == [
-        "MultiHeadAttention"
-    ]
-    assert 0 < checks.elements < 1000
+    checks, sizes = SiteChecks([], "cpu"), []
+
+    def verify(pattern, before, after):
+        sizes.extend(array.size for feed in made_up(before) for array in feed.values())
+        return checks(pattern, before, after)
+
+    result = fuse_in_place(model(body, signature), Target("cpu", False, False), verify=verify)
+    assert operators(result.model) == ["MultiHeadAttention"]
+    assert 0 < max(sizes) < 1000
 
 
 @pytest.mark.parametrize(

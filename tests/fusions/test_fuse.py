@@ -11,7 +11,7 @@ from fusecheck.fusions import fuse
 from fusecheck.fusions.targets import KERNELS
 from fusecheck.generators import cases
 from fusecheck.generators.patterns import PATTERNS
-from fusecheck.verification.campaign.expected_fusion import unmatched
+from fusecheck.verification.campaign.expected_fusion import missed
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.testing import assert_sound
 from support import GELU, case, fused, kinds, model, operators
@@ -26,7 +26,7 @@ def test_one_pass_is_sound_and_complete_and_leaves_its_argument_alone(case, targ
     assert fused(once, target) == once
     assert_sound(case, once)
     if not case.near_miss and case.pattern in {*KERNELS[target], "cleanup"} and target != "onnx":
-        assert unmatched(case, Model(once)) is None
+        assert missed(case, Model(once)) is None
 
 
 @pytest.mark.parametrize(

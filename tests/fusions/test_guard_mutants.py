@@ -50,7 +50,7 @@ def survey():
             for pins in core(pattern):
                 standard = [] if "near-miss" in pins else [("onnx", {"opset": "24"}), ("onnx", {})]
                 for target, opset in [("directml", {}), *standard]:
-                    case = Recipe(opset | pins).case(pattern)
+                    case = Recipe(opset | pins, derived=True).case(pattern)
                     rewritten(target, case.model)
     return objects, emits
 

@@ -10,7 +10,7 @@ import onnx
 from onnx import helper
 
 from fusecheck.fusions import fuse
-from fusecheck.fusions.rules.activations import gelu
+from fusecheck.fusions.rules.activations.gelu import gelu
 
 
 def sound(model):
@@ -26,6 +26,20 @@ def tanh_for_erf(model):
     for node in result.graph.node:
         if (node.op_type, node.domain) == ("Gelu", "com.microsoft"):
             node.op_type = "FastGelu"
+    return result
+
+
+def clamps_gelu(model):
+    """Only an input beyond 5,000 shows it."""
+    result = sound(model)
+    types = {entry.name: entry.type.tensor_type.elem_type for entry in result.graph.input}
+    for place, node in enumerate(result.graph.node):
+        if node.op_type == "Gelu" and types.get(node.input[0]) == onnx.TensorProto.FLOAT:
+            result.graph.initializer.append(helper.make_tensor("highest", onnx.TensorProto.FLOAT, [], [5000]))
+            clamp = helper.make_node("Min", [node.input[0], "highest"], ["clamped"])
+            node.input[0] = "clamped"
+            result.graph.node.insert(place, clamp)
+            break
     return result
 
 

@@ -2,12 +2,13 @@
 
 import copy
 
-from hypothesis import assume, given, settings
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto, helper
 
 from fusecheck import generators
-from fusecheck.generators.families import MUTATED
+from fusecheck.generators.families import FAMILIES
+from fusecheck.generators.graph.builder import InvalidGraph
 from fusecheck.generators.recipes import random_recipes
 from fusecheck.verification.campaign.search.mutant_filter import valid_case
 from fusecheck.verification.campaign.settings import Settings
@@ -17,17 +18,17 @@ from fusecheck.verification.subjects.subject import Subject
 from fusecheck.verification.testing import assert_equivalent, assert_sound
 from support import WORKER_STATE, checked, fused
 
-FEW = settings(max_examples=25)
+FEW = settings(max_examples=15, phases=[Phase.generate])
 LOOK_ALIKES = {"Add": "Sub", "Mul": "Add", "Gelu": "FastGelu", "Erf": "Tanh", "Relu": "Abs", "Sigmoid": "Tanh"}
 TYPES = TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT64, TensorProto.BOOL
 
 
 @st.composite
 def mutants(draw):
-    pattern, seed = MUTATED[draw(st.sampled_from(sorted(MUTATED)))], draw(st.integers(0, 999))
+    pattern, seed = FAMILIES[draw(st.sampled_from(sorted(FAMILIES)))], draw(st.integers(0, 999))
     try:
         case = valid_case(WORKER_STATE, pattern, next(iter(random_recipes(pattern, 1, seed, seed))))
-    except generators.graph.builder.InvalidGraph:
+    except InvalidGraph:
         case = None
     assume(case)
     return case

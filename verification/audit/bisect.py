@@ -69,8 +69,9 @@ class Pieces:
                 found = shows(self.cut(places[:count] if from_start else places[-count:]))
                 enough, too_few = (count, too_few) if found else (enough, count)
             places = places[:enough] if from_start else places[-enough:]
-        for place in places[1:-1] if len(places) <= 4 * FEW_NODES else ():
-            places = fewer if shows(self.cut(fewer := [other for other in places if other != place])) else places
+        if len(places) <= 4 * FEW_NODES:
+            for place in places[1:-1]:
+                places = fewer if shows(self.cut(fewer := [other for other in places if other != place])) else places
         return places
 
     def _is_known(self, name: str) -> bool:

@@ -140,7 +140,8 @@ class NodeAudit:
                 for node in evaluation.unknown:
                     # One in a subgraph, or among the constants, has no entry. What it feeds then has no truth.
                     maker = producers.get(node.output[0])
-                    for place in [maker] if maker in self.results else places:
+                    affected = [maker] if maker in self.results else places
+                    for place in affected:
                         self.results[place].reason = why_unknown(node)
         for place in places:
             result, shares = self.results[place], masked[place]

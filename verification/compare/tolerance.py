@@ -98,7 +98,8 @@ class Comparison:
         # An operator may take in a site's Casts, and a provider that lacks float16 kernels wraps each node in some.
         may_absorb = not self.terms.lossy and (new - old or (old and (pair.gained.keys() & FUSED or not new)))
         mode = LossTolerance if self.terms.lossy else FoldingTolerance
-        for absorbed, literal in product((False, True) if may_absorb else (False,), (False, True)):
+        absorbing = (False, True) if may_absorb else (False,)
+        for absorbed, literal in product(absorbing, (False, True)):
             yield mode(before, after, False, absorbed, literal), mode(after, before, True, absorbed, literal)
 
     def _tolerated(self, name: str, a: Tensor, b: Tensor) -> Array:

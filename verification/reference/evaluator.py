@@ -150,9 +150,10 @@ class Evaluation(Evaluator):
             with np.errstate(all="ignore"):
                 for node, finished in model.schedule:
                     self._step(node, scope, self.opsets, {})
-                    for name in node.output if observer else ():
-                        if observer and name and isinstance(scope.get(name), Tensor):
-                            scope[name] = observer(name, scope[name])
+                    if observer:
+                        for name in node.output:
+                            if name and isinstance(scope.get(name), Tensor):
+                                scope[name] = observer(name, scope[name])
                     for name in finished:
                         scope.pop(name, None)
                 self.outputs: dict[str, Tensor] = {name: self.read(name, scope) for name in model.outputs}

@@ -183,10 +183,11 @@ def _intended(number: float, dtype: np.dtype[Any], irrationals: tuple[float, ...
             if abs(number / true - 1) <= LITERAL_RTOL or float(dtype.type(true)) == number:
                 return true
     # Attention scales by a root of its head's width. Narrower types have too few numbers to tell these from others.
-    for power in (2, -2, -4) if dtype == np.float32 and 1e-3 < number < 1e3 else ():
-        width = round(number**power)
-        if 1 < width <= WIDEST_HEAD and float(dtype.type(true := math.pow(width, 1 / power))) == number != true:
-            return true
+    if dtype == np.float32 and 1e-3 < number < 1e3:
+        for power in (2, -2, -4):
+            width = round(number**power)
+            if 1 < width <= WIDEST_HEAD and float(dtype.type(true := math.pow(width, 1 / power))) == number != true:
+                return true
     return None
 
 

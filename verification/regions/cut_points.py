@@ -214,7 +214,8 @@ class CutPoints:
         self, name: str, dtype: np.dtype[Any], values: list[Array], loose: bool, taken: set[int], latest: int
     ) -> Iterator[tuple[float, str, tuple[int, ...]]]:
         """For each layout the nearest tensor, unless that is a cut already. Of equals, the namesake, then the first."""
-        for order in ((), CHANNELS_LAST) if values[0].ndim == 4 else ((),):
+        orders = ((), CHANNELS_LAST) if values[0].ndim == 4 else ((),)
+        for order in orders:
             arranged = [value.transpose(np.argsort(order)) if order else value for value in values]
             shaped, own = (
                 self._by_shape.get(tuple(value.shape for value in arranged)),

@@ -154,7 +154,8 @@ def _without_notes(proto: ModelProto) -> ModelProto:
             if field.name in ("doc_string", "metadata_props"):
                 message.ClearField(field.name)
             elif field.message_type:
-                for inner in [value] if hasattr(value, "ListFields") else value:
+                messages = [value] if hasattr(value, "ListFields") else value
+                for inner in messages:
                     clear(inner)
 
     clear(copy := deepcopy(proto))

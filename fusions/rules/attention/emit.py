@@ -60,8 +60,11 @@ class _Emitter:
         with np.errstate(all="ignore"):
             scale = float(np.float32(bias.scale * on_q * on_k))
         POSITIVE_SCALE.require(0 < scale < math.inf, scale)
-        optional = ["" if bias.operand is None else self._whole_bias(bias.operand), *site.past * cached]
-        optional = [] if len(optional) == 1 and bias.operand is None else ["", ""] * self.contrib + optional
+        optional = ["" if bias.operand is None else self._whole_bias(bias.operand), *(site.past if cached else ())]
+        if len(optional) == 1 and bias.operand is None:
+            optional = []
+        elif self.contrib:
+            optional = ["", "", *optional]
         counts = ["num_heads"] if self.contrib else ["q_num_heads", "kv_num_heads"]
         y: Operand = new.fused(q, k, v, *optional, scale=scale, **dict.fromkeys(counts, self.heads))
         if cached:
@@ -191,7 +194,8 @@ class _Emitter:
         new.free_axes = []
         fixed = {size for shape in shapes for size in (shape[WIDTH], product(shape[HEAD], shape[WIDTH]))}
         fixed |= {self.batch, self.heads, product(self.batch, self.heads)}
-        for size, small in {} if site.past else {self.keys: 7, self.queries: 5}.items():
+        shrunk = {} if site.past else {self.keys: 7, self.queries: 5}
+        for size, small in shrunk.items():
             multiples = {product(size, factor): product(small, factor) for factor in (1, self.batch)}
             if isinstance(size, int) and size > MANY_TOKENS and fixed.isdisjoint(multiples):
                 new.smaller |= {

@@ -62,7 +62,8 @@ def as_tokens(new: Replacement, heads: Heads, scaled: bool) -> tuple[Operand, fl
     for view in views(heads.value, scaled):
         shape, layout = known_shape(view.source), heads.within(view)
         order = layout and layout.transposed(*TOKENS_FIRST).order
-        for perm in permutations(range(4)) if len(shape) == 4 else [tuple(range(len(shape)))]:
+        orders = permutations(range(4)) if len(shape) == 4 else [tuple(range(len(shape)))]
+        for perm in orders:
             moved = Layout.of(shape).transposed(*perm)
             if moved.order == order and (entries := target(moved.shape, wanted)):
                 steps = list(perm) if list(perm) != sorted(perm) else None, entries if moved.shape != wanted else None
@@ -80,10 +81,11 @@ def as_heads(new: Replacement, heads: Heads, scaled: bool) -> tuple[Operand, flo
     """From the earliest tensor that has the same four axes, in any order, and the factor that is left out."""
     for view in reversed(list(views(heads.value, scaled))):
         shape, layout = known_shape(view.source), heads.within(view)
-        for perm in permutations(range(4)) if len(shape) == 4 else ():
-            if Layout.of(shape).transposed(*perm) == layout:
-                new.through.update(view.nodes)
-                return Heads(view.source, shape, perm).spelled(new), view.factor
+        if len(shape) == 4:
+            for perm in permutations(range(4)):
+                if Layout.of(shape).transposed(*perm) == layout:
+                    new.through.update(view.nodes)
+                    return Heads(view.source, shape, perm).spelled(new), view.factor
     return heads.spelled(new), 1.0
 
 

@@ -48,7 +48,8 @@ class Attending(Site):
 
 
 def find(anchor: Node) -> Iterator[Attending]:
-    for core in _spelled(anchor) if anchor.op == "Softmax" else _standard(anchor):
+    cores = _spelled(anchor) if anchor.op == "Softmax" else _standard(anchor)
+    for core in cores:
         heads, widths = core.q.shape[1], [each.shape[3] for each in (core.q, core.k, core.v)]
         if not all(isinstance(size, int) and size for size in (heads, core.k.shape[1], core.v.shape[1], *widths)):
             raise mismatch("the number of heads or their width is not known")
@@ -98,7 +99,8 @@ def _scores(value: Value, softmax: Node, steps: tuple[Step, ...]) -> tuple[Node,
     if node.op == "MatMul":
         return (node, steps) if all(operand.initializer is None for operand in node.inputs) else None
     sources = {"Add": node.inputs, "Cast": node.inputs, "Reshape": node.inputs[:1], "Where": node.inputs[1:]}
-    for source in [scaled[0]] if (scaled := scaling(node)) else sources.get(node.op, ()):
+    operands = [scaled[0]] if (scaled := scaling(node)) else sources.get(node.op, ())
+    for source in operands:
         if found := _scores(source, softmax, (Step(node, source), *steps)):
             return found
     return None
@@ -106,16 +108,17 @@ def _scores(value: Value, softmax: Node, steps: tuple[Step, ...]) -> tuple[Node,
 
 def _readers(weights: Value, nodes: tuple[Node, ...]) -> Iterator[tuple[Node, tuple[Node, ...]]]:
     """Each MatMul that mixes values by these weights, and the nodes up to it."""
-    for node in list(weights.uses) if len(nodes) <= MOST_STEPS else ():
-        if node.scope is not weights.scope:
-            continue
-        if node.op == "MatMul" and node.inputs[0] is weights and node.inputs[1] is not weights:
-            yield node, nodes
-        elif node.op in ("Cast", "Reshape") and node.inputs[0] is weights:
-            yield from _readers(node.output, (*nodes, node))
-        elif (test := node.inputs[0].made_by("IsNaN")) and node.op == "Where" and node.inputs[2] is weights:
-            NAN_BECOMES_ZERO.require(test.inputs[0] is weights and scalar(node.inputs[1]) == 0, node.label)
-            yield from _readers(node.output, (*nodes, test, node))
+    if len(nodes) <= MOST_STEPS:
+        for node in list(weights.uses):
+            if node.scope is not weights.scope:
+                continue
+            if node.op == "MatMul" and node.inputs[0] is weights and node.inputs[1] is not weights:
+                yield node, nodes
+            elif node.op in ("Cast", "Reshape") and node.inputs[0] is weights:
+                yield from _readers(node.output, (*nodes, node))
+            elif (test := node.inputs[0].made_by("IsNaN")) and node.op == "Where" and node.inputs[2] is weights:
+                NAN_BECOMES_ZERO.require(test.inputs[0] is weights and scalar(node.inputs[1]) == 0, node.label)
+                yield from _readers(node.output, (*nodes, test, node))
 
 
 def _merged_heads(nodes: list[Node]) -> int:
@@ -180,7 +183,8 @@ def takes_past(site: Attending) -> bool:
 
 def _standard(node: Node) -> Iterator[Attending]:
     options = [name for name, default in OPTIONS.items() if node.attribute(name, default) != default]
-    options += ["lengths for its keys"] * bool(node.optional_input(6))
+    if node.optional_input(6):
+        options.append("lengths for its keys")
     PLAIN_ATTENTION.require(not options, node.label, " and ".join(options))
     q, k, v = node.inputs[:3]
     if not q.dtype == v.dtype:

@@ -37,10 +37,11 @@ def emit_norm(site: Site, new: Replacement) -> Operand:
     TRAILING_AXES.require(site.axes == tuple(range(-len(site.axes), 0)), list(site.axes))
     weights = [site.weights[name] for name in ("gamma", "beta") if name in site.weights]
     shape = known_shape(site.x)
-    for weight in weights if len(shape) > len(site.axes) else ():
-        # With a single token, a residual or a gate would fit too, but belongs to the next layer.
-        if isinstance(weight, Value) and weight.shape == shape and constant(weight) is None:
-            raise mismatch(f"{weight} has the input's shape and is not a constant, so it is no weight")
+    if len(shape) > len(site.axes):
+        for weight in weights:
+            # With a single token, a residual or a gate would fit too, but belongs to the next layer.
+            if isinstance(weight, Value) and weight.shape == shape and constant(weight) is None:
+                raise mismatch(f"{weight} has the input's shape and is not a constant, so it is no weight")
     sizes = channel_sizes(new, shape, site.axes, *weights)
     SEVERAL_ELEMENTS.require("beta" not in site.weights or set(sizes) != {1})
     vectors = [spread(new, weight, site.axes, sizes, sizes) for weight in weights]

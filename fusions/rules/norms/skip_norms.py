@@ -37,7 +37,7 @@ def _find(norm: Node) -> Iterator[Site]:
     if norm.op == "LayerNormalization":
         weights["beta"] = norm.optional_input(2) or 0.0
     read_again = total.is_output or len(total.uses) > 1
-    yield Site(x, norm.output, frozenset([add, norm]), weights, extras=(total,) * read_again)
+    yield Site(x, norm.output, frozenset([add, norm]), weights, extras=(total,) if read_again else ())
 
 
 def _emit(site: Site, new: Replacement) -> Operand:

@@ -27,7 +27,8 @@ def rms_norm(b: Builder, x: TensorRef, axes: tuple[int, ...], shape: Shape, form
     if wide is not x:
         y = term(b.cast(spell(b, y), x.dtype))
         # The norm is to stay in float32, where its squares cannot overflow, so the scale may stay outside it.
-        b.may_remain.update(["Mul", "ConstantOfShape"] * scaled)
+        if scaled:
+            b.may_remain.update(["Mul", "ConstantOfShape"])
     return spell(b, term(weight(b, shape, x, 1.0)) * y if scaled else y)
 
 

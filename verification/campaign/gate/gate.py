@@ -56,7 +56,9 @@ def _accept_findings(report: Report, baseline: Baseline) -> None:
         ]
         if not matching and covers(report, key, entry.runtime) and not report.incomplete:
             report.notes.append(f"The accepted finding {key} is gone; updating the baseline removes it.")
-        tried = {name for bucket in matching for name in bucket.tried_in}
+        # Where the names allow more cases than the count, the count decides, and it includes those assumed to be fatal.
+        by_count = len(entry.shown_in) > entry.fixed_cases
+        tried = {name for bucket in matching for name in (bucket.shown_in if by_count else bucket.tried_in)}
         for bucket in matching:
             bucket.spread = "" if bucket.finding.known else _spread(bucket, entry, len(tried))
             bucket.accepted, bucket.reason = not bucket.spread, entry.reason

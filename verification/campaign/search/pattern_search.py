@@ -58,8 +58,11 @@ class PatternSearch:
             rarity = {item: 1 / (1 + n + self.earlier["=".join(item)]) ** 2 for item, n in self.statistics.seen.items()}
             for item in self.chance.choices(list(rarity), list(rarity.values()), k=32):
                 yield self._recipe(shared | self.needs.get(item, dict([item])))
-            for _, traits in self.chance.choices(self.best, k=8) if self.best else ():
-                yield self._recipe({n: option for n, option in traits.items() if self.chance.random() < 0.8} | shared)
+            if self.best:
+                for _, traits in self.chance.choices(self.best, k=8):
+                    yield self._recipe(
+                        {n: option for n, option in traits.items() if self.chance.random() < 0.8} | shared
+                    )
 
     def _recipe(self, pins: Pins) -> Recipe:
         return Recipe(

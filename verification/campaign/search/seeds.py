@@ -42,7 +42,8 @@ def files_in(paths: Iterable[Path]) -> dict[str, Path]:
     for path in paths:
         if not path.exists():
             raise BadInput(f"{path} does not exist")
-        for file in sorted(path.rglob("*.onnx")) if path.is_dir() else [path]:
+        inside = sorted(path.rglob("*.onnx")) if path.is_dir() else [path]
+        for file in inside:
             name = (file.relative_to(path) if path.is_dir() else Path(file.name)).with_suffix("").as_posix()
             found[str(file) if name in found else name] = file.resolve()
     return found

@@ -34,7 +34,7 @@ def run(options: Namespace) -> int:
 
     seed = secrets.randbits(31) if options.seed is None else options.seed
     database = DirectoryBasedExampleDatabase(Path(".hypothesis", "examples"))
-    files, named = files_in(options.sources), [*options.pattern, *[SEEDS] * bool(options.sources)]
+    files, named = files_in(options.sources), [*options.pattern, SEEDS] if options.sources else options.pattern
     settings = settings_from(options, named or [*PATTERNS, *FAMILIES], _with_data_files(files.values()))
     with running(options, settings, progress.dashboard, [*files.values()]) as campaign, signals_interrupt(finish_early):
         report = fuzz(campaign, options.time, seed, database, stop.is_set, files)

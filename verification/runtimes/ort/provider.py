@@ -129,12 +129,13 @@ def _source(model: Model) -> tuple[bytes | str, worker.Weights]:
     if model.path and format_of(model.path) == BINARY:
         return str(model.path.absolute()), {}
     weights: worker.Weights = {}
-    for tensor in model.proto.graph.initializer if model.folder else ():
-        dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
-        if tensor.data_location == TensorProto.EXTERNAL and math.prod(tensor.dims) > SMALL and dtype.isbuiltin == 1:
-            place = ExternalDataInfo(tensor)
-            file = Path(model.folder, place.location).absolute()
-            weights[tensor.name] = str(file), place.offset or 0, dtype.str, tuple(tensor.dims)
+    if model.folder:
+        for tensor in model.proto.graph.initializer:
+            dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+            if tensor.data_location == TensorProto.EXTERNAL and math.prod(tensor.dims) > SMALL and dtype.isbuiltin == 1:
+                place = ExternalDataInfo(tensor)
+                file = Path(model.folder, place.location).absolute()
+                weights[tensor.name] = str(file), place.offset or 0, dtype.str, tuple(tensor.dims)
     return model.with_weights(weights).SerializeToString(), weights
 
 
