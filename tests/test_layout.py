@@ -42,6 +42,7 @@ LAYERS = [
     "runtimes",
     "compare",
     "regions",
+    "obligations",
     "judge",
     "audit",
     "subjects",

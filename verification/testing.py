@@ -7,11 +7,13 @@ import inspect
 import math
 import os
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 
 import pytest
@@ -114,6 +116,7 @@ def assert_equivalent(
     after: ModelProto | str | Path,
     *,
     inputs: Sequence[Mapping[str, Array]] = (),
+    ranges: Mapping[str, tuple[float, float]] = MappingProxyType({}),
     runtimes: Sequence[str] = (),
     allow_lossy: bool = False,
     max_loss: float = DEFAULT_MAX_LOSS,
@@ -122,6 +125,7 @@ def assert_equivalent(
 
     Named `runtimes` must all run it. Without any, the CPU does, and DirectML where the CPU has no kernel.
     With `allow_lossy`, each output may lose `max_loss` of its size, and its loss is printed.
+    Each assumption from `inputs` or `ranges` that the pass rests on gives a warning.
     """
     __tracebackhide__ = True
     if not 0 < max_loss < math.inf:
@@ -137,7 +141,7 @@ def assert_equivalent(
 
         def judged_on(names: Sequence[str]) -> Judgement:
             usable, absent = _worker_state().runtimes.select(names)
-            request = Request(usable, bool(runtimes), absent, feeds, max_loss=max_loss if allow_lossy else None)
+            request = Request(usable, bool(runtimes), absent, feeds, {}, ranges, max_loss if allow_lossy else None)
             return judge([pair], request)[0]
 
         judgement = judged_on(runtimes or ["cpu"])
@@ -148,6 +152,8 @@ def assert_equivalent(
     for line in reports.losses(judgement):
         print(printable(line))
     _assert_passed(judgement)
+    for assumption in judgement.assumptions:
+        warnings.warn(printable(f"the models are equivalent only if {assumption}"), stacklevel=2)
     if folder := os.environ.get(CORPUS):
         name = hashlib.sha256(pair.before.proto.SerializeToString()).hexdigest()[:12]
         for side, model in ("before", before), ("after", after):

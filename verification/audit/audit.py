@@ -135,8 +135,11 @@ class _Auditing:
         request = replace(self.request, runtimes=(), kernels=[self.runtime])
         [judgement] = judge([Rewrite(self.model, rewritten, self.feeds, internal=True)], request)
         self.result.rewrites = dict(Counter(region.kind for region in judgement.regions))
+        self.report.assumptions += [each for each in judgement.assumptions if each not in self.report.assumptions]
+        for reason in judgement.unmet[:1]:
+            self._unverified(f"the session's rewrite was not shown to be right: {reason}")
         for region in judgement.regions:
-            if region.status == RegionStatus.NOT_VERIFIED:
+            if region.status == RegionStatus.NOT_VERIFIED and judgement.unjudged:
                 self._unverified(f"the rewrite into {region.kind} could not be judged: {region.reason}")
         for finding in judgement.findings:
             example = finding.counterexample

@@ -38,6 +38,7 @@ class AuditReport:
     sessions: dict[str, SessionResult] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     unverified: list[Unverified] = field(default_factory=list)
+    assumptions: list[str] = field(default_factory=list)
     elements: int = 0
 
     @property

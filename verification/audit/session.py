@@ -55,7 +55,7 @@ class ErrorUnit:
         self.units = {}
         for name in (name for name in self.ideal if truths[0][name].dtype.kind == "f"):
             eps = precision(helper.tensor_dtype_to_np_dtype(types[name] or TensorProto.FLOAT)).eps
-            self.units[name] = self.ideal[name] + eps * max(Tensor(t[name], t[name].dtype).peak for t in truths)
+            self.units[name] = self.ideal[name] + eps * max(Tensor(t[name], t[name].dtype).largest for t in truths)
 
     def __call__(self, execution: Execution) -> float:
         """The worst output's error, in those units. Integers are left to the kernels, since one tie may change them."""

@@ -10,6 +10,7 @@ import numpy as np
 from ..base.errors import BeyondLimit
 from ..base.files import check_outputs
 from ..inputs import from_files
+from ..inputs.assumptions import assumed
 from ..judge.request import Request
 from ..model.model import Model
 from ..model.model_files import files_of, load
@@ -29,9 +30,13 @@ def requested(options: Namespace, what: str, *paths: Path) -> Iterator[tuple[lis
         models, dims = [load(path, options.loop_trips, lean=True) for path in paths], dict(options.dim)
         inputs = from_files.from_files(options.inputs, models[0], dims)
         files = [*(file for model in models for file in files_of(model)), *from_files.input_files(options.inputs)]
+        assumed(models[0], (), ranges := dict(options.range))
         check_outputs([options.json, options.html, options.out and options.out / REGION_FILE], files)
         runtimes, absent = pool.select(options.runtime, options.strict)
         try:
-            yield models, Request(runtimes, bool(options.runtime), absent, inputs, dims, progress=progress, files=files)
+            yield (
+                models,
+                Request(runtimes, bool(options.runtime), absent, inputs, dims, ranges, progress=progress, files=files),
+            )
         except TooLong as error:
             raise BeyondLimit(f"{what}: {error}; raise --loop-trips if it is meant to") from error

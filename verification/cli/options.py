@@ -32,6 +32,14 @@ def dimension(text: str) -> tuple[str, int]:
     return name, count(size)
 
 
+def interval(text: str) -> tuple[str, tuple[float, float]]:
+    name, _, ends = text.rpartition("=")
+    low, high = map(float, ends.split(":"))
+    if not (name and low <= high):
+        raise ValueError
+    return name, (low, high)
+
+
 def duration(text: str) -> float:
     unit = {"s": 1, "m": 60, "h": 3600}.get(text[-1:])
     return positive(text[:-1] if unit else text) * (unit or 1)
@@ -144,6 +152,7 @@ def parser() -> argparse.ArgumentParser:
         add = regional.add_argument
         add("--inputs", type=path, action="append", default=[], metavar="PATH", help=INPUTS)
         add("--dim", type=dimension, action="append", default=[], metavar="NAME=N", help="fix an open dimension")
+        add("--range", type=interval, action="append", default=[], metavar="NAME=LOW:HIGH", help="bound an input")
         add("--out", type=path, metavar="DIR", help="save the faulty nodes as a reproducer")
         add("--html", type=path, metavar="F", help="write a self-contained page")
         add("--loop-trips", type=count, default=100_000, metavar="N", help="the most for one Loop (100000)")

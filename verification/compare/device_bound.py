@@ -87,5 +87,5 @@ def _errors(
         floor = peak * truth.unit.eps if truth.unit else 0
         allowed = 2 * own + BOUNDS * np.minimum(np.maximum(bound, floor), other.error) + tolerated
         gap, off = distance(found), np.isinf(bound) | np.isnan(truth.value) | (own > BOUNDS * bound)
-        drowned = (allowed > (peak or np.inf)) & (gap <= allowed)
+        drowned = (allowed > np.maximum(peak or np.inf, np.abs(truth.value))) & (gap <= allowed)
         return gap, allowed, off | drowned

@@ -37,7 +37,7 @@ def compare(pair: Pair, counts: Counts = lambda *_: True) -> Equivalence:
     for index, feed in enumerate(chain(pair.feeds, pair.probes)):
         is_feed = index < len(pair.feeds)
         try:
-            before = Evaluation(pair.before, feed, ErrorBounded(pair.terms.irrationals), pair.terms.definitions)
+            before = Evaluation(pair.before, feed, ErrorBounded(pair.irrationals), pair.terms.definitions)
         except (EvaluationError, CannotJudge) as error:
             if is_feed:
                 return Equivalence(unjudged=f"the original cannot be evaluated: {error}")

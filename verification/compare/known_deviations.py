@@ -47,7 +47,7 @@ def known_deviation(
         trials.append(known)
     for faults in trials:
         definitions = {**pair.terms.definitions, **{fault.operator: fault.behaviour for fault in faults}}
-        mode = ErrorBounded(pair.terms.irrationals)
+        mode = ErrorBounded(pair.irrationals)
         deviant = [Evaluation(pair.after, feed, mode, definitions).outputs for feed in pair.feeds]
         shifted = [_shifted(run, old, new) for run, (old, _), new in zip(originals, truths, deviant, strict=False)]
         if not (accuracy := compare_to_bound([(new, new) for new in deviant], found, shifted)).difference:

@@ -1,13 +1,18 @@
 """Two models that are compared as they are, on given inputs: a region, or a small model as a whole."""
 
+import math
+import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import permutations
 
 from ..model.model import Feed, Model
 from ..reference.operation import Definitions
 from ..reference.registry import OPERATORS
+
+GELU_CONSTANTS = (math.sqrt(2), math.sqrt(2 / math.pi), 0.044715, 0.044715 * math.sqrt(2 / math.pi), 2 / math.pi)
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,14 @@ class Pair:
     feeds: list[Feed]
     terms: Terms = field(default_factory=Terms)
     probes: Iterable[Feed] = ()
+
+    @cached_property
+    def irrationals(self) -> tuple[float, ...]:
+        """What constants may stand for. Gelu's count only beside its curve, and a case's own in their ratios too."""
+        curves = (name for model in (self.before, self.after) for name in model.operators)
+        own, has_gelu = self.terms.irrationals, any(re.search("Erf|Tanh|Gelu", name) for name in curves)
+        numbers = (*GELU_CONSTANTS, *own) if has_gelu else own
+        return *numbers, *(1 / number for number in numbers), *(a / b for a, b in permutations(own, 2))
 
     @cached_property
     def gained(self) -> Counter[str]:

@@ -14,13 +14,14 @@ from itertools import product
 
 import numpy as np
 
+from ..base.dtypes import is_float
 from ..model.model import Array, Feed, Model
 from ..model.traverse import all_nodes
 from ..reference.bounded_tensor import FLOAT64_NOISE, Tensor, in_pieces, precision, tensors_in_pieces
 from ..reference.evaluator import CannotJudge, Evaluation, signature
 from ..reference.modes import ErrorBounded, Mode, OverflowDetector, Perturbed, RoundedPerNode, ValuesOnly
 from ..reference.registry import FUSED
-from ..reference.tolerant_modes import FoldingTolerance, LossTolerance
+from ..reference.tolerant_modes import Change, FoldingTolerance, LossTolerance
 from .finding import Difference, Measure
 from .pair import Pair
 
@@ -29,6 +30,7 @@ Tolerance = Callable[[str, Tensor, Tensor], Array]  # from an output's name, and
 
 BOUNDS = 4  # errors add in squares, so a bound is like a deviation, and a right result lies within four
 GROSS_LOSS = 0.5  # a region that loses more could hide any fault, unless the user allows an output that much
+LAST_DIGITS = 16  # ulps; more than any folding is forgiven
 FEW_ELEMENTS = 16  # so few may cancel to nearly nothing, and then any loss is large
 # No rounding is believed to explain this share of the largest value in one element, or so many ulps in many elements.
 FAR_SHARE, FAR_ULPS, MANY_ELEMENTS = 1 / 8, 2**10, 0.01
@@ -37,7 +39,7 @@ FAR_SHARE, FAR_ULPS, MANY_ELEMENTS = 1 / 8, 2**10, 0.01
 class Comparison:
     def __init__(self, pair: Pair, feed: Feed, before: Evaluation) -> None:
         self.pair, self.terms, self.feed, self.before = pair, pair.terms, feed, before
-        self.after = self._run(pair.after, ErrorBounded(self.terms.irrationals))
+        self.after = self._run(pair.after, ErrorBounded(pair.irrationals))
         self.loss = 0.0
 
     def difference(self) -> Difference | None:
@@ -98,9 +100,25 @@ class Comparison:
         # An operator may take in a site's Casts, and a provider that lacks float16 kernels wraps each node in some.
         may_absorb = not self.terms.lossy and (new - old or (old and (pair.gained.keys() & FUSED or not new)))
         mode = LossTolerance if self.terms.lossy else FoldingTolerance
+        change = Change(self._may_have_folded(), any("Attention" in name for name in pair.gained))
         absorbing = (False, True) if may_absorb else (False,)
         for absorbed, literal in product(absorbing, (False, True)):
-            yield mode(before, after, False, absorbed, literal), mode(after, before, True, absorbed, literal)
+            yield (
+                mode(before, after, False, absorbed, literal, change),
+                mode(after, before, True, absorbed, literal, change),
+            )
+
+    def _may_have_folded(self) -> bool:
+        """Not if the nodes are the same, and each constant is the old one but for its last digits."""
+        old, new = self.before.mode.constants, self.after.mode.constants
+        changed = (self.pair.before.operators - self.pair.after.operators) + self.pair.gained
+        if self.terms.lossy or changed.keys() - {"Constant", "Identity"} or len(old) != len(new):
+            return True
+        with np.errstate(all="ignore"):
+            return not all(
+                (a.shape, a.dtype) == (b.shape, b.dtype) and np.allclose(a, b, LAST_DIGITS * precision(a.dtype).eps, 0)
+                for a, b in zip(old, new, strict=True)
+            )
 
     def _tolerated(self, name: str, a: Tensor, b: Tensor) -> Array:
         """Both sides' tolerance. The result's is capped, or it could earn any by cancelling large constants."""
@@ -144,7 +162,7 @@ class Comparison:
 
     @cached_property
     def _left_range(self) -> bool:
-        self._run(self.pair.before, mode := OverflowDetector(self.terms.irrationals))
+        self._run(self.pair.before, mode := OverflowDetector(self.pair.irrationals))
         return mode.left_range
 
     def _first(
@@ -169,7 +187,8 @@ class Comparison:
             # A gap of 0 is between large integers that float64 cannot tell apart.
             agree = same | ((gap <= allowed) & (gap > 0) & np.isfinite(gap))
         if not (agree | np.isfinite(gap)).all() and self._left_range:
-            agree |= ~np.isfinite(gap)
+            original = self.before.outputs[name]
+            agree |= ~np.isfinite(gap) & (np.isinf(original.error) | ~np.isfinite(original.value))
         if agree.all():
             return None
         worst = np.unravel_index(np.where(agree, -1, np.nan_to_num(gap, nan=np.inf)).argmax(), gap.shape)
@@ -194,11 +213,12 @@ def loss(truth: Array, found: Array) -> float:
     changed = np.inf if truth.dtype.kind == "f" else np.count_nonzero(truth != found) / max(truth.size, 1)
     if truth.dtype.kind in "OU":
         return changed
-    squares = np.zeros(2)
+    squares, peak = np.zeros(2), Tensor(truth, truth.dtype).peak
     with np.errstate(all="ignore"):
         for _, pieces in in_pieces(truth, found):
             a, b = (piece[np.isfinite(pieces[0])].astype(np.float64) for piece in pieces)
-            squares += np.square(a).sum(), np.square(b - a).sum()
+            weight = np.minimum(1, peak / np.abs(a)) if peak else 1  # a mask's huge numbers count as ordinary ones
+            squares += np.square(a * weight).sum(), np.square((b - a) * weight).sum()
     lost = float(np.sqrt(squares[1] / (squares[0] or 1))) if np.isfinite(squares[1]) else np.inf
     return min(lost, changed)
 
@@ -212,6 +232,16 @@ def largest_gap(truth: Array, found: Array) -> float:
     with np.errstate(all="ignore"):
         gaps = np.abs(np.asarray(truth, np.float64)[~same] - np.asarray(found, np.float64)[~same])
     return float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max()) or np.inf  # 0 is between large integers
+
+
+def relative_gap(truth: Array, found: Array) -> float:
+    """The largest gap, as a share of the truth's ordinary size, or of the element itself if that is larger."""
+    if truth.shape != found.shape or not is_float(truth.dtype):
+        return largest_gap(truth, found)
+    a, b = np.asarray(truth, np.float64), np.asarray(found, np.float64)
+    with np.errstate(all="ignore"):
+        gaps = np.where(alike(a, b), 0, np.abs(a - b) / np.maximum(Tensor(a, a.dtype).peak, np.abs(a)))
+    return float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max(initial=0))
 
 
 def _eps(tensor: Tensor) -> float:
@@ -237,5 +267,6 @@ def _far_apart(a: Tensor, b: Tensor) -> bool:
     if "O" in (a.dtype.kind, b.dtype.kind) or not a.peak:
         return False
     with np.errstate(all="ignore"):
-        share = np.nan_to_num(np.abs(b.value.astype(np.float64) - a.value.astype(np.float64)), posinf=0) / a.peak
+        share = np.nan_to_num(np.abs(b.value.astype(np.float64) - a.value.astype(np.float64)), posinf=0)
+        share /= np.maximum(a.peak, np.nan_to_num(np.abs(a.value.astype(np.float64))))
     return bool((share > FAR_SHARE).any() or (a.unit and (share > FAR_ULPS * _eps(a)).mean() > MANY_ELEMENTS))

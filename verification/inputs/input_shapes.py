@@ -44,7 +44,17 @@ def sizer(batch: int, other: int, width: int = 0, channel_axis: int = 0) -> Size
 
 def sized(model: Model, dims: Dims, size: Sizer, rank: int = 3) -> Iterator[Shapes]:
     """`rank` is for inputs that declare none. A mask that covers a decoder's past and present is tried first."""
-    shapes = {name: _shape(model, name, rank, dims, size) for name in model.required}
+    chosen: dict[str, int] = {}
+
+    def once(symbol: str, axis: int, of_rank: int) -> int:
+        """A name has one size, on whichever axes it stands."""
+        return (
+            size(symbol, axis, of_rank)
+            if symbol.isdecimal()
+            else chosen.setdefault(symbol, size(symbol, axis, of_rank))
+        )
+
+    shapes = {name: _shape(model, name, rank, dims, once) for name in model.required}
     counts, caches = symbols(model), [shape for shape in shapes.values() if len(shape) > 3]
     rows = [name for name, shape in shapes.items() if len(shape) in (2, 3)]
     lasts = {

@@ -12,7 +12,7 @@ import numpy as np
 from ..base.dtypes import is_float
 from ..model.model import Array, Feed, Model
 from ..model.traverse import all_nodes, reads
-from .dictionary import LARGEST, MOST_NUMBERS, WINDOWS, float_range, numbers_of, telling_numbers
+from .dictionary import MOST_NUMBERS, WINDOWS, float_range, numbers_of, telling_numbers
 from .input_shapes import Dims, Shapes, sized, sizer, symbols
 from .random_feeds import MOST_ELEMENTS, Draw, Filler, mask
 from .roles import Role, Uses
@@ -47,10 +47,10 @@ def probes(model: Model, changed: Sequence[Model], first: Feed, dims: Dims, gent
     if not shapes:
         return []
     paddings, ordinary = cycle(PADDINGS), filler.ordinary(0)
-    draws = _draws(filler.random, telling_numbers(changed), float_range(changed))
+    values = draws(filler.random, telling_numbers(changed), float_range(changed))
     if gentle:
-        draws = (partial(_gently, draw, ordinary) for draw in draws)
-    revalued = (partial(filler.feed, shapes, draw, next(paddings)) for draw in draws)
+        values = (partial(_gently, draw, ordinary) for draw in values)
+    revalued = (partial(filler.feed, shapes, draw, next(paddings)) for draw in values)
     resized = (partial(filler.feed, other, ordinary, next(paddings)) for other in _shapes(model, changed, dims, shapes))
     mixed = filter(None, chain.from_iterable(zip_longest(revalued, resized, _unusual(filler, changed[0], first))))
     return [partial(_seeded, filler.random, seed, probe) for seed, probe in enumerate(mixed)]
@@ -61,22 +61,11 @@ def _seeded(random: np.random.Generator, seed: int, probe: Probe) -> Feed:
     return probe()
 
 
-def stressing(feed: Feed, masks: set[str]) -> Iterator[tuple[str, Feed]]:
-    """Inputs for a region that its model may never produce, each with what is special about it."""
-    random = np.random.default_rng(0)
-    if masks:
-        for padding, what in ("left", "padding on the left"), ("holes", "holes in the mask"):
-            yield what, feed | {n: mask(list(feed[n].shape), padding, random).astype(feed[n].dtype) for n in masks}
-    if floats := {name: array for name, array in feed.items() if is_float(array.dtype) and name not in masks}:
-        for factor, what in (-8, "larger values of the other sign"), (1 / 64, "smaller values"):
-            yield what, feed | {name: np.where(np.abs(a) < LARGEST / 8, a * factor, a) for name, a in floats.items()}
-
-
 def _gently(draw: Draw, ordinary: Draw, dtype: np.dtype[Any], shape: list[int]) -> Any:
     return (ordinary if is_float(dtype) else draw)(dtype, shape)
 
 
-def _draws(random: np.random.Generator, numbers: list[float], reach: float) -> Iterator[Draw]:
+def draws(random: np.random.Generator, numbers: list[float], reach: float) -> Iterator[Draw]:
     def limited(values: Any, dtype: np.dtype[Any]) -> Array:
         if is_float(dtype):
             largest = min(reach, float(ml_dtypes.finfo(dtype).max))  # type: ignore[no-untyped-call]
@@ -180,6 +169,16 @@ def _unusual(filler: Filler, changed: Model, first: Feed) -> Iterator[Probe]:
     if expecting := [name for name, use in uses.items() if use.special and use.role != Role.MASK]:
         for specials in [np.nan], [np.inf], [-np.inf], [np.nan, np.inf, -np.inf]:
             yield from (partial(with_specials, expecting, specials, share) for share in (0.1, 0.5, 1))
+    stored = (
+        t
+        for t in changed.proto.graph.initializer
+        if t.name in changed.overridable and t.name in changed.small_constants
+    )
+    for tensor in (t for t in stored if changed.small_constants[t.name].dtype.kind in "iu"):
+        default = changed.small_constants[tensor.name]
+        yield from (
+            partial(dict, first | {tensor.name: np.asarray(x, default.dtype)}) for x in (default + 1, default // 2)
+        )
     signed = (name for name, use in uses.items() if use.role == Role.INDEX and first[name].dtype.kind == "i")
     if indices := [name for name in signed if not _is_token(changed, name)]:
         yield lambda: first | {name: (-1 - first[name]).astype(first[name].dtype) for name in indices}
@@ -198,7 +197,3 @@ def _downstream(model: Model, names: Iterable[str]) -> set[str]:
             reached.update(node.output)
             operators.add(node.op_type)
     return operators
-
-
-def masks(model: Model) -> set[str]:
-    return {name for name, use in Uses(model).of.items() if use.role == Role.MASK}

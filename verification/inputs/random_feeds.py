@@ -17,6 +17,7 @@ from .roles import Role, Use, Uses
 SPREADS = (1.0, 0.01, 6.0)  # the second shows a wrong ε, and the third the tails of an activation
 INTEGERS = ((0, 4), (0, 2), (-50, 50))
 MOST_ELEMENTS = 1 << 26
+FARTHEST = 1 << 15  # position
 GROWTH = 32  # a further shape is not worth more than this many times the work of the first
 Rejection = Callable[[Model, Feed], str]  # why the model cannot take these inputs
 Draw = Callable[[np.dtype[Any], list[int]], Any]  # the values of an input that may hold any
@@ -63,7 +64,9 @@ class Filler:
                     self.random.random(shape) < 0.5, self.random.integers(-9, 10, shape), draw(dtype, shape)
                 )
             case Role.SIZE | Role.BOUND:
-                return self.random.integers(1, 4, shape)
+                return self.random.integers(1, (use.limit or 3) + 1, shape)
+            case Role.POSITION if self.daring and padding != "none":  # sequences may be packed, or far along
+                return self.random.integers(0, FARTHEST if padding == "left" else 64, shape)
             case Role.POSITION:
                 return np.arange(shape[-1] if shape else 1).reshape(shape[-1:]) + self.random.integers(0, 4)
             case Role.LAST_TOKEN | Role.ALL_TOKENS:
@@ -107,13 +110,16 @@ def made_up(
     stored = (tensor for tensor in model.proto.graph.initializer if tensor.name in model.overridable)
     defaults = {tensor.name: model.array(tensor) for tensor in stored}
     overrides = {
-        name: _overridden(array) for name, array in defaults.items() if is_float(array.dtype) or array.dtype == bool
+        name: _overridden(array, 1.25 + turn % 16 / 32)
+        for turn, (name, array) in enumerate(defaults.items())
+        if is_float(array.dtype) or array.dtype == bool
     }
     return [*feeds, feeds[0] | overrides] if overrides else feeds
 
 
-def _overridden(array: Array) -> Array:
-    return np.asarray(~array if array.dtype == bool else np.where(array, array * 1.25, 0.125), array.dtype)
+def _overridden(array: Array, factor: float) -> Array:
+    """Each has its own factor, so that two with one default part ways."""
+    return np.asarray(~array if array.dtype == bool else np.where(array, array * factor, factor / 10), array.dtype)
 
 
 def _accepted_shapes(

@@ -16,12 +16,14 @@ from ..model.model import Model
 MIXING = frozenset({"Conv", "ConvTranspose", "Einsum", "FusedConv", "FusedGemm", "FusedMatMul", "Gemm", "MatMul"})
 MOVING = frozenset({"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
 TESTING = frozenset({"And", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Or"})
+RECURRENT = "GRU", "LSTM", "RNN"
 # The operands of each operator that are one of these.
 MASKS = {"Attention": (3,), "MultiHeadAttention": (4,), "EmbedLayerNormalization": (7,), "QAttention": (5,)}
 SIZES = {
     **dict.fromkeys(("Expand", "Reshape", "Split", "Tile", "TopK", "OneHot", "Pad", "Pow", "BitShift"), (1,)),
     **dict.fromkeys(("Squeeze", "Unsqueeze", "CumSum", "ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"), (1,)),
     "ConstantOfShape": (0,),
+    **dict.fromkeys(RECURRENT, (4,)),
     "Loop": (0,),
     "Range": (0, 1, 2),
     "Resize": (2, 3),
@@ -55,7 +57,7 @@ class Role(Enum):
 
 @dataclass(frozen=True)
 class Use:
-    """An index lies below `limit`, if that is known.
+    """An index lies below `limit`, and a length up to it, if that is known.
 
     `special` tells that the model expects NaN or infinities in this input, or, of a mask, a row that is all padding.
     """
@@ -92,6 +94,8 @@ class Uses:
             if (operator == "Softmax" and tested) or (slot in MASKS.get(operator, ()) and (whole or tested)):
                 roles.add(Role.MASK if len(self.shapes[name]) > 1 else Role.SIZE)
             if slot in SIZES.get(operator, ()) and (whole or (moved and operator != "Pow")):
+                if operator in RECURRENT:
+                    limits.append(self._rows(node, 0))
                 roles.add(Role.BOUND if operator == "Slice" and slot < 3 else Role.SIZE)
             if operator == "GroupQueryAttention" and slot in (5, 6):
                 roles.add(Role.MASK if len(self.shapes[name]) > 1 and not moved else Role(slot - 4))

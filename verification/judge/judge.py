@@ -12,6 +12,7 @@ from ..compare.equivalence import Equivalence, compare
 from ..compare.finding import Counterexample, Finding, Kind, gist
 from ..compare.pair import Pair, Terms
 from ..model.index import Index
+from ..model.noise import without_chance
 from ..model.toposort import Malformed, put_in_order
 from ..model.traverse import label
 from ..reference.evaluator import CannotJudge, EvaluationError
@@ -19,12 +20,12 @@ from ..reference.operation import Definitions
 from ..regions.cut_points import CutPoints
 from ..regions.refine import RegionVerdict, judge_regions
 from ..regions.regions import Region, Regions
-from ..regions.stress import note_on
 from ..regions.traces import Traces
 from ..runtimes.kernel_fallback import with_kernels
 from .device_runs import DeviceQueue
 from .judgement import Judgement, RegionResult, RegionStatus
 from .request import Request, Rewrite
+from .search import Search
 from .tracing import UnfitInput, trace_feeds, trace_probes
 from .whole_run import beyond_limit, is_too_large, measure_losses, run_whole
 
@@ -36,7 +37,7 @@ def judge(rewrites: Iterable[Rewrite], request: Request) -> list[Judgement]:
 
     Raises BadInput if an original, or the user's input for it, cannot be used.
     """
-    definitions, judgements = with_kernels([*request.runtimes, *request.kernels]), []
+    definitions, judgements = with_kernels([*request.runtimes, *request.kernels], vetting=True), []
     with closing(DeviceQueue(request.runtimes, lazy_original=request.budget.in_detail)) as queue:
         for rewrite in rewrites:
             judgements.append(_Judging(rewrite, request, definitions, queue).run())
@@ -67,6 +68,8 @@ class _Judging:
         result.feeds = [{name: list(array.shape) for name, array in feed.items()} for feed in pair.feeds]
         if not (comparable or self.request.budget.in_detail):
             return self._not_run(FAULTY)
+        if comparable and (fixed := without_chance(pair.before, pair.after)):
+            self.pair = pair = Pair(*fixed, pair.feeds, pair.terms)
         with closing(Traces(Index(pair.before), pair.terms.definitions)) as traces:
             try:
                 trace_feeds(pair.before, pair.feeds, self.request, traces)
@@ -78,7 +81,10 @@ class _Judging:
             if not comparable:
                 self._locate(traces)
                 return self._not_run(FAULTY)
-            if not self._is_equivalent(regions := self._regions(traces)):
+            regions = self._regions(traces)
+            result.probes = trace_probes(regions.cut_points, self.request)
+            search = Search(regions, self.request, result) if self.request.budget.in_detail else None
+            if not self._is_equivalent(regions, search):
                 return self._not_run(FAULTY)
             if pair.terms.max_loss is not None:
                 self._measure_losses(regions, pair.terms.max_loss)
@@ -138,10 +144,10 @@ class _Judging:
                     replace(found, kind=invalid.kind, cause=invalid.cause, statement=invalid.statement)
                 ]
 
-    def _is_equivalent(self, regions: Regions) -> bool:
-        """Judge each region in float64, up to the first that is faulty."""
-        result, request, noted = self.result, self.request, set[str]()
-        result.probes, total = trace_probes(regions.cut_points, request), len(regions.changed())
+    def _is_equivalent(self, regions: Regions, search: Search | None) -> bool:
+        """Judge each region in float64, up to the first that is faulty. Then each must meet its obligations."""
+        result, request, total = self.result, self.request, len(regions.changed())
+        owing: list[tuple[RegionVerdict, RegionResult]] = []
         result.unchanged_nodes = len(regions.ends) - total - len(self.pair.after.required)
         for judged in judge_regions(regions):
             request.progress("Judging regions", len(result.regions), total)
@@ -157,16 +163,15 @@ class _Judging:
                 result.unjudged, result.undefined = summary.reason + place, judged.equivalence.undefined
             if judged.region.is_whole and judged.region.outputs.keys() == set(self.pair.before.outputs):
                 self.whole = judged.equivalence
-            if not (request.budget.in_detail and request.runtimes):
+            if not request.budget.in_detail:
                 continue
-            if judged.pair and judged.equivalence.truths:
+            if request.runtimes and judged.pair and judged.equivalence.truths:
                 self.queue.add(judged.pair, judged.equivalence, partial(self._record_region, judged.region, summary))
-            if summary.status == RegionStatus.EQUIVALENT and summary.kind not in noted:
-                noted.add(summary.kind)
-                was_probed = judged.region.is_whole and not request.inputs
-                if not was_probed and (note := note_on(judged.region)):
-                    result.notes.append(note)
-        return True
+            if summary.status != RegionStatus.NOT_VERIFIED:
+                owing.append(
+                    (RegionVerdict(judged.region, None, Equivalence(excused=judged.equivalence.excused)), summary)
+                )
+        return not search or search.meet_obligations(owing)
 
     def _measure_losses(self, regions: Regions, max_loss: float) -> None:
         result, cut_points = self.result, regions.cut_points
@@ -192,6 +197,11 @@ class _Judging:
         for runtime in self.request.runtimes:
             found, elements = run_whole(runtime, pair, traces.outputs(0))
             compared = max(compared, elements)
+            if pair.after is not self.rewrite.after and not found.not_run:  # its random operators must run too
+                found = found.joined(
+                    real := run_whole(runtime, Pair(self.rewrite.before, self.rewrite.after, pair.feeds), {})[0]
+                )
+                found.finding = real.finding
             # A region that fails to load or run is to blame only where the whole does too.
             if runtime.name in self.failures and (found.failed or too_large):
                 self._blame(*self.failures[runtime.name])

@@ -11,6 +11,7 @@ from .verdict import Unverified, Verdict, decide
 
 class RegionStatus(StrEnum):
     EQUIVALENT = "equivalent"
+    ASSUMING = "right under the assumptions"
     WITHIN_LOSS = "within the allowed loss"
     HARMLESS = "differs, but no output does"
     NOT_VERIFIED = "not verified"
@@ -53,6 +54,10 @@ class Judgement:
     unchanged_nodes: int = 0
     whole_on: list[str] = field(default_factory=list)  # the runtimes that ran the result as a whole
     losses: dict[str, dict[str, float]] = field(default_factory=dict)
+    assumptions: list[str] = field(default_factory=list)  # without which some region would not pass
+    unmet: list[str] = field(default_factory=list)  # obligations
+    sizes: dict[str, list[int]] = field(default_factory=dict)  # at which both models ran, by open dimension
+    reach: float = 0.0  # of the floats in the inputs
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -75,6 +80,7 @@ class Judgement:
     def _unverified(self, ran: list[str]) -> Iterator[Unverified]:
         if self.unjudged:
             yield Unverified(f"could not judge: {self.unjudged}")
+        yield from map(Unverified, self.unmet[:1])
         if self.generated and not self.lacks_kernels:
             return
         for name, found in self.measurements.items():

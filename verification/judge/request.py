@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..inputs.assumptions import Assumption, Ranges, assumed, constrained
 from ..inputs.input_shapes import Dims, check_dims
 from ..inputs.random_feeds import made_up
 from ..model.model import Feed, Model
@@ -20,7 +21,7 @@ class Budget:
 
     first_probes: int = 256
     further_probes: int = 0  # from the rest of the list, and other ones for each model
-    in_detail: bool = True  # run each region on the devices, and not only the whole; look for notes; locate
+    in_detail: bool = True  # run each region on the devices, and not only the whole; meet its obligations
 
 
 THOROUGH = Budget()  # for a user's model
@@ -44,13 +45,14 @@ class Rewrite:
 
 @dataclass(frozen=True)
 class Request:
-    """`inputs` are the user's own, each with where it came from. Only they then decide."""
+    """`inputs` are the user's own, each with where it came from. They and the `ranges` become assumptions."""
 
     runtimes: Sequence[Runtime]
     requested: bool = False  # each of the runtimes must run the result, and not just one
     unavailable: dict[str, str] = field(default_factory=dict)
     inputs: Sequence[tuple[str, Feed]] = ()
     dims: Dims = field(default_factory=dict)
+    ranges: Ranges = field(default_factory=dict)
     max_loss: float | None = None  # None unless the rewrite may be lossy
     budget: Budget = THOROUGH
     kernels: Sequence[Runtime] = ()  # further runtimes, only to stand in for operators that the reference lacks
@@ -60,4 +62,13 @@ class Request:
     def feeds(self, model: Model) -> list[Feed]:
         check_dims(model, self.dims)
         own = [feed for _, feed in self.inputs]
-        return own or made_up(model, rejection, dims=self.dims, gentle=self.max_loss is not None)
+        if own:
+            return own
+        feeds, assumptions = (
+            made_up(model, rejection, dims=self.dims, gentle=self.max_loss is not None),
+            self.assumptions(model),
+        )
+        return [constrained(feed, assumptions) for feed in feeds]
+
+    def assumptions(self, model: Model) -> list[Assumption]:
+        return assumed(model, [feed for _, feed in self.inputs], self.ranges)

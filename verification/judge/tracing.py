@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ..base.errors import BadInput
+from ..inputs.assumptions import constrained
 from ..inputs.from_files import disagreement
 from ..inputs.probes import Probe, probes
 from ..model.model import Feed, Model
@@ -41,13 +42,14 @@ def trace_probes(cut_points: CutPoints, request: Request) -> int:
     feeds, start = len(traces.feeds), traces.work
     elements = [sum(array.size for array in feed.values()) + 1 for feed in traces.feeds]
     activations = sum(map(math.prod, traces.shapes[0].values())) * max(elements) / elements[0]
+    assumptions = request.assumptions(old.model)
     parts = old.outline(changed), new.outline(changed)
     listed = probes(old.model, parts, traces.feeds[0], request.dims, request.max_loss is not None)
     for probe in _chosen(listed, request.budget, old.model):
         count, spent = len(traces.feeds) - feeds, traces.work - start + start / feeds
         if count >= FEWEST_PROBES and spent >= PROBING_WORK:
             break
-        feed = probe()
+        feed = constrained(probe(), assumptions)
         growth = sum(array.size for array in feed.values()) / max(elements)
         if spent + activations * max(growth - 1, 0) < PROBING_WORK or (count < FEWEST_PROBES and growth <= 2):
             request.progress("Evaluating the model on probes", count, 0)

@@ -1,5 +1,6 @@
 """A main graph, indexed for cutting: what makes each tensor, what it depends on, and which tensors are the same."""
 
+import copy
 import hashlib
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -15,7 +16,6 @@ from . import traverse
 from .model import SMALL, Model
 
 MEASURING = "Shape", "Size"
-RANDOM = "Random", "Multinomial", "Bernoulli"
 
 
 class Index:
@@ -28,14 +28,14 @@ class Index:
         proto = model.proto
         if proto.functions:
             with suppress(RuntimeError, onnx.checker.ValidationError):  # calls that remain are judged as they are
-                proto = onnx.inliner.inline_local_functions(proto)
+                proto = onnx.inliner.inline_local_functions(_with_defaults(proto))
         self.model = model.derived(proto)
         self.stored = {tensor.name: tensor for tensor in proto.graph.initializer}
         self.sparse = {sparse.values.name: sparse for sparse in proto.graph.sparse_initializer}
         self.data = set(model.required) - self.sparse.keys()
         self._place(list(proto.graph.node))
         for node, reads in zip(self.nodes, self.reads, strict=True):
-            if node.op_type.startswith(RANDOM) or (node.op_type not in MEASURING and not self.data.isdisjoint(reads)):
+            if model.draws(node) or (node.op_type not in MEASURING and not self.data.isdisjoint(reads)):
                 self.data.update(filter(None, node.output))
         live = self.cone(model.outputs, lambda _: False)[0]
         computing = (place for place in live if not self.data.isdisjoint(self.reads[place]))
@@ -62,6 +62,10 @@ class Index:
                     pending.append(self.producers[name])
         return sorted(inside), edge
 
+    def sources(self, names: Iterable[str]) -> set[str]:
+        """Every tensor that these are computed from."""
+        return {name for place in self.cone(names, lambda _: False)[0] for name in self.reads[place]}
+
     def outline(self, outputs: Sequence[str]) -> Model:
         """The nodes that these outputs need, to be read and not run: large weights keep only their shapes."""
         places, source = self.cone(outputs, lambda _: False)[0], self.model.proto
@@ -78,6 +82,22 @@ class Index:
 
     def is_computing(self, node: NodeProto) -> bool:
         return not self.data.isdisjoint(node.output)
+
+
+def _with_defaults(proto: ModelProto) -> ModelProto:
+    """With each function's default attributes written into its calls, since ONNX's inliner loses them."""
+    if not any(function.attribute_proto for function in proto.functions):
+        return proto
+    proto = copy.deepcopy(proto)
+    defaults = {(f.domain, f.name, f.overload): f.attribute_proto for f in proto.functions}
+    for node in traverse.all_nodes(proto):
+        given = {attribute.name: attribute for attribute in node.attribute}
+        for default in defaults.get((node.domain, node.op_type, node.overload), ()):
+            if default.name not in given:
+                node.attribute.append(default)
+            elif given[default.name].ref_attr_name:
+                raise RuntimeError("whether the default holds depends on the caller")
+    return proto
 
 
 @cache
@@ -107,7 +127,7 @@ class Numbering:
         if traverse.qualified(node) == "Constant" and node.attribute and node.attribute[0].HasField("t"):
             self.numbers[node.output[0]] = self._of(self._content(node.attribute[0].t))
             return
-        if any(inner.op_type.startswith(RANDOM) for inner in traverse.nested([node])):
+        if any(map(self.index.model.draws, traverse.nested([node]))):
             key = object()
         else:
             operands = [self.numbers.get(name, object()) if name else None for name in node.input]

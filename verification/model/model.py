@@ -24,6 +24,7 @@ MOST_TRIPS = 100_000
 MAPPED_TYPES = TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE
 SMALL = 1 << 14  # elements
 FEW_NUMBERS = 8
+RANDOM = "Random", "Multinomial", "Bernoulli"
 BINARY = "protobuf"
 
 
@@ -108,6 +109,12 @@ class Model:
                 if a.name.startswith(("value_float", "value_int")) and not a.ref_attr_name:
                     constants[node.output[0]] = np.array(helper.get_attribute_value(a))
         return constants
+
+    def draws(self, node: NodeProto) -> bool:
+        """Whether the node draws random numbers. A Dropout does if it may be in training mode."""
+        if node.op_type == "Dropout" and any(node.input[2:]):
+            return node.input[2] in self.inputs or bool(np.any(self.small_constants.get(node.input[2], True)))
+        return node.op_type.startswith(RANDOM)
 
     def array(self, tensor: TensorProto) -> Array:
         """Large float weights in a file are mapped, so that only what is used is read."""

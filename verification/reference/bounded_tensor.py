@@ -26,6 +26,7 @@ from ..model.model import Array
 Variance = Array | float
 FLOAT64_NOISE = 512 * 2.0**-52  # what two ways of computing one formula in float64 may differ by, per operation
 PIECE = 1 << 16  # elements, whose temporaries stay in the cache
+MASKING, APART = 9e3, 100  # masks add 10,000 or more, which lies this many times beyond what they are added to
 FEW_TERMS = 16  # the sum of so few stays within its bounds however they round
 
 
@@ -109,10 +110,21 @@ class Tensor:
         return self.value if self.is_exact else np.maximum(np.abs(self.value) - self.error, 0)
 
     @property
+    def largest(self) -> float:
+        """The largest finite magnitude."""
+        return self._largest_below(np.inf)
+
+    @property
     def peak(self) -> float:
-        """The largest finite magnitude. An allowance beyond it lets any result through."""
+        """The size of its ordinary numbers. A mask's huge ones stand apart, and must not excuse the others."""
+        largest = self.largest
+        while largest >= MASKING and 0 < (rest := self._largest_below(0.9 * largest)) < largest / APART:
+            largest = rest
+        return largest
+
+    def _largest_below(self, limit: float) -> float:
         sizes = (np.abs(piece, dtype=np.float64) for _, (piece,) in in_pieces(self.value))
-        return max((float(size.max(initial=0, where=np.isfinite(size))) for size in sizes), default=0.0)
+        return max((float(size.max(initial=0, where=size < limit)) for size in sizes), default=0.0)
 
     def like(self, value: Any, variance: Variance = 0.0) -> Tensor:
         result = Tensor(value, self.dtype, self.unit, variance)

@@ -5,13 +5,13 @@ from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from contextlib import suppress
 from functools import partial
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 from onnx import GraphProto, NodeProto, OperatorSetIdProto, helper
 
-from ..model.index import RANDOM
-from ..model.model import Array, Feed, Model
+from ..model.model import RANDOM, Array, Feed, Model
 from ..model.traverse import label, qualified
 from .bounded_tensor import Tensor
 from .fallback import by_onnx_reference
@@ -23,6 +23,7 @@ from .registry import OPERATORS
 Scope = MutableMapping[str, Any]  # a value may be a function that makes it, when it is first read
 Observer = Callable[[str, Tensor], Tensor]  # sees each tensor of the main graph, and gives what to go on with
 ANY_OTHER = "*"  # the key of a definition for the operators that have none
+VETTING = "?"  # the key of a test of whether `onnx.reference` can be trusted with a node
 
 
 class EvaluationError(Exception):
@@ -74,7 +75,7 @@ class Evaluator:
 
     def _step(self, node: NodeProto, scope: Scope, opsets: dict[str, int], arguments: dict[str, Any]) -> None:
         operands = [self.read(name, scope) if name else None for name in node.input]
-        op = Operation(node, _attributes(node, arguments), opsets.get(node.domain, 1), self.mode, self.model)
+        op = Operation(node, attributes_of(node, arguments), opsets.get(node.domain, 1), self.mode, self.model)
         try:
             results = self._call(op, self.mode.taken(node.op_type, operands), scope, opsets, arguments)
         except NotImplementedError:
@@ -110,12 +111,15 @@ class Evaluator:
             raise NotImplementedError
         with suppress(NotImplementedError):
             if name in self.definitions:
-                return self.definitions[name](op, *operands)
-        try:
-            return by_onnx_reference(op, *operands)
-        except NotImplementedError:
-            if ANY_OTHER not in self.definitions:
-                raise
+                results = self.definitions[name](op, *operands)
+                op.require_all_read()
+                return results
+        with suppress(NotImplementedError):
+            results = by_onnx_reference(op, *operands)
+            if VETTING not in self.definitions or self.definitions[VETTING](op, results, *operands):
+                return results
+        if ANY_OTHER not in self.definitions:
+            raise NotImplementedError
         results = self.definitions[ANY_OTHER](op, *operands)
         self.borrowed.add(name)
         return results
@@ -194,7 +198,7 @@ def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
     return opsets if standard is None else opsets | {"": standard, "ai.onnx": standard}
 
 
-def _attributes(node: NodeProto, arguments: dict[str, Any]) -> dict[str, Any]:
+def attributes_of(node: NodeProto, arguments: Mapping[str, Any] = MappingProxyType({})) -> dict[str, Any]:
     return {
         a.name: arguments[a.ref_attr_name] if a.ref_attr_name else helper.get_attribute_value(a)
         for a in node.attribute

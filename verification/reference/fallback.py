@@ -8,8 +8,7 @@ import onnx
 from onnx import ModelProto, helper
 
 from ..base.dtypes import is_float
-from ..model.index import RANDOM
-from ..model.model import Array, Feed, Model
+from ..model.model import RANDOM, Array, Feed, Model
 from .bounded_tensor import EXACT, Tensor, precision
 from .operation import Operation
 
@@ -63,7 +62,10 @@ def by_onnx_reference(op: Operation, *operands: Any) -> list[Any]:
         return observed(op, operands, run, types)
     except MemoryError:
         raise
-    except Exception as error:  # it lacks older versions of some operators, and says so in many ways
+    except Exception as error:
+        if isinstance(error, IndexError) and op.node.op_type.startswith(("Gather", "Scatter")):
+            raise
+        # It lacks older versions of some operators, and says so in many ways.
         raise NotImplementedError from error
 
 
@@ -101,5 +103,5 @@ def _bounded(op: Operation, value: Array, dtype: np.dtype[Any], variance: Any) -
     if not y.is_exact:
         variance = variance + np.sum(variance, where=np.isfinite(variance)) / max(value.size, 1)
     if value.dtype != np.float64 and is_float(value.dtype):  # it went through a narrower type
-        variance = variance + (precision(value.dtype).eps * y.peak) ** 2
-    return y.rounded(y.value, variance, ULPS * y.peak)
+        variance = variance + (precision(value.dtype).eps * y.largest) ** 2
+    return y.rounded(y.value, variance, ULPS * y.largest)

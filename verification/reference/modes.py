@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from .bounded_tensor import EXACT, Precision, Tensor, Variance, precision
 from .weights import LARGE, Weights, off_by
 
 LITERAL_RTOL = 2e-5  # how far off a constant is when people type it: 1.4142, 0.7071, 0.79788
-GELU_CONSTANTS = (math.sqrt(2), math.sqrt(2 / math.pi), 0.044715, 0.044715 * math.sqrt(2 / math.pi), 2 / math.pi)
 WIDEST_HEAD = 512
 POLES = frozenset({"Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Mod", "Pow", "Reciprocal", "Sqrt"})
 
@@ -27,7 +25,7 @@ class Mode:
     approximation_weight = 1.0  # how much of the error counts that an operator may have by approximating
 
     def __init__(self, irrationals: Iterable[float] = ()) -> None:
-        self.irrationals = (*GELU_CONSTANTS, *irrationals)
+        self.irrationals = tuple(irrationals)
         self.constants: list[Array] = []
         self.coarsest = float(np.finfo(np.float64).eps)
 
@@ -177,7 +175,7 @@ def is_round(array: Array) -> bool:
 def _intended(number: float, dtype: np.dtype[Any], irrationals: tuple[float, ...]) -> float | None:
     if not math.isfinite(number) or (math.frexp(number)[0] * 16).is_integer():
         return None
-    for base in _with_ratios(irrationals):
+    for base in irrationals:
         for true in base, 2 * base, base / 2:
             true = math.copysign(true, number)
             if abs(number / true - 1) <= LITERAL_RTOL or float(dtype.type(true)) == number:
@@ -189,9 +187,3 @@ def _intended(number: float, dtype: np.dtype[Any], irrationals: tuple[float, ...
             if 1 < width <= WIDEST_HEAD and float(dtype.type(true := math.pow(width, 1 / power))) == number != true:
                 return true
     return None
-
-
-@lru_cache(maxsize=64)
-def _with_ratios(irrationals: tuple[float, ...]) -> list[float]:
-    own = irrationals[len(GELU_CONSTANTS) :]
-    return [*irrationals, *(1 / number for number in irrationals), *(a / b for a, b in permutations(own, 2))]

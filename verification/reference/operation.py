@@ -1,10 +1,12 @@
 """What an operator's definition receives."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto
+import onnx
+from onnx import NodeProto, helper
 
 from ..model.model import Model
 from .bounded_tensor import Tensor
@@ -14,12 +16,55 @@ Definition = Callable[..., Any]  # from an Operation and its operands to one Ten
 Definitions = Mapping[str, Definition]
 
 
+# The definitions read these wherever they matter: `beta` needs a bias, and a Conv's weights give its `kernel_shape`.
+READ_WHERE_RELEVANT = frozenset(
+    {
+        *("beta", "broadcast", "consumed_inputs", "is_test", "kernel_shape", "mask_filter_value", "momentum"),
+        *(
+            "value",
+            "value_float",
+            "value_floats",
+            "value_int",
+            "value_ints",
+            "value_string",
+            "value_strings",
+            "sparse_value",
+        ),
+        *("num_outputs", "qk_norm_epsilon", "ratio"),
+        *("rotary_embedding_dim", "rotary_interleaved", "round_mode", "saturate", "seed", "storage_order"),
+    }
+)
+
+
+class _Attributes(dict[str, Any]):
+    """Notes the names that are asked for."""
+
+    def __init__(self, values: Mapping[str, Any], read: set[str]) -> None:
+        super().__init__(values)
+        self.read = read
+
+    def __getitem__(self, name: str) -> Any:
+        self.read.add(name)
+        return super().__getitem__(name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self.read.add(name)
+        return super().get(name, default)
+
+
 class Operation:
     """A node, with its attributes resolved."""
 
     def __init__(self, node: NodeProto, attributes: dict[str, Any], opset: int, mode: Mode, model: Model) -> None:
-        self.node, self.attributes, self.opset, self.mode, self.model = node, attributes, opset, mode, model
-        self.get = attributes.get
+        self.node, self.opset, self.mode, self.model = node, opset, mode, model
+        self.attributes = _Attributes(attributes, set())
+        self.get = self.attributes.get
+
+    def require_all_read(self) -> None:
+        """A definition that overlooked an attribute has computed another operator, unless that has its default."""
+        for name in self.attributes.keys() - self.attributes.read - READ_WHERE_RELEVANT:
+            if self.attributes[name] != _default(self.node.op_type, self.node.domain, self.opset, name):
+                raise NotImplementedError(f"the attribute {name}")
 
     def integers(self, name: str, operand: Tensor | None) -> Any:
         """A list that moved from an attribute to an input in some opset."""
@@ -34,7 +79,17 @@ class Operation:
         return any(self.node.output[slot : slot + 1])
 
     def having(self, **attributes: Any) -> "Operation":
-        return Operation(self.node, self.attributes | attributes, self.opset, self.mode, self.model)
+        other = Operation(self.node, self.attributes | attributes, self.opset, self.mode, self.model)
+        other.attributes.read = self.attributes.read
+        return other
+
+
+@cache
+def _default(operator: str, domain: str, opset: int, name: str) -> Any:
+    if not onnx.defs.has(operator, opset, domain):
+        return 0
+    attribute = onnx.defs.get_schema(operator, opset, domain).attributes.get(name)
+    return helper.get_attribute_value(attribute.default_value) if attribute else None
 
 
 def require(condition: object, broken_contract: str) -> None:
@@ -43,5 +98,7 @@ def require(condition: object, broken_contract: str) -> None:
 
 
 def filled(operands: Sequence[Tensor | None], count: int) -> list[Any]:
-    """The first `count`, with None for those that are left out."""
+    """The first `count`, with None for those that are left out. A further one would go unread."""
+    if any(operands[count:]):
+        raise NotImplementedError("a further input")
     return [*operands, *[None] * count][:count]

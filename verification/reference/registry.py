@@ -2,10 +2,10 @@
 
 from types import MappingProxyType
 
-from .nn import attention, conv_pool, fused, linear, quantized
+from .nn import attention, conv_pool, fused, linear, quantized, recurrent
 from .ops import arithmetic, casts, movement, reductions, sequences
 
-FAMILIES = arithmetic, attention, casts, fused, linear, movement, quantized, reductions, sequences, conv_pool
+FAMILIES = arithmetic, attention, casts, conv_pool, fused, linear, movement, quantized, recurrent, reductions, sequences
 _DEFINED = {name: rule for family in FAMILIES for name, rule in family.DEFINITIONS.items()}
 _ACTIVATED = "Add", "BatchNormalization", "Conv", "ConvTranspose", "Gemm", "InstanceNormalization", "MatMul", "Sum"
 OPERATORS = MappingProxyType(

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..model.model import Array
 from .bounded_tensor import NOISE, Precision, Tensor, Variance, precision
-from .modes import GELU_CONSTANTS, Mode, is_round
+from .modes import Mode, is_round
 from .ops import control, movement, sequences
 from .weights import LARGE, off_by
 
@@ -23,6 +24,13 @@ INDIRECT = {*control.DEFINITIONS, *sequences.DEFINITIONS}  # they read more than
 PLAIN = {*ROUNDING, "Cast", "CastLike", *movement.DEFINITIONS, *INDIRECT} - {"MatMul"}
 
 
+class Change(NamedTuple):
+    """Whether a rewrite may have computed constants at all, and whether it made an attention operator."""
+
+    folded: bool
+    attends: bool
+
+
 class FoldingTolerance(Mode):
     """`other` has read the other model of the pair, whose constants need no forgiving where they are kept.
 
@@ -32,8 +40,11 @@ class FoldingTolerance(Mode):
 
     approximation_weight = 0.0
 
-    def __init__(self, plain: Mode, other: Mode, rewritten: bool, absorbed: bool, literal: bool) -> None:
-        super().__init__(plain.irrationals[len(GELU_CONSTANTS) :])
+    def __init__(
+        self, plain: Mode, other: Mode, rewritten: bool, absorbed: bool, literal: bool, change: Change
+    ) -> None:
+        super().__init__(plain.irrationals)
+        self.change = change
         self.others = {_identity(array) for array in other.constants}
         self.has_halves = rewritten and other.coarsest >= np.finfo(np.float16).eps
         self.rewritten, self.absorbed, self.literal = rewritten, absorbed, literal
@@ -45,7 +56,7 @@ class FoldingTolerance(Mode):
         return not (self.absorbed and to in x.widened_from)
 
     def ulps(self, array: Array) -> float:
-        if is_round(array) or _identity(array) in self.others:
+        if not self.change.folded or is_round(array) or _identity(array) in self.others:
             return 0.0
         return 0.5 if (array == array.flat[0]).all() else FOLDED_TENSOR_ULPS
 
@@ -63,6 +74,11 @@ class FoldingTolerance(Mode):
     def taken(self, operator: str, operands: list[Any]) -> list[Any]:
         """A tool may fold a node of constants by running its kernel, and the result then has that kernel's error."""
         tensors = [x for x in operands if x is not None]
+        is_scaling = operator in ("Div", "Mul") and not all(x.fixed for x in tensors)
+        if self.change.attends and is_scaling and not self.rewritten:
+            # One rounding of a computed scale moves all terms of a score alike; a bound takes them as independent.
+            terms = max(max(x.shape[-2:], default=1) for x in tensors)
+            return [x.like(x.value, x.variance * terms) if x.fixed and x.stored is None else x for x in tensors]
         if self.rewritten or operator in PLAIN or not all(isinstance(x, Tensor) and x.fixed for x in tensors):
             return operands
         return [Tensor(x.value, x.dtype, precision(x.dtype), x.variance) if x and x.unit else x for x in operands]
@@ -134,5 +150,10 @@ class LossTolerance(FoldingTolerance):
 def _identity(array: Array) -> int:
     """The same for any arrangement of the same numbers, and for any repetition or widening of a few."""
     if array.size < LARGE:
-        return hash(np.unique(array.astype(np.float64)).tobytes())
+        return _of_distinct(array.tobytes(), array.dtype)
     return int(array.view(f"u{array.itemsize}").sum(dtype=np.uint64))
+
+
+@lru_cache(maxsize=64)
+def _of_distinct(content: bytes, dtype: np.dtype[Any]) -> int:
+    return hash(np.unique(np.frombuffer(content, dtype).astype(np.float64)).tobytes())

@@ -25,7 +25,7 @@ from ..base.dtypes import is_float
 from ..compare.tolerance import alike
 from ..model.index import Index, Numbering
 from ..model.model import Array
-from ..reference.bounded_tensor import Tensor, in_pieces, precision
+from ..reference.bounded_tensor import MASKING, Tensor, in_pieces, precision
 from ..reference.evaluator import CannotJudge, EvaluationError, Evaluator, Scope
 from ..reference.modes import ValuesOnly
 from ..reference.ops.control import TooLong
@@ -34,7 +34,6 @@ from .traces import SAMPLED_FEEDS, Traces, sampled
 CLOSE, NEAR = 1e-4, 0.25  # distances: what rounded constants can do, and what a fault or a loss may leave
 RIVALS = 4  # candidates that are compared in full, after their samples
 NEIGHBOURS = 64  # candidates whose samples are compared
-MASKING = 1e4  # converters replace numbers beyond this with others that mask as well
 CHANNELS_LAST = 0, 2, 3, 1
 
 
@@ -185,7 +184,7 @@ class CutPoints:
             return cut(name, 0) if free and not tensors and self._is_traced(name) else None
         if tensors[0].dtype.kind == "O" or all(not v.size or alike(v, v.flat[0]).all() for v in values):
             return None
-        loose = loose and max(tensor.peak for tensor in tensors) < MASKING
+        loose = loose and max(tensor.largest for tensor in tensors) < MASKING  # converters replace such numbers
         for distance, other, order in self._nearest(name, tensors[0].dtype, values, loose, taken, latest):
             if distance <= _close(tensors[0].dtype):
                 return cut(other, distance, order)

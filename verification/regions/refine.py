@@ -69,6 +69,12 @@ def judge_regions(regions: Regions) -> Iterator[RegionVerdict]:
         yield from wider.regions if wider else [judged]
 
 
+def judged_again(region: Region) -> RegionVerdict:
+    """Judge it on the probes that were traced since."""
+    judged = _judged(region)
+    return _witnessed(judged, partial(_as_one_region, region.regions), False) if judged.equivalence.finding else judged
+
+
 def _witnessed(differing: RegionVerdict, whole: Callable[[], Equivalence], widens: bool) -> RegionVerdict:
     """Judge the region again, counting only a difference that reaches an output."""
     region = differing.region

@@ -10,6 +10,7 @@ from onnx import NodeProto
 from ..compare.device import ADAPTERS
 from ..compare.finding import Finding
 from ..compare.pair import Pair, Terms
+from ..inputs.roles import Use, Uses
 from ..model.extract import Link, Port, cut_out
 from ..model.index import Index
 from ..model.model import Feed, Model
@@ -69,6 +70,11 @@ class Regions:
         for cut in cut_points.cuts:
             ends[cut_points.new.producers.get(cut.after, cut.after)].append(cut)
         self.ends = [tuple(cuts) for cuts in ends.values()]
+
+    @cached_property
+    def uses(self) -> dict[str, Use]:
+        """What the original does with each of its inputs. A region sees too little to tell."""
+        return Uses(self.cut_points.old.model).of
 
     def changed(self) -> list[tuple[Cut, ...]]:
         return [cuts for cuts in self.ends if not all(cut.unchanged for cut in cuts)]

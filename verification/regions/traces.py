@@ -78,6 +78,15 @@ class Traces:
         self.samples.append(samples)
         self._values.append(tensors)
 
+    @property
+    def resized(self) -> set[str]:
+        """The tensors whose shape may depend on the inputs' sizes. With only one size traced, any may."""
+        types = (type_.tensor_type for type_ in self.index.model.required.values())
+        if all(t.HasField("shape") and all(dim.dim_value > 0 for dim in t.shape.dim) for t in types):
+            return set()
+        varying = {name for name in self.dtypes if len({shapes[name] for shapes in self.shapes if name in shapes}) > 1}
+        return varying or set(self.dtypes)
+
     def has(self, number: int, name: str) -> bool:
         return name in self._values[number]
 

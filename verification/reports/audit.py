@@ -38,6 +38,7 @@ def document(report: AuditReport, saved: Sequence[Path | None]) -> dict[str, obj
     ]
     sessions = {name: asdict(result) | {"errors": _finite(result.errors)} for name, result in report.sessions.items()}
     about = {"format": FORMAT, "command": "audit", "model": report.model, "feeds": report.feeds}
+    about["assumptions"] = report.assumptions
     return {**about, **verdict_fields(report.verdict), "findings": findings, "runtimes": sessions}
 
 
@@ -51,7 +52,8 @@ def headline(report: AuditReport) -> str:
     if verdict.status == Status.NOT_VERIFIED:
         return f"Not verified: no finding, but {'; '.join(map(str, verdict.unverified))}."
     if verdict.passed:
-        return f"Passed in a default session on {' and '.join(verdict.runtimes)}."
+        assuming = f", assuming that {' and that '.join(report.assumptions)}" if report.assumptions else ""
+        return f"Passed in a default session on {' and '.join(verdict.runtimes)}{assuming}."
     return f"Failed: {counted(len(report.findings), 'finding')}."
 
 

@@ -67,6 +67,8 @@ def document(report: CheckReport, saved: Path | None) -> dict[str, object]:
         "whole_on": judgement.whole_on,
         "losses": judgement.losses,
         "notes": judgement.notes,
+        "assumptions": judgement.assumptions,
+        "covers": {"floats_up_to": judgement.reach, "sizes": judgement.sizes},
         "reproducer": saved and str(saved),
         **verdict_fields(judgement.verdict),
     }
@@ -90,6 +92,8 @@ def headline(judgement: Judgement) -> str:
         line += ", each for a part"
     if judgement.losses:
         line += ", with the loss above"
+    if judgement.assumptions:
+        line += f", assuming that {' and that '.join(judgement.assumptions)}"
     if kernels := sorted({name for region in judgement.regions for name in region.rests_on}):
         line += f". It rests on the runtime's own {', '.join(kernels)}"
     if skipped := [name for name in (*judgement.measurements, *judgement.unavailable) if name not in verdict.runtimes]:
@@ -139,7 +143,7 @@ def _line(regions: list[RegionResult]) -> str:
     if len(regions) > 1:
         size += " each"
     line = f"{len(regions)} × {first.kind}, from {size}: {first.status}"
-    if first.status in (RegionStatus.NOT_VERIFIED, RegionStatus.HARMLESS):
+    if first.status in (RegionStatus.NOT_VERIFIED, RegionStatus.HARMLESS, RegionStatus.ASSUMING):
         line += f" ({first.reason.rstrip('.')})"
     return line
 
@@ -151,6 +155,8 @@ def _details(report: CheckReport) -> Iterator[str]:
         if judgement.probes:
             inputs += f" and {counted(judgement.probes, 'probe')}"
         yield f"Judged on {inputs}; {counted(judgement.unchanged_nodes, 'node')} unchanged"
+    if judgement.verdict.passed and judgement.regions:
+        yield f"Covered: {'; '.join(_coverage(judgement))}"
     yield from losses(judgement)
     losing = sorted((region for region in judgement.regions if region.loss), key=lambda region: -(region.loss or 0))
     for region in losing[:MOST_LOSSES]:
@@ -159,6 +165,17 @@ def _details(report: CheckReport) -> Iterator[str]:
     for name, device in report.devices.items():
         yield from _runs(judgement, name, device)
     yield from (f"{name}: not run: {why}" for name, why in judgement.unavailable.items())
+
+
+def _coverage(judgement: Judgement) -> Iterator[str]:
+    if judgement.reach:
+        yield f"floats within ±{judgement.reach:g}"
+    yield "each branch and changed row that can be reached"
+    for dimension, sizes in judgement.sizes.items():
+        if sizes:
+            yield f"{dimension} at {counted(len(sizes), 'size')} from {sizes[0]} to {sizes[-1]:,}"
+        else:
+            yield f"{dimension} only at the sizes of the inputs"
 
 
 def _runs(judgement: Judgement, name: str, device: str) -> Iterator[str]:

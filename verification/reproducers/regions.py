@@ -34,7 +34,7 @@ def save_region(out: Path, finding: Finding, models: list[str], request: Request
 def _rejudge(request: Request, runtime: str, example: Counterexample) -> Iterable[Finding]:
     runtimes = [each for each in request.runtimes if each.name == runtime]
     inputs = [("a stand-in", feed) for feed in example.feeds]
-    request = replace(request, runtimes=runtimes, kernels=request.runtimes, inputs=inputs, dims={})
+    request = replace(request, runtimes=runtimes, kernels=request.runtimes, inputs=inputs, dims={}, ranges={})
     with suppress(BadInput):  # the stand-ins do not fit the nodes
         if example.after:
             return judge([Rewrite(example.before, example.after)], request)[0].findings

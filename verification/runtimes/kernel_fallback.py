@@ -1,19 +1,31 @@
 """Lets a runtime's kernel stand in for an operator that the reference does not define."""
 
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
+
+import numpy as np
 
 from ..model.model import Feed, Model
 from ..model.traverse import qualified
-from ..reference.evaluator import ANY_OTHER
+from ..reference.bounded_tensor import Tensor
+from ..reference.evaluator import ANY_OTHER, VETTING, signature
 from ..reference.fallback import alone, observed
 from ..reference.operation import Definitions, Operation
 from ..reference.registry import OPERATORS
 from .runtime import Failure, Job, Runtime
 
+VETTED_CALLS = 3  # of each distinct node, which are those on ordinary inputs
+DISAGREEMENT = 0.02  # of a result's size. Float16 rounds by less, and another meaning moves it by more
 
-def with_kernels(runtimes: Sequence[Runtime]) -> Definitions:
-    """The reference's definitions, and a kernel for any other operator. The CPU is asked first."""
+
+def with_kernels(runtimes: Sequence[Runtime], vetting: bool = False) -> Definitions:
+    """The reference's definitions, and a kernel for any other operator. The CPU is asked first.
+
+    With `vetting` the kernel also stands in where `onnx.reference` disagrees with it, as for some older opsets.
+    """
+    calls, distrusted = Counter[object](), set[object]()
     unknown: set[tuple[str, str]] = set()  # by runtime, since every try would cost a session
     preferred = list(dict.fromkeys([*(runtime.arbiter() or runtime for runtime in runtimes), *runtimes]))
 
@@ -31,4 +43,20 @@ def with_kernels(runtimes: Sequence[Runtime]) -> Definitions:
 
         return observed(op, operands, run)
 
-    return {**OPERATORS, ANY_OTHER: by_kernel}
+    def is_trusted(op: Operation, results: list[Any], *operands: Any) -> bool:
+        calls[key := (signature(op.node), op.opset, *map(bool, operands))] += 1
+        if calls[key] <= VETTED_CALLS:
+            with suppress(NotImplementedError):
+                exact = (x and x.like(x.value) for x in operands)
+                if any(a and _disagree(a, b) for a, b in zip(results, by_kernel(op, *exact), strict=True)):
+                    distrusted.add(key)
+        return key not in distrusted
+
+    return {**OPERATORS, ANY_OTHER: by_kernel} | ({VETTING: is_trusted} if vetting else {})
+
+
+def _disagree(a: Tensor, b: Tensor) -> bool:
+    if a.shape != b.shape or not a.unit:
+        return a.shape != b.shape or bool(np.count_nonzero(a.value != b.value) > a.value.size * DISAGREEMENT)
+    gaps = np.abs(a.value - b.value)
+    return bool((gaps[np.isfinite(gaps)] > DISAGREEMENT * a.largest).any())

@@ -1,6 +1,7 @@
 """What the judge needs of a runtime."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol
@@ -61,6 +62,9 @@ class Runtime(Protocol):
 
     def run_together(self, jobs: Sequence[Job]) -> list[Execution]:
         """For jobs of one mode."""
+
+    def holding(self, models: Sequence[Model]) -> AbstractContextManager[Callable[[int, Feed], Feed | None]]:
+        """Keep a session of each model open. The function runs the one of that index, and gives None if that fails."""
 
     def rejects(self, model: Model) -> str:
         """Why the model is not worth trying, if a failure is likely and costly."""

@@ -124,6 +124,20 @@ def run(provider: str, jobs: list[tuple[Any, ...]]) -> list[dict[str, Any]]:
     return results
 
 
+class Held:
+    """Sessions that stay open between calls."""
+
+    def __init__(self) -> None:
+        self.sessions: list[Any] = []
+
+    def hold(self, provider: str, jobs: list[tuple[Any, ...]]) -> None:
+        self.sessions = []
+        self.sessions = [session(model, provider, *options) for model, _, *options in jobs]
+
+    def run_held(self, number: int, feed: dict[str, Any]) -> dict[str, Any]:
+        return _outputs(self.sessions[number], feed)
+
+
 def _connect(port: str, token: str) -> socket.socket:
     link = socket.create_connection(("127.0.0.1", int(port)))
     link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -160,4 +174,5 @@ def serve(*functions: Callable[..., Any], when_orphaned: Callable[[], object] = 
 
 
 if __name__ == "__main__":
-    serve(describe, run)
+    held = Held()
+    serve(describe, run, held.hold, held.run_held)

@@ -193,7 +193,7 @@ def _cached(past: Tensor | None, x: Tensor, starts: Array, length: int) -> Tenso
     place, start = np.arange(max(length, room)), starts[:, None]
     source = np.where(place < start, place, np.minimum(place - start, x.shape[2]) + room)[:, None, :, None]
     require((starts >= 0).all() and (starts <= room).all(), f"the lengths do not fit a past of {room} tokens")
-    padded = joined([_appended(past, x), x.like(np.zeros_like(x.value[:, :, :1]))], 2)
+    padded = joined([_appended(past, x), x.like(np.zeros((*x.shape[:2], 1, x.shape[3])))], 2)
     return padded.moved(lambda array: np.take_along_axis(array, source, 2))
 
 
@@ -217,8 +217,12 @@ def _grouped_query(op: Operation, query: Tensor, *optional: Any) -> list[Tensor]
     starts = (lengths - tokens) * (tokens != total.value.item())  # a first prompt is padded on the right
     if op.get("do_rotary"):
         places = starts[:, None] + np.arange(tokens) if positions is None else positions.value
+        require((places >= 0).all(), "it takes no negative position")
+        if tokens == total.value.item():  # of a first prompt's positions, the kernel reads only the first
+            places = places.flat[0] + np.arange(tokens)[None]
         q, k = (_rotated(x, cos[places], sin[places], op.get("rotary_interleaved", 0)) for x in (q, k))
-    k, v = (_cached(past, x, starts, total.value.item()) for past, x in ((past_key, k), (past_value, v)))
+    filled_to = starts if k.shape[2] else lengths  # a step may bring no new keys, and only read the cache
+    k, v = (_cached(past, x, filled_to, total.value.item()) for past, x in ((past_key, k), (past_value, v)))
     keys = total.value.item()
     scores = _biased(_capped(op, _scores(op, q, k[:, :, :keys])), bias and bias[..., :keys])
     behind, window = _distances(scores, starts), op.get("local_window_size", -1)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from onnx import TensorProto, helper
 
 from ..bounded_tensor import EXACT, Tensor, precision
 from ..operation import Definitions, Operation, filled, require
+from ..ops import arithmetic
 from ..ops.activations import erf, piecewise, sigmoid, sqrt, tanh
 from .products import matmul
 
@@ -149,10 +151,20 @@ def _skip_group_norm(
 def _batch_norm(op: Operation, x: Tensor, *weights: Tensor) -> Tensor:
     if any(op.node.output[1:]) or op.get("training_mode"):
         raise NotImplementedError("BatchNormalization in training mode")
-    shape = (-1, *[1] * (len(x.shape) - 2))
+    shape = (-1, *[1] * (len(x.shape) - 2)) if op.get("spatial", 1) else x.shape[1:]
     gamma, beta, mean, variance = (x.like(w.value, w.variance).reshaped(*shape) for w in weights)
     scale = gamma / sqrt(variance + op.number("epsilon", 1e-5, x))
     return x * scale + (beta - mean * scale)
+
+
+def _local_response_norm(op: Operation, x: Tensor) -> Tensor:
+    size, channels = op.attributes["size"], x.shape[1]
+    around = [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (len(x.shape) - 2)]
+    squares = (x * x).moved(lambda array: np.pad(array, around))
+    total = reduce(Tensor.__add__, (squares[:, start : start + channels] for start in range(size)))
+    base, power = op.number("bias", 1, x) + total * op.number("alpha", 1e-4, x) / size, op.number("beta", 0.75, x)
+    y: Tensor = x / arithmetic.DEFINITIONS["Pow"](op, base, power)
+    return y
 
 
 def _embed_layer_norm(op: Operation, ids: Tensor, segments: Tensor | None, *operands: Any) -> list[Tensor]:
@@ -213,6 +225,7 @@ DEFINITIONS: Definitions = {
     "com.microsoft::GroupNorm": _group_norm,
     "com.microsoft::SkipGroupNorm": _skip_group_norm,
     "BatchNormalization": _batch_norm,
+    "LRN": _local_response_norm,
     "com.microsoft::EmbedLayerNormalization": _embed_layer_norm,
     "LayerNormalization": _layer_norm,
     "SimplifiedLayerNormalization": _layer_norm,

@@ -64,7 +64,9 @@ def gemm(op: Operation, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor
 
 
 def _fused_gemm(op: Operation, *operands: Tensor) -> Tensor:
-    return activated(op, gemm(op, *operands), alpha=op.get("activation_alpha"), beta=op.get("activation_beta"))
+    return activated(
+        op, gemm(op, *operands), **{key: op.get(f"activation_{key}") for key in ("alpha", "beta", "gamma")}
+    )
 
 
 def _einsum(op: Operation, *operands: Tensor) -> Tensor:

@@ -74,6 +74,9 @@ def _quantize(op: Operation, x: Tensor, scale: Tensor, zero: Tensor | None = Non
     layout = x, op.get("axis", 1), op.get("block_size", 0)
     dtype = zero.dtype if zero else helper.tensor_dtype_to_np_dtype(op.get("output_dtype") or 2)
     steps = scale.like(x.value.astype(np.float64), x.variance) / _aligned(scale, *layout)
+    if (division := op.get("precision")) and (narrow := helper.tensor_dtype_to_np_dtype(division)).itemsize < 4:
+        top, bottom = (rounded_to(each.value, narrow) for each in (x, _aligned(scale, *layout)))
+        steps = steps.like(rounded_to(top / bottom, narrow), steps.variance)
     return _quantized(op, steps, zero and _aligned(zero, *layout), dtype)
 
 
@@ -106,6 +109,8 @@ def _conv_integer(op: Operation, x: Tensor, w: Tensor, x_zero: Any = None, w_zer
 
 def _matmul_to_float(op: Operation, a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor, *optional: Any) -> Tensor:
     a_zero, b_zero, bias = filled(optional, 3)
+    if b_scale.value.size == 1 < a_scale.value.size:  # the kernel takes them in either order
+        a_scale, b_scale = b_scale, a_scale
     y = matmul(_real(op, a, a_scale, a_zero, -2), _real(op, b, b_scale, b_zero))
     return y if bias is None else y + bias
 

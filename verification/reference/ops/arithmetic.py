@@ -73,9 +73,12 @@ def _extreme(choose: Callable[[Array, Array], Array], a: Tensor, b: Tensor) -> T
 
 
 def _clip(op: Operation, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
-    for bound, name, choose in (low, "min", np.maximum), (high, "max", np.minimum):
+    """A bound that is left out is the end of the type's range, which only an infinity exceeds."""
+    for bound, name, choose, sign in (low, "min", np.maximum, -1), (high, "max", np.minimum, 1):
         if bound is not None or name in op.attributes:
             x = _extreme(choose, x, bound or op.number(name, 0, x))
+        elif x.unit:
+            x = x.like(np.where(x.value == sign * np.inf, sign * precision(x.dtype).largest, x.value), x.variance)
     return x
 
 

@@ -105,7 +105,16 @@ def _position(sign: int, op: Operation, x: Tensor) -> Tensor:
     return y if keep else y.moved(lambda array: array.squeeze(axis))
 
 
+def _hardmax(op: Operation, x: Tensor) -> Tensor:
+    axis, shape = softmax_axes(x, op.get("axis"), op.opset)[0], x.shape
+    x = x if op.opset >= 13 else x.reshaped(*shape[:axis], -1)
+    index, y = _position(1, op.having(axis=axis), x), np.zeros(x.shape)
+    np.put_along_axis(y, index.value, 1, axis)
+    return x.like(y, np.minimum(index.variances, 1) + 0 * y).reshaped(*shape)
+
+
 DEFINITIONS: Definitions = {
+    "Hardmax": _hardmax,
     "ReduceMean": _reduction(Tensor.mean),
     "ReduceSum": _reduction(Tensor.sum),
     "ReduceSumSquare": _reduction(lambda x, axes: (x * x).sum(axes)),

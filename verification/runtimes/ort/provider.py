@@ -4,7 +4,8 @@ import math
 import platform
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.external_data_helper import ExternalDataInfo
 
 from ...base.errors import BeyondLimit, Unavailable
-from ...model.model import BINARY, SMALL, Array, Model, format_of
+from ...model.model import BINARY, SMALL, Array, Feed, Model, format_of
 from .. import worker
 from ..known_faults import KnownFault, of_version
 from ..process import Died, Process, Raised
@@ -107,6 +108,30 @@ class Provider:
 
     def run_together(self, jobs: Sequence[Job]) -> list[Execution]:
         return self.run(jobs)
+
+    @contextmanager
+    def holding(self, models: Sequence[Model]) -> Iterator[Callable[[int, Feed], Feed | None]]:
+        def hold(held: Sequence[Model]) -> None:
+            with suppress(Died, Raised):
+                messages = [self._message(Job(model, [], self.modes[0])) for model in held]
+                self._process.call("hold", self.provider, messages, seconds=SECONDS_PER_FILE)
+
+        def run(number: int, feed: Feed) -> Feed | None:
+            packed = {name: _packed(array) for name, array in models[number].accepted(feed).items()}
+            try:
+                outputs = self._process.call("run_held", number, packed, seconds=SECONDS_PER_GRAPH)
+            except (Died, Raised, MemoryError):
+                if not self._process.is_running:
+                    hold(models)
+                return None
+            return {name: _unpacked(output) for name, output in outputs.items()}
+
+        hold(models)
+        try:
+            yield run
+        finally:
+            if self._process.is_running:
+                hold([])
 
     def rejects(self, model: Model) -> str:
         return ""

@@ -1,0 +1,116 @@
+"""Inputs that walk through the sizes of each open dimension, and through the values of each count."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import cycle
+
+import numpy as np
+
+from ..base.dtypes import is_float
+from ..model.model import Array, Feed, Model
+from .assumptions import Assumption, constrained
+from .input_shapes import Dims, Shapes, sized, sizer, symbols
+from .probes import PADDINGS
+from .random_feeds import MOST_ELEMENTS, Filler
+from .roles import Role
+
+SMALL_SIZES = range(41)
+POWERS = [2**k + 1 for k in range(6, 17)]
+FEW_NUMBERS = 4  # an integer input with no more is a count, a bound or a flag
+AXES_OF_AN_IMAGE = "every open dimension but the first"
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """A symbol, or the unnamed `axis` of the input `name`."""
+
+    name: str
+    axis: int | None = None
+
+    def __str__(self) -> str:
+        return self.name if self.axis is None else f"axis {self.axis} of {self.name}"
+
+
+class Sweep:
+    """Floats are those of the `first` feed, repeated, so that they stay ordinary for this model."""
+
+    def __init__(self, model: Model, first: Feed, dims: Dims, assumptions: Sequence[Assumption]) -> None:
+        self.model, self.first, self.dims, self.assumptions = model, first, dims, assumptions
+        self.filler, self.paddings = Filler(model), cycle(PADDINGS)
+        self.rank = max((first[name].ndim for name in model.required), default=0)
+
+    @property
+    def dimensions(self) -> list[Dimension]:
+        """Unnamed axes of floats vary alone. Those of tokens and their masks belong together."""
+        found = [Dimension(name) for name in symbols(self.model) if name not in self.dims]
+        for name, type_ in self.model.required.items():
+            for axis, dim in enumerate(type_.tensor_type.shape.dim):
+                if not dim.dim_param and not (dim.HasField("dim_value") and dim.dim_value >= 0):
+                    found.append(Dimension(name, axis) if is_float(self.first[name].dtype) else Dimension(str(axis)))
+        if len(found := list(dict.fromkeys(found))) > 1:
+            found.append(Dimension(AXES_OF_AN_IMAGE))
+        return found
+
+    def resized(self, dimension: Dimension, size: int, others: int) -> Feed | None:
+        """None beyond the limit. With `others` at 0, the other dimensions keep the first feed's sizes."""
+        is_all, is_named = dimension.name == AXES_OF_AN_IMAGE, dimension.axis is None
+
+        def size_of(symbol: str, axis: int, _: int) -> int:
+            if (is_all and axis) or (is_named and symbol == dimension.name):
+                return size
+            return others or self._first_size(symbol, axis)
+
+        shapes = next(sized(self.model, self.dims, size_of, self.rank))
+        if dimension.axis is not None:
+            shapes[dimension.name][dimension.axis] = size
+        return self._filled(shapes) if max(map(math.prod, shapes.values()), default=0) <= MOST_ELEMENTS else None
+
+    def small(self) -> Feed:
+        return self._filled(next(sized(self.model, self.dims, sizer(2, 5), self.rank)))
+
+    def _first_size(self, symbol: str, axis: int) -> int:
+        for name, type_ in self.model.required.items():
+            for place, dim in enumerate(type_.tensor_type.shape.dim):
+                if dim.dim_param == symbol or (symbol == str(place) and not (dim.dim_param or dim.dim_value > 0)):
+                    return int(self.first[name].shape[place])
+        return 1
+
+    def _filled(self, shapes: Shapes) -> Feed:
+        feed = self.filler.feed(shapes, self.filler.ordinary(0, small=True), next(self.paddings))
+        for name, shape in shapes.items():
+            given, role = self.first[name], self.filler.uses[name].role
+            keeps = role in (Role.FREE, Role.SIZE, Role.BOUND) and given.size and given.ndim == len(shape)
+            if keeps:
+                feed[name] = _repeated(given, shape, self.filler.random)
+        return constrained(feed, self.assumptions)
+
+    def counts(self, numbers: Sequence[int]) -> Iterator[Feed]:
+        """Each small integer input alone, at the small values and around each of the graphs' `numbers`."""
+        values = dict.fromkeys(
+            [*SMALL_SIZES, *(-n for n in SMALL_SIZES), *(n + d for n in numbers for d in (-1, 0, 1))]
+        )
+        for name, use in self.filler.uses.items():
+            given = self.first[name]
+            if (
+                given.dtype.kind in "iu"
+                and 0 < given.size <= FEW_NUMBERS
+                and use.role in (Role.FREE, Role.SIZE, Role.BOUND)
+            ):
+                limits = np.iinfo(given.dtype)
+                lowest = 0 if use.role == Role.SIZE else limits.min
+                for value in (value for value in values if lowest <= value <= min(limits.max, POWERS[-1])):
+                    yield constrained(self.first | {name: np.full_like(given, value)}, self.assumptions)
+
+
+def _repeated(array: Array, shape: list[int], random: np.random.Generator) -> Array:
+    """Its own elements, at another shape. They are drawn at random, since a period would hide what a window does."""
+    if list(array.shape) == shape:
+        return array
+    return array.reshape(-1)[random.integers(0, array.size, shape)]
+
+
+def sizes(numbers: Sequence[int]) -> list[int]:
+    return sorted(
+        {*SMALL_SIZES, *POWERS, *(size for n in numbers for size in (n - 1, n, n + 1, n + 2, 2 * n) if size > 0)}
+    )

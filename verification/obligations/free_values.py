@@ -1,0 +1,208 @@
+"""Runs a region on values that its model did not happen to produce, until every branch is taken and every row read."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from ..base.dtypes import is_float
+from ..compare.equivalence import compare
+from ..compare.pair import Pair
+from ..compare.tolerance import relative_gap
+from ..inputs import probes
+from ..inputs.assumptions import Assumption, constrained
+from ..inputs.dictionary import THRESHOLDS, numbers_of, telling_numbers
+from ..inputs.random_feeds import Filler
+from ..inputs.roles import Role
+from ..model.index import Index
+from ..model.model import Array, Feed
+from ..reference.bounded_tensor import Tensor
+from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError
+from ..reference.modes import ValuesOnly
+from ..reference.ops.control import TooLong
+from ..regions.regions import Region
+from ..regions.traces import Traces
+from .branches import Coverage, Recorder, Scores
+from .climb import Climb, Goal
+from .intervals import Interval, Intervals
+from .rows import Rows
+
+WIDER = 16  # than the activations that were seen, unless a threshold lies further out
+SCALES = 1, 1e2, 1e4, 1e8, 1e12  # for channels that hardly answer their input
+FEWEST_DRAWS, MOST_DRAWS, DRAWING_WORK = 3, 24, 1e6  # elements
+VISIBLE = 1e-6  # of a result's size. A smaller gap is not worth an exact comparison
+CLIMBING_SECONDS = 2.0
+
+
+class Screened:
+    """Evaluates both sides of a region by value, notes their branches, and compares exactly where they look apart."""
+
+    def __init__(self, region: Region, ordinary: Feed) -> None:
+        self.region, self.coverage = region, Coverage()
+        self.indexes = [Index(model) for model in region.models]
+        self.differing: Feed | None = None
+        self.gap, self._acquitted = 0.0, np.inf
+        self(ordinary)
+        self._acquitted = max(self.gap, VISIBLE) if np.isfinite(self.gap) else VISIBLE
+
+    def __call__(self, feed: Feed) -> Scores:
+        scores, outputs, self.gap = Scores(), [], 0.0
+        for side, index in enumerate(self.indexes):
+            recorder = Recorder(side, index, self.region.regions.terms.definitions)
+            with suppress(EvaluationError, CannotJudge, TooLong):
+                outputs.append(Evaluation(index.model, feed, ValuesOnly(), recorder.definitions).outputs)
+                scores |= recorder.scores
+            if not outputs:  # the original rejects it
+                return {}
+        self.coverage.add(scores)
+        self.gap = (
+            max(relative_gap(y.value, outputs[1][name].value) for name, y in outputs[0].items())
+            if outputs[1:]
+            else np.inf
+        )
+        if self.gap > 2 * self._acquitted and self.differing is None:
+            finding = compare(Pair(*self.region.models, [], self.region.regions.terms, [feed])).finding
+            # Where the result overflows its types is a question of sizes that only real activations can answer.
+            if finding and not (finding.difference and finding.difference.in_own_types):
+                self.differing = feed
+            elif np.isfinite(self.gap):
+                self._acquitted = min(self.gap, 8 * self._acquitted)
+        return scores
+
+
+class Exploration:
+    """One region, with its inputs within `bounds` and `assumptions`. It starts from the traced feed `number`."""
+
+    def __init__(
+        self, region: Region, number: int, bounds: Mapping[str, Interval], assumptions: Sequence[Assumption]
+    ) -> None:
+        self.region, self.bounds, self.assumptions = region, bounds, assumptions
+        self.base, self.filler = region.feed(number), Filler(region.models[0], daring=True)
+        self.filler.uses |= {name: use for name, use in region.regions.uses.items() if name in self.filler.uses}
+        self.screened, self.unread = Screened(region, self.base), ""
+        self.free = [name for name in self.filler.uses if name in self.base and self._is_free(name)]
+        self._run()
+
+    @property
+    def differing(self) -> Feed | None:
+        return self.screened.differing
+
+    @property
+    def untaken(self) -> list[Goal]:
+        left = self.screened.coverage.untaken({})
+        return left and self.screened.coverage.untaken(self._reachable)
+
+    @property
+    def is_clean(self) -> bool:
+        return self.differing is None and not self.untaken and not self.unread
+
+    def _is_free(self, name: str) -> bool:
+        """Not a mask or a size that the model derives, nor a tensor on which one depends that only one side reads."""
+        region, role = self.region, self.filler.uses[name].role
+        cut_points, array = region.regions.cut_points, self.base[name]
+        old = cut_points.old
+        lone = {cut_points.first[number] for number in region.before.read ^ region.after.read} & old.producers.keys()
+        if name in lone or (lone and name in old.sources(lone)):
+            return False
+        if name in old.model.required:
+            return role in (Role.FREE, Role.INDEX, Role.MASK, Role.POSITION, Role.DIVISOR)
+        from_floats = any(
+            is_float(cut_points.traces.dtypes[each]) for each in old.sources([name]) & old.model.required.keys()
+        )
+        if is_float(array.dtype):
+            return from_floats or not _is_mask(cut_points.traces, name)
+        return role in (Role.FREE, Role.INDEX) and (from_floats or array.dtype != bool)
+
+    def allowed(self, feed: Feed) -> Feed:
+        feed = constrained(feed, self.assumptions)
+        for name, (low, high) in self.bounds.items():
+            if name in self.free and feed[name].dtype.kind != "O":
+                if feed[name].shape != low.shape:
+                    low, high = low.min(initial=0), high.max(initial=0)
+                outside = (feed[name] < low) | (feed[name] > high)
+                feed = feed | {
+                    name: np.where(outside, np.clip(feed[name], low, high).astype(feed[name].dtype), feed[name])
+                }
+        return feed
+
+    def _run(self) -> None:
+        if not self.free:
+            return
+        for feed in self._draws():
+            self.screened(self.allowed(feed))
+            if self.differing is not None:
+                return
+        self.unread = Rows(self.region, self.base, self.free, self.filler).read(self.differs)
+        for feed in self._larger():
+            if self.differing is not None or not self.untaken:
+                return
+            self.screened(self.allowed(feed))
+        climb = Climb(self.screened, self.allowed, self.free, self.integers, CLIMBING_SECONDS)
+        climb.towards(self.base, lambda: self.untaken if self.differing is None else [])
+
+    def differs(self, feed: Feed) -> bool:
+        earlier, self.screened.differing = self.differing, None
+        self.screened(self.allowed(feed))
+        found, self.screened.differing = self.differing is not None, earlier or self.differing
+        return found
+
+    @cached_property
+    def _peaks(self) -> dict[str, float]:
+        floats = (name for name in self.free if is_float(self.base[name].dtype))
+        return {name: Tensor(self.base[name], self.base[name].dtype).peak or 1.0 for name in floats}
+
+    def _draws(self) -> Iterator[Feed]:
+        models, shapes = self.region.models, {name: list(self.base[name].shape) for name in self.free}
+        work = (
+            sum(array.size for array in self.base.values())
+            + models[0].weight_count / 16
+            + 1000 * len(self.region.before.nodes)
+        )
+        count = int(np.clip(DRAWING_WORK / work, FEWEST_DRAWS, MOST_DRAWS))
+        reach = max(
+            [WIDER * max(self._peaks.values(), default=1), *(4 * abs(x) for x in numbers_of(models, THRESHOLDS))]
+        )
+        yield from islice(self._larger(), 2)
+        yield self.base | {name: 0 * np.nan_to_num(self.base[name]) for name in self._peaks}
+        draws = probes.draws(self.filler.random, telling_numbers(models), reach)
+        for number, draw in enumerate(islice(draws, count - 2)):
+            with np.errstate(over="ignore"):
+                drawn = self.filler.feed(shapes, draw, probes.PADDINGS[number % len(probes.PADDINGS)])
+            yield self.base | {name: _finite(array) for name, array in drawn.items()}
+
+    def _larger(self) -> Iterator[Feed]:
+        """Noise and its negative, so that a linear function of it takes both signs."""
+        for scale in (scale for scale in SCALES for _ in range(2) if self._peaks):
+            noise = {
+                n: self.filler.random.normal(0, scale * peak * WIDER / 4, self.base[n].shape)
+                for n, peak in self._peaks.items()
+            }
+            yield from (self.base | {name: sign * array for name, array in noise.items()} for sign in (1, -1))
+
+    def integers(self) -> Feed:
+        shapes = {name: list(self.base[name].shape) for name in self.free if name not in self._peaks}
+        return self.filler.feed(shapes, self.filler.ordinary(2), "holes")
+
+    @cached_property
+    def _reachable(self) -> Scores:
+        scores, resized = Scores(), self.region.regions.cut_points.traces.resized
+        for side, index in enumerate(self.screened.indexes):
+            intervals = Intervals(
+                index, self.region.regions.terms.definitions, self.base, index.data if resized else ()
+            )
+            intervals.of(self.bounds, model=side)
+            scores |= intervals.scores
+        return scores
+
+
+def _is_mask(traces: Traces, name: str) -> bool:
+    seen = np.concatenate(
+        [traces.value(n, name).ravel()[:4096] for n in range(len(traces.feeds)) if traces.has(n, name)]
+    )
+    return seen.size > 8 and np.unique(seen).size <= 2
+
+
+def _finite(array: Array) -> Array:
+    return np.nan_to_num(array) if array.dtype.kind == "f" else array

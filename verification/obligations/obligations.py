@@ -1,0 +1,253 @@
+"""What a changed region owes before it passes: to agree on every value that can reach it, and to take every branch.
+
+A region is first explored on free values. If it differs there, or a branch stays untaken, there are four ways on:
+
+1. Intervals from the model's inputs show that such values cannot arrive, perhaps only under the user's assumptions.
+2. A climb over the model's inputs brings them there. That input is a probe, and the region is judged on it.
+3. Its inputs depend on each other. A region that reaches further back then agrees, and takes every branch.
+4. None of these. The obligation is unmet, and the verdict "not verified".
+"""
+
+import math
+import time
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from ..base.dtypes import is_float
+from ..compare.finding import Finding
+from ..inputs.assumptions import Assumption, Within, constrained
+from ..inputs.dictionary import float_range
+from ..inputs.random_feeds import Filler
+from ..inputs.roles import Role
+from ..model import traverse
+from ..model.extract import Link, Port, cut_out
+from ..model.model import FEW_NUMBERS, Feed, Model
+from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError
+from ..reference.modes import ValuesOnly
+from ..reference.ops.control import TooLong
+from ..regions.refine import RegionVerdict, judged_again
+from ..regions.regions import Region, Regions
+from .branches import Branch, Scores
+from .climb import Climb, Goal
+from .free_values import Exploration, Screened
+from .intervals import Interval, Intervals
+
+CLIMBING_SECONDS, ALL_CLIMBING_SECONDS = 10.0, 30.0
+STEPS_BACK = 4
+DIFFERENCE = Branch(-1, "", "", 0, True)  # a goal too: the gap between the two sides
+
+
+@dataclass
+class Outcome:
+    finding: Finding | None = None
+    unmet: str = ""
+    assumed: list[Assumption] = field(default_factory=list)
+
+
+class Obligations:
+    """Explorations start from the traced feed `number`. Regions of one structure share theirs."""
+
+    def __init__(self, regions: Regions, number: int, assumptions: Sequence[Assumption]) -> None:
+        self.regions, self.number, self.assumptions = regions, number, assumptions
+        self.old, self.traces = regions.cut_points.old, regions.cut_points.traces
+        self.reach = float_range([self.old.model, regions.cut_points.new.model])
+        self._met: dict[Hashable, Outcome] = {}
+        self._intervals: dict[bool, dict[str, Interval]] = {}
+        self._climbed = 0.0
+
+    def meet(self, judged: RegionVerdict) -> Outcome:
+        region = judged.region
+        if judged.equivalence.excused:  # it differs, so all that lies behind it must be shown to hide that
+            return self._in_context(region)
+        key = _structure(region)
+        if key in self._met:
+            return self._met[key]
+        found = Exploration(region, self.number, {}, ())
+        forms = [
+            each
+            for each in self._bearing_on(region.inputs)
+            if each.name in region.inputs and not isinstance(each, Within)
+        ]
+        if found.is_clean or (forms and (found := Exploration(region, self.number, {}, forms)).is_clean):
+            return self._met.setdefault(key, Outcome(assumed=list(found.assumptions)))
+        found, outcome = self._bounded(region)
+        if outcome:
+            return outcome
+        if finding := self._witnessed(region, found):
+            return Outcome(finding)
+        return self._further_back(region) or Outcome(unmet=_unmet(found))
+
+    def _bearing_on(self, tensors: Sequence[str]) -> list[Assumption]:
+        sources = self.old.sources(tensors) | set(tensors)
+        return [each for each in self.assumptions if each.name in sources]
+
+    def _bounded(self, region: Region) -> tuple[Exploration, Outcome | None]:
+        """Explore it within its intervals: first for any input, and then for those that are assumed."""
+        bearing = self._bearing_on(region.inputs)
+        for assumptions in [[], bearing][: 1 + bool(bearing)]:
+            known = self._bounds(bool(assumptions))
+            found = Exploration(
+                region, self.number, {name: known[name] for name in region.inputs if name in known}, assumptions
+            )
+            if found.is_clean:
+                return found, Outcome(assumed=assumptions)
+        return found, None
+
+    def _bounds(self, assuming: bool) -> dict[str, Interval]:
+        if assuming not in self._intervals:
+            feed = self.traces.feeds[self.number]
+            ranges = {name: (-self.reach, self.reach) for name in self.old.model.required if is_float(feed[name].dtype)}
+            if assuming:
+                ranges |= {each.name: (each.low, each.high) for each in self.assumptions if isinstance(each, Within)}
+            given = {
+                name: (np.full(feed[name].shape, low), np.full(feed[name].shape, high))
+                for name, (low, high) in ranges.items()
+            }
+            cuts = {self.regions.cut_points.first.get(cut.number, "") for cut in self.regions.cut_points.cuts}
+            self._intervals[assuming] = Intervals(self.old, self.traces.definitions, feed, self.traces.resized).of(
+                given, cuts
+            )
+        return self._intervals[assuming]
+
+    def _further_back(self, region: Region) -> Outcome | None:
+        wider, opened = region, set[int]()
+        for _ in range(STEPS_BACK):
+            inner = [name for name in wider.inputs if name in self.old.producers]
+            opened |= {self.regions.cut_points.numbers[name] for name in inner}
+            if not inner or not (wider := self.regions.region(region.cuts, opened)).has_inputs:
+                return None
+            found, outcome = self._bounded(wider)
+            if outcome:
+                return outcome
+            if finding := self._judged_on(region, self._substituted(found)):
+                return Outcome(finding)
+        return None
+
+    def _in_context(self, region: Region) -> Outcome:
+        """Explore each output as one region, from the model's inputs."""
+        everything = {cut.number for cut in self.regions.cut_points.cuts if cut.before in self.old.producers}
+        assumed: list[Assumption] = []
+        for cuts in self.regions.ends:
+            if any(cut.after == cut.before in self.old.model.outputs for cut in cuts):
+                found, outcome = self._bounded(self.regions.region(cuts, everything))
+                if finding := self._judged_on(region, self._substituted(found)):
+                    return Outcome(finding)
+                if not outcome:
+                    return Outcome(unmet=f"it differs, and {_unmet(found)}")
+                assumed += outcome.assumed
+        return Outcome(assumed=assumed)
+
+    def _substituted(self, found: Exploration) -> list[Feed]:
+        """Inputs of the model with the values that made a region differ, if it reads any of them itself."""
+        base = self.traces.feeds[self.number]
+        own = {name: array for name, array in (found.differing or {}).items() if name in base}
+        batched = {name for name in own if own[name].shape != base[name].shape}
+        copies = max((len(own[name]) // len(base[name]) for name in batched), default=1)
+        # A batch is taken apart again, since the model may declare its size.
+        parts = (
+            {n: np.split(x, copies)[part] if n in batched else x for n, x in own.items()} for part in range(copies)
+        )
+        differing = (part for part in parts if part and (copies == 1 or found.differs(found.base | part)))
+        return [self._allowed(base | part) for part in islice(differing, 1)]
+
+    def _allowed(self, feed: Feed) -> Feed:
+        with np.errstate(over="ignore"):
+            floats = (name for name in self.old.model.required if is_float(feed[name].dtype))
+            limited = {name: np.clip(feed[name], -self.reach, self.reach) for name in floats}
+            return constrained(self.old.model.accepted(feed | limited), self.assumptions)
+
+    def _witnessed(self, region: Region, found: Exploration) -> Finding | None:
+        if finding := self._judged_on(region, self._substituted(found)):
+            return finding
+        if self._climbed > ALL_CLIMBING_SECONDS:
+            return None
+        start = time.monotonic()
+        reached = self._climb(region)
+        self._climbed += time.monotonic() - start
+        return self._judged_on(region, reached)
+
+    def _climb(self, region: Region) -> list[Feed]:
+        """An input of the model on which the region differs, if one is found."""
+        base, screened, reached = (
+            self.traces.feeds[self.number],
+            Screened(region, region.feed(self.number)),
+            list[Feed](),
+        )
+        leading = self._leading_to(region.inputs)
+
+        def evaluate(feed: Feed) -> Scores:
+            with suppress(EvaluationError, CannotJudge, TooLong):
+                outputs = Evaluation(leading, feed, ValuesOnly(), self.traces.definitions).outputs
+                values = {name: tensor.value for name, tensor in zip(region.inputs, outputs.values(), strict=True)}
+                scores = screened(region.feed(self.number) | values)
+                if screened.differing is not None and not reached:
+                    reached.append(feed)
+                return scores | {DIFFERENCE: np.array([math.log(screened.gap + 1e-300) - 100])}
+            return {}
+
+        def goals() -> list[Goal]:
+            return [] if reached else [*screened.coverage.untaken({}), (DIFFERENCE, 0)]
+
+        uses = self._filler.uses
+        free = [name for name in uses if uses[name].role == Role.FREE]
+        shapes = {
+            n: list(base[n].shape)
+            for n in uses
+            if uses[n].role in (Role.FREE, Role.INDEX) and not is_float(base[n].dtype)
+        }
+
+        def integers() -> Feed:
+            return self._filler.feed(shapes, self._filler.ordinary(2))
+
+        evaluate(self._allowed(base | {name: -base[name] for name in free if is_float(base[name].dtype)} | integers()))
+        Climb(evaluate, self._allowed, free, integers, CLIMBING_SECONDS).towards(base, goals)
+        return reached
+
+    @cached_property
+    def _filler(self) -> Filler:
+        return Filler(self.old.model)
+
+    def _leading_to(self, tensors: Sequence[str]) -> Model:
+        ports = {
+            name: Port(name, dtype, None)
+            for name, dtype in self.old.model.input_types.items()
+            if name in self.old.model.required
+        }
+        results = [(name, Link(Port(f"{name} (reached)", None, None))) for name in tensors]
+        places = self.old.cone(tensors, lambda _: False)[0]
+        return cut_out(self.old, places, ports.values(), {name: Link(port) for name, port in ports.items()}, results)
+
+    def _judged_on(self, region: Region, feeds: Sequence[Feed]) -> Finding | None:
+        for feed in feeds:
+            with suppress(EvaluationError, TooLong):
+                self.traces.add(feed)
+        return judged_again(region).finding if feeds else None
+
+
+def _unmet(found: Exploration) -> str:
+    if found.differing is not None:
+        what = f"it differs on values of {', '.join(map(repr, found.free))} that no input was found to cause"
+    else:
+        what = found.unread or str(found.untaken[0][0])
+    return f"{what}; give --inputs that lead there, or a --range that rules it out"
+
+
+def _structure(region: Region) -> Hashable:
+    """Equal for regions with the same nodes and scalars whose weights were only moved, and not changed."""
+    parts, weights = list[Hashable](), list[tuple[int, int]]()
+    for model in region.models:
+        nodes = list(traverse.all_nodes(model.proto))
+        names = {name: n for n, name in enumerate(dict.fromkeys(name for node in nodes for name in node.input))}
+        for node in nodes:
+            attributes = (a.SerializeToString() for a in node.attribute if not a.HasField("t"))
+            constants = (model.small_constants[name].tobytes() for name in node.input if name in model.small_constants)
+            parts.append((node.op_type, *attributes, *constants, *map(names.get, node.input)))
+        arrays = [model.array(t) for t in traverse.tensors(model.proto) if math.prod(t.dims) > FEW_NUMBERS]
+        bits = (int(x.view(f"u{x.itemsize}").sum(dtype=np.uint64)) if x.dtype.kind in "fiu" else id(x) for x in arrays)
+        weights.append((sum(x.size for x in arrays), sum(bits) % 2**64))
+    return tuple(parts) if weights[0] == weights[1] else region.cuts

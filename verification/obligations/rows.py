@@ -1,0 +1,78 @@
+"""Gives a region every index of a table that changed, and every value of a narrow integer."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ..inputs.random_feeds import Filler
+from ..inputs.roles import TABLES, Role
+from ..model import traverse
+from ..model.model import Array, Feed, Model
+from ..reference.evaluator import rejection
+from ..regions.regions import Region
+
+CHUNK = 4096  # indices in one run
+MOST_RUNS = 512
+
+
+class Rows:
+    def __init__(self, region: Region, base: Feed, free: Sequence[str], filler: Filler) -> None:
+        self.region, self.base, self.uses = region, base, filler.uses
+        self.names = [name for name in free if base[name].dtype.kind in "iu" and base[name].size]
+
+    def read(self, differs: Callable[[Feed], bool]) -> str:
+        """Run them all, up to the first difference. Says what was left unread, if anything was."""
+        for name in self.names:
+            values, single = self._values(name), self.base[name].size
+            copies = max(min(CHUNK, len(values)) // single, 1) if self.base[name].ndim else 1
+            if copies > 1 and not self._takes(self._batch(name, self.base[name].ravel(), copies)):
+                copies = 1
+            starts = range(0, len(values), copies * single)
+            for start in starts[:MOST_RUNS]:
+                if differs(self._batch(name, values[start:], copies)):
+                    return ""
+            if len(starts) > MOST_RUNS and self.uses[name].role == Role.INDEX:
+                return (
+                    f"only {MOST_RUNS * copies * single:,} of {len(values):,} changed rows were read through {name!r}"
+                )
+        return ""
+
+    def _takes(self, feed: Feed) -> bool:
+        """Whether both sides run on it. A model may have its batch size built in."""
+        return not any(rejection(model, feed) for model in self.region.models)
+
+    def _batch(self, name: str, values: Array, copies: int) -> Feed:
+        """The base feed, as a batch of so many copies, with the first of these values in the input `name`."""
+        batch = self.base[name].shape[:1]
+        feed = {
+            n: np.concatenate([x] * copies) if x.shape[:1] == batch and copies > 1 and n in self.uses else x
+            for n, x in self.base.items()
+        }
+        return feed | {name: np.resize(values, feed[name].shape).astype(feed[name].dtype)}
+
+    def _values(self, name: str) -> Array:
+        use, dtype = self.uses[name], self.base[name].dtype
+        if use.role == Role.FREE:
+            limits = np.iinfo(dtype)
+            return (
+                np.arange(limits.min, limits.max + 1) if dtype.itemsize <= 2 else np.arange(max(limits.min, -256), 257)
+            )
+        if use.role != Role.INDEX:
+            return np.arange(0)
+        old, new = (_tables(model) for model in self.region.models)
+        rows = [_changed_rows(table, new) for table in old if len(table) == use.limit] or [np.arange(use.limit)]
+        return np.unique(np.concatenate([np.arange(min(use.limit, 64)), *rows]))
+
+
+def _tables(model: Model) -> list[Array]:
+    stored = dict(traverse.named_tensors(model.proto))
+    nodes = (node for node in traverse.all_nodes(model.proto) if node.op_type in TABLES)
+    names = {node.input[slot] for node in nodes for slot in TABLES[node.op_type].values() if slot < len(node.input)}
+    return [model.array(stored[name]) for name in names if name in stored and stored[name].dims]
+
+
+def _changed_rows(table: Array, others: list[Array]) -> Array:
+    """Where a table of the same shape is on the other side, they are compared directly."""
+    twins = (other for other in others if (other.shape, other.dtype) == (table.shape, table.dtype))
+    changed = [np.flatnonzero((table != twin).reshape(len(table), -1).any(1)) for twin in twins]
+    return min(changed, key=len, default=np.arange(len(table)))

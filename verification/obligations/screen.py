@@ -1,0 +1,138 @@
+"""Runs both whole models on many sizes and counts. The CPU provider is quick, and only suspects go to float64."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..compare.tolerance import loss, relative_gap
+from ..inputs import sweep
+from ..inputs.dictionary import WINDOWS, numbers_of
+from ..inputs.sweep import Dimension, Sweep
+from ..model import traverse
+from ..model.model import Feed, Model
+from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError
+from ..reference.modes import ValuesOnly
+from ..reference.operation import Definitions
+from ..reference.ops.control import TooLong
+from ..runtimes.runtime import Runtime
+
+Runner = Callable[
+    [int, Feed], Feed | None
+]  # the outputs of the original (0) or the result (1), unless it rejects the feed
+SUSPECT, NOISIER = 1e-4, 8  # a gap beyond this share of an output, and this many times that on the first feed
+CLEARLY = 0.25  # of an output's size; no rounding explains that on ordinary values
+MOST_SUSPECTS = 6
+MOST_WEIGHTS = 1 << 28  # of both models; more are not held in memory together
+SECONDS, SECONDS_FOR_A_WINDOW = 1.0, 20.0  # for all sizes that nothing asks for; for one run that a constant asks for
+LARGEST_WINDOW = 1 << 24  # larger numbers stand for "to the end"
+
+
+@dataclass
+class Screening:
+    """`sizes` are those at which both models ran, for each open dimension."""
+
+    suspects: list[Feed] = field(default_factory=list)
+    sizes: dict[str, list[int]] = field(default_factory=dict)
+    unmet: list[str] = field(default_factory=list)
+
+
+@contextmanager
+def _runner(models: Sequence[Model], first: Feed, cpu: Runtime | None, definitions: Definitions) -> Iterator[Runner]:
+    """The CPU provider if it runs both, or else the reference."""
+
+    def by_reference(side: int, feed: Feed) -> Feed | None:
+        with suppress(EvaluationError, CannotJudge, TooLong):
+            run = Evaluation(models[side], feed, ValuesOnly(), definitions)
+            return None if run.unknown else {name: tensor.value for name, tensor in run.outputs.items()}
+        return None
+
+    if cpu and sum(model.weight_count for model in models) <= MOST_WEIGHTS:
+        with cpu.holding(models) as run:
+            if run(0, first) is not None and run(1, first) is not None:
+                yield run
+                return
+    yield by_reference
+
+
+def screen(
+    models: Sequence[Model], changed: Sequence[Model], inputs: Sweep, cpu: Runtime | None, definitions: Definitions
+) -> Screening:
+    """`changed` are the parts of both models whose constants say which sizes matter."""
+    numbers = [int(abs(x)) for x in numbers_of(changed) if x == int(x) and 1 < abs(x) < LARGEST_WINDOW]
+    old, new = (_windows(model) for model in changed)
+    with _runner(models, inputs.first, cpu, definitions) as run:
+        search = _Search(run, inputs.first)
+        for dimension in inputs.dimensions:
+            search.sweep(inputs, dimension, sweep.sizes([*numbers, *old, *new]), old ^ new)
+        deadline = time.monotonic() + SECONDS
+        for feed in inputs.counts(numbers):
+            if time.monotonic() < deadline:
+                search.compare(feed, "another count")
+    return search.result
+
+
+def _windows(model: Model) -> set[int]:
+    """The integers that a size may be compared with."""
+    numbers = {abs(x) for x in numbers_of([model], WINDOWS) if isinstance(x, int)}
+    rows = {name: tensor.dims[0] for name, tensor in traverse.named_tensors(model.proto) if tensor.dims}
+    sliced = (node.input[0] for node in traverse.all_nodes(model.proto) if node.op_type == "Slice")
+    return {n for n in (*numbers, *(rows[name] - 1 for name in sliced if name in rows)) if 1 < n < LARGEST_WINDOW}
+
+
+class _Search:
+    def __init__(self, run: Runner, first: Feed) -> None:
+        self.run, self.result, self.limit, self.largest = run, Screening(), np.inf, 0.0
+        self.limit = max(SUSPECT, NOISIER * (self.compare(first, "the first input") or 0))
+
+    def compare(self, feed: Feed, what: str) -> float | None:
+        """The gap between the two. None if the original rejects the feed, or gives nothing."""
+        old = self.run(0, feed)
+        if not old or not all(isinstance(y, np.ndarray) for y in old.values()) or not any(y.size for y in old.values()):
+            return None
+        new = self.run(1, feed)
+        pairs = [(y, new[name]) for name, y in old.items() if name in new] if new else []
+        gap = max((relative_gap(*pair) for pair in pairs), default=np.inf)
+        if gap > self.limit and (len(self.result.suspects) < MOST_SUSPECTS or gap > 2 * self.largest):
+            self.result.suspects.append(feed)
+            self.largest = max(self.largest, gap)
+        # Few kernels take an empty tensor, and float64 says whether the operator does.
+        fails = not pairs and all(x.size for x in feed.values())
+        if gap > CLEARLY and (fails or any(_clearly_differ(*pair) for pair in pairs)):
+            how = "clearly differ" if pairs else "differ, as the result does not run"
+            self.result.unmet.append(f"the two models {how} with {what}; fix a size with --dim if that cannot occur")
+        return gap
+
+    def sweep(self, inputs: Sweep, dimension: Dimension, sizes: list[int], windows: set[int]) -> None:
+        """Go up through the sizes while time lasts. Those at a window are tried whatever they cost, within a limit."""
+        owed = {size for window in windows for size in (window - 1, window, window + 1, window + 2)}
+        deadline, ran, cost = time.monotonic() + SECONDS / len(inputs.dimensions), set[int](), (0.0, 1)
+        for size in sizes:
+            # Attention grows with the square, and so may an image.
+            expected = cost[0] * (size / cost[1]) ** 2
+            is_owed = size in owed or (size in sweep.POWERS and size < max(owed, default=0))
+            if expected > (SECONDS_FOR_A_WINDOW if is_owed else deadline - time.monotonic()):
+                if size in owed and ran:
+                    self.result.unmet.append(
+                        f"a constant bears on sizes near {size}, and {dimension} was tried only up to {max(ran)}; "
+                        "fix it with --dim"
+                    )
+                    break
+                continue
+            for others in (1, 2, 0):
+                start, feed = time.monotonic(), inputs.resized(dimension, size, others)
+                if feed is not None and self.compare(feed, f"{dimension} = {size}") is not None:
+                    ran.add(size)
+                    cost = time.monotonic() - start, max(size, sweep.SMALL_SIZES[-1])
+                    if others == 2 or size > sweep.SMALL_SIZES[-1]:
+                        break
+        self.result.sizes[str(dimension)] = sorted(ran)
+
+
+def _clearly_differ(a: np.ndarray, b: np.ndarray) -> bool:
+    """A few integers may differ for a tie, and a few floats may all be rounding."""
+    return a.shape != b.shape or (
+        a.size >= 16 and np.abs(a).max() > 1e-3 and loss(a, b) > CLEARLY if a.dtype.kind in "fiu" else False
+    )
