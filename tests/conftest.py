@@ -9,7 +9,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, suppress_he
 settings.load_profile("seeded")
 
 
-QUICK = "test_layout", "test_judge", "test_rewrites", "test_regions", "test_reference", "test_dedup", "test_utilities"
+QUICK = "test_layout", "test_judge", "test_obligations", "test_reference", "test_dedup", "test_utilities"
 
 
 def pytest_collection_modifyitems(items):

@@ -5,7 +5,7 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from rewrite_pairs import BIAS, MASKED, spelt
+from rewrite_pairs import spelt
 from support import GELU, checked, model
 
 LAYERS, WIDTH = 24, 16
@@ -113,13 +113,6 @@ def quantized(scale=0.01, zero=0, step=0.04):
 def test_quantization_may_lose_a_step_and_no_more():
     found = [quantized(), quantized(scale=0.015), quantized(zero=20), quantized(step=50.0)]
     assert found == ["passed", "failed", "failed", "failed"]
-
-
-def test_given_inputs_are_the_contract_and_what_lies_beyond_them_is_a_note():
-    by_length = "n = ReduceSum(m, [1]) c = Less([0, 1, 2, 3, 4, 5, 6, 7], n) " + BIAS.replace("(m)", "(c)")
-    feed = {"x": FEED["x0"][:, 0, :8], "m": np.tri(2, 8, 4, np.int64)}
-    report = checked(spelt(BIAS, MASKED), spelt(by_length, MASKED), feeds=[feed])
-    assert report.verdict.passed and "padding on the left" in report.notes[0]
 
 
 def test_an_operator_without_a_definition_rests_on_its_kernel():

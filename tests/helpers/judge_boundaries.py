@@ -1,15 +1,19 @@
 """Claims that hold the judge on both sides of each limit: what is just inside passes, and what is just beyond fails."""
 
 import inspect
+from unittest.mock import patch
 
 import numpy as np
 
+from fusecheck.verification.compare.equivalence import Equivalence, compare
+from fusecheck.verification.compare.pair import Pair, Terms
 from fusecheck.verification.judge.judge import judge
 from fusecheck.verification.judge.request import ONE_CASE, Request, Rewrite
 from fusecheck.verification.model.model import Model
+from fusecheck.verification.regions import refine
 from fusecheck.verification.runtimes.runtime import Execution, Placement
 from rewrite_pairs import RIGHT, WRONG, spelt
-from support import GELU, checked, kinds, model, verdict
+from support import GELU, checked, kinds, made_up, model
 
 ULP = 2.0**-23
 ROW = "(float[16] x) => (float[16] y)"
@@ -25,7 +29,12 @@ def moved(numbers, ulps):
     return (np.float32(numbers).view(np.int32) + ulps).view(np.float32)
 
 
-def questions_two_to_four_are_asked():
+def differ(before, after):
+    """As one region, on ordinary inputs alone."""
+    return bool(compare(Pair(Model(before), Model(after), made_up(before))).finding)
+
+
+def validity_interface_and_equivalence_are_checked():
     negated, spare = model("y = Neg(x)"), "(float[2, 8] x) => (float[2, 8] y, float[2, 8] z)"
     results = model("y = Neg<unheard_of = 1>(x)"), model("y = Neg(x) z = Neg(x)", spare), model("y = Abs(x)")
     return [kinds(negated, result) for result in results] == [["invalid"], ["interface"], ["wrong"]]
@@ -72,24 +81,37 @@ def a_cast_is_forgiven_only_if_it_returns_a_widened_value_and_was_taken_in():
     twice = "w = Cast<to = 1>(x) t = Tanh(w) n = Cast<to = 10>(t) v = Cast<to = 1>(n) e = Exp(v) y = Cast<to = 10>(e)"
     once = "w = Cast<to = 1>(x) t = Tanh(w) e = Exp(t) y = Cast<to = 10>(e)"
     lossy = model("n = Cast<to = 10>(x) y = Cast<to = 1>(n)")
-    return (
-        kinds(model(twice, half), model(once, half))
-        == kinds(lossy, model("v = Cast<to = 1>(x) y = Identity(v)"))
-        == ["wrong"]
-    )
+    return differ(model(twice, half), model(once, half)) and differ(lossy, model("v = Cast<to = 1>(x) y = Identity(v)"))
 
 
 def a_moved_cast_rounds_no_more_than_the_original():
     signature = "(float16[64] x) => (float[64] y) <float k = {100}>"
     before = model("w = Cast<to = 1>(x) t = Tanh(w) y = Add(t, k)", signature)
     after = model("w = Cast<to = 1>(x) t = Tanh(w) n = Cast<to = 10>(t) v = Cast<to = 1>(n) y = Add(v, k)", signature)
-    return kinds(before, after) == ["wrong"]
+    return differ(before, after)
 
 
 def rounding_does_not_explain_a_gross_difference():
     big = np.linspace(1e15, 2e15, 16)
     before, after = (weighted(f"s = Add(x, b) d = Sub(s, b) y = {last}(d)", b=big) for last in ("Identity", "Neg"))
-    return "far apart" in verdict(before, after, feeds=[ONES]).unjudged
+    return "far apart" in compare(Pair(Model(before), Model(after), [ONES])).unjudged
+
+
+def a_gross_gap_is_a_witness_although_later_nodes_cancel_most_of_it():
+    """It must be found without comparing the two as a whole, which says nothing in a deep model."""
+    before = spelt("u = Tanh(x) t = Exp(u) y = Identity(t)")
+    after = spelt("u = Tanh(x) c = Greater(x, 1000.) w = Where(c, 14., u) t = Exp(w) y = Min(t, 5.)")
+    with patch.object(refine, "_as_one_region", lambda _: Equivalence(unjudged="it is too deep")):
+        return kinds(before, after) == ["wrong"]
+
+
+def a_region_may_not_lose_more_than_half():
+    def is_lost(step):
+        after = spelt(f"q = QuantizeLinear(x, {step}) y = DequantizeLinear(q, {step})")
+        feeds = [{"x": np.linspace(0, 1, 16, dtype="f4").reshape(2, 8)}]
+        return bool(compare(Pair(Model(spelt("y = Identity(x)")), Model(after), feeds, Terms(max_loss=0.1))).finding)
+
+    return [is_lost(0.7), is_lost(1.5)] == [False, True]
 
 
 def status(name):
@@ -140,7 +162,7 @@ def a_loss_is_as_large_as_its_type_makes_it():
 
 
 class Scripted:
-    """Not a runtime: it answers with the numbers that it is given, to find where question 5 draws its lines."""
+    """Not a runtime: it answers with the numbers that it is given, to find where the device's check draws its lines."""
 
     name = device = version = "scripted"
     modes, shares_sessions, known_faults, fallback_faults = ("first", "second"), False, (), ()

@@ -1,13 +1,15 @@
 """The reference's definition of each operator that optimizers emit, against real kernels."""
 
 import numpy as np
+import onnx
 import pytest
 
 from fusecheck.verification.compare import device
 from fusecheck.verification.compare.equivalence import compare
 from fusecheck.verification.compare.pair import Pair
+from fusecheck.verification.model.model import Model
 from kernel_forms import FORMS, IN, OUT, RANDOM, WEIGHT, f, node, u8
-from support import model, runtime, verdict
+from support import kinds, model, runtime, verdict
 
 ONLY_ON_DIRECTML = {"multi-head, packed", "multi-head, packed keys"}
 WRONG_ON_DIRECTML = {
@@ -110,3 +112,73 @@ def test_products_that_saturate_on_some_processors_are_known_there(form):
 def test_an_operator_that_has_kernels_only_for_other_devices_equals_its_parts(signature, fused, spelt):
     judgement = verdict(model(spelt, signature), model(fused, signature))
     assert (judgement.findings, judgement.unjudged) == ([], "")
+
+
+RECURRENT_OPTIONS = [
+    {},
+    {"clip": 0.3},
+    {"direction": "reverse"},
+    {"direction": "bidirectional"},
+    {"activations": ["HardSigmoid", "Softsign", "Relu"], "activation_alpha": [0.3], "activation_beta": [0.4]},
+    {"input_forget": 1},
+    {"linear_before_reset": 1},
+]
+
+
+@pytest.mark.parametrize("optional", [0, 5])
+@pytest.mark.parametrize(("operator", "gates", "functions"), [("RNN", 1, 1), ("GRU", 3, 2), ("LSTM", 4, 3)])
+def test_each_attribute_and_input_of_the_recurrent_operators(operator, gates, functions, optional):
+    known = onnx.defs.get_schema(operator).attributes.keys()
+    assert known - {name for options in RECURRENT_OPTIONS for name in options} == {"hidden_size", "layout"}
+    for options in (dict(options) for options in RECURRENT_OPTIONS if options.keys() <= known):
+        if "activations" in options:
+            options["activations"] = options["activations"][:functions]
+        sides = 2 if options.get("direction") == "bidirectional" else 1
+        rest = [f(sides, 8 * gates), np.int32([5, 2]), f(sides, 2, 4), f(sides, 2, 4), f(sides, 12)]
+        operands = (
+            f(5, 2, 3),
+            f(sides, 4 * gates, 3),
+            f(sides, 4 * gates, 4),
+            *rest[: min(optional, 5 if gates == 4 else 3)],
+        )
+        single, feed = node(operator, *operands, outputs=3 if gates == 4 else 2, hidden_size=4, version=17, **options)
+        found = measured("cpu", single, feed)
+        assert (found.finding, found.not_run) == (None, ""), options
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        node("Hardmax", f(2, 3, 4), axis=1, version=11),
+        node("Hardmax", f(2, 3, 4), axis=1, version=13),
+        node("LRN", f(2, 6, 3, 3), size=3, alpha=0.5, beta=0.6, bias=2.0),
+        node("Clip", np.float32([-np.inf, 1, np.inf])),
+        node("BatchNormalization", f(2, 3, 2), f(3, 2), f(3, 2), f(3, 2), abs(f(3, 2)), spatial=0, version=8),
+        node(".FusedGemm", f(3, 4), f(4, 5), activation="Selu", activation_alpha=1.2, activation_gamma=2.0),
+    ],
+    ids=["Hardmax-11", "Hardmax-13", "LRN", "Clip", "BatchNormalization", "FusedGemm"],
+)
+def test_older_opsets_and_rare_attributes(form):
+    assert_agrees(measured("cpu", *form))
+
+
+def test_an_attribute_that_a_definition_does_not_read_stops_it():
+    plain, unread = (model(f"y = com.microsoft.Gelu{attribute}(x)") for attribute in ("", "<sharpness = 2>"))
+    assert "does not know" in compare(Pair(Model(plain), Model(unread), [{"x": f(2, 8)}])).unjudged
+
+
+def test_the_kernel_stands_in_where_onnx_reference_gives_an_old_opset_a_new_meaning():
+    def aligned(opset):
+        stored = "<float[1, 4] boxes = {0.5, 0.5, 4, 3}, int64[1] images = {0}>"
+        return model(
+            "y = RoiAlign(x, boxes, images)", f"(float[1, 1, 6, 6] x) => (float[1, 1, 1, 1] y) {stored}", opset
+        )
+
+    assert kinds(aligned(10), aligned(16), "cpu") == ["wrong"]
+
+
+@pytest.mark.parametrize(("alpha", "found"), [(0.3, []), (0.01, ["wrong"])])
+def test_a_functions_default_attribute_counts(alpha, found):
+    function = '<domain: "custom", opset_import: ["" : 17]> F <a: float = 0.3> (p) => (q) '
+    function += "{q = LeakyRelu<alpha: float = @a>(p)}"
+    assert kinds(model("y = custom.F(x)", functions=function), model(f"y = LeakyRelu<alpha = {alpha}>(x)")) == found

@@ -73,10 +73,11 @@ def assumed(model: Model, feeds: Sequence[Feed], ranges: Ranges) -> list[Assumpt
         raise BadInput(f"{model.name} has no input {unknown[0]!r}; it has {', '.join(map(repr, model.required))}")
     found: list[Assumption] = [Within(name, *range_) for name, range_ in ranges.items()]
     uses = Uses(model).of if feeds else {}
-    for name in (name for name in uses if name not in ranges):
-        if (arrays := [feed[name] for feed in feeds if feed[name].size]) and (
-            form := _form(name, arrays, uses[name].role)
-        ):
+    # Tokens come first, and are no positions even if someone has counted them up.
+    tokens = next((name for name, use in uses.items() if use.role == Role.INDEX), None)
+    for name in (name for name in uses if name not in ranges and name != tokens):
+        arrays = [feed[name] for feed in feeds if feed[name].size]
+        if arrays and (form := _form(name, arrays, uses[name].role)):
             found.append(form)
     return found
 
@@ -90,12 +91,8 @@ def _form(name: str, arrays: list[Array], role: Role) -> Assumption | None:
         sides = (side for side, sign in (("right", -1), ("left", 1)) if all((sign * each >= 0).all() for each in steps))
         return next((Padded(name, side) for side in sides if steps), None)
     if not is_float(arrays[0].dtype):
-        counts = role in (Role.POSITION, Role.INDEX) and steps and all((each == 1).all() for each in steps)
-        return (
-            Consecutive(name)
-            if counts and (role == Role.POSITION or all((x[..., 0] == 0).all() for x in values))
-            else None
-        )
+        counts_up = any(each.size for each in steps) and all((each == 1).all() for each in steps)
+        return Consecutive(name) if counts_up and role in (Role.POSITION, Role.INDEX) else None
     low, high = min(np.nanmin(x) for x in values), max(np.nanmax(x) for x in values)
     if low < -9e3 and all(((x == low) | (x == high)).all() for x in values):
         return AsGiven(name, (float(high), float(low)))

@@ -34,8 +34,16 @@ class Filler:
         for name, shape in shapes.items():
             dtype = self.model.input_types[name] or np.dtype(np.float32)
             values = np.broadcast_to(self._values(self.uses[name], dtype, shape, shapes, draw, padding), shape)
-            feed[name] = values.astype(str).astype(object) if dtype.kind == "O" else values.astype(dtype)
+            feed[name] = self._strings(values) if dtype.kind == "O" else values.astype(dtype)
         return feed
+
+    def _strings(self, numbers: Array) -> Array:
+        """Mostly the graph's own keys, if it has any. Numerals suit a model that casts its strings."""
+        numerals = numbers.astype(str).astype(object)
+        if not (keys := self.model.strings):
+            return numerals
+        drawn = np.array(keys, object)[self.random.integers(0, len(keys), numbers.shape)]
+        return np.asarray(np.where(self.random.random(numbers.shape) < 0.75, drawn, numerals), object)
 
     def ordinary(self, round_: int, gentle: bool = False, small: bool = False) -> Draw:
         """`gentle` floats keep to one spread, as a quantized model expects. `small` integers fit most uses."""

@@ -27,6 +27,7 @@ class Dimension:
 
     name: str
     axis: int | None = None
+    is_length: bool = True  # and not a batch, which no window bears on
 
     def __str__(self) -> str:
         return self.name if self.axis is None else f"axis {self.axis} of {self.name}"
@@ -43,13 +44,17 @@ class Sweep:
     @property
     def dimensions(self) -> list[Dimension]:
         """Unnamed axes of floats vary alone. Those of tokens and their masks belong together."""
-        found = [Dimension(name) for name in symbols(self.model) if name not in self.dims]
+        shapes = [type_.tensor_type.shape.dim for type_ in self.model.required.values()]
+        inner = " + ".join(dim.dim_param for shape in shapes for dim in shape[1:])
+        found = [
+            Dimension(n, None, not inner.strip(" +") or n in inner) for n in symbols(self.model) if n not in self.dims
+        ]
         for name, type_ in self.model.required.items():
             for axis, dim in enumerate(type_.tensor_type.shape.dim):
                 if not dim.dim_param and not (dim.HasField("dim_value") and dim.dim_value >= 0):
                     found.append(Dimension(name, axis) if is_float(self.first[name].dtype) else Dimension(str(axis)))
         if len(found := list(dict.fromkeys(found))) > 1:
-            found.append(Dimension(AXES_OF_AN_IMAGE))
+            found.append(Dimension(AXES_OF_AN_IMAGE, is_length=False))
         return found
 
     def resized(self, dimension: Dimension, size: int, others: int) -> Feed | None:

@@ -110,6 +110,13 @@ class Model:
                     constants[node.output[0]] = np.array(helper.get_attribute_value(a))
         return constants
 
+    @cached_property
+    def strings(self) -> list[str]:
+        """The texts that its nodes list or store, such as the keys of a LabelEncoder."""
+        listed = (text for node in traverse.all_nodes(self.proto) for a in node.attribute for text in a.strings)
+        stored = (text for tensor in traverse.tensors(self.proto) for text in tensor.string_data)
+        return list(dict.fromkeys(text.decode(errors="replace") for text in (*listed, *stored)))
+
     def draws(self, node: NodeProto) -> bool:
         """Whether the node draws random numbers. A Dropout does if it may be in training mode."""
         if node.op_type == "Dropout" and any(node.input[2:]):

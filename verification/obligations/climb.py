@@ -1,6 +1,7 @@
 """Moves an input towards a branch that nothing has taken: floats along an estimated slope, and integers by mutation."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -10,7 +11,8 @@ from ..model.model import Array, Feed
 from .branches import Branch, Scores
 
 DIRECTIONS = 64
-STEPS = 0.03, 0.25, 1, 4, 16, 256  # in units of the input's own size
+PATIENCE = 3  # rounds without gain, after which a goal is given up
+STEPS = 0.03, 0.1, 0.3, 1, 4, 16, 256  # in units of the input's own size
 MUTATIONS = 256
 MOST_RUNS, MOST_GOALS = 1500, 16
 Goal = tuple[Branch, int]
@@ -40,8 +42,8 @@ class Climb:
     def towards(self, start: Feed, goals: Callable[[], list[Goal]]) -> None:
         """Go on while some of the `goals` are left. Each keeps the best feed that was found for it."""
         best: dict[Goal, Feed] = {}
-        stuck: set[Goal] = set()
-        while (left := [goal for goal in goals() if goal not in stuck][:MOST_GOALS]) and not self.is_spent:
+        setbacks = Counter[Goal]()
+        while (left := [goal for goal in goals() if setbacks[goal] < PATIENCE][:MOST_GOALS]) and not self.is_spent:
             feed = best.get(left[0], start)
             together = [goal for goal in left if best.get(goal, start) is feed]
             scores = self._scores(feed, together)
@@ -51,7 +53,7 @@ class Climb:
                 if goal == left[0]:
                     better, reached = self._mutated(better, goal, reached)
                     if not reached > score + 1e-3 * abs(score):
-                        stuck.add(goal)
+                        setbacks[goal] += 1
                 best[goal] = better
 
     def _scores(self, feed: Feed, goals: Sequence[Goal]) -> Array:

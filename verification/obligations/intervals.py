@@ -77,7 +77,8 @@ class Intervals:
                     for a, b in branches.margins(op, lows, highs)
                 )
                 self.scores |= branches.scored(model, node, margins, branches.has_channels(op, operands), images)
-            found = _Rule(self, op, operands, lows, highs).intervals()
+            with suppress(ValueError, IndexError, TypeError, NotImplementedError):  # a form that no rule foresees
+                found = _Rule(self, op, operands, lows, highs).intervals()
         intervals = {name: _anything(tensor) for name, tensor in results.items() if tensor.dtype.kind != "O"}
         for name, (low, high) in zip(node.output, found, strict=False):
             if name in intervals:

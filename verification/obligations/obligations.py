@@ -105,7 +105,7 @@ class Obligations:
             if assuming:
                 ranges |= {each.name: (each.low, each.high) for each in self.assumptions if isinstance(each, Within)}
             given = {
-                name: (np.full(feed[name].shape, low), np.full(feed[name].shape, high))
+                name: (np.full(feed[name].shape, float(low)), np.full(feed[name].shape, float(high)))
                 for name, (low, high) in ranges.items()
             }
             cuts = {self.regions.cut_points.first.get(cut.number, "") for cut in self.regions.cut_points.cuts}

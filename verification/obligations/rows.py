@@ -1,9 +1,10 @@
-"""Gives a region every index of a table that changed, and every value of a narrow integer."""
+"""Gives a region every index of a table that changed, every key, and every value of a narrow integer."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ..inputs.dictionary import MOST_NUMBERS, numbers_of
 from ..inputs.random_feeds import Filler
 from ..inputs.roles import TABLES, Role
 from ..model import traverse
@@ -18,7 +19,7 @@ MOST_RUNS = 512
 class Rows:
     def __init__(self, region: Region, base: Feed, free: Sequence[str], filler: Filler) -> None:
         self.region, self.base, self.uses = region, base, filler.uses
-        self.names = [name for name in free if base[name].dtype.kind in "iu" and base[name].size]
+        self.names = [name for name in free if base[name].dtype.kind in "iuO" and base[name].size]
 
     def read(self, differs: Callable[[Feed], bool]) -> str:
         """Run them all, up to the first difference. Says what was left unread, if anything was."""
@@ -31,7 +32,7 @@ class Rows:
             for start in starts[:MOST_RUNS]:
                 if differs(self._batch(name, values[start:], copies)):
                     return ""
-            if len(starts) > MOST_RUNS and self.uses[name].role == Role.INDEX:
+            if len(starts) > MOST_RUNS and (self.uses[name].role == Role.INDEX or values.dtype == object):
                 return (
                     f"only {MOST_RUNS * copies * single:,} of {len(values):,} changed rows were read through {name!r}"
                 )
@@ -52,16 +53,29 @@ class Rows:
 
     def _values(self, name: str) -> Array:
         use, dtype = self.uses[name], self.base[name].dtype
+        if dtype.kind == "O":
+            return np.array([text for model in self.region.models for text in model.strings], object)
         if use.role == Role.FREE:
             limits = np.iinfo(dtype)
             return (
-                np.arange(limits.min, limits.max + 1) if dtype.itemsize <= 2 else np.arange(max(limits.min, -256), 257)
+                np.arange(limits.min, limits.max + 1)
+                if dtype.itemsize <= 2
+                else self._near_constants(limits.min, limits.max)
             )
         if use.role != Role.INDEX:
             return np.arange(0)
         old, new = (_tables(model) for model in self.region.models)
         rows = [_changed_rows(table, new) for table in old if len(table) == use.limit] or [np.arange(use.limit)]
         return np.unique(np.concatenate([np.arange(min(use.limit, 64)), *rows]))
+
+    def _near_constants(self, low: int, high: int) -> Array:
+        """The small values, and the first multiples of each constant with their neighbours."""
+        numbers = [x for x in numbers_of(self.region.models) if isinstance(x, int)][:MOST_NUMBERS]
+        near = (n * times + step for n in numbers for times in (1, -1, 2, 3, 7) for step in (0, 1, -1))
+        sums = (a + b for a in numbers[:8] for b in numbers[:8])
+        return np.array(
+            [x for x in dict.fromkeys([*near, *sums, *range(-256, 257)]) if low <= x <= min(high, 2**63 - 1)]
+        )
 
 
 def _tables(model: Model) -> list[Array]:

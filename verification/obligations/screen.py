@@ -12,6 +12,7 @@ from ..inputs import sweep
 from ..inputs.dictionary import WINDOWS, numbers_of
 from ..inputs.sweep import Dimension, Sweep
 from ..model import traverse
+from ..model.index import MEASURING
 from ..model.model import Feed, Model
 from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError
 from ..reference.modes import ValuesOnly
@@ -27,6 +28,7 @@ CLEARLY = 0.25  # of an output's size; no rounding explains that on ordinary val
 MOST_SUSPECTS = 6
 MOST_WEIGHTS = 1 << 28  # of both models; more are not held in memory together
 SECONDS, SECONDS_FOR_A_WINDOW = 1.0, 20.0  # for all sizes that nothing asks for; for one run that a constant asks for
+DENSE_SIZES = 600
 LARGEST_WINDOW = 1 << 24  # larger numbers stand for "to the end"
 
 
@@ -67,6 +69,8 @@ def screen(
         search = _Search(run, inputs.first)
         for dimension in inputs.dimensions:
             search.sweep(inputs, dimension, sweep.sizes([*numbers, *old, *new]), old ^ new)
+            if old ^ new:  # a fault in arithmetic may show at any size
+                search.sweep(inputs, dimension, [*range(sweep.SMALL_SIZES.stop, DENSE_SIZES)], set())
         deadline = time.monotonic() + SECONDS
         for feed in inputs.counts(numbers):
             if time.monotonic() < deadline:
@@ -75,11 +79,20 @@ def screen(
 
 
 def _windows(model: Model) -> set[int]:
-    """The integers that a size may be compared with."""
-    numbers = {abs(x) for x in numbers_of([model], WINDOWS) if isinstance(x, int)}
+    """The integers that meet a size: in its arithmetic, as the ends of a Slice, or as the rows of a sliced table."""
+    constants, sizes, numbers = model.small_constants, set[str](), list[int]()
     rows = {name: tensor.dims[0] for name, tensor in traverse.named_tensors(model.proto) if tensor.dims}
-    sliced = (node.input[0] for node in traverse.all_nodes(model.proto) if node.op_type == "Slice")
-    return {n for n in (*numbers, *(rows[name] - 1 for name in sliced if name in rows)) if 1 < n < LARGEST_WINDOW}
+    for node in traverse.all_nodes(model.proto):
+        operands = {name for name in node.input if name and name not in constants}
+        if node.op_type in MEASURING or (operands and operands <= sizes):
+            sizes.update(node.output)
+        if node.op_type in ("Slice", "Trilu") or (node.op_type in WINDOWS and operands & sizes):
+            integers = (constants[n] for n in node.input if n in constants and constants[n].dtype.kind in "iu")
+            numbers += [x for array in integers for x in array.ravel().tolist()]
+        numbers += [a.i for a in node.attribute if "window" in a.name]
+        if node.op_type == "Slice" and node.input[0] in rows and operands & sizes:
+            numbers.append(rows[node.input[0]] - 1)
+    return {abs(n) for n in numbers if 1 < abs(n) < LARGEST_WINDOW}
 
 
 class _Search:
@@ -108,13 +121,18 @@ class _Search:
     def sweep(self, inputs: Sweep, dimension: Dimension, sizes: list[int], windows: set[int]) -> None:
         """Go up through the sizes while time lasts. Those at a window are tried whatever they cost, within a limit."""
         owed = {size for window in windows for size in (window - 1, window, window + 1, window + 2)}
-        deadline, ran, cost = time.monotonic() + SECONDS / len(inputs.dimensions), set[int](), (0.0, 1)
+        deadline, cost = time.monotonic() + SECONDS / len(inputs.dimensions), (0.0, 1)
+        ran, patience = (
+            set(self.result.sizes.get(str(dimension), ())),
+            SECONDS_FOR_A_WINDOW if dimension.is_length else 0,
+        )
         for size in sizes:
             # Attention grows with the square, and so may an image.
             expected = cost[0] * (size / cost[1]) ** 2
             is_owed = size in owed or (size in sweep.POWERS and size < max(owed, default=0))
-            if expected > (SECONDS_FOR_A_WINDOW if is_owed else deadline - time.monotonic()):
-                if size in owed and ran:
+            too_large = size in owed and inputs.resized(dimension, size, 1) is None
+            if too_large or expected > max(patience if is_owed else 0, deadline - time.monotonic()):
+                if size in owed and ran and patience:
                     self.result.unmet.append(
                         f"a constant bears on sizes near {size}, and {dimension} was tried only up to {max(ran)}; "
                         "fix it with --dim"
