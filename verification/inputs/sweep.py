@@ -16,7 +16,7 @@ from .random_feeds import MOST_ELEMENTS, Filler
 from .roles import Role
 
 SMALL_SIZES = range(41)
-POWERS = [2**k + 1 for k in range(6, 17)]
+POWERS = [2**k + more for k in range(6, 17) for more in (0, 1)]
 FEW_NUMBERS = 4  # an integer input with no more is a count, a bound or a flag
 AXES_OF_AN_IMAGE = "every open dimension but the first"
 

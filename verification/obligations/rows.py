@@ -6,7 +6,7 @@ import numpy as np
 
 from ..inputs.dictionary import MOST_NUMBERS, numbers_of
 from ..inputs.random_feeds import Filler
-from ..inputs.roles import TABLES, Role
+from ..inputs.roles import TABLES, Role, Uses
 from ..model import traverse
 from ..model.model import Array, Feed, Model
 from ..reference.evaluator import rejection
@@ -62,7 +62,7 @@ class Rows:
                 if dtype.itemsize <= 2
                 else self._near_constants(limits.min, limits.max)
             )
-        if use.role != Role.INDEX:
+        if not use.role == Uses(self.region.models[0]).of[name].role == Role.INDEX:  # it is not looked up here
             return np.arange(0)
         old, new = (_tables(model) for model in self.region.models)
         rows = [_changed_rows(table, new) for table in old if len(table) == use.limit] or [np.arange(use.limit)]

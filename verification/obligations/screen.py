@@ -1,6 +1,7 @@
 """Runs both whole models on many sizes and counts. The CPU provider is quick, and only suspects go to float64."""
 
 import time
+from bisect import insort
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -26,9 +27,10 @@ Runner = Callable[
 SUSPECT, NOISIER = 1e-4, 8  # a gap beyond this share of an output, and this many times that on the first feed
 CLEARLY = 0.25  # of an output's size; no rounding explains that on ordinary values
 MOST_SUSPECTS = 6
+FEW = 8  # up to this size, the other dimensions are tried at 2 as well as at 1
 MOST_WEIGHTS = 1 << 28  # of both models; more are not held in memory together
 SECONDS, SECONDS_FOR_A_WINDOW = 1.0, 20.0  # for all sizes that nothing asks for; for one run that a constant asks for
-DENSE_SIZES = 600
+DENSE_SIZES = frozenset(range(600))
 LARGEST_WINDOW = 1 << 24  # larger numbers stand for "to the end"
 
 
@@ -68,9 +70,9 @@ def screen(
     with _runner(models, inputs.first, cpu, definitions) as run:
         search = _Search(run, inputs.first)
         for dimension in inputs.dimensions:
-            search.sweep(inputs, dimension, sweep.sizes([*numbers, *old, *new]), old ^ new)
+            search.sweep(inputs, dimension, sizes := sweep.sizes([*numbers, *old, *new]), old ^ new)
             if old ^ new:  # a fault in arithmetic may show at any size
-                search.sweep(inputs, dimension, [*range(sweep.SMALL_SIZES.stop, DENSE_SIZES)], set())
+                search.sweep(inputs, dimension, sorted(DENSE_SIZES - set(sizes)), set())
         deadline = time.monotonic() + SECONDS
         for feed in inputs.counts(numbers):
             if time.monotonic() < deadline:
@@ -121,32 +123,42 @@ class _Search:
     def sweep(self, inputs: Sweep, dimension: Dimension, sizes: list[int], windows: set[int]) -> None:
         """Go up through the sizes while time lasts. Those at a window are tried whatever they cost, within a limit."""
         owed = {size for window in windows for size in (window - 1, window, window + 1, window + 2)}
-        deadline, cost = time.monotonic() + SECONDS / len(inputs.dimensions), (0.0, 1)
-        ran, patience = (
-            set(self.result.sizes.get(str(dimension), ())),
-            SECONDS_FOR_A_WINDOW if dimension.is_length else 0,
-        )
+        deadline = time.monotonic() + (SECONDS if dimension.is_length else SECONDS / 4)
+        ran, (seconds, timed) = self.result.sizes.setdefault(str(dimension), []), (0.0, 1)
         for size in sizes:
-            # Attention grows with the square, and so may an image.
-            expected = cost[0] * (size / cost[1]) ** 2
-            is_owed = size in owed or (size in sweep.POWERS and size < max(owed, default=0))
-            too_large = size in owed and inputs.resized(dimension, size, 1) is None
-            if too_large or expected > max(patience if is_owed else 0, deadline - time.monotonic()):
-                if size in owed and ran and patience:
-                    self.result.unmet.append(
-                        f"a constant bears on sizes near {size}, and {dimension} was tried only up to {max(ran)}; "
-                        "fix it with --dim"
-                    )
-                    break
+            # A model that has rejected everything for two doublings has an end.
+            goes_on = bool(ran) and timed < 4 * max(*ran, sweep.SMALL_SIZES.stop) and not self.result.unmet
+            leads_to_window = size in owed or (size in sweep.POWERS and size < max(owed, default=0))
+            is_owed = leads_to_window and dimension.is_length and goes_on
+            expected = seconds * max(size / timed, 1) ** 2  # as attention grows, or an image
+            if expected > (SECONDS_FOR_A_WINDOW if is_owed else deadline - time.monotonic()):
+                if is_owed and size in owed:
+                    self._out_of_reach(dimension, size)
                 continue
-            for others in (1, 2, 0):
-                start, feed = time.monotonic(), inputs.resized(dimension, size, others)
-                if feed is not None and self.compare(feed, f"{dimension} = {size}") is not None:
-                    ran.add(size)
-                    cost = time.monotonic() - start, max(size, sweep.SMALL_SIZES[-1])
-                    if others == 2 or size > sweep.SMALL_SIZES[-1]:
-                        break
-        self.result.sizes[str(dimension)] = sorted(ran)
+            start = time.monotonic()
+            accepted = self._at(inputs, dimension, size)
+            seconds, timed = time.monotonic() - start, max(size, sweep.SMALL_SIZES.stop)
+            if accepted:
+                insort(ran, size)
+            elif accepted is None and is_owed and size in owed:
+                self._out_of_reach(dimension, size)
+
+    def _at(self, inputs: Sweep, dimension: Dimension, size: int) -> bool | None:
+        """Whether the original takes this size beside some others. None if the input would be too large."""
+        accepted = False
+        for others in (1, 2, 0):
+            if (feed := inputs.resized(dimension, size, others)) is None:
+                return accepted or (None if others == 1 else False)
+            accepted |= self.compare(feed, f"{dimension} = {size}") is not None
+            if accepted and (others == 2 or size > FEW):
+                break
+        return accepted
+
+    def _out_of_reach(self, dimension: Dimension, size: int) -> None:
+        longest = self.result.sizes[str(dimension)][-1]
+        self.result.unmet.append(
+            f"a constant bears on sizes near {size}, and {dimension} was tried only up to {longest}; fix it with --dim"
+        )
 
 
 def _clearly_differ(a: np.ndarray, b: np.ndarray) -> bool:

@@ -37,6 +37,8 @@ def with_kernels(runtimes: Sequence[Runtime], vetting: bool = False) -> Definiti
                 [done] = runtime.run([Job(model, [*map(model.accepted, feeds)], runtime.modes[0])])
                 if not done.failure:
                     return [[outputs[name] for name in model.outputs] for outputs in done.outputs]
+                if done.failure == Failure.RUN:  # it has the kernel, and rejects these operands
+                    break
                 if done.failure == Failure.NO_OPERATOR:
                     unknown.add((runtime.name, qualified(op.node)))
             raise NotImplementedError

@@ -113,7 +113,7 @@ class Provider:
     def holding(self, models: Sequence[Model]) -> Iterator[Callable[[int, Feed], Feed | None]]:
         def hold(held: Sequence[Model]) -> None:
             with suppress(Died, Raised):
-                messages = [self._message(Job(model, [], self.modes[0])) for model in held]
+                messages = [self._message(Job(model, [{}], self.modes[0])) for model in held]
                 self._process.call("hold", self.provider, messages, seconds=SECONDS_PER_FILE)
 
         def run(number: int, feed: Feed) -> Feed | None:
