@@ -8,8 +8,9 @@ from onnx.backend.test.case.node import collect_testcases
 
 from fusecheck.verification.base.dtypes import is_float
 from fusecheck.verification.model.model import Model
-from fusecheck.verification.reference.evaluator import CannotJudge, Evaluation, EvaluationError
+from fusecheck.verification.reference.evaluator import Evaluation, EvaluationError
 from fusecheck.verification.reference.modes import ErrorBounded
+from fusecheck.verification.reference.operation import CannotJudge
 
 
 def arrays(values):

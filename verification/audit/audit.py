@@ -23,8 +23,9 @@ from ..model.index import Index
 from ..model.model import Model
 from ..model.toposort import put_in_order
 from ..model.traverse import label
-from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError
+from ..reference.evaluator import Evaluation, EvaluationError
 from ..reference.modes import NoOverflow
+from ..reference.operation import CannotJudge
 from ..regions.regions import MOST_LISTED
 from ..regions.traces import Traces
 from ..runtimes.kernel_fallback import with_kernels
@@ -74,8 +75,8 @@ class _Auditing:
     def run(self, folder: Path) -> None:
         placement = self.usual.placement
         self.result.on_cpu = [f"{node.operator} {node.node!r}" for node in placement if not node.on_device]
-        if self.traces.invented:
-            self._unverified(f"the outputs have no reference, as {self.traces.invented}")
+        if why := next(iter(self.traces.invented.values()), self.traces.absence):
+            self._unverified(f"the outputs have no reference, as {why}")
         if placement and not any(node.on_device for node in placement):
             self._unverified("every node fell back to the CPU")
         findings = [self._failure()] if self.usual.failure else []
@@ -85,7 +86,7 @@ class _Auditing:
         else:
             self._unverified(f"its rewrite was not seen, as the session {rewritten.failure}")
         findings += self._kernels(rewritten if isinstance(rewritten, Model) else self.model, findings)
-        if not (self.usual.failure or self.traces.invented):
+        if not (self.usual.failure or why):
             self.result.errors = session.errors(self.unit.truths, self.usual.outputs)
             findings += self._whole(bool(findings))
         for finding in findings:

@@ -21,8 +21,9 @@ from ..judge.request import Progress
 from ..model.model import Array, Feed, Model
 from ..model.traverse import label
 from ..reference.bounded_tensor import Tensor, precision
-from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError, signature, why_unknown
+from ..reference.evaluator import Evaluation, EvaluationError, signature, why_unknown
 from ..reference.modes import NoOverflow, ValuesOnly
+from ..reference.operation import CannotJudge
 from ..runtimes.runtime import Execution, Job, Runtime
 from .bisect import Piece, Pieces
 from .report import NodeResult

@@ -8,9 +8,9 @@ from onnx import TensorProto, helper
 from ..compare.tolerance import largest_gap
 from ..model.model import Array, Feed, Model
 from ..reference.bounded_tensor import Tensor, precision
-from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError
+from ..reference.evaluator import Evaluation, EvaluationError
 from ..reference.modes import Mode, RoundedPerNode, ValuesOnly
-from ..reference.operation import Definitions
+from ..reference.operation import CannotJudge, Definitions
 from ..runtimes.runtime import Execution, Job, Optimizing, Runtime
 
 Values = Sequence[Mapping[str, Array]]  # the outputs for each input

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from ..model.model import Feed
-from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError, why_unknown
+from ..reference.evaluator import Evaluation, EvaluationError, why_unknown
 from ..reference.modes import ErrorBounded
+from ..reference.operation import CannotJudge
 from ..reference.ops.control import TooLong
 from .finding import Finding, Kind, differing, gist
 from .pair import Pair

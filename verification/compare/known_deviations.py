@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..model.model import Feed
-from ..reference.evaluator import CannotJudge, Evaluation
+from ..reference.evaluator import Evaluation
 from ..reference.modes import ErrorBounded, NoOverflow, ValuesOnly
+from ..reference.operation import CannotJudge
 from ..runtimes.known_faults import KnownFault, Unrunnable
 from ..runtimes.runtime import Job, Runtime
 from .device_bound import Accuracy, Truths, compare_to_bound

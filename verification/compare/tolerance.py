@@ -18,8 +18,9 @@ from ..base.dtypes import is_float
 from ..model.model import Array, Feed, Model
 from ..model.traverse import all_nodes
 from ..reference.bounded_tensor import FLOAT64_NOISE, Tensor, in_pieces, precision, tensors_in_pieces
-from ..reference.evaluator import CannotJudge, Evaluation, signature
+from ..reference.evaluator import Evaluation, signature
 from ..reference.modes import ErrorBounded, Mode, OverflowDetector, Perturbed, RoundedPerNode, ValuesOnly
+from ..reference.operation import CannotJudge
 from ..reference.registry import FUSED
 from ..reference.tolerant_modes import Change, FoldingTolerance, LossTolerance
 from .finding import Difference, Measure

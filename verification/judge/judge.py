@@ -15,8 +15,8 @@ from ..model.index import Index
 from ..model.noise import without_chance
 from ..model.toposort import Malformed, put_in_order
 from ..model.traverse import label
-from ..reference.evaluator import CannotJudge, EvaluationError
-from ..reference.operation import Definitions
+from ..reference.evaluator import EvaluationError
+from ..reference.operation import CannotJudge, Definitions
 from ..regions.cut_points import CutPoints
 from ..regions.refine import RegionVerdict, judge_regions
 from ..regions.regions import Region, Regions
@@ -83,8 +83,7 @@ class _Judging:
                 return self._not_run(FAULTY)
             regions = self._regions(traces)
             result.probes = trace_probes(regions.cut_points, self.request)
-            search = Search(regions, self.request, result) if self.request.budget.in_detail else None
-            if not self._is_equivalent(regions, search):
+            if not self._is_equivalent(regions, Search(regions, self.request, result)):
                 return self._not_run(FAULTY)
             if pair.terms.max_loss is not None:
                 self._measure_losses(regions, pair.terms.max_loss)
@@ -144,7 +143,7 @@ class _Judging:
                     replace(found, kind=invalid.kind, cause=invalid.cause, statement=invalid.statement)
                 ]
 
-    def _is_equivalent(self, regions: Regions, search: Search | None) -> bool:
+    def _is_equivalent(self, regions: Regions, search: Search) -> bool:
         """Judge each region in float64, up to the first that is faulty. Then each must meet its obligations."""
         result, request, total = self.result, self.request, len(regions.changed())
         owing: list[tuple[RegionVerdict, RegionResult]] = []
@@ -163,15 +162,13 @@ class _Judging:
                 result.unjudged, result.undefined = summary.reason + place, judged.equivalence.undefined
             if judged.region.is_whole and judged.region.outputs.keys() == set(self.pair.before.outputs):
                 self.whole = judged.equivalence
-            if not request.budget.in_detail:
-                continue
-            if request.runtimes and judged.pair and judged.equivalence.truths:
+            if request.budget.in_detail and request.runtimes and judged.pair and judged.equivalence.truths:
                 self.queue.add(judged.pair, judged.equivalence, partial(self._record_region, judged.region, summary))
             if summary.status != RegionStatus.NOT_VERIFIED:
                 owing.append(
                     (RegionVerdict(judged.region, None, Equivalence(excused=judged.equivalence.excused)), summary)
                 )
-        return not search or search.meet_obligations(owing)
+        return search.meet_obligations(owing)
 
     def _measure_losses(self, regions: Regions, max_loss: float) -> None:
         result, cut_points = self.result, regions.cut_points

@@ -21,13 +21,16 @@ class Budget:
 
     first_probes: int = 256
     further_probes: int = 0  # from the rest of the list, and other ones for each model
-    in_detail: bool = True  # run each region on the devices, and not only the whole; meet its obligations
+    # Run each region on the devices, and meet its obligations. Otherwise only the whole is run, and a region is
+    # searched only if the rewrite has moved a threshold.
+    in_detail: bool = True
+    sweeping_seconds: float = 1.0  # for each open dimension; with none there is no search
 
 
 THOROUGH = Budget()  # for a user's model
-ONE_CASE = Budget(in_detail=False)  # for a small one, whose bound stays sharp to its end
-NO_PROBES = Budget(0, in_detail=False)  # for shrinking a case that fails without any
-MANY_CASES = Budget(2, 1, in_detail=False)  # for a campaign, whose cases share the list of probes between them
+ONE_CASE = Budget(256, 0, False, 0.1)  # for a small one, whose bound stays sharp to its end
+NO_PROBES = Budget(0, 0, False, 0)  # for shrinking a case that fails without any
+MANY_CASES = Budget(2, 1, False, 0.02)  # for a campaign, whose cases share the list of probes between them
 
 
 @dataclass(frozen=True)

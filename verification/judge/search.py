@@ -2,15 +2,20 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from ..base.dtypes import is_float
+from ..compare import device
+from ..compare.equivalence import compare
+from ..compare.pair import Pair
 from ..inputs.sweep import Sweep
-from ..obligations.obligations import Obligations
-from ..obligations.screen import screen
+from ..model.model import Model
+from ..obligations.obligations import Obligations, Outcome
+from ..obligations.screen import SUSPECT, moves_thresholds, screen
 from ..reference.evaluator import EvaluationError
 from ..reference.ops.control import TooLong
 from ..regions.refine import RegionVerdict
-from ..regions.regions import Regions
+from ..regions.regions import Region, Regions
 from .judgement import Judgement, RegionResult, RegionStatus
 from .request import Request
 
@@ -22,19 +27,25 @@ class Search:
         self.regions, self.request, self.result = regions, request, result
         self.traces, self.assumptions = regions.cut_points.traces, request.assumptions(regions.cut_points.old.model)
         self.start = 0  # the feed from which regions are explored
-        if changed := regions.cut_points.changed_outputs():
-            self._sweep(changed)
+        self.cpu = next((runtime.arbiter() or runtime for runtime in (*request.runtimes, *request.kernels)), None)
+        self.doubts_reference = False
+        cut_points, budget = regions.cut_points, request.budget
+        changed = cut_points.changed_outputs() if budget.sweeping_seconds else []
+        parts = [side.outline(changed) for side in (cut_points.old, cut_points.new) if changed]
+        self.is_due = bool(parts) and (budget.in_detail or moves_thresholds(parts))
+        if self.is_due:
+            self._sweep(parts)
 
-    def _sweep(self, changed: list[str]) -> None:
-        request, traces, sides = self.request, self.traces, (self.regions.cut_points.old, self.regions.cut_points.new)
+    def _sweep(self, parts: list[Model]) -> None:
+        request, traces, cut_points = self.request, self.traces, self.regions.cut_points
         request.progress("Sweeping sizes", 0, 0)
-        inputs = Sweep(sides[0].model, traces.feeds[0], request.dims, self.assumptions)
-        cpu = next((runtime.arbiter() or runtime for runtime in (*request.runtimes, *request.kernels)), None)
-        models, parts = [side.model for side in sides], [side.outline(changed) for side in sides]
-        found = screen(models, parts, inputs, cpu, traces.definitions)
+        models = cut_points.old.model, cut_points.new.model
+        inputs = Sweep(models[0], traces.feeds[0], request.dims, self.assumptions)
+        found = screen(models, parts, inputs, self.cpu, traces.definitions, request.budget.sweeping_seconds)
         self.result.sizes = found.sizes
-        if not self.regions.terms.lossy:  # a loss has its own limit
+        if request.budget.in_detail and not self.regions.terms.lossy:  # a loss has its own limit
             self.result.unmet += found.unmet
+            self.doubts_reference = found.gap > SUSPECT
         for feed in found.suspects:
             with suppress(EvaluationError, TooLong):
                 traces.add(feed)
@@ -47,12 +58,16 @@ class Search:
 
     def meet_obligations(self, owing: Sequence[tuple[RegionVerdict, RegionResult]]) -> bool:
         """False if that turned up a fault."""
+        if not self.is_due:
+            return True
         obligations, result = Obligations(self.regions, self.start, self.assumptions), self.result
         if any(is_float(array.dtype) for array in self.traces.feeds[0].values()):
             result.reach = obligations.reach
         for done, (judged, summary) in enumerate(owing):
             self.request.progress("Meeting each region's obligations", done, len(owing))
-            outcome = obligations.meet(judged)
+            outcome = obligations.meet(judged) if self.request.budget.in_detail else obligations.glance(judged)
+            if self.doubts_reference and not (outcome.finding or outcome.unmet):
+                outcome = self._against_kernels(judged.region) or outcome
             if outcome.finding:
                 summary.status, summary.reason = RegionStatus.FAULTY, outcome.finding.message
                 result.findings.insert(0, outcome.finding)
@@ -64,3 +79,11 @@ class Search:
                 summary.status, summary.reason = RegionStatus.ASSUMING, "; ".join(map(str, outcome.assumed))
             result.assumptions = list(dict.fromkeys([*result.assumptions, *map(str, outcome.assumed)]))
         return True
+
+    def _against_kernels(self, region: Region) -> Outcome | None:
+        """The models differ on the CPU and agree in float64. That is rounding, unless we misread the original."""
+        own = Pair(region.models[0], region.models[0], [region.feed(0)], self.regions.terms)
+        if self.cpu and device.measure(self.cpu, [(own, replace(compare(own), by_itself=True))])[0].is_faulty:
+            operators = ", ".join(dict.fromkeys(node.op_type for node in region.before.own))
+            return Outcome(unmet=f"the CPU's kernels and the reference disagree on the original's {operators}")
+        return None

@@ -22,9 +22,10 @@ KINKS = {
     "HardSwish": (-3.0, 3.0),
 }
 COMPARING = (TESTING - {"And", "Not", "Or"}) | {"Clip", "Max", "Min"}
-BRANCHING = {*KINKS, *COMPARING, "And", "ArgMax", "ArgMin", "HardSigmoid", "Or", "ThresholdedRelu"}
+CHOOSING = "ArgMax", "ArgMin", "TopK"
+BRANCHING = {*KINKS, *COMPARING, *CHOOSING, "And", "HardSigmoid", "Or", "ThresholdedRelu"}
 NO_THRESHOLD = 1e30  # a bound this large only keeps infinities out
-FEW_CHOICES = 64  # an ArgMax over more picks a token, and not a path
+FEW_CHOICES = 64  # an ArgMax or TopK over more picks a token, and not a path
 
 
 class Branch(NamedTuple):
@@ -46,11 +47,13 @@ Scores = dict[Branch, Array]  # with an entry for each channel
 def margins(op: Operation, lows: Sequence[Any], highs: Sequence[Any]) -> Iterator[tuple[Array, Array]]:
     """The least and the greatest margin of each threshold, for operands that lie between these arrays."""
     name, (low, *others), (high, *other_highs) = op.node.op_type, lows, highs
-    if name in ("ArgMax", "ArgMin"):
-        sign, axis = 1 if name == "ArgMax" else -1, op.get("axis", 0)
-        worst, best = (np.moveaxis(sign * x, axis, -1) for x in (low, high)[::sign])
-        if best.shape[-1] <= FEW_CHOICES:
-            yield np.zeros(best.shape[-1]), (best - worst.max(-1, keepdims=True)).reshape(-1, best.shape[-1])
+    if name in CHOOSING:
+        sign = 1 if op.get("largest", name != "ArgMin") else -1
+        count = int(others[0].item()) if others else op.get("k", 1)
+        worst, best = (np.moveaxis(sign * x, op.get("axis", -(name == "TopK")), -1) for x in (low, high)[::sign])
+        if 0 < count <= best.shape[-1] <= FEW_CHOICES:
+            last_chosen = np.sort(worst)[..., -count, None]
+            yield np.zeros(best.shape[-1]), (best - last_chosen).reshape(-1, best.shape[-1])
         return
     thresholds: list[tuple[Any, Any]] = [pair for pair in zip(others, other_highs, strict=True) if pair[0] is not None]
     if name not in COMPARING or (name == "Clip" and not others):

@@ -19,8 +19,9 @@ from ..inputs.roles import Role
 from ..model.index import Index
 from ..model.model import Array, Feed
 from ..reference.bounded_tensor import Tensor
-from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError
+from ..reference.evaluator import Evaluation, EvaluationError
 from ..reference.modes import ValuesOnly
+from ..reference.operation import CannotJudge
 from ..reference.ops.control import TooLong
 from ..regions.regions import Region
 from ..regions.traces import Traces
@@ -76,14 +77,19 @@ class Exploration:
     """One region, with its inputs within `bounds` and `assumptions`. It starts from the traced feed `number`."""
 
     def __init__(
-        self, region: Region, number: int, bounds: Mapping[str, Interval], assumptions: Sequence[Assumption]
+        self,
+        region: Region,
+        number: int,
+        bounds: Mapping[str, Interval],
+        assumptions: Sequence[Assumption],
+        climbing_seconds: float = CLIMBING_SECONDS,
     ) -> None:
         self.region, self.bounds, self.assumptions = region, bounds, assumptions
         self.base, self.filler = region.feed(number), Filler(region.models[0], daring=True)
         self.filler.uses |= {name: use for name, use in region.regions.uses.items() if name in self.filler.uses}
         self.screened, self.unread = Screened(region, self.base), ""
         self.free = [name for name in self.filler.uses if name in self.base and self._is_free(name)]
-        self._run()
+        self._run(climbing_seconds)
 
     @property
     def differing(self) -> Feed | None:
@@ -97,6 +103,12 @@ class Exploration:
     @property
     def is_clean(self) -> bool:
         return self.differing is None and not self.untaken and not self.unread
+
+    @property
+    def hides_weights(self) -> bool:
+        """Whether ordinary inputs may leave some of its weights unread: rows of a table, or a channel behind a Relu."""
+        looks_up = any(self.filler.uses[name].role == Role.INDEX for name in self.free)
+        return looks_up or any(moves.size > 1 for moves in self.screened.coverage.moves.values())
 
     def _is_free(self, name: str) -> bool:
         """Not a mask or a size that the model derives, nor a tensor on which one depends that only one side reads."""
@@ -127,7 +139,7 @@ class Exploration:
                 }
         return feed
 
-    def _run(self) -> None:
+    def _run(self, climbing_seconds: float) -> None:
         if not self.free:
             return
         for feed in self._draws():
@@ -139,7 +151,7 @@ class Exploration:
             if self.differing is not None or not self.untaken:
                 return
             self.screened(self.allowed(feed))
-        climb = Climb(self.screened, self.allowed, self.free, self.integers, CLIMBING_SECONDS)
+        climb = Climb(self.screened, self.allowed, self.free, self.integers, climbing_seconds)
         climb.towards(self.base, lambda: self.untaken if self.differing is None else [])
 
     def differs(self, feed: Feed) -> bool:

@@ -12,13 +12,13 @@ import numpy as np
 from onnx import NodeProto
 
 from ..inputs.roles import MOVING, TESTING
-from ..model.index import Index
+from ..model.index import MEASURING, Index
 from ..model.model import Array, Feed
 from ..model.traverse import qualified
 from ..reference.bounded_tensor import Tensor
-from ..reference.evaluator import CannotJudge, EvaluationError, Evaluator, attributes_of
+from ..reference.evaluator import EvaluationError, Evaluator, attributes_of
 from ..reference.modes import ValuesOnly
-from ..reference.operation import Definitions, Operation
+from ..reference.operation import CannotJudge, Definitions, Operation
 from ..reference.ops.control import TooLong
 from . import branches
 
@@ -47,11 +47,16 @@ class Intervals:
         scope, known = self.evaluator.scope(self.feed), dict[str, Interval]()
         for name in self.index.model.required:
             known[name] = given.get(name) or _anything(self.evaluator.read(name, scope))
+        sizes = set[str]()  # what follows from open sizes alone
         with np.errstate(all="ignore"), suppress(EvaluationError, CannotJudge, TooLong):
             for node, finished in self.index.model.schedule:
                 self.evaluator.step(node, scope)
                 if self.index.is_computing(node):
                     known |= self._step(node, scope, known, model)
+                elif (node.op_type in MEASURING and node.input[0] in self.resized) or not sizes.isdisjoint(node.input):
+                    sizes.update(node.output)
+                    floats = (name for name in node.output if getattr(scope.get(name), "unit", None))
+                    known |= {name: _anything(scope[name]) for name in floats}
                 for name in finished:
                     scope.pop(name, None)
                     if name not in wanted:
@@ -78,7 +83,7 @@ class Intervals:
                 )
                 self.scores |= branches.scored(model, node, margins, branches.has_channels(op, operands), images)
             with suppress(ValueError, IndexError, TypeError, NotImplementedError):  # a form that no rule foresees
-                found = _Rule(self, op, operands, lows, highs).intervals()
+                found = _Rule(self, op, operands, lows, highs, known).intervals()
         intervals = {name: _anything(tensor) for name, tensor in results.items() if tensor.dtype.kind != "O"}
         for name, (low, high) in zip(node.output, found, strict=False):
             if name in intervals:
@@ -103,9 +108,17 @@ def _hull(*arrays: Array) -> Interval:
 class _Rule:
     """The intervals of one node's results."""
 
-    def __init__(self, owner: Intervals, op: Operation, operands: list[Any], lows: list[Any], highs: list[Any]) -> None:
+    def __init__(
+        self,
+        owner: Intervals,
+        op: Operation,
+        operands: list[Any],
+        lows: list[Any],
+        highs: list[Any],
+        known: Container[str],
+    ) -> None:
         self.owner, self.op, self.operands, self.lows, self.highs = owner, op, operands, lows, highs
-        self.is_data = [name in owner.index.data for name in op.node.input]
+        self.is_data = [name in owner.index.data or name in known for name in op.node.input]
 
     def run(self, values: Sequence[Any], **attributes: Any) -> list[Array]:
         """The node's results in floats, with these values for its operands."""

@@ -27,8 +27,9 @@ from ..inputs.roles import Role
 from ..model import traverse
 from ..model.extract import Link, Port, cut_out
 from ..model.model import FEW_NUMBERS, Feed, Model
-from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError
+from ..reference.evaluator import Evaluation, EvaluationError
 from ..reference.modes import ValuesOnly
+from ..reference.operation import CannotJudge
 from ..reference.ops.control import TooLong
 from ..regions.refine import RegionVerdict, judged_again
 from ..regions.regions import Region, Regions
@@ -74,13 +75,19 @@ class Obligations:
             if each.name in region.inputs and not isinstance(each, Within)
         ]
         if found.is_clean or (forms and (found := Exploration(region, self.number, {}, forms)).is_clean):
-            return self._met.setdefault(key, Outcome(assumed=list(found.assumptions)))
-        found, outcome = self._bounded(region)
-        if outcome:
-            return outcome
+            outcome = Outcome(assumed=list(found.assumptions))
+            return outcome if found.hides_weights else self._met.setdefault(key, outcome)
+        found, bounded = self._bounded(region)
+        if bounded:
+            return bounded
         if finding := self._witnessed(region, found):
             return Outcome(finding)
         return self._further_back(region) or Outcome(unmet=_unmet(found))
+
+    def glance(self, judged: RegionVerdict) -> Outcome:
+        """Free values alone, for one of a campaign's many cases. It can only add a finding."""
+        found = Exploration(judged.region, self.number, {}, (), climbing_seconds=0)
+        return Outcome(self._judged_on(judged.region, self._substituted(found)))
 
     def _bearing_on(self, tensors: Sequence[str]) -> list[Assumption]:
         sources = self.old.sources(tensors) | set(tensors)
@@ -244,7 +251,7 @@ def _structure(region: Region) -> Hashable:
         nodes = list(traverse.all_nodes(model.proto))
         names = {name: n for n, name in enumerate(dict.fromkeys(name for node in nodes for name in node.input))}
         for node in nodes:
-            attributes = (a.SerializeToString() for a in node.attribute if not a.HasField("t"))
+            attributes = (a.SerializeToString() for a in node.attribute if node.op_type != "Constant")
             constants = (model.small_constants[name].tobytes() for name in node.input if name in model.small_constants)
             parts.append((node.op_type, *attributes, *constants, *map(names.get, node.input)))
         arrays = [model.array(t) for t in traverse.tensors(model.proto) if math.prod(t.dims) > FEW_NUMBERS]

@@ -10,14 +10,14 @@ import numpy as np
 
 from ..compare.tolerance import loss, relative_gap
 from ..inputs import sweep
-from ..inputs.dictionary import WINDOWS, numbers_of
+from ..inputs.dictionary import THRESHOLDS, WINDOWS, numbers_of
 from ..inputs.sweep import Dimension, Sweep
 from ..model import traverse
 from ..model.index import MEASURING
 from ..model.model import Feed, Model
-from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError
+from ..reference.evaluator import Evaluation, EvaluationError
 from ..reference.modes import ValuesOnly
-from ..reference.operation import Definitions
+from ..reference.operation import CannotJudge, Definitions
 from ..reference.ops.control import TooLong
 from ..runtimes.runtime import Runtime
 
@@ -29,15 +29,16 @@ CLEARLY = 0.25  # of an output's size; no rounding explains that on ordinary val
 MOST_SUSPECTS = 6
 FEW = 8  # up to this size, the other dimensions are tried at 2 as well as at 1
 MOST_WEIGHTS = 1 << 28  # of both models; more are not held in memory together
-SECONDS, SECONDS_FOR_A_WINDOW = 1.0, 20.0  # for all sizes that nothing asks for; for one run that a constant asks for
+SECONDS_FOR_A_WINDOW = 20.0  # for one run at a size that a constant asks for
 DENSE_SIZES = frozenset(range(600))
 LARGEST_WINDOW = 1 << 24  # larger numbers stand for "to the end"
 
 
 @dataclass
 class Screening:
-    """`sizes` are those at which both models ran, for each open dimension."""
+    """`sizes` are those at which both models ran, for each open dimension. `gap` is theirs on the first feed."""
 
+    gap: float = 0.0
     suspects: list[Feed] = field(default_factory=list)
     sizes: dict[str, list[int]] = field(default_factory=dict)
     unmet: list[str] = field(default_factory=list)
@@ -61,19 +62,30 @@ def _runner(models: Sequence[Model], first: Feed, cpu: Runtime | None, definitio
     yield by_reference
 
 
+def moves_thresholds(changed: Sequence[Model]) -> bool:
+    """Whether the result has a window that the original lacks, or other thresholds."""
+    old, new = ({*numbers_of([model], THRESHOLDS)} - {0, 1} for model in changed)
+    return old != new or not _windows(changed[1]) <= _windows(changed[0])
+
+
 def screen(
-    models: Sequence[Model], changed: Sequence[Model], inputs: Sweep, cpu: Runtime | None, definitions: Definitions
+    models: Sequence[Model],
+    changed: Sequence[Model],
+    inputs: Sweep,
+    cpu: Runtime | None,
+    definitions: Definitions,
+    seconds: float,
 ) -> Screening:
-    """`changed` are the parts of both models whose constants say which sizes matter."""
+    """`changed` are the parts of both models whose constants say which sizes matter. Other sizes get `seconds`."""
     numbers = [int(abs(x)) for x in numbers_of(changed) if x == int(x) and 1 < abs(x) < LARGEST_WINDOW]
     old, new = (_windows(model) for model in changed)
     with _runner(models, inputs.first, cpu, definitions) as run:
-        search = _Search(run, inputs.first)
+        search = _Search(run, inputs.first, seconds)
         for dimension in inputs.dimensions:
             search.sweep(inputs, dimension, sizes := sweep.sizes([*numbers, *old, *new]), old ^ new)
             if old ^ new:  # a fault in arithmetic may show at any size
                 search.sweep(inputs, dimension, sorted(DENSE_SIZES - set(sizes)), set())
-        deadline = time.monotonic() + SECONDS
+        deadline = time.monotonic() + seconds
         for feed in inputs.counts(numbers):
             if time.monotonic() < deadline:
                 search.compare(feed, "another count")
@@ -98,9 +110,10 @@ def _windows(model: Model) -> set[int]:
 
 
 class _Search:
-    def __init__(self, run: Runner, first: Feed) -> None:
-        self.run, self.result, self.limit, self.largest = run, Screening(), np.inf, 0.0
-        self.limit = max(SUSPECT, NOISIER * (self.compare(first, "the first input") or 0))
+    def __init__(self, run: Runner, first: Feed, seconds: float) -> None:
+        self.run, self.seconds, self.result, self.limit, self.largest = run, seconds, Screening(), np.inf, 0.0
+        self.result.gap = self.compare(first, "the first input") or 0
+        self.limit = max(SUSPECT, NOISIER * self.result.gap)
 
     def compare(self, feed: Feed, what: str) -> float | None:
         """The gap between the two. None if the original rejects the feed, or gives nothing."""
@@ -123,7 +136,7 @@ class _Search:
     def sweep(self, inputs: Sweep, dimension: Dimension, sizes: list[int], windows: set[int]) -> None:
         """Go up through the sizes while time lasts. Those at a window are tried whatever they cost, within a limit."""
         owed = {size for window in windows for size in (window - 1, window, window + 1, window + 2)}
-        deadline = time.monotonic() + (SECONDS if dimension.is_length else SECONDS / 4)
+        deadline = time.monotonic() + (self.seconds if dimension.is_length else self.seconds / 4)
         ran, (seconds, timed) = self.result.sizes.setdefault(str(dimension), []), (0.0, 1)
         for size in sizes:
             # A model that has rejected everything for two doublings has an end.

@@ -16,7 +16,7 @@ from ..model.traverse import label, qualified
 from .bounded_tensor import Tensor
 from .fallback import by_onnx_reference
 from .modes import Mode, ValuesOnly
-from .operation import Definitions, Operation
+from .operation import CannotJudge, Definitions, Operation
 from .ops import control, movement
 from .registry import OPERATORS
 
@@ -28,10 +28,6 @@ VETTING = "?"  # the key of a test of whether `onnx.reference` can be trusted wi
 
 class EvaluationError(Exception):
     """A node breaks its operator's contract on these inputs."""
-
-
-class CannotJudge(Exception):
-    """The reference cannot evaluate this model."""
 
 
 class Evaluator:
@@ -169,10 +165,10 @@ class Evaluation(Evaluator):
             raise CannotJudge("the reference compares tensors only")
 
 
-def rejection(model: Model, feed: Feed) -> str:
+def rejection(model: Model, feed: Feed, definitions: Definitions = OPERATORS) -> str:
     """Why the model cannot take these inputs, if it cannot."""
     try:
-        Evaluation(model, feed, ValuesOnly())
+        Evaluation(model, feed, ValuesOnly(), definitions)
     except EvaluationError as error:
         return str(error)
     except CannotJudge:

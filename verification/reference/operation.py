@@ -16,20 +16,14 @@ Definition = Callable[..., Any]  # from an Operation and its operands to one Ten
 Definitions = Mapping[str, Definition]
 
 
+class CannotJudge(Exception):
+    """The reference cannot evaluate this model."""
+
+
 # The definitions read these wherever they matter: `beta` needs a bias, and a Conv's weights give its `kernel_shape`.
 READ_WHERE_RELEVANT = frozenset(
     {
         *("beta", "broadcast", "consumed_inputs", "is_test", "kernel_shape", "mask_filter_value", "momentum"),
-        *(
-            "value",
-            "value_float",
-            "value_floats",
-            "value_int",
-            "value_ints",
-            "value_string",
-            "value_strings",
-            "sparse_value",
-        ),
         *("num_outputs", "qk_norm_epsilon", "ratio"),
         *("rotary_embedding_dim", "rotary_interleaved", "round_mode", "saturate", "seed", "storage_order"),
     }

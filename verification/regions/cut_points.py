@@ -26,8 +26,9 @@ from ..compare.tolerance import alike
 from ..model.index import Index, Numbering
 from ..model.model import Array
 from ..reference.bounded_tensor import MASKING, Tensor, in_pieces, precision
-from ..reference.evaluator import CannotJudge, EvaluationError, Evaluator, Scope
+from ..reference.evaluator import EvaluationError, Evaluator, Scope
 from ..reference.modes import ValuesOnly
+from ..reference.operation import CannotJudge
 from ..reference.ops.control import TooLong
 from .traces import SAMPLED_FEEDS, Traces, sampled
 

@@ -105,8 +105,11 @@ def _judged(region: Region, search: WitnessSearch | None = None) -> RegionVerdic
     if not region.has_inputs:
         absence = region.regions.cut_points.traces.absence
         return RegionVerdict(region, None, Equivalence(unjudged=absence or "it reads a sequence", undefined=True))
-    pair = region.pair()
-    return RegionVerdict(region, pair, compare(pair, search) if search else compare(pair))
+    pair, invented = region.pair(), region.regions.cut_points.traces.invented
+    found = compare(pair, search) if search else compare(pair)
+    if not found.finding and (why := next(filter(None, map(invented.get, region.inputs)), "")):
+        found = Equivalence(unjudged=why, undefined=True)  # it agrees, but on activations that the model never has
+    return RegionVerdict(region, pair, found)
 
 
 def _differs(regions: Regions, cuts: tuple[Cut, ...]) -> bool:

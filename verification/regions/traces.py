@@ -12,9 +12,9 @@ from ..base.errors import BeyondLimit
 from ..model.index import Index
 from ..model.model import Array, Feed
 from ..reference.bounded_tensor import Tensor
-from ..reference.evaluator import CannotJudge, EvaluationError, Evaluator, why_unknown
+from ..reference.evaluator import EvaluationError, Evaluator, why_unknown
 from ..reference.modes import ValuesOnly
-from ..reference.operation import Definitions
+from ..reference.operation import CannotJudge, Definitions
 
 BYTES_IN_MEMORY = 32 << 20
 SMALL_BYTES = 1 << 12
@@ -33,7 +33,7 @@ class Traces:
         self.samples: list[dict[str, Array]] = []
         self.work = 0
         self.absence = ""  # why a tensor is absent, if one is
-        self.invented = ""  # why some tensors are arbitrary and not the model's own, if any are
+        self.invented: dict[str, str] = {}  # the tensors whose values and shapes are arbitrary, each with the reason
         self._values: list[dict[str, Array | int]] = []
         self._room = BYTES_IN_MEMORY
 
@@ -60,18 +60,21 @@ class Traces:
             keep(name)
         scope = evaluator.scope(feed)
         for (node, finished), reads in zip(model.schedule, self.index.reads, strict=True):
+            known = len(evaluator.unknown)
             try:
                 if all(name in scope for name in reads):
                     evaluator.step(node, scope)
             except (EvaluationError, CannotJudge) as error:
                 if isinstance(error, EvaluationError) and not evaluator.unknown:
                     raise
-                self.absence = self.absence or why_unknown(evaluator.unknown[0])
+                self.absence = self.absence or next(map(why_unknown, evaluator.unknown), str(error))
+            reasons = [*filter(None, map(self.invented.get, reads)), *map(why_unknown, evaluator.unknown[known:])]
             for name in node.output:
+                if reasons:
+                    self.invented[name] = reasons[0]
                 keep(name)
             for name in finished:
                 scope.pop(name, None)
-        self.invented = self.invented or next(map(why_unknown, evaluator.unknown), "")
         self.work += model.weight_count // 4
         self.feeds.append(feed)
         self.shapes.append(shapes)

@@ -21,8 +21,9 @@ from ..compare.finding import Finding
 from ..compare.tolerance import BOUNDS, gross_loss, largest_gap, loss
 from ..model.model import Model
 from ..reference.bounded_tensor import Tensor, precision
-from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError, Observer
+from ..reference.evaluator import Evaluation, EvaluationError, Observer
 from ..reference.modes import Mode, RoundedPerNode, ValuesOnly
+from ..reference.operation import CannotJudge
 from ..reference.ops.control import TooLong
 from .regions import Region
 

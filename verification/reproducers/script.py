@@ -11,8 +11,9 @@ from ..compare.finding import Finding, Kind
 from ..compare.tolerance import BOUNDS, Outputs
 from ..model.model import Array, Feed, Model
 from ..reference.bounded_tensor import Tensor
-from ..reference.evaluator import CannotJudge, Evaluation, EvaluationError
+from ..reference.evaluator import Evaluation, EvaluationError
 from ..reference.modes import ErrorBounded, NoOverflow
+from ..reference.operation import CannotJudge
 from ..reference.ops.control import TooLong
 from ..runtimes.directml.provider import FUSION_OFF
 from ..runtimes.pool import PROVIDERS

@@ -37,8 +37,8 @@ def with_kernels(runtimes: Sequence[Runtime], vetting: bool = False) -> Definiti
                 [done] = runtime.run([Job(model, [*map(model.accepted, feeds)], runtime.modes[0])])
                 if not done.failure:
                     return [[outputs[name] for name in model.outputs] for outputs in done.outputs]
-                if done.failure == Failure.RUN:  # it has the kernel, and rejects these operands
-                    break
+                if done.failure == Failure.RUN and not runtime.arbiter():  # the CPU says what an operator takes
+                    raise ValueError(done.reason)
                 if done.failure == Failure.NO_OPERATOR:
                     unknown.add((runtime.name, qualified(op.node)))
             raise NotImplementedError
@@ -48,7 +48,7 @@ def with_kernels(runtimes: Sequence[Runtime], vetting: bool = False) -> Definiti
     def is_trusted(op: Operation, results: list[Any], *operands: Any) -> bool:
         calls[key := (signature(op.node), op.opset, *map(bool, operands))] += 1
         if calls[key] <= VETTED_CALLS:
-            with suppress(NotImplementedError):
+            with suppress(NotImplementedError, ValueError):
                 exact = (x and x.like(x.value) for x in operands)
                 if any(a and _disagree(a, b) for a, b in zip(results, by_kernel(op, *exact), strict=True)):
                     distrusted.add(key)

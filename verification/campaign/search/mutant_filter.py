@@ -9,8 +9,9 @@ from fusecheck.generators.recipes import Recipe
 from ...compare.device_bound import compare_to_bound
 from ...compare.validity import checked
 from ...model.model import Model
-from ...reference.evaluator import CannotJudge, Evaluation, EvaluationError
+from ...reference.evaluator import Evaluation, EvaluationError
 from ...reference.modes import ErrorBounded
+from ...reference.operation import CannotJudge
 from ...reference.ops.control import TooLong
 from ...runtimes.runtime import Job
 from ..workers.worker_state import WorkerState

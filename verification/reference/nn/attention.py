@@ -7,7 +7,7 @@ import numpy as np
 
 from ...model.model import Array
 from ..bounded_tensor import Tensor, joined
-from ..operation import Definitions, Operation, filled, require
+from ..operation import CannotJudge, Definitions, Operation, filled, require
 from ..ops.activations import tanh
 from ..ops.reductions import softmax
 from .products import matmul
@@ -153,6 +153,8 @@ def _multi_head(op: Operation, query: Tensor, *optional: Any) -> list[Tensor]:
         if len(key.shape) == 3:
             key, value = key + bias[width : 2 * width], value + bias[2 * width :]
     q, k, v = (_heads(x, op.get("num_heads", 0)) for x in (query, key, value))
+    if op.get("unidirectional") and q.shape[2] != k.shape[2]:
+        raise CannotJudge("kernels disagree on which keys are causal where their number is not that of the queries")
     k, v = _appended(past_key, k), _appended(past_value, v)
     return [_contrib(op, q, k, v, mask, attention_bias), k, v]
 

@@ -13,7 +13,8 @@ INT64 = np.dtype(np.int64)
 
 
 def _constant(op: Operation) -> Tensor:
-    [(name, value)] = op.attributes.items()
+    [name] = op.attributes
+    value = op.attributes[name]
     if name == "value":
         return op.mode.constant(op.model.array(value))
     if name == "sparse_value":

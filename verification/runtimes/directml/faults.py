@@ -146,6 +146,13 @@ DIRECTML_FAULTS = (
         f'y, k, v = <{GROUPS}>(x, "", "", "", "", n, t)',
     ),
     _fault(
+        "MatMulIntegerToFloat",
+        "fails on scales for the columns in the place of the input's scale",
+        lambda _, x: x[2].value.size > 1 and x[3].value.size == 1,
+        "(float[1] s) => (float[1, 2] y) <uint8[1, 1] a = {3}, int8[1, 2] b = {1, 2}, float[2] c = {1, 2}>",
+        "y = (a, b, c, s)",
+    ),
+    _fault(
         "MatMulNBits",
         "misreads float zero points",
         lambda _, x: x[3] and x[3].unit,
