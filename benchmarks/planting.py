@@ -12,8 +12,8 @@ import onnx
 import onnxruntime
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from fusecheck.verification.inputs.input_shapes import sized, sizer
-from fusecheck.verification.inputs.random_feeds import Filler
+from fusecheck.verification.inputs.filler import Filler
+from fusecheck.verification.inputs.input_shapes import sizer, variants
 from fusecheck.verification.inputs.roles import Role
 from fusecheck.verification.model.model import Model
 
@@ -169,7 +169,7 @@ KINDS = (
 def _hidden(model: ModelProto, random: np.random.Generator) -> tuple[dict, dict]:
     filler, (batch, other) = Filler(Model(model)), random.integers([1, 3], [4, 60])
     filler.random, spread = random, random.choice([1, 3, 20])
-    shapes = next(sized(filler.model, {}, sizer(int(batch), int(other))))
+    shapes = next(variants(filler.model, {}, sizer(int(batch), int(other))))
     feed = filler.feed(shapes, lambda _, shape: random.normal(0, spread, shape))
     exposed, read = copy.deepcopy(model), {name for node in model.graph.node for name in node.input}
     names = [name for node in model.graph.node for name in node.output if name in read and node.op_type != "Constant"]

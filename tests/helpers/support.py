@@ -12,12 +12,11 @@ from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import Recipe
 from fusecheck.verification.campaign.workers.worker_state import WorkerState
 from fusecheck.verification.cli import main
-from fusecheck.verification.inputs import random_feeds
+from fusecheck.verification.inputs.made_up import made_up as made_up_for
 from fusecheck.verification.judge.judge import judge
 from fusecheck.verification.judge.request import ONE_CASE, THOROUGH, Request, Rewrite
 from fusecheck.verification.model import traverse
 from fusecheck.verification.model.model import Model
-from fusecheck.verification.reference.evaluator import rejection
 
 ROOT = Path(__file__).parents[2]
 WORKER_STATE = WorkerState()
@@ -66,7 +65,7 @@ def runtime(name):
 
 
 def made_up(proto):
-    return random_feeds.made_up(Model(proto), rejection)
+    return made_up_for(Model(proto))
 
 
 def judged(rewrite, *runtimes, feeds=(), budget=ONE_CASE, **options):

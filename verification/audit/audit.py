@@ -47,7 +47,8 @@ UNEXPLAINED = 8 * MAX_ERROR_UNITS
 def audit(model: Model, request: Request) -> AuditReport:
     put_in_order(model)
     # An application runs with the stored weights, unless the user's inputs say otherwise.
-    feeds = [feed for feed in request.feeds(model) if request.inputs or feed.keys() <= model.required.keys()]
+    feeds = request.feeds(model, with_kernels(request.runtimes))
+    feeds = [feed for feed in feeds if request.inputs or feed.keys() <= model.required.keys()]
     report = AuditReport(str(model.path), [{name: list(array.shape) for name, array in feed.items()} for feed in feeds])
     for runtime in request.runtimes:
         with scratch_folder() as folder, closing(Traces(Index(model), with_kernels([runtime]))) as traces:

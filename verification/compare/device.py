@@ -1,5 +1,6 @@
 """Runs pairs on a real provider, and decides what came of each: a measurement, a finding, or "not run"."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -201,7 +202,15 @@ def failure(device: Runtime, pair: Pair, original: Execution, run: Execution) ->
 
     if run.failure == Failure.NO_KERNEL:
         promised = pair.terms.target == device.name and not original.failure
-        return blamed(Kind.INVALID) if promised else Measurement(NO_KERNEL, no_kernel=not original.failure)
+        named = [
+            name for name in pair.after.operators if re.search(rf"\b{re.escape(name.split(':')[-1])}\b", run.reason)
+        ]
+        reason = (
+            f"{NO_KERNEL} for {min(named, key=lambda name: run.reason.index(name.split(':')[-1]))}"
+            if named
+            else NO_KERNEL
+        )
+        return blamed(Kind.INVALID) if promised else Measurement(reason, no_kernel=not original.failure)
     arbiter = device.arbiter()
     custom = any(name.rpartition("::")[0] not in ("", "com.microsoft") for name in pair.gained)
     if run.failure == Failure.NO_OPERATOR and (custom or original.failure or arbiter):

@@ -12,6 +12,7 @@ from ..reference.ops.control import TooLong
 from .finding import Finding, Kind, differing, gist
 from .pair import Pair
 from .tolerance import Comparison, Outputs
+from .unexplained_loss import unexplained_loss
 
 Counts = Callable[[int, Finding], bool]  # whether what was found on the input of this index counts
 
@@ -45,6 +46,8 @@ def compare(pair: Pair, counts: Counts = lambda *_: True) -> Equivalence:
             continue
         # A probe can only add a finding. What it leaves open, the feeds have answered.
         finding = _on_one_input(pair, feed, before, result if is_feed else Equivalence())
+        if pair.terms.lossy and is_feed and not (index or finding) and (hidden := unexplained_loss(pair)):
+            finding = differing(hidden)
         if finding and counts(index, finding):
             return Equivalence(finding, feed, rests_on=result.rests_on)
         if finding:

@@ -42,6 +42,8 @@ class Measure(StrEnum):
 
     ELEMENT = "element"
     LOSS = "loss"
+    SHIFT = "shift"
+    GAIN = "gain"
     SHAPE = "shape"
     TEXT = "text"
 
@@ -68,7 +70,16 @@ class Difference:
             return f"has shape {list(self.found)}, not {list(self.expected)}"
         if self.measure == Measure.LOSS:
             limit = f"beyond the limit of {self.bound * 100:g}%; set another with --max-loss or max_loss="
-            return f"loses {self.error:.1%} of its size, {limit}" if math.isfinite(self.error) else "overflows its type"
+            part = f" in the channels {list(self.index)}" if self.index else ""
+            return (
+                f"loses {self.error:.1%} of its size{part}, {limit}"
+                if math.isfinite(self.error)
+                else "overflows its type"
+            )
+        if self.measure == Measure.SHIFT:
+            return f"is shifted by {self.error:.3g} at {list(self.index)}, which no quantization explains"
+        if self.measure == Measure.GAIN:
+            return f"is scaled by {self.error:.3g} in channel {self.index[0]}, which no quantization explains"
         place = f"at {list(self.index)}{' in its own types' if self.in_own_types else ''}"
         if not math.isfinite(self.error):
             return f"is {self.found:.3g} {place}, not {self.expected:.3g}"

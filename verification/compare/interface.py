@@ -1,10 +1,11 @@
 """Whether the inputs, the overridable initializers, the outputs, and their types and shapes are unchanged."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from onnx import TypeProto
 
 from ..base.text import type_text
+from ..model.model import Model
 from .finding import Finding, Kind
 from .pair import Pair
 
@@ -31,6 +32,30 @@ def changed(pair: Pair) -> Finding | None:
     return Finding(Kind.INTERFACE, changes[0][0], " ".join(statement for _, statement in changes[:4]))
 
 
+def misdeclared(before: Model, after: Model, shapes: Mapping[str, tuple[int, ...]]) -> Finding | None:
+    """An output whose declaration is new, and contradicts the `shapes` that the tensors have on some input."""
+    sizes = {
+        dim.dim_param: size
+        for name, type_ in after.required.items()
+        for dim, size in zip(type_.tensor_type.shape.dim, shapes.get(name, ()), strict=False)
+        if dim.dim_param
+    }
+
+    def misfits(type_: TypeProto, shape: tuple[int, ...]) -> set[int]:
+        dims = enumerate(zip(type_.tensor_type.shape.dim, shape, strict=False))
+        declared = (
+            (n, d.dim_value if d.HasField("dim_value") else sizes.get(d.dim_param, -1), size) for n, (d, size) in dims
+        )
+        return {axis for axis, promised, size in declared if 0 <= promised != size}
+
+    old = {entry.name: entry.type for entry in before.proto.graph.output}
+    for entry in (entry for entry in after.proto.graph.output if entry.name in shapes and entry.name in old):
+        if misfits(entry.type, shape := shapes[entry.name]) - misfits(old[entry.name], shape):
+            statement = f"The output {entry.name!r} is declared as {type_text(entry.type)}, and can be {list(shape)}."
+            return Finding(Kind.INTERFACE, "output misdeclared", statement)
+    return None
+
+
 def takes_same_inputs(pair: Pair) -> bool:
     """Whether the original's inputs are enough to run the result."""
     required = pair.before.required
@@ -52,8 +77,10 @@ def _compare(role: str, old: dict[str, TypeProto], new: dict[str, TypeProto]) ->
 
 def _keeps(old: TypeProto, new: TypeProto, refinable: bool) -> bool:
     """Whether `new` is the same type. Inference may learn more of an output's shape, and rename its open sizes."""
-    if old == new or not old.HasField("tensor_type"):
-        return old.WhichOneof("value") in (None, new.WhichOneof("value"))
+    if (kind := old.WhichOneof("value")) in ("sequence_type", "optional_type") and new.HasField(kind):
+        return _keeps(getattr(old, kind).elem_type, getattr(new, kind).elem_type, refinable)
+    if old == new or kind != "tensor_type":
+        return kind in (None, new.WhichOneof("value"))
     was, now = old.tensor_type, new.tensor_type
     if was.elem_type != now.elem_type:
         return False

@@ -35,6 +35,14 @@ def invalid(pair: Pair) -> Finding | None:
     return None
 
 
+def is_only_stale(model: Model) -> bool:
+    """Whether the checker objects to nothing but the types and shapes that are noted for inner tensors."""
+    proto = _skeleton(model)
+    for graph in proto.graph, *(graph for node in traverse.all_nodes(proto) for graph in traverse.subgraphs(node)):
+        graph.ClearField("value_info")
+    return bool(checked(model)) and not checked(Model(proto))
+
+
 def _undefined(pair: Pair) -> Iterator[str]:
     """The checker knows nothing of ONNX Runtime's domains, and stops at the first fault of ONNX's."""
     local = {f"{function.domain}::{function.name}".removeprefix("::") for function in pair.after.proto.functions}

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 
 from ..base.errors import BadInput
 from ..model import traverse
-from ..model.model import Model
+from ..model.model import Feed, Model, Shapes
+from .decoder import Decoder
 
-Shapes = dict[str, list[int]]
 Sizer = Callable[[str, int, int], int]  # from a symbol, its axis and the rank
 Dims = Mapping[str, int]
 
@@ -28,22 +28,39 @@ def check_dims(model: Model, dims: Dims) -> None:
 def candidates(model: Model, dims: Dims) -> Iterator[Shapes]:
     """Small and varied ones come first."""
     distinct: dict[str, int] = defaultdict(lambda: (4, 12, 8, 16)[len(distinct) % 4])
-    yield from sized(model, dims, lambda symbol, axis, _: distinct[symbol] if axis else 2)
-    for batch, other in (1, 7), (3, 8), (1, 16), (2, 2), (1, 1), (1, 32), (1, 64), (1, 224):
-        yield from sized(model, dims, sizer(batch, other))
+    yield from variants(model, dims, lambda symbol, axis, _: distinct[symbol] if axis else 2)
+    for batch, other in (1, 7), (3, 8), (1, 16), (2, 2), (1, 1), (1, 32), (1, 64), (1, 224), (6, 6):
+        yield from variants(model, dims, sizer(batch, other))
+    if (decoder := Decoder.of(model)) and decoder.widths:
+        for guess in decoder.likely_widths(model):
+            yield from variants(model, {**guess, **dims}, sizer(1, 7))
     # An open dimension may in truth be fixed by the weights.
     widths = dict.fromkeys(size for tensor in traverse.tensors(model.proto) for size in tensor.dims if size > 1)
     for width in list(widths)[:6]:
         for rank, channel_axis in (3, -1), (4, 1), (2, -1), (4, -1), (3, 1):
-            yield from sized(model, dims, sizer(2, 8, width, channel_axis), rank)
+            yield from variants(model, dims, sizer(2, 8, width, channel_axis), rank)
 
 
 def sizer(batch: int, other: int, width: int = 0, channel_axis: int = 0) -> Sizer:
     return lambda _, axis, rank: width if width and axis == channel_axis % rank else other if axis else batch
 
 
-def sized(model: Model, dims: Dims, size: Sizer, rank: int = 3) -> Iterator[Shapes]:
-    """`rank` is for inputs that declare none. A mask that covers a decoder's past and present is tried first."""
+def variants(model: Model, dims: Dims, size: Sizer, rank: int = 3) -> Iterator[Shapes]:
+    """A mask that covers a decoder's past and new tokens is tried first, unless the user has fixed its length."""
+    shapes = sized(model, dims, size, rank)
+    if (decoder := Decoder.of(model)) and dims.keys().isdisjoint(decoder.symbols[name][-1] for name in decoder.masks):
+        yield decoder.tied(shapes)
+    yield shapes
+
+
+def with_widths(model: Model, dims: Dims, feed: Feed) -> Dims:
+    """`dims`, and the open dimensions of a decoder's caches that its weights fix, as this feed has them."""
+    widths = decoder.widths if (decoder := Decoder.of(model)) else {}
+    return {symbol: feed[name].shape[axis] for symbol, (name, axis) in widths.items()} | dict(dims)
+
+
+def sized(model: Model, dims: Dims, size: Sizer, rank: int = 3) -> Shapes:
+    """`rank` is for inputs that declare none."""
     chosen: dict[str, int] = {}
 
     def once(symbol: str, axis: int, of_rank: int) -> int:
@@ -54,22 +71,7 @@ def sized(model: Model, dims: Dims, size: Sizer, rank: int = 3) -> Iterator[Shap
             else chosen.setdefault(symbol, size(symbol, axis, of_rank))
         )
 
-    shapes = {name: _shape(model, name, rank, dims, once) for name in model.required}
-    counts, caches = symbols(model), [shape for shape in shapes.values() if len(shape) > 3]
-    rows = [name for name, shape in shapes.items() if len(shape) in (2, 3)]
-    lasts = {
-        name: [d.dim_param for d in model.required[name].tensor_type.shape.dim if d.dim_value < 1] for name in rows
-    }
-    own = [
-        name for name in rows[1:] if len(shapes[name]) == 2 and lasts[name] and _is_own(lasts[name][-1], counts, dims)
-    ]
-    if caches and own:
-        yield shapes | {name: [shapes[name][0], shapes[rows[0]][1] + caches[0][-2]] for name in own}
-    yield shapes
-
-
-def _is_own(symbol: str, counts: Counter[str], dims: Dims) -> bool:
-    return not symbol or (counts[symbol] == 1 and symbol not in dims)
+    return {name: _shape(model, name, rank, dims, once) for name in model.required}
 
 
 def _terms(symbol: str) -> list[str]:
@@ -79,7 +81,7 @@ def _terms(symbol: str) -> list[str]:
 def _shape(model: Model, name: str, rank: int, dims: Dims, size: Sizer) -> list[int]:
     tensor = model.required[name].tensor_type
     if not tensor.elem_type:
-        raise BadInput(f"the input {name!r} of {model.path} is not a tensor, and only tensors are supported")
+        raise BadInput(f"the input {name!r} of {model.path} is not a tensor, or a sequence or an optional of tensors")
     if not tensor.HasField("shape"):
         return [size(str(axis), axis, rank) for axis in range(rank)]
 

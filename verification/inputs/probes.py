@@ -10,11 +10,12 @@ import ml_dtypes
 import numpy as np
 
 from ..base.dtypes import is_float
-from ..model.model import Array, Feed, Model
+from ..model.model import Array, Feed, Model, Shapes
 from ..model.traverse import all_nodes, reads
 from .dictionary import MOST_NUMBERS, WINDOWS, float_range, numbers_of, telling_numbers
-from .input_shapes import Dims, Shapes, sized, sizer, symbols
-from .random_feeds import MOST_ELEMENTS, Draw, Filler, mask
+from .filler import Draw, Filler, mask
+from .input_shapes import Dims, sizer, symbols, variants, with_widths
+from .made_up import MOST_ELEMENTS
 from .roles import Role, Uses
 
 LONGEST, LONGEST_ATTENDED = 65536, 1024  # the work of attention grows with the square
@@ -46,7 +47,7 @@ def probes(model: Model, changed: Sequence[Model], first: Feed, dims: Dims, gent
     filler, shapes = Filler(model, daring=True), {name: list(first[name].shape) for name in model.required}
     if not shapes:
         return []
-    paddings, ordinary = cycle(PADDINGS), filler.ordinary(0)
+    paddings, ordinary, dims = cycle(PADDINGS), filler.ordinary(0), with_widths(model, dims, first)
     values = draws(filler.random, telling_numbers(changed), float_range(changed))
     if gentle:
         values = (partial(_gently, draw, ordinary) for draw in values)
@@ -141,7 +142,7 @@ def _shapes(model: Model, changed: Sequence[Model], dims: Dims, first: Shapes) -
     ]
     seen = [first]
     for fixed, size in filter(None, chain.from_iterable(zip_longest(single, long))):
-        for shapes in sized(model, {**fixed, **dims}, size, max(map(len, first.values()), default=0)):
+        for shapes in variants(model, {**fixed, **dims}, size, max(map(len, first.values()), default=0)):
             if shapes not in seen and max(map(math.prod, shapes.values())) <= MOST_ELEMENTS >> 6:
                 seen.append(shapes)
                 yield shapes

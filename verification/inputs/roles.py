@@ -1,5 +1,6 @@
 """What a model does with each input, which says what values the input may take. Its name says nothing."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -65,6 +66,11 @@ class Use:
     role: Role
     limit: int = 0
     special: bool = False
+
+
+def has_fixed_scales(model: Model) -> bool:
+    """Whether it quantizes activations to a range that was calibrated, and that other inputs would leave."""
+    return any(re.search(r"(^|::)(QuantizeLinear|QLinear|QGemm)", name) for name in model.operators)
 
 
 class Uses:

@@ -8,11 +8,13 @@ from itertools import cycle
 import numpy as np
 
 from ..base.dtypes import is_float
-from ..model.model import Array, Feed, Model
+from ..model.model import Array, Feed, Model, Shapes
 from .assumptions import Assumption, constrained
-from .input_shapes import Dims, Shapes, sized, sizer, symbols
+from .decoder import Decoder
+from .filler import Filler
+from .input_shapes import Dims, sized, sizer, symbols, with_widths
+from .made_up import MOST_ELEMENTS
 from .probes import PADDINGS
-from .random_feeds import MOST_ELEMENTS, Filler
 from .roles import Role
 
 SMALL_SIZES = range(41)
@@ -37,7 +39,9 @@ class Sweep:
     """Floats are those of the `first` feed, repeated, so that they stay ordinary for this model."""
 
     def __init__(self, model: Model, first: Feed, dims: Dims, assumptions: Sequence[Assumption]) -> None:
-        self.model, self.first, self.dims, self.assumptions = model, first, dims, assumptions
+        self.model, self.first, self.dims, self.assumptions = model, first, with_widths(model, dims, first), assumptions
+        shapes, decoder = {name: list(first[name].shape) for name in model.required}, Decoder.of(model)
+        self.decoder = decoder if decoder and decoder.tied(shapes) == shapes else None
         self.filler, self.paddings = Filler(model), cycle(PADDINGS)
         self.rank = max((first[name].ndim for name in model.required), default=0)
 
@@ -53,6 +57,16 @@ class Sweep:
             for axis, dim in enumerate(type_.tensor_type.shape.dim):
                 if not dim.dim_param and not (dim.HasField("dim_value") and dim.dim_value >= 0):
                     found.append(Dimension(name, axis) if is_float(self.first[name].dtype) else Dimension(str(axis)))
+        if decoder := self.decoder:  # one past stands for all, and the masks follow
+            name, axis = next(iter(decoder.pasts.items()))
+            past, tokens = decoder.symbols[name][axis], decoder.symbols[decoder.tokens][1]
+            free = [
+                each for each in found if each.name == tokens or each.name not in {*decoder.pasts, *decoder.lengths}
+            ]
+            return [
+                *dict.fromkeys(free),
+                *([] if past in self.dims else [Dimension(past) if past else Dimension(name, axis)]),
+            ]
         if len(found := list(dict.fromkeys(found))) > 1:
             found.append(Dimension(AXES_OF_AN_IMAGE, is_length=False))
         return found
@@ -66,13 +80,18 @@ class Sweep:
                 return size
             return others or self._first_size(symbol, axis)
 
-        shapes = next(sized(self.model, self.dims, size_of, self.rank))
+        shapes = sized(self.model, self.dims, size_of, self.rank)
         if dimension.axis is not None:
             shapes[dimension.name][dimension.axis] = size
+        if decoder := self.decoder:
+            lengths = {*decoder.pasts, *decoder.lengths}
+            is_prompt = others == 1 and size % 2 and dimension.name not in lengths and lengths.isdisjoint(self.dims)
+            shapes = decoder.tied(shapes, past=0 if is_prompt else None)
         return self._filled(shapes) if max(map(math.prod, shapes.values()), default=0) <= MOST_ELEMENTS else None
 
     def small(self) -> Feed:
-        return self._filled(next(sized(self.model, self.dims, sizer(2, 5), self.rank)))
+        shapes = sized(self.model, self.dims, sizer(2, 5), self.rank)
+        return self._filled(self.decoder.tied(shapes) if self.decoder else shapes)
 
     def _first_size(self, symbol: str, axis: int) -> int:
         for name, type_ in self.model.required.items():

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 
 from ..compare import interface, validity
 from ..compare.device import Measurement
@@ -11,6 +12,8 @@ from ..compare.device_bound import LARGEST_RATIO
 from ..compare.equivalence import Equivalence, compare
 from ..compare.finding import Counterexample, Finding, Kind, gist
 from ..compare.pair import Pair, Terms
+from ..inputs.roles import has_fixed_scales
+from ..model.adapters import with_floats_of, with_tensors_only
 from ..model.index import Index
 from ..model.noise import without_chance
 from ..model.toposort import Malformed, put_in_order
@@ -24,10 +27,11 @@ from ..regions.traces import Traces
 from ..runtimes.kernel_fallback import with_kernels
 from .device_runs import DeviceQueue
 from .judgement import Judgement, RegionResult, RegionStatus
+from .losses import beyond_limit, measure_losses
 from .request import Request, Rewrite
 from .search import Search
 from .tracing import UnfitInput, trace_feeds, trace_probes
-from .whole_run import beyond_limit, is_too_large, measure_losses, run_whole
+from .whole_run import is_too_large, run_whole
 
 FAULTY = "the rewrite is faulty"
 
@@ -56,19 +60,25 @@ class _Judging:
         self.rewrite, self.request, self.queue = rewrite, request, queue
         self.was_unsorted = put_in_order(rewrite.before)
         terms = Terms(definitions, rewrite.irrationals, rewrite.target, request.max_loss)
-        self.pair = Pair(rewrite.before, rewrite.after, list(rewrite.feeds) or request.feeds(rewrite.before), terms)
+        self.plain = with_tensors_only(rewrite.before)
+        gentle = terms.lossy and has_fixed_scales(rewrite.after)
+        feeds = list(rewrite.feeds) or request.feeds(self.plain, definitions, gentle)
+        self.pair = Pair(rewrite.before, rewrite.after, feeds, terms)
+        self.drawing: Pair | None = None  # with its random operators, if the pair has fixed noise in their place
         measurements = {runtime.name: Measurement() for runtime in request.runtimes}
         self.result = Judgement(measurements, request.requested, rewrite.generated, request.unavailable)
         self.whole: Equivalence | None = None  # if one region is all that there is
         self.failures: dict[str, tuple[Region, RegionResult, Measurement]] = {}  # the first region on each runtime
 
     def run(self) -> Judgement:
-        pair, result = self.pair, self.result
+        result = self.result
         comparable = self.rewrite.internal or (self._is_valid() and self._keeps_inputs())
+        self.pair = pair = Pair(self.plain, with_tensors_only(self.pair.after), self.pair.feeds, self.pair.terms)
         result.feeds = [{name: list(array.shape) for name, array in feed.items()} for feed in pair.feeds]
         if not (comparable or self.request.budget.in_detail):
             return self._not_run(FAULTY)
         if comparable and (fixed := without_chance(pair.before, pair.after)):
+            self.drawing = pair
             self.pair = pair = Pair(*fixed, pair.feeds, pair.terms)
         with closing(Traces(Index(pair.before), pair.terms.definitions)) as traces:
             try:
@@ -85,6 +95,9 @@ class _Judging:
             result.probes = trace_probes(regions.cut_points, self.request)
             if not self._is_equivalent(regions, Search(regions, self.request, result)):
                 return self._not_run(FAULTY)
+            declared = (interface.misdeclared(pair.before, pair.after, shapes) for shapes in traces.shapes)
+            if not self.rewrite.internal:
+                result.findings += islice(filter(None, declared), 1)
             if pair.terms.max_loss is not None:
                 self._measure_losses(regions, pair.terms.max_loss)
             self._run_whole(traces)
@@ -108,12 +121,18 @@ class _Judging:
                 raise Malformed(f"The nodes of {after.name} are not in topological order")
         except Malformed as error:
             finding = Finding(Kind.INVALID, gist(str(error)), f"{error}.")
+        if finding and not self.rewrite.generated and validity.is_only_stale(after):
+            statement = f"{finding.statement.rstrip('.')}. Only its annotations are stale; delete its value_info."
+            self.result.findings.append(replace(finding, statement=statement))
+            return True
         if finding:
             self.result.findings.append(finding)
             self.result.unjudged = "the result is invalid"
         return not finding
 
     def _keeps_inputs(self) -> bool:
+        if self.pair.terms.lossy:
+            self.pair = replace(self.pair, after=with_floats_of(self.pair.before, self.pair.after))
         pair = self.pair
         if finding := interface.changed(pair):
             self.result.findings.append(finding)
@@ -194,11 +213,9 @@ class _Judging:
         for runtime in self.request.runtimes:
             found, elements = run_whole(runtime, pair, traces.outputs(0))
             compared = max(compared, elements)
-            if pair.after is not self.rewrite.after and not found.not_run:  # its random operators must run too
-                found = found.joined(
-                    real := run_whole(runtime, Pair(self.rewrite.before, self.rewrite.after, pair.feeds), {})[0]
-                )
-                found.finding = real.finding
+            if self.drawing and not found.not_run:  # its random operators must run too
+                real, _ = run_whole(runtime, self.drawing, {})
+                found = replace(found.joined(real), finding=real.finding)
             # A region that fails to load or run is to blame only where the whole does too.
             if runtime.name in self.failures and (found.failed or too_large):
                 self._blame(*self.failures[runtime.name])

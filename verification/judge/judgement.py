@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from ..compare.device import Measurement
 from ..compare.finding import Finding
+from .losses import Loss
 from .verdict import Unverified, Verdict, decide
 
 
@@ -53,7 +54,7 @@ class Judgement:
     regions: list[RegionResult] = field(default_factory=list)
     unchanged_nodes: int = 0
     whole_on: list[str] = field(default_factory=list)  # the runtimes that ran the result as a whole
-    losses: dict[str, dict[str, float]] = field(default_factory=dict)
+    losses: dict[str, Loss] = field(default_factory=dict)
     assumptions: list[str] = field(default_factory=list)  # without which some region would not pass
     unmet: list[str] = field(default_factory=list)  # obligations
     sizes: dict[str, list[int]] = field(default_factory=dict)  # at which both models ran, by open dimension

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ..inputs.assumptions import Assumption, Ranges, assumed, constrained
 from ..inputs.input_shapes import Dims, check_dims
-from ..inputs.random_feeds import made_up
+from ..inputs.made_up import made_up
 from ..model.model import Feed, Model
-from ..reference.evaluator import rejection
+from ..reference.operation import Definitions
 from ..runtimes.runtime import Runtime
 
 DEFAULT_MAX_LOSS = 0.1  # eight-bit models lose a few percent, and a miscalibrated one several times that
@@ -62,16 +62,12 @@ class Request:
     progress: Progress = lambda *_: None
     files: Sequence[Path] = ()  # that the models and the inputs were read from
 
-    def feeds(self, model: Model) -> list[Feed]:
+    def feeds(self, model: Model, definitions: Definitions, gentle: bool = False) -> list[Feed]:
         check_dims(model, self.dims)
-        own = [feed for _, feed in self.inputs]
-        if own:
-            return own
-        feeds, assumptions = (
-            made_up(model, rejection, dims=self.dims, gentle=self.max_loss is not None),
-            self.assumptions(model),
-        )
-        return [constrained(feed, assumptions) for feed in feeds]
+        if self.inputs:
+            return [feed for _, feed in self.inputs]
+        assumptions = self.assumptions(model)
+        return [constrained(feed, assumptions) for feed in made_up(model, definitions, dims=self.dims, gentle=gentle)]
 
     def assumptions(self, model: Model) -> list[Assumption]:
         return assumed(model, [feed for _, feed in self.inputs], self.ranges)

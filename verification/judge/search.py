@@ -31,6 +31,9 @@ class Search:
         self.doubts_reference = False
         cut_points, budget = regions.cut_points, request.budget
         changed = cut_points.changed_outputs() if budget.sweeping_seconds else []
+        old, new = (side.model.proto.graph.output for side in (cut_points.old, cut_points.new))
+        if budget.in_detail:  # a new declaration must hold at every size
+            changed += [entry.name for entry in new if entry not in old and entry.name not in changed]
         parts = [side.outline(changed) for side in (cut_points.old, cut_points.new) if changed]
         self.is_due = bool(parts) and (budget.in_detail or moves_thresholds(parts))
         if self.is_due:

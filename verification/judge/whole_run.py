@@ -1,6 +1,6 @@
-"""Runs the whole result once, and measures its loss. Its regions answer for the numbers, since no bound stays sharp."""
+"""Runs the whole result once. Its regions answer for the numbers, since no bound stays sharp."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -9,15 +9,11 @@ from fusecheck.fusions.ir.external_data import stored_length
 
 from ..compare import device
 from ..compare.device import Measurement
-from ..compare.device_bound import LARGEST_RATIO
-from ..compare.finding import Difference, Finding, Kind, Measure, differing
+from ..compare.finding import Kind
 from ..compare.pair import Pair
-from ..compare.tolerance import largest_gap, loss
+from ..compare.tolerance import loss
 from ..model import traverse
 from ..model.model import Array, Model
-from ..reference.evaluator import Evaluation
-from ..reference.modes import RoundedPerNode
-from ..regions.traces import Traces
 from ..runtimes.runtime import Execution, Job, Runtime
 
 MOST_RUN_BYTES = 2 << 30
@@ -59,21 +55,3 @@ def run_whole(runtime: Runtime, pair: Pair, truths: Mapping[str, Array]) -> tupl
         if names := [name for name, share in far.items() if share > WORSE_THAN_ORIGINAL * original.get(name, 0)]:
             return Measurement(f"as a whole it gives {names[0]!r} far from the truth", on_cpu=on_cpu), 0
     return Measurement(on_cpu=on_cpu), sum(int(np.sum(truths[name] == truths[name])) for name in lost)
-
-
-def measure_losses(result: Model, traces: Traces, feeds: int) -> dict[str, dict[str, float]]:
-    """For each output, the most that ideal kernels lose on any feed. Raises EvaluationError and CannotJudge."""
-    losses: dict[str, dict[str, float]] = {}
-    for index in range(feeds):
-        found = Evaluation(result, traces.feeds[index], RoundedPerNode(), traces.definitions).outputs
-        for name, truth in traces.outputs(index).items():
-            if name in found and truth.shape == found[name].shape:
-                now = {"relative": loss(truth, found[name].value), "largest": largest_gap(truth, found[name].value)}
-                losses[name] = {key: min(max(x, losses.get(name, now)[key]), LARGEST_RATIO) for key, x in now.items()}
-    return losses
-
-
-def beyond_limit(losses: Mapping[str, Mapping[str, float]], max_loss: float) -> Iterator[Finding]:
-    for name, lost in losses.items():
-        if (share := lost["relative"]) > max_loss:
-            yield differing(Difference(name, Measure.LOSS, share if share < LARGEST_RATIO else np.inf, max_loss))

@@ -75,7 +75,7 @@ def cut_out(
     read = written | {name: adapt(link.port.name, _steps(link, True)) for name, link in sources.items()}
     for node in nodes:
         graph.node.append(node)
-        _rename(graph.node[-1], read, written)
+        rename(graph.node[-1], read, written)
     for name, link in results:
         if direct.get(name) != link.port.name:
             adapt(read.get(name, name), _steps(link, False) or [("Identity", {})], link.port.name)
@@ -104,7 +104,7 @@ def _store(index: Index, graph: GraphProto, names: dict[str, str]) -> None:
             graph.input.add(name=local, type=index.model.overridable[name])
 
 
-def _rename(node: NodeProto, read: Mapping[str, str], written: Mapping[str, str]) -> None:
+def rename(node: NodeProto, read: Mapping[str, str], written: Mapping[str, str]) -> None:
     node.input[:] = [read.get(name, name) for name in node.input]
     node.output[:] = [written.get(name, name) for name in node.output]
     for graph in traverse.subgraphs(node):
@@ -112,6 +112,6 @@ def _rename(node: NodeProto, read: Mapping[str, str], written: Mapping[str, str]
         own.update(name for inner in graph.node for name in inner.output)
         outer = {name: local for name, local in read.items() if name not in own}
         for inner in graph.node:
-            _rename(inner, outer, {})
+            rename(inner, outer, {})
         for entry in graph.output:
             entry.name = outer.get(entry.name, entry.name)

@@ -20,6 +20,7 @@ from . import traverse
 
 Array = NDArray[Any]
 Feed = dict[str, Array]
+Shapes = dict[str, list[int]]
 MOST_TRIPS = 100_000
 MAPPED_TYPES = TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE
 SMALL = 1 << 14  # elements

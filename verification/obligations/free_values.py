@@ -14,7 +14,7 @@ from ..compare.tolerance import relative_gap
 from ..inputs import probes
 from ..inputs.assumptions import Assumption, constrained
 from ..inputs.dictionary import THRESHOLDS, numbers_of, telling_numbers
-from ..inputs.random_feeds import Filler
+from ..inputs.filler import Filler
 from ..inputs.roles import Role
 from ..model.index import Index
 from ..model.model import Array, Feed

@@ -22,7 +22,7 @@ from ..base.dtypes import is_float
 from ..compare.finding import Finding
 from ..inputs.assumptions import Assumption, Within, constrained
 from ..inputs.dictionary import float_range
-from ..inputs.random_feeds import Filler
+from ..inputs.filler import Filler
 from ..inputs.roles import Role
 from ..model import traverse
 from ..model.extract import Link, Port, cut_out

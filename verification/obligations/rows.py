@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..inputs.dictionary import MOST_NUMBERS, numbers_of
-from ..inputs.random_feeds import Filler
+from ..inputs.filler import Filler
 from ..inputs.roles import TABLES, Role, Uses
 from ..model import traverse
 from ..model.model import Array, Feed, Model

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..compare.interface import misdeclared
 from ..compare.tolerance import loss, relative_gap
 from ..inputs import sweep
 from ..inputs.dictionary import THRESHOLDS, WINDOWS, numbers_of
@@ -80,7 +81,7 @@ def screen(
     numbers = [int(abs(x)) for x in numbers_of(changed) if x == int(x) and 1 < abs(x) < LARGEST_WINDOW]
     old, new = (_windows(model) for model in changed)
     with _runner(models, inputs.first, cpu, definitions) as run:
-        search = _Search(run, inputs.first, seconds)
+        search = _Search(models, run, inputs.first, seconds)
         for dimension in inputs.dimensions:
             search.sweep(inputs, dimension, sizes := sweep.sizes([*numbers, *old, *new]), old ^ new)
             if old ^ new:  # a fault in arithmetic may show at any size
@@ -110,7 +111,8 @@ def _windows(model: Model) -> set[int]:
 
 
 class _Search:
-    def __init__(self, run: Runner, first: Feed, seconds: float) -> None:
+    def __init__(self, models: Sequence[Model], run: Runner, first: Feed, seconds: float) -> None:
+        self.models, self.is_misdeclared = models, False
         self.run, self.seconds, self.result, self.limit, self.largest = run, seconds, Screening(), np.inf, 0.0
         self.result.gap = self.compare(first, "the first input") or 0
         self.limit = max(SUSPECT, NOISIER * self.result.gap)
@@ -126,6 +128,10 @@ class _Search:
         if gap > self.limit and (len(self.result.suspects) < MOST_SUSPECTS or gap > 2 * self.largest):
             self.result.suspects.append(feed)
             self.largest = max(self.largest, gap)
+        shapes = {name: array.shape for name, array in (feed | old).items()}
+        if not self.is_misdeclared and misdeclared(self.models[0], self.models[1], shapes):
+            self.result.suspects.append(feed)
+            self.is_misdeclared = True
         # Few kernels take an empty tensor, and float64 says whether the operator does.
         fails = not pairs and all(x.size for x in feed.values())
         if gap > CLEARLY and (fails or any(_clearly_differ(*pair) for pair in pairs)):

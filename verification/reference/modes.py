@@ -23,6 +23,7 @@ class Mode:
 
     unspecified = math.inf  # the variance of what an operator leaves open
     approximation_weight = 1.0  # how much of the error counts that an operator may have by approximating
+    approximates = False  # whether it does so wherever it may
 
     def __init__(self, irrationals: Iterable[float] = ()) -> None:
         self.irrationals = tuple(irrationals)
@@ -82,7 +83,7 @@ class Mode:
         """Whether a narrowing Cast changes the value."""
         return True
 
-    def quantization_variance(self, stored: Tensor) -> float:
+    def quantization_variance(self, stored: Tensor, may_be_calibrated: bool) -> float:
         """In steps, of quantized weights."""
         return 0.0
 
@@ -127,6 +128,8 @@ class ValuesOnly(Mode):
 
 class RoundedPerNode(ValuesOnly):
     """Rounds each node's exact result to its type, as ideal kernels would. This shows overflow and cancellation."""
+
+    approximates = True
 
     def given(self, array: Array, dtype: np.dtype[Any] | None = None) -> Tensor:
         return self.settled("", (), super().given(array, dtype))

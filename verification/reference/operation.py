@@ -24,7 +24,7 @@ class CannotJudge(Exception):
 READ_WHERE_RELEVANT = frozenset(
     {
         *("beta", "broadcast", "consumed_inputs", "is_test", "kernel_shape", "mask_filter_value", "momentum"),
-        *("num_outputs", "qk_norm_epsilon", "ratio"),
+        *("activation_alpha", "activation_beta", "dtype", "num_outputs", "qk_norm_epsilon", "ratio", "swiglu_limit"),
         *("rotary_embedding_dim", "rotary_interleaved", "round_mode", "saturate", "seed", "storage_order"),
     }
 )

@@ -2,13 +2,17 @@
 
 from types import MappingProxyType
 
-from .nn import attention, conv_pool, fused, linear, quantized, recurrent
+from .nn import attention, conv_pool, experts, fused, linear, quantized, recurrent
 from .ops import arithmetic, casts, movement, reductions, sequences
 
-FAMILIES = arithmetic, attention, casts, conv_pool, fused, linear, movement, quantized, recurrent, reductions, sequences
+FAMILIES = (
+    *(arithmetic, casts, movement, reductions, sequences),
+    *(attention, conv_pool, experts, fused, linear, quantized, recurrent),
+)
 _DEFINED = {name: rule for family in FAMILIES for name, rule in family.DEFINITIONS.items()}
 _ACTIVATED = "Add", "BatchNormalization", "Conv", "ConvTranspose", "Gemm", "InstanceNormalization", "MatMul", "Sum"
 OPERATORS = MappingProxyType(
     _DEFINED | {f"com.microsoft.dml::DmlFused{name}": linear.with_activation(_DEFINED[name]) for name in _ACTIVATED}
 )
+QUANTIZED = frozenset([*quantized.DEFINITIONS, "com.microsoft::QMoE"])
 FUSED = frozenset([*fused.DEFINITIONS, *attention.DEFINITIONS])

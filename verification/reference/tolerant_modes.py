@@ -130,6 +130,10 @@ def _with_merged_matrices(operands: Sequence[Tensor], result: Tensor) -> Tensor:
 class LossTolerance(FoldingTolerance):
     """It also forgives narrower weights and one step of each quantization. Narrowing an activation changes nothing."""
 
+    calibrated_steps = (
+        2  # GPTQ hands each weight's error on to the later ones, which then lie further than one step off
+    )
+
     def rounds(self, x: Tensor, to: np.dtype[Any]) -> bool:
         return False
 
@@ -140,8 +144,10 @@ class LossTolerance(FoldingTolerance):
                 array != 0
             )
 
-    def quantization_variance(self, stored: Tensor) -> float:
-        return float(self.rewritten and stored.foldable)
+    def quantization_variance(self, stored: Tensor, may_be_calibrated: bool) -> float:
+        if not (self.rewritten and stored.foldable):
+            return 0.0
+        return float(self.calibrated_steps**2 if may_be_calibrated else 1)
 
     def loss_variance(self, quantized: Array, steps: Tensor) -> Variance:
         return np.maximum(np.square(quantized - steps.value), 1) if self.rewritten else 0.0

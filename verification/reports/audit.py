@@ -77,15 +77,15 @@ def show(report: AuditReport, saved: Sequence[Path | None]) -> None:
 
 def _summary(result: SessionResult) -> Iterator[str]:
     if result.rewrites:
-        yield f"The session rewrites {_counts(result.rewrites)}"
+        yield f"Regions that the session rewrites: {_counts(result.rewrites)}"
     if ratios := [node.ratio for node in result.nodes if node.ratio is not None]:
         masked = sum(node.masked for node in result.nodes) / len(result.nodes)
-        worst = f"worst error {wording.ratio(max(ratios))} of its bound"
+        worst = wording.worst_error(max(ratios))
         if masked:
             worst += f"; {masked:.1%} masked"
         yield f"{len(ratios):,} of {counted(len(result.nodes), 'node')} measured; {worst}"
     if result.on_cpu:
-        yield f"On the CPU: {_counts(Counter(node.partition(' ')[0] for node in result.on_cpu))}"
+        yield f"Nodes on the CPU: {_counts(Counter(node.partition(' ')[0] for node in result.on_cpu))}"
     if result.errors:
         yield f"From float64, {_outputs(result.errors, 'is off')}"
 

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ..base.text import counted, render
+from ..compare.device_bound import LARGEST_RATIO
 from ..judge.judgement import Judgement, RegionResult, RegionStatus
 from ..judge.request import Request
 from ..judge.verdict import Status
@@ -65,7 +66,7 @@ def document(report: CheckReport, saved: Path | None) -> dict[str, object]:
         "regions": [*map(asdict, judgement.regions)],
         "unchanged_nodes": judgement.unchanged_nodes,
         "whole_on": judgement.whole_on,
-        "losses": judgement.losses,
+        "losses": {name: asdict(loss) for name, loss in judgement.losses.items()},
         "notes": judgement.notes,
         "assumptions": judgement.assumptions,
         "covers": {"floats_up_to": judgement.reach, "sizes": judgement.sizes},
@@ -88,6 +89,9 @@ def headline(judgement: Judgement) -> str:
     line = wording.outcome(verdict)
     if not verdict.passed:
         return f"{line}."
+    if not judgement.regions:
+        where = " and ".join(verdict.runtimes)
+        return f"Passed: nothing changed, and it runs on {where}. To judge its kernels in a default session, use audit."
     if all(found.not_run for found in judgement.measurements.values()):
         line += ", each for a part"
     if judgement.losses:
@@ -112,8 +116,18 @@ def findings(judgement: Judgement) -> Iterator[str]:
 
 
 def losses(judgement: Judgement) -> Iterator[str]:
-    for name, loss in judgement.losses.items():
-        yield f"Output {name!r} loses {loss['relative']:.2%} of its size; an element is off by {loss['largest']:.3g}"
+    ranked = sorted(judgement.losses.items(), key=lambda entry: (entry[1].kl is None, -entry[1].relative))
+    for name, loss in ranked[:MOST_LOSSES]:
+        if loss.relative >= LARGEST_RATIO or loss.largest >= LARGEST_RATIO:
+            yield f"Output {name!r} overflows its type"
+            continue
+        yield f"Output {name!r} loses {loss.relative:.2%} of its size; an element is off by {loss.largest:.3g}"
+        if loss.by_channel > loss.relative:
+            yield f"  Its smaller channels, such as {loss.channels[0]} on axis {loss.axis}, lose {loss.by_channel:.2%}"
+        if loss.kl is not None:
+            yield f"  The top choice changes in {loss.top_changed:.1%} of the rows; the KL divergence is {loss.kl:.3g}"
+    if rest := ranked[MOST_LOSSES:]:
+        yield f"{counted(len(rest), 'further output')}, each of which loses at most {rest[0][1].relative:.2%}"
 
 
 def show(report: CheckReport, saved: Path | None) -> None:
@@ -142,7 +156,7 @@ def _line(regions: list[RegionResult]) -> str:
         size = f"{sizes[0]} to {size}"
     if len(regions) > 1:
         size += " each"
-    line = f"{len(regions)} × {first.kind}, from {size}: {first.status}"
+    line = f"{counted(len(regions), 'region')} of {first.kind}, from {size}: {first.status}"
     if first.status in (RegionStatus.NOT_VERIFIED, RegionStatus.HARMLESS, RegionStatus.ASSUMING):
         line += f" ({first.reason.rstrip('.')})"
     return line
@@ -160,7 +174,8 @@ def _details(report: CheckReport) -> Iterator[str]:
     yield from losses(judgement)
     losing = sorted((region for region in judgement.regions if region.loss), key=lambda region: -(region.loss or 0))
     for region in losing[:MOST_LOSSES]:
-        yield f"  {region.loss:.2%} is lost in {region.kind}, at {region.outputs[0]!r}"
+        share = "All" if (region.loss or 0) >= LARGEST_RATIO else f"{region.loss:.2%}"
+        yield f"  {share} is lost in {region.kind}, at {region.outputs[0]!r}"
     yield from (f"Note: {note}" for note in judgement.notes)
     for name, device in report.devices.items():
         yield from _runs(judgement, name, device)
@@ -185,7 +200,10 @@ def _runs(judgement: Judgement, name: str, device: str) -> Iterator[str]:
         part = f" ({ran} of {len(judgement.regions)} regions did run)" if is_partial else ""
         yield f"{name}: not run: {found.not_run}{part}"
         return
+    if not judgement.regions:
+        yield f"{name}: ran it once, with its optimizer off, on {device}"
+        return
     masked = f"; up to {found.masked:.1%} of a region's elements masked" if found.masked else ""
-    yield f"{name}: worst error {wording.ratio(found.ratio)} of its bound{masked}, on {device}"
+    yield f"{name}: {wording.worst_error(found.ratio)}{masked}, on {device}"
     if found.on_cpu:
         yield f"  Fell back to the CPU: {', '.join(found.on_cpu)}"

@@ -10,12 +10,17 @@ import onnx
 from ..base.text import counted, model_text
 from ..campaign.report import FLOAT64, Bucket, DeviceSummary, PatternSummary, Regression, Report
 from ..campaign.situation import situation
+from ..compare.device_bound import LARGEST_RATIO
 from ..judge.verdict import Status, Verdict
 from ..subjects.subject import is_ours
 
 
 def ratio(value: float) -> str:
-    return f"{value:.2f}" if value < 100 else f"{value:.0e}"
+    return f"{value:.2f}" if value < 100 else f"{value:.0e}" if value < LARGEST_RATIO else "∞"
+
+
+def worst_error(value: float) -> str:
+    return f"worst error {ratio(value)} of its bound" if value < LARGEST_RATIO else "an error that no rounding explains"
 
 
 def outcome(verdict: Verdict) -> str:

@@ -15,13 +15,13 @@ from ...base.dtypes import is_float
 from ...base.errors import BadInput
 from ...compare.finding import Finding
 from ...compare.pair import Terms
-from ...inputs import random_feeds
+from ...inputs.made_up import made_up
 from ...inputs.roles import Role, Uses
 from ...model import model_files
 from ...model.index import Index
 from ...model.model import Feed, Model
 from ...model.toposort import put_in_order
-from ...reference.evaluator import EvaluationError, rejection
+from ...reference.evaluator import EvaluationError
 from ...reference.ops.control import TooLong
 from ...reference.registry import OPERATORS
 from ...regions.cut_points import CutPoints
@@ -55,7 +55,7 @@ def seeds_of(state: WorkerState, settings: Settings, name: str, path: Path) -> t
     try:
         model = model_files.load(path)
         put_in_order(model)
-        feed = random_feeds.made_up(model, rejection, rounds=1)[0]
+        feed = made_up(model, rounds=1)[0]
         for part, own, suffix in _parts(state, settings, model, feed):
             try:
                 seeds.append(_seed(state, f"{name}{suffix}", part, own))

@@ -10,6 +10,7 @@ from ..bounded_tensor import Tensor, joined
 from ..operation import CannotJudge, Definitions, Operation, filled, require
 from ..ops.activations import tanh
 from ..ops.reductions import softmax
+from .fused import normalized
 from .products import matmul
 
 MASK_FILTER_VALUE = -10000.0
@@ -204,10 +205,17 @@ def _unspecified(op: Operation, x: Tensor, lengths: Array) -> Tensor:
     return x.like(x.value, np.where(beyond, op.mode.unspecified, x.variances)) if beyond.any() else x
 
 
+def _rms_normalized(op: Operation, part: str, x: Tensor) -> Tensor:
+    name = f"{part}_norm_epsilon" if f"{part}_norm_epsilon" in op.attributes else "qk_norm_epsilon"
+    return normalized(x, [3], op.number(name, 1e-6, x), centre=False)[0]
+
+
 def _grouped_query(op: Operation, query: Tensor, *optional: Any) -> list[Tensor]:
     key, value, past_key, past_value, last, total, cos, sin, positions, bias, sink, *rest = filled(optional, 20)
-    if any(rest) or op.wants(3) or op.get("sliding_window_cache") or not op.get("causal", 1):
-        raise NotImplementedError("GroupQueryAttention with a quantized, normalized or sliding cache")
+    k_scale, v_scale, q_weight, k_weight, counts = filled(rest, 5)
+    quantizes = k_scale or v_scale or any(op.get(f"{x}_quant_type", b"NONE") != b"NONE" for x in "kv")
+    if quantizes or op.wants(3) or op.get("sliding_window_cache"):
+        raise NotImplementedError("GroupQueryAttention with a quantized or sliding cache")
     heads, shared, tokens = op.get("num_heads", 0), op.get("kv_num_heads", 0), query.shape[1]
     if key is None:
         packed = _heads(query, heads + 2 * shared)
@@ -217,6 +225,10 @@ def _grouped_query(op: Operation, query: Tensor, *optional: Any) -> list[Tensor]
     lengths = last.value.ravel() + 1
     require(((lengths > 0) & (lengths <= total.value.item())).all(), "a length lies outside the total length")
     starts = (lengths - tokens) * (tokens != total.value.item())  # a first prompt is padded on the right
+    if counts:  # so is any chunk whose tokens are counted
+        starts = lengths - counts.value.ravel()
+    if q_weight and k_weight:
+        q, k = _rms_normalized(op, "q", q) * q_weight, _rms_normalized(op, "k", k) * k_weight
     if op.get("do_rotary"):
         places = starts[:, None] + np.arange(tokens) if positions is None else positions.value
         require((places >= 0).all(), "it takes no negative position")
@@ -228,7 +240,8 @@ def _grouped_query(op: Operation, query: Tensor, *optional: Any) -> list[Tensor]
     keys = total.value.item()
     scores = _biased(_capped(op, _scores(op, q, k[:, :, :keys])), bias and bias[..., :keys])
     behind, window = _distances(scores, starts), op.get("local_window_size", -1)
-    scores = _only(scores, (behind >= 0) & ((window < 0) | (behind < window)))
+    seen = behind >= 0 if op.get("causal", 1) else np.arange(keys) < lengths.reshape(-1, 1, 1, 1)
+    scores = _only(scores, seen & ((window < 0) | (behind < window)))
     if sink is not None or op.get("smooth_softmax", -1) == 1:  # one more score, which belongs to no value
         extra = q.like(np.zeros(heads)) if sink is None else sink
         scores = joined([scores, extra.moved(lambda a: np.broadcast_to(a[:, None, None], (*q.shape[:3], 1)))], 3)

@@ -9,7 +9,7 @@ from onnx import helper
 
 from ...base.dtypes import is_float
 from ...model.model import Array
-from ..bounded_tensor import EXACT, Tensor, joined
+from ..bounded_tensor import EXACT, Tensor, joined, precision
 from ..operation import Definition, Definitions, Operation, filled, require
 from ..ops import arithmetic
 from ..ops.casts import rounded_to
@@ -17,7 +17,7 @@ from ..ops.reductions import softmax, softmax_axes
 from .attention import projected_attention
 from .conv_pool import average_pool, channels_last, conv, global_average_pool
 from .linear import gemm
-from .products import matmul
+from .products import MOST_AT_ONCE, matmul
 
 FLOAT, INT32, UINT8 = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.uint8)
 
@@ -35,7 +35,9 @@ def _aligned(parameter: Tensor, x: Tensor, axis: int | None, block: int = 0) -> 
 
 
 def _steps(op: Operation, x: Tensor, zero: Tensor | None, axis: int | None = None, block: int = 0) -> Tensor:
-    steps = Tensor(x.value.astype(np.float64), FLOAT, EXACT, x.variance + op.mode.quantization_variance(x))
+    may_be_calibrated = op.node.op_type in ("MatMulNBits", "QMoE") or x.dtype.kind == "V"
+    variance = x.variance + op.mode.quantization_variance(x, may_be_calibrated)
+    steps = Tensor(x.value.astype(np.float64), FLOAT, EXACT, variance)
     if zero is not None:
         steps = steps - _aligned(steps.like(zero.value.astype(np.float64), zero.variance), x, axis, block)
     return steps
@@ -176,27 +178,79 @@ def _softmax(op: Operation, x: Tensor) -> Tensor:
     return softmax(x, softmax_axes(x, op.get("axis", -1), op.attributes["opset"]))
 
 
+def _fields(packed: Array, bits: int) -> Array:
+    """The numbers in each byte of the last axis, the lowest bits first."""
+    fields = packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (2**bits - 1)
+    return np.asarray(fields.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits))
+
+
+def unpacked_weights(
+    op: Operation,
+    packed: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None,
+    bits: int,
+    depth: int,
+    block: int,
+    groups: Any = None,
+) -> Tensor:
+    """As [column, depth]. `groups` names the block of each weight of a column, where they do not follow in order."""
+    columns = packed.shape[0]
+    weights = op.mode.constant(_fields(packed.value.reshape(columns, -1), bits)[:, :depth])
+    scales = scales.reshaped(columns, -1)
+    zeros = zeros.reshaped(columns, -1) if zeros else packed.like(np.full(scales.shape, 2 ** (bits - 1)))
+    if zeros.dtype == UINT8 and zeros.value.dtype == UINT8:
+        zeros = zeros.moved(lambda array: _fields(array, bits))
+    if groups is None:
+        return _real(op, weights, scales, zeros, 1, block)
+    return _real(op, weights, scales[:, groups[:depth]], zeros[:, groups[:depth]])
+
+
+def narrowed_input(op: Operation, a: Tensor, block: int) -> Tensor:
+    """With an `accuracy_level` above 1 a kernel may narrow its input: to float16, bfloat16, or 8 bits in each block."""
+    if (level := op.get("accuracy_level", 0)) < 2 or not a.value.size:
+        return a
+    if level < 4:
+        dtype = np.dtype(np.float16 if level == 2 else ml_dtypes.bfloat16)
+        value, step = rounded_to(a.value, dtype), np.abs(a.value) * precision(dtype).eps
+    else:
+        largest = np.maximum.reduceat(np.abs(a.value), np.arange(0, a.shape[-1], block), -1)
+        step = np.repeat(largest, block, -1)[..., : a.shape[-1]] / 127
+        value = np.rint(a.value / np.where(step, step, 1)) * step
+    if op.mode.approximates:
+        return a.like(value, a.variance)
+    return a.like(a.value, a.variance + np.square(step / 2)) if op.mode.approximation_weight else a
+
+
 def _matmul_n_bits(op: Operation, a: Tensor, packed: Tensor, scales: Tensor, *optional: Any) -> Tensor:
     zeros, groups, bias = filled(optional, 3)
     depth, columns, bits, block = op.attributes["K"], op.attributes["N"], op.get("bits", 4), op.attributes["block_size"]
-    if groups is not None or op.get("weight_prepacked") or 8 % bits:
-        raise NotImplementedError("MatMulNBits with reordered or prepacked weights")
-
-    def unpacked(array: Array) -> Array:
-        fields = array.reshape(columns, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)
-        return np.asarray(fields.reshape(columns, -1) & (2**bits - 1))
-
-    scales, weights = scales.reshaped(columns, -1), op.mode.constant(unpacked(packed.value)[:, :depth])
-    middle = np.full(scales.shape, 2 ** (bits - 1))
-    zeros = (
-        packed.like(middle) if zeros is None else zeros.reshaped(columns, -1) if zeros.unit else zeros.moved(unpacked)
+    if op.get("weight_prepacked") or 8 % bits:
+        raise NotImplementedError("MatMulNBits with prepacked weights")
+    a, (packed, scales, zeros) = (
+        narrowed_input(op, a, block),
+        (x and x.reshaped(columns, -1) for x in (packed, scales, zeros)),
     )
-    if op.get("accuracy_level", 0) > 1:  # the kernel may then narrow its input, as far as to 8 bits
-        a = a.like(
-            a.value, a.variance + op.mode.approximation_weight * (np.abs(a.value).max(-1, keepdims=True) / 254) ** 2
-        )
-    y = matmul(a, _real(op, weights, scales, zeros, 1, block).transposed(1, 0))
+    parts = (slice(start, start + MOST_AT_ONCE // depth + 1) for start in range(0, columns, MOST_AT_ONCE // depth + 1))
+    layout = bits, depth, block, groups and groups.value
+    weights = (unpacked_weights(op, packed[part], scales[part], zeros and zeros[part], *layout) for part in parts)
+    y = joined([matmul(a, each.transposed(1, 0)) for each in weights], -1)
     return y if bias is None else y + bias
+
+
+def _gather_blocks(op: Operation, data: Tensor, index: Tensor, scales: Tensor, zeros: Tensor | None = None) -> Tensor:
+    """Only the rows that are looked up are unpacked."""
+    rank, bits, block = len(data.shape), op.get("bits", 4), op.get("block_size", 128)
+    axis, along = op.get("gather_axis", 0) % rank, op.get("quantize_axis", 1) % rank
+    if axis == along or is_float(data.dtype) or any(scales.shape[n] != data.shape[n] for n in {axis} - {rank - 1}):
+        raise NotImplementedError("blocks along the axis that is looked up, or of floats")
+    rows = (slice(None),) * axis + (index.value.ravel(),)
+    numbers, scales, zeros = data.value[rows], scales[rows], zeros and zeros[rows]
+    if data.dtype == UINT8:
+        middle = data.like(np.full(scales.shape, 2 ** (bits - 1)))
+        numbers, zeros = _fields(numbers, bits), zeros.moved(lambda array: _fields(array, bits)) if zeros else middle
+    y = _real(op, op.mode.constant(numbers), scales, zeros, along, block)
+    return y.reshaped(*y.shape[:axis], *index.shape, *y.shape[axis + 1 :])
 
 
 _CONTRIB: dict[str, Callable[..., Any]] = {
@@ -205,6 +259,7 @@ _CONTRIB: dict[str, Callable[..., Any]] = {
     "MatMulIntegerToFloat": _matmul_to_float,
     "DynamicQuantizeMatMul": _dynamic_matmul,
     "MatMulNBits": _matmul_n_bits,
+    "GatherBlockQuantized": _gather_blocks,
     "QAttention": _attention,
     "QGemm": _gemm,
     "QLinearConv": _linear_conv,

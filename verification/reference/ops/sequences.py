@@ -1,9 +1,9 @@
-"""Sequences of tensors, which are tuples here. Exporters write them for split and unbind."""
+"""Sequences of tensors, which are tuples here, and optionals, which are their element or None."""
 
 import numpy as np
 
 from ..bounded_tensor import Tensor, joined
-from ..operation import Definitions, Operation
+from ..operation import Definitions, Operation, require
 
 Tensors = tuple[Tensor, ...]
 
@@ -22,12 +22,31 @@ def _insert(_: Operation, sequence: Tensors, x: Tensor, position: Tensor | None 
     return *sequence[:index], x, *sequence[index:]
 
 
+def _erase(_: Operation, sequence: Tensors, position: Tensor | None = None) -> Tensors:
+    index = range(len(sequence))[-1 if position is None else position.value.item()]
+    return *sequence[:index], *sequence[index + 1 :]
+
+
+def _optional(op: Operation, x: Tensor | Tensors | None = None) -> Tensor | Tensors | None:
+    require(op.get("type") is not None or x is not None, "it has neither an element nor a type")
+    return x
+
+
+def _get_element(_: Operation, x: Tensor | Tensors | None) -> Tensor | Tensors | None:
+    require(x is not None, "the optional is empty")
+    return x
+
+
 def _concat(op: Operation, sequence: Tensors) -> Tensor:
     axis = op.attributes["axis"]
     return joined([x.moved(lambda a: np.expand_dims(a, axis)) if op.get("new_axis") else x for x in sequence], axis)
 
 
 DEFINITIONS: Definitions = {
+    "Optional": _optional,
+    "OptionalHasElement": lambda _, x=None: Tensor(np.bool_(x is not None), np.dtype(bool)),
+    "OptionalGetElement": _get_element,
+    "SequenceErase": _erase,
     "SequenceEmpty": lambda _: (),
     "SequenceConstruct": lambda _, *tensors: tensors,
     "SequenceAt": lambda _, sequence, position: sequence[position.value.item()],

@@ -1,25 +1,18 @@
-"""Ordinary inputs for a model, made up. They are run on the runtimes too."""
+"""Fills given shapes with values that a model takes."""
 
 import math
 from collections.abc import Callable
-from itertools import cycle
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from ..base.dtypes import is_float
-from ..base.errors import BadInput
-from ..model.model import Array, Feed, Model
-from .input_shapes import Dims, Shapes, candidates
+from ..model.model import Array, Feed, Model, Shapes
 from .roles import Role, Use, Uses
 
 SPREADS = (1.0, 0.01, 6.0)  # the second shows a wrong ε, and the third the tails of an activation
 INTEGERS = ((0, 4), (0, 2), (-50, 50))
-MOST_ELEMENTS = 1 << 26
 FARTHEST = 1 << 15  # position
-GROWTH = 32  # a further shape is not worth more than this many times the work of the first
-Rejection = Callable[[Model, Feed], str]  # why the model cannot take these inputs
 Draw = Callable[[np.dtype[Any], list[int]], Any]  # the values of an input that may hold any
 
 
@@ -95,59 +88,3 @@ def mask(shape: list[int], padding: str, random: np.random.Generator) -> Array:
     kept.flat[-1] = (length + 1) // 2
     rows = np.arange(length) < kept
     return rows if padding == "right" else rows[..., ::-1] if padding == "left" else random.permuted(rows, axis=-1)
-
-
-def made_up(
-    model: Model,
-    rejection: Rejection,
-    rounds: int = len(SPREADS),
-    dims: Dims = MappingProxyType({}),
-    gentle: bool = False,
-) -> list[Feed]:
-    """One feed for each spread, in as many shapes as the model accepts, and one that overrides initializers."""
-    filler = Filler(model)
-    shapes = _accepted_shapes(model, rejection, lambda shapes: filler.feed(shapes, filler.ordinary(0)), rounds, dims)
-    free = any(
-        use.role == Role.FREE and not is_float(np.dtype(model.input_types[name])) for name, use in filler.uses.items()
-    )
-    feeds = []
-    for index, shape in zip(range(rounds), cycle(shapes)):
-        feed = filler.feed(shape, filler.ordinary(index, gentle))
-        misfits = index and free and rejection(model, feed)  # for a use of an integer that was not seen
-        feeds.append(filler.feed(shape, filler.ordinary(index, gentle, small=True)) if misfits else feed)
-    stored = (tensor for tensor in model.proto.graph.initializer if tensor.name in model.overridable)
-    defaults = {tensor.name: model.array(tensor) for tensor in stored}
-    overrides = {
-        name: _overridden(array, 1.25 + turn % 16 / 32)
-        for turn, (name, array) in enumerate(defaults.items())
-        if is_float(array.dtype) or array.dtype == bool
-    }
-    return [*feeds, feeds[0] | overrides] if overrides else feeds
-
-
-def _overridden(array: Array, factor: float) -> Array:
-    """Each has its own factor, so that two with one default part ways."""
-    return np.asarray(~array if array.dtype == bool else np.where(array, array * factor, factor / 10), array.dtype)
-
-
-def _accepted_shapes(
-    model: Model, rejection: Rejection, feed: Callable[[Shapes], Feed], most: int, dims: Dims
-) -> list[Shapes]:
-    accepted: list[Shapes] = []
-    tried, limit, problem = [], MOST_ELEMENTS, ""
-    for shapes in candidates(model, dims):
-        elements = max(map(math.prod, shapes.values()), default=0)
-        if shapes in tried or len(accepted) == most:
-            continue
-        tried.append(shapes)
-        if elements > limit:
-            problem = problem or f"an input has more than the limit of {MOST_ELEMENTS:,} elements"
-        elif failure := rejection(model, feed(shapes)):
-            problem = problem or failure
-        else:
-            accepted.append(shapes)
-            limit = min(limit, GROWTH * max(elements, 1024))
-    if not accepted:
-        remedy = "fix sizes with --dim, or give --inputs"
-        raise BadInput(f"cannot make inputs that {model.path or 'the site'} accepts ({problem}); {remedy}")
-    return accepted

@@ -1,0 +1,145 @@
+"""Puts nodes around a model, so that the judge meets only tensors, and the same types on both sides."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto, NodeProto, TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
+
+from .extract import rename
+from .model import Model
+
+NARROW_FLOATS = TensorProto.FLOAT16, TensorProto.BFLOAT16
+CHUNK = 2  # the length of a sequence's elements along an open axis. The last one is shorter if that is odd
+
+
+def with_floats_of(original: Model, result: Model) -> Model:
+    """The result, with a Cast at each input and output that it has narrowed from float32."""
+    entries = *original.proto.graph.input, *original.proto.graph.output
+    wide = {entry.name for entry in entries if entry.type.tensor_type.elem_type == TensorProto.FLOAT}
+
+    def narrowed(entries: Any) -> list[ValueInfoProto]:
+        return [entry for entry in entries if entry.name in wide and entry.type.tensor_type.elem_type in NARROW_FLOATS]
+
+    if not narrowed([*result.proto.graph.input, *result.proto.graph.output]):
+        return result
+    proto = copy.deepcopy(result.proto)
+    graph = proto.graph
+    inputs, outputs = (
+        [entry for entry in narrowed(graph.input) if entry.name in result.required],
+        narrowed(graph.output),
+    )
+    inner = {entry.name: f"{entry.name} (narrow)" for entry in (*inputs, *outputs)}
+    for node in graph.node:
+        rename(node, inner, inner)
+    for entry in graph.value_info:
+        entry.name = inner.get(entry.name, entry.name)
+    for entry in inputs:
+        graph.node.insert(
+            0, helper.make_node("Cast", [entry.name], [inner[entry.name]], to=entry.type.tensor_type.elem_type)
+        )
+    for entry in (entry for entry in outputs if entry.name not in result.required):
+        graph.node.append(helper.make_node("Cast", [inner[entry.name]], [entry.name], to=TensorProto.FLOAT))
+    for entry in *inputs, *outputs:
+        entry.type.tensor_type.elem_type = TensorProto.FLOAT
+    return result.derived(proto)
+
+
+def with_tensors_only(model: Model) -> Model:
+    """Sequences and optionals are made from tensors on the way in, and taken apart on the way out."""
+    if not any(_is_container(entry.type) for entry in (*model.proto.graph.input, *model.proto.graph.output)):
+        return model
+    proto = copy.deepcopy(model.proto)
+    graph, packing, unpacking = proto.graph, _Nodes(), _Nodes()
+    symbols = [dim.dim_param for entry in graph.input for dim in _element(entry.type).shape.dim]
+    shared = {symbol for symbol in symbols if symbol and symbols.count(symbol) > 1}
+    inputs = [new for entry in graph.input for new in packing.packed(entry.name, entry.type, shared)]
+    outputs = [new for entry in graph.output for new in unpacking.unpacked(entry.name, entry.type)]
+    for field, entries in ("input", inputs), ("output", outputs), ("node", [*packing, *graph.node, *unpacking]):
+        kept = [*map(copy.deepcopy, entries)]
+        graph.ClearField(field)
+        getattr(graph, field).extend(kept)
+    return model.derived(proto)
+
+
+def _element(type_: TypeProto) -> TypeProto.Tensor:
+    kind = type_.WhichOneof("value")
+    return _element(getattr(type_, kind).elem_type) if kind in ("sequence_type", "optional_type") else type_.tensor_type
+
+
+def _is_container(type_: TypeProto) -> bool:
+    return not type_.HasField("tensor_type") and bool(_element(type_).elem_type)
+
+
+def _branch(node: NodeProto, *before: NodeProto) -> GraphProto:
+    return helper.make_graph([*before, node], "branch", [], [ValueInfoProto(name=node.output[0])])
+
+
+class _Nodes(list[NodeProto]):
+    def op(self, result: str, operator: str, *operands: Any, **attributes: Any) -> str:
+        names = [
+            x if isinstance(x, str) else self.op(f"{result} {slot}", "Constant", value=numpy_helper.from_array(x))
+            for slot, x in enumerate(operands)
+        ]
+        self.append(helper.make_node(operator, names, [result], **attributes))
+        return result
+
+    def packed(self, name: str, type_: TypeProto, shared: set[str]) -> list[ValueInfoProto]:
+        """The tensors from which the new nodes make this input. Other inputs have the dimensions in `shared` too."""
+        if not _is_container(type_):
+            return [ValueInfoProto(name=name, type=type_)]
+        if type_.HasField("optional_type"):
+            value, given, inner = f"{name} (value)", f"{name} (given)", type_.optional_type.elem_type
+            inputs = self.packed(value, inner, shared)
+            some = _branch(helper.make_node("Optional", [value], [f"{name} (some)"]))
+            none = _branch(helper.make_node("Optional", [], [f"{name} (none)"], type=inner))
+            self.op(name, "If", given, then_branch=some, else_branch=none)
+            return [*inputs, helper.make_tensor_value_info(given, TensorProto.BOOL, [])]
+        whole = ValueInfoProto(name=f"{name} (elements)", type=type_.sequence_type.elem_type)
+        dims = whole.type.tensor_type.shape.dim
+        if ragged := [axis for axis, dim in enumerate(dims) if dim.dim_value < 1 and dim.dim_param not in shared]:
+            self.op(name, "SplitToSequence", whole.name, np.array(CHUNK), axis=ragged[0])
+            return [whole]
+        if whole.type.tensor_type.HasField("shape"):
+            dims.insert(0, type(whole.type.tensor_type.shape).Dimension(dim_param=f"the length of {name}"))
+        self.op(name, "SplitToSequence", whole.name, keepdims=0)
+        return [whole]
+
+    def unpacked(self, name: str, type_: TypeProto) -> list[ValueInfoProto]:
+        """This output as all its elements in a row, and all their shapes, each of which is ended by −1."""
+        if not _is_container(type_):
+            return [ValueInfoProto(name=name, type=type_)]
+        code, sequence, flags = _element(type_).elem_type, name, []
+        if type_.HasField("optional_type"):
+            steps = [helper.make_node("OptionalGetElement", [name], [f"{name} (got)"])]
+            if type_.optional_type.elem_type.HasField("tensor_type"):
+                steps.insert(0, helper.make_node("SequenceConstruct", steps[0].output, [f"{name} (one)"]))
+            none = _branch(helper.make_node("SequenceEmpty", [], [f"{name} (empty)"], dtype=code))
+            given = self.op(f"{name} (is there)", "OptionalHasElement", name)
+            sequence = self.op(f"{name} (listed)", "If", given, then_branch=_branch(*steps), else_branch=none)
+            flags = [helper.make_tensor_value_info(given, TensorProto.BOOL, [])]
+
+        def state(suffix: str) -> list[ValueInfoProto]:
+            kinds = {"values": code, "shapes": TensorProto.INT64}
+            return [helper.make_tensor_value_info(f"{name} ({what}{suffix})", kinds[what], [None]) for what in kinds]
+
+        body, (values, shapes), after, end = _Nodes(), state(" so far"), state(" then"), np.array([-1])
+        turn = helper.make_tensor_value_info(f"{name} (turn)", TensorProto.INT64, [])
+        going, goes_on = (
+            helper.make_tensor_value_info(f"{name} ({word})", TensorProto.BOOL, []) for word in ("on", "still on")
+        )
+        element = body.op(f"{name} (element)", "SequenceAt", sequence, turn.name)
+        body.op(after[0].name, "Concat", values.name, body.op(f"{name} (row)", "Reshape", element, end), axis=0)
+        body.op(after[1].name, "Concat", shapes.name, body.op(f"{name} (shape)", "Shape", element), end, axis=0)
+        body.op(goes_on.name, "Identity", going.name)
+        count, results = self.op(f"{name} (length)", "SequenceLength", sequence), state("")
+        starts = np.array(True), np.zeros(0, helper.tensor_dtype_to_np_dtype(code)), end
+        self.op(
+            results[0].name,
+            "Loop",
+            count,
+            *starts,
+            body=helper.make_graph(body, "elements", [turn, going, values, shapes], [goes_on, *after]),
+        )
+        self[-1].output.append(results[1].name)
+        return [*flags, *results]
