@@ -97,6 +97,7 @@ def fuse_in_place(
         run = _Run(graph, target, verify)
         for rule in rules:
             run.apply(rule)
+        apply.merge_twins(run.preparing)
         result.fused.extend(run.fused.values())
         result.refused.extend(refusal for node, (_, refusal) in run.refused.items() if not node.removed)
         if rules is RULES:
@@ -112,6 +113,7 @@ class _Run:
         self.fused: dict[Node, Fusion] = {}
         self.refused: dict[Node, tuple[int, Refusal]] = {}
         self.by_op: dict[str, list[Node]] = {}
+        self.preparing: list[Node] = []  # the new nodes around the fused operators
         self._index(list(graph.nodes()))
 
     def _index(self, nodes: list[Node]) -> None:
@@ -182,5 +184,7 @@ class _Run:
             return []
         created = apply.replace(new, str(result), nodes)
         apply.delay(waiting, old)
+        if new.is_fused:
+            self.preparing += [node for node in created if node.op not in (new.kernel.name, "Constant")]
         self.fused[created[-1] if new.main else old] = fusion
         return created

@@ -78,6 +78,7 @@ KERNELS: dict[str, dict[str, Kernel]] = {
 
 # Before these versions, the CPU provider computes the variance as mean(x²) − mean(x)², in float32.
 _ONE_PASS_BEFORE = {"layer-norm": "1.27", "skip-layer-norm": "1.30"}
+NARROW = 128  # channels
 
 
 def _on_installed_cpu(pattern: str) -> Kernel:
@@ -103,6 +104,15 @@ class Target:
         if self.name == "cpu" and pattern in _ONE_PASS_BEFORE:
             return _on_installed_cpu(pattern)
         return KERNELS[self.name][pattern]
+
+    def require_gain(self, pattern: str, width: int) -> None:
+        """The version that made the CPU's skip norm exact made it slow. A narrow one costs little either way."""
+        if self.name != "cpu" or pattern != "skip-layer-norm" or width <= NARROW:
+            return
+        import onnxruntime
+
+        if Version(version := onnxruntime.__version__) >= Version(_ONE_PASS_BEFORE[pattern]):
+            raise Refused("target-pays", f"in ONNX Runtime {version}, the CPU's skip norm is slower than its parts")
 
     def admit(self, kernel: Kernel, dtype: int, opset: int) -> None:
         TARGET_OPSET.require(opset >= kernel.since, kernel.op_type, kernel.since, opset)

@@ -63,6 +63,13 @@ def _expanded(node: Node, shape: Shape) -> Shape | None:
     return broadcast(shape, tuple(target)) if target is not None and all(map(_is_size, target)) else None
 
 
+def _tiled(node: Node, shape: Shape) -> Shape | None:
+    repeats = dimensions(node.inputs[1]) or ()
+    if len(repeats) != len(shape):
+        return None
+    return tuple(product(size, times) if _is_size(times) else "" for size, times in zip(shape, repeats, strict=True))
+
+
 def _counted(node: Node, _: Shape) -> Shape | None:
     start, limit, step = (dimensions(value) or [NOT_A_SIZE] for value in node.inputs)
     return (limit[0],) if (start, step) == ([0], [1]) and isinstance(limit[0], str) and _is_size(limit[0]) else None
@@ -114,5 +121,6 @@ SHAPES: dict[str, Callable[[Node, Shape], Shape | None]] = {
     "MatMul": _multiplied,
     "Range": _counted,
     "Slice": _sliced,
+    "Tile": _tiled,
     "com.microsoft::MultiHeadAttention": _attended,
 }

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from onnx import GraphProto, helper
 
 from ..guards import Guard
+from ..ir.constant_folding import constant
 from ..ir.graph import Node, Scope, Value
 from ..ir.type_inference import annotate
 from ..match.scalar_matcher import Site
@@ -114,6 +115,22 @@ def bypass(root: Value, source: Value, nodes: set[Node]) -> None:
         source.name, source.is_output = root.name, True
         source.scope.values[root.name] = source
         _redirect(source, source)
+
+
+def merge_twins(nodes: Iterable[Node]) -> None:
+    """Keep the first of those that compute the same. Each layer prepares the one mask, or table, in the same way."""
+
+    def operand(value: Value) -> object:
+        array = constant(value) if value.producer is None or value.made_by("Constant") else None
+        return value if array is None else (array.dtype, array.shape, array.tobytes())
+
+    first: dict[object, Node] = {}
+    for node in sorted(nodes, key=lambda node: node.order):
+        if not (node.removed or node.output.is_output) and len(node.outputs) == 1:
+            attributes = (attribute.SerializeToString() for attribute in node.proto.attribute)
+            key = node.scope, node.op, *attributes, *(operand(value) for value in node.inputs if value.name)
+            if (twin := first.setdefault(key, node)) is not node:
+                bypass(node.output, twin.output, {node})
 
 
 def _redirect(old: Value, new: Value) -> None:

@@ -27,6 +27,7 @@ class Replacement:
     def __init__(self, pattern: str, site: Site, target: Target, kernel: Kernel | None) -> None:
         self.pattern, self.site, self.target, self._kernel = pattern, site, target, kernel
         self.graph = site.root.scope.graph
+        self.dtype = site.root.dtype  # in which the fused operator works
         self.nodes: list[NodeProto] = []
         self.constants: list[TensorProto] = []
         self.main: NodeProto | None = None
@@ -53,7 +54,7 @@ class Replacement:
 
     def fused(self, *operands: Operand, **attributes: Any) -> str:
         """The target's operator for this pattern."""
-        kernel, dtype = self.kernel, self.site.root.dtype
+        kernel, dtype = self.kernel, self.dtype
         self.target.admit(kernel, dtype, self.graph.opset)
         output = self.op(kernel.op_type, *operands, domain=kernel.domain, **kernel.attributes, **attributes)
         self.main, self.is_fused, self.inexact = self.nodes[-1], True, kernel.inexact.get(dtype, "")
@@ -84,7 +85,7 @@ class Replacement:
         return np.concatenate(known) if len(known) == len(parts) else self.op("Concat", *parts, axis=0)
 
     def number(self, number: float) -> Array:
-        return np.array(number, self.site.root.numpy_type)
+        return np.array(number, helper.tensor_dtype_to_np_dtype(self.dtype))
 
     def typed(self, value: Value) -> Operand:
         """`value` in the root's type, for a site that widens its input on the way."""

@@ -14,6 +14,7 @@ from .norms.group_norm import group_norm
 from .norms.layer_norm import layer_norm
 from .norms.rms_norm import rms_norm
 from .norms.skip_norms import skip_layer_norm, skip_rms_norm
+from .packed_qkv import packed_qkv
 from .rotary import rotary
 
 RULES: tuple[Rule[Any], ...] = (
@@ -30,5 +31,6 @@ RULES: tuple[Rule[Any], ...] = (
     skip_layer_norm,
     skip_rms_norm,
     quick_gelu,
+    packed_qkv,
     LAST_CLEANUP,
 )

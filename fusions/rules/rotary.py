@@ -13,7 +13,7 @@ import numpy as np
 
 from ..guards import Guard, Refused, mismatch
 from ..ir.graph import Array, Node, Value
-from ..ir.symbolic_dims import Shape, product
+from ..ir.symbolic_dims import Shape
 from ..match.channels import DEEPEST, MOVES, Columns, entries, moved, trailing
 from ..match.layouts import scalar
 from ..match.polynomial import Expr, atom
@@ -222,13 +222,14 @@ def _by_token(site: Rotation, new: Replacement, tables: list[Operand], head_axis
         return [np.zeros(1, np.int64), *operands]
     if isinstance(batch, int) and isinstance(tokens, int):
         return [np.arange(batch * tokens, dtype=np.int64).reshape(batch, tokens), *operands]
-    count = new.along("Squeeze", new.extent(operands[0], 0, product(batch, tokens)), 0)
-    rows = new.op("Range", np.array(0, np.int64), count, np.array(1, np.int64))
+    zero, one = np.array(0, np.int64), np.array(1, np.int64)
+    samples, places = (new.op("Range", zero, new.along("Squeeze", size, 0), one) for size in extents())
+    rows = new.op("Add", new.op("Mul", new.along("Unsqueeze", samples, 1), extents()[1]), places)
     if not isinstance(batch, int):  # the CPU kernel wants a row for each token, even in an empty batch
         operands = [
             new.op("Pad", table, new.sizes(0, 0, new.extent(site.x, token_axis, tokens), 0)) for table in operands
         ]
-    return [new.op("Reshape", rows, new.sizes(*extents())), *operands]
+    return [rows, *operands]
 
 
 rotary = Rule("rotary", frozenset(["Add", "RotaryEmbedding"]), _find, _emit)

@@ -12,6 +12,7 @@ from .norms.layer_norm import LAYER_NORM
 from .norms.rms_norm import RMS_NORM
 from .norms.skip_layer_norm import SKIP_LAYER_NORM
 from .norms.skip_rms_norm import SKIP_RMS_NORM
+from .packed_qkv import PACKED_QKV
 from .rotary import ROTARY
 
 PATTERNS = {
@@ -30,5 +31,6 @@ PATTERNS = {
         SKIP_RMS_NORM,
         ATTENTION,
         ROTARY,
+        PACKED_QKV,
     )
 }

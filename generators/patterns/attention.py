@@ -1,5 +1,7 @@
 """softmax(scale·Q·Kᵀ + masks)·V, on heads."""
 
+from typing import Any
+
 import numpy as np
 
 from ..graph.builder import ABSENT, Builder
@@ -69,6 +71,8 @@ def _repeated(b: Builder, x: TensorRef, heads: int) -> TensorRef:
     if count == heads or b.pick("key-heads", "all", "grouped", "broadcast") == "broadcast":
         return x
     spaced, shape = unsqueezed(b, x, 2), (batch, count, heads // count, *rest)
+    if b.misses("groups-take-turns"):
+        spaced, shape = unsqueezed(b, x, 1), (batch, heads // count, count, *rest)
     return reshaped(b, b.op("Expand", spaced, sizes(b, shape, spaced), shape=shape), (batch, heads, *rest))
 
 
@@ -105,15 +109,17 @@ def _root_of_scale(b: Builder, q: TensorRef) -> TensorRef:
     return b.cast(b.op("Sqrt", b.op("Div", b.initializer(np.ones(1, np.float32)), root)), q.dtype)
 
 
-def _weights(b: Builder, scores: TensorRef, hiding: Masks) -> TensorRef:
+def _weights(b: Builder, scores: TensorRef, hiding: Masks, dtype: Any) -> TensorRef:
+    """`dtype` is that of the values."""
     if hiding.visible:
-        scores = b.op("Where", hiding.visible, scores, fill(b, scores, replaces=True), dtype=scores.dtype)
+        hidden = fill(b, scores, competes=bool(hiding.biases) and not b.misses("lowest-beside-padding"))
+        scores = b.op("Where", hiding.visible, scores, hidden, dtype=scores.dtype)
     for bias in hiding.biases:
         scores = spell(b, term(scores) + bias)
-    dtype, shape = scores.dtype, scores.shape
+    shape = scores.shape
     if b.misses("regroups-rows"):
         scores = reshaped(b, scores, (*shape[:2], shape[3], shape[2]))
-    if dtype == np.float16 and b.pick("softmax-type", "same", "float32") == "float32":
+    if scores.dtype == np.float16 and b.pick("softmax-type", "same", "float32") == "float32":
         scores = b.cast(scores, np.float32)
     axis = (
         -2
@@ -134,6 +140,8 @@ def _weights(b: Builder, scores: TensorRef, hiding: Masks) -> TensorRef:
 def _spelled(b: Builder, q: TensorRef, k: TensorRef, v: TensorRef, form: str) -> TensorRef:
     batch, heads, _, width = q.shape
     with b.context():
+        if q.dtype == np.float16 and b.pick("score-type", "same", "float32") == "float32":
+            q, k = b.cast(q, np.float32), b.cast(k, np.float32)
         hiding, like = masks(b, q, k), (q, k)
     k, v = _repeated(b, k, heads), _repeated(b, v, heads)
     if form == "merged-heads":
@@ -146,8 +154,8 @@ def _spelled(b: Builder, q: TensorRef, k: TensorRef, v: TensorRef, form: str) ->
     scores = matmul(b, _scaled(b, q, width, "on-queries", "on-both"), _scaled(b, k, width, "on-keys", "on-both"))
     scores = scores if form == "torchscript" else _scaled(b, scores, width, "on-scores", "divides-scores")
     if form != "merged-heads":
-        return matmul(b, _weights(b, scores, hiding), v)
-    weights = _weights(b, reshaped(b, scores, (batch, heads, *scores.shape[-2:]), *like), hiding)
+        return matmul(b, _weights(b, scores, hiding, v.dtype), v)
+    weights = _weights(b, reshaped(b, scores, (batch, heads, *scores.shape[-2:]), *like), hiding, v.dtype)
     y = matmul(b, _merged(b, weights, heads), v)
     return reshaped(b, y, (batch, heads, *y.shape[-2:]), *like)
 
@@ -234,6 +242,18 @@ ATTENTION = Pattern(
             "The mask is computed from the keys that the cache returns",
             {**_EAGER, "cache": "past", "mask": "as-long-as-keys"},
         ),
+        "groups-take-turns": NearMiss(
+            "The key heads are tiled, and not each repeated",
+            {**_EAGER, "sizes": "square", "key-heads": "grouped", "cache": "past"},
+        ),
+        "lowest-beside-padding": NearMiss(
+            "Float16's lowest number replaces some scores, and is added to others",
+            {**_EAGER, "type": "float16", "mask": "causal-and-padding", "hidden": "lowest"},
+        ),
+        "blind-row": NearMiss(
+            "Float16's lowest number replaces all scores of a query",
+            {**_EAGER, "type": "float16", "mask": "boolean", "boolean-mask": "replaces", "hidden": "lowest"},
+        ),
         "capped": NearMiss("The scores are capped", {"form": "standard"}),
         "hidden-key": NearMiss("A cached key that no query sees is NaN", {**_EAGER, "cache": "past", "mask": "none"}),
     },
@@ -248,9 +268,9 @@ ATTENTION = Pattern(
             "Mul",
             "Range",
             "ReduceMax",
-            "ReduceSum",
+            "Split",
             "Squeeze",
-            "Sub",
+            "Tile",
             "Where",
         ]
     ),

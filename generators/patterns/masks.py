@@ -28,6 +28,8 @@ def masks(b: Builder, q: TensorRef, k: TensorRef, causal: bool = True) -> Masks:
         biases.append(b.input((batch, 1, queries, keys), q.dtype))
     elif kind == "boolean":
         visible = b.given((batch, 1, queries, keys), lambda shape: _scattered(b, shape))
+        if b.pick("boolean-mask", "added", "replaces") == "replaces":
+            return Masks(visible, biases)
         biases.append(b.op("Where", visible, place(b, np.zeros((), q.dtype), q), fill(b, q), dtype=q.dtype))
     elif kind.endswith("padding"):
         kept = b.cast(unsqueezed(b, b.given((batch, keys), lambda shape: _padded(b, shape)), 1, 2), q.dtype)
@@ -46,18 +48,18 @@ def _lowest(b: Builder, like: TensorRef) -> TensorRef:
     return place(b, np.array(ml_dtypes.finfo(like.dtype).min, like.dtype), like)  # type: ignore[no-untyped-call]
 
 
-def fill(b: Builder, like: TensorRef, replaces: bool = False) -> TensorRef:
-    """The score of what is hidden. In float16 the lowest number is too small to drown the score that it `replaces`."""
+def fill(b: Builder, like: TensorRef, competes: bool = False) -> TensorRef:
+    """The score of what is hidden. Float16's lowest number is too small to drown a bias with which it `competes`."""
     if b.misses("soft-fill"):
         return place(b, np.array(-3, like.dtype), like)
-    lowest = b.pick("hidden", "infinity", "lowest") == "lowest" and not (replaces and like.dtype == np.float16)
+    lowest = b.pick("hidden", "infinity", "lowest") == "lowest" and not (competes and like.dtype == np.float16)
     return _lowest(b, like) if lowest else place(b, np.array(-np.inf, like.dtype), like)
 
 
 def _scattered(b: Builder, shape: Shape) -> Array:
     random = np.random.default_rng(b.seed)
     visible = (random.random(shape) < 0.6) | (np.arange(shape[3]) == random.integers(0, shape[3], (*shape[:3], 1)))
-    visible[0, 0, 0] &= not b.misses("empty-row", "nan-to-one")
+    visible[0, 0, 0] &= not b.misses("empty-row", "nan-to-one", "blind-row")
     return np.asarray(visible)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..graph.builder import Builder
 from ..graph.constants import integers
-from ..graph.layout_ops import joined, parts, reshaped, sliced, unsqueezed
+from ..graph.layout_ops import joined, parts, reshaped, sizes, sliced, unsqueezed
 from ..graph.terms import spell, term
 from ..graph.values import Shape, TensorRef
 from ..spec import NearMiss, Pattern
@@ -12,6 +12,7 @@ from ..spec import NearMiss, Pattern
 FORMS = ("rotate-half", "two-halves", "every-other", "pairs", "standard")
 LAYOUTS = {"heads-first": (0, 1, 2), "tokens-first": (0, 2, 1), "no-heads": (0, 2)}
 SIZES = {"small": (2, 2, 3, 8), "square": (4, 4, 4, 4), "one-token": (1, 3, 1, 12)}
+ANGLES = ("computed", "looked-up", "given", "gathered")
 POSITIONS = 16
 
 
@@ -42,7 +43,7 @@ def _widened(b: Builder, table: TensorRef, form: str) -> TensorRef:
 
 
 def _positions(b: Builder, shape: Shape) -> TensorRef:
-    return b.given(shape, lambda sizes: np.random.default_rng(b.seed).integers(0, POSITIONS, sizes))
+    return b.given(shape, lambda shape: np.random.default_rng(b.seed).integers(0, POSITIONS, shape))
 
 
 def _caches(b: Builder, pairs: int, form: str, like: TensorRef) -> list[TensorRef]:
@@ -52,12 +53,22 @@ def _caches(b: Builder, pairs: int, form: str, like: TensorRef) -> list[TensorRe
     return [b.initializer(function(angles).astype(like.dtype)) for function in (np.cos, np.sin)]
 
 
+def _gathered(b: Builder, positions: TensorRef, pairs: int, like: TensorRef) -> list[TensorRef]:
+    """As in GPT-J: one table of both is tiled over the batch, and the positions over its columns."""
+    batch, columns = positions.shape[0], 2 * pairs
+    table = unsqueezed(b, joined(b, _caches(b, pairs, "standard", like)), 0)
+    tables = b.op("Tile", table, sizes(b, (batch, 1, 1), positions), shape=(batch, POSITIONS, columns))
+    shape = (*positions.shape, columns)
+    places = b.op("Tile", unsqueezed(b, positions, -1), integers(b, [1, 1, columns]), shape=shape)
+    return parts(b, b.op("GatherElements", tables, places, shape=shape, axis=1), [pairs, pairs])
+
+
 def _tables(b: Builder, x: TensorRef, pairs: int, form: str) -> list[TensorRef]:
     """Cosines and sines, as [batch, token, column]."""
     shared = b.pick("positions", "of-each-sample", "shared") == "shared" and form != "standard"
     rows, source = (
         (1 if shared else x.shape[0], x.shape[_layout(b).index(2)]),
-        b.pick("angles", "computed", "looked-up", "given"),
+        b.pick("angles", *ANGLES),
     )
     if b.misses("unpaired-angles", "angles-by-head"):
         shape = (*rows, 2 * pairs) if b.misses("unpaired-angles") else (*x.shape[:-1], pairs)
@@ -65,6 +76,8 @@ def _tables(b: Builder, x: TensorRef, pairs: int, form: str) -> list[TensorRef]:
     if source == "given":
         return [_widened(b, b.input((*rows, pairs), x.dtype), form) for _ in range(2)]
     positions = _positions(b, rows)
+    if source == "gathered":
+        return [_widened(b, table, form) for table in _gathered(b, positions, pairs, x)]
     if source == "looked-up":
         caches = _caches(b, pairs, form, x)
         return [b.op("Gather", cache, positions, shape=(*rows, cache.shape[1]), axis=0) for cache in caches]
@@ -98,7 +111,7 @@ def _rotated(b: Builder, x: TensorRef, cos: TensorRef, sin: TensorRef, form: str
 def _standard(b: Builder, x: TensorRef, turned: int) -> TensorRef:
     b.require_opset(23)
     with b.context():
-        if b.pick("angles", "computed", "looked-up", "given") == "looked-up":
+        if b.pick("angles", *ANGLES) == "looked-up":
             operands = [*_caches(b, turned // 2, "standard", x), _positions(b, (x.shape[0], x.shape[-2]))]
         else:
             operands = _tables(b, x, turned // 2, "standard")
@@ -138,5 +151,5 @@ ROTARY = Pattern(
         ),
         "angles-by-head": NearMiss("Each head has its own angles", {"form": "two-halves", "layout": "heads-first"}),
     },
-    beside=frozenset(["Concat", "Gather", "Pad", "Range", "Squeeze"]),
+    beside=frozenset(["Add", "Concat", "Gather", "Mul", "Pad", "Range", "Squeeze"]),
 )

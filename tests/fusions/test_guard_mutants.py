@@ -50,8 +50,8 @@ def survey():
             for pins in core(pattern):
                 standard = [] if "near-miss" in pins else [("onnx", {"opset": "24"}), ("onnx", {})]
                 for target, opset in [("directml", {}), *standard]:
-                    case = Recipe(opset | pins, derived=True).case(pattern)
-                    rewritten(target, case.model)
+                    if case := Recipe(opset | pins, derived=True).case(pattern):
+                        rewritten(target, case.model)
     return objects, emits
 
 

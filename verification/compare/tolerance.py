@@ -101,13 +101,17 @@ class Comparison:
         # An operator may take in a site's Casts, and a provider that lacks float16 kernels wraps each node in some.
         may_absorb = not self.terms.lossy and (new - old or (old and (pair.gained.keys() & FUSED or not new)))
         mode = LossTolerance if self.terms.lossy else FoldingTolerance
-        change = Change(self._may_have_folded(), any("Attention" in name for name in pair.gained))
+        change = Change(self._may_have_folded(), self._attends, [*pair.before.input_types.values()])
         absorbing = (False, True) if may_absorb else (False,)
         for absorbed, literal in product(absorbing, (False, True)):
             yield (
                 mode(before, after, False, absorbed, literal, change),
                 mode(after, before, True, absorbed, literal, change),
             )
+
+    @property
+    def _attends(self) -> bool:
+        return any("Attention" in name for name in self.pair.gained)
 
     def _may_have_folded(self) -> bool:
         """Not if the nodes are the same, and each constant is the old one but for its last digits."""
@@ -190,6 +194,8 @@ class Comparison:
         if not (agree | np.isfinite(gap)).all() and self._left_range:
             original = self.before.outputs[name]
             agree |= ~np.isfinite(gap) & (np.isinf(original.error) | ~np.isfinite(original.value))
+        if not agree.all() and self._attends and expected.dtype == np.float16 and self._left_range:
+            agree |= np.isinf(self.before.outputs[name].error)  # a score beyond the type passes the mask's own number
         if agree.all():
             return None
         worst = np.unravel_index(np.where(agree, -1, np.nan_to_num(gap, nan=np.inf)).argmax(), gap.shape)

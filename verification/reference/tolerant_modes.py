@@ -1,7 +1,7 @@
 """The readings whose error is what a rewrite may have changed: by rounding constants, or by a loss that is allowed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -25,10 +25,14 @@ PLAIN = {*ROUNDING, "Cast", "CastLike", *movement.DEFINITIONS, *INDIRECT} - {"Ma
 
 
 class Change(NamedTuple):
-    """Whether a rewrite may have computed constants at all, and whether it made an attention operator."""
+    """Whether a rewrite may have computed constants at all, and whether it made an attention operator.
+
+    That operator keeps its weights wide, where the original casts them to one of the `input_types` for the values.
+    """
 
     folded: bool
     attends: bool
+    input_types: Container[object] = ()
 
 
 class FoldingTolerance(Mode):
@@ -53,7 +57,7 @@ class FoldingTolerance(Mode):
         return NOISE
 
     def rounds(self, x: Tensor, to: np.dtype[Any]) -> bool:
-        return not (self.absorbed and to in x.widened_from)
+        return not (self.absorbed and (to in x.widened_from or (self.change.attends and to in self.change.input_types)))
 
     def ulps(self, array: Array) -> float:
         if not self.change.folded or is_round(array) or _identity(array) in self.others:

@@ -104,7 +104,7 @@ def start(name: str, limits: Limits) -> Subject:
     if name in BUILTIN:
         target, channels_last = BUILTIN[name]
         # What the onnx target can fuse depends on each model's opset.
-        claims = frozenset(["cleanup", *(KERNELS[target] if target != "onnx" else ())])
+        claims = frozenset(["cleanup", "packed-qkv", *(KERNELS[target] if target != "onnx" else ())])
 
         def builtin(model: ModelProto) -> ModelProto:
             return fuse(model, target, allow_inexact=True, channels_last=channels_last).model

@@ -4,7 +4,7 @@ q ─ moves ─┐
 k ─ moves ─┴ MatMul ─ scales, Adds, Wheres ─ Softmax ─ NaN to 0 ─┐
 v ─ moves ───────────────────────────────────────────────────────┴ MatMul ─ moves ─ y
 
-The moves are compared as layouts, and all masks become one bias. The projections stay as they are.
+The moves are compared as layouts, and all masks become one bias.
 """
 
 from ...rewrite.rule import Rule

@@ -16,6 +16,7 @@ from .heads import with_four_axes
 from .match import Attending, split
 
 ABSORBING = -1e30  # adding a score to this leaves it as it is, even in float64
+LOWEST_FLOAT16 = -65504.0
 FILL_ABSORBS = Guard("fill-absorbs", "{} puts {:g} in place of scores, which is not the same as adding it")
 
 
@@ -23,6 +24,7 @@ class Bias:
     """`operand` has four axes, or is None if nothing is added. `scale` is what the products are multiplied by.
 
     `replaces_scores` tells that a Where may hide a key from every query. What that key holds then counts for nothing.
+    `blind_rows` are those that see no key and then weigh all alike, which they do if their query is zero.
     """
 
     def __init__(self, site: Attending, new: Replacement) -> None:
@@ -30,7 +32,8 @@ class Bias:
         self.operand: Operand | None = None
         self.shapes: list[Shape] = []  # of its terms
         self.is_finite = True
-        fills: dict[Node, float] = {}
+        self.blind_rows: Operand | None = None
+        fills, mends_rows = dict[Node, float](), False
         for node, scores in site.steps:
             others = [value for value in node.inputs if value is not scores]
             if scaled := scaling(node):
@@ -41,13 +44,23 @@ class Bias:
             elif node.op == "Add" and others:
                 self._add(self._term(others[0], node.output), _is_finite(others[0]))
             elif node.op == "Where" and len(others) == 2 and (fill := scalar(others[1])) is not None:
+                # No score lies below it without having overflowed, so beside any other it weighs nothing.
+                is_lowest = fill == LOWEST_FLOAT16 and scores.dtype == TensorProto.FLOAT16 and _is_only_mask(site)
+                fill = -math.inf if is_lowest else fill
                 self._fill(self._term(others[0], node.output), fill, keeps=node.inputs[1] is scores)
+                mends_rows = is_lowest
                 fills[node] = fill
             elif node.op in ("Add", "Where"):
                 raise mismatch(f"{node.label} is no mask and no bias")
         for node, fill in fills.items():
             FILL_ABSORBS.require(fill <= ABSORBING, node.label, fill)
-        self.replaces_scores = bool(fills) and not (len(self.shapes) == 1 and _shows_every_key(*fills))
+        self.replaces_scores = bool(fills) and not (len(self.shapes) == 1 and _shows_every_key(next(iter(fills))))
+        self._hiding = self.operand
+        if mends_rows and self.operand is not None:
+            self.is_finite = True
+            if not _shows_every_key(next(iter(fills)), axis=-1):
+                self.blind_rows = self.empty_rows()
+                self.operand = new.op("Where", self.blind_rows, new.number(0), self.operand)
         if site.standard and (mask := site.standard.optional_input(3)):
             term = self._term(mask, None)
             self._fill(term, -math.inf) if mask.dtype == TensorProto.BOOL else self._add(term, _is_finite(mask))
@@ -67,17 +80,24 @@ class Bias:
         self._fill(ahead, -math.inf, keeps=False)
         self.is_finite = sees_a_key
 
-    def seen_keys(self) -> Operand:
-        """Whether any query sees each key, as [batch, key, head, 1]."""
+    def empty_rows(self) -> Operand:
+        """Whether each query sees no key, as [batch, head, query, 1]."""
         assert self.operand is not None
+        return self.new.op("Equal", self.new.along("ReduceMax", self.operand, 3), self.new.number(-math.inf))
+
+    def seen_keys(self, heads: int) -> Operand:
+        """Whether any query sees each key of so many `heads`, as [batch, key, head, 1]."""
+        assert self._hiding is not None
         new = self.new
         with np.errstate(over="ignore"):
             hidden = new.number(ABSORBING)
-        seen = new.op("Transpose", new.along("ReduceMax", self.operand, 2), perm=[0, 3, 1, 2])
+        seen = new.op("Transpose", new.along("ReduceMax", self._hiding, 2), perm=[0, 3, 1, 2])
+        if (own := self.shape[1]) not in (1, heads):
+            seen = new.along("ReduceMax", new.reshape(seen, [0, 0, heads, int(own) // heads]), 3)
         return new.op("Greater", seen, hidden)
 
     def _term(self, value: Value, scores: Value | None) -> Operand:
-        if value.dtype not in (TensorProto.BOOL, self.site.root.dtype):
+        if value.dtype not in (TensorProto.BOOL, self.new.dtype):
             raise mismatch(f"{value} is added in a wider type than the operator takes")
         shape = split(value, scores, int(self.site.y.shape[1])) if scores else known_shape(value)
         self.shapes.append(shape := (1,) * (4 - len(shape)) + shape)
@@ -95,12 +115,19 @@ class Bias:
         self.operand = self.new.op("Where", condition, *branches[:: 1 if keeps else -1])
 
 
-def _shows_every_key(where: Node) -> bool:
-    """Whether its condition is a constant that lets some query see each key, as a causal mask does."""
+def _is_only_mask(site: Attending) -> bool:
+    return sum(node.op in ("Add", "Where") for node, _ in site.steps) == 1
+
+
+def _shows_every_key(where: Node, axis: int = -2) -> bool:
+    """Whether its condition is a constant that lets some query see each key, as a causal mask does.
+
+    Along the last `axis`, it is whether each query sees some key.
+    """
     if (condition := constant(where.inputs[0])) is None:
         return False
     visible = np.atleast_2d(condition if scalar(where.inputs[1]) is None else ~condition)
-    return bool(visible.any(-2).all())
+    return bool(visible.any(axis).all())
 
 
 def _is_finite(value: Value) -> bool:

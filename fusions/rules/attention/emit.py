@@ -1,9 +1,11 @@
 """The nodes that replace an attention site."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
+from onnx import TensorProto
 
 from ...guards import Guard, mismatch
 from ...ir.graph import Value
@@ -11,10 +13,11 @@ from ...ir.symbolic_dims import Dim, Shape, broadest, product, total
 from ...rewrite.rule import Operand, Replacement
 from ...rewrite.weights import known_shape
 from .bias import Bias
-from .heads import AS_IS, TOKENS_FIRST, Heads, as_heads, as_tokens, target, tokens_of
+from .heads import AS_IS, TOKENS_FIRST, Heads, as_heads, as_tokens, offset, target, tokens_of
 from .match import Attending, takes_past
 
 BATCH, HEAD, TOKEN, WIDTH = range(4)
+GROUPS_FIRST = [0, 1, 3, 2, 4]
 MANY_TOKENS = 64
 POSITIVE_SCALE = Guard("positive-scale", "the scale is {:g}, which the kernels take for their default, or cannot take")
 
@@ -28,12 +31,16 @@ class _Emitter:
 
     def __init__(self, site: Attending, new: Replacement) -> None:
         self.site, self.new, self.contrib = site, new, bool(new.kernel.domain)
+        new.dtype = site.q.value.dtype
         self.bias, (q, k, v) = Bias(site, new), (heads.shape for heads in (site.q, site.k, site.v))
         self.heads, self.width = int(q[HEAD]), int(v[WIDTH])
         self.keys = total(v[TOKEN], known_shape(site.past[1])[TOKEN]) if site.past else v[TOKEN]
         self.batch, self.queries = (q[BATCH], q[TOKEN]) if site.standard else site.y.shape[::2]
         # The operator would return the keys that it is given as the present, so it cannot be given altered ones.
         self.cached = bool(site.past) and takes_past(site) and not self.bias.replaces_scores
+        # Without a cache, repeating keys costs little beside the scores, and leaves more heads to run in parallel.
+        self.key_heads = int(k[HEAD]) if k[HEAD] == v[HEAD] and (site.past or not self.contrib) else self.heads
+        self.group = self.heads // self.key_heads if self.contrib else 1
         self.tokens: list[tuple[Operand, Shape]] = []  # Q, K and V, each with its shape as heads
         bias = self.bias.shape
         shared = all(self.heads % int(shape[HEAD]) == 0 for shape in (k, v))
@@ -48,50 +55,61 @@ class _Emitter:
         new.through.update(site.bypassed)
         cached = self.cached
         # What is appended to the past must stay as it is.
-        on_q = self._read(site.q, scaled=True)
-        on_k = self._read(site.k, not site.past, () if cached else site.past[:1])
-        self._read(site.v, False, () if cached else site.past[1:])
+        on_q = self._read(site.q, self.heads, scaled=True)
+        on_k = self._read(site.k, self.key_heads, not site.past, () if cached else site.past[:1])
+        self._read(site.v, self.key_heads, False, () if cached else site.past[1:])
+        is_altered = (
+            self.group > 1 or bias.replaces_scores or bias.blind_rows is not None or site.root.dtype != new.dtype
+        )
+        offsets = self._take_offsets() if self.contrib and not is_altered else ""
         if site.standard and site.standard.attribute("is_causal"):
             past = new.extent(site.past[1], TOKEN, known_shape(site.past[1])[TOKEN]) if site.past else None
             bias.make_causal(self.query_count, self.key_count, past, (1, 1, self.queries, self.keys))
         q, k, v = (self._whole(index) for index in range(3))
         if bias.replaces_scores:
-            k = self._without_unseen(k)
+            # Unlike a Where, a bias cannot hide a score that is NaN or infinite.
+            k = self._by_head(k, self.key_heads, site.k, lambda x: (bias.seen_keys(self.key_heads), x, new.number(0)))
+        if bias.blind_rows is not None:
+            q = self._with_rows(q, site.q, bias.blind_rows, 0)
+        if site.v.value.dtype != new.dtype:
+            v = new.op("Cast", v, to=new.dtype)
         with np.errstate(all="ignore"):
             scale = float(np.float32(bias.scale * on_q * on_k))
         POSITIVE_SCALE.require(0 < scale < math.inf, scale)
-        optional = ["" if bias.operand is None else self._whole_bias(bias.operand), *(site.past if cached else ())]
-        if len(optional) == 1 and bias.operand is None:
-            optional = []
-        elif self.contrib:
-            optional = ["", "", *optional]
-        counts = ["num_heads"] if self.contrib else ["q_num_heads", "kv_num_heads"]
-        y: Operand = new.fused(q, k, v, *optional, scale=scale, **dict.fromkeys(counts, self.heads))
+        added = "" if bias.operand is None else self._fold_bias(self._whole_bias(bias.operand))
+        optional = [*((offsets, "") if self.contrib else ()), added, *(site.past if cached else ())]
+        while optional and isinstance(optional[-1], str) and not optional[-1]:
+            optional.pop()
+        counts = (
+            {"num_heads": self.key_heads}
+            if self.contrib
+            else {"q_num_heads": self.heads, "kv_num_heads": self.key_heads}
+        )
+        y: Operand = new.fused(self._fold(q), k, v, *optional, scale=scale, **counts)
         if cached:
             new.extras = new.outputs(1, 2)
         new.extras = new.extras[: len(set(site.extras) - {site.y.value})]
-        # A row without a key gives NaN in a Softmax and in ONNX Runtime's operator, and 0 in the standard's.
-        if bias.operand is not None and not (bias.is_finite or site.clears_nan) and self.contrib == bool(site.standard):
-            y = self._for_empty_rows(y, bias.operand, 0 if site.standard else math.nan)
-        y = self._without_nan(y, v, site.past[1:] * cached) if site.clears_nan else y
+        y = self._for_empty_rows(self._unfold(y))
+        if site.root.dtype != new.dtype:
+            y = new.op("Cast", y, to=site.root.dtype)
         if site.y.value in site.extras:
             new.extras.append(str(self._shaped(y, site.y.value, False)))
         return self._shaped(y, site.root, site.in_token_order)
 
-    def _read(self, heads: Heads, scaled: bool, past: tuple[Operand, ...] = ()) -> float:
+    def _read(self, heads: Heads, wanted: int, scaled: bool, past: tuple[Operand, ...] = ()) -> float:
         """Add it to `tokens`, after a `past` that the kernel cannot append to. Returns the factor that is left out."""
         new, (_, count, _, width) = self.new, heads.shape
-        if count == self.heads and not past:
+        if count == wanted and not past:
             x, factor = as_tokens(new, heads, scaled)
         else:
             x, factor = as_heads(new, heads, scaled)
             if past:
                 new.extras.append(x := new.op("Concat", *past, x, axis=TOKEN))
-            if count != self.heads:
-                repeated = new.op("Expand", new.along("Unsqueeze", x, 2), new.sizes(self.heads // int(count), 1, 1))
-                x = new.reshape(new.op("Transpose", repeated, perm=[0, 3, 1, 2, 4]), [0, 0, self.heads * int(width)])
+            if count != wanted:
+                repeated = new.op("Expand", new.along("Unsqueeze", x, 2), new.sizes(wanted // int(count), 1, 1))
+                x = new.reshape(new.op("Transpose", repeated, perm=[0, 3, 1, 2, 4]), [0, 0, wanted * int(width)])
             else:
-                x = tokens_of(new, x, self.heads, int(width))
+                x = tokens_of(new, x, wanted, int(width))
         self.tokens.append((x, heads.shape))
         return factor
 
@@ -102,11 +120,57 @@ class _Emitter:
             return self.new.op("Expand", x, self.new.sizes(self.batch_count, self.query_count if few_queries else 1, 1))
         return x
 
-    def _without_unseen(self, k: Operand) -> Operand:
-        """Zero the keys that no query sees. Unlike a Where, a bias cannot hide a score that is NaN or infinite."""
-        new, width = self.new, int(self.site.k.shape[WIDTH])
-        kept = new.op("Where", self.bias.seen_keys(), new.reshape(k, [0, 0, self.heads, width]), new.number(0))
-        return new.reshape(kept, [0, 0, self.heads * width])
+    def _by_head(self, x: Operand, count: int, like: Heads, where: Callable[[Operand], tuple[Operand, ...]]) -> Operand:
+        """A Where on tokens with their heads apart. `where` gives its operands."""
+        new, width = self.new, int(like.shape[WIDTH])
+        return new.reshape(new.op("Where", *where(new.reshape(x, [0, 0, count, width]))), [0, 0, count * width])
+
+    def _with_rows(self, x: Operand, like: Heads, rows: Operand, number: float) -> Operand:
+        chosen = self.new.op("Transpose", rows, perm=list(TOKENS_FIRST))
+        return self._by_head(x, self.heads, like, lambda apart: (chosen, self.new.number(number), apart))
+
+    def _take_offsets(self) -> Operand:
+        """Go back before the biases of the projections, if each has one, and give them in a row for the kernel."""
+        found = [offset(x, self.site.root.scope) for x, _ in self.tokens if isinstance(x, Value)]
+        if len(offsets := [*filter(None, found)]) < len(self.tokens):
+            return ""
+        self.new.through.update(add for add, *_ in offsets)
+        self.tokens = [(x, shape) for (_, x, _), (_, shape) in zip(offsets, self.tokens, strict=True)]
+        return np.concatenate([vector for *_, vector in offsets])
+
+    def _fold(self, q: Operand) -> Operand:
+        """Make the heads that share a key head into further queries of that head, so that no key is repeated."""
+        if self.group == 1:
+            return q
+        new, width = self.new, int(self.site.q.shape[WIDTH])
+        turned = new.op("Transpose", new.reshape(q, [0, 0, self.key_heads, self.group, width]), perm=GROUPS_FIRST)
+        return new.op("Reshape", turned, new.sizes(0, self._times_group(self.query_count), self.key_heads * width))
+
+    def _unfold(self, y: Operand) -> Operand:
+        if self.group == 1:
+            return y
+        new = self.new
+        apart = new.op("Reshape", y, new.sizes(0, self.query_count, self.group, self.key_heads, self.width))
+        return new.reshape(new.op("Transpose", apart, perm=GROUPS_FIRST), [0, 0, self.heads * self.width])
+
+    def _fold_bias(self, bias: Operand) -> Operand:
+        """A row for each folded query. The sizes are its own, so that all layers compute the same."""
+        if self.group == 1:
+            return bias
+        new = self.new
+        queries, keys = new.extent(bias, TOKEN, self.queries), new.extent(bias, WIDTH, self.keys)
+        if self.bias.shape[HEAD] == 1 and new.target.name != "directml":
+            rows = new.op("Tile", bias, new.sizes(1, 1, 1, self.group))
+        else:
+            by_token = new.op("Transpose", bias, perm=list(TOKENS_FIRST))
+            grouped = new.op("Reshape", by_token, new.sizes(0, 0, self.key_heads, self._times_group(keys)))
+            rows = new.op("Transpose", grouped, perm=list(TOKENS_FIRST))
+        return new.op("Reshape", rows, new.sizes(0, 0, self._times_group(queries), keys))
+
+    def _times_group(self, size: Operand) -> Operand:
+        return (
+            size * self.group if isinstance(size, np.ndarray) else self.new.op("Mul", size, self.new.sizes(self.group))
+        )
 
     def _count(self, axis: int, size: Dim, sources: list[tuple[Operand, Shape]]) -> Operand:
         """What the sizes of `sources` and of the bias broadcast to. Asking the site's own tensors would keep them."""
@@ -139,7 +203,7 @@ class _Emitter:
     def _whole_bias(self, operand: Operand) -> Operand:
         new, (batch, heads, queries, keys) = self.new, self.bias.shape
         if not self.contrib:  # ONNX Runtime's kernel takes the lowest number for minus infinity
-            lowest = new.number(float(np.finfo(self.site.root.numpy_type).min))
+            lowest = new.number(float(np.finfo(new.number(0).dtype).min))
             operand = new.op("Where", new.op("Equal", operand, lowest), np.nextafter(lowest, new.number(0)), operand)
         leading = new.target.name == "directml"  # the other kernels broadcast these two axes
         if (
@@ -158,18 +222,15 @@ class _Emitter:
         )
         return new.op("Expand", operand, new.sizes(*sizes))
 
-    def _for_empty_rows(self, y: Operand, bias: Operand, result: float) -> Operand:
-        new = self.new
-        empty = new.op("Equal", new.along("ReduceMax", bias, 3), new.number(-math.inf))
-        by_head = new.reshape(y, [0, 0, self.heads, self.width])
-        mended = new.op("Where", new.op("Transpose", empty, perm=list(TOKENS_FIRST)), new.number(result), by_head)
-        return new.reshape(mended, [0, 0, self.heads * self.width])
-
-    def _without_nan(self, y: Operand, v: Operand, past: tuple[Operand, ...]) -> Operand:
-        """Weights of 0 give 0, except in a column of the values that is not finite."""
-        new = self.new
-        v = tokens_of(new, new.extras[1], self.heads, self.width) if past else v
-        return new.op("Where", new.op("IsNaN", y), new.along("ReduceSum", new.op("Sub", v, v), 1), y)
+    def _for_empty_rows(self, y: Operand) -> Operand:
+        """A row without a key gives NaN in a Softmax and in ONNX Runtime's operator, and 0 in the standard's."""
+        site, new, bias = self.site, self.new, self.bias
+        if site.clears_nan and new.dtype == TensorProto.FLOAT16:  # a finite mask can overflow too, with its scores
+            return new.op("Where", new.op("IsNaN", y), new.number(0), y)
+        gives_zero = site.clears_nan or bool(site.standard)
+        if bias.operand is None or bias.is_finite or gives_zero != self.contrib:
+            return y
+        return self._with_rows(y, site.v, bias.empty_rows(), 0 if gives_zero else math.nan)
 
     def _shaped(self, y: Operand, like: Value, in_token_order: bool) -> Operand:
         site, new, shape = self.site, self.new, known_shape(like)

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from itertools import permutations
 
-from ...ir.graph import Node, Value
+from ...ir.constant_folding import constant
+from ...ir.graph import Array, Node, Scope, Value
 from ...ir.symbolic_dims import Shape, product
 from ...match.layouts import Layout, View, onward, views
 from ...rewrite.rule import Operand, Replacement
@@ -87,6 +88,34 @@ def as_heads(new: Replacement, heads: Heads, scaled: bool) -> tuple[Operand, flo
                     new.through.update(view.nodes)
                     return Heads(view.source, shape, perm).spelled(new), view.factor
     return heads.spelled(new), 1.0
+
+
+def offset(tokens: Value, scope: Scope) -> tuple[Node, Value, Array] | None:
+    """The Add of a constant vector that makes these tokens, with its operands."""
+    if (add := tokens.made_by("Add")) and add.scope is scope:
+        for x, other in add.inputs, add.inputs[::-1]:
+            if (
+                x.shape == tokens.shape
+                and other.shape == known_shape(tokens)[-1:]
+                and (vector := constant(other)) is not None
+            ):
+                return add, x, vector
+    return None
+
+
+def unrepeated(heads: Heads, scaled: bool) -> tuple[Heads, View] | None:
+    """The fewer heads, each of which an Expand repeats for a group of queries, and the view that begins at them."""
+    for view in views(heads.value, scaled):
+        expand, wide = view.source.made_by("Expand"), known_shape(view.source)
+        if not (expand and expand.scope is heads.value.scope and len(wide) == 5 and isinstance(wide[1], int)):
+            continue
+        few = (*wide[:2], *wide[3:])
+        in_groups = heads.within(view) == Layout.of(wide).reshaped(heads.shape) and few[2:] == heads.shape[2:]
+        if in_groups and few[0] == heads.shape[0] and expand.inputs[0].shape == (*few[:2], 1, *few[2:]):
+            for inner in views(expand.inputs[0]):
+                if inner.source.shape == few and inner.layout.reshaped(few) == Layout.of(few):
+                    return Heads(inner.source, few), view._replace(nodes=(*inner.nodes, expand, *view.nodes))
+    return None
 
 
 def appended(heads: Heads, scaled: bool) -> tuple[Node, View] | None:

@@ -13,7 +13,7 @@ from ...match.layouts import scalar, scaling
 from ...match.scalar_matcher import Site
 from ...match.to_polynomial import CAST_KEEPS_PRECISION, WIDER_FLOATS
 from ...rewrite.weights import known_shape
-from .heads import AS_IS, TOKENS_FIRST, TRANSPOSED, Heads, appended, results
+from .heads import AS_IS, TOKENS_FIRST, TRANSPOSED, Heads, appended, results, unrepeated
 
 MOST_STEPS = 8
 SOFTMAX_OVER_KEYS = Guard("softmax-over-keys", "{} is not over the last axis")
@@ -53,6 +53,7 @@ def find(anchor: Node) -> Iterator[Attending]:
         heads, widths = core.q.shape[1], [each.shape[3] for each in (core.q, core.k, core.v)]
         if not all(isinstance(size, int) and size for size in (heads, core.k.shape[1], core.v.shape[1], *widths)):
             raise mismatch("the number of heads or their width is not known")
+        core = _with_shared_heads(core) or core
         for site in filter(None, (_with_past(core), core)):
             later = results(site.y)
             for root, nodes in later:
@@ -72,10 +73,11 @@ def _spelled(softmax: Node) -> Iterator[Attending]:
         rank, axis = len(known_shape(softmax.output)), -1 if softmax.scope.graph.opset >= 13 else 1
         SOFTMAX_OVER_KEYS.require(softmax.attribute("axis", axis) in (-1, rank - 1), softmax.label)
         (q, k), v, between = products.inputs, mixing.inputs[1], [*(step.node for step in steps), softmax, *later]
-        if not q.dtype == v.dtype == mixing.output.dtype:
-            raise mismatch(f"{q} and {v} differ in type")
+        if v.dtype != mixing.output.dtype or q.dtype not in (v.dtype, *WIDER_FLOATS.get(v.dtype, ())):
+            raise mismatch(f"{q} is narrower than {v}")
         for node in between:
-            kept = node.op == "IsNaN" or node.output.dtype in (q.dtype, *WIDER_FLOATS.get(q.dtype, ()))
+            least = v.dtype if node in later else q.dtype
+            kept = node.op == "IsNaN" or node.output.dtype in (least, *WIDER_FLOATS.get(least, ()))
             CAST_KEEPS_PRECISION.require(kept, node.label)
         count = _merged_heads([products, *between, mixing])
         yield Attending(
@@ -150,6 +152,14 @@ def split(operand: Value, result: Value, count: int) -> Shape:
     return batch, count, *shape[1:]
 
 
+def _with_shared_heads(site: Attending) -> Attending | None:
+    keys, values = unrepeated(site.k, scaled=True), unrepeated(site.v, scaled=False)
+    if not (keys and values and keys[0].shape[1] == values[0].shape[1]):
+        return None
+    bypassed = (*keys[1].nodes, *values[1].nodes)
+    return replace(site, k=keys[0], v=values[0], scale=site.scale * keys[1].factor, bypassed=bypassed)
+
+
 def _with_past(site: Attending) -> Attending | None:
     keys, values = appended(site.k, scaled=True), appended(site.v, scaled=False)
     if site.past or not (keys and values and keys[0] is not values[0] and takes_past(site)):
@@ -166,19 +176,19 @@ def _with_past(site: Attending) -> Attending | None:
         v=v,
         past=tuple(concat.inputs[0] for concat in concats),
         scale=site.scale * keys[1].factor,
-        bypassed=tuple(node for view in views for node in view.nodes),
+        bypassed=(*site.bypassed, *(node for view in views for node in view.nodes)),
     )
 
 
 def takes_past(site: Attending) -> bool:
-    """The kernels append to a past only if keys and values have the same width, and every head has its own.
+    """The kernels append to a past only if keys and values have the same shape and type, and each sample its own.
 
     In a function, ONNX Runtime does not find the types of the results.
     """
     if isinstance(site.x.scope.graph.top.proto, FunctionProto):
         return False
-    leading = (broadest(site.q.shape[0], site.y.shape[0]), site.q.shape[1])
-    return site.k.shape[:2] == site.v.shape[:2] == leading and site.k.shape[3] == site.v.shape[3]
+    k, v, batch = site.k.shape, site.v.shape, broadest(site.q.shape[0], site.y.shape[0])
+    return k[:2] == v[:2] and k[0] == batch and k[3] == v[3] and site.k.value.dtype == site.v.value.dtype
 
 
 def _standard(node: Node) -> Iterator[Attending]:

@@ -45,6 +45,7 @@ def _emit(site: Site, new: Replacement) -> Operand:
     assert isinstance(skip, Value)
     shape = known_shape(site.x)
     sizes = channel_sizes(new, shape, [-1], *weights)
+    new.target.require_gain(new.pattern, sizes[0])
     vectors = [spread(new, weight, [-1], sizes, sizes) for weight in weights]
     whole: Operand = skip
     if skip.shape != shape:  # DirectML's kernels take a smaller skip, and do not broadcast it
