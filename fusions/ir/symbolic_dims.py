@@ -35,6 +35,8 @@ def _derived(kind: str, number: int, neutral: int, symbols: Sequence[str]) -> Di
 
 
 def product(*dims: Dim) -> Dim:
+    if all(type(dim) is int for dim in dims):  # most are, and the matchers multiply many
+        return math.prod(dims)
     numbers, symbols = _parts("product", dims)
     return math.prod(numbers) and _derived("product", math.prod(numbers), 1, symbols)
 
@@ -46,6 +48,8 @@ def total(*dims: Dim) -> Dim:
 
 def quotient(dividend: Dim, divisor: Dim) -> Dim | None:
     """None unless it is known to be whole."""
+    if isinstance(dividend, int) and isinstance(divisor, int):
+        return dividend // divisor if divisor and not dividend % divisor else None
     (above, symbols), (below, cancelled) = (_parts("product", [dim]) for dim in (dividend, divisor))
     left = Counter(symbols)
     left.subtract(cancelled)

@@ -40,7 +40,7 @@ STATEMENTS = [
     (equivalence.compare, ", pair.probes)", ")"),
     (tolerance.Comparison._tolerated, "if not self.terms.lossy and", "if False and"),
     (tolerance.Comparison._computed_badly, "if not any(", "if True or any("),
-    (tolerance.Comparison._differs, "and self._left_range", ""),
+    (tolerance.Comparison._differs, "and self._overflowing", ""),
     (cut_points.CutPoints._walk, "if not cut.order and", "if"),
     (refine.judge_regions, "any(_differs(", "any(True or _differs("),
     (refine.judge_regions, "if judged.finding:", "if False:"),

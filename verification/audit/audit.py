@@ -11,16 +11,20 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto
 
+from ..base.errors import BadInput
 from ..base.scratch import scratch_folder
 from ..compare.device_bound import Accuracy, compare_to_bound
 from ..compare.finding import Counterexample, Finding, Kind, Stage, differing, gist
+from ..inputs.decoder import Decoder
+from ..inputs.made_up import REMEDY
 from ..judge.judge import judge
 from ..judge.judgement import RegionStatus
 from ..judge.request import Request, Rewrite
 from ..judge.tracing import trace_feeds
 from ..judge.verdict import Unverified
+from ..model.adapters import with_tensors_only
 from ..model.index import Index
-from ..model.model import Model
+from ..model.model import Feed, Model
 from ..model.toposort import put_in_order
 from ..model.traverse import label
 from ..reference.evaluator import Evaluation, EvaluationError
@@ -29,13 +33,14 @@ from ..reference.operation import CannotJudge
 from ..regions.regions import MOST_LISTED
 from ..regions.traces import Traces
 from ..runtimes.kernel_fallback import with_kernels
-from ..runtimes.runtime import Execution, Runtime
+from ..runtimes.runtime import Execution, Failure, Runtime
 from ..runtimes.session_graph import optimized
 from . import session
 from .bisect import Piece, Pieces
 from .per_node import NodeAudit, suspects
 from .report import AuditReport, SessionResult
 from .session import MAX_ERROR_UNITS, ErrorUnit
+from .steps import Steps, run_steps
 from .workarounds import remedy
 
 # Where another finding already makes the outputs wrong, compiling is blamed too only if it is this many times worse.
@@ -44,48 +49,81 @@ WORSE = 8
 UNEXPLAINED = 8 * MAX_ERROR_UNITS
 
 
-def audit(model: Model, request: Request) -> AuditReport:
+def audit(model: Model, request: Request, steps: int = 0, share_cache: bool = False) -> AuditReport:
+    """`steps` further calls are made to one session. With `share_cache`, a past and its present are one buffer."""
     put_in_order(model)
+    model = with_tensors_only(model)
     # An application runs with the stored weights, unless the user's inputs say otherwise.
     feeds = request.feeds(model, with_kernels(request.runtimes))
     feeds = [feed for feed in feeds if request.inputs or feed.keys() <= model.required.keys()]
-    report = AuditReport(str(model.path), [{name: list(array.shape) for name, array in feed.items()} for feed in feeds])
+    decoder = Decoder.of(model)
+    if share_cache and not (decoder and decoder.can_share):
+        raise BadInput(f"{model.name} has no GroupQueryAttention with a past, whose buffer could be shared")
+    report = AuditReport(str(model.path or model.origin), [])
     for runtime in request.runtimes:
-        with scratch_folder() as folder, closing(Traces(Index(model), with_kernels([runtime]))) as traces:
-            trace_feeds(model, feeds, request, traces)
-            _Auditing(model, runtime, request, traces, report).run(folder)
+        definitions, calls = with_kernels([runtime]), feeds
+        if share_cache and decoder:
+            runtime = runtime.sharing_caches()
+            calls = [decoder.in_buffers(feed, feed[decoder.tokens].shape[1] + steps) for feed in feeds]
+        stepped = run_steps(runtime, model, calls, steps, definitions, request.progress) if steps else Steps()
+        calls = [*calls, *stepped.showing]
+        request.progress(f"Running a default session on {runtime.name}", 0, 0)
+        usual = session.run(runtime, model, calls)
+        if (
+            usual.failure == Failure.RUN
+            and not request.inputs
+            and len(taken := _taken(runtime, model, calls)) < len(calls)
+        ):
+            calls, usual = taken, session.run(runtime, model, taken)
+        report.feeds = [{name: list(array.shape) for name, array in feed.items()} for feed in calls]
+        with scratch_folder() as folder, closing(Traces(Index(model), definitions)) as traces:
+            trace_feeds(model, calls, request, traces)
+            auditing = _Auditing(model, runtime, request, traces, report, usual)
+            auditing.result.steps, auditing.result.shared_cache = stepped.done, share_cache
+            auditing.run(folder, feeds if share_cache else calls)
+        if stepped.done < steps and not any(finding.runtime == runtime.name for finding in report.findings):
+            auditing.unverified(f"only {stepped.done} of {steps} steps were right: {stepped.stopped}")
     return report
+
+
+def _taken(runtime: Runtime, model: Model, feeds: list[Feed]) -> list[Feed]:
+    """Without the made-up inputs that the CPU's kernels reject too, since those are no evidence against anyone."""
+    runs = [session.run(runtime.arbiter() or runtime, model, [feed], optimizing=None) for feed in feeds]
+    if taken := [feed for feed, run in zip(feeds, runs, strict=True) if run.failure != Failure.RUN]:
+        return taken
+    raise BadInput(f"cannot make inputs that {model.name} accepts ({runs[0].reason}); {REMEDY}")
 
 
 class _Auditing:
     """One model on one runtime. `usual` is what a default session makes of it."""
 
-    def __init__(self, model: Model, runtime: Runtime, request: Request, traces: Traces, report: AuditReport) -> None:
+    def __init__(
+        self, model: Model, runtime: Runtime, request: Request, traces: Traces, report: AuditReport, usual: Execution
+    ) -> None:
         self.model, self.runtime, self.request, self.traces, self.report = model, runtime, request, traces, report
-        self.feeds = traces.feeds
+        self.feeds, self.usual = traces.feeds, usual
         self.pieces = Pieces(traces, range(len(self.feeds)))
         self.result = report.sessions[runtime.name] = SessionResult(runtime.device, runtime.version)
-        request.progress(f"Running a default session on {runtime.name}", 0, 0)
-        self.usual = session.run(runtime, model, self.feeds)
 
     @cached_property
     def unit(self) -> ErrorUnit:
         truths = [*map(self.traces.outputs, self.pieces.numbers)]
         return ErrorUnit(self.model, self.feeds, truths, self.traces.definitions)
 
-    def run(self, folder: Path) -> None:
+    def run(self, folder: Path, feeds: list[Feed]) -> None:
+        """The session's rewrite is judged on these `feeds`, whose pasts need no room."""
         placement = self.usual.placement
         self.result.on_cpu = [f"{node.operator} {node.node!r}" for node in placement if not node.on_device]
         if why := next(iter(self.traces.invented.values()), self.traces.absence):
-            self._unverified(f"the outputs have no reference, as {why}")
+            self.unverified(f"the outputs have no reference, as {why}")
         if placement and not any(node.on_device for node in placement):
-            self._unverified("every node fell back to the CPU")
+            self.unverified("every node fell back to the CPU")
         findings = [self._failure()] if self.usual.failure else []
         self.request.progress("Judging the session's rewrite", 0, 0)
         if isinstance(rewritten := optimized(self.runtime, self.model, folder), Model):
-            findings += self._rewrite(rewritten)
+            findings += self._rewrite(rewritten, feeds)
         else:
-            self._unverified(f"its rewrite was not seen, as the session {rewritten.failure}")
+            self.unverified(f"its rewrite was not seen, as the session {rewritten.failure}")
         findings += self._kernels(rewritten if isinstance(rewritten, Model) else self.model, findings)
         if not (self.usual.failure or why):
             self.result.errors = session.errors(self.unit.truths, self.usual.outputs)
@@ -95,16 +133,30 @@ class _Auditing:
             assert finding.counterexample
             # Its weights may lie in the folder, which will go.
             example = replace(finding.counterexample, before=Model(finding.counterexample.before.with_weights()))
-            finding = replace(finding, runtime=self.runtime.name, counterexample=example)
+            finding = self._with_fewest_calls(replace(finding, runtime=self.runtime.name, counterexample=example))
             self.report.findings.append(replace(finding, remedy=self._remedy(finding)))
 
-    def _unverified(self, reason: str) -> None:
+    def unverified(self, reason: str) -> None:
         self.report.unverified.append(Unverified(f"on {self.runtime.name}, {reason}", runtime=self.runtime.name))
+
+    def _with_fewest_calls(self, finding: Finding) -> Finding:
+        """A counterexample has all calls up to the one that went wrong. Mostly that one is enough."""
+        example = finding.counterexample
+        assert example
+        last, compiled = Piece(example.before, list(example.feeds[-1:])), finding.stage == Stage.COMPILED
+        if not example.feeds[1:]:
+            return finding
+        if (
+            self._accuracy(last, compiled).difference
+            or not self._accuracy(Piece(last.model, [*example.feeds]), compiled).difference
+        ):
+            return replace(finding, counterexample=replace(example, feeds=last.feeds))
+        return replace(finding, statement="It shows only when the session is reused.")
 
     def _located(self, finding: Finding, nodes: Sequence[NodeProto], piece: Piece, index: int = 0) -> Finding:
         nodes = nodes[-MOST_LISTED:]
         operators = list(dict.fromkeys(node.op_type for node in nodes))
-        example = Counterexample(piece.model, None, [piece.feeds[index]], self.feeds[index], optimized=True)
+        example = Counterexample(piece.model, None, piece.feeds[: index + 1], self.feeds[index], optimized=True)
         return replace(finding, operators=operators, nodes=[*map(label, nodes)], counterexample=example)
 
     def _failure(self) -> Finding:
@@ -132,17 +184,17 @@ class _Auditing:
         dead = [node for node in self.model.proto.graph.node if pieces.index.producers.keys().isdisjoint(node.output)]
         return self._located(finding, [*map(pieces.node, places)] or dead, piece)
 
-    def _rewrite(self, rewritten: Model) -> Iterator[Finding]:
+    def _rewrite(self, rewritten: Model, feeds: list[Feed]) -> Iterator[Finding]:
         """Judge the session's graph as `check` would. Its kernels are measured apart, so it is not run here."""
         request = replace(self.request, runtimes=(), kernels=[self.runtime])
-        [judgement] = judge([Rewrite(self.model, rewritten, self.feeds, internal=True)], request)
+        [judgement] = judge([Rewrite(self.model, rewritten, feeds, internal=True)], request)
         self.result.rewrites = dict(Counter(region.kind for region in judgement.regions))
         self.report.assumptions += [each for each in judgement.assumptions if each not in self.report.assumptions]
         for reason in judgement.unmet[:1]:
-            self._unverified(f"the session's rewrite was not shown to be right: {reason}")
+            self.unverified(f"the session's rewrite was not shown to be right: {reason}")
         for region in judgement.regions:
             if region.status == RegionStatus.NOT_VERIFIED and judgement.unjudged:
-                self._unverified(f"the rewrite into {region.kind} could not be judged: {region.reason}")
+                self.unverified(f"the rewrite into {region.kind} could not be judged: {region.reason}")
         for finding in judgement.findings:
             example = finding.counterexample
             assert example and example.witness is not None
@@ -166,7 +218,7 @@ class _Auditing:
                 for feed in self.feeds:
                     traces.add(feed)
             except EvaluationError as error:
-                self._unverified(f"its kernels were not run, as in the rewritten model {error}")
+                self.unverified(f"its kernels were not run, as in the rewritten model {error}")
                 return []
             nodes = NodeAudit(self.runtime, Pieces(traces, self.pieces.numbers))
             nodes.run(self.request.progress)
@@ -174,7 +226,7 @@ class _Auditing:
             self.report.elements += nodes.elements
             if skipped := [result for result in self.result.nodes if result.reason]:
                 more = f" ({len(skipped)} nodes in all)" if len(skipped) > 1 else ""
-                self._unverified(f"{skipped[0].node} was not verified, as {skipped[0].reason}{more}")
+                self.unverified(f"{skipped[0].node} was not verified, as {skipped[0].reason}{more}")
             findings = list(nodes.findings())
             if self.usual.failure:  # otherwise a node fails only because its result was exposed
                 for failing in nodes.failing():
@@ -186,7 +238,7 @@ class _Auditing:
         """Measure the unmodified session, since exposing a tensor changes what is fused and compiled."""
         runtime, definitions = self.runtime, self.traces.definitions
         if lost := [name for name, error in self.unit.ideal.items() if error == np.inf and name in self.unit.units]:
-            self._unverified(f"the model overflows its own types, so that no kernel could give {lost[0]!r}")
+            self.unverified(f"the model overflows its own types, so that no kernel could give {lost[0]!r}")
 
         def is_off(piece: Piece, unit: ErrorUnit | None = None, usual: Execution | None = None) -> bool:
             truths = () if unit else session.evaluated(piece.model, piece.feeds, definitions)
@@ -208,7 +260,7 @@ class _Auditing:
             finding = replace(finding, stage=stage, ratio=found.ratio, effect=self.result.errors)
             yield self._located(finding, [*map(self.pieces.node, places)], piece, found.feed_index)
         elif self.unit(self.usual) > UNEXPLAINED:
-            self._unverified(f"the outputs are off by {max(self.result.errors.values()):.2g}, and no node explains it")
+            self.unverified(f"the outputs are off by {max(self.result.errors.values()):.2g}, and no node explains it")
 
     def _accuracy(self, piece: Piece, compiled: bool = True) -> Accuracy:
         """A default session's, against the bound."""

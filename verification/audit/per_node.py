@@ -87,7 +87,7 @@ class NodeAudit:
 
     def _example(self, place: int, number: int) -> Counterexample:
         piece = self.pieces.cut([place], exposed=True)
-        return Counterexample(piece.model, None, [piece.feeds[number]], self.pieces.traces.feeds[number])
+        return Counterexample(piece.model, None, piece.feeds[: number + 1], self.pieces.traces.feeds[number])
 
     def _batches(self) -> Iterator[tuple[int, list[int]]]:
         pieces, batch, elements = self.pieces, list[int](), 0

@@ -27,6 +27,8 @@ class SessionResult:
     rewrites: dict[str, int] = field(default_factory=dict)
     on_cpu: list[str] = field(default_factory=list)
     nodes: list[NodeResult] = field(default_factory=list)
+    steps: int = 0  # that were right, in one session
+    shared_cache: bool = False
 
 
 @dataclass

@@ -6,6 +6,7 @@ from functools import partial
 from fusecheck.fusions import fuse
 
 from ..compare.finding import Finding, Stage
+from ..inputs.decoder import Decoder
 from ..judge.whole_run import is_too_large
 from ..model.model import Feed, Model
 from ..runtimes.runtime import Execution, Optimizing, Runtime
@@ -41,6 +42,12 @@ def remedy(
     return ""
 
 
+def _in_shared_buffers(runtime: Runtime, model: Model, feeds: Sequence[Feed], decoder: Decoder) -> Execution:
+    """Buffers with just room for the new tokens end as long as the presents would be."""
+    buffers = [decoder.in_buffers(feed, feed[decoder.tokens].shape[1]) for feed in feeds]
+    return session.run(runtime.sharing_caches(), model, buffers)
+
+
 def _candidates(
     runtime: Runtime, model: Model, feeds: Sequence[Feed], finding: Finding
 ) -> Iterator[tuple[str, Callable[[], Execution]]]:
@@ -49,6 +56,9 @@ def _candidates(
         model, first = Model(fuse(model.with_weights()).model), "Run fusecheck fuse on the model. "
         yield first[:-2], partial(session.run, runtime, model, feeds)
     run = partial(session.run, runtime, model, feeds)
+    if "GroupQueryAttention" in finding.operators and (decoder := Decoder.of(model)) and decoder.can_share:
+        advice = "Bind each present to its past's buffer, as onnxruntime-genai does, and audit that with --share-cache"
+        yield f"{first}{advice}", partial(_in_shared_buffers, runtime, model, feeds, decoder)
     if disabled := tuple(name for operator in finding.operators for name in OPTIMIZERS.get(operator, ())):
         yield (
             f"{first}Pass disabled_optimizers={list(disabled)} to InferenceSession",

@@ -148,6 +148,14 @@ def parser() -> argparse.ArgumentParser:
     )
     audit.add_argument("model", type=path, metavar="MODEL.onnx")
     audit.add_argument("--strict", action="store_true", help="DirectML must be there, as it must by default")
+    audit.add_argument(
+        "--steps", type=count, default=0, metavar="N", help="call one session this often, feeding presents back"
+    )
+    audit.add_argument(
+        "--share-cache",
+        action=argparse.BooleanOptionalAction,
+        help="keep each past and its present in one buffer (as genai_config.json beside the model says)",
+    )
     for regional in check, audit:
         add = regional.add_argument
         add("--inputs", type=path, action="append", default=[], metavar="PATH", help=INPUTS)

@@ -31,6 +31,7 @@ Tolerance = Callable[[str, Tensor, Tensor], Array]  # from an output's name, and
 
 BOUNDS = 4  # errors add in squares, so a bound is like a deviation, and a right result lies within four
 GROSS_LOSS = 0.5  # a region that loses more could hide any fault, unless the user allows an output that much
+HALF = np.dtype(np.float16)
 LAST_DIGITS = 16  # ulps; more than any folding is forgiven
 FEW_ELEMENTS = 16  # so few may cancel to nearly nothing, and then any loss is large
 # No rounding is believed to explain this share of the largest value in one element, or so many ulps in many elements.
@@ -50,7 +51,7 @@ class Comparison:
         borrowed = self.before.borrowed or self.after.borrowed  # a kernel's own rounding is then in the values
         agree = not self._first(self._slack) if borrowed else self._agree_to_noise()
         if not agree and (found := self._beyond_tolerance()):
-            return found
+            return None if self._scores_pass_the_fill() else found
         found = self._lost() if self.terms.lossy else self._computed_badly()
         return found and replace(found, in_own_types=True)
 
@@ -166,9 +167,14 @@ class Comparison:
         return self._run(self.pair.after, RoundedPerNode()).outputs
 
     @cached_property
-    def _left_range(self) -> bool:
+    def _overflowing(self) -> set[str]:
         self._run(self.pair.before, mode := OverflowDetector(self.pair.irrationals))
-        return mode.left_range
+        return mode.operators
+
+    def _scores_pass_the_fill(self) -> bool:
+        """Whether the original's scores overflow float16, and so fall below the lowest number that hides keys."""
+        fills = (array.size == 1 and array.item() == -precision(HALF).largest for array in self.before.mode.constants)
+        return self._attends and any(fills) and "Where" in self.pair.before.operators and "MatMul" in self._overflowing
 
     def _first(
         self, tolerance: Tolerance, before: Outputs | None = None, after: Outputs | None = None
@@ -191,11 +197,9 @@ class Comparison:
             gap = np.abs(found.value.astype(np.float64) - expected.value.astype(np.float64))
             # A gap of 0 is between large integers that float64 cannot tell apart.
             agree = same | ((gap <= allowed) & (gap > 0) & np.isfinite(gap))
-        if not (agree | np.isfinite(gap)).all() and self._left_range:
+        if not (agree | np.isfinite(gap)).all() and self._overflowing:
             original = self.before.outputs[name]
             agree |= ~np.isfinite(gap) & (np.isinf(original.error) | ~np.isfinite(original.value))
-        if not agree.all() and self._attends and expected.dtype == np.float16 and self._left_range:
-            agree |= np.isinf(self.before.outputs[name].error)  # a score beyond the type passes the mask's own number
         if agree.all():
             return None
         worst = np.unravel_index(np.where(agree, -1, np.nan_to_num(gap, nan=np.inf)).argmax(), gap.shape)

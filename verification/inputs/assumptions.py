@@ -67,8 +67,11 @@ class AsGiven:
 Assumption = Within | Padded | Consecutive | AsGiven
 
 
-def assumed(model: Model, feeds: Sequence[Feed], ranges: Ranges) -> list[Assumption]:
-    """Floats keep to the range that the feeds show, and masks and positions to their form. Tokens stay free."""
+def assumed(model: Model, feeds: Sequence[Feed], ranges: Ranges, lossy: bool = False) -> list[Assumption]:
+    """Floats keep to the range that the feeds show, and masks and positions to their form. Tokens stay free.
+
+    What a `lossy` rewrite makes of an angle depends on its size, so positions then keep to their range too.
+    """
     if unknown := [name for name in ranges if name not in model.required]:
         raise BadInput(f"{model.name} has no input {unknown[0]!r}; it has {', '.join(map(repr, model.required))}")
     found: list[Assumption] = [Within(name, *range_) for name, range_ in ranges.items()]
@@ -77,7 +80,9 @@ def assumed(model: Model, feeds: Sequence[Feed], ranges: Ranges) -> list[Assumpt
     tokens = next((name for name, use in uses.items() if use.role == Role.INDEX), None)
     for name in (name for name in uses if name not in ranges and name != tokens):
         arrays = [feed[name] for feed in feeds if feed[name].size]
-        if arrays and (form := _form(name, arrays, uses[name].role)):
+        if arrays and lossy and uses[name].role == Role.POSITION:
+            found.append(Within(name, 0, max(float(array.max()) for array in arrays)))
+        elif arrays and (form := _form(name, arrays, uses[name].role)):
             found.append(form)
     return found
 

@@ -175,9 +175,21 @@ class Decoder:
             tied[name][-1] = past + tokens
         return tied
 
+    @property
+    def can_share(self) -> bool:
+        return any(cache.can_share for cache in self.caches)
+
+    def held(self, feed: Feed) -> int:
+        """The tokens of the past and the new ones together."""
+        past = feed[self.caches[0].past].shape[self.caches[0].axis]
+        return int(feed[self.masks[0]].shape[-1] if self.masks else past + feed[self.tokens].shape[1])
+
     def prompt(self, shapes: Shapes, filler: Filler) -> Feed:
-        """The first call, with an empty past. A flag says whether there is one."""
-        feed = filler.feed(self.tied(shapes, past=0), filler.ordinary(0))
+        """The first call, with an empty past. A flag says whether there is one.
+
+        GroupQueryAttention leaves the results for padding open, so it gets none.
+        """
+        feed = filler.feed(self.tied(shapes, past=0), filler.ordinary(0), "none" if self.can_share else "right")
         flags = {
             name: np.zeros_like(x)
             for name, x in feed.items()
@@ -188,9 +200,7 @@ class Decoder:
 
     def advanced(self, feed: Feed, outputs: Mapping[str, Array], count: int, filler: Filler) -> Feed:
         """The call that follows `feed`, with its presents as the past, and `count` new tokens."""
-        shapes, first = {name: list(feed[name].shape) for name in self.symbols}, self.caches[0]
-        held = shapes[self.masks[0]][-1] if self.masks else outputs[first.present].shape[first.axis]
-        shapes = self.tied(shapes, count, held)
+        shapes = self.tied({name: list(feed[name].shape) for name in self.symbols}, count, self.held(feed))
         count = shapes[self.tokens][1]
         new = filler.feed(
             {name: shape for name, shape in shapes.items() if name not in self.pasts}, filler.ordinary(0), "none"

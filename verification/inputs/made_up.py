@@ -70,14 +70,14 @@ def _conversation(filler: Filler, definitions: Definitions, dims: Dims) -> list[
     model, rejects = filler.model, partial(rejection, filler.model, definitions=definitions)
     if not (decoder := Decoder.of(model)) or decoder.lengths & dims.keys():
         return []
-    is_shared = any(cache.can_share for cache in decoder.caches)  # those kernels continue a batch by one token only
+    counts = (1,) if decoder.can_share else (3, 1)  # GroupQueryAttention continues a batch by one token only
     for widths in decoder.likely_widths(model) if decoder.widths.keys() - dims.keys() else [{}]:
         with suppress(EvaluationError, CannotJudge):
             prompt = decoder.prompt(sized(model, {**widths, **dims}, sizer(2, PROMPT)), filler)
             outputs = {
                 name: y.value for name, y in Evaluation(model, prompt, ValuesOnly(), definitions).outputs.items()
             }
-            steps = (decoder.advanced(prompt, outputs, count, filler) for count in ((1,) if is_shared else (3, 1)))
+            steps = (decoder.advanced(prompt, outputs, count, filler) for count in counts)
             if step := next((feed for feed in steps if not rejects(feed)), None):
                 single = decoder.advanced(prompt, outputs, 1, filler)
                 far = (decoder.lengthened(single, past, filler) for past in LONG_PASTS)

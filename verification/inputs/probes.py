@@ -108,7 +108,7 @@ def draws(random: np.random.Generator, numbers: list[float], reach: float) -> It
 
     def filled(number: float, shared: bool, dtype: np.dtype[Any], shape: list[int]) -> Any:
         """The threshold may be on a sum, a mean or a largest value."""
-        return limited(np.full(shape, number / max(shape[-1] if shape else 1, 1) if shared else number), dtype)
+        return limited(np.full(shape, number / max(shape[-1] if shape else 1, 1) if shared else number, float), dtype)
 
     def padded(padding: str, _: np.dtype[Any], shape: list[int]) -> Any:
         return mask(shape, padding, random)

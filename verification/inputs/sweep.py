@@ -67,9 +67,9 @@ class Sweep:
                 *dict.fromkeys(free),
                 *([] if past in self.dims else [Dimension(past) if past else Dimension(name, axis)]),
             ]
-        if len(found := list(dict.fromkeys(found))) > 1:
+        if sum(each.is_length for each in dict.fromkeys(found)) > 1:
             found.append(Dimension(AXES_OF_AN_IMAGE, is_length=False))
-        return found
+        return list(dict.fromkeys(found))
 
     def resized(self, dimension: Dimension, size: int, others: int) -> Feed | None:
         """None beyond the limit. With `others` at 0, the other dimensions keep the first feed's sizes."""

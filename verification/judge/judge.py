@@ -93,7 +93,7 @@ class _Judging:
                 return self._not_run(FAULTY)
             regions = self._regions(traces)
             result.probes = trace_probes(regions.cut_points, self.request)
-            if not self._is_equivalent(regions, Search(regions, self.request, result)):
+            if not self._is_equivalent(regions, Search(pair, regions, self.request, result)):
                 return self._not_run(FAULTY)
             declared = (interface.misdeclared(pair.before, pair.after, shapes) for shapes in traces.shapes)
             if not self.rewrite.internal:

@@ -70,4 +70,4 @@ class Request:
         return [constrained(feed, assumptions) for feed in made_up(model, definitions, dims=self.dims, gentle=gentle)]
 
     def assumptions(self, model: Model) -> list[Assumption]:
-        return assumed(model, [feed for _, feed in self.inputs], self.ranges)
+        return assumed(model, [feed for _, feed in self.inputs], self.ranges, self.max_loss is not None)

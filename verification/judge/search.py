@@ -23,7 +23,8 @@ from .request import Request
 class Search:
     """Making one runs the sweep, whose suspects become probes."""
 
-    def __init__(self, regions: Regions, request: Request, result: Judgement) -> None:
+    def __init__(self, pair: Pair, regions: Regions, request: Request, result: Judgement) -> None:
+        self.models = pair.before, pair.after
         self.regions, self.request, self.result = regions, request, result
         self.traces, self.assumptions = regions.cut_points.traces, request.assumptions(regions.cut_points.old.model)
         self.start = 0  # the feed from which regions are explored
@@ -40,11 +41,10 @@ class Search:
             self._sweep(parts)
 
     def _sweep(self, parts: list[Model]) -> None:
-        request, traces, cut_points = self.request, self.traces, self.regions.cut_points
+        request, traces, models = self.request, self.traces, self.models
         request.progress("Sweeping sizes", 0, 0)
-        models = cut_points.old.model, cut_points.new.model
         inputs = Sweep(models[0], traces.feeds[0], request.dims, self.assumptions)
-        found = screen(models, parts, inputs, self.cpu, traces.definitions, request.budget.sweeping_seconds)
+        found = screen(models, parts, inputs, self.cpu, traces, request.budget.sweeping_seconds)
         self.result.sizes = found.sizes
         if request.budget.in_detail and not self.regions.terms.lossy:  # a loss has its own limit
             self.result.unmet += found.unmet

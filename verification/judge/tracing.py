@@ -30,7 +30,7 @@ def trace_feeds(model: Model, feeds: Sequence[Feed], request: Request, traces: T
         try:
             traces.add(feed)
         except EvaluationError as error:
-            source = request.inputs[index][0] if request.inputs else "a made-up input"
+            source = request.inputs[index][0] if request.inputs[index:] else "a made-up input"
             raise UnfitInput(f"{source} does not fit {model.name}: {disagreement(model, feed) or error}") from error
 
 

@@ -2,9 +2,10 @@
 
 import time
 from bisect import insort
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from types import MappingProxyType
 
 import numpy as np
 
@@ -20,7 +21,8 @@ from ..reference.evaluator import Evaluation, EvaluationError
 from ..reference.modes import ValuesOnly
 from ..reference.operation import CannotJudge, Definitions
 from ..reference.ops.control import TooLong
-from ..runtimes.runtime import Runtime
+from ..regions.traces import Traces
+from ..runtimes.runtime import Job, Runtime
 
 Runner = Callable[
     [int, Feed], Feed | None
@@ -29,7 +31,7 @@ SUSPECT, NOISIER = 1e-4, 8  # a gap beyond this share of an output, and this man
 CLEARLY = 0.25  # of an output's size; no rounding explains that on ordinary values
 MOST_SUSPECTS = 6
 FEW = 8  # up to this size, the other dimensions are tried at 2 as well as at 1
-MOST_WEIGHTS = 1 << 28  # of both models; more are not held in memory together
+MOST_WEIGHTS = 1 << 29  # of both models; more are not held in memory together
 SECONDS_FOR_A_WINDOW = 20.0  # for one run at a size that a constant asks for
 DENSE_SIZES = frozenset(range(600))
 LARGEST_WINDOW = 1 << 24  # larger numbers stand for "to the end"
@@ -56,9 +58,9 @@ def _runner(models: Sequence[Model], first: Feed, cpu: Runtime | None, definitio
         return None
 
     if cpu and sum(model.weight_count for model in models) <= MOST_WEIGHTS:
-        with cpu.holding(models) as run:
-            if run(0, first) is not None and run(1, first) is not None:
-                yield run
+        with cpu.holding([Job(model, []) for model in models]) as run:
+            if not (run(0, first).failure or run(1, first).failure):
+                yield lambda side, feed: next(iter(run(side, feed).outputs), None)
                 return
     yield by_reference
 
@@ -74,13 +76,14 @@ def screen(
     changed: Sequence[Model],
     inputs: Sweep,
     cpu: Runtime | None,
-    definitions: Definitions,
+    traces: Traces,
     seconds: float,
 ) -> Screening:
     """`changed` are the parts of both models whose constants say which sizes matter. Other sizes get `seconds`."""
     numbers = [int(abs(x)) for x in numbers_of(changed) if x == int(x) and 1 < abs(x) < LARGEST_WINDOW]
     old, new = (_windows(model) for model in changed)
-    with _runner(models, inputs.first, cpu, definitions) as run:
+    old &= new | _windows(changed[0], traces.shapes[0])
+    with _runner(models, inputs.first, cpu, traces.definitions) as run:
         search = _Search(models, run, inputs.first, seconds)
         for dimension in inputs.dimensions:
             search.sweep(inputs, dimension, sizes := sweep.sizes([*numbers, *old, *new]), old ^ new)
@@ -93,8 +96,11 @@ def screen(
     return search.result
 
 
-def _windows(model: Model) -> set[int]:
-    """The integers that meet a size: in its arithmetic, as the ends of a Slice, or as the rows of a sliced table."""
+def _windows(model: Model, shapes: Mapping[str, tuple[int, ...]] = MappingProxyType({})) -> set[int]:
+    """The integers that meet a size: in its arithmetic, as the ends of a Slice, or as the rows of a sliced table.
+
+    An end that lies within a tensor of these `shapes` is left out, since it has been seen to cut.
+    """
     constants, sizes, numbers = model.small_constants, set[str](), list[int]()
     rows = {name: tensor.dims[0] for name, tensor in traverse.named_tensors(model.proto) if tensor.dims}
     for node in traverse.all_nodes(model.proto):
@@ -103,7 +109,9 @@ def _windows(model: Model) -> set[int]:
             sizes.update(node.output)
         if node.op_type in ("Slice", "Trilu") or (node.op_type in WINDOWS and operands & sizes):
             integers = (constants[n] for n in node.input if n in constants and constants[n].dtype.kind in "iu")
-            numbers += [x for array in integers for x in array.ravel().tolist()]
+            axes = constants.get(node.input[3], ()) if node.op_type == "Slice" and node.input[3:] else ()
+            length = min((shapes[node.input[0]][axis] for axis in axes if node.input[0] in shapes), default=0)
+            numbers += [x for array in integers for x in array.ravel().tolist() if abs(x) > length]
         numbers += [a.i for a in node.attribute if "window" in a.name]
         if node.op_type == "Slice" and node.input[0] in rows and operands & sizes:
             numbers.append(rows[node.input[0]] - 1)

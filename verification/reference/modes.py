@@ -154,18 +154,22 @@ class Perturbed(ValuesOnly):
 
 
 class OverflowDetector(Mode):
-    """Notices when a result leaves the range of its type, so that a NaN is an accident and not the model's meaning."""
+    """Notes the `operators` whose result leaves its type's range, so that a NaN is an accident and not the meaning."""
 
-    left_range = False
+    def __init__(self, irrationals: Iterable[float] = ()) -> None:
+        super().__init__(irrationals)
+        self.operators: set[str] = set()
 
     def settled(self, operator: str, operands: Sequence[Tensor], result: Tensor) -> Tensor:
         floats = [operand for operand in operands if operand.unit]
         if result.unit and floats and all(np.isfinite(operand.value).all() for operand in floats):
             size = np.abs(result.value)
             if operator in POLES and not np.isfinite(size).all():
-                self.left_range |= any(((x.min_abs == 0) & (x.error > 0)).any() for x in floats)
+                leaves_range = any(((x.min_abs == 0) & (x.error > 0)).any() for x in floats)
             else:
-                self.left_range |= not (size <= result.unit.largest).all()
+                leaves_range = not (size <= result.unit.largest).all()
+            if leaves_range:
+                self.operators.add(operator)
         return result
 
 

@@ -84,6 +84,10 @@ def _summary(result: SessionResult) -> Iterator[str]:
         if masked:
             worst += f"; {masked:.1%} masked"
         yield f"{len(ratios):,} of {counted(len(result.nodes), 'node')} measured; {worst}"
+    if result.steps:
+        yield f"{counted(result.steps, 'step')} right in one session"
+    if result.shared_cache:
+        yield "Each past shares its buffer with its present"
     if result.on_cpu:
         yield f"Nodes on the CPU: {_counts(Counter(node.partition(' ')[0] for node in result.on_cpu))}"
     if result.errors:

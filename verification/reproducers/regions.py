@@ -74,7 +74,8 @@ def command_for(folder: Path) -> list[str]:
     """The arguments of fusecheck that judge a saved region again."""
     manifest = read_manifest(folder / REGION_FILE, RegionManifest)
     files = ["before.onnx", "after.onnx"] if manifest.command == "check" else ["model.onnx"]
-    options = [f"--inputs={folder / 'inputs.npz'}"]
+    earlier = sorted(folder.glob("inputs-*.npz"), key=lambda file: (len(file.name), file.name))
+    options = [f"--inputs={file}" for file in (*earlier, folder / "inputs.npz")]
     if manifest.runtime:
         options.append(f"--runtime={manifest.runtime}")
     if manifest.lossy:

@@ -82,7 +82,8 @@ def _write_folder(folder: Path, finding: Finding, manifest: Manifest, report: st
         write(folder / f"{name}.onnx", model.with_weights().SerializeToString(), sources)
     runs = []
     for number, given in enumerate(example.feeds, 1):
-        suffix = f"-{number}.npz" if isinstance(manifest, CaseManifest) else ".npz"
+        is_numbered = isinstance(manifest, CaseManifest) or number < len(example.feeds)
+        suffix = f"-{number}.npz" if is_numbered else ".npz"
         feed = {name: array for model in reversed(models.values()) for name, array in model.accepted(given).items()}
         expected, limits = expectation(finding, feed)
         _write_arrays(folder / f"inputs{suffix}", feed, sources)

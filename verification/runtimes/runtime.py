@@ -63,8 +63,11 @@ class Runtime(Protocol):
     def run_together(self, jobs: Sequence[Job]) -> list[Execution]:
         """For jobs of one mode."""
 
-    def holding(self, models: Sequence[Model]) -> AbstractContextManager[Callable[[int, Feed], Feed | None]]:
-        """Keep a session of each model open. The function runs the one of that index, and gives None if that fails."""
+    def holding(self, jobs: Sequence[Job]) -> AbstractContextManager[Callable[[int, Feed], Execution]]:
+        """Keep a session for each job open. The function runs the one of that index."""
+
+    def sharing_caches(self) -> "Runtime":
+        """This runtime, with each present that can share its past's buffer bound to it."""
 
     def rejects(self, model: Model) -> str:
         """Why the model is not worth trying, if a failure is likely and costly."""

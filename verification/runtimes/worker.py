@@ -88,10 +88,33 @@ def _from_value(value: Any) -> Any:
     return value.element_type(), tuple(value.shape()), content
 
 
-def _outputs(loaded: Any, feed: dict[str, Any]) -> dict[str, Any]:
+def _in_shared_buffers(loaded: Any, feed: dict[str, Any], shared: dict[str, str]) -> dict[str, Any]:
+    """Each output in `shared` is written into the buffer of that input, on the device."""
+    import onnxruntime
+
+    binding, device = loaded.io_binding(), "dml" if DIRECTML in loaded.get_providers() else "cpu"
+    buffers = {name: onnxruntime.OrtValue.ortvalue_from_numpy(feed[name].copy(), device, 0) for name in shared.values()}
+    for name, array in feed.items():
+        if name in buffers:
+            binding.bind_ortvalue_input(name, buffers[name])
+        else:
+            binding.bind_cpu_input(name, array)
+    names = [output.name for output in loaded.get_outputs()]
+    for name in names:
+        if name in shared:
+            binding.bind_ortvalue_output(name, buffers[shared[name]])
+        else:
+            binding.bind_output(name)
+    loaded.run_with_iobinding(binding)
+    return dict(zip(names, binding.copy_outputs_to_cpu(), strict=True))
+
+
+def _outputs(loaded: Any, feed: dict[str, Any], shared: dict[str, str]) -> dict[str, Any]:
     """Tensors of types that NumPy lacks go in and come out as OrtValues."""
     import onnxruntime
 
+    if shared:
+        return _in_shared_buffers(loaded, feed, shared)
     feed = {name: _to_value(x) if isinstance(x, tuple) else x for name, x in feed.items()}
     names = [output.name for output in loaded.get_outputs()]
     if not any(name in output.type for output in loaded.get_outputs() for name in BEYOND_NUMPY):
@@ -103,7 +126,7 @@ def _outputs(loaded: Any, feed: dict[str, Any]) -> dict[str, Any]:
 
 def run(provider: str, jobs: list[tuple[Any, ...]]) -> list[dict[str, Any]]:
     results = []
-    for model, feeds, *options in jobs:
+    for model, feeds, shared, *options in jobs:
         result: dict[str, Any] = {}
         try:
             loaded = session(model, provider, *options)
@@ -112,7 +135,7 @@ def run(provider: str, jobs: list[tuple[Any, ...]]) -> list[dict[str, Any]]:
                 for part in loaded.get_provider_graph_assignment_info()
                 for node in part.get_nodes()
             ]
-            result["outputs"] = [_outputs(loaded, feed) for feed in feeds]
+            result["outputs"] = [_outputs(loaded, feed, shared) for feed in feeds]
         except UnicodeDecodeError as error:  # Windows words its errors in the local code page
             result["error"] = error.object.decode(errors="replace")
         except Exception as error:
@@ -132,10 +155,11 @@ class Held:
 
     def hold(self, provider: str, jobs: list[tuple[Any, ...]]) -> None:
         self.sessions = []
-        self.sessions = [session(model, provider, *options) for model, _, *options in jobs]
+        self.sessions = [(session(model, provider, *options), shared) for model, _, shared, *options in jobs]
 
     def run_held(self, number: int, feed: dict[str, Any]) -> dict[str, Any]:
-        return _outputs(self.sessions[number], feed)
+        loaded, shared = self.sessions[number]
+        return _outputs(loaded, feed, shared)
 
 
 def _connect(port: str, token: str) -> socket.socket:

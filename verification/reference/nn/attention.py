@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 
 from ...model.model import Array
-from ..bounded_tensor import Tensor, joined
-from ..operation import CannotJudge, Definitions, Operation, filled, require
+from ..bounded_tensor import NOISE, Tensor, joined
+from ..operation import CannotJudge, Definition, Definitions, Operation, filled, require
 from ..ops.activations import tanh
 from ..ops.reductions import softmax
 from .fused import normalized
 from .products import matmul
 
 MASK_FILTER_VALUE = -10000.0
+NUDGE = 2.0**-14  # a step that float32 can take, and that is still small
 
 
 def _heads(x: Tensor, count: int) -> Tensor:
@@ -249,11 +250,24 @@ def _grouped_query(op: Operation, query: Tensor, *optional: Any) -> list[Tensor]
     return [_merged(y), _unspecified(op, k, lengths), _unspecified(op, v, lengths)]
 
 
+def _with_rounded_scale(definition: Definition) -> Definition:
+    """Where a rewrite may have rounded the scale, add what that moves the result by, with all scores at once."""
+
+    def run(op: Operation, *operands: Any) -> list[Tensor]:
+        y, *others = definition(op, *operands)
+        if y.unit is NOISE and op.get("scale") and not (scale := op.number("scale", 0, y)).is_exact:
+            moved = definition(op.having(scale=op.get("scale") * (1 + NUDGE)), *operands)[0].value - y.value
+            y = y.like(y.value, y.variance + np.nan_to_num(np.square(moved / (scale.value * NUDGE)) * scale.variance))
+        return [y, *others]
+
+    return run
+
+
 DEFINITIONS: Definitions = {
-    "Attention": _standard,
+    "Attention": _with_rounded_scale(_standard),
     "RotaryEmbedding": _standard_rotary,
-    "com.microsoft::Attention": _attention,
-    "com.microsoft::MultiHeadAttention": _multi_head,
-    "com.microsoft::GroupQueryAttention": _grouped_query,
+    "com.microsoft::Attention": _with_rounded_scale(_attention),
+    "com.microsoft::MultiHeadAttention": _with_rounded_scale(_multi_head),
+    "com.microsoft::GroupQueryAttention": _with_rounded_scale(_grouped_query),
     "com.microsoft::RotaryEmbedding": _rotary,
 }

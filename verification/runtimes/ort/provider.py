@@ -1,5 +1,6 @@
 """An ONNX Runtime provider, behind a worker process."""
 
+import copy
 import math
 import platform
 import re
@@ -14,6 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.external_data_helper import ExternalDataInfo
 
 from ...base.errors import BeyondLimit, Unavailable
+from ...inputs.decoder import caches
 from ...model.model import BINARY, SMALL, Array, Feed, Model, format_of
 from .. import worker
 from ..known_faults import KnownFault, of_version
@@ -23,6 +25,7 @@ from .faults import CPU_FAULTS
 from .saturation import EXAMPLE_RESULT, SATURATION_FAULTS
 
 SECONDS_PER_GRAPH = 60
+SECONDS_PER_STEP = 600  # of a whole model, perhaps on a software device
 LARGE_GRAPH = 1 << 23  # bytes, beyond which it gets the time of a file
 SECONDS_PER_FILE = 24 * 3600  # the command's own limit comes first
 WORKER = "-P", str(Path(worker.__file__).resolve())
@@ -35,7 +38,7 @@ NO_MEMORY = "bad.alloc|Failed to allocate memory|^MemoryError|Unable to allocate
 
 class Provider:
     modes: tuple[str, ...] = ("",)
-    shares_sessions = False
+    shares_sessions = shares_caches = False
 
     def __init__(self, name: str, provider: str, cpu: Callable[[], Runtime], process: Process | None = None) -> None:
         self.name, self.provider, self._cpu = name, provider, cpu
@@ -104,34 +107,40 @@ class Provider:
         entries["session.disable_prepacking"] = str(int(not job.feeds))
         source, weights = _source(job.model)
         feeds = [{name: _packed(array) for name, array in feed.items()} for feed in job.feeds]
-        return source, feeds, options, entries, job.optimizing and tuple(job.optimizing), weights
+        shared = {c.present: c.past for c in caches(job.model) if c.can_share} if self.shares_caches else {}
+        return source, feeds, shared, options, entries, job.optimizing and tuple(job.optimizing), weights
 
     def run_together(self, jobs: Sequence[Job]) -> list[Execution]:
         return self.run(jobs)
 
     @contextmanager
-    def holding(self, models: Sequence[Model]) -> Iterator[Callable[[int, Feed], Feed | None]]:
-        def hold(held: Sequence[Model]) -> None:
+    def holding(self, jobs: Sequence[Job]) -> Iterator[Callable[[int, Feed], Execution]]:
+        def hold(held: Sequence[Job]) -> None:
             with suppress(Died, Raised):
-                messages = [self._message(Job(model, [{}], self.modes[0])) for model in held]
+                messages = [self._message(job._replace(feeds=[])) for job in held]
                 self._process.call("hold", self.provider, messages, seconds=SECONDS_PER_FILE)
 
-        def run(number: int, feed: Feed) -> Feed | None:
-            packed = {name: _packed(array) for name, array in models[number].accepted(feed).items()}
+        def run(number: int, feed: Feed) -> Execution:
+            packed = {name: _packed(array) for name, array in jobs[number].model.accepted(feed).items()}
             try:
-                outputs = self._process.call("run_held", number, packed, seconds=SECONDS_PER_GRAPH)
-            except (Died, Raised, MemoryError):
+                outputs = self._process.call("run_held", number, packed, seconds=SECONDS_PER_STEP)
+            except (Died, Raised, MemoryError) as error:
                 if not self._process.is_running:
-                    hold(models)
-                return None
-            return {name: _unpacked(output) for name, output in outputs.items()}
+                    hold(jobs)
+                return Execution(Failure.RUN, str(error))
+            return Execution(outputs=[{name: _unpacked(output) for name, output in outputs.items()}])
 
-        hold(models)
+        hold(jobs)
         try:
             yield run
         finally:
             if self._process.is_running:
                 hold([])
+
+    def sharing_caches(self) -> Runtime:
+        twin = copy.copy(self)
+        twin.shares_caches = True
+        return twin
 
     def rejects(self, model: Model) -> str:
         return ""
