@@ -160,6 +160,13 @@ class Exploration:
         found, self.screened.differing = self.differing is not None, earlier or self.differing
         return found
 
+    def differs_rarely(self) -> bool:
+        """Whether it differs on some floats, but not on its own activations in another order."""
+        if self.differing is None or not self._peaks:
+            return False
+        shuffled = {name: self.filler.random.permuted(self.base[name]) for name in self.free if self.base[name].ndim}
+        return not self.differs(self.base | shuffled)
+
     @cached_property
     def _peaks(self) -> dict[str, float]:
         floats = (name for name in self.free if is_float(self.base[name].dtype))

@@ -3,8 +3,9 @@
 A region is first explored on free values. If it differs there, or a branch stays untaken, there are four ways on:
 
 1. Intervals from the model's inputs show that such values cannot arrive, perhaps only under the user's assumptions.
-2. A climb over the model's inputs brings them there. That input is a probe, and the region is judged on it.
-3. Its inputs depend on each other. A region that reaches further back then agrees, and takes every branch.
+2. Its inputs depend on each other. A region that reaches further back then agrees, and takes every branch. That is
+   not accepted for a difference that only rare floats show, which the wider region may merely have missed.
+3. A climb over the model's inputs brings them there. That input is a probe, and the region is judged on it.
 4. None of these. The obligation is unmet, and the verdict "not verified".
 """
 
@@ -80,9 +81,14 @@ class Obligations:
         found, bounded = self._bounded(region)
         if bounded:
             return bounded
-        if finding := self._witnessed(region, found):
+        if finding := self._judged_on(region, self._substituted(found)):
             return Outcome(finding)
-        return self._further_back(region) or Outcome(unmet=_unmet(found))
+        wider = list[Exploration]()
+        if (met := self._further_back(region, wider)) and not found.differs_rarely():
+            return met
+        feeds = [feed for each in wider for feed in self._substituted(each)]
+        finding = self._judged_on(region, feeds) or self._judged_on(region, self._climbed_to(region))
+        return Outcome(finding) if finding else Outcome(unmet=_unmet(found))
 
     def glance(self, judged: RegionVerdict) -> Outcome:
         """Free values alone, for one of a campaign's many cases. It can only add a finding."""
@@ -121,7 +127,7 @@ class Obligations:
             )
         return self._intervals[assuming]
 
-    def _further_back(self, region: Region) -> Outcome | None:
+    def _further_back(self, region: Region, failed: list[Exploration]) -> Outcome | None:
         wider, opened = region, set[int]()
         for _ in range(STEPS_BACK):
             inner = [name for name in wider.inputs if name in self.old.producers]
@@ -131,8 +137,7 @@ class Obligations:
             found, outcome = self._bounded(wider)
             if outcome:
                 return outcome
-            if finding := self._judged_on(region, self._substituted(found)):
-                return Outcome(finding)
+            failed.append(found)
         return None
 
     def _in_context(self, region: Region) -> Outcome:
@@ -168,15 +173,11 @@ class Obligations:
             limited = {name: np.clip(feed[name], -self.reach, self.reach) for name in floats}
             return constrained(self.old.model.accepted(feed | limited), self.assumptions)
 
-    def _witnessed(self, region: Region, found: Exploration) -> Finding | None:
-        if finding := self._judged_on(region, self._substituted(found)):
-            return finding
-        if self._climbed > ALL_CLIMBING_SECONDS:
-            return None
+    def _climbed_to(self, region: Region) -> list[Feed]:
         start = time.monotonic()
-        reached = self._climb(region)
+        reached = self._climb(region) if self._climbed <= ALL_CLIMBING_SECONDS else []
         self._climbed += time.monotonic() - start
-        return self._judged_on(region, reached)
+        return reached
 
     def _climb(self, region: Region) -> list[Feed]:
         """An input of the model on which the region differs, if one is found."""

@@ -30,6 +30,7 @@ Runner = Callable[
 SUSPECT, NOISIER = 1e-4, 8  # a gap beyond this share of an output, and this many times that on the first feed
 CLEARLY = 0.25  # of an output's size; no rounding explains that on ordinary values
 MOST_SUSPECTS = 6
+FEWEST = 3  # up to this size, each is tried however slow the model is
 FEW = 8  # up to this size, the other dimensions are tried at 2 as well as at 1
 MOST_WEIGHTS = 1 << 29  # of both models; more are not held in memory together
 SECONDS_FOR_A_WINDOW = 20.0  # for one run at a size that a constant asks for
@@ -87,7 +88,8 @@ def screen(
         search = _Search(models, run, inputs.first, seconds)
         for dimension in inputs.dimensions:
             search.sweep(inputs, dimension, sizes := sweep.sizes([*numbers, *old, *new]), old ^ new)
-            if old ^ new:  # a fault in arithmetic may show at any size
+            # A fault in arithmetic may show at any size. That is worth trying only where runs are quick.
+            if old ^ new and len(search.result.sizes[str(dimension)]) >= len(sweep.SMALL_SIZES):
                 search.sweep(inputs, dimension, sorted(DENSE_SIZES - set(sizes)), set())
         deadline = time.monotonic() + seconds
         for feed in inputs.counts(numbers):
@@ -107,7 +109,8 @@ def _windows(model: Model, shapes: Mapping[str, tuple[int, ...]] = MappingProxyT
         operands = {name for name in node.input if name and name not in constants}
         if node.op_type in MEASURING or (operands and operands <= sizes):
             sizes.update(node.output)
-        if node.op_type in ("Slice", "Trilu") or (node.op_type in WINDOWS and operands & sizes):
+        cuts = node.op_type in ("Slice", "Trilu")
+        if (node.input[0] not in sizes) if cuts else (node.op_type in WINDOWS and operands & sizes):
             integers = (constants[n] for n in node.input if n in constants and constants[n].dtype.kind in "iu")
             axes = constants.get(node.input[3], ()) if node.op_type == "Slice" and node.input[3:] else ()
             length = min((shapes[node.input[0]][axis] for axis in axes if node.input[0] in shapes), default=0)
@@ -158,7 +161,7 @@ class _Search:
             leads_to_window = size in owed or (size in sweep.POWERS and size < max(owed, default=0))
             is_owed = leads_to_window and dimension.is_length and goes_on
             expected = seconds * max(size / timed, 1) ** 2  # as attention grows, or an image
-            if expected > (SECONDS_FOR_A_WINDOW if is_owed else deadline - time.monotonic()):
+            if expected > (SECONDS_FOR_A_WINDOW if is_owed or size <= FEWEST else deadline - time.monotonic()):
                 if is_owed and size in owed:
                     self._out_of_reach(dimension, size)
                 continue
