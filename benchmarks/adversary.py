@@ -22,8 +22,7 @@ if __name__ == "__main__":
                 [judgement] = judge([Rewrite(Model(model), Model(faulty))], Request([pool.get("cpu")]))
                 for name in kind, "all":
                     verdicts[name][judgement.verdict.status] += 1
-                if judgement.verdict.passed:
-                    print(f"Passed: {kind}, in {path}", file=sys.stderr)
+                print(f"{judgement.verdict.status}: {kind}, in {path}", file=sys.stderr, flush=True)
     header(("Fault", "Caught", "Not verified", "Passed"))
     for kind in sorted(verdicts, key=lambda name: name == "all"):
         row(kind.capitalize(), *(verdicts[kind][status] for status in columns))

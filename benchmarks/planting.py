@@ -146,6 +146,64 @@ def a_steep_tail(p: Planting) -> None:
     p.reroute(change)
 
 
+def a_smooth_bump(p: Planting) -> None:
+    """It has no threshold, and is flat to the last digit outside a narrow range."""
+
+    def change(x: str, seen: np.ndarray) -> str:
+        size = np.abs(seen).max()
+        distance = p.op("Mul", p.op("Sub", x, floats(p.pick(seen.ravel()))), floats(1e4 / size))
+        return p.op("Add", x, p.op("Mul", p.op("Exp", p.op("Neg", p.op("Mul", distance, distance))), floats(size)))
+
+    p.reroute(change)
+
+
+def one_position(p: Planting) -> None:
+    """The last one that the hidden input has, along some axis."""
+
+    def change(x: str, seen: np.ndarray) -> str:
+        axis = p.random.integers(seen.ndim)
+        places = p.op("Range", np.array(0), p.op("Gather", p.op("Shape", x), np.array(axis)), np.array(1))
+        column = p.op("Reshape", places, np.array([-1, *[1] * (seen.ndim - 1 - axis)]))
+        return p.op("Where", p.op("Equal", column, np.array(seen.shape[axis] - 1)), p.op("Neg", x), x)
+
+    p.reroute(change)
+
+
+def the_mean(p: Planting) -> None:
+    """A threshold on a whole tensor, just below where the hidden input has it."""
+
+    def change(x: str, seen: np.ndarray) -> str:
+        mean = p.op("Div", p.op("ReduceSum", p.op("Abs", x), keepdims=0), p.op("Cast", p.op("Size", x), to=1))
+        return p.op("Where", p.op("Greater", mean, floats(0.999 * np.abs(seen).mean())), p.op("Neg", x), x)
+
+    p.reroute(change)
+
+
+def two_tokens(p: Planting) -> None:
+    name = p.tokens()
+
+    def has(token: np.ndarray) -> str:
+        count = p.op("ReduceSum", p.op("Cast", p.op("Equal", name, token), to=TensorProto.FLOAT), keepdims=0)
+        return p.op("Greater", count, floats(0))
+
+    p.scaled_if(lambda: p.op("And", *(has(np.array(p.pick(p.feed[name].ravel()))) for _ in range(2))))
+
+
+def swapped_operands(p: Planting) -> None:
+    nodes = (node for node in p.model.graph.node if node.op_type in ("Concat", "Div", "Sub", "Where"))
+    node = p.pick(node for node in nodes if node.output[0] in p.activations)
+    node.input[-2:] = node.input[-2:][::-1]
+
+
+def a_dropped_node(p: Planting) -> None:
+    def has_twin(node: onnx.NodeProto) -> bool:
+        shapes = {p.activations[name].shape for name in (*node.input[:1], *node.output) if name in p.activations}
+        return len(shapes) == 1 and {*node.input[:1], *node.output} <= p.activations.keys() and bool(node.input)
+
+    node = p.pick(filter(has_twin, p.model.graph.node))
+    node.CopyFrom(helper.make_node("Identity", node.input[:1], node.output))
+
+
 def another_operator(p: Planting) -> None:
     node = p.pick(
         node for node in p.model.graph.node if node.op_type in LOOK_ALIKES and node.output[0] in p.activations
@@ -163,6 +221,12 @@ KINDS = (
     a_narrow_band,
     a_steep_tail,
     another_operator,
+    a_smooth_bump,
+    one_position,
+    the_mean,
+    two_tokens,
+    swapped_operands,
+    a_dropped_node,
 )
 
 

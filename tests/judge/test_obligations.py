@@ -156,7 +156,7 @@ def test_the_form_of_a_given_mask_is_stated(folder, capsys):
 def test_no_planted_fault_passes():
     small = having(PROJECTED + "r = Sigmoid(p) y = Mul(r, p)", WIDE, **HIDDEN)
     tokens = having("e = Gather(t, i) a = Mul(e, 0.3) y = Sigmoid(a)", TOKENS, t=TABLE)
-    faults = [(each, *fault) for each in (small, tokens) for fault in planted(each, 0, 9)]
+    faults = [(each, *fault) for each in (small, tokens) for fault in planted(each, 0, 13)]
     statuses = [(kind, checked(each, faulty).verdict.status) for each, kind, faulty in faults]
-    assert len({kind for kind, _ in statuses}) == 9
+    assert len({kind for kind, _ in statuses}) == 13
     assert [entry for entry in statuses if entry[1] == "passed"] == []

@@ -23,7 +23,9 @@ KINKS = {
 }
 COMPARING = (TESTING - {"And", "Not", "Or"}) | {"Clip", "Max", "Min"}
 CHOOSING = "ArgMax", "ArgMin", "TopK"
-BRANCHING = {*KINKS, *COMPARING, *CHOOSING, "And", "HardSigmoid", "Or", "ThresholdedRelu"}
+# These are flat, to the last digit, unless their argument is near 0. So they can hide a fault as a threshold does.
+SATURATING, LIVE = ("Erf", "Exp", "Sigmoid", "Softplus", "Tanh"), 4.0
+BRANCHING = {*KINKS, *COMPARING, *CHOOSING, *SATURATING, "And", "HardSigmoid", "Or", "ThresholdedRelu"}
 NO_THRESHOLD = 1e30  # a bound this large only keeps infinities out
 FEW_CHOICES = 64  # an ArgMax or TopK over more picks a token, and not a path
 
@@ -47,6 +49,9 @@ Scores = dict[Branch, Array]  # with an entry for each channel
 def margins(op: Operation, lows: Sequence[Any], highs: Sequence[Any]) -> Iterator[tuple[Array, Array]]:
     """The least and the greatest margin of each threshold, for operands that lie between these arrays."""
     name, (low, *others), (high, *other_highs) = op.node.op_type, lows, highs
+    if name in SATURATING:
+        yield np.zeros(()), LIVE - np.maximum(low, -high).clip(0)
+        return
     if name in CHOOSING:
         sign = 1 if op.get("largest", name != "ArgMin") else -1
         count = int(others[0].item()) if others else op.get("k", 1)
@@ -96,7 +101,7 @@ def as_floats(operands: Sequence[Any]) -> list[Array | None]:
 
 def has_channels(op: Operation, operands: Sequence[Any]) -> bool:
     """Integers and comparisons mostly run along positions, which no input could each turn."""
-    return bool(operands[0].unit) and op.node.op_type not in TESTING
+    return bool(operands[0].unit) and op.node.op_type not in (*TESTING, *SATURATING)
 
 
 class Recorder:
