@@ -112,7 +112,7 @@ def one_weight(p: Planting) -> None:
 
 
 def one_scalar(p: Planting) -> None:
-    p.change_constant(lambda t: np.prod(t.dims) == 1, lambda array: np.multiply(array, 1.01, array))
+    p.change_constant(lambda t: np.prod(t.dims) == 1, lambda array: np.divide(array, 1.01, array))
 
 
 def the_largest_value(p: Planting) -> None:

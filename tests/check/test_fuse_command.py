@@ -142,5 +142,8 @@ def test_a_norm_that_the_installed_cpu_gets_wrong_is_inexact(version, exact, mon
 def test_a_site_that_a_named_runtime_does_not_run_is_not_verified_and_stays():
     onnx.save(case("group-norm").model, "in.onnx")
     status, report = reported("fuse", "in.onnx", "-o", "out.onnx", "--runtime", "cpu")
-    assert (status, report["not_verified"]) == (4, ["group-norm: not run on cpu: no kernel"])
+    assert (status, report["not_verified"]) == (
+        4,
+        ["group-norm: not run on cpu: no kernel for com.microsoft::GroupNorm"],
+    )
     assert fusecheck("audit", "out.onnx", "--runtime", "cpu") == 0

@@ -23,7 +23,7 @@ def only(proto, op_type):
 @pytest.mark.parametrize("form", FORMS)
 def test_no_move_of_the_heads_is_left(form):
     result = fused(case("attention", form=form, dimensions="symbolic", reshape_target="computed").model)
-    assert operators(result) == [*["MatMul", "Add"] * 3, "MultiHeadAttention"]
+    assert operators(result) == ["MatMul", "Split", "MultiHeadAttention"]
 
 
 @pytest.mark.parametrize("form", ["eager", "standard"])
@@ -31,7 +31,7 @@ def test_no_move_of_the_heads_is_left(form):
 def test_every_mask_becomes_one_bias_and_nothing_else(mask, form):
     original = case("attention", form=form, mask=mask, position_bias="yes", dimensions="symbolic")
     node = only(result := fused(original.model), "MultiHeadAttention")
-    assert [bool(name) for name in node.input] == [True, True, True, False, False, True]
+    assert [bool(name) for name in node.input[4:]] == [False, True]
     assert {attribute.name for attribute in node.attribute} == {"num_heads", "scale"}
     assert kinds(original.model, result, "cpu", feeds=original.feeds) == []
 

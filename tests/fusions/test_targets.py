@@ -37,7 +37,7 @@ def test_a_runtime_has_every_kernel_of_its_target(any_runtime, dtype):
 @pytest.mark.parametrize("pattern", sorted(KERNELS["directml"].keys() - KERNELS["cpu"].keys()))
 def test_the_cpu_target_leaves_out_only_what_the_cpu_lacks(pattern):
     original = case(pattern)
-    assert measured(original, fused(original.model), "cpu").not_run == "no kernel"
+    assert measured(original, fused(original.model), "cpu").not_run.startswith("no kernel for com.microsoft::")
     assert measured(original, fused(original.model, "cpu"), "cpu").not_run == ""
 
 

@@ -1,5 +1,6 @@
 """One node for each form of the operators that optimizers emit, with inputs."""
 
+import ml_dtypes
 import numpy as np
 from onnx import ValueInfoProto, helper, numpy_helper
 
@@ -60,6 +61,35 @@ def n_bits(*optional, bits=4, depth=64, **attributes):
     operands = f(2, 3, depth), u8(8, blocks, 4 * bits), f(8, blocks), *optional
     stored = [slot for slot, x in enumerate(operands) if slot and x is not None]
     return node(".MatMulNBits", *operands, stored=stored, K=depth, N=8, bits=bits, block_size=32, **attributes)
+
+
+def blocks(table, *parameters, **attributes):
+    stored = [0, *range(2, 2 + len(parameters))]
+    index = np.int64([[8, 0, -2]])
+    return node(".GatherBlockQuantized", table, index, *parameters, stored=stored, block_size=32, **attributes)
+
+
+SWIGLU = {
+    "activation_type": "swiglu",
+    "swiglu_fusion": 1,
+    "swiglu_limit": 2.0,
+    "activation_alpha": 1.7,
+    "activation_beta": 1.0,
+}
+
+
+def experts(parts=1, **attributes):
+    return node(
+        ".MoE", f(2, 3, 8), f(6, 4), f(4, 16 * parts, 8), f(4, 16 * parts), f(4, 8, 16), f(4, 8), k=2, **attributes
+    )
+
+
+def quantized_experts(bits, first, second, **attributes):
+    attributes |= {"normalize_routing_weights": 1}
+    layers = u8(4, 64, 4 * bits), first / 2**bits, f(4, 64), u8(4, 32, 4 * bits), second / 2**bits, f(4, 32)
+    return node(
+        ".QMoE", f(6, 32), f(6, 4), *layers, stored=range(2, 8), k=2, expert_weight_bits=bits, **SWIGLU, **attributes
+    )
 
 
 HOLES = np.int32([[1, 0, 1, 1], [1, 1, 0, 0]])
@@ -132,6 +162,19 @@ FORMS = {
     "4 bits, zero points and bias": n_bits(u8(8, 2), None, f(8), depth=80),
     "4 bits, float zero points": n_bits(f(8, 2) + 8),
     "4 bits, computed in 8": n_bits(accuracy_level=4),
+    "4 bits, groups in another order": n_bits(f(8, 2) + 8, RANDOM.permutation(np.arange(64, dtype="i4") // 32)),
+    "4 bits, looked up": blocks(u8(9, 32), f(9, 2)),
+    "4 bits, looked up with zero points": blocks(u8(9, 48), f(9, 3), u8(9, 2)),
+    "8 bits, looked up": blocks(u8(9, 64), f(9, 2), bits=8),
+    "signed 4 bits, looked up": blocks((u8(9, 64) // 16 - 8.0).astype(ml_dtypes.int4), f(9, 2)),
+    **{f"experts, {name}": experts(activation_type=name) for name in ("relu", "gelu", "silu", "identity")},
+    "experts, normalized": experts(normalize_routing_weights=1),
+    "experts, gated": experts(2, **SWIGLU),
+    "experts of 4 bits": quantized_experts(4, f(4, 64), f(4, 32)),
+    "experts of 8 bits": quantized_experts(8, f(4, 64), f(4, 32)),
+    "experts of 4 bits in blocks": quantized_experts(4, f(4, 64, 2), f(4, 32, 2), block_size=16),
+    "grouped, both ways": grouped(causal=0),
+    "grouped, counted chunks": grouped(*[None] * 9, np.int32([2]), past=3, tokens=2, batch=1),
     "8 bits": n_bits(u8(8, 2), bits=8),
     "dynamic quantization": node("DynamicQuantizeLinear", f(8, 64), outputs=3),
     "dynamic matmul": node(".DynamicQuantizeMatMul", f(4, 32), i8(32, 8), f(8), np.zeros(8, "i1"), f(8)),

@@ -69,7 +69,7 @@ def test_the_fast_gelu_deviation_is_measured(directml):
 
 def test_no_kernel_is_not_a_pass_and_not_a_fault():
     result = judged(planted(case("group-norm"), "GroupNorm"), "cpu")
-    assert (result.findings, result.measurements["cpu"].not_run) == ([], "no kernel")
+    assert (result.findings, result.measurements["cpu"].not_run) == ([], "no kernel for com.microsoft::GroupNorm")
 
 
 def test_a_kernel_that_the_target_lacks_is_a_fault():

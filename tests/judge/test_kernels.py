@@ -11,6 +11,7 @@ from fusecheck.verification.model.model import Model
 from kernel_forms import FORMS, IN, OUT, RANDOM, WEIGHT, f, node, u8
 from support import kinds, model, runtime, verdict
 
+GROUPED = "com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1"
 ONLY_ON_DIRECTML = {"multi-head, packed", "multi-head, packed keys"}
 WRONG_ON_DIRECTML = {
     "attention, bias and mask": "scales the attention bias",
@@ -106,8 +107,13 @@ def test_products_that_saturate_on_some_processors_are_known_there(form):
             "y = com.microsoft.SkipGroupNorm<groups = 2, activation = 1>(x, g, b, s, b)",
             "t = Add(x, s) u = Add(t, b) y = com.microsoft.GroupNorm<groups = 2, activation = 1>(u, g, b)",
         ),
+        (
+            "(float[1, 2, 8] x, float[8] g) => (float[1, 2, 8] y) <int32[1] n = {1}, int32 t = {2}>",
+            f'y, k, v = {GROUPED}, qk_norm_epsilon = 0.5>(x, x, x, "", "", n, t, "", "", "", "", "", "", "", g, g)',
+            f'q = SimplifiedLayerNormalization<epsilon = 0.5>(x, g) y, k, v = {GROUPED}>(q, q, x, "", "", n, t)',
+        ),
     ],
-    ids=["GemmFastGelu", "NhwcConv", "SkipGroupNorm"],
+    ids=["GemmFastGelu", "NhwcConv", "SkipGroupNorm", "GroupQueryAttention with norms"],
 )
 def test_an_operator_that_has_kernels_only_for_other_devices_equals_its_parts(signature, fused, spelt):
     judgement = verdict(model(spelt, signature), model(fused, signature))

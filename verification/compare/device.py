@@ -1,11 +1,13 @@
 """Runs pairs on a real provider, and decides what came of each: a measurement, a finding, or "not run"."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from ..model.index import Index
 from ..model.model import Model
 from ..reference.bounded_tensor import Tensor
 from ..reference.evaluator import Evaluation
@@ -139,6 +141,11 @@ def _strayed(pair: Pair, run: Execution) -> set[str]:
     """The operators that had to run on the device for the run to count, and ran on the CPU."""
     here, on_cpu = ({node.operator for node in run.placement if node.on_device == side} for side in (True, False))
     gained = {name.rpartition("::")[2] for name in pair.gained}
+    if here and on_cpu - _SHAPE_WORK:  # arithmetic on sizes belongs there too
+        index = Index(pair.after)
+        on_sizes = Counter(node.op_type for node in index.nodes if not index.is_computing(node))
+        left = Counter(node.operator for node in run.placement if not node.on_device) - on_sizes
+        on_cpu, gained = on_cpu & left.keys(), gained - (on_cpu - left.keys())
     tested = gained - _SHAPE_WORK or gained - ADAPTERS
     if not here or tested & on_cpu:
         return tested & on_cpu or on_cpu - _SHAPE_WORK or on_cpu

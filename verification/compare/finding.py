@@ -44,6 +44,7 @@ class Measure(StrEnum):
     LOSS = "loss"
     SHIFT = "shift"
     GAIN = "gain"
+    NOISE = "noise"
     SHAPE = "shape"
     TEXT = "text"
 
@@ -78,6 +79,8 @@ class Difference:
             )
         if self.measure == Measure.SHIFT:
             return f"is shifted by {self.error:.3g} at {list(self.index)}, which no quantization explains"
+        if self.measure == Measure.NOISE:
+            return f"is off by {self.error:.0%} in channel {self.index[0]}; its quantization explains {self.bound:.0%}"
         if self.measure == Measure.GAIN:
             return f"is scaled by {self.error:.3g} in channel {self.index[0]}, which no quantization explains"
         place = f"at {list(self.index)}{' in its own types' if self.in_own_types else ''}"

@@ -4,11 +4,13 @@ Rounding a weight moves a result in proportion to the input, and in a direction 
 input of zero, and over many random inputs it hardly follows the result itself. A dropped bias and a wrong scale do.
 """
 
+import re
 from contextlib import suppress
 
 import numpy as np
 
 from ..base.dtypes import is_float
+from ..inputs.roles import has_fixed_scales
 from ..model.model import Array, Feed, Model
 from ..reference.evaluator import Evaluation, EvaluationError
 from ..reference.modes import ErrorBounded, Mode, ValuesOnly
@@ -30,7 +32,8 @@ def unexplained_loss(pair: Pair) -> Difference | None:
     floats = [name for name in pair.before.required if is_float(feed[name].dtype) and feed[name].size]
     if floats and pair.gained.keys() & QUANTIZED:
         with suppress(EvaluationError, CannotJudge), np.errstate(all="ignore"):
-            return _shift(pair, feed, floats) or _gain(pair, feed, floats)
+            # Noise would leave the range for which an activation's scale was calibrated.
+            return _shift(pair, feed, floats) or (None if has_fixed_scales(pair.after) else _gain(pair, feed, floats))
     return None
 
 
@@ -55,7 +58,11 @@ def _shift(pair: Pair, feed: Feed, floats: list[str]) -> Difference | None:
 
 
 def _gain(pair: Pair, feed: Feed, floats: list[str]) -> Difference | None:
-    """A channel whose slope against the original's is further from 1 than half a step in each weight could take it."""
+    """A channel whose slope against the original's is further from 1 than half a step in each weight could take it.
+
+    Or one whose weights are off by more than a step on average. Rounding gives 0.3, and calibration about 0.5.
+    """
+    is_linear = not any(re.search("Softmax|Attention|MoE", name) for name in pair.after.operators)
     axis = 1 if any("Conv" in name for name in pair.before.operators) else -1
     for name, (truth, found, step) in _on_noise(pair, feed, floats, axis).items():
         if len(truth) < FEWEST_ROWS:
@@ -64,10 +71,14 @@ def _gain(pair: Pair, feed: Feed, floats: list[str]) -> Difference | None:
         size = truth.std(0)
         gain = (truth * found).mean(0) / size**2
         noise = (found - gain * truth).std(0) / size
-        limit = np.maximum(CHANCE * noise + 2 * noise**2, np.sqrt(np.square(step).mean(0)) / size / 2)
+        step = np.sqrt(np.square(step).mean(0)) / size
+        limit = np.maximum(CHANCE * noise + 2 * noise**2, step / 2)
         if (excess := np.nan_to_num(np.abs(gain - 1) - limit, posinf=0)).max(initial=0) > 1e-3:
             worst = int(excess.argmax())
             return Difference(name, Measure.GAIN, float(gain[worst]), float(limit[worst]), (worst,))
+        if is_linear and (excess := np.nan_to_num(noise - step, posinf=0)).max(initial=0) > 1e-3:
+            worst = int(excess.argmax())
+            return Difference(name, Measure.NOISE, float(noise[worst]), float(step[worst]), (worst,))
     return None
 
 

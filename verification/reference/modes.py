@@ -83,7 +83,7 @@ class Mode:
         """Whether a narrowing Cast changes the value."""
         return True
 
-    def quantization_variance(self, stored: Tensor, may_be_calibrated: bool) -> float:
+    def quantization_variance(self, may_be_calibrated: bool) -> float:
         """In steps, of quantized weights."""
         return 0.0
 

@@ -148,8 +148,8 @@ class LossTolerance(FoldingTolerance):
                 array != 0
             )
 
-    def quantization_variance(self, stored: Tensor, may_be_calibrated: bool) -> float:
-        if not (self.rewritten and stored.foldable):
+    def quantization_variance(self, may_be_calibrated: bool) -> float:
+        if not self.rewritten:
             return 0.0
         return float(self.calibrated_steps**2 if may_be_calibrated else 1)
 

@@ -9,6 +9,7 @@ from ..model.model import Array
 from .bounded_tensor import Precision, Tensor, Variance, precision
 
 LARGE = 1 << 16
+EXPONENT = np.uint32(0x7F800000)  # of a float32
 
 
 class Weights(Tensor):
@@ -43,6 +44,12 @@ class Weights(Tensor):
 def off_by(ulps: float, stored: Array) -> Variance:
     if not ulps:
         return 0.0
-    unit, value = precision(stored.dtype), stored.astype(np.float64)
+    unit = precision(stored.dtype)
+    if stored.dtype == np.float32 and stored.size >= LARGE and np.isfinite(stored).all():  # the same, but quickly
+        ulp = (stored.view(np.uint32) & EXPONENT).view(np.float32).astype(np.float64)
+        ulp *= unit.eps * ulps
+        ulp += unit.tiny * ulps
+        return np.square(ulp, ulp)
+    value = stored.astype(np.float64)
     ulp = np.ldexp(unit.eps * ulps, np.frexp(value)[1] - 1) + unit.tiny * ulps
     return np.square(np.where(np.isfinite(value) & (value != 0), ulp, unit.tiny * ulps))

@@ -21,6 +21,7 @@ from .cut_points import Cut
 from .regions import Region, Regions
 from .witness import WitnessSearch
 
+CLEARLY_MORE = 1.2  # times the loss, as where AWQ has moved a scale from a norm into the weights behind it
 WIDENINGS = 3  # a budget: a difference that is not cancelled by then needs a witness all the same
 
 
@@ -58,7 +59,7 @@ def judge_regions(regions: Regions) -> Iterator[RegionVerdict]:
             yield judged
             continue
         wider = _widened(judged.region)
-        if not (wider and any(_differs(regions, end) for end in wider.ends if end != cuts)):
+        if not (wider and any(_differs(regions, end, wider) for end in wider.ends if end != cuts)):
             judged = _witnessed(judged, whole, bool(wider))
             if judged.finding:
                 yield judged
@@ -112,9 +113,13 @@ def _judged(region: Region, search: WitnessSearch | None = None) -> RegionVerdic
     return RegionVerdict(region, pair, found)
 
 
-def _differs(regions: Regions, cuts: tuple[Cut, ...]) -> bool:
-    """Whether this region differs by itself, on the original's values."""
-    return not all(cut.unchanged for cut in cuts) and bool(_judged(regions.region(cuts)).equivalence.finding)
+def _differs(regions: Regions, cuts: tuple[Cut, ...], wider: Widening) -> bool:
+    """Whether this region differs by itself, on the original's values, or loses clearly more than the wider one."""
+    if all(cut.unchanged for cut in cuts):
+        return False
+    alone = _judged(regions.region(cuts)).equivalence
+    losses = (judged.equivalence.loss for judged in wider.regions if judged.region.cuts == cuts)
+    return bool(alone.finding) or any(alone.loss > CLEARLY_MORE * loss for loss in losses)
 
 
 def _widened(region: Region) -> Widening | None:

@@ -81,7 +81,8 @@ class Regions:
 
     def untraced(self) -> set[int]:
         """The cuts that hold no tensor, such as sequences. No region can begin at them."""
-        return {number for number, cut in self._before.items() if not self.cut_points.traces.has(0, cut.before)}
+        traces, feeds = self.cut_points.traces, range(self.feeds)
+        return {number for number, cut in self._before.items() if not all(traces.has(n, cut.before) for n in feeds)}
 
     def readers(self, cuts: Sequence[Cut]) -> list[tuple[Cut, ...]]:
         return list(dict.fromkeys(reader for cut in cuts for reader in self._readers.get(cut.number, ())))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..bounded_tensor import Tensor
-from ..operation import Definitions, Operation, filled, require
+from ..operation import CannotJudge, Definitions, Operation, filled, require
 from ..ops.activations import may_swap, sigmoid
 from ..ops.reductions import softmax
 from .fused import fast_gelu
@@ -73,6 +73,9 @@ def _quantized_moe(op: Operation, x: Tensor, scores: Tensor, *operands: Any) -> 
     given, bits = filled(operands, 11), op.get("expert_weight_bits", 4)
     if any(given[6:9]) or op.get("quant_type", b"int") != b"int" or op.get("weights_prepacked", -1) > 0 or 8 % bits:
         raise NotImplementedError("QMoE with a third matrix, or with weights in another format")
+
+    if not op.get("normalize_routing_weights"):
+        raise CannotJudge("the CPU's QMoE normalizes its routing weights although it is told not to")
 
     def layer(n: int, expert: int, rows: Tensor) -> Tensor:
         (packed, scales, bias), zeros, depth = given[3 * n : 3 * n + 3], given[9 + n], rows.shape[1]

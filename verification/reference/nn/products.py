@@ -11,7 +11,7 @@ from ...model.model import Array
 from ..bounded_tensor import EXACT, Tensor, joined
 
 MANY_TERMS = 256
-MOST_AT_ONCE = 1 << 22  # weights in one product
+MOST_AT_ONCE = 1 << 20  # weights in one product
 
 
 def bilinear(product: Callable[[Array, Array], Array], a: Tensor, b: Tensor, terms: int) -> Tensor:

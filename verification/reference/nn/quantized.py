@@ -35,8 +35,7 @@ def _aligned(parameter: Tensor, x: Tensor, axis: int | None, block: int = 0) -> 
 
 
 def _steps(op: Operation, x: Tensor, zero: Tensor | None, axis: int | None = None, block: int = 0) -> Tensor:
-    may_be_calibrated = op.node.op_type in ("MatMulNBits", "QMoE") or x.dtype.kind == "V"
-    variance = x.variance + op.mode.quantization_variance(x, may_be_calibrated)
+    variance = x.variance + (op.mode.quantization_variance(x.dtype.kind == "V") if x.foldable else 0.0)
     steps = Tensor(x.value.astype(np.float64), FLOAT, EXACT, variance)
     if zero is not None:
         steps = steps - _aligned(steps.like(zero.value.astype(np.float64), zero.variance), x, axis, block)
@@ -180,8 +179,11 @@ def _softmax(op: Operation, x: Tensor) -> Tensor:
 
 def _fields(packed: Array, bits: int) -> Array:
     """The numbers in each byte of the last axis, the lowest bits first."""
-    fields = packed[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (2**bits - 1)
-    return np.asarray(fields.reshape(*packed.shape[:-1], packed.shape[-1] * 8 // bits))
+    count = 8 // bits
+    fields = np.empty((*packed.shape[:-1], packed.shape[-1] * count), np.uint8)
+    for place in range(count):
+        fields[..., place::count] = packed >> (place * bits) & (2**bits - 1)
+    return fields
 
 
 def unpacked_weights(
@@ -196,14 +198,22 @@ def unpacked_weights(
 ) -> Tensor:
     """As [column, depth]. `groups` names the block of each weight of a column, where they do not follow in order."""
     columns = packed.shape[0]
-    weights = op.mode.constant(_fields(packed.value.reshape(columns, -1), bits)[:, :depth])
-    scales = scales.reshaped(columns, -1)
-    zeros = zeros.reshaped(columns, -1) if zeros else packed.like(np.full(scales.shape, 2 ** (bits - 1)))
-    if zeros.dtype == UINT8 and zeros.value.dtype == UINT8:
-        zeros = zeros.moved(lambda array: _fields(array, bits))
-    if groups is None:
-        return _real(op, weights, scales, zeros, 1, block)
-    return _real(op, weights, scales[:, groups[:depth]], zeros[:, groups[:depth]])
+    scales, numbers = scales.reshaped(columns, -1), _fields(packed.value.reshape(columns, -1), bits)[:, :depth]
+    middles = np.full(scales.shape, 2 ** (bits - 1)) if zeros is None else zeros.value.reshape(columns, -1)
+    middles = _fields(middles, bits) if middles.dtype == UINT8 else middles
+
+    def spread(array: Array) -> Array:
+        return np.repeat(array, block, 1)[:, :depth] if groups is None else array[:, groups[:depth]]
+
+    value = spread(middles.astype(np.float64))
+    np.subtract(numbers, value, value)
+    value *= spread(scales.value)
+    steps = op.mode.quantization_variance(may_be_calibrated=True)
+    variance = spread(steps * np.square(scales.value)) if steps else 0.0
+    if not scales.is_exact and not steps:
+        variance = np.square(value) * spread(np.nan_to_num(scales.variances / np.square(scales.value)))
+    # In float32 a product is charged more than its rounding adds.
+    return scales.rounded(value, variance) if scales.dtype.itemsize < 4 else scales.like(value, variance)
 
 
 def narrowed_input(op: Operation, a: Tensor, block: int) -> Tensor:
