@@ -35,7 +35,7 @@ def run(*command: object, folder: Path | None = None) -> None:
         sys.exit(result.stdout + result.stderr)
 
 
-def cost(*command: object) -> Cost:
+def cost(*command: object, statuses: Sequence[int] = (0,)) -> Cost:
     """The time of a whole process, and its peak resident memory with that of its children, sampled every 20 ms."""
     start, peak = time.perf_counter(), 0
     process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
@@ -43,7 +43,7 @@ def cost(*command: object) -> Cost:
         with contextlib.suppress(psutil.NoSuchProcess):
             peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
         time.sleep(0.02)
-    if process.returncode:
+    if process.returncode not in statuses:
         raise subprocess.CalledProcessError(process.returncode, process.args)
     return Cost(time.perf_counter() - start, peak / 1e6)
 

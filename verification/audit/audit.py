@@ -25,6 +25,7 @@ from ..judge.verdict import Unverified
 from ..model.adapters import with_tensors_only
 from ..model.index import Index
 from ..model.model import Feed, Model
+from ..model.noise import without_chance
 from ..model.toposort import put_in_order
 from ..model.traverse import label
 from ..reference.evaluator import Evaluation, EvaluationError
@@ -37,6 +38,7 @@ from ..runtimes.runtime import Execution, Failure, Runtime
 from ..runtimes.session_graph import optimized
 from . import session
 from .bisect import Piece, Pieces
+from .draws import wrong_draws
 from .per_node import NodeAudit, suspects
 from .report import AuditReport, SessionResult
 from .session import MAX_ERROR_UNITS, ErrorUnit
@@ -52,14 +54,15 @@ UNEXPLAINED = 8 * MAX_ERROR_UNITS
 def audit(model: Model, request: Request, steps: int = 0, share_cache: bool = False) -> AuditReport:
     """`steps` further calls are made to one session. With `share_cache`, a past and its present are one buffer."""
     put_in_order(model)
-    model = with_tensors_only(model)
+    real = with_tensors_only(model)
+    model, _ = without_chance(real, real) or (real, None)
     # An application runs with the stored weights, unless the user's inputs say otherwise.
     feeds = request.feeds(model, with_kernels(request.runtimes))
     feeds = [feed for feed in feeds if request.inputs or feed.keys() <= model.required.keys()]
     decoder = Decoder.of(model)
     if share_cache and not (decoder and decoder.can_share):
         raise BadInput(f"{model.name} has no GroupQueryAttention with a past, whose buffer could be shared")
-    report = AuditReport(str(model.path or model.origin), [])
+    report = AuditReport(str(real.path or real.origin), [])
     for runtime in request.runtimes:
         definitions, calls = with_kernels([runtime]), feeds
         if share_cache and decoder:
@@ -80,7 +83,7 @@ def audit(model: Model, request: Request, steps: int = 0, share_cache: bool = Fa
             trace_feeds(model, calls, request, traces)
             auditing = _Auditing(model, runtime, request, traces, report, usual)
             auditing.result.steps, auditing.result.shared_cache = stepped.done, share_cache
-            auditing.run(folder, feeds if share_cache else calls)
+            auditing.run(folder, real, feeds if share_cache else calls)
         if stepped.done < steps and not any(finding.runtime == runtime.name for finding in report.findings):
             auditing.unverified(f"only {stepped.done} of {steps} steps were right: {stepped.stopped}")
     return report
@@ -110,8 +113,8 @@ class _Auditing:
         truths = [*map(self.traces.outputs, self.pieces.numbers)]
         return ErrorUnit(self.model, self.feeds, truths, self.traces.definitions)
 
-    def run(self, folder: Path, feeds: list[Feed]) -> None:
-        """The session's rewrite is judged on these `feeds`, whose pasts need no room."""
+    def run(self, folder: Path, real: Model, feeds: list[Feed]) -> None:
+        """The rewrite that is judged is that of the `real` model, which draws its noise, on pasts without room."""
         placement = self.usual.placement
         self.result.on_cpu = [f"{node.operator} {node.node!r}" for node in placement if not node.on_device]
         if why := next(iter(self.traces.invented.values()), self.traces.absence):
@@ -120,14 +123,19 @@ class _Auditing:
             self.unverified("every node fell back to the CPU")
         findings = [self._failure()] if self.usual.failure else []
         self.request.progress("Judging the session's rewrite", 0, 0)
-        if isinstance(rewritten := optimized(self.runtime, self.model, folder), Model):
-            findings += self._rewrite(rewritten, feeds)
+        if isinstance(rewritten := optimized(self.runtime, real, folder), Model):
+            findings += self._rewrite(real, rewritten, feeds)
+            rewritten, _ = without_chance(rewritten, rewritten) or (rewritten, None)
         else:
             self.unverified(f"its rewrite was not seen, as the session {rewritten.failure}")
         findings += self._kernels(rewritten if isinstance(rewritten, Model) else self.model, findings)
         if not (self.usual.failure or why):
             self.result.errors = session.errors(self.unit.truths, self.usual.outputs)
             findings += self._whole(bool(findings))
+        if real is not self.model:
+            self.report.findings += wrong_draws(self.runtime, real)
+            if not self.usual.failure and (run := session.run(self.runtime, real, self.feeds[:1])).failure:
+                self.unverified(f"with its random operators the model {run.failure}: {run.reason}")
         for finding in findings:
             self.request.progress("Trying remedies", 0, 0)
             assert finding.counterexample
@@ -184,10 +192,10 @@ class _Auditing:
         dead = [node for node in self.model.proto.graph.node if pieces.index.producers.keys().isdisjoint(node.output)]
         return self._located(finding, [*map(pieces.node, places)] or dead, piece)
 
-    def _rewrite(self, rewritten: Model, feeds: list[Feed]) -> Iterator[Finding]:
+    def _rewrite(self, real: Model, rewritten: Model, feeds: list[Feed]) -> Iterator[Finding]:
         """Judge the session's graph as `check` would. Its kernels are measured apart, so it is not run here."""
         request = replace(self.request, runtimes=(), kernels=[self.runtime])
-        [judgement] = judge([Rewrite(self.model, rewritten, feeds, internal=True)], request)
+        [judgement] = judge([Rewrite(real, rewritten, feeds, internal=True)], request)
         self.result.rewrites = dict(Counter(region.kind for region in judgement.regions))
         self.report.assumptions += [each for each in judgement.assumptions if each not in self.report.assumptions]
         for reason in judgement.unmet[:1]:
@@ -199,9 +207,8 @@ class _Auditing:
             example = finding.counterexample
             assert example and example.witness is not None
             piece = Piece(example.before, [*map(example.before.accepted, example.feeds)])
-            old, new = (
-                session.evaluated(m, [example.witness], self.traces.definitions) for m in (self.model, rewritten)
-            )
+            models = without_chance(real, rewritten) or (real, rewritten)
+            old, new = (session.evaluated(model, [example.witness], self.traces.definitions) for model in models)
             change = f"The session turns {', '.join(finding.nodes)} into {', '.join(finding.replacement) or 'nothing'}."
             yield replace(
                 finding,
