@@ -48,10 +48,9 @@ def test_a_run_that_fails_for_both_models_is_not_verified():
 
 def test_empty_inputs_verify_nothing():
     np.savez("in.npz", x=np.ones((0, 8)))
-    before, after = (
-        model(f"t = {op}(x) y = ReduceSum(t)", "(float[n, 8] x) => (float[1, 1] y)") for op in ("Abs", "Neg")
-    )
-    assert check(before, after, "--inputs", "in.npz", "--strict")[0] == 4
+    bodies = "t = Abs(x)", "n = Neg(x) t = Abs(n)", "t = Neg(x)"
+    before, *results = (model(f"{body} y = ReduceSum(t)", "(float[n, 8] x) => (float[1, 1] y)") for body in bodies)
+    assert [check(before, after, "--inputs", "in.npz", "--runtime", "cpu")[0] for after in results] == [4, 1]
 
 
 def test_control_characters_stay_text(capsys):

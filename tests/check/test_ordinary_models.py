@@ -11,8 +11,11 @@ import onnx
 import pytest
 from onnx import TensorProto, numpy_helper
 
+from fusecheck.verification.audit.audit import audit
+from fusecheck.verification.judge.request import Request
+from fusecheck.verification.model.model import Model
 from rewrite_pairs import spelt
-from support import GELU, fusecheck, model, operators, reported, with_weights
+from support import GELU, fusecheck, model, operators, reported, runtime, with_weights
 
 pytestmark = pytest.mark.usefixtures("folder")
 CPU = "--runtime", "cpu"
@@ -35,8 +38,23 @@ def test_a_small_model_with_external_data_is_audited(any_runtime):
 def test_noise_is_not_blamed_on_a_kernel(noise):
     onnx.save(spelt(f"{noise} y = Add(x, r)"), "m.onnx")
     status, report = reported("audit", "m.onnx", *CPU)
-    assert (status, report["findings"]) == (4, [])
-    assert "draws random numbers" in report["not_verified"][0]
+    assert (status, report["findings"]) == (0, [])
+
+
+def test_a_kernel_that_draws_from_another_distribution_is_blamed(monkeypatch):
+    cpu = runtime("cpu")
+
+    def widened(jobs, run=cpu.run):
+        done = run(jobs)
+        for outputs in (
+            each for execution in done for each in execution.outputs if "RandomNormalLike" in jobs[0].model.operators
+        ):
+            outputs["y"] = 1.5 * outputs["y"]
+        return done
+
+    monkeypatch.setattr(cpu, "run", widened)
+    [finding] = audit(Model(spelt("r = RandomNormalLike(x) y = Add(x, r)")), Request([cpu])).findings
+    assert (finding.operators, finding.cause) == (["RandomNormalLike"], "distribution")
 
 
 @pytest.mark.parametrize(

@@ -155,7 +155,7 @@ class NodeAudit:
 
     def _measure(self, place: int, name: str, number: int, truth: Tensor, values: Array) -> float:
         """Measure one result of a node, and return its masked share. What its type cannot hold is masked."""
-        if truth.unit and truth.peak > precision(truth.dtype).largest:
+        if truth.unit and truth.largest > precision(truth.dtype).largest:
             truth = truth.like(
                 truth.value, np.where(np.abs(truth.value) > precision(truth.dtype).largest, np.inf, truth.variances)
             )
