@@ -71,7 +71,7 @@ def test_what_the_format_explains_passes(result, feeds):
     [
         (four_bits(gain=1.3), "in channel 5"),
         (four_bits(gain=0.7), "in channel 5"),
-        (four_bits(WEIGHTS * SALIENCE**1.5), "in channel"),
+        (four_bits(WEIGHTS * SALIENCE), "its quantization explains"),
         (four_bits(bias=0 * BIAS), "is shifted by"),
         (four_bits(bias=BIAS * (np.arange(WIDTH) != np.abs(BIAS).argmax())), "is shifted by"),
     ],

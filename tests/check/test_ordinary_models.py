@@ -8,10 +8,12 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import TensorProto, numpy_helper
 
 from fusecheck.verification.audit.audit import audit
+from fusecheck.verification.inputs.from_files import from_files
 from fusecheck.verification.judge.request import Request
 from fusecheck.verification.model.model import Model
 from rewrite_pairs import spelt
@@ -31,7 +33,6 @@ def test_a_small_model_with_external_data_is_audited(any_runtime):
     [
         "r = RandomNormal<shape = [2, 8]>()",
         "s = Shape(x) z = ConstantOfShape(s) r = RandomUniformLike(z)",
-        "s = Sigmoid(x) r = Bernoulli(s)",
         "yes = Constant<value = bool {1}>() r = Dropout(x, 0.5, yes)",
     ],
 )
@@ -41,20 +42,12 @@ def test_noise_is_not_blamed_on_a_kernel(noise):
     assert (status, report["findings"]) == (0, [])
 
 
-def test_a_kernel_that_draws_from_another_distribution_is_blamed(monkeypatch):
-    cpu = runtime("cpu")
-
-    def widened(jobs, run=cpu.run):
-        done = run(jobs)
-        for outputs in (
-            each for execution in done for each in execution.outputs if "RandomNormalLike" in jobs[0].model.operators
-        ):
-            outputs["y"] = 1.5 * outputs["y"]
-        return done
-
-    monkeypatch.setattr(cpu, "run", widened)
-    [finding] = audit(Model(spelt("r = RandomNormalLike(x) y = Add(x, r)")), Request([cpu])).findings
-    assert (finding.operators, finding.cause) == (["RandomNormalLike"], "distribution")
+def test_bernoulli_is_blamed_if_a_bare_session_draws_it_the_other_way_round():
+    """ONNX's own function for it compares its noise with Greater, and so gives a 1 with the probability 1 − p."""
+    proto = spelt("y = Bernoulli(x)", "(float[1000] x) => (float[1000] y)")
+    [drawn] = onnxruntime.InferenceSession(proto.SerializeToString()).run(None, {"x": np.full(1000, 0.1, "f4")})
+    findings = audit(Model(proto), Request([runtime("cpu")])).findings
+    assert any(finding.cause == "distribution" for finding in findings) == (drawn.mean() > 0.5)
 
 
 @pytest.mark.parametrize(
@@ -128,23 +121,23 @@ def polygraphy_array(array):
 
 
 def test_inputs_from_other_tools(capsys):
-    """The two agree only where the mask is true and the number positive, so a pass shows what each input held."""
-    signature = "(bool[3] m, int4[3] q) => (float[3] y)"
-    for name, last in ("a", "y = Where(m, d, 9.)"), ("b", "y = Abs(d)"):
-        proto = spelt(f"d = DequantizeLinear(q, 0.5) {last}", signature)
-        proto.opset_import[0].version = 21
-        onnx.save(proto, f"{name}.onnx")
+    onnx.save(
+        spelt("d = DequantizeLinear(q, 0.5) y = Where(m, d, 9.)", "(bool[3] m, int4[3] q) => (float[3] y)", opset=21),
+        "a.onnx",
+    )
+    forms = ["in.npz"], ["in.json"], ["q.pb", "m.pb"]
 
-    def status(m, q):
+    def statuses(m, q):
         arrays = {"m": np.array(m), "q": np.int8(q)}
         np.savez("in.npz", **arrays)
         Path("in.json").write_text(json.dumps([{name: polygraphy_array(a) for name, a in arrays.items()}]))
         for name, array in arrays.items():
             onnx.save_tensor(numpy_helper.from_array(array, name), f"{name}.pb")
-        forms = ["in.npz"], ["in.json"], ["q.pb", "m.pb"]
-        return {fusecheck("check", "a.onnx", "b.onnx", *CPU, *(f"--inputs={f}" for f in form)) for form in forms}
+        return {fusecheck("check", "a.onnx", "a.onnx", *CPU, *(f"--inputs={f}" for f in form)) for form in forms}
 
-    assert status([1, 1, 1], [1, 2, 7]) == {0}
-    assert status([1, 0, 1], [1, 2, 7]) == status([1, 1, 1], [1, -2, 7]) == {1}
-    assert status([1, 2, 1], [1, 2, 7]) == status([1, 1, 1], [1, 2, 8]) == {2}
+    assert statuses([1, 0, 1], [1, -2, 7]) == {0}
+    for form in forms:
+        [(_, feed)] = from_files([*map(Path, form)], Model(onnx.load("a.onnx")), {})
+        assert (feed["m"].tolist(), feed["q"].astype(int).tolist()) == ([True, False, True], [1, -2, 7])
+    assert statuses([1, 2, 1], [1, 2, 7]) == statuses([1, 1, 1], [1, 2, 8]) == {2}
     assert "beyond the range of int4" in capsys.readouterr().err

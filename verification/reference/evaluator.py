@@ -16,7 +16,7 @@ from ..model.traverse import label, qualified
 from .bounded_tensor import Tensor
 from .fallback import by_onnx_reference
 from .modes import Mode, ValuesOnly
-from .operation import CannotJudge, Definitions, Operation
+from .operation import FLAGS, CannotJudge, Definitions, Operation
 from .ops import control, movement
 from .registry import OPERATORS
 
@@ -105,6 +105,8 @@ class Evaluator:
             operands[1] = operands[1].reshaped(*operands[1].shape, *[1] * rest)
         if any(isinstance(value, GraphProto) for value in op.attributes.values()):
             raise NotImplementedError
+        if any(flag in FLAGS and value not in (0, 1) for flag, value in op.attributes.items()):
+            return self._by_kernel(op, operands)
         with suppress(NotImplementedError):
             if name in self.definitions:
                 results = self.definitions[name](op, *operands)
@@ -114,10 +116,13 @@ class Evaluator:
             results = by_onnx_reference(op, *operands)
             if VETTING not in self.definitions or self.definitions[VETTING](op, results, *operands):
                 return results
+        return self._by_kernel(op, operands)
+
+    def _by_kernel(self, op: Operation, operands: list[Any]) -> Any:
         if ANY_OTHER not in self.definitions:
             raise NotImplementedError
         results = self.definitions[ANY_OTHER](op, *operands)
-        self.borrowed.add(name)
+        self.borrowed.add(qualified(op.node))
         return results
 
     def _stand_in(self, op: Operation, operands: list[Any]) -> list[Tensor]:

@@ -30,6 +30,23 @@ READ_WHERE_RELEVANT = frozenset(
 )
 
 
+# Of any other number than 0 and 1 in these, some kernels make true and some false.
+FLAGS = frozenset(
+    {
+        *(
+            "ceil_mode",
+            "count_include_pad",
+            "do_rotary",
+            "interleaved",
+            "is_causal",
+            "keepdims",
+            "noop_with_empty_axes",
+        ),
+        *("normalize_routing_weights", "rotary_interleaved", "saturate", "training_mode", "unidirectional"),
+    }
+)
+
+
 class _Attributes(dict[str, Any]):
     """Notes the names that are asked for."""
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...model.model import Array
 from ..bounded_tensor import Tensor
-from ..operation import Definitions, Operation, require
+from ..operation import CannotJudge, Definitions, Operation, require
 from ..ops.reductions import lowest
 from .linear import activated
 from .products import bilinear
@@ -25,6 +25,8 @@ class Window:
         self.strides, self.dilations = (np.array(op.get(name) or [1] * rank) for name in ("strides", "dilations"))
         self.spans = (np.array(kernel) - 1) * self.dilations + 1
         self.front, self.back = np.reshape(op.get("pads") or [0] * 2 * rank, (2, rank)) * (mode != b"VALID")
+        if mode.startswith(b"SAME") and "Pool" in op.node.op_type and np.any(np.array(self.dilations) > 1):
+            raise CannotJudge("the CPU's pools pad for SAME as if they had no dilations")
         if mode.startswith(b"SAME"):
             total = np.maximum((-(-self.image // self.strides) - 1) * self.strides + self.spans - self.image, 0)
             self.front = (total + (mode == b"SAME_LOWER")) // 2

@@ -135,6 +135,8 @@ def _linear_conv(op: Operation, *operands: Any) -> Tensor:
 
 def _gemm(op: Operation, *operands: Any) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero, c, y_scale, y_zero = filled(operands, 9)
+    if bool(y_scale) != bool(y_zero):
+        raise NotImplementedError("QGemm with only a scale, or only a zero point, for its result")
     offset = c and _real(op, c, a_scale * b_scale, None)
     factors = _real(op, a, a_scale, a_zero), _real(op, b, b_scale, b_zero, 0 if op.get("transB") else 1)
     y = gemm(op.having(beta=op.get("alpha", 1.0)), *factors, offset)

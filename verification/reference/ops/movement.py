@@ -38,10 +38,11 @@ def _range(_: Operation, start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
     return start.like(np.arange(start.value.item(), limit.value.item(), step.value.item(), dtype=start.value.dtype))
 
 
-def _dropout(_: Operation, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None) -> list[Tensor]:
+def _dropout(op: Operation, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None) -> list[Tensor]:
     if training and training.value and (ratio is None or ratio.value):
         raise NotImplementedError("Dropout in training mode")
-    return [x, Tensor(np.ones(x.shape, bool), np.dtype(bool))]
+    # Before opset 12 the standard does not say what the mask holds outside training, and the CPU's kernel clears it.
+    return [x, Tensor(np.ones(x.shape, bool), np.dtype(bool), None, 0.0 if op.opset >= 12 else op.mode.unspecified)]
 
 
 def _reshape(op: Operation, x: Tensor, shape: Tensor | None = None) -> Tensor:
