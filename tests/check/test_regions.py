@@ -95,7 +95,7 @@ def test_a_loss_must_be_allowed_and_hides_no_fault():
     assert blamed(checked(original(), halved(optimized()), feeds=[FEED])) == (["Attention"], "o0")
     report = checked(original(), halved(optimized()), feeds=[FEED], max_loss=0.1)
     assert report.verdict.passed
-    assert 1e-5 < report.losses["x24"]["relative"] < 0.05
+    assert 1e-5 < report.losses["x24"].relative < 0.05
     for options, tensor in ({"change": swapped}, "x14"), ({"last": ("", 1e-3)}, "x24"):
         assert blamed(checked(original(), halved(optimized(**options)), feeds=[FEED], max_loss=0.1))[1] == tensor
 

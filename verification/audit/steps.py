@@ -30,6 +30,7 @@ def run_steps(
 ) -> Steps:
     """Each call is held against float64 on the very inputs that it got, so that no error adds up."""
     decoder, filler, calls = Decoder.of(model), Filler(model), list[Feed]()
+    decoder = decoder if decoder and decoder.can_step else None
     feed = min(feeds, key=decoder.held) if decoder else feeds[0]
     unit: ErrorUnit | None = None
 

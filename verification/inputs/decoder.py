@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from onnx import NodeProto
 
+from ..base.dtypes import is_float
 from ..model import traverse
 from ..model.model import Array, Feed, Model, Shapes
 from .filler import Filler
@@ -29,7 +30,10 @@ _FOUND = WeakKeyDictionary[Model, "Decoder | None"]()
 
 @dataclass(frozen=True)
 class Cache:
-    """The output `present` is the input `past` with the new tokens along `axis`. `node` appends them."""
+    """The output `present` is the input `past` with the new tokens along `axis`. `node` appends them.
+
+    A step that does not hand its cache on has no `present`, and an empty node.
+    """
 
     past: str
     present: str
@@ -84,12 +88,21 @@ class Decoder:
         if model not in _FOUND:
             symbols = {name: _symbols(model, name) for name in model.required}
             growing = {c.past: c for c in caches(model) if c.axis and symbols[c.past][c.axis] is not None}
-            uses = Uses(model).of if growing else {}
+            heads = [name for name in symbols if len(symbols[name]) == 4 and symbols[name][2] is not None]
+            uses = Uses(model).of if growing or heads else {}
+            if not growing and any(use.role == Role.MASK for use in uses.values()):
+                growing = {
+                    name: Cache(name, "", 2, NodeProto())
+                    for name in heads
+                    if is_float(np.dtype(model.input_types[name]))
+                }
             rows = [
                 n for n, use in uses.items() if n not in growing and len(symbols[n]) in (2, 3) and use.role != Role.MASK
             ]
+            taken = {symbol for name in rows for symbol in symbols[name] if symbol}
+            growing = {name: c for name, c in growing.items() if c.present or symbols[name][c.axis] not in taken}
             tokens = min(rows, key=lambda name: uses[name].role != Role.INDEX, default="")
-            _FOUND[model] = Decoder(tuple(growing.values()), tokens, symbols, uses) if tokens else None
+            _FOUND[model] = Decoder(tuple(growing.values()), tokens, symbols, uses) if growing and tokens else None
         return _FOUND[model]
 
     @cached_property
@@ -178,6 +191,10 @@ class Decoder:
     @property
     def can_share(self) -> bool:
         return any(cache.can_share for cache in self.caches)
+
+    @property
+    def can_step(self) -> bool:
+        return bool(self.caches[0].present)
 
     def held(self, feed: Feed) -> int:
         """The tokens of the past and the new ones together."""

@@ -68,7 +68,7 @@ def _conversation(filler: Filler, definitions: Definitions, dims: Dims) -> list[
     There are none unless the model is a decoder that takes an empty past, and the user has left its lengths open.
     """
     model, rejects = filler.model, partial(rejection, filler.model, definitions=definitions)
-    if not (decoder := Decoder.of(model)) or decoder.lengths & dims.keys():
+    if not (decoder := Decoder.of(model)) or not decoder.can_step or decoder.lengths & dims.keys():
         return []
     counts = (1,) if decoder.can_share else (3, 1)  # GroupQueryAttention continues a batch by one token only
     for widths in decoder.likely_widths(model) if decoder.widths.keys() - dims.keys() else [{}]:
