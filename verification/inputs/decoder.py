@@ -86,23 +86,7 @@ class Decoder:
     @staticmethod
     def of(model: Model) -> "Decoder | None":
         if model not in _FOUND:
-            symbols = {name: _symbols(model, name) for name in model.required}
-            growing = {c.past: c for c in caches(model) if c.axis and symbols[c.past][c.axis] is not None}
-            heads = [name for name in symbols if len(symbols[name]) == 4 and symbols[name][2] is not None]
-            uses = Uses(model).of if growing or heads else {}
-            if not growing and any(use.role == Role.MASK for use in uses.values()):
-                growing = {
-                    name: Cache(name, "", 2, NodeProto())
-                    for name in heads
-                    if is_float(np.dtype(model.input_types[name]))
-                }
-            rows = [
-                n for n, use in uses.items() if n not in growing and len(symbols[n]) in (2, 3) and use.role != Role.MASK
-            ]
-            taken = {symbol for name in rows for symbol in symbols[name] if symbol}
-            growing = {name: c for name, c in growing.items() if c.present or symbols[name][c.axis] not in taken}
-            tokens = min(rows, key=lambda name: uses[name].role != Role.INDEX, default="")
-            _FOUND[model] = Decoder(tuple(growing.values()), tokens, symbols, uses) if growing and tokens else None
+            _FOUND[model] = _decoder(model)
         return _FOUND[model]
 
     @cached_property
@@ -244,3 +228,21 @@ class Decoder:
         """With each past that can be shared at the start of a buffer for `room` more tokens."""
         shared = (cache for cache in self.caches if cache.can_share)
         return feed | {c.past: np.pad(feed[c.past], [(0, 0), (0, 0), (0, room), (0, 0)]) for c in shared}
+
+
+def _decoder(model: Model) -> Decoder | None:
+    symbols = {name: _symbols(model, name) for name in model.required}
+    growing = {
+        cache.past: cache for cache in caches(model) if cache.axis and symbols[cache.past][cache.axis] is not None
+    }
+    heads = [name for name in symbols if len(symbols[name]) == 4 and symbols[name][2] is not None]
+    uses = Uses(model).of if growing or heads else {}
+    rows = [
+        name for name in uses if name not in growing and len(symbols[name]) in (2, 3) and uses[name].role != Role.MASK
+    ]
+    if not growing and any(use.role == Role.MASK for use in uses.values()):
+        taken = {symbol for name in rows for symbol in symbols[name] if symbol}
+        floats = (name for name in heads if is_float(np.dtype(model.input_types[name])))
+        growing = {name: Cache(name, "", 2, NodeProto()) for name in floats if symbols[name][2] not in taken}
+    tokens = min(rows, key=lambda name: uses[name].role != Role.INDEX, default="")
+    return Decoder(tuple(growing.values()), tokens, symbols, uses) if growing and tokens else None
