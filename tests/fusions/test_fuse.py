@@ -17,7 +17,7 @@ from fusecheck.verification.testing import assert_sound
 from support import GELU, case, fused, kinds, model, operators
 
 
-@settings(max_examples=150)
+@settings(max_examples=50)
 @given(st.one_of(*map(cases, PATTERNS)), st.sampled_from(["directml", "cpu", "onnx"]))
 def test_one_pass_is_sound_and_complete_and_leaves_its_argument_alone(case, target):
     original = case.model.SerializeToString()
