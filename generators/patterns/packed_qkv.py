@@ -1,8 +1,8 @@
 """Three or more projections of one tensor, which may become one product and a Split."""
 
 from ..graph.builder import Builder
-from ..graph.constants import place
-from ..graph.layout_ops import matmul
+from ..graph.constants import weight
+from ..graph.layout_ops import joined, matmul
 from ..graph.values import TensorRef
 from ..spec import NearMiss, Pattern, any_shape
 
@@ -23,12 +23,13 @@ def _site(b: Builder, x: TensorRef) -> TensorRef:
         if is_odd and b.misses("product-read"):
             b.body.escaping.append(y)
         if biased == "all" or (biased == "some" and is_odd):
-            bias = place(b, b.numbers.normal(0, 1, 1 if is_odd and b.misses("one-bias") else width).astype(x.dtype), y)
+            bias = weight(b, (1 if is_odd and b.misses("one-bias") else width,), y)
             y = b.op("Add", *[y, bias][:: -1 if is_odd else 1])
-        with b.context():
-            results.append(b.op("Neg", y))
-    b.body.escaping += results[1:]
-    return results[0]
+        results.append(y)
+    with b.context():
+        if b.misses("stacked-weights"):
+            b.body.escaping.append(results.pop(1))
+        return joined(b, results)
 
 
 PACKED_QKV = Pattern(

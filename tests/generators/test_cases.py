@@ -61,7 +61,13 @@ def rotary(traits, x, positions):
     return (np.stack if neighbours else np.concatenate)([turned.real, turned.imag], -1).reshape(x.shape)
 
 
+def projections(traits, x, *given, matrices):
+    biases = {"none": [0, 0, 0], "some": [0, *given, 0]}.get(traits.get("biases"), given)
+    return np.concatenate([x / (1 + abs(x)) @ w + bias for w, bias in zip(matrices, biases, strict=True)], -1)
+
+
 FORMULAS = {
+    "packed-qkv": projections,
     "gelu": lambda _, x: gelu(x),
     "fast-gelu": lambda _, x: x * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))) / 2,
     "bias-split-gelu": lambda _, x, bias: geglu(x, bias),
@@ -114,7 +120,8 @@ def test_every_spelling_equals_the_formula(name):
         case = Recipe(pins | {"weights": "inputs"}, derived=True).case(pattern)
         arguments = [array.astype(np.float64) for array in case.feeds[0].values()]
         stored = [onnx.numpy_helper.to_array(tensor) for tensor in case.model.graph.initializer]
-        matrices = {"matrices": [array for array in stored if array.ndim == 2]} if name == "attention" else {}
+        projects = name in ("attention", "packed-qkv")
+        matrices = {"matrices": [array for array in stored if array.ndim == 2]} if projects else {}
         expected = FORMULAS[name](case.traits, *arguments, **matrices)
         np.testing.assert_allclose(results(case)[0], expected, 1e-6, 1e-6, err_msg=repr(case))
         compared += 1
