@@ -154,10 +154,10 @@ class _Search:
         """Go up through the sizes while time lasts. Those at a window are tried whatever they cost, within a limit."""
         owed = {size for window in windows for size in (window - 1, window, window + 1, window + 2)}
         deadline = time.monotonic() + (self.seconds if dimension.is_length else self.seconds / 4)
-        ran, (seconds, timed) = self.result.sizes.setdefault(str(dimension), []), (0.0, 1)
+        ran, (seconds, timed, tried) = self.result.sizes.setdefault(str(dimension), []), (0.0, 1, 0)
         for size in sizes:
             # A model that has rejected everything for two doublings has an end.
-            goes_on = bool(ran) and timed < 4 * max(*ran, sweep.SMALL_SIZES.stop) and not self.result.unmet
+            goes_on = bool(ran) and tried < 4 * max(*ran, sweep.SMALL_SIZES.stop) and not self.result.unmet
             leads_to_window = size in owed or (size in sweep.POWERS and size < max(owed, default=0))
             is_owed = leads_to_window and dimension.is_length and goes_on
             expected = seconds * max(size / timed, 1) ** 2  # as attention grows, or an image
@@ -167,7 +167,9 @@ class _Search:
                 continue
             start = time.monotonic()
             accepted = self._at(inputs, dimension, size)
-            seconds, timed = time.monotonic() - start, max(size, sweep.SMALL_SIZES.stop)
+            tried = size
+            if accepted or not ran:  # a rejection is quick, and says nothing of what the next size costs
+                seconds, timed = time.monotonic() - start, max(size, sweep.SMALL_SIZES.stop)
             if accepted:
                 insort(ran, size)
             elif accepted is None and is_owed and size in owed:

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import TensorProto
 
 from ...guards import Guard, mismatch
-from ...ir.graph import Value
+from ...ir.graph import Graph, Value
 from ...ir.symbolic_dims import Dim, Shape, broadest, product, total
 from ...rewrite.rule import Operand, Replacement
 from ...rewrite.weights import known_shape
@@ -225,7 +225,7 @@ class _Emitter:
     def _for_empty_rows(self, y: Operand) -> Operand:
         """A row without a key gives NaN in a Softmax and in ONNX Runtime's operator, and 0 in the standard's."""
         site, new, bias = self.site, self.new, self.bias
-        if site.clears_nan and new.dtype == TensorProto.FLOAT16:  # a finite mask can overflow too, with its scores
+        if site.clears_nan and new.graph.memo(_has_float16, new.graph):  # ordinary inputs can then overflow the scores
             return new.op("Where", new.op("IsNaN", y), new.number(0), y)
         gives_zero = site.clears_nan or bool(site.standard)
         if bias.operand is None or bias.is_finite or gives_zero != self.contrib:
@@ -262,6 +262,10 @@ class _Emitter:
                 new.smaller |= {
                     big: few for big, few in multiples.items() if isinstance(big, int) and isinstance(few, int)
                 }
+
+
+def _has_float16(graph: Graph) -> bool:
+    return any(value.dtype == TensorProto.FLOAT16 for scope in graph.scopes for value in scope.values.values())
 
 
 def _differ(a: Dim, b: Dim) -> bool:
