@@ -8,6 +8,7 @@ from fusecheck import fusions, generators
 from fusecheck.generators.recipes import Recipe, core, random_recipes
 from fusecheck.verification.campaign.settings import Settings
 from fusecheck.verification.campaign.trial import try_case
+from fusecheck.verification.judge.request import MANY_CASES
 from fusecheck.verification.subjects.subject import Subject
 from fusecheck.verification.testing import certification
 from rewrite_pairs import spelt
@@ -68,7 +69,7 @@ def two_results():
 def faults(pattern, rule, recipes):
     subject = Subject("own", lambda proto: fusions.fuse(proto, rules=[rule]).model, claims=frozenset([pattern.name]))
     cases = filter(None, (recipe.case(pattern) for recipe in recipes))
-    outcomes = [try_case(WORKER_STATE, Settings(subject, {}, ("cpu",)), case) for case in cases]
+    outcomes = [try_case(WORKER_STATE, Settings(subject, {}, ("cpu",)), case, budget=MANY_CASES) for case in cases]
     assert len(outcomes) > 50
     return [(outcome.traits, fault.message) for outcome in outcomes for fault in outcome.judgement.findings]
 
