@@ -146,6 +146,7 @@ def parser() -> argparse.ArgumentParser:
     check.add_argument(
         "--max-loss", type=fraction, default=0.1, metavar="FRACTION", help="the most that an output may then lose (0.1)"
     )
+    check.add_argument("--repair", type=path, metavar="OUT.onnx", help="write AFTER with its faulty regions put back")
     audit.add_argument("model", type=path, metavar="MODEL.onnx")
     audit.add_argument("--strict", action="store_true", help="DirectML must be there, as it must by default")
     audit.add_argument(

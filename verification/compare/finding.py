@@ -107,6 +107,15 @@ class Counterexample:
 
 
 @dataclass(frozen=True)
+class Diagnosis:
+    """What is wrong in one `node`, in `words`. Undoing it removed the difference. The same fault has the same `key`."""
+
+    words: str
+    node: str
+    key: tuple[str, str]
+
+
+@dataclass(frozen=True)
 class Finding:
     """`cause` is short, and the same for every occurrence of one fault. The keys in baselines are made from it.
 
@@ -120,7 +129,10 @@ class Finding:
     effect: Mapping[str, float] = field(default_factory=dict)  # how far it moves each output of the whole model
     counterexample: Counterexample | None = field(default=None, compare=False)
 
+    diagnosis: Diagnosis | None = None
+
     # Where it is.
+    also_at: tuple[str, ...] = ()  # the further tensors at which the same fault shows
     operators: Sequence[str] = ()
     nodes: Sequence[str] = ()
     replacement: Sequence[str] = ()  # what the rewrite made of the nodes

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 
+from ..causes.diagnose import diagnosed
 from ..compare import interface, validity
 from ..compare.device import Measurement
 from ..compare.device_bound import LARGEST_RATIO
@@ -26,7 +27,7 @@ from ..regions.regions import Region, Regions
 from ..regions.traces import Traces
 from ..runtimes.kernel_fallback import with_kernels
 from .device_runs import DeviceQueue
-from .judgement import Judgement, RegionResult, RegionStatus
+from .judgement import Judgement, RegionResult, RegionStatus, Span
 from .losses import beyond_limit, measure_losses
 from .request import Request, Rewrite
 from .search import Search
@@ -148,6 +149,8 @@ class _Judging:
         pair = self.pair
         self.request.progress("Finding where the models agree", 0, 0)
         cut_points = CutPoints(traces.index, Index(pair.after), traces, len(pair.feeds), pair.terms.lossy)
+        if self.request.budget.in_detail:
+            self.result.inputs, self.result.cuts, self.result.types = pair.feeds, cut_points.cuts, traces.dtypes
         return Regions(cut_points, len(pair.feeds), pair.terms)
 
     def _locate(self, traces: Traces) -> None:
@@ -157,37 +160,60 @@ class _Judging:
             return
         with suppress(Malformed):
             put_in_order(self.pair.after)
-            for found in filter(None, (judged.finding for judged in judge_regions(self._regions(traces)))):
-                self.result.findings = [
-                    replace(found, kind=invalid.kind, cause=invalid.cause, statement=invalid.statement)
-                ]
+            for judged in judge_regions(self._regions(traces)):
+                self._note(judged)
+            if faults := [finding for finding in self.result.findings if finding is not invalid]:
+                first = replace(faults[0], kind=invalid.kind, cause=invalid.cause, statement=invalid.statement)
+                self.result.findings = [first, *faults[1:]]
+
+    def _note(self, judged: RegionVerdict) -> RegionResult:
+        result, region, in_detail = self.result, judged.region, self.request.budget.in_detail
+        result.regions.append(summary := _summary(judged))
+        if in_detail:
+            result.spans.append(
+                Span(region.cuts, frozenset(name for node in region.before.own for name in node.output))
+            )
+        if judged.finding:
+            result.add_fault(diagnosed(judged.finding, self.pair.terms) if in_detail else judged.finding)
+        return summary
 
     def _is_equivalent(self, regions: Regions, search: Search) -> bool:
-        """Judge each region in float64, up to the first that is faulty. Then each must meet its obligations."""
+        """Judge each region in float64. Then each must meet its obligations. A campaign stops at the first fault."""
         result, request, total = self.result, self.request, len(regions.changed())
-        owing: list[tuple[RegionVerdict, RegionResult]] = []
+        owing, is_faulty = list[tuple[RegionVerdict, RegionResult]](), False
         result.unchanged_nodes = len(regions.ends) - total - len(self.pair.after.required)
         for judged in judge_regions(regions):
             request.progress("Judging regions", len(result.regions), total)
-            result.regions.append(summary := _summary(judged))
+            summary = self._note(judged)
             result.elements += judged.equivalence.elements
             if judged.finding:
-                result.findings.insert(0, judged.finding)
-                result.unjudged = ""
-                return False
+                is_faulty = True
+                if request.budget.in_detail:
+                    continue
+                break
             if summary.status == RegionStatus.NOT_VERIFIED and not result.unjudged:
                 # The reason that a baseline accepts must not depend on a case's names.
                 place = f" (at {summary.outputs[0]!r})" if total > 1 and not self.rewrite.generated else ""
                 result.unjudged, result.undefined = summary.reason + place, judged.equivalence.undefined
             if judged.region.is_whole and judged.region.outputs.keys() == set(self.pair.before.outputs):
                 self.whole = judged.equivalence
-            if request.budget.in_detail and request.runtimes and judged.pair and judged.equivalence.truths:
+            if (
+                request.budget.in_detail
+                and request.runtimes
+                and judged.pair
+                and judged.equivalence.truths
+                and not is_faulty
+            ):
                 self.queue.add(judged.pair, judged.equivalence, partial(self._record_region, judged.region, summary))
             if summary.status != RegionStatus.NOT_VERIFIED:
                 owing.append(
                     (RegionVerdict(judged.region, None, Equivalence(excused=judged.equivalence.excused)), summary)
                 )
-        return search.meet_obligations(owing)
+        if is_faulty:
+            result.unjudged = ""
+        if is_faulty and not request.budget.in_detail:
+            return False
+        return search.meet_obligations(owing, is_faulty) and not is_faulty
 
     def _measure_losses(self, regions: Regions, max_loss: float) -> None:
         result, cut_points = self.result, regions.cut_points

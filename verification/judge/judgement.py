@@ -1,11 +1,16 @@
 """What the judge returns for a rewrite, whoever asked."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Any
+
+import numpy as np
 
 from ..compare.device import Measurement
 from ..compare.finding import Finding
+from ..model.model import Feed
+from ..regions.cut_points import Cut
 from .losses import Loss
 from .verdict import Unverified, Verdict, decide
 
@@ -37,6 +42,14 @@ class RegionResult:
     not_run: dict[str, str] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Span:
+    """Where a region lies: the cuts at which it `ends`, and the tensors that the original's side computes."""
+
+    ends: tuple[Cut, ...]
+    inner: frozenset[str]
+
+
 @dataclass
 class Judgement:
     """`measurements` has an entry for each runtime. If they were `requested`, each must have run the result."""
@@ -60,6 +73,22 @@ class Judgement:
     sizes: dict[str, list[int]] = field(default_factory=dict)  # at which both models ran, by open dimension
     reach: float = 0.0  # of the floats in the inputs
     notes: list[str] = field(default_factory=list)
+
+    # What a repair needs. They are kept only where regions are judged in detail.
+    inputs: list[Feed] = field(default_factory=list)
+    cuts: list[Cut] = field(default_factory=list)
+    types: dict[str, np.dtype[Any]] = field(default_factory=dict)  # of the original's tensors
+    spans: list[Span] = field(default_factory=list)  # one for each of the `regions`
+
+    def add_fault(self, finding: Finding) -> None:
+        """Faults of regions come first, in their order. The same one in many layers is one finding."""
+        located = [each for each in self.findings if each.counterexample and not each.runtime]
+        for place, other in enumerate(self.findings):
+            if finding.diagnosis and other.diagnosis and other.diagnosis.key == finding.diagnosis.key:
+                tensor = finding.difference.tensor if finding.difference else finding.diagnosis.node
+                self.findings[place] = replace(other, also_at=(*other.also_at, tensor))
+                return
+        self.findings.insert(len(located), finding)
 
     @property
     def new_findings(self) -> list[Finding]:

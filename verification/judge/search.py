@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..base.dtypes import is_float
+from ..causes.diagnose import diagnosed
 from ..compare import device
 from ..compare.equivalence import compare
 from ..compare.pair import Pair
@@ -59,29 +60,33 @@ class Search:
                 traces.add(small)
                 self.start = len(traces.feeds) - 1
 
-    def meet_obligations(self, owing: Sequence[tuple[RegionVerdict, RegionResult]]) -> bool:
-        """False if that turned up a fault."""
+    def meet_obligations(self, owing: Sequence[tuple[RegionVerdict, RegionResult]], is_faulty: bool) -> bool:
+        """False if that turned up a fault. Once the rewrite `is_faulty`, regions get only a glance for further ones."""
         if not self.is_due:
             return True
         obligations, result = Obligations(self.regions, self.start, self.assumptions), self.result
         if any(is_float(array.dtype) for array in self.traces.feeds[0].values()):
             result.reach = obligations.reach
+        in_detail, is_clean = self.request.budget.in_detail, True
         for done, (judged, summary) in enumerate(owing):
             self.request.progress("Meeting each region's obligations", done, len(owing))
-            outcome = obligations.meet(judged) if self.request.budget.in_detail else obligations.glance(judged)
-            if self.doubts_reference and not (outcome.finding or outcome.unmet):
+            is_thorough = in_detail and is_clean and not is_faulty
+            outcome = obligations.meet(judged) if is_thorough else obligations.glance(judged)
+            if self.doubts_reference and is_thorough and not (outcome.finding or outcome.unmet):
                 outcome = self._against_kernels(judged.region) or outcome
             if outcome.finding:
                 summary.status, summary.reason = RegionStatus.FAULTY, outcome.finding.message
-                result.findings.insert(0, outcome.finding)
-                return False
+                result.add_fault(diagnosed(outcome.finding, self.regions.terms) if in_detail else outcome.finding)
+                is_clean = False
+                if not in_detail:
+                    break
             if outcome.unmet and summary.status != RegionStatus.FAULTY:
                 summary.status, summary.reason = RegionStatus.NOT_VERIFIED, outcome.unmet
                 result.unmet.append(f"at {summary.outputs[0]!r}, {outcome.unmet}")
             elif outcome.assumed and summary.status == RegionStatus.EQUIVALENT:
                 summary.status, summary.reason = RegionStatus.ASSUMING, "; ".join(map(str, outcome.assumed))
             result.assumptions = list(dict.fromkeys([*result.assumptions, *map(str, outcome.assumed)]))
-        return True
+        return is_clean
 
     def _against_kernels(self, region: Region) -> Outcome | None:
         """The models differ on the CPU and agree in float64. That is rounding, unless we misread the original."""

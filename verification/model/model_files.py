@@ -7,6 +7,9 @@ import onnx
 from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 from onnx import FunctionProto, GraphProto, ModelProto, numpy_helper
+from onnx.external_data_helper import ExternalDataInfo
+
+from fusecheck.fusions.ir.external_data import loaded
 
 from ..base.errors import BadInput
 from ..base.files import is_same_file, replacing, write
@@ -132,6 +135,14 @@ def save(model: Model, path: Path, share: bool = False) -> None:
             copy_data(tensor, model.folder, weights, data.name)
         file.write(_serialized(model.proto, path))
         file.flush()
+
+
+def save_derived(model: Model, path: Path) -> None:
+    """Save what was made of a lean model. Weights that lay in that model's own file go into this one's."""
+    for tensor in external_tensors(model.proto):
+        if model.origin and ExternalDataInfo(tensor).location == model.origin.name:
+            tensor.CopyFrom(loaded(tensor, model.folder))
+    save(model, path)
 
 
 def _serialized(proto: ModelProto, path: Path) -> bytes:

@@ -91,8 +91,12 @@ class Obligations:
         return Outcome(finding) if finding else Outcome(unmet=_unmet(found))
 
     def glance(self, judged: RegionVerdict) -> Outcome:
-        """Free values alone, for one of a campaign's many cases. It can only add a finding."""
+        """Free values alone, which can only add a finding."""
+        if (key := _structure(judged.region)) in self._met:
+            return Outcome()
         found = Exploration(judged.region, self.number, {}, (), climbing_seconds=0)
+        if found.is_clean and not found.hides_weights:
+            self._met[key] = Outcome()
         return Outcome(self._judged_on(judged.region, self._substituted(found)))
 
     def _bearing_on(self, tensors: Sequence[str]) -> list[Assumption]:

@@ -48,7 +48,7 @@ class Widening:
 
 
 def judge_regions(regions: Regions) -> Iterator[RegionVerdict]:
-    """A verdict on each region. It ends with the first fault, since the cuts behind that may be misled."""
+    """A verdict on each region. Each begins at the original's values, so one fault does not hide the next."""
     absorbed: set[tuple[Cut, ...]] = set()
     whole = cache(partial(_as_one_region, regions))
     for cuts in (cuts for cuts in regions.changed() if cuts not in absorbed):
@@ -62,8 +62,9 @@ def judge_regions(regions: Regions) -> Iterator[RegionVerdict]:
         if not (wider and any(_differs(regions, end, wider) for end in wider.ends if end != cuts)):
             judged = _witnessed(judged, whole, bool(wider))
             if judged.finding:
+                regions.has_fault = True
                 yield judged
-                return
+                continue
         if wider:
             absorbed.update(wider.ends)
             regions.dropped.update(cut.number for end in wider.opened for cut in end)
@@ -73,7 +74,10 @@ def judge_regions(regions: Regions) -> Iterator[RegionVerdict]:
 def judged_again(region: Region) -> RegionVerdict:
     """Judge it on the probes that were traced since."""
     judged = _judged(region)
-    return _witnessed(judged, partial(_as_one_region, region.regions), False) if judged.equivalence.finding else judged
+    if judged.equivalence.finding:
+        judged = _witnessed(judged, partial(_as_one_region, region.regions), False)
+        region.regions.has_fault |= bool(judged.finding)
+    return judged
 
 
 def _witnessed(differing: RegionVerdict, whole: Callable[[], Equivalence], widens: bool) -> RegionVerdict:
@@ -83,7 +87,7 @@ def _witnessed(differing: RegionVerdict, whole: Callable[[], Equivalence], widen
     result = judged.equivalence
     if search.feed_index is not None:
         return _faulty(judged, region.regions.cut_points.traces.feeds[search.feed_index], dict(search.effect))
-    if search.in_doubt and not widens:
+    if search.in_doubt and not widens and not region.regions.has_fault:  # the whole would differ for that one
         if overall := whole().finding:
             difference = overall.difference
             return _faulty(differing, whole().feed, {difference.tensor: difference.error} if difference else {})

@@ -63,6 +63,8 @@ class Regions:
         """The first `feeds` of the traced inputs are run on devices too, and the others are probes."""
         self.cut_points, self.feeds, self.terms = cut_points, feeds, terms
         self.dropped: set[int] = set()  # the cuts that were found not to hold
+        self.has_fault = False
+        self.gaps: dict[tuple[object, ...], dict[str, float]] = {}  # of a whole model's outputs, by what was run
         ends: dict[object, list[Cut]] = defaultdict(list)
         self._turn = {cut: turn for turn, cut in reversed(list(enumerate(cut_points.cuts)))}
         self._after = {cut.after: cut for cut in reversed(cut_points.cuts) if cut.before in cut_points.old.data}

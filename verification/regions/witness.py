@@ -68,7 +68,7 @@ class WitnessSearch:
             return {}
         whole = self._gaps(cut_points.new.model, index, ValuesOnly())
         seen = {
-            name: whole[name] for name in moved if whole[name] >= min(alone[name] / 2, GROSS * peaks[name] or np.inf)
+            name: alone[name] for name in moved if whole[name] >= min(alone[name] / 2, GROSS * peaks[name] or np.inf)
         }
         self.in_doubt |= not seen
         return seen
@@ -86,13 +86,15 @@ class WitnessSearch:
         """An output that is lost with the region. Without one, the region cannot be told from a faulty one."""
         regions = self.region.regions
         traces, limit = regions.cut_points.traces, gross_loss(regions.terms.max_loss)
-        found = Evaluation(
-            regions.cut_points.new.model, traces.feeds[index], RoundedPerNode(), traces.definitions
-        ).outputs
-        for name, truth in traces.outputs(index).items():
-            comparable = name in found and found[name].unit and truth.shape == found[name].shape
-            if comparable and loss(truth, found[name].value) > limit:
-                return {name: largest_gap(truth, found[name].value)}
+        if (key := ("lost", index)) not in regions.gaps:
+            model = regions.cut_points.new.model
+            found = Evaluation(model, traces.feeds[index], RoundedPerNode(), traces.definitions).outputs
+            floats = ((n, y, found[n].value) for n, y in traces.outputs(index).items() if n in found and found[n].unit)
+            regions.gaps[key] = {
+                n: largest_gap(a, b) for n, a, b in floats if a.shape == b.shape and loss(a, b) > limit
+            }
+        if regions.gaps[key]:
+            return regions.gaps[key]
         raise CannotJudge("so large a loss could hide a fault")
 
     def _peaks(self, index: int) -> dict[str, float]:
@@ -102,6 +104,14 @@ class WitnessSearch:
         }
 
     def _gaps(self, model: Model, index: int, mode: Mode, observer: Observer | None = None) -> dict[str, float]:
+        """Without an observer they are the same for every region."""
+        known, key = self.region.regions.gaps, (model, index, type(mode))
+        if observer or key not in known:
+            gaps = self._measured(model, index, mode, observer)
+            return gaps if observer else known.setdefault(key, gaps)
+        return known[key]
+
+    def _measured(self, model: Model, index: int, mode: Mode, observer: Observer | None) -> dict[str, float]:
         traces = self.region.regions.cut_points.traces
         truths = traces.outputs(index)
         if traces.absence:

@@ -29,6 +29,8 @@ def document(report: AuditReport, saved: Sequence[Path | None]) -> dict[str, obj
             "message": finding.message,
             "fails": bool(finding.failure),
             "ratio": finding.ratio,
+            "cause": finding.diagnosis and finding.diagnosis.words,
+            "count": 1 + len(finding.also_at),
             "remedy": finding.remedy,
             "culprit": finding.stage,
             "moves": _finite(finding.effect),
@@ -95,7 +97,9 @@ def _summary(result: SessionResult) -> Iterator[str]:
 
 
 def _details(finding: Finding) -> Iterator[str]:
-    yield finding.message
+    yield f"{finding.message} {wording.times(finding)}".rstrip()
+    if finding.diagnosis:
+        yield wording.cause(finding.diagnosis)
     more = f" and {len(finding.nodes) - MOST_NAMED} more" if len(finding.nodes) > MOST_NAMED else ""
     yield f"Nodes: {', '.join(finding.nodes[:MOST_NAMED])}{more}"
     if finding.ratio:

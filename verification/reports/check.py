@@ -1,5 +1,6 @@
 """The report of `check`: for a terminal, as JSON and as a page."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -7,9 +8,11 @@ from pathlib import Path
 
 from ..base.text import counted, render
 from ..compare.device_bound import LARGEST_RATIO
+from ..compare.finding import Finding
 from ..judge.judgement import Judgement, RegionResult, RegionStatus
 from ..judge.request import Request
 from ..judge.verdict import Status
+from ..repair.repair import Repair
 from ..reproducers.regions import divergence
 from . import drawing, wording
 from .campaign_files import verdict_fields
@@ -27,6 +30,8 @@ class CheckReport:
     after: str
     request: Request
     judgement: Judgement
+    repair: Repair | None = None
+    repaired: str = ""  # the file that it was asked for in
 
     @property
     def devices(self) -> dict[str, str]:
@@ -59,9 +64,13 @@ def document(report: CheckReport, saved: Path | None) -> dict[str, object]:
         "feeds": judgement.feeds,
         "probes": judgement.probes,
         "could_not_judge": judgement.unjudged,
-        "findings": [
-            {"kind": f.kind, "message": f.message, "runtime": f.runtime, "known": f.known} for f in judgement.findings
-        ],
+        "findings": [*map(_fields, judgement.findings)],
+        "repair": report.repair
+        and {
+            "written": report.repaired if report.repair.model else None,
+            "obstacle": report.repair.obstacle,
+            "restored": report.repair.restored,
+        },
         "divergence": next(filter(None, map(divergence, judgement.findings)), None),
         "regions": [*map(asdict, judgement.regions)],
         "unchanged_nodes": judgement.unchanged_nodes,
@@ -75,8 +84,28 @@ def document(report: CheckReport, saved: Path | None) -> dict[str, object]:
     }
 
 
+def _fields(finding: Finding) -> dict[str, object]:
+    place = divergence(finding)
+    return {
+        "kind": finding.kind,
+        "message": finding.message,
+        "runtime": finding.runtime,
+        "known": finding.known,
+        "cause": finding.diagnosis and finding.diagnosis.words,
+        "count": 1 + len(finding.also_at),
+        "tensors": [place["tensor"], *finding.also_at] if place else [],
+        "before": finding.nodes,
+        "after": finding.replacement,
+        "moves": {name: gap if math.isfinite(gap) else None for name, gap in finding.effect.items()},
+    }
+
+
 def page(report: CheckReport) -> str:
-    texts = {"headline": headline(report.judgement), "details": [*_details(report)], "kinds": _kinds(report.judgement)}
+    texts = {
+        "headline": headline(report.judgement),
+        "details": [*_details(report), *_repair(report)],
+        "kinds": _kinds(report.judgement),
+    }
     return render(
         __package__, "check.html.jinja", report=report, format=FORMAT, drawing=drawing, wording=wording, **texts
     )
@@ -107,8 +136,12 @@ def headline(judgement: Judgement) -> str:
 
 def findings(judgement: Judgement) -> Iterator[str]:
     for finding in judgement.findings:
-        yield "  ".join(filter(None, (finding.kind, finding.runtime, "(known)" if finding.known else "")))
+        yield "  ".join(
+            filter(None, (finding.kind, finding.runtime, "(known)" if finding.known else "", wording.times(finding)))
+        )
         yield f"  {finding.message}"
+        if finding.diagnosis:
+            yield f"  {wording.cause(finding.diagnosis)}"
         if place := divergence(finding):
             yield f"  The first tensor that diverges is {place['tensor']!r}."
             for side, nodes in ("before", finding.nodes), ("after", finding.replacement):
@@ -139,7 +172,21 @@ def show(report: CheckReport, saved: Path | None) -> None:
         say(line)
     if saved:
         say(f"  Reproduce: {wording.command('python', str(saved / 'reproduce.py'))}")
+    for line in _repair(report):
+        say(line)
     say_verdict(headline(judgement), judgement.verdict)
+
+
+def _repair(report: CheckReport) -> Iterator[str]:
+    if not (repair := report.repair):
+        return
+    if not repair.model:
+        yield f"Wrote no {report.repaired}: {repair.obstacle.rstrip('.')}."
+        return
+    yield f"Wrote {report.repaired}, with {counted(len(repair.restored), 'node')} of the original put back."
+    if report.request.max_loss is not None:
+        yield f"  Kept wide, as node_block_list or nodes_to_exclude: {repair.restored!r}"
+    yield from (f"  {line}" for line in (*losses(repair.judgement), headline(repair.judgement)))
 
 
 def _kinds(judgement: Judgement) -> list[tuple[str, list[RegionResult]]]:

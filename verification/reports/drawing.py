@@ -4,11 +4,13 @@ from collections import defaultdict
 from dataclasses import dataclass
 from statistics import fmean
 
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
+from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from ..model import traverse
 
 ROW, GAP, LETTER, MOST_NODES = 46, 14, 6.8, 60
+MOST_ENTRIES = 8
+PLAIN = {getattr(AttributeProto, name + many) for name in ("FLOAT", "INT", "STRING") for many in ("", "S")}
 
 
 @dataclass
@@ -39,16 +41,9 @@ class Picture:
 
 
 def pictures(model: ModelProto, other: ModelProto | None) -> list[Picture]:
-    """One for the graph and each subgraph and function. Nodes that `other` lacks stand out."""
-    kept = {_identity(node) for node in traverse.all_nodes(other or model)}
-    stored = {tensor.name: tensor for tensor in traverse.tensors(model)}
-    stored |= {
-        n.output[0]: a.t
-        for n in traverse.all_nodes(model)
-        if n.op_type == "Constant"
-        for a in n.attribute
-        if a.HasField("t")
-    }
+    """One for the graph and each subgraph and function. Nodes that `other` lacks, or has otherwise, stand out."""
+    stored, others = dict(traverse.named_tensors(model)), dict(traverse.named_tensors(other or model))
+    kept = {(_text(node, others), *node.output) for node in traverse.all_nodes(other or model)}
     bodies: list[GraphProto | FunctionProto] = [
         model.graph,
         *(g for n in traverse.all_nodes(model) for g in traverse.subgraphs(n)),
@@ -57,8 +52,28 @@ def pictures(model: ModelProto, other: ModelProto | None) -> list[Picture]:
     return [_picture(body, stored, kept) for body in bodies]
 
 
-def _identity(node: NodeProto) -> tuple[str, ...]:
-    return traverse.qualified(node), *node.output
+def _text(node: NodeProto, stored: dict[str, TensorProto]) -> str:
+    """Its operator, attributes and constants."""
+
+    def shown(value: object) -> str:
+        if isinstance(value, list):
+            return f"[{','.join(map(shown, value[:MOST_ENTRIES]))}{',…' if value[MOST_ENTRIES:] else ''}]"
+        return (
+            f"{value:.6g}"
+            if isinstance(value, float)
+            else value.decode(errors="replace")
+            if isinstance(value, bytes)
+            else str(value)
+        )
+
+    attributes = (
+        f"{a.name}={shown(helper.get_attribute_value(a))}"
+        for a in node.attribute
+        if a.type in PLAIN and not a.ref_attr_name
+    )
+    return " ".join(
+        [node.op_type, *sorted(attributes), *(_constant(stored[name]) for name in node.input if name in stored)]
+    )
 
 
 def _constant(tensor: TensorProto) -> str:
@@ -79,7 +94,7 @@ def _picture(body: GraphProto | FunctionProto, stored: dict[str, TensorProto], k
         for name in names:
             if name not in made:
                 made[name] = add(name, "tensor", [])
-        box = Box(text[:34], style, 1 + max((made[name].row for name in names), default=-1), [])
+        box = Box(text, style, 1 + max((made[name].row for name in names), default=-1), [])
         for source in (made[name] for name in dict.fromkeys(names)):
             for row in range(source.row + 1, box.row):
                 boxes.append(source := Box("", "bend", row, [source]))
@@ -92,10 +107,10 @@ def _picture(body: GraphProto | FunctionProto, stored: dict[str, TensorProto], k
     for node in body.node[:MOST_NODES]:
         if not (node.output and node.output[0] in stored):
             fixed = [name for name in node.input if name in stored and name not in inputs]
-            text = " ".join([node.op_type, *(_constant(stored[name]) for name in fixed)])
+            text = _text(node, stored)
             varying = [name for name in node.input if name and name not in fixed]
             made.update(
-                dict.fromkeys(node.output, add(text, "node" if _identity(node) in kept else "changed", varying))
+                dict.fromkeys(node.output, add(text, "node" if (text, *node.output) in kept else "changed", varying))
             )
     for name in outputs:
         add(name, "tensor", [name] if name in made else [])

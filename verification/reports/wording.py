@@ -11,6 +11,7 @@ from ..base.text import counted, model_text
 from ..campaign.report import FLOAT64, Bucket, DeviceSummary, PatternSummary, Regression, Report
 from ..campaign.situation import situation
 from ..compare.device_bound import LARGEST_RATIO
+from ..compare.finding import Diagnosis, Finding
 from ..judge.verdict import Status, Verdict
 from ..subjects.subject import is_ours
 
@@ -21,6 +22,14 @@ def ratio(value: float) -> str:
 
 def worst_error(value: float) -> str:
     return f"worst error {ratio(value)} of its bound" if value < LARGEST_RATIO else "an error that no rounding explains"
+
+
+def times(finding: Finding) -> str:
+    return f"({1 + len(finding.also_at)} times)" if finding.also_at else ""
+
+
+def cause(diagnosis: Diagnosis) -> str:
+    return f"Cause: in {diagnosis.node}, {diagnosis.words}."
 
 
 def outcome(verdict: Verdict) -> str:

@@ -3,9 +3,11 @@
 from argparse import Namespace
 from dataclasses import replace
 
-from ...base.files import write, write_json
+from ...base.files import check_outputs, write, write_json
 from ...judge.judge import judge
 from ...judge.request import Rewrite
+from ...model.model_files import data_file_for, save_derived
+from ...repair.repair import repair
 from ...reports import check as reports
 from ...reproducers.regions import save_region
 from ..model_setup import requested
@@ -15,10 +17,16 @@ def run(options: Namespace) -> int:
     what, names = f"checking {options.before} against {options.after}", [str(options.before), str(options.after)]
     with requested(options, what, options.before, options.after) as ([before, after], request):
         request = replace(request, max_loss=options.max_loss if options.allow_lossy else None)
+        if options.repair:
+            data = data_file_for(after.derived(after.proto), options.repair, False)
+            check_outputs([options.repair, data, options.json, options.html], request.files)
         [judgement] = judge([Rewrite(before, after)], request)
         located = [finding for finding in judgement.new_findings if finding.counterexample]
         saved = save_region(options.out, located[0], names, request) if options.out and located else None
-        report = reports.CheckReport(names[0], names[1], request, judgement)
+        mended = repair(before, after, judgement, request) if options.repair else None
+        if mended and mended.model:
+            save_derived(mended.model, options.repair)
+        report = reports.CheckReport(names[0], names[1], request, judgement, mended, str(options.repair or ""))
         if options.json:
             write_json(options.json, reports.document(report, saved))
         if options.html:

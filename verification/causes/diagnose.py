@@ -1,0 +1,161 @@
+"""Finds the cause of a fault by trying. An edit of the region names the cause only if the difference is then gone."""
+
+import copy
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+from onnx import NodeProto
+
+from ..compare.equivalence import compare
+from ..compare.finding import Diagnosis, Finding
+from ..compare.pair import Pair, Terms
+from ..model import traverse
+from ..model.model import Array, Model
+from ..reference.bounded_tensor import Tensor, precision
+from ..reference.evaluator import Evaluation, EvaluationError
+from ..reference.modes import ValuesOnly
+from ..reference.operation import CannotJudge
+from ..reference.ops.control import TooLong
+from ..regions.regions import MOST_LISTED
+from .edits import Change, Edit, Edits, Number
+
+SECONDS = 10.0
+SECANT_STEPS, DIGITS = 8, 8
+FACTORS = 1, 2, 1 / 2, 4, 1 / 4, 16, 1 / 16
+
+
+def diagnosed(finding: Finding, terms: Terms) -> Finding:
+    """The finding with its cause, if one is found. That also narrows a large region, or a subgraph, to one node."""
+    if not (example := finding.counterexample) or not example.after:
+        return finding
+    trial, deadline = (
+        _Trial(Pair(example.before, example.after, list(example.feeds), terms)),
+        time.monotonic() + SECONDS,
+    )
+    if finding.difference and finding.difference.in_own_types:
+        return replace(finding, diagnosis=trial.overflow())
+    edits = Edits(example.before, example.after)
+    for edit in chain(edits.discrete(), chain.from_iterable(map(trial.solved, edits.numbers()))):
+        if time.monotonic() > deadline:
+            break
+        if trial.undoes(edit.change):
+            nodes = list(traverse.all_nodes(example.after.proto))
+            node = nodes[edit.place]
+            finding = replace(
+                finding, diagnosis=Diagnosis(edit.words, traverse.label(node), (node.op_type, edit.words))
+            )
+            if len(nodes) > len(example.after.proto.graph.node) or len(finding.replacement) == MOST_LISTED:
+                return _narrowed(finding, node, example.before)
+            break
+    return finding
+
+
+def _narrowed(finding: Finding, node: NodeProto, before: Model) -> Finding:
+    """To this node, and the original's nodes that have a name in common with it."""
+    names = {*node.input, *node.output} - {""}
+    twins = [
+        traverse.label(old) for old in traverse.all_nodes(before.proto) if names.intersection([*old.input, *old.output])
+    ]
+    return replace(
+        finding,
+        operators=[node.op_type],
+        replacement=[traverse.label(node)],
+        nodes=twins[:MOST_LISTED] or finding.nodes,
+    )
+
+
+class _Trial:
+    """`errors` are the region's, on the input that shows the fault."""
+
+    def __init__(self, pair: Pair) -> None:
+        self.pair = pair
+        self.truth = self._values(pair.before)
+        self.errors = self._errors(pair.after)
+
+    def _values(self, model: Model) -> list[Array]:
+        with suppress(EvaluationError, CannotJudge, TooLong, AssertionError, MemoryError):  # an edit may make nonsense
+            outputs = Evaluation(model, self.pair.feeds[0], ValuesOnly(), self.pair.terms.definitions).outputs
+            return [tensor.value for tensor in outputs.values()]
+        return []
+
+    def _errors(self, model: Model) -> Array:
+        found = self._values(model)
+        if not found or [x.shape for x in found] != [x.shape for x in self.truth]:
+            return np.array([np.inf])
+        with np.errstate(all="ignore"):
+            pairs = zip(self.truth, found, strict=True)
+            gaps = (a != b if a.dtype.kind in "bO" else np.where(a == b, 0, b.astype(np.float64) - a) for a, b in pairs)
+            return np.nan_to_num(np.concatenate([np.ravel(gap) for gap in gaps], dtype=np.float64), posinf=np.inf)
+
+    def _changed(self, change: Change) -> Model:
+        change(proto := copy.deepcopy(self.pair.after.proto))
+        return self.pair.after.derived(proto)
+
+    def undoes(self, change: Change) -> bool:
+        """It must be far nearer than before, and not just within what rounding or a loss allows."""
+        changed = self._changed(change)
+        with np.errstate(over="ignore"):
+            gain = 2 if self.pair.terms.lossy else 16
+            if not gain * np.linalg.norm(self._errors(changed)) < np.linalg.norm(self.errors):
+                return False
+        result = compare(replace(self.pair, after=changed))
+        return not (result.finding or result.unjudged)
+
+    def solved(self, number: Number) -> Iterator[Edit]:
+        """The value that the secant method finds for it, with as few digits as will do.
+
+        It starts from the best of some powers of two times the present value. Beside a loss, that is as near as it gets.
+        """
+        if not np.isfinite(self.errors).all():
+            return
+        now = "not set" if number.value is None else _short(number.value)
+
+        def edit(value: float) -> Edit:
+            return Edit(f"{number.name} is {now}, and {_short(value)} would be right", number.place, number.change(value))
+
+        starts = [(number.value or 1e-2) * factor for factor in FACTORS]
+        with np.errstate(all="ignore"):
+            start = min(starts, key=lambda x: float(np.linalg.norm(self._errors(self._changed(number.change(x))))))
+        if self.pair.terms.lossy and start != starts[0]:
+            yield edit(start)
+        points = [start, 1.01 * start]
+        worst, errors = int(np.abs(self.errors).argmax()), list[float]()
+        for step in range(SECANT_STEPS):
+            with np.errstate(all="ignore"):
+                found = self._errors(self._changed(number.change(points[step])))
+            if found.shape != self.errors.shape or not np.isfinite(found[worst]):
+                return
+            errors.append(float(found[worst]))
+            if step and errors[-1] == errors[-2]:
+                break
+            if step:
+                points.append(points[-1] - errors[-1] * (points[-1] - points[-2]) / (errors[-1] - errors[-2]))
+        if min(map(abs, errors)) < abs(self.errors[worst]) / 2:
+            best = points[int(np.argmin(np.abs(errors)))]
+            yield from map(edit, dict.fromkeys(float(f"{best:.{digits}g}") for digits in range(1, DIGITS + 1)))
+
+    def overflow(self) -> Diagnosis | None:
+        """The first tensor that its type cannot hold. In float64, which has room for it, the two agreed."""
+        found, makers = (
+            list[Diagnosis](),
+            {name: node for node in self.pair.after.proto.graph.node for name in node.output},
+        )
+
+        def observe(name: str, x: Tensor) -> Tensor:
+            if not found and x.unit and x.largest > precision(x.dtype).largest:
+                words = f"this overflows {x.dtype} at {x.largest:{',.0f' if x.largest < 1e9 else '.3g'}}"
+                found.append(Diagnosis(words, traverse.label(makers[name]), ("overflow", str(x.dtype))))
+            return x
+
+        with suppress(EvaluationError, CannotJudge, TooLong):
+            Evaluation(self.pair.after, self.pair.feeds[0], ValuesOnly(), self.pair.terms.definitions, observe)
+        return next(iter(found), None)
+
+
+def _short(number: float) -> str:
+    """As people write a float32: 1e-5, and not 9.9999997e-06."""
+    return str(np.float32(number)).replace("e-0", "e-").removesuffix(".0")
