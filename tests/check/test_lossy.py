@@ -3,10 +3,9 @@
 import numpy as np
 import onnx
 import pytest
-from onnx import numpy_helper
 
 from fusecheck.verification.reports import check as reports
-from rewrite_pairs import spelt
+from rewrite_pairs import having, spelt
 from support import checked
 
 RANDOM = np.random.default_rng(0)
@@ -15,12 +14,6 @@ WEIGHTS, BIAS = RANDOM.normal(0, DEPTH**-0.5, (WIDTH, DEPTH)), RANDOM.normal(0, 
 MIXING = RANDOM.normal(0, 1, (8, DEPTH))
 SAMPLES = RANDOM.normal(0, 1, (512, 8)) @ MIXING / 3 + RANDOM.normal(0, 0.3, (512, DEPTH))  # correlated, as real ones
 SIGNATURE = f"(float[n, {DEPTH}] x) => (float[n, {WIDTH}] y)"
-
-
-def having(body, signature=SIGNATURE, **arrays):
-    proto = spelt(body, signature)
-    proto.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in arrays.items())
-    return proto
 
 
 def quantized(weights, calibrated=False):
@@ -42,11 +35,14 @@ def four_bits(weights=WEIGHTS, calibrated=False, bias=BIAS, gain=1.0, level=0, n
     scales[5] *= gain
     sizes = f"K = {DEPTH}, N = {WIDTH}, bits = 4, block_size = {BLOCK}, accuracy_level = {level}"
     body = f'h = LayerNormalization(x, g) y = com.microsoft.MatMulNBits<{sizes}>(h, w, s, "", "", b)'
-    return having(body, w=packed, s=scales, b=bias, g=np.ones(DEPTH, "f4") if norm is None else norm.astype("f4"))
+    return having(
+        body, SIGNATURE, w=packed, s=scales, b=bias, g=np.ones(DEPTH, "f4") if norm is None else norm.astype("f4")
+    )
 
 
 ORIGINAL = having(
     "h = LayerNormalization(x, g) p = MatMul(h, w) y = Add(p, b)",
+    SIGNATURE,
     w=WEIGHTS.T.astype("f4"),
     b=BIAS,
     g=np.ones(DEPTH, "f4"),

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+from onnx import numpy_helper
 
 from support import GELU, model
 
@@ -43,6 +44,12 @@ def spelt(body, signature=X, **options):
     literal = r"\[[-\d, ]+]|(?<![\w.])-?\d[\d.e+-]*h?"
     body = re.sub(r"(?<=[\w>])\([^()]*\)", lambda call: re.sub(literal, stored, call[0]), body)
     return model(" ".join([*constants, body]), signature, **options)
+
+
+def having(body, signature=X, **arrays):
+    proto = spelt(body, signature)
+    proto.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in arrays.items())
+    return proto
 
 
 SLICED = "(float[2, 8] x, int64[1] n) => (float[2, m] y)"

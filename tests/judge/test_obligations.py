@@ -3,11 +3,10 @@
 import numpy as np
 import onnx
 import pytest
-from onnx import numpy_helper
 from planting import planted
 
 from fusecheck.verification.testing import assert_equivalent
-from rewrite_pairs import BIAS, MASKED, OPEN, X, spelt
+from rewrite_pairs import BIAS, MASKED, OPEN, X, having, spelt
 from support import checked, fusecheck, model, reported
 
 RANDOM = np.random.default_rng(0)
@@ -17,12 +16,6 @@ TABLE = RANDOM.normal(0, 1, (20000, 2)).astype("f4")
 WIDE = "(float[b, 64] x) => (float[b, m] y)"
 HIDDEN = {"g": np.ones(64, "f4"), "w": RANDOM.normal(0, 0.125, (64, 4)).astype("f4")}
 PROJECTED = "h = LayerNormalization(x, g) p = MatMul(h, w) "
-
-
-def having(body, signature=X, **arrays):
-    proto = spelt(body, signature)
-    proto.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in arrays.items())
-    return proto
 
 
 def pair(before, after, signature=X, **arrays):

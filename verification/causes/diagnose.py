@@ -108,14 +108,16 @@ class _Trial:
     def solved(self, number: Number) -> Iterator[Edit]:
         """The value that the secant method finds for it, with as few digits as will do.
 
-        It starts from the best of some powers of two times the present value. Beside a loss, that is as near as it gets.
+        It starts from the best power of two times the present value. Beside a loss, that is as near as it gets.
         """
         if not np.isfinite(self.errors).all():
             return
         now = "not set" if number.value is None else _short(number.value)
 
         def edit(value: float) -> Edit:
-            return Edit(f"{number.name} is {now}, and {_short(value)} would be right", number.place, number.change(value))
+            return Edit(
+                f"{number.name} is {now}, and {_short(value)} would be right", number.place, number.change(value)
+            )
 
         starts = [(number.value or 1e-2) * factor for factor in FACTORS]
         with np.errstate(all="ignore"):
