@@ -134,7 +134,13 @@ def test_the_regions_that_lose_most_are_put_back_until_the_limit_holds():
 
     zero = np.int8(0)
     onnx.save(having("a = Tanh(x) c = Sin(a) b = MatMul(c, w) y = Sin(b)", ROWS, **STORED), "a.onnx")
-    body = "t = Tanh(x) " + rounded("a", "t", 0.008) + "c = Sin(a) m = MatMul(c, w) " + rounded("b", "m", 0.2) + "y = Sin(b)"
+    body = (
+        "t = Tanh(x) "
+        + rounded("a", "t", 0.008)
+        + "c = Sin(a) m = MatMul(c, w) "
+        + rounded("b", "m", 0.2)
+        + "y = Sin(b)"
+    )
     onnx.save(having(body, ROWS, **STORED, zero=zero), "b.onnx")
     assert (
         fusecheck("check", "a.onnx", "b.onnx", *CPU, "--allow-lossy", "--max-loss", "2%", "--repair", "out.onnx") == 1
