@@ -42,7 +42,8 @@ def _find(anchor: Node) -> Iterator[Projections]:
     if len(x.uses) < FEWEST_PARTS or x.dtype not in (TensorProto.FLOAT, TensorProto.FLOAT16) or len(x.shape or ()) < 2:
         return
     readers = (node for node in x.uses if node.op == "MatMul" and node.scope is anchor.scope)
-    products = [node for node in readers if node.inputs[0] is x and _is_stored(node.inputs[1], 2)]
+    # Weights that several layers share would be copied for each.
+    products = [node for node in readers if _is_stored(node.inputs[1], 2) and len(node.inputs[1].uses) == 1]
     if len(products) < FEWEST_PARTS or anchor not in products:
         return
     biases = [*filter(None, map(_bias, products))]

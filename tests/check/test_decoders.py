@@ -56,6 +56,10 @@ def test_a_step_continues_the_prompt_whatever_the_mask_is_called(mask_length):
     assert (step["mask"][:, :7] == prompt["mask"]).all()
 
 
+def test_a_fixed_length_holds_for_every_step():
+    assert [feed["ids"][1] for feed in checked(spelled(), spelled(), dims={"s": 2}).feeds] == [2, 2, 2]
+
+
 def test_the_width_of_a_head_is_found_and_a_window_is_reached():
     plain = grouped()
     assert {feed["pk"].shape[3] for feed in made_up(plain)} == {16}

@@ -1,7 +1,7 @@
 """A model with a cache. Its past, mask and positions belong together, and are made as an application makes them."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from weakref import WeakKeyDictionary
@@ -152,6 +152,11 @@ class Decoder:
             yield {
                 s: width if axis + 1 == len(self.symbols[name]) else heads for s, (name, axis) in self.widths.items()
             }
+
+    def may_tie(self, dims: Container[str | None]) -> bool:
+        """Not if the user has fixed a dimension that only a mask has."""
+        own = {self.symbols[name][-1] for name in self.masks} - {self.symbols[self.tokens][1]}
+        return not any(symbol in dims for symbol in own)
 
     def tied(self, shapes: Shapes, tokens: int | None = None, past: int | None = None) -> Shapes:
         """The shapes with one length for all pasts, and masks to match. What is not given stays as it is."""

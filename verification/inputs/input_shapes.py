@@ -46,9 +46,9 @@ def sizer(batch: int, other: int, width: int = 0, channel_axis: int = 0) -> Size
 
 
 def variants(model: Model, dims: Dims, size: Sizer, rank: int = 3) -> Iterator[Shapes]:
-    """A mask that covers a decoder's past and new tokens is tried first, unless the user has fixed its length."""
+    """A mask that covers a decoder's past and new tokens is tried first."""
     shapes = sized(model, dims, size, rank)
-    if (decoder := Decoder.of(model)) and dims.keys().isdisjoint(decoder.symbols[name][-1] for name in decoder.masks):
+    if (decoder := Decoder.of(model)) and decoder.may_tie(dims):
         yield decoder.tied(shapes)
     yield shapes
 

@@ -71,6 +71,8 @@ def _conversation(filler: Filler, definitions: Definitions, dims: Dims) -> list[
     if not (decoder := Decoder.of(model)) or not decoder.can_step or decoder.lengths & dims.keys():
         return []
     counts = (1,) if decoder.can_share else (3, 1)  # GroupQueryAttention continues a batch by one token only
+    if (length := decoder.symbols[decoder.tokens][1] or "") in dims:
+        counts = (dims[length],)
     for widths in decoder.likely_widths(model) if decoder.widths.keys() - dims.keys() else [{}]:
         with suppress(EvaluationError, CannotJudge):
             prompt = decoder.prompt(sized(model, {**widths, **dims}, sizer(2, PROMPT)), filler)
@@ -79,7 +81,7 @@ def _conversation(filler: Filler, definitions: Definitions, dims: Dims) -> list[
             }
             steps = (decoder.advanced(prompt, outputs, count, filler) for count in counts)
             if step := next((feed for feed in steps if not rejects(feed)), None):
-                single = decoder.advanced(prompt, outputs, 1, filler)
+                single = decoder.advanced(prompt, outputs, counts[-1], filler)
                 far = (decoder.lengthened(single, past, filler) for past in LONG_PASTS)
                 return [step, prompt, next((feed for feed in far if not rejects(feed)), single)]
     return []

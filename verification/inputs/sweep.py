@@ -41,7 +41,7 @@ class Sweep:
     def __init__(self, model: Model, first: Feed, dims: Dims, assumptions: Sequence[Assumption]) -> None:
         self.model, self.first, self.dims, self.assumptions = model, first, with_widths(model, dims, first), assumptions
         shapes, decoder = {name: list(first[name].shape) for name in model.required}, Decoder.of(model)
-        self.decoder = decoder if decoder and decoder.tied(shapes) == shapes else None
+        self.decoder = decoder if decoder and decoder.may_tie(dims) and decoder.tied(shapes) == shapes else None
         self.filler, self.paddings = Filler(model), cycle(PADDINGS)
         self.rank = max((first[name].ndim for name in model.required), default=0)
 

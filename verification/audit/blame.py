@@ -1,0 +1,234 @@
+"""Finds what is to blame in one session: its rewrite, a kernel, or the compiled whole."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto
+
+from ..compare.device_bound import Accuracy, compare_to_bound
+from ..compare.finding import Counterexample, Finding, Kind, Stage, differing, gist
+from ..judge.judge import judge
+from ..judge.judgement import RegionStatus
+from ..judge.request import Request, Rewrite
+from ..judge.verdict import Unverified
+from ..model.index import Index
+from ..model.model import Feed, Model
+from ..model.noise import without_chance
+from ..model.traverse import label
+from ..reference.evaluator import Evaluation, EvaluationError
+from ..reference.modes import NoOverflow
+from ..reference.operation import CannotJudge
+from ..regions.regions import MOST_LISTED
+from ..regions.traces import Traces
+from ..runtimes.runtime import Execution, Runtime
+from ..runtimes.session_graph import optimized
+from . import session
+from .bisect import Piece, Pieces
+from .draws import wrong_draws
+from .per_node import NodeAudit, suspects
+from .report import AuditReport, SessionResult
+from .session import MAX_ERROR_UNITS, ErrorUnit
+from .workarounds import remedy
+
+# Where another finding already makes the outputs wrong, compiling is blamed too only if it is this many times worse.
+WORSE = 8
+# Units of error. A model can amplify errors that are each within their bound, but beyond this that is not believed.
+UNEXPLAINED = 8 * MAX_ERROR_UNITS
+
+
+class SessionAudit:
+    """One model on one runtime. `usual` is what a default session makes of it."""
+
+    def __init__(
+        self, model: Model, runtime: Runtime, request: Request, traces: Traces, report: AuditReport, usual: Execution
+    ) -> None:
+        self.model, self.runtime, self.request, self.traces, self.report = model, runtime, request, traces, report
+        self.feeds, self.usual = traces.feeds, usual
+        self.pieces = Pieces(traces, range(len(self.feeds)))
+        self.result = report.sessions[runtime.name] = SessionResult(runtime.device, runtime.version)
+
+    @cached_property
+    def unit(self) -> ErrorUnit:
+        truths = [*map(self.traces.outputs, self.pieces.numbers)]
+        return ErrorUnit(self.model, self.feeds, truths, self.traces.definitions)
+
+    def run(self, folder: Path, real: Model, feeds: list[Feed]) -> None:
+        """The rewrite that is judged is that of the `real` model, which draws its noise, on pasts without room."""
+        placement = self.usual.placement
+        self.result.on_cpu = [f"{node.operator} {node.node!r}" for node in placement if not node.on_device]
+        if why := next(iter(self.traces.invented.values()), self.traces.absence):
+            self.unverified(f"the outputs have no reference, as {why}")
+        if placement and not any(node.on_device for node in placement):
+            self.unverified("every node fell back to the CPU")
+        findings = [self._failure()] if self.usual.failure else []
+        self.request.progress("Judging the session's rewrite", 0, 0)
+        if isinstance(rewritten := optimized(self.runtime, real, folder), Model):
+            findings += self._rewrite(real, rewritten, feeds)
+            rewritten, _ = without_chance(rewritten, rewritten) or (rewritten, None)
+        else:
+            self.unverified(f"its rewrite was not seen, as the session {rewritten.failure}")
+        findings += self._kernels(rewritten if isinstance(rewritten, Model) else self.model, findings)
+        if not (self.usual.failure or why):
+            self.result.errors = session.errors(self.unit.truths, self.usual.outputs)
+            findings += self._whole(bool(findings))
+        if real is not self.model:
+            self.report.findings += wrong_draws(self.runtime, real)
+            if not self.usual.failure and (run := session.run(self.runtime, real, self.feeds[:1])).failure:
+                self.unverified(f"with its random operators the model {run.failure}: {run.reason}")
+        for finding in findings:
+            self.request.progress("Trying remedies", 0, 0)
+            assert finding.counterexample
+            # Its weights may lie in the folder, which will go.
+            example = replace(finding.counterexample, before=Model(finding.counterexample.before.with_weights()))
+            finding = self._with_fewest_calls(replace(finding, runtime=self.runtime.name, counterexample=example))
+            self.report.findings.append(replace(finding, remedy=self._remedy(finding)))
+
+    def unverified(self, reason: str) -> None:
+        self.report.unverified.append(Unverified(f"on {self.runtime.name}, {reason}", runtime=self.runtime.name))
+
+    def _with_fewest_calls(self, finding: Finding) -> Finding:
+        """A counterexample has all calls up to the one that went wrong. Mostly that one is enough."""
+        example = finding.counterexample
+        assert example
+        last, compiled = Piece(example.before, list(example.feeds[-1:])), finding.stage == Stage.COMPILED
+        if not example.feeds[1:]:
+            return finding
+        if (
+            self._accuracy(last, compiled).difference
+            or not self._accuracy(Piece(last.model, [*example.feeds]), compiled).difference
+        ):
+            return replace(finding, counterexample=replace(example, feeds=last.feeds))
+        return replace(finding, statement="It shows only when the session is reused.")
+
+    def _located(self, finding: Finding, nodes: Sequence[NodeProto], piece: Piece, index: int = 0) -> Finding:
+        nodes = nodes[-MOST_LISTED:]
+        operators = list(dict.fromkeys(node.op_type for node in nodes))
+        example = Counterexample(piece.model, None, piece.feeds[: index + 1], self.feeds[index], optimized=True)
+        return replace(finding, operators=operators, nodes=[*map(label, nodes)], counterexample=example)
+
+    def _failure(self) -> Finding:
+        """Narrow a model that does not load or run to a few nodes, and find the stage without which they do."""
+        runtime, pieces, usual = self.runtime, self.pieces, self.usual
+        self.request.progress("Narrowing down why it fails", 0, 0)
+
+        def fails(piece: Piece, **options: Any) -> bool:
+            return bool(session.run(runtime, piece.model, piece.feeds, **options).failure)
+
+        places = pieces.narrowed(fails, suspects(runtime, pieces, pieces.places, usual))
+        piece, stage = pieces.cut(places) if places else Piece(self.model, self.feeds), Stage.KERNEL
+        if len(runtime.modes) > 1 and not fails(piece, compiled=False):
+            stage = Stage.COMPILED
+        elif not fails(piece, compiled=False, optimizing=None):
+            stage = Stage.REWRITE
+        kind, statement = (
+            Kind.INVALID if stage == Stage.REWRITE else Kind.KERNEL,
+            f"The model {usual.failure}: {usual.reason}",
+        )
+        finding = Finding(kind, gist(usual.reason), statement, failure=usual.failure, stage=stage)
+        if known := runtime.rejects(piece.model) or runtime.known_failure(self.model):
+            finding = replace(finding, cause=known, known_in="a session")
+        # Without any places, the cause lies in the nodes that no output needs.
+        dead = [node for node in self.model.proto.graph.node if pieces.index.producers.keys().isdisjoint(node.output)]
+        return self._located(finding, [*map(pieces.node, places)] or dead, piece)
+
+    def _rewrite(self, real: Model, rewritten: Model, feeds: list[Feed]) -> Iterator[Finding]:
+        """Judge the session's graph as `check` would. Its kernels are measured apart, so it is not run here."""
+        request = replace(self.request, runtimes=(), kernels=[self.runtime])
+        [judgement] = judge([Rewrite(real, rewritten, feeds, internal=True)], request)
+        self.result.rewrites = dict(Counter(region.kind for region in judgement.regions))
+        self.report.assumptions += [each for each in judgement.assumptions if each not in self.report.assumptions]
+        for reason in judgement.unmet[:1]:
+            self.unverified(f"the session's rewrite was not shown to be right: {reason}")
+        for region in judgement.regions:
+            if region.status == RegionStatus.NOT_VERIFIED and judgement.unjudged:
+                self.unverified(f"the rewrite into {region.kind} could not be judged: {region.reason}")
+        for finding in judgement.findings:
+            example = finding.counterexample
+            assert example and example.witness is not None
+            piece = Piece(example.before, [*map(example.before.accepted, example.feeds)])
+            models = without_chance(real, rewritten) or (real, rewritten)
+            old, new = (session.evaluated(model, [example.witness], self.traces.definitions) for model in models)
+            change = f"The session turns {', '.join(finding.nodes)} into {', '.join(finding.replacement) or 'nothing'}."
+            yield replace(
+                finding,
+                statement=f"{change} {finding.statement}".rstrip(),
+                stage=Stage.REWRITE,
+                effect=session.errors(old, new),
+                ratio=self._accuracy(piece).ratio or None,
+                counterexample=Counterexample(piece.model, None, piece.feeds, example.witness, optimized=True),
+            )
+
+    def _kernels(self, model: Model, earlier: list[Finding]) -> list[Finding]:
+        with closing(Traces(Index(model), self.traces.definitions)) as traces:
+            try:
+                for feed in self.feeds:
+                    traces.add(feed)
+            except EvaluationError as error:
+                self.unverified(f"its kernels were not run, as in the rewritten model {error}")
+                return []
+            nodes = NodeAudit(self.runtime, Pieces(traces, self.pieces.numbers))
+            nodes.run(self.request.progress)
+            self.result.nodes = list(nodes.results.values())
+            self.report.elements += nodes.elements
+            if skipped := [result for result in self.result.nodes if result.reason]:
+                more = f" ({len(skipped)} nodes in all)" if len(skipped) > 1 else ""
+                self.unverified(f"{skipped[0].node} was not verified, as {skipped[0].reason}{more}")
+            findings = list(nodes.findings())
+            if self.usual.failure:  # otherwise a node fails only because its result was exposed
+                for failing in nodes.failing():
+                    if all(failing.operators[0] not in other.operators for other in (*earlier, *findings)):
+                        findings.append(failing)
+            return findings
+
+    def _whole(self, explained: bool) -> Iterator[Finding]:
+        """Measure the unmodified session, since exposing a tensor changes what is fused and compiled."""
+        runtime, definitions = self.runtime, self.traces.definitions
+        if lost := [name for name, error in self.unit.ideal.items() if error == np.inf and name in self.unit.units]:
+            self.unverified(f"the model overflows its own types, so that no kernel could give {lost[0]!r}")
+
+        def is_off(piece: Piece, unit: ErrorUnit | None = None, usual: Execution | None = None) -> bool:
+            truths = () if unit else session.evaluated(piece.model, piece.feeds, definitions)
+            unit = unit or ErrorUnit(piece.model, piece.feeds, truths, definitions)
+            usual = usual or session.run(runtime, piece.model, piece.feeds)
+            if usual.failure or unit(usual) <= MAX_ERROR_UNITS:
+                return False
+            plain = session.run(runtime, piece.model, piece.feeds, compiled=False) if explained else None
+            return not plain or bool(plain.failure) or unit(usual) > WORSE * unit(plain)
+
+        if not is_off(Piece(self.model, self.feeds), self.unit, self.usual):
+            return
+        self.request.progress("Narrowing down why the whole is off", 0, 0)
+        places = self.pieces.narrowed(is_off) or self.pieces.places
+        found = self._accuracy(piece := self.pieces.cut(places))
+        if found.difference:
+            stage = Stage.KERNEL if self._accuracy(piece, compiled=False).difference else Stage.COMPILED
+            finding = differing(replace(found.difference, is_output=False), Kind.KERNEL)
+            finding = replace(finding, stage=stage, ratio=found.ratio, effect=self.result.errors)
+            yield self._located(finding, [*map(self.pieces.node, places)], piece, found.feed_index)
+        elif self.unit(self.usual) > UNEXPLAINED:
+            self.unverified(f"the outputs are off by {max(self.result.errors.values()):.2g}, and no node explains it")
+
+    def _accuracy(self, piece: Piece, compiled: bool = True) -> Accuracy:
+        """A default session's, against the bound."""
+        run, definitions = session.run(self.runtime, piece.model, piece.feeds, compiled), self.traces.definitions
+        try:
+            truths = [(Evaluation(piece.model, feed, NoOverflow(), definitions).outputs, None) for feed in piece.feeds]
+        except (EvaluationError, CannotJudge):
+            return Accuracy()
+        return Accuracy() if run.failure else compare_to_bound(truths, run.outputs)
+
+    def _remedy(self, finding: Finding) -> str:
+        assert finding.counterexample and finding.counterexample.witness is not None
+        witness, definitions = finding.counterexample.witness, self.traces.definitions
+        if any(witness is feed for feed in self.feeds):
+            return remedy(self.runtime, self.model, self.feeds, self.unit, finding, self.usual)
+        unit = ErrorUnit(self.model, [witness], session.evaluated(self.model, [witness], definitions), definitions)
+        return remedy(
+            self.runtime, self.model, [witness], unit, finding, session.run(self.runtime, self.model, [witness])
+        )
