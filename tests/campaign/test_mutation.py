@@ -126,10 +126,11 @@ def test_the_command_skips_what_is_no_seed_and_reports_its_mutants(folder):
     onnx.save(model("y = custom.Own(x)"), "models/own.onnx")
     Path("models/torn.onnx").write_bytes(SCATTER.SerializeToString()[:50])
     status, report = reported("fuzz", "--from", "models", "--time", "1s", "--runtime", "cpu", "--workers", 1)
-    assert (status, list(report["patterns"]), report["notes"][0]) == (4, ["seeds"], "1 seed from 3 files.")
+    assert (list(report["patterns"]), report["notes"][0]) == (["seeds"], "1 seed from 3 files.")
     assert ["own.onnx" in report["notes"][1], "torn.onnx" in report["notes"][2]] == [True, True]
     mutants = report["patterns"]["seeds"]["mutants"]
     assert mutants["drawn"] >= mutants["valid"] == report["patterns"]["seeds"]["cases"] > 0
+    assert status == (0 if report["elements"] else 4)  # how many are drawn, and so rewritten, depends on the machine
 
 
 @pytest.mark.parametrize("path", ["torn.onnx", "absent", "."])

@@ -45,7 +45,7 @@ def test_containers_are_judged(name):
     signature, *bodies = PAIRS[name]
     original, right, wrong = (spelt(body, signature) for body in bodies)
     assert checked(original, right).verdict.passed
-    assert [str(finding.kind) for finding in checked(original, wrong).findings] == ["wrong"]
+    assert {str(finding.kind) for finding in checked(original, wrong).findings} == {"wrong"}
 
 
 def test_a_model_with_a_sequence_is_audited(folder):

@@ -15,6 +15,9 @@ from .losses import Loss
 from .verdict import Unverified, Verdict, decide
 
 
+ALIKE = 4  # times, between the errors that one fault gives in different layers
+
+
 class RegionStatus(StrEnum):
     EQUIVALENT = "equivalent"
     ASSUMING = "right under the assumptions"
@@ -84,8 +87,8 @@ class Judgement:
         """Faults of regions come first, in their order. The same one in many layers is one finding."""
         located = [each for each in self.findings if each.counterexample and not each.runtime]
         for place, other in enumerate(self.findings):
-            if finding.diagnosis and other.diagnosis and other.diagnosis.key == finding.diagnosis.key:
-                tensor = finding.difference.tensor if finding.difference else finding.diagnosis.node
+            if _is_same_fault(finding, other):
+                tensor = finding.difference.tensor if finding.difference else finding.replacement[0]
                 self.findings[place] = replace(other, also_at=(*other.also_at, tensor))
                 return
         self.findings.insert(len(located), finding)
@@ -118,3 +121,13 @@ class Judgement:
                 yield Unverified(f"not run on {name}: {found.not_run}", runtime=name)
         if self.unavailable and not self.measurements:
             yield Unverified("no runtime is available")
+
+
+def _is_same_fault(a: Finding, b: Finding) -> bool:
+    """Without a cause to go by, it is the same if it is as large, in the same operators."""
+    if a.diagnosis or b.diagnosis:
+        return bool(a.diagnosis and b.diagnosis and a.diagnosis.key == b.diagnosis.key)
+    if not (a.difference and b.difference and a.operators == b.operators and a.runtime == b.runtime):
+        return False
+    low, high = sorted(each.error for each in (a.difference, b.difference))
+    return high < ALIKE * low
