@@ -63,6 +63,7 @@ KERNELS: dict[str, dict[str, Kernel]] = {
         "bias-split-gelu": contrib("BiasSplitGelu"),
         "group-norm": contrib("GroupNorm"),
     },
+    "webgpu": _ONNX_RUNTIME | {"bias-split-gelu": contrib("BiasSplitGelu")},
     "cpu": _ONNX_RUNTIME,
     "onnx": {
         "gelu": standard("Gelu", 20),

@@ -32,6 +32,7 @@ class Replacement:
         self.constants: list[TensorProto] = []
         self.main: NodeProto | None = None
         self.is_fused, self.inexact = False, ""
+        self.keeps_overrides = True  # it refuses a node in which DirectML would ignore one
         self.extras: list[str] = []  # what stands for each of the site's
         # For the excerpt:
         self.through: set[Node] = (
@@ -46,9 +47,10 @@ class Replacement:
         return self._kernel or self.target.kernel(self.pattern)
 
     def op(self, op_type: str, *operands: Operand, domain: str = "", **attributes: Any) -> str:
-        self._check_overrides(op_type, operands)
+        if self.keeps_overrides:
+            self._check_overrides(op_type, operands)
         output = self.graph.fresh_name(f"{self.site.root.name}/{op_type}")
-        inputs = [self._name(operand) for operand in operands]
+        inputs = [self.name_of(operand) for operand in operands]
         self.nodes.append(helper.make_node(op_type, inputs, [output], output, None, domain, **attributes))
         return output
 
@@ -104,7 +106,7 @@ class Replacement:
             on_cpu = self.target.name == "directml" and declined
             OVERRIDE_COUNTS.require(self.site.x.is_static and not on_cpu, overridable[0], op_type)
 
-    def _name(self, operand: Operand) -> str:
+    def name_of(self, operand: Operand) -> str:
         if isinstance(operand, Value):
             return operand.name
         if isinstance(operand, str):

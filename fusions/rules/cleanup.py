@@ -70,7 +70,7 @@ def _beside_instance_norm(reshape: Node) -> bool:
     )
 
 
-def _holds_minus_one(shape: Value) -> bool:
+def holds_minus_one(shape: Value) -> bool:
     concat = shape.made_by("Concat")
     return any(-1 in (dimensions(piece) or ()) for piece in (concat.inputs if concat else [shape]))
 
@@ -95,7 +95,7 @@ CLEANUPS = (
     _cleanup("Cast", lambda node: node.attribute("to") == node.inputs[0].dtype, _input),
     _cleanup("Reshape", lambda node: _keeps_shape(node) and not _beside_instance_norm(node), _input),
     _cleanup(
-        "Reshape", lambda node: node.attribute("allowzero") and _holds_minus_one(node.inputs[1]), _without_allowzero
+        "Reshape", lambda node: node.attribute("allowzero") and holds_minus_one(node.inputs[1]), _without_allowzero
     ),
     _cleanup("Erfc", lambda node: True, _one_minus_erf),
 )

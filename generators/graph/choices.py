@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-T = TypeVar("T", str, int, float)
+T = TypeVar("T")
 Draw = Callable[[str, Sequence[str]], int]
 
 

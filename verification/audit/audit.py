@@ -22,11 +22,21 @@ from .report import AuditReport
 from .steps import Steps, run_steps
 
 
-def audit(model: Model, request: Request, steps: int = 0, share_cache: bool = False) -> AuditReport:
-    """`steps` further calls are made to one session. With `share_cache`, a past and its present are one buffer."""
+def as_audited(model: Model) -> tuple[Model, Model]:
+    """With tensors for its inputs and outputs, and then also with fixed noise in place of its random operators."""
     put_in_order(model)
     real = with_tensors_only(model)
-    model, _ = without_chance(real, real) or (real, None)
+    return real, (without_chance(real, real) or [real])[0]
+
+
+def audit(
+    model: Model, request: Request, steps: int = 0, share_cache: bool = False, advise: bool = True
+) -> AuditReport:
+    """`steps` further calls are made to one session. With `share_cache`, a past and its present are one buffer.
+
+    Remedies are sought only if it is to `advise`.
+    """
+    real, model = as_audited(model)
     # An application runs with the stored weights, unless the user's inputs say otherwise.
     feeds = request.feeds(model, with_kernels(request.runtimes))
     feeds = [feed for feed in feeds if request.inputs or feed.keys() <= model.required.keys()]
@@ -35,7 +45,8 @@ def audit(model: Model, request: Request, steps: int = 0, share_cache: bool = Fa
         raise BadInput(f"{model.name} has no GroupQueryAttention with a past, whose buffer could be shared")
     report = AuditReport(str(real.path or real.origin), [])
     for runtime in request.runtimes:
-        definitions, calls = with_kernels([runtime]), feeds
+        # On another device the CPU is a second opinion on what `onnx.reference` says.
+        definitions, calls = with_kernels([runtime], vetting=bool(runtime.arbiter())), feeds
         if share_cache and decoder:
             runtime = runtime.sharing_caches()
             calls = [decoder.in_buffers(feed, feed[decoder.tokens].shape[1] + steps) for feed in feeds]
@@ -51,7 +62,7 @@ def audit(model: Model, request: Request, steps: int = 0, share_cache: bool = Fa
             trace_feeds(model, calls, request, traces)
             auditing = SessionAudit(model, runtime, request, traces, report, usual)
             auditing.result.steps, auditing.result.shared_cache = stepped.done, share_cache
-            auditing.run(folder, real, feeds if share_cache else calls)
+            auditing.run(folder, real, feeds if share_cache else calls, advise)
         if stepped.done < steps and not any(finding.runtime == runtime.name for finding in report.findings):
             auditing.unverified(f"only {stepped.done} of {steps} steps were right: {stepped.stopped}")
     return report

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from onnx import NodeProto
 
 from ..model.extract import Link, Port, cut_out
+from ..model.index import Index
 from ..model.model import Feed, Model
 from ..regions.traces import Traces
 
@@ -16,6 +17,20 @@ FEW_NODES = 8
 class Piece:
     model: Model
     feeds: list[Feed]
+
+    def of(self, index: Index) -> "Piece":
+        """What leads from the same inputs to the same outputs in another model."""
+        inputs, outputs = (
+            list(map(Port.of, entries)) for entries in (self.model.proto.graph.input, self.model.proto.graph.output)
+        )
+        given = {port.name: port for port in inputs if port.name in self.model.required}
+        places, sources = (
+            index.cone(self.model.outputs, given.__contains__)[0],
+            {name: Link(port) for name, port in given.items()},
+        )
+        return Piece(
+            cut_out(index, places, given.values(), sources, [(port.name, Link(port)) for port in outputs]), self.feeds
+        )
 
 
 class Pieces:
@@ -36,6 +51,11 @@ class Pieces:
 
     def results(self, place: int) -> list[str]:
         return [name for name in self.node(place).output if name in self.readers and self._is_known(name)]
+
+    def with_neighbours(self, places: Sequence[int]) -> list[int]:
+        makers = {self.index.producers.get(name) for place in places for name in self.index.reads[place]}
+        readers = {reader for place in places for name in self.results(place) for reader in self.readers[name]}
+        return [place for place in self.places if place in makers or place in readers or place in places]
 
     def cut(self, places: Sequence[int], exposed: bool = False) -> Piece:
         """Its outputs are what other nodes read, or everything if `exposed`."""
@@ -78,7 +98,7 @@ class Pieces:
         return name in self.index.data and all(self.traces.has(number, name) for number in self.numbers)
 
     def _port(self, name: str, static: bool = False) -> Port:
-        """DirectML compiles only what has fixed sizes, so a piece is as open as its model."""
+        """A provider compiles only what has fixed sizes, so a piece is as open as its model."""
         shapes = {self.traces.shapes[number][name] for number in self.numbers}
         ranks = {len(shape) for shape in shapes}
         shape = shapes.pop() if static and len(shapes) == 1 else (None,) * ranks.pop() if len(ranks) == 1 else None

@@ -21,7 +21,7 @@ from ..model.index import Index
 from ..model.model import Feed, Model
 from ..model.noise import without_chance
 from ..model.traverse import label
-from ..reference.evaluator import Evaluation, EvaluationError
+from ..reference.evaluator import Evaluation, EvaluationError, signature
 from ..reference.modes import NoOverflow
 from ..reference.operation import CannotJudge
 from ..regions.regions import MOST_LISTED
@@ -31,6 +31,7 @@ from ..runtimes.session_graph import optimized
 from . import session
 from .bisect import Piece, Pieces
 from .draws import wrong_draws
+from .origins import Origins, results
 from .per_node import NodeAudit, suspects
 from .report import AuditReport, SessionResult
 from .session import MAX_ERROR_UNITS, ErrorUnit
@@ -40,6 +41,22 @@ from .workarounds import remedy
 WORSE = 8
 # Units of error. A model can amplify errors that are each within their bound, but beyond this that is not believed.
 UNEXPLAINED = 8 * MAX_ERROR_UNITS
+
+
+def failing(runtime: Runtime, piece: Piece, run: Execution, staged: bool = True) -> Finding:
+    """For nodes that a default session does not load or run. Finding the stage without which they do takes two more."""
+
+    def fails(**options: Any) -> bool:
+        return not staged or bool(session.run(runtime, piece.model, piece.feeds, compiled=False, **options).failure)
+
+    stage = Stage.KERNEL
+    if runtime.uncompiled and not fails():
+        stage = Stage.COMPILED
+    elif not fails(optimizing=None):
+        stage = Stage.REWRITE
+    kind, statement = Kind.INVALID if stage == Stage.REWRITE else Kind.KERNEL, f"The model {run.failure}: {run.reason}"
+    finding = Finding(kind, gist(run.reason), statement, failure=run.failure, stage=stage)
+    return replace(finding, cause=known, known_in="a session") if (known := runtime.rejects(piece.model)) else finding
 
 
 class SessionAudit:
@@ -58,7 +75,7 @@ class SessionAudit:
         truths = [*map(self.traces.outputs, self.pieces.numbers)]
         return ErrorUnit(self.model, self.feeds, truths, self.traces.definitions)
 
-    def run(self, folder: Path, real: Model, feeds: list[Feed]) -> None:
+    def run(self, folder: Path, real: Model, feeds: list[Feed], advise: bool) -> None:
         """The rewrite that is judged is that of the `real` model, which draws its noise, on pasts without room."""
         placement = self.usual.placement
         self.result.on_cpu = [f"{node.operator} {node.node!r}" for node in placement if not node.on_device]
@@ -87,7 +104,10 @@ class SessionAudit:
             # Its weights may lie in the folder, which will go.
             example = replace(finding.counterexample, before=Model(finding.counterexample.before.with_weights()))
             finding = self._with_fewest_calls(replace(finding, runtime=self.runtime.name, counterexample=example))
-            self.report.findings.append(replace(finding, remedy=self._remedy(finding)))
+            self.report.findings.append(replace(finding, remedy=self._remedy(finding) if advise else ""))
+            index = self.pieces.index
+            for name in (name for site in finding.sites for name in site if name in index.producers):
+                self.report.makers[name] = label(index.nodes[index.producers[name]])
 
     def unverified(self, reason: str) -> None:
         self.report.unverified.append(Unverified(f"on {self.runtime.name}, {reason}", runtime=self.runtime.name))
@@ -107,7 +127,12 @@ class SessionAudit:
         return replace(finding, statement="It shows only when the session is reused.")
 
     def _located(self, finding: Finding, nodes: Sequence[NodeProto], piece: Piece, index: int = 0) -> Finding:
-        nodes = nodes[-MOST_LISTED:]
+        graph = self.pieces.index
+        sites = [frozenset(name for node in nodes for name in node.output if name in graph.producers)]
+        if finding.failure and len(nodes) == 1:  # those just like it would fail next
+            alike = (place for place in self.pieces.places if signature(graph.nodes[place]) == signature(nodes[0]))
+            sites += (results(graph, [place]) for place in alike)
+        finding, nodes = replace(finding, sites=tuple(filter(None, dict.fromkeys(sites)))), nodes[-MOST_LISTED:]
         operators = list(dict.fromkeys(node.op_type for node in nodes))
         example = Counterexample(piece.model, None, piece.feeds[: index + 1], self.feeds[index], optimized=True)
         return replace(finding, operators=operators, nodes=[*map(label, nodes)], counterexample=example)
@@ -117,21 +142,12 @@ class SessionAudit:
         runtime, pieces, usual = self.runtime, self.pieces, self.usual
         self.request.progress("Narrowing down why it fails", 0, 0)
 
-        def fails(piece: Piece, **options: Any) -> bool:
-            return bool(session.run(runtime, piece.model, piece.feeds, **options).failure)
+        def fails(piece: Piece) -> bool:
+            return bool(session.run(runtime, piece.model, piece.feeds).failure)
 
         places = pieces.narrowed(fails, suspects(runtime, pieces, pieces.places, usual))
-        piece, stage = pieces.cut(places) if places else Piece(self.model, self.feeds), Stage.KERNEL
-        if len(runtime.modes) > 1 and not fails(piece, compiled=False):
-            stage = Stage.COMPILED
-        elif not fails(piece, compiled=False, optimizing=None):
-            stage = Stage.REWRITE
-        kind, statement = (
-            Kind.INVALID if stage == Stage.REWRITE else Kind.KERNEL,
-            f"The model {usual.failure}: {usual.reason}",
-        )
-        finding = Finding(kind, gist(usual.reason), statement, failure=usual.failure, stage=stage)
-        if known := runtime.rejects(piece.model) or runtime.known_failure(self.model):
+        finding = failing(runtime, piece := pieces.cut(places) if places else Piece(self.model, self.feeds), usual)
+        if known := runtime.known_failure(self.model) if not finding.known else "":
             finding = replace(finding, cause=known, known_in="a session")
         # Without any places, the cause lies in the nodes that no output needs.
         dead = [node for node in self.model.proto.graph.node if pieces.index.producers.keys().isdisjoint(node.output)]
@@ -155,8 +171,12 @@ class SessionAudit:
             models = without_chance(real, rewritten) or (real, rewritten)
             old, new = (session.evaluated(model, [example.witness], self.traces.definitions) for model in models)
             change = f"The session turns {', '.join(finding.nodes)} into {', '.join(finding.replacement) or 'nothing'}."
+            places = {*example.before.outputs, *finding.also_at}
+            sites = [span.inner for span in judgement.spans if any(cut.before in places for cut in span.ends)]
+            own = frozenset(name for node in example.before.proto.graph.node for name in node.output)
             yield replace(
                 finding,
+                sites=tuple(filter(None, sites)) or (own,),
                 statement=f"{change} {finding.statement}".rstrip(),
                 stage=Stage.REWRITE,
                 effect=session.errors(old, new),
@@ -181,10 +201,11 @@ class SessionAudit:
                 self.unverified(f"{skipped[0].node} was not verified, as {skipped[0].reason}{more}")
             findings = list(nodes.findings())
             if self.usual.failure:  # otherwise a node fails only because its result was exposed
-                for failing in nodes.failing():
-                    if all(failing.operators[0] not in other.operators for other in (*earlier, *findings)):
-                        findings.append(failing)
-            return findings
+                for each in nodes.failing():
+                    if all(each.operators[0] not in other.operators for other in (*earlier, *findings)):
+                        findings.append(each)
+            origins = Origins(self.pieces.index, traces.index)
+            return [replace(each, sites=tuple(filter(None, map(origins.of, each.sites)))) for each in findings]
 
     def _whole(self, explained: bool) -> Iterator[Finding]:
         """Measure the unmodified session, since exposing a tensor changes what is fused and compiled."""

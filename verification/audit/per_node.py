@@ -26,6 +26,7 @@ from ..reference.modes import NoOverflow, ValuesOnly
 from ..reference.operation import CannotJudge
 from ..runtimes.runtime import Execution, Job, Runtime
 from .bisect import Piece, Pieces
+from .origins import results
 from .report import NodeResult
 from .session import errors
 
@@ -72,6 +73,7 @@ class NodeAudit:
                 ratio=worst.ratio,
                 effect=self._moves(misses),
                 counterexample=example,
+                sites=tuple(results(self.pieces.index, [miss.place]) for miss in (worst, *misses)),
             )
             known = self._known(example)
             yield replace(finding, cause=known.cause, known_in=known.known_in) if known else finding
@@ -81,9 +83,10 @@ class NodeAudit:
         for place, run in self.failures.values():
             node, statement = self.pieces.node(place), f"It {run.failure}: {run.reason}"
             finding = Finding(Kind.KERNEL, gist(run.reason), statement, stage=Stage.KERNEL, failure=run.failure)
-            yield replace(
-                finding, operators=[node.op_type], nodes=[label(node)], counterexample=self._example(place, 0)
-            )
+            alike = (other for other in self.results if signature(self.pieces.node(other)) == signature(node))
+            sites = tuple(results(self.pieces.index, [each]) for each in (place, *alike))
+            finding = replace(finding, operators=[node.op_type], nodes=[label(node)], sites=sites)
+            yield replace(finding, counterexample=self._example(place, 0))
 
     def _example(self, place: int, number: int) -> Counterexample:
         piece = self.pieces.cut([place], exposed=True)
@@ -154,11 +157,8 @@ class NodeAudit:
                 self._misses.pop(place, None)
 
     def _measure(self, place: int, name: str, number: int, truth: Tensor, values: Array) -> float:
-        """Measure one result of a node, and return its masked share. What its type cannot hold is masked."""
-        if truth.unit and truth.largest > precision(truth.dtype).largest:
-            truth = truth.like(
-                truth.value, np.where(np.abs(truth.value) > precision(truth.dtype).largest, np.inf, truth.variances)
-            )
+        """Measure one result of a node, and return its masked share."""
+        truth = representable(truth)
         found, result = compare_to_bound([({name: truth}, None)], [{name: values}]), self.results[place]
         self.elements += values.size
         if found.difference and found.ratio > (result.ratio or 0):
@@ -198,6 +198,13 @@ class NodeAudit:
             found = [{name: tensor.value for name, tensor in outputs.items()} for outputs in runs]
             return errors([*map(traces.outputs, numbers)], found) if numbers else {}
         return {}
+
+
+def representable(truth: Tensor) -> Tensor:
+    """With the elements masked that its type cannot hold."""
+    if not truth.unit or truth.largest <= (largest := precision(truth.dtype).largest):
+        return truth
+    return truth.like(truth.value, np.where(np.abs(truth.value) > largest, np.inf, truth.variances))
 
 
 def suspects(runtime: Runtime, pieces: Pieces, places: Sequence[int], failure: Execution) -> list[int]:

@@ -42,6 +42,23 @@ class AuditReport:
     unverified: list[Unverified] = field(default_factory=list)
     assumptions: list[str] = field(default_factory=list)
     elements: int = 0
+    makers: dict[str, str] = field(default_factory=dict)  # the model's own node for each tensor of a finding's sites
+
+    def guilty(self, finding: Finding) -> list[str]:
+        """The model's own nodes. Those of a finding may be the session's."""
+        return list(
+            dict.fromkeys(self.makers[name] for site in finding.sites for name in sorted(site) if name in self.makers)
+        )
+
+    def sides(self) -> dict[str, dict[str, str]]:
+        """For each node that some runtime gets wrong, whether each one is right, wrong or not verified there."""
+        wrong = {(node, finding.runtime) for finding in self.findings for node in self.guilty(finding)}
+        unsure = {each.runtime for each in self.unverified} | {each.runtime for each in self.findings if each.failure}
+
+        def side(node: str, runtime: str) -> str:
+            return "wrong" if (node, runtime) in wrong else "not verified" if runtime in unsure else "right"
+
+        return {node: {runtime: side(node, runtime) for runtime in self.sessions} for node in self.makers.values()}
 
     @property
     def verdict(self) -> Verdict:

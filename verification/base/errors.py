@@ -13,5 +13,9 @@ class Unavailable(BadInput):
     exit_status = 3
 
 
+class NoDevice(Unavailable):
+    """It could, with a device that `fusecheck setup` may provide."""
+
+
 class BeyondLimit(BadInput):
     """The work needs more time or memory than it is allowed."""

@@ -26,7 +26,7 @@ from .workers.devices import DeviceGroup
 BATCH_SECONDS = 0.7
 LARGEST_BATCH = 96
 SAVING_SECONDS = 60
-# DirectML rejects many mutants, and each rejection costs a restart. So a search of mutants begins without it.
+# A device rejects many mutants, and each rejection costs a restart. So a search of mutants begins without it.
 SEARCHING_SHARE, LARGEST_AFTERWARDS = 0.75, 8
 
 
@@ -80,7 +80,7 @@ def fuzz(
     workers = len({worker for group in campaign.groups for worker in group.workers})
 
     searches = all(isinstance(each, MutationSearch) for each in choosers.values())
-    searches &= not campaign.settings.runtimes and campaign.subject.target != "directml"
+    searches &= not campaign.settings.runtimes and campaign.subject.target in ("", "cpu", "onnx")
 
     def plan(group: DeviceGroup) -> Iterator[Batch]:
         for name in cycle(choosers):

@@ -57,8 +57,8 @@ def shrink(
         if not fails(case):
             return case, on_whole_case(replace(finding, repeats=False), case)
     case = plainest_case(state, settings, failed.recipe, case, fails)
-    # No pass is to blame for what only DirectML gets wrong, and each try there may cost a restart.
-    if finding.kind in (Kind.MISSED, Kind.INTERFACE) or finding.known or finding.runtime == "directml":
+    # No pass is to blame for what only a device gets wrong, and each try there may cost a restart.
+    if finding.kind in (Kind.MISSED, Kind.INTERFACE) or finding.known or finding.runtime not in ("", "cpu"):
         return case, last
     blamed = blamed_pass(state.subject(settings).passes, lambda without: not without or fails(case, without))
     return case, replace(last, blamed_pass=blamed)

@@ -75,7 +75,7 @@ def try_case(
 
 
 def try_where_it_runs(state: WorkerState, settings: Settings, case: Case) -> TrialResult:
-    """Try it on the runtimes that are named, or else on the CPU, and on DirectML if the CPU has no kernel."""
+    """Try it on the runtimes that are named, or else on the CPU, and on the default ones if the CPU has no kernel."""
     result = try_case(state, replace(settings, runtimes=settings.runtimes or ("cpu",)), case)
     if settings.runtimes or not result.judgement.lacks_kernels:
         return result

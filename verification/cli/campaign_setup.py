@@ -56,8 +56,7 @@ def running(
 
         workers = Cluster(options.scheduler)
     else:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        workers = LocalProcesses(options.workers or cores)
+        workers = LocalProcesses(options.workers or cores())
     log, logged = console(stderr=True), -math.inf
     live = Live("Starting the subject and the runtimes", console=log, transient=True, auto_refresh=False)
 
@@ -72,6 +71,10 @@ def running(
 
     with closing(workers), live:
         yield Campaign(settings, workers, options.out, watch, sources)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def finish(options: Namespace, report: Report) -> int:

@@ -13,12 +13,18 @@ from ..inputs import from_files
 from ..inputs.assumptions import assumed
 from ..judge.request import Request
 from ..model.model import Model
-from ..model.model_files import files_of, load
+from ..model.model_files import data_file_for, files_of, load
 from ..reference.ops.control import TooLong
 from ..reports.console import showing_progress
 from ..reproducers.formats import REGION_FILE
 from ..runtimes.pool import Runtimes
 from .limits import limited
+
+
+def check_repair(options: Namespace, model: Model, request: Request) -> None:
+    """That what is made of the model can be written, before any work."""
+    data = data_file_for(model.derived(model.proto), options.repair, False)
+    check_outputs([options.repair, data, options.json, options.html], request.files)
 
 
 @contextmanager

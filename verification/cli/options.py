@@ -8,8 +8,8 @@ EXIT_STATUS = (
 )
 INPUTS = "an .npz, .npy or .pb file, Polygraphy's .json or a test_data_set folder; repeat it for more (made up)"
 SUBJECTS = (
-    "builtin (default), ort, ort-directml, ort-transformers, ort-python, ort-quantization, onnxscript, onnxslim, "
-    "onnxsim, onnxoptimizer, module:function, file.py:function, or a command with {input} and {output}"
+    "builtin (default), ort, ort-directml, ort-webgpu, ort-transformers, ort-python, ort-quantization, onnxscript, "
+    "onnxslim, onnxsim, onnxoptimizer, module:function, file.py:function, or a command with {input} and {output}"
 )
 
 
@@ -68,15 +68,15 @@ def parser() -> argparse.ArgumentParser:
         )
 
     certify = command("certify", "judge an optimizer on generated variants and near misses")
-    fuzz = command("fuzz", "search for an optimizer's faults for a given time")
+    fuzz = command("fuzz", "search for an optimizer's faults, or a runtime's, for a given time")
     fuse = command("fuse", "fuse a model, checking each site first")
     check = command("check", "judge any tool's rewrite of a model")
     audit = command("audit", "run one model as an application does, and find what makes its numbers wrong")
     replay = command("replay", "run a saved finding again")
-    setup = command("setup", "build DirectML on Linux")
+    setup = command("setup", "prepare a software device for a runtime, on Linux without a GPU")
     command("doctor", "say what can run here, and how to get the rest")
 
-    setup.add_argument("runtime", choices=["directml"])
+    setup.add_argument("runtime", metavar="RUNTIME", help="directml or webgpu")
     setup.add_argument("--system-packages", action="store_true", help="install those that are missing, with sudo")
     for gate in certify, fuzz, check:
         gate.add_argument("--strict", action="store_true", help="DirectML must be there, unless runtimes are named")
@@ -92,6 +92,7 @@ def parser() -> argparse.ArgumentParser:
     )
     certify.add_argument("--update-baseline", action="store_true", help="write that file from this run")
     fuzz.add_argument("--time", type=duration, required=True, help="such as 90s, 10m or 2h")
+    fuzz.add_argument("--kernels", action="store_true", help="test a runtime's kernels; a pattern is then an operator")
     fuzz.add_argument(
         "--from",
         dest="sources",
@@ -131,7 +132,10 @@ def parser() -> argparse.ArgumentParser:
     fuse.add_argument("input", type=path, metavar="IN.onnx")
     fuse.add_argument("-o", "--output", type=path, required=True, metavar="OUT.onnx")
     fuse.add_argument(
-        "--target", choices=["directml", "cpu", "onnx"], default="directml", help="what must run the result (directml)"
+        "--target",
+        choices=["directml", "webgpu", "cpu", "onnx"],
+        default="directml",
+        help="what must run the result (directml)",
     )
     fuse.add_argument(
         "--allow-inexact", action="store_true", help="use kernels with a known deviation, such as DirectML's FastGelu"
@@ -148,6 +152,7 @@ def parser() -> argparse.ArgumentParser:
     )
     check.add_argument("--repair", type=path, metavar="OUT.onnx", help="write AFTER with its faulty regions put back")
     audit.add_argument("model", type=path, metavar="MODEL.onnx")
+    audit.add_argument("--repair", type=path, metavar="OUT.onnx", help="write the model with its guilty nodes respelt")
     audit.add_argument("--strict", action="store_true", help="DirectML must be there, as it must by default")
     audit.add_argument(
         "--steps", type=count, default=0, metavar="N", help="call one session this often, feeding presents back"
@@ -167,6 +172,7 @@ def parser() -> argparse.ArgumentParser:
         add("--loop-trips", type=count, default=100_000, metavar="N", help="the most for one Loop (100000)")
     replay.add_argument("reproducer", type=path, metavar="REPRODUCER")
     replay.add_argument("--subject", metavar="S", help="the subject to run; needed if the finding names your own code")
+    replay.add_argument("--runtime", action="append", default=[], metavar="R", help="in place of the finding's own")
     for judging, default in (
         (certify, "those available"),
         (fuzz, "those available"),
@@ -174,7 +180,7 @@ def parser() -> argparse.ArgumentParser:
         (audit, "directml"),
         (fuse, "none"),
     ):
-        summary = f"directml, cpu or another ONNX Runtime provider ({default})"
+        summary = f"directml, webgpu, cpu or another provider, with @PYTHON for another environment's ({default})"
         judging.add_argument("--runtime", action="append", default=[], metavar="R", help=summary)
         judging.add_argument("--json", type=path, metavar="F", help="write the result as JSON")
     return main

@@ -145,6 +145,7 @@ class Finding:
     stage: Stage | None = None
     ratio: float | None = None  # of the error to its bound
     remedy: str = ""
+    sites: tuple[frozenset[str], ...] = ()  # wherever it is, the tensors that the model's own guilty nodes compute
 
     # What a subject did.
     origin: str = ""  # the statement at which it raised

@@ -23,7 +23,12 @@ MASKS = {"Attention": (3,), "MultiHeadAttention": (4,), "EmbedLayerNormalization
 SIZES = {
     **dict.fromkeys(("Expand", "Reshape", "Split", "Tile", "TopK", "OneHot", "Pad", "Pow", "BitShift"), (1,)),
     **dict.fromkeys(("Squeeze", "Unsqueeze", "CumSum", "ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"), (1,)),
-    "ConstantOfShape": (0,),
+    **dict.fromkeys(("AffineGrid", "CenterCropPad", "SplitToSequence", "Upsample"), (1,)),
+    **dict.fromkeys(("BlackmanWindow", "ConstantOfShape", "HammingWindow", "HannWindow"), (0,)),
+    **dict.fromkeys(("Col2Im", "DFT"), (1, 2)),
+    "MaxUnpool": (2,),
+    "MelWeightMatrix": (0, 1),
+    "STFT": (1, 3),
     **dict.fromkeys(RECURRENT, (4,)),
     "Loop": (0,),
     "Range": (0, 1, 2),

@@ -14,7 +14,6 @@ from ..regions.cut_points import Cut
 from .losses import Loss
 from .verdict import Unverified, Verdict, decide
 
-
 ALIKE = 4  # times, between the errors that one fault gives in different layers
 
 

@@ -20,6 +20,13 @@ class Port:
     dtype: np.dtype[Any] | None
     shape: tuple[int | None, ...] | None
 
+    @staticmethod
+    def of(entry: ValueInfoProto) -> "Port":
+        tensor = entry.type.tensor_type
+        sizes = tuple(dim.dim_value if dim.HasField("dim_value") else None for dim in tensor.shape.dim)
+        dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type) if tensor.elem_type else None
+        return Port(entry.name, dtype, sizes if tensor.HasField("shape") else None)
+
     @property
     def declaration(self) -> ValueInfoProto:
         if self.dtype is None:

@@ -21,13 +21,13 @@ from ..campaign.workers.local import ThisProcess
 from ..campaign.workers.worker_state import WorkerState
 from ..judge.verdict import Status
 from ..reports import wording
-from ..runtimes.pool import PROVIDERS, canonical
+from ..runtimes.pool import DEFAULT_RUNTIMES, canonical
 from .options import PROFILES, PROPERTY
 
 
 def runtimes_of(config: pytest.Config, named: Sequence[str]) -> list[str]:
     try:
-        return list(dict.fromkeys(map(canonical, config.option.fusecheck_runtime or named or PROVIDERS)))
+        return list(dict.fromkeys(map(canonical, config.option.fusecheck_runtime or named or DEFAULT_RUNTIMES)))
     except BadInput as error:
         problem = str(error)
     pytest.fail(problem, pytrace=False)

@@ -16,6 +16,7 @@ from ..model.traverse import label, qualified
 from .bounded_tensor import Tensor
 from .fallback import by_onnx_reference
 from .modes import Mode, ValuesOnly
+from .nn import channels_last
 from .operation import FLAGS, CannotJudge, Definitions, Operation
 from .ops import control, movement
 from .registry import OPERATORS
@@ -98,6 +99,9 @@ class Evaluator:
             for each in function.node:
                 self._step(each, local, opsets | _opsets(function.opset_import), defaults | op.attributes)
             return [self.read(output, local) for output in function.output]
+        if node.domain == channels_last.DOMAIN and name not in self.definitions:
+            call = partial(self._call, scope=scope, opsets=opsets, arguments=arguments)
+            return channels_last.evaluated(op, operands, opsets[""], call)
         if name in control.DEFINITIONS:
             return control.DEFINITIONS[name](op, body, *operands)
         if op.opset < 7 and not node.domain and op.get("broadcast") and "axis" in op.attributes:

@@ -59,7 +59,7 @@ def spliced(
     proto = copy.deepcopy(new.model.proto)
     _graft(piece, proto)
     put_in_order(model := new.model.derived(proto))
-    _prune(proto.graph)
+    prune(proto.graph)
     nodes = (old.nodes[place] for place in places)
     return Spliced(model, [node.name or node.output[0] for node in nodes if old.is_computing(node)])
 
@@ -100,7 +100,7 @@ def _graft(piece: Model, proto: ModelProto) -> None:
     proto.opset_import.extend(entry for entry in piece.proto.opset_import if entry.domain not in imported)
 
 
-def _prune(graph: GraphProto) -> None:
+def prune(graph: GraphProto) -> None:
     """Remove what no output needs any more."""
     needed, dead = {entry.name for entry in (*graph.input, *graph.output)}, []
     for place, node in reversed(list(enumerate(graph.node))):

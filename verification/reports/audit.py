@@ -1,31 +1,39 @@
 """The report of `audit`: for a terminal, as JSON and as a page."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from ..audit.report import AuditReport, SessionResult
-from ..base.text import counted, render
+from ..base.text import counted, printable, render
 from ..compare.device_bound import LARGEST_RATIO
 from ..compare.finding import Finding, Stage
 from ..judge.verdict import Status
+from ..repair.respelling import Respelling
 from . import drawing, wording
 from .campaign_files import verdict_fields
-from .console import say, say_verdict
+from .console import add_row, say, say_table, say_verdict, table_of
 
 FORMAT = 1
 MOST_NAMED = 4
 STAGES = {Stage.REWRITE: "the session's rewrite", Stage.KERNEL: "a kernel", Stage.COMPILED: "the compiled graph"}
 
 
-def document(report: AuditReport, saved: Sequence[Path | None]) -> dict[str, object]:
+@dataclass(frozen=True)
+class Repaired:
+    result: Respelling
+    path: str  # that it was asked for in
+
+
+def document(report: AuditReport, saved: Sequence[Path | None], repair: Repaired | None) -> dict[str, object]:
     findings = [
         {
             "runtime": finding.runtime,
             "operators": finding.operators,
             "nodes": finding.nodes,
+            "own_nodes": report.guilty(finding),
             "message": finding.message,
             "fails": bool(finding.failure),
             "ratio": finding.ratio,
@@ -40,12 +48,18 @@ def document(report: AuditReport, saved: Sequence[Path | None]) -> dict[str, obj
     ]
     sessions = {name: asdict(result) | {"errors": _finite(result.errors)} for name, result in report.sessions.items()}
     about = {"format": FORMAT, "command": "audit", "model": report.model, "feeds": report.feeds}
-    about["assumptions"] = report.assumptions
+    about |= {"assumptions": report.assumptions, "sides": report.sides()}
+    about["repair"] = repair and {
+        "written": repair.path if repair.result.model else None,
+        "obstacle": repair.result.obstacle,
+        "respelt": [*map(asdict, repair.result.changes)],
+    }
     return {**about, **verdict_fields(report.verdict), "findings": findings, "runtimes": sessions}
 
 
-def page(report: AuditReport) -> str:
+def page(report: AuditReport, repair: Repaired | None) -> str:
     helpers = {"summary": _summary, "details": _details, "stages": STAGES, "drawing": drawing, "log10": math.log10}
+    helpers |= {"sides": _side_by_side(report), "repair": [*_repair(repair)]}
     return render(__package__, "audit.html.jinja", report=report, format=FORMAT, headline=headline(report), **helpers)
 
 
@@ -59,7 +73,7 @@ def headline(report: AuditReport) -> str:
     return f"Failed: {counted(len(report.findings), 'finding')}."
 
 
-def show(report: AuditReport, saved: Sequence[Path | None]) -> None:
+def show(report: AuditReport, saved: Sequence[Path | None], repair: Repaired | None) -> None:
     for name, result in report.sessions.items():
         say(f"{name}: ONNX Runtime {result.version} on {result.device}")
         for line in _summary(result):
@@ -74,7 +88,42 @@ def show(report: AuditReport, saved: Sequence[Path | None]) -> None:
     if report.findings:  # otherwise the headline lists them
         for each in report.verdict.unverified:
             say(f"Not verified: {each}.")
+    if rows := _side_by_side(report):
+        table = table_of(*map(printable, rows[0]))
+        for row in rows[1:]:
+            add_row(table, *row)
+        say_table(table)
+    for line in _repair(repair):
+        say(line)
     say_verdict(headline(report), report.verdict)
+
+
+def _side_by_side(report: AuditReport) -> list[list[str]]:
+    """A table, if there are several runtimes. Nodes of one operator that fare alike share a row."""
+    sessions, alike = report.sessions, defaultdict[tuple[str, ...], list[str]](list)
+    for node, sides in report.sides().items():
+        alike[node.partition(" ")[0], *sides.values()].append(node)
+    worst = (max(result.errors.values(), default=None) for result in sessions.values())
+    rows = [
+        ["", *sessions],
+        ["ONNX Runtime", *(result.version for result in sessions.values())],
+        ["Outputs off by", *("no result" if error is None else f"{error:.2g}" for error in worst)],
+        *([nodes[0] + (f" and {len(nodes) - 1} more" if nodes[1:] else ""), *key[1:]] for key, nodes in alike.items()),
+    ]
+    return rows if len(sessions) > 1 else []
+
+
+def _repair(repair: Repaired | None) -> Iterator[str]:
+    if not repair:
+        return
+    if not (result := repair.result).model:
+        yield f"Wrote no {repair.path}: {result.obstacle.rstrip('.')}."
+        return
+    yield f"Wrote {repair.path}:"
+    for change in result.changes:
+        yield f"  {counted(len(change.nodes), f'{change.operator} node'.strip())} {change.words}"
+    assumed = dict.fromkeys([*result.report.assumptions, *(result.judgement.assumptions if result.judgement else ())])
+    yield f"  {headline(replace(result.report, assumptions=list(assumed)))[:-1]}, and against the original."
 
 
 def _summary(result: SessionResult) -> Iterator[str]:

@@ -12,7 +12,7 @@ from ..compare.finding import Finding
 from ..judge.judgement import Judgement, RegionResult, RegionStatus
 from ..judge.request import Request
 from ..judge.verdict import Status
-from ..repair.repair import Repair
+from ..repair.restoring import Repair
 from ..reproducers.regions import divergence
 from . import drawing, wording
 from .campaign_files import verdict_fields

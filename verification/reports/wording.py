@@ -13,6 +13,7 @@ from ..campaign.situation import situation
 from ..compare.device_bound import LARGEST_RATIO
 from ..compare.finding import Diagnosis, Finding
 from ..judge.verdict import Status, Verdict
+from ..runtimes.pool import backend_of
 from ..subjects.subject import is_ours
 
 
@@ -62,7 +63,7 @@ def sentence(text: str) -> str:
 
 
 def not_certified(runtime: str) -> str:
-    return f"{'DirectML' if runtime == 'directml' else runtime} was not certified."
+    return f"{backend_of(runtime).title} was not certified."
 
 
 def mutants(report: Report) -> list[str]:

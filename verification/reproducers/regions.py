@@ -21,7 +21,7 @@ from .writer import Private, save
 
 def save_region(out: Path, finding: Finding, models: list[str], request: Request) -> Path:
     """Save it under `out`. The request's runtimes must still be running, to confirm the fault on stand-ins."""
-    example, manifest = finding.counterexample, partial(_manifest, models, request)
+    example, manifest = finding.counterexample, partial(manifest_of, models, request)
     assert example
     contents = (model.with_weights().SerializeToString() for model in (example.before, example.after) if model)
     digest = hashlib.sha256(b"".join([*contents, finding.runtime.encode()])).hexdigest()[:6]
@@ -38,7 +38,7 @@ def _rejudge(request: Request, runtime: str, example: Counterexample) -> Iterabl
     with suppress(BadInput):  # the stand-ins do not fit the nodes
         if example.after:
             return judge([Rewrite(example.before, example.after)], request)[0].findings
-        return audit(example.before, request).findings
+        return audit(example.before, request, advise=False).findings
     return ()
 
 
@@ -52,7 +52,7 @@ def divergence(finding: Finding) -> dict[str, str | list[str]] | None:
     return {"tensor": tensor, "how": how, "before": list(finding.nodes), "after": list(finding.replacement)}
 
 
-def _manifest(models: list[str], request: Request, finding: Finding) -> RegionManifest:
+def manifest_of(models: list[str], request: Request, finding: Finding) -> RegionManifest:
     devices = (f"ONNX Runtime {r.version} on {r.device}" for r in request.runtimes if r.name == finding.runtime)
     return RegionManifest(
         format=FORMAT,

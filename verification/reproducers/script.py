@@ -15,11 +15,11 @@ from ..reference.evaluator import Evaluation, EvaluationError
 from ..reference.modes import ErrorBounded, NoOverflow
 from ..reference.operation import CannotJudge
 from ..reference.ops.control import TooLong
-from ..runtimes.directml.provider import FUSION_OFF
-from ..runtimes.pool import PROVIDERS
+from ..runtimes.ort.provider import CPU
+from ..runtimes.pool import backend_of
 from ..runtimes.worker import BEYOND_NUMPY
 from ..subjects import optimizers
-from ..subjects.subject import BUILTIN
+from ..subjects.subject import BUILTIN, SESSIONS
 
 Limits = dict[str, float]  # by output
 
@@ -63,8 +63,8 @@ def script(finding: Finding, subject: str, runs: Sequence[tuple[str, str, Limits
     graph = example.before.proto.graph
     types = {entry.type.tensor_type.elem_type for entry in (*graph.input, *graph.output)}
     operators = example.after.operators if example.after else {}
-    provider = PROVIDERS.get(finding.runtime or "cpu", finding.runtime)
-    needs_directml = not finding.runtime and any(
+    backend, optimizing = (backend_of(name or CPU.name) for name in (finding.runtime, SESSIONS.get(subject)))
+    lacks_kernels = not finding.runtime and any(
         f"com.microsoft::{name}" in operators for name in ("GroupNorm", "BiasSplitGelu")
     )
     return render(
@@ -75,10 +75,11 @@ def script(finding: Finding, subject: str, runs: Sequence[tuple[str, str, Limits
         subject=subject,
         source=_source_of(subject),
         builtin=BUILTIN.get(subject),
-        provider=provider,
-        on_directml=finding.runtime == "directml" or subject == "ort-directml",
-        compiled=finding.session_mode != FUSION_OFF,
-        lacks_kernels=needs_directml,
+        backend=backend,
+        optimizing=optimizing if subject in SESSIONS else None,
+        devices={each.name: each for each in (backend, optimizing) if each is not CPU}.values(),
+        entries=backend.modes.get(finding.session_mode, {}),
+        lacks_kernels=lacks_kernels,
         beyond_numpy=any(name in TensorProto.DataType.Name(code).lower() for code in types for name in BEYOND_NUMPY),
     )
 
@@ -88,8 +89,7 @@ def _source_of(subject: str) -> str:
         return ""
     function = optimizers.OPTIMIZERS[subject].rewrite
     source = inspect.getsource(function).replace(f"def {function.__name__}(", "def optimize(")
-    if subject == "ort-directml":
-        source = source.replace('"CPUExecutionProvider"', '"DmlExecutionProvider"')
+
     if optimizers.with_contrib.__name__ in function.__code__.co_names:
         source += f"\n\n{inspect.getsource(optimizers.with_contrib)}"
     return source

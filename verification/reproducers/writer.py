@@ -1,5 +1,6 @@
 """Writes a finding as a folder that stands on its own. Every command's reproducers are written here."""
 
+import re
 import shutil
 import zipfile
 from collections.abc import Callable, Sequence
@@ -63,6 +64,7 @@ def save(
 
 
 def _without_paths(manifest: Manifest) -> Manifest:
+    manifest = msgspec.structs.replace(manifest, runtime=re.sub("@.*", "@PYTHON", manifest.runtime))
     return manifest if isinstance(manifest, CaseManifest) else msgspec.structs.replace(manifest, models=[])
 
 

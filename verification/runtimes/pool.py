@@ -1,16 +1,23 @@
 """The runtimes of one process, by name. Each starts when it is first asked for."""
 
+import re
+import shutil
 from collections.abc import Sequence
 from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
 from types import MappingProxyType
 
 from ..base.errors import BadInput, Unavailable
-from . import worker
-from .directml.provider import DirectML
-from .ort.provider import Provider
+from .directml.provider import DIRECTML
+from .ort.backend import Backend
+from .ort.provider import CPU, Provider
 from .runtime import Runtime
+from .webgpu.provider import WEBGPU
 
-PROVIDERS = MappingProxyType({"directml": worker.DIRECTML, "cpu": worker.CPU})
+BACKENDS = MappingProxyType({backend.name: backend for backend in (DIRECTML, WEBGPU, CPU)})
+DEFAULT_RUNTIMES = DIRECTML.name, CPU.name  # the first is the one that `audit` takes
+SUFFIX = "ExecutionProvider"
 
 
 class Runtimes:
@@ -20,10 +27,8 @@ class Runtimes:
     def get(self, name: str) -> Runtime:
         """Raises Unavailable."""
         if name not in self._started:
-            cpu = partial(self.get, "cpu")
-            self._started[name] = (
-                DirectML(cpu) if name == "directml" else Provider(name, PROVIDERS.get(name, name), cpu)
-            )
+            backend = backend_of(name)
+            self._started[name] = (backend.runtime or Provider)(name, backend, partial(self.get, CPU.name))
         return self._started[name]
 
     def select(self, requested: Sequence[str], strict: bool = False) -> tuple[list[Runtime], dict[str, str]]:
@@ -31,7 +36,7 @@ class Runtimes:
         if requested:
             return [self.get(name) for name in dict.fromkeys(map(canonical, requested))], {}
         usable, absent = [], {}
-        for name in PROVIDERS:
+        for name in DEFAULT_RUNTIMES:
             try:
                 usable.append(self.get(name))
             except Unavailable as error:
@@ -45,16 +50,37 @@ class Runtimes:
             self._started.popitem()[1].close()
 
 
+def backend_of(name: str) -> Backend:
+    """For a canonical name. Any other provider than ours needs nothing but its name."""
+    name = name.partition("@")[0]
+    short = name.removesuffix(SUFFIX)
+    return BACKENDS.get(name) or Backend(name, short, name, _plugin(short))
+
+
 def canonical(name: str) -> str:
-    """The one name of a runtime that may also be called by its provider."""
-    if name.lower() in PROVIDERS:
-        return name.lower()
-    short = {provider: short for short, provider in PROVIDERS.items()}
-    if name in short or name.endswith("ExecutionProvider"):
-        return short.get(name, name)
+    """The one name of a runtime. It may be called by its provider, and followed by @ and a Python."""
+    name, at, python = name.partition("@")
+    if at and not (python := shutil.which(Path(python).expanduser()) or (python if Path(python).is_file() else "")):
+        raise BadInput(f"the runtime {name}@PYTHON needs the path of a Python, such as env/bin/python")
+    # A link is not followed, since that would leave a virtual environment.
+    return _canonical(name, bool(at)) + (f"@{Path(python).absolute()}" if at else "")
+
+
+def _canonical(name: str, elsewhere: bool) -> str:
+    ours = {key.lower(): each.name for each in BACKENDS.values() for key in (each.name, each.provider)}
+    if name.lower() in ours or name.endswith(SUFFIX):
+        return ours.get(name.lower(), name)
     import onnxruntime
 
     for provider in onnxruntime.get_all_providers():
-        if provider.lower() == f"{name.lower()}executionprovider":
-            return str(short.get(provider, provider))
-    raise BadInput(f"unknown runtime {name!r}; use directml, cpu or the name of an ONNX Runtime provider")
+        if provider.lower() == f"{name}{SUFFIX}".lower():
+            return str(ours.get(provider.lower(), provider))
+    if re.fullmatch(r"[\w-]+", name) and (elsewhere or find_spec(_plugin(name))):
+        return f"{name}{SUFFIX}"
+    known = ", ".join(BACKENDS)
+    raise BadInput(f"unknown runtime {name!r}; use {known}, or the name of an ONNX Runtime provider or plugin")
+
+
+def _plugin(name: str) -> str:
+    """By the convention for the packages of plugins."""
+    return "onnxruntime_ep_" + re.sub(r"\W", "_", name.lower())

@@ -1,6 +1,6 @@
 """What the judge needs of a runtime."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -54,9 +54,15 @@ class Runtime(Protocol):
     device: str
     version: str
     modes: tuple[str, ...]  # the ways in which it can run a model; a result must be right in each
+    uncompiled: Mapping[str, str]  # the session entries of the first mode, where the last has none
+    operators: frozenset[str]  # for which it has kernels. It is empty if the provider does not tell
     shares_sessions: bool  # whether `run_together` is faster than `run`, and can let one job disturb another
     known_faults: tuple[KnownFault, ...]  # of this version
     fallback_faults: tuple[KnownFault, ...]  # of the CPU provider that it leaves some nodes to
+
+    @property
+    def passes(self) -> list[str]:
+        """The optimizers that a session can leave out, the most particular first."""
 
     def run(self, jobs: Sequence[Job]) -> list[Execution]: ...
 

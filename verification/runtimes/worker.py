@@ -1,44 +1,117 @@
 """The program that runs models, on any provider and on either system.
 
-It imports nothing of this project, because on Linux DirectML runs under a Windows Python of its own.
+It imports nothing of this project, because it may run in another Python, which has ONNX Runtime alone.
 """
 
+from __future__ import annotations
+
 import ctypes
+import importlib
 import math
 import os
+import re
 import signal
 import socket
 import sys
+import tempfile
 import threading
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from multiprocessing.connection import Connection
 from typing import Any
 
-DIRECTML = "DmlExecutionProvider"
-CPU = "CPUExecutionProvider"
+Access = tuple[str, str, dict[str, Any], str]  # a provider's name, its plugin's module, its options, and its memory
 Weights = dict[str, tuple[str, int, str, tuple[int, ...]]]  # by name: file, offset, type and shape
 Packed = tuple[int, tuple[int, ...], bytes]  # a tensor of a type that NumPy lacks: ONNX's type, its shape and its bytes
 BEYOND_NUMPY = "bfloat16", "float8", "float6", "float4", "int4", "int2"
 
 
-def describe(provider: str) -> dict[str, Any]:
+@cache
+def _plugged_in(plugin: str) -> str:
+    """Register it, and return the name of its provider. There is none if it is not installed."""
     import onnxruntime
 
-    devices = [found.device.metadata for found in onnxruntime.get_ep_devices() if found.ep_name == provider]
-    first: dict[str, str] = min(devices, key=lambda about: about.get("DxgiAdapterNumber", ""), default={})
+    try:
+        module = importlib.import_module(plugin)
+    except ModuleNotFoundError:
+        return ""
+    onnxruntime.register_execution_provider_library(plugin, module.get_library_path())
+    return str(module.get_ep_name())
+
+
+def _devices(provider: str) -> list[Any]:
+    import onnxruntime
+
+    found = [each for each in onnxruntime.get_ep_devices() if each.ep_name == provider]
+    return sorted(found, key=lambda each: each.device.metadata.get("DxgiAdapterNumber", ""))
+
+
+def describe(provider: str, plugin: str) -> dict[str, Any]:
+    import onnxruntime
+    from onnxruntime.capi import _pybind_state
+
+    providers = onnxruntime.get_available_providers()
+    if provider in providers:
+        plugin = ""
+    else:
+        provider = plugin and _plugged_in(plugin)
+    kernels = []
+    with suppress(Exception):  # it starts every provider of the build
+        kernels = [each for each in _pybind_state.get_all_opkernel_def() if each.provider == provider]
     return {
         "version": onnxruntime.__version__,
-        "providers": onnxruntime.get_available_providers(),
-        "device": first.get("Description", ""),
+        "provider": provider,
+        "plugin": plugin,
+        "providers": providers,
+        "device": next((_named(each.device) for each in _devices(provider)), ""),
+        "operators": [f"{each.domain}::{each.op_name}".removeprefix("::") for each in kernels],
     }
+
+
+def _named(device: Any) -> str:
+    """Only Windows has words for a GPU."""
+    numbers = f"{device.vendor} {device.type.name} {device.vendor_id:04x}:{device.device_id:04x}".strip()
+    return str(device.metadata.get("Description", "" if device.type.name == "CPU" else numbers))
+
+
+def _open(model: bytes | str, options: Any, access: Access, disabled: tuple[str, ...] = ()) -> Any:
+    import onnxruntime
+
+    provider, plugin, settings, _ = access
+    providers: Any = [(provider, settings)]
+    if plugin and _plugged_in(plugin):
+        if not (devices := _devices(provider)):
+            raise RuntimeError("the plugin finds none")
+        options.add_provider_for_devices(devices[:1], settings)
+        providers = None
+    return onnxruntime.InferenceSession(
+        model, options, providers, enable_fallback=False, disabled_optimizers=set(disabled)
+    )
+
+
+def transformers(access: Access, model: bytes) -> list[str]:
+    """Those that a default session applies. Only its log tells."""
+    import onnxruntime
+
+    options, errors = onnxruntime.SessionOptions(), os.dup(2)
+    options.log_severity_level, options.enable_mem_pattern = 1, False
+    with tempfile.TemporaryFile() as log:
+        os.dup2(log.fileno(), 2)
+        try:
+            _open(model, options, access)
+        finally:
+            os.dup2(errors, 2)
+            os.close(errors)
+        log.seek(0)
+        names = re.findall(rb"GraphTransformer (\w+) modified", log.read().replace(b"\0", b""))
+    return [name.decode() for name in dict.fromkeys(names)]
 
 
 def session(
     model: bytes | str,
-    provider: str,
-    settings: dict[str, Any],
+    access: Access,
     entries: dict[str, str],
     optimizing: tuple[tuple[str, ...], str, bool] | None,
     weights: Weights,
@@ -65,10 +138,8 @@ def session(
     ]
     if values := [*map(onnxruntime.OrtValue.ortvalue_from_numpy, arrays)]:
         options.add_external_initializers(list(weights), values)
-    loaded = onnxruntime.InferenceSession(
-        model, options, [(provider, settings)], enable_fallback=False, disabled_optimizers=set(disabled)
-    )
-    loaded.weights = values  # the session may use their memory
+    loaded = _open(model, options, access, disabled)
+    loaded.weights, loaded.memory = values, access[3]  # the session may use the weights' memory
     return loaded
 
 
@@ -92,7 +163,7 @@ def _in_shared_buffers(loaded: Any, feed: dict[str, Any], shared: dict[str, str]
     """Each output in `shared` is written into the buffer of that input, on the device."""
     import onnxruntime
 
-    binding, device = loaded.io_binding(), "dml" if DIRECTML in loaded.get_providers() else "cpu"
+    binding, device = loaded.io_binding(), loaded.memory
     buffers = {name: onnxruntime.OrtValue.ortvalue_from_numpy(feed[name].copy(), device, 0) for name in shared.values()}
     for name, array in feed.items():
         if name in buffers:
@@ -124,14 +195,14 @@ def _outputs(loaded: Any, feed: dict[str, Any], shared: dict[str, str]) -> dict[
     return dict(zip(names, map(_from_value, loaded.run_with_ort_values(names, values)), strict=True))
 
 
-def run(provider: str, jobs: list[tuple[Any, ...]]) -> list[dict[str, Any]]:
+def run(access: Access, jobs: list[tuple[Any, ...]]) -> list[dict[str, Any]]:
     results = []
     for model, feeds, shared, *options in jobs:
         result: dict[str, Any] = {}
         try:
-            loaded = session(model, provider, *options)
+            loaded = session(model, access, *options)
             result["placement"] = [
-                (part.ep_name == provider, node.name, node.op_type)
+                (part.ep_name == access[0], node.name, node.op_type)
                 for part in loaded.get_provider_graph_assignment_info()
                 for node in part.get_nodes()
             ]
@@ -153,9 +224,13 @@ class Held:
     def __init__(self) -> None:
         self.sessions: list[Any] = []
 
-    def hold(self, provider: str, jobs: list[tuple[Any, ...]]) -> None:
+    def keep_device(self, access: Access, model: bytes) -> None:
+        """A plugin starts its device anew for a session, unless another is open."""
+        self.anchor = session(model, access, {}, None, {})
+
+    def hold(self, access: Access, jobs: list[tuple[Any, ...]]) -> None:
         self.sessions = []
-        self.sessions = [(session(model, provider, *options), shared) for model, _, shared, *options in jobs]
+        self.sessions = [(session(model, access, *options), shared) for model, _, shared, *options in jobs]
 
     def run_held(self, number: int, feed: dict[str, Any]) -> dict[str, Any]:
         loaded, shared = self.sessions[number]
@@ -199,4 +274,4 @@ def serve(*functions: Callable[..., Any], when_orphaned: Callable[[], object] = 
 
 if __name__ == "__main__":
     held = Held()
-    serve(describe, run, held.hold, held.run_held)
+    serve(describe, transformers, run, held.keep_device, held.hold, held.run_held)

@@ -11,7 +11,7 @@ from onnx import ModelProto
 from . import passes
 
 
-def ort(model: ModelProto, provider: str = "CPUExecutionProvider", without: Any = ()) -> ModelProto:
+def ort(model: ModelProto, without: Any = ()) -> ModelProto:
     """What a default session makes of it."""
     import onnxruntime
 
@@ -19,7 +19,7 @@ def ort(model: ModelProto, provider: str = "CPUExecutionProvider", without: Any 
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level, options.optimized_model_filepath = level, saved
         options.intra_op_num_threads, options.log_severity_level, options.enable_mem_pattern = 1, 4, False
-        providers = [(provider, {"device_id": 0} if provider == "DmlExecutionProvider" else {})]
+        providers = ["CPUExecutionProvider"]
         onnxruntime.InferenceSession(
             model.SerializeToString(), options, providers, enable_fallback=False, disabled_optimizers=set(without)
         )
@@ -139,7 +139,6 @@ class Optimizer(NamedTuple):
 
 OPTIMIZERS = {
     "ort": Optimizer(ort, "onnxruntime", "onnxruntime", "cpu", passes.of_ort),
-    "ort-directml": Optimizer(ort, "onnxruntime", "onnxruntime", "directml"),
     "ort-transformers": Optimizer(ort_transformers, "onnxruntime.transformers.optimizer", "torch"),
     "ort-python": Optimizer(ort_python, "onnxruntime.transformers.onnx_model_unet", "sympy"),
     "ort-quantization": Optimizer(ort_quantization, "onnxruntime.quantization.fusions", "sympy"),

@@ -1,26 +1,14 @@
 """The passes that each optimizer can switch off. Those that prepare the ground for others come last."""
 
+from ..runtimes.ort.passes import with_rules
+from ..runtimes.ort.provider import CPU, PROBE
+from ..runtimes.worker import transformers
+
 GENERAL = ("identity", "deadend", "initializer", "subexpression")
-# ONNX Runtime does not list its optimizers, and ignores a name that it does not know.
-ORT = """
-    NchwcTransformer NhwcTransformer ConvActivationFusion ConvAddActivationFusion GemmActivationFusion
-    MatMulActivationFusion SkipLayerNormFusion BiasSkipLayerNormFusion EmbedLayerNormFusion AttentionFusion
-    GroupQueryAttentionFusion BiasGeluFusion BiasSoftmaxFusion FastGeluFusion QuickGeluFusion SwiGluFusion GeluFusionL2
-    GeluFusionL1 SimplifiedLayerNormFusion LayerNormFusionL2 LayerNormFusionL1 MatMulScaleFusion MatmulTransposeFusion
-    MatMulIntegerToFloatFusion DynamicQuantizeMatMulFusion QDQFinalCleanupTransformer QDQSelectorActionTransformer
-    QDQS8ToU8Transformer Avx2WeightS8ToU8Transformer ClipQuantRewrite ReluQuantRewrite DoubleQDQPairsRemover
-    QDQPropagationTransformer WeightBiasQuantization GatherToSliceFusion GatherSliceToSplitFusion
-    SliceConcatToSpaceToDepthFusion FuseReluClip Pad_Fusion ConvAddFusion ConvMulFusion ConvBNFusion GemmSumFusion
-    GemmTransposeFusion MatMul_BatchNormalization_Fusion MatMulAddFusion NotWhereFusion DivMulFusion ReshapeFusion
-    NoopElimination CastChainElimination CastElimination ExpandElimination UnsqueezeElimination EliminateSlice
-    EliminateDropout PreShapeNodeElimination TransposeOptimizer TransposeOptimizer_CPUExecutionProvider
-    FuseFp16InitializerToFp32NodeTransformer EliminateIdentity CommonSubexpressionElimination ConstantSharing
-    ConstantFolding
-"""
 
 
 def of_ort() -> list[str]:
-    return ORT.split()
+    return with_rules(transformers((CPU.provider, "", {}, CPU.memory), PROBE.SerializeToString()))
 
 
 def _general_last(passes: list[str]) -> list[str]:

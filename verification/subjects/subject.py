@@ -16,7 +16,8 @@ from ..base.errors import BadInput, BeyondLimit
 from ..base.scratch import require_room, scratch_folder
 from ..compare.finding import Finding, Kind, gist
 from ..model.model import Model
-from ..runtimes.pool import Runtimes
+from ..runtimes.ort.provider import CPU
+from ..runtimes.pool import BACKENDS, Runtimes
 from ..runtimes.process import START_SECONDS, Died, Process, Raised, TimedOut
 from ..runtimes.runtime import Job
 from ..runtimes.session_graph import optimized
@@ -27,8 +28,10 @@ BUILTIN = {
     "builtin": ("directml", False),
     "builtin-channels-last": ("directml", True),
     "builtin-cpu": ("cpu", False),
+    "builtin-webgpu": ("webgpu", False),
     "builtin-onnx": ("onnx", False),
 }
+SESSIONS = {f"ort-{name}": name for name in BACKENDS if name != CPU.name}  # a default session of that runtime
 
 
 @dataclass(frozen=True)
@@ -79,8 +82,8 @@ def _crash(reason: str, origin: str) -> Finding:
 
 
 def _session(name: str, runtimes: Runtimes) -> Subject:
-    """A default DirectML session as a subject. It runs in DirectML's own worker, which on Linux is another Python."""
-    runtime = runtimes.get("directml")
+    """It runs in the runtime's own worker, which may be another Python."""
+    runtime = runtimes.get(SESSIONS[name])
 
     def rewrite(proto: ModelProto) -> ModelProto | Finding:
         if runtime.rejects(model := Model(proto)):
@@ -91,12 +94,12 @@ def _session(name: str, runtimes: Runtimes) -> Subject:
         # What it cannot load at all is beyond its optimizer.
         return proto if runtime.run([Job(model, [], runtime.modes[0])])[0].failure else _crash(result.reason, "")
 
-    return Subject(name, rewrite, f"onnxruntime-directml {runtime.version}", runtime.name, close=runtimes.close)
+    return Subject(name, rewrite, f"ONNX Runtime {runtime.version}", runtime.name, close=runtimes.close)
 
 
 def is_ours(name: str) -> bool:
     """Whether this names a subject that comes with fusecheck, and not code to run."""
-    return name in BUILTIN or name in OPTIMIZERS
+    return name in BUILTIN or name in SESSIONS or name in OPTIMIZERS
 
 
 def start(name: str, limits: Limits) -> Subject:
@@ -110,11 +113,11 @@ def start(name: str, limits: Limits) -> Subject:
             return fuse(model, target, allow_inexact=True, channels_last=channels_last).model
 
         return Subject(name, builtin, f"fusecheck {version('fusecheck')}", target, claims)
-    if name == "ort-directml":
+    if name in SESSIONS:
         return _session(name, Runtimes())
     if name not in OPTIMIZERS and ":" not in name and "{" not in name:
         forms = "module:function, file.py:function or a command with {input} and {output}"
-        raise BadInput(f"unknown subject {name!r}; use {', '.join([*BUILTIN, *OPTIMIZERS])}, {forms}")
+        raise BadInput(f"unknown subject {name!r}; use {', '.join([*BUILTIN, *SESSIONS, *OPTIMIZERS])}, {forms}")
     # Without -P, a module in the working folder could stand in for an optimizer that is named.
     command, resources = [sys.executable, "-P", "-m", f"{__package__}.host"], ExitStack()
     environment = {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": str(resources.enter_context(scratch_folder()))}

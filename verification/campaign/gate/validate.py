@@ -8,7 +8,7 @@ from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import misspelt
 
 from ...base.errors import BadInput
-from ...runtimes.pool import PROVIDERS
+from ...runtimes.pool import BACKENDS, DEFAULT_RUNTIMES, SUFFIX
 from ..settings import Settings
 from .baseline import FLAGS, Baseline
 
@@ -16,7 +16,10 @@ from .baseline import FLAGS, Baseline
 def check_fit(baseline: Baseline, settings: Settings, runtimes: Collection[str], updating: bool) -> None:
     if problem := next(_misnamed(baseline, settings, updating), ""):
         raise BadInput(f"in the baseline {baseline.path}, {problem}")
-    covered, asked = {name for record in baseline.patterns.values() for name in record.runs}, runtimes or PROVIDERS
+    covered, asked = (
+        {name for record in baseline.patterns.values() for name in record.runs},
+        runtimes or DEFAULT_RUNTIMES,
+    )
     if not updating and covered.isdisjoint(asked):
         has = f"it covers {', '.join(sorted(covered)) or 'no runtime'}"
         raise BadInput(
@@ -32,7 +35,7 @@ def _misnamed(baseline: Baseline, settings: Settings, updating: bool) -> Iterato
             hint = f"did you mean {close[0]}? " if close else ""
             yield f"patterns.{name} names no pattern; {hint}if another run declares it, add own = true"
         for runtime in record.runs:
-            if runtime not in PROVIDERS and not runtime.endswith("ExecutionProvider"):
+            if (plain := runtime.partition("@")[0]) not in BACKENDS and not plain.endswith(SUFFIX):
                 yield f"patterns.{name}.runs.{runtime} names no runtime"
         if updating or name not in settings.patterns:
             continue

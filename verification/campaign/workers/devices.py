@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ...base.errors import BadInput, Unavailable
 from ...reproducers.formats import Device
-from ...runtimes.pool import PROVIDERS
+from ...runtimes.pool import DEFAULT_RUNTIMES
 from ..settings import Settings
 from .worker_state import WorkerState
 
@@ -38,7 +38,7 @@ def capabilities(state: WorkerState, settings: Settings) -> Capabilities:
     except BadInput as error:
         return Capabilities(problem=str(error))
     found = Capabilities(subject.version, subject.target, subject.claims)
-    for name in settings.runtimes or PROVIDERS:
+    for name in settings.runtimes or DEFAULT_RUNTIMES:
         try:
             runtime = state.runtimes.get(name)
             found.devices.append(Device(name, runtime.device, runtime.version))

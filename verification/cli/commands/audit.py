@@ -2,6 +2,7 @@
 
 import json
 from argparse import Namespace
+from functools import partial
 from pathlib import Path
 
 from ...audit.audit import audit
@@ -9,9 +10,12 @@ from ...base.errors import BadInput
 from ...base.files import write, write_json
 from ...inputs.decoder import Decoder
 from ...model.model import Model
+from ...model.model_files import save_derived
+from ...repair.respelling import respelt
 from ...reports import audit as reports
 from ...reproducers.regions import save_region
-from ..model_setup import requested
+from ...runtimes.pool import DEFAULT_RUNTIMES
+from ..model_setup import check_repair, requested
 
 
 def _shares_cache(model: Model) -> bool:
@@ -26,14 +30,21 @@ def _shares_cache(model: Model) -> bool:
 
 
 def run(options: Namespace) -> int:
-    options.runtime = options.runtime or ["directml"]
+    options.runtime = options.runtime or DEFAULT_RUNTIMES[:1]
     with requested(options, f"auditing {options.model}", options.model) as ([model], request):
         share_cache = _shares_cache(model) if options.share_cache is None else options.share_cache
-        report = audit(model, request, options.steps, share_cache)
+        if options.repair:
+            check_repair(options, model, request)
+        report, repair = audit(model, request, options.steps, share_cache), None
         saved = [options.out and save_region(options.out, each, [report.model], request) for each in report.findings]
+        if options.repair:
+            auditor = partial(audit, request=request, steps=options.steps, share_cache=share_cache, advise=False)
+            repair = reports.Repaired(respelt(model, report, request, auditor), str(options.repair))
+            if repair.result.model:
+                save_derived(repair.result.model, options.repair)
     if options.json:
-        write_json(options.json, reports.document(report, saved))
+        write_json(options.json, reports.document(report, saved, repair))
     if options.html:
-        write(options.html, reports.page(report))
-    reports.show(report, saved)
+        write(options.html, reports.page(report, repair))
+    reports.show(report, saved, repair)
     return report.verdict.exit_status()

@@ -3,14 +3,14 @@
 from argparse import Namespace
 from dataclasses import replace
 
-from ...base.files import check_outputs, write, write_json
+from ...base.files import write, write_json
 from ...judge.judge import judge
 from ...judge.request import Rewrite
-from ...model.model_files import data_file_for, save_derived
-from ...repair.repair import repair
+from ...model.model_files import save_derived
+from ...repair.restoring import repair
 from ...reports import check as reports
 from ...reproducers.regions import save_region
-from ..model_setup import requested
+from ..model_setup import check_repair, requested
 
 
 def run(options: Namespace) -> int:
@@ -18,8 +18,7 @@ def run(options: Namespace) -> int:
     with requested(options, what, options.before, options.after) as ([before, after], request):
         request = replace(request, max_loss=options.max_loss if options.allow_lossy else None)
         if options.repair:
-            data = data_file_for(after.derived(after.proto), options.repair, False)
-            check_outputs([options.repair, data, options.json, options.html], request.files)
+            check_repair(options, after, request)
         [judgement] = judge([Rewrite(before, after)], request)
         located = [finding for finding in judgement.new_findings if finding.counterexample]
         saved = save_region(options.out, located[0], names, request) if options.out and located else None

@@ -1,16 +1,15 @@
 """fusecheck doctor"""
 
 import platform
-import sys
 from argparse import Namespace
 from contextlib import closing
 from importlib.metadata import version
 from importlib.util import find_spec
 
-from ...base.errors import Unavailable
+from ...base.errors import NoDevice, Unavailable
 from ...reports.console import say
-from ...runtimes.directml import install, wine
-from ...runtimes.pool import PROVIDERS, Runtimes
+from ...runtimes.pool import BACKENDS, Runtimes
+from ...runtimes.provision.downloads import cache_folder
 from ...subjects.optimizers import OPTIMIZERS
 
 
@@ -18,7 +17,7 @@ def run(_: Namespace) -> int:
     system = f"Python {platform.python_version()}, {platform.system()} {platform.machine()}"
     say(f"fusecheck {version('fusecheck')}, onnx {version('onnx')}, {system}")
     say("\nRuntimes")
-    for name in PROVIDERS:
+    for name, backend in BACKENDS.items():
         try:
             with closing(Runtimes()) as pool:
                 runtime = pool.get(name)
@@ -27,10 +26,10 @@ def run(_: Namespace) -> int:
                 say(f"  {'':18}Known fault: {cause}.")
         except Unavailable as error:
             say(f"  {name:18}missing: {error}")
-            if name == "directml" and (sys.platform, platform.machine()) == ("linux", "x86_64"):
+            if backend.set_up and isinstance(error, NoDevice):
                 try:
-                    install.check_system_packages()
-                    say(f"  {'':18}The system packages are present. It will be built in {wine.cache_folder()}.")
+                    backend.set_up.require_system(False)
+                    say(f"  {'':18}The system packages are present. It will be built in {cache_folder()}.")
                 except Unavailable as lacking:
                     say(f"  {'':18}{lacking}")
     say(f"\nSubjects\n  {'builtin':18}ready")

@@ -70,7 +70,7 @@ def _known_faults(result: Result, target: str, runtimes: list[Runtime]) -> list[
     """Those of the installed CPU provider, if it is to run the fused operators. The rules know each target's."""
     emitted = {fusion.operator for fusion in result.fused}
     faults = [fault for fault in NORM_FAULTS if fault.operator.rpartition(":")[2] in emitted]
-    if not faults or target == "cpu" or (target == "directml" and all(runtime.name != "cpu" for runtime in runtimes)):
+    if not faults or target == "cpu" or (target != "onnx" and all(runtime.name != "cpu" for runtime in runtimes)):
         return []
     version = installed_version()
     return [

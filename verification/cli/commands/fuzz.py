@@ -21,6 +21,7 @@ from ...model.model_files import files_of, load
 from ...reports import progress
 from ..campaign_setup import finish, running, settings_from
 from ..limits import STOP_SIGNALS, signals_interrupt
+from . import fuzz_kernels
 
 
 def run(options: Namespace) -> int:
@@ -33,6 +34,9 @@ def run(options: Namespace) -> int:
             signal.signal(number, signal.default_int_handler)
 
     seed = secrets.randbits(31) if options.seed is None else options.seed
+    if options.kernels:
+        with signals_interrupt(finish_early):
+            return fuzz_kernels.run(options, seed, stop.is_set)
     database = DirectoryBasedExampleDatabase(Path(".hypothesis", "examples"))
     files, named = files_in(options.sources), [*options.pattern, SEEDS] if options.sources else options.pattern
     settings = settings_from(options, named or [*PATTERNS, *FAMILIES], _with_data_files(files.values()))

@@ -3,6 +3,7 @@
 from argparse import Namespace
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 from ...base.errors import BadInput
 from ...base.text import model_text
@@ -22,18 +23,29 @@ from ..options import parser
 from . import audit, check
 
 
+def _runtimes(options: Namespace, folder: Path, stored: list[str]) -> list[str]:
+    if not options.runtime and any("@" in name for name in stored):
+        again = command("fusecheck", "replay", str(options.reproducer), "--runtime", *stored)
+        raise BadInput(f"{folder} names a Python to run as its runtime. If you trust it, run: {again}")
+    return [*options.runtime] or stored
+
+
 def run(options: Namespace) -> int:
     folder = options.reproducer.parent if options.reproducer.is_file() else options.reproducer
     if (folder / REGION_FILE).exists():
         if options.subject:
             raise BadInput(f"{folder} holds a region, so there is no subject to replace")
         region = parser().parse_args(command_for(folder))
+        region.runtime = _runtimes(options, folder, region.runtime)
         return {"check": check.run, "audit": audit.run}[region.command](region)
     manifest, case = reproducing.load(folder)
     if not (options.subject or is_ours(manifest.subject.name)):
         again = command("fusecheck", "replay", str(options.reproducer), "--subject", manifest.subject.name)
         raise BadInput(f"{folder} names code to run as its subject. If you trust it, run: {again}")
-    name, runtimes = anchored(options.subject or manifest.subject.name), (manifest.runtime,) if manifest.runtime else ()
+    name, runtimes = (
+        anchored(options.subject or manifest.subject.name),
+        _runtimes(options, folder, [*filter(None, [manifest.runtime])]),
+    )
     claims = frozenset([case.pattern] if manifest.kind == Kind.MISSED else [])
     with closing(WorkerState()) as state:
         settings = Settings(name, {}, tuple(map(canonical, runtimes)), claims, manifest.limits)

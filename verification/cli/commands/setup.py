@@ -1,6 +1,5 @@
 """fusecheck setup"""
 
-import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterable
 from contextlib import closing
@@ -8,24 +7,29 @@ from functools import partial
 
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
+from ...base.errors import BadInput, NoDevice
 from ...reports.console import console, say
-from ...runtimes.directml.install import install, install_system_packages
-from ...runtimes.pool import Runtimes
+from ...runtimes.ort.backend import SetUp
+from ...runtimes.pool import BACKENDS, Runtimes
 from ...runtimes.runtime import Runtime
 
 
 def run(options: Namespace) -> int:
+    if not (backend := BACKENDS.get(options.runtime)):
+        raise BadInput(f"unknown runtime {options.runtime!r}; use {', '.join(BACKENDS)}")
     with closing(Runtimes()) as pool:
-        start = partial(pool.get, "directml")
-        # On Windows it comes with the package.
-        device = start() if sys.platform == "win32" else _build(start, options.system_packages)
-    say(f"DirectML is ready: onnxruntime-directml {device.version} on {device.device}.")
+        try:
+            runtime = pool.get(backend.name)
+        except NoDevice:
+            if not backend.set_up:
+                raise
+            backend.set_up.require_system(options.system_packages)
+            runtime = _installed(backend.set_up, partial(pool.get, backend.name))
+    say(f"{backend.title} is ready: ONNX Runtime {runtime.version} on {runtime.device}.")
     return 0
 
 
-def _build(start: Callable[[], Runtime], system_packages: bool) -> Runtime:
-    if system_packages:
-        install_system_packages()
+def _installed(set_up: SetUp, start: Callable[[], Runtime]) -> Runtime:
     log = console(stderr=True)
     with Progress(
         *Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn(), console=log
@@ -36,4 +40,4 @@ def _build(start: Callable[[], Runtime], system_packages: bool) -> Runtime:
                 log.print(description)
             return progress.track(steps, total, description=description)
 
-        return install(track, start)
+        return set_up.install(track, start)

@@ -133,13 +133,8 @@ def average_pool(op: Operation, x: Tensor) -> Tensor:
     window = Window(op, x.shape[2:], op.attributes["kernel_shape"])
     inside = window.patches(np.ones((1, 1, *x.shape[2:])), op.get("count_include_pad", 0))
     stacked = x.moved(lambda image: np.stack([patch for _, patch in window.patches(image)]))
-    counts = sum(patch for _, patch in inside)
-    y = stacked.sum([0])[0] / x.like(counts)
-    if (
-        op.get("count_include_pad") and window.overhang.any()
-    ):  # the standard's tests count the overhang, runtimes do not
-        y.variance = np.where(counts < math.prod(window.kernel), op.mode.unspecified, y.variances)
-    return y
+    # What a last window has beyond the padding never counts, as in PyTorch and on the CPU.
+    return stacked.sum([0])[0] / x.like(sum(patch for _, patch in inside))
 
 
 def global_average_pool(_: Operation, x: Tensor) -> Tensor:

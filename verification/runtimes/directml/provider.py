@@ -1,19 +1,17 @@
 """ONNX Runtime's DirectML provider, with its quirks. On Linux it runs under Wine."""
 
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from ...model.model import Model
 from ...model.traverse import reads
-from .. import worker
-from ..known_faults import of_version
-from ..ort.provider import WORKER, Provider
-from ..process import Process
-from ..runtime import Execution, Job, Runtime
+from ..ort.backend import Backend, Launch, SetUp, directly
+from ..ort.provider import Provider
+from ..runtime import Execution, Job
 from .faults import DIRECTML_FAULTS
+from .install import install, require_system
 from .packing import run_packed
 from .wine import Wine
 
@@ -21,20 +19,7 @@ FUSION_OFF, FUSION_ON = "graph fusion off", "graph fusion on"
 
 
 class DirectML(Provider):
-    modes: tuple[str, ...] = FUSION_OFF, FUSION_ON
     shares_sessions = True
-
-    def __init__(self, cpu: Callable[[], Runtime]) -> None:
-        wine = None if sys.platform == "win32" else Wine()
-        process = Process([*wine.python(), *WORKER], wine.environment) if wine else None
-        super().__init__("directml", worker.DIRECTML, cpu, process)
-        self.known_faults = of_version(DIRECTML_FAULTS, self.version)
-        if wine:
-            self.device += " (Wine, lavapipe: a software device)"
-
-    def settings(self, mode: str) -> tuple[dict[str, Any], dict[str, str]]:
-        # Without a device number, DirectML looks for adapters through DXCore, which Wine lacks.
-        return {"device_id": 0}, {"ep.dml.disable_graph_fusion": "0" if mode == FUSION_ON else "1"}
 
     def run_together(self, jobs: Sequence[Job]) -> list[Execution]:
         return run_packed(self, jobs)
@@ -58,3 +43,25 @@ class DirectML(Provider):
         outputs = zip(execution.outputs, again.outputs, strict=False)
         same = all(np.asarray(a[name]).tobytes() == np.asarray(b[name]).tobytes() for a, b in outputs for name in a)
         return overridden if same and not again.failure else set()
+
+
+def _launches(python: str) -> Iterable[Launch]:
+    if sys.platform == "win32":
+        return directly(python)
+    wine = Wine()
+    return [Launch(wine.python(python), wine.environment, "Wine, lavapipe: a software device")]
+
+
+DIRECTML = Backend(
+    "directml",
+    "DirectML",
+    "DmlExecutionProvider",
+    package="onnxruntime-directml",
+    options={"device_id": 0},  # without a number it looks for adapters through DXCore, which Wine lacks
+    modes={FUSION_OFF: {"ep.dml.disable_graph_fusion": "1"}, FUSION_ON: {}},
+    memory="dml",
+    faults=DIRECTML_FAULTS,
+    launches=_launches,
+    set_up=None if sys.platform == "win32" else SetUp(require_system, install),
+    runtime=DirectML,
+)

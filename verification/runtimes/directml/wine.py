@@ -1,33 +1,23 @@
 """Starts the Windows Python that `fusecheck setup directml` builds on Linux."""
 
-import hashlib
-import os
 import platform
 import shutil
 import subprocess
-import sys
 from functools import cache
 from pathlib import Path
 
-import platformdirs
-
-from ...base.errors import Unavailable
+from ...base.errors import NoDevice, Unavailable
+from ..provision import downloads, lavapipe
 
 RECIPE = Path(__file__).parent / "recipe"
 
 
 def home() -> Path:
-    """Each recipe has a folder of its own, so that two versions of fusecheck can share a cache."""
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(RECIPE.iterdir()))).hexdigest()
-    return cache_folder() / f"directml-{digest[:12]}"
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("FUSECHECK_CACHE") or platformdirs.user_cache_path("fusecheck")).resolve()
+    return downloads.home_of("directml", [lavapipe.DOWNLOADS, *RECIPE.iterdir()])
 
 
 def check_platform() -> None:
-    if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+    if not lavapipe.is_possible():
         here = f"{platform.system()} on {platform.machine()}"
         raise Unavailable(f"DirectML needs Windows, or Linux on x86-64, and this is {here}")
 
@@ -44,12 +34,13 @@ class Wine:
         self._server: subprocess.Popen[bytes] | None = None
         self._display = ""
 
-    def python(self) -> list[str]:
+    def python(self, program: str = "") -> list[str]:
+        """Another `program` than ours needs the d3d12.dll and dxgi.dll that lie beside ours."""
         check_platform()
         root = home()
-        if not (root / "complete").exists() or not shutil.which("wine"):
-            raise Unavailable("DirectML is not set up; add it with: fusecheck setup directml")
-        return ["wine", str(root / "windows" / "python.exe")]
+        if not downloads.is_complete(root) or not shutil.which("wine"):
+            raise NoDevice("DirectML is not set up; add it with: fusecheck setup directml")
+        return ["wine", program or str(root / "windows" / "python.exe")]
 
     def environment(self) -> dict[str, str]:
         root = home()
@@ -57,8 +48,7 @@ class Wine:
             "WINEPREFIX": str(root / "prefix"),
             "WINEDEBUG": "-all",
             "WINEDLLOVERRIDES": "ucrtbase,d3d12,dxgi=n,b;winedbg.exe,mscoree,mshtml,winemenubuilder.exe=d",
-            "VK_ICD_FILENAMES": str(root / "vulkan" / "lavapipe.json"),
-            "VK_DRIVER_FILES": str(root / "vulkan" / "lavapipe.json"),
+            **lavapipe.environment(root),
             "VKD3D_CONFIG": "",
             "VKD3D_DEBUG": "err",
             "VKD3D_SHADER_DEBUG": "none",
@@ -70,7 +60,7 @@ class Wine:
 
     def _started_display(self) -> str:
         if not shutil.which("Xvfb"):
-            raise Unavailable("this Wine needs Xvfb; see what to install with: fusecheck setup directml")
+            raise NoDevice("this Wine needs Xvfb; see what to install with: fusecheck setup directml")
         if self._server is None or self._server.poll() is not None:
             # Other processes' workers may share it through Wine's server, so it stays until its last client goes.
             command = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-screen", "0", "64x64x24", "-terminate", "20"]

@@ -4,9 +4,9 @@ import copy
 import math
 import platform
 import re
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +14,16 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from onnx.external_data_helper import ExternalDataInfo
 
-from ...base.errors import BeyondLimit, Unavailable
+from ...base.errors import BeyondLimit, NoDevice, Unavailable
 from ...inputs.decoder import caches
 from ...model.model import BINARY, SMALL, Array, Feed, Model, format_of
 from .. import worker
 from ..known_faults import KnownFault, of_version
 from ..process import Died, Process, Raised
 from ..runtime import Execution, Failure, Job, Placement, Runtime
+from .backend import Backend, Launch
 from .faults import CPU_FAULTS
+from .passes import with_rules
 from .saturation import EXAMPLE_RESULT, SATURATION_FAULTS
 
 SECONDS_PER_GRAPH = 60
@@ -29,7 +31,8 @@ SECONDS_PER_STEP = 600  # of a whole model, perhaps on a software device
 LARGE_GRAPH = 1 << 23  # bytes, beyond which it gets the time of a file
 SECONDS_PER_FILE = 24 * 3600  # the command's own limit comes first
 WORKER = "-P", str(Path(worker.__file__).resolve())
-PROBE = '<ir_version: 10, opset_import: ["" : 17]> probe (float[2] x) => (float[2] y) {y = Relu(x)}'
+PROBE = onnx.parser.parse_model('<ir_version: 8, opset_import: ["" : 17]> g (float[2] x) => (float[2] y) {y = Relu(x)}')
+CPU = Backend("cpu", "The CPU provider", "CPUExecutionProvider", faults=CPU_FAULTS)
 NO_KERNEL = "NOT_IMPLEMENTED|Could not find an implementation|Failed to find kernel|Provider type for"
 NO_OPERATOR = "not a registered function/op|No Op registered|official(ly)? released|IR version"
 NO_STRING_VALUES = "OrtValues is currently only supported from non-string"
@@ -37,50 +40,77 @@ NO_MEMORY = "bad.alloc|Failed to allocate memory|^MemoryError|Unable to allocate
 
 
 class Provider:
-    modes: tuple[str, ...] = ("",)
     shares_sessions = shares_caches = False
 
-    def __init__(self, name: str, provider: str, cpu: Callable[[], Runtime], process: Process | None = None) -> None:
-        self.name, self.provider, self._cpu = name, provider, cpu
-        self._process = process or Process([sys.executable, *WORKER])
+    def __init__(self, name: str, backend: Backend, cpu: Callable[[], Runtime]) -> None:
+        """`name` may end in @ and the Python that is to run it."""
+        self.name, self.backend, self._cpu = name, backend, cpu
+        self.modes, self.uncompiled = tuple(backend.modes), next(iter(backend.modes.values()))
+        *earlier, last = backend.launches(name.partition("@")[2])
+        for launch in earlier:
+            with suppress(NoDevice):
+                self._start(launch)
+                break
+        else:
+            self._start(last)
+        self.known_faults = of_version(backend.faults, self.version)
+        self.fallback_faults: tuple[KnownFault, ...] = () if self._is_cpu else of_version(CPU_FAULTS, self.version)
+        if self._is_cpu and self._saturates():
+            self.known_faults += SATURATION_FAULTS
+
+    @property
+    def _is_cpu(self) -> bool:
+        return self.backend is CPU
+
+    def _saturates(self) -> bool:
+        [run] = self.run([Job(SATURATION_FAULTS[0].shown_by()[0], [{}])])
+        return any(outputs["y"].item() != EXAMPLE_RESULT for outputs in run.outputs)
+
+    def _start(self, launch: Launch) -> None:
+        self._process = Process([*launch.python, *WORKER], launch.environment)
         try:
             about = self._describe()
         except BaseException:
             self.close()
             raise
         self.version: str = about["version"]
-        self.device: str = about["device"] or platform.processor() or platform.machine()
-        on_cpu = of_version(CPU_FAULTS, self.version)
-        self.known_faults: tuple[KnownFault, ...] = on_cpu if self._is_cpu else ()
-        self.fallback_faults: tuple[KnownFault, ...] = () if self._is_cpu else on_cpu
-        if self._is_cpu and self._saturates():
-            self.known_faults += SATURATION_FAULTS
-
-    @property
-    def _is_cpu(self) -> bool:
-        return self.provider == worker.CPU
-
-    def _saturates(self) -> bool:
-        [run] = self.run([Job(SATURATION_FAULTS[0].shown_by()[0], [{}])])
-        return any(outputs["y"].item() != EXAMPLE_RESULT for outputs in run.outputs)
+        self.operators = frozenset[str](about["operators"])
+        device = about["device"] or platform.processor() or platform.machine()
+        self.device: str = f"{device} ({launch.remark})" if launch.remark else device
 
     def _describe(self) -> Any:
+        backend, unusable = self.backend, NoDevice if self.backend.set_up else Unavailable
+        advice = f"; add one with: fusecheck setup {backend.name}" if backend.set_up else ""
         try:
-            about = self._process.call("describe", self.provider, seconds=SECONDS_PER_GRAPH)
+            about = self._process.call("describe", backend.provider, backend.plugin, seconds=SECONDS_PER_GRAPH)
         except (Died, Raised) as error:
-            raise Unavailable(f"runtime {self.name} does not start: {error}") from error
-        if self.provider not in about["providers"]:
+            raise unusable(f"runtime {self.name} does not start: {error}") from error
+        if not about["provider"]:
+            adding = f"; add it with: pip install {backend.package}" if backend.package else ""
             offered = ", ".join(about["providers"])
-            raise Unavailable(f"runtime {self.name} is not in this ONNX Runtime, which offers {offered}")
+            raise Unavailable(f"runtime {self.name} is not in this ONNX Runtime, which offers {offered}{adding}")
+        self._access = about["provider"], about["plugin"], dict(backend.options), backend.memory
         # A provider can be listed and still have no device, and ONNX Runtime then falls back to the CPU.
-        [probe] = self.run([Job(Model(onnx.parser.parse_model(PROBE)), [])])
+        [probe] = self.run([Job(Model(PROBE), [], self.modes[0])])
         if not any(node.on_device for node in probe.placement):
-            raise Unavailable(f"runtime {self.name} has no device: {probe.reason or 'it fell back to the CPU'}")
+            raise unusable(f"runtime {self.name} has no device: {probe.reason or 'it fell back to the CPU'}{advice}")
+        if about["plugin"]:
+            self._keep_device()
         return about
 
-    def settings(self, mode: str) -> tuple[dict[str, Any], dict[str, str]]:
-        """The provider's options, and the session's."""
-        return {}, {}
+    def _keep_device(self) -> None:
+        with suppress(Raised):
+            self._process.call("keep_device", self._access, PROBE.SerializeToString(), seconds=SECONDS_PER_GRAPH)
+
+    @cached_property
+    def passes(self) -> list[str]:
+        try:
+            logged = self._process.call(
+                "transformers", self._access, PROBE.SerializeToString(), seconds=SECONDS_PER_GRAPH
+            )
+        except (Died, Raised):
+            logged = []
+        return with_rules(logged)
 
     def run(self, jobs: Sequence[Job]) -> list[Execution]:
         messages = [self._message(job) for job in jobs]
@@ -90,7 +120,9 @@ class Provider:
             large = any(isinstance(source, str) or len(source) > LARGE_GRAPH or weights for source, *_, weights in rest)
             seconds = SECONDS_PER_FILE if large else SECONDS_PER_GRAPH + len(rest)
             try:
-                done += map(_execution, self._process.call("run", self.provider, rest, seconds=seconds))
+                if self._access[1] and not self._process.is_running:
+                    self._keep_device()
+                done += map(_execution, self._process.call("run", self._access, rest, seconds=seconds))
             except Died as death:
                 if len(rest) == 1:
                     done.append(Execution(Failure.CRASH, str(death)))
@@ -102,13 +134,13 @@ class Provider:
         return done
 
     def _message(self, job: Job) -> tuple[Any, ...]:
-        options, entries = self.settings(job.mode)
+        entries = dict(self.backend.modes[job.mode or self.modes[-1]])
         # Packing would read all weights, and pays only over many runs.
         entries["session.disable_prepacking"] = str(int(not job.feeds))
         source, weights = _source(job.model)
         feeds = [{name: _packed(array) for name, array in feed.items()} for feed in job.feeds]
         shared = {c.present: c.past for c in caches(job.model) if c.can_share} if self.shares_caches else {}
-        return source, feeds, shared, options, entries, job.optimizing and tuple(job.optimizing), weights
+        return source, feeds, shared, entries, job.optimizing and tuple(job.optimizing), weights
 
     def run_together(self, jobs: Sequence[Job]) -> list[Execution]:
         return self.run(jobs)
@@ -118,7 +150,7 @@ class Provider:
         def hold(held: Sequence[Job]) -> None:
             with suppress(Died, Raised):
                 messages = [self._message(job._replace(feeds=[])) for job in held]
-                self._process.call("hold", self.provider, messages, seconds=SECONDS_PER_FILE)
+                self._process.call("hold", self._access, messages, seconds=SECONDS_PER_FILE)
 
         def run(number: int, feed: Feed) -> Execution:
             packed = {name: _packed(array) for name, array in jobs[number].model.accepted(feed).items()}

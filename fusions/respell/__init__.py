@@ -1,0 +1,30 @@
+"""Other spellings of single nodes, for a runtime that gets the usual one wrong. See docs/repairing.md."""
+
+from . import attention, formulas, general, layouts, windows
+from .spelling import Respelt, Spelling, respell
+
+# The narrowest change first.
+SPELLINGS = {
+    spelling.name: spelling
+    for spelling in (
+        general.without_allowzero,
+        general.default_scale,
+        layouts.explicit_broadcast,
+        layouts.positive_indices,
+        layouts.slices,
+        windows.explicit_pads,
+        windows.cropped,
+        windows.two_axes,
+        layouts.another_rank,
+        layouts.last_axis,
+        general.wider_type,
+        general.fence,
+        general.barrier,
+        formulas.formula,
+        attention.unfused_attention,
+        general.function_body,
+        windows.taps,
+    )
+}
+
+__all__ = ["SPELLINGS", "Respelt", "Spelling", "respell"]

@@ -1,0 +1,39 @@
+"""Certifies each spelling on the graphs that the operators' generator draws for it."""
+
+import pytest
+from hypothesis import given, settings
+
+from fusecheck.fusions.respell import SPELLINGS, respell
+from fusecheck.generators.operators import operator_graphs, operators
+from fusecheck.generators.operators.graphs import FORMS
+from fusecheck.verification.judge.request import MANY_CASES, Rewrite
+from fusecheck.verification.kernels.trial import Outcome, vetted
+from fusecheck.verification.model.model import Model
+from support import judged, runtime
+
+EXAMPLES = 60
+EVERY = [name for name in FORMS if name in operators()]
+
+
+def verdict(how, graph):
+    """None if the graph is not valid, or the spelling is not for it."""
+    if (trial := vetted(graph, runtime("cpu"))).outcome != Outcome.RIGHT:
+        return None
+    done = respell(trial.model.proto, how, ["y0"])
+    rewrite = Rewrite(trial.model, Model(done.model), [graph.feed], generated=True)
+    return judged(rewrite, "cpu", budget=MANY_CASES) if done.nodes else None
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_a_spelling_means_what_its_node_means(name):
+    how, passed = SPELLINGS[name], []
+
+    @settings(max_examples=EXAMPLES)
+    @given(operator_graphs(EVERY if "*" in how.writers else [each for each in how.writers if each in operators()]))
+    def check(graph):
+        if judgement := verdict(how, graph):
+            assert [finding.message for finding in judgement.new_findings] == [], graph.traits
+            passed.append(judgement.verdict.passed)
+
+    check()
+    assert any(passed)

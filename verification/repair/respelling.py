@@ -1,0 +1,172 @@
+"""Repairs a model for a runtime: its guilty nodes get another spelling, which a default session gets right."""
+
+import copy
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+
+from fusecheck.fusions.respell import SPELLINGS, Spelling, respell
+
+from ..audit.audit import as_audited, audit
+from ..audit.bisect import Piece, Pieces
+from ..audit.report import AuditReport
+from ..base.errors import BadInput
+from ..compare.finding import Finding
+from ..judge.judge import judge
+from ..judge.judgement import Judgement
+from ..judge.request import NO_PROBES, ONE_CASE, Request, Rewrite
+from ..model import traverse
+from ..model.index import Index
+from ..model.model import Model
+from ..reference.evaluator import EvaluationError
+from ..regions.traces import Traces
+from ..runtimes.kernel_fallback import with_kernels
+from .splice import prune
+
+ROUNDS = 8  # a fault may hide behind another, and each that stops a session from loading does
+SECONDS = 300.0  # of trying spellings, for one finding
+Auditor = Callable[[Model], AuditReport]
+Step = tuple[Spelling, str]  # with the operator that it is for
+Tensors = frozenset[str]
+
+
+@dataclass(frozen=True)
+class Change:
+    """`how` is the spelling's name, and `words` say what it does."""
+
+    operator: str
+    how: str
+    words: str
+    nodes: list[str]
+
+
+@dataclass
+class Respelling:
+    """`model` is None unless its audit and the judge passed it, and `obstacle` then says why."""
+
+    report: AuditReport
+    model: Model | None = None
+    obstacle: str = ""
+    changes: list[Change] = field(default_factory=list)
+    judgement: Judgement | None = None
+
+
+def respelt(original: Model, report: AuditReport, request: Request, auditor: Auditor) -> Respelling:
+    """`report` is what the `auditor` made of the `original`."""
+    if not report.findings:
+        return Respelling(
+            report, obstacle="there is nothing to repair" if report.verdict.passed else "no node is to blame"
+        )
+    model, changes = Index(original).model, list[Change]()
+    for _ in range(ROUNDS):
+        earlier = len(changes)
+        for finding in report.findings:
+            request.progress(f"Trying other spellings of {', '.join(finding.operators)}", 0, 0)
+            model = _mended(model, finding, request, auditor, changes)
+        if len(changes) == earlier:
+            break
+        try:
+            report = auditor(model)
+        except BadInput as error:
+            return Respelling(report, obstacle=f"the result could not be audited: {error}")
+        if not report.findings:
+            break
+    if report.findings:
+        left = report.findings[0]
+        return Respelling(report, obstacle=f"no spelling of {', '.join(left.nodes[:4])} is right on {left.runtime}")
+    if not report.verdict.passed:
+        return Respelling(report, obstacle=f"the result is not verified: {report.verdict.unverified[0]}")
+    [judgement] = judge([Rewrite(original, model)], request)
+    if not judgement.verdict.passed:
+        why = [finding.message for finding in judgement.new_findings] or [*map(str, judgement.verdict.unverified)]
+        return Respelling(report, obstacle=f"the result does not pass against the original: {why[0]}")
+    return Respelling(report, model, changes=changes, judgement=judgement)
+
+
+def _mended(model: Model, finding: Finding, request: Request, auditor: Auditor, changes: list[Change]) -> Model:
+    """A cure is sought for the first of the finding's sites, and given to them all. The `changes` are added to."""
+    if not finding.sites:  # what no output needs
+        prune((proto := copy.deepcopy(model.proto)).graph)
+        kept = {name for node in proto.graph.node for name in node.output}
+        if dead := [traverse.label(node) for node in model.proto.graph.node if kept.isdisjoint(node.output)]:
+            changes.append(Change("", "removed", "removed, as nothing reads the result", dead))
+        return model.derived(proto) if dead else model
+    request = replace(request, runtimes=[each for each in request.runtimes if each.name == finding.runtime])
+    bench = _Bench(model, finding, request, auditor)
+    tensors = Tensors().union(*finding.sites)
+    for how, operator in bench.cure():
+        done = respell(model.proto, how, _with_inner(model, tensors), operator, model.folder)
+        model, tensors = model.derived(done.model), tensors | done.made
+        changes.append(Change(operator.rpartition("::")[2], how.name, how.words, done.nodes))
+    return model
+
+
+def _with_inner(model: Model, tensors: Tensors) -> Tensors:
+    """With those that are computed in the subgraphs of these."""
+    outer = (node for node in model.proto.graph.node if tensors.intersection(node.output))
+    return tensors.union(*(node.output for node in traverse.nested(outer))) - {""}
+
+
+class _Bench:
+    """Tries spellings on the fewest nodes that show the fault: the site, with its neighbours, or else the whole."""
+
+    def __init__(self, model: Model, finding: Finding, request: Request, auditor: Auditor) -> None:
+        self.model, self.site, self.request, self.auditor = model, finding.sites[0], request, auditor
+        self.runtime, self.deadline = finding.runtime, time.monotonic() + SECONDS
+        self.piece: Piece | None = None
+        assert finding.counterexample and finding.counterexample.witness is not None
+        index = Index(as_audited(model)[1])
+        with closing(Traces(index, with_kernels(request.runtimes))) as traces, suppress(EvaluationError):
+            traces.add(finding.counterexample.witness)
+            pieces = Pieces(traces, [0])
+            places = [place for place in pieces.places if self.site.intersection(pieces.node(place).output)]
+            cuts = (pieces.cut(each) for each in (places, pieces.with_neighbours(places)) if each)
+            self.piece = next((piece for piece in cuts if self._audited(piece).findings), None)
+
+    def cure(self) -> Sequence[Step]:
+        """One step, or else a second one for what is still guilty after the first."""
+        halfway = []
+        for step, model, tensors in self._candidates(self.model, self.site):
+            if (guilty := self._guilty(model, tensors)) is None:
+                return [step]
+            halfway.append((step, model, tensors, guilty))
+        for first, earlier, own, guilty in halfway:
+            for step, model, tensors in self._candidates(earlier, guilty & own):
+                if step != first and self._guilty(model, own | tensors) is None:
+                    return [first, step]
+        return []
+
+    def _candidates(self, model: Model, site: Tensors) -> Iterator[tuple[Step, Model, Tensors]]:
+        site = _with_inner(model, site)
+        nodes = (node for node in traverse.all_nodes(model.proto) if site.intersection(node.output))
+        counts = Counter(map(traverse.qualified, nodes))
+        for how in SPELLINGS.values():
+            for operator in filter(how.is_for, sorted(counts, key=counts.__getitem__)):
+                if time.monotonic() > self.deadline:
+                    return
+                if (done := respell(model.proto, how, site, operator, model.folder)).nodes:
+                    yield (how, operator), model.derived(done.model), site | done.made
+
+    def _guilty(self, model: Model, tensors: Tensors) -> Tensors | None:
+        """What is still to blame among these tensors. None if they are now right, and still on the device."""
+        try:
+            if not self.piece:
+                report = self.auditor(model)
+                sites = (site for each in report.findings if each.runtime == self.runtime for site in each.sites)
+                return Tensors().union(*sites) & tensors or None
+            piece = self.piece.of(Index(as_audited(model)[1]))
+            if not (report := self._audited(piece)).verdict.passed:
+                return Tensors().union(*(site for finding in report.findings for site in finding.sites))
+            rewrite = Rewrite(self.piece.model, piece.model, piece.feeds)
+            return None if judge([rewrite], replace(self._on(piece), budget=NO_PROBES))[0].verdict.passed else Tensors()
+        except BadInput:
+            return Tensors()
+
+    def _on(self, piece: Piece) -> Request:
+        inputs = [("the model's own tensors", feed) for feed in piece.feeds]
+        return replace(self.request, inputs=inputs, dims={}, ranges={}, budget=ONE_CASE, progress=lambda *_: None)
+
+    def _audited(self, piece: Piece) -> AuditReport:
+        return audit(piece.model, self._on(piece), advise=False)

@@ -1,0 +1,5 @@
+"""The known faults of WebGPU's kernels."""
+
+from ..known_faults import KnownFault
+
+WEBGPU_FAULTS: tuple[KnownFault, ...] = ()
