@@ -266,6 +266,7 @@ ATTENTION = Pattern(
             "Greater",
             "IsNaN",
             "Mul",
+            "ReduceSum",
             "Range",
             "ReduceMax",
             "Split",

@@ -169,6 +169,28 @@ def test_a_scale_that_is_the_product_of_two_rounded_roots_is_no_fault():
     assert checked(original, result).verdict.passed
 
 
+@pytest.mark.parametrize(
+    ("pattern", "pins"),
+    [
+        ("attention", {"type": "float16", "form": "torchscript", "key_heads": "broadcast", "softmax_type": "float32"}),
+        ("group-norm", {"near_miss": "empty-input", "rank": 5, "form": "standard"}),
+    ],
+)
+def test_a_rounded_constant_scale_and_an_empty_batch_of_volumes(pattern, pins):
+    original = case(pattern, **pins)
+    assert kinds(original.model, fused(original.model), feeds=original.feeds) == []
+
+
+@pytest.mark.parametrize("target", ["cpu", "onnx"])
+@pytest.mark.parametrize("cache", ["none", "past"])
+def test_a_nan_among_the_values_is_not_cleared_with_those_of_the_weights(target, cache):
+    original = case("attention", type="float16", nan_guard="yes", key_heads="grouped", cache=cache, opset=23)
+    feed = {name: array.copy() for name, array in original.feeds[0].items()}
+    feed[list(feed)[-1]].flat[0] = np.nan
+    assert kinds(original.model, result := fused(original.model, target), feeds=[feed]) == []
+    assert "Softmax" not in operators(result)
+
+
 def test_an_override_that_counts_on_the_cpu_is_not_moved_to_a_node_that_ignores_it():
     original = case("skip-rms-norm", form="standard", near_miss="overridable").model
     assert [refusal.guard for refusal in fuse(original).refused] == ["override-counts"]

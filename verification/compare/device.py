@@ -15,7 +15,7 @@ from ..reference.modes import ValuesOnly
 from ..runtimes.runtime import Execution, Failure, Job, Runtime
 from .device_bound import Accuracy, compare_to_bound
 from .equivalence import Equivalence, compare
-from .finding import Finding, Kind, differing, gist, rejected_operators
+from .finding import Finding, Kind, Measure, differing, gist, rejected_operators
 from .known_deviations import known_deviation, known_refusal
 from .pair import Pair
 from .tolerance import BOUNDS
@@ -124,6 +124,8 @@ def _measured(device: Runtime, pair: Pair, truth: Equivalence, original: Executi
     if difference := accuracy.difference:
         if literal := _with_stored_constants(pair, truth, original, run):
             accuracy = literal
+        elif difference.measure == Measure.SHAPE and (whim := device.known_whim(Job(pair.after, pair.feeds))):
+            return Measurement(whim, on_cpu=on_cpu)
         elif frozen := _without_overrides(device, pair, original, run):
             return frozen
         elif explained := known_deviation(device, pair, on_cpu, truth.truths, run.outputs, original.outputs):

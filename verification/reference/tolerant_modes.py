@@ -57,6 +57,8 @@ class FoldingTolerance(Mode):
         return NOISE
 
     def rounds(self, x: Tensor, to: np.dtype[Any]) -> bool:
+        if self.literal and x.fixed:  # a tool that folded a computed constant has rounded it
+            return True
         return not (self.absorbed and (to in x.widened_from or (self.change.attends and to in self.change.input_types)))
 
     def ulps(self, array: Array) -> float:

@@ -160,7 +160,9 @@ class _Bench:
             if not (report := self._audited(piece)).verdict.passed:
                 return Tensors().union(*(site for finding in report.findings for site in finding.sites))
             rewrite = Rewrite(self.piece.model, piece.model, piece.feeds)
-            return None if judge([rewrite], replace(self._on(piece), budget=NO_PROBES))[0].verdict.passed else Tensors()
+            [found] = judge([rewrite], replace(self._on(piece), budget=NO_PROBES))
+            strays = found.measurements[self.runtime].unsupported
+            return Tensors() if found.new_findings or found.unjudged or strays else None
         except BadInput:
             return Tensors()
 

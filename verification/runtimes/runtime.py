@@ -81,6 +81,9 @@ class Runtime(Protocol):
     def known_failure(self, model: Model) -> str:
         """The documented cause, other than a kernel, for which this valid model does not load."""
 
+    def known_whim(self, job: Job) -> str:
+        """The documented cause for which this job comes out differently from run to run, whatever its kernels."""
+
     def ignored_inputs(self, job: Job, execution: Execution) -> set[str]:
         """The inputs that the runtime is known to ignore at times, and did ignore in this execution."""
 

@@ -86,10 +86,13 @@ class _Emitter:
             else {"q_num_heads": self.heads, "kv_num_heads": self.key_heads}
         )
         y: Operand = new.fused(self._fold(q), k, v, *optional, scale=scale, **counts)
-        if cached:
-            new.extras = new.outputs(1, 2)
+        presents = new.outputs(1, 2) if cached else []
+        new.extras = presents or new.extras
         new.extras = new.extras[: len(set(site.extras) - {site.y.value})]
-        y = self._for_empty_rows(self._unfold(y))
+        if site.clears_nan and new.graph.memo(_has_float16, new.graph):  # ordinary inputs can then overflow the scores
+            y = self._unfold(new.op("Where", new.op("IsNaN", y), self._without_weights(v, presents), y))
+        else:
+            y = self._for_empty_rows(self._unfold(y))
         if site.root.dtype != new.dtype:
             y = new.op("Cast", y, to=site.root.dtype)
         if site.y.value in site.extras:
@@ -222,11 +225,18 @@ class _Emitter:
         )
         return new.op("Expand", operand, new.sizes(*sizes))
 
+    def _without_weights(self, v: Operand, presents: list[str]) -> Operand:
+        """What a row of zero weights gives: 0, or NaN in a channel that has a value which is not finite."""
+        new, repeats = self.new, self.heads // self.key_heads // self.group
+        zeros = new.op("Mul", presents[1] if presents else v, new.number(0))
+        sums = new.reshape(new.along("ReduceSum", zeros, 2 if presents else 1), [0, self.key_heads, 1, self.width])
+        whole = new.op("Expand", sums, new.sizes(repeats, 1)) if repeats > 1 else sums
+        return new.reshape(whole, [0, 1, self.key_heads * repeats * self.width])
+
     def _for_empty_rows(self, y: Operand) -> Operand:
         """A row without a key gives NaN in a Softmax and in ONNX Runtime's operator, and 0 in the standard's."""
         site, new, bias = self.site, self.new, self.bias
-        if site.clears_nan and new.graph.memo(_has_float16, new.graph):  # ordinary inputs can then overflow the scores
-            return new.op("Where", new.op("IsNaN", y), new.number(0), y)
+
         gives_zero = site.clears_nan or bool(site.standard)
         if bias.operand is None or bias.is_finite or gives_zero != self.contrib:
             return y

@@ -161,15 +161,26 @@ def _emit(site: Grouped, new: Replacement) -> Operand:
         return _channels_moved(new, normed, len(shape), False, site.channels_last)
 
     if len(shape) != 4:
-        x = new.reshape(x, [0, -1, 1, channels] if site.channels_last else [0, channels, -1, 1])
+        area = _area(new, site.x, range(1, len(shape) - 1) if site.channels_last else range(2, len(shape)))
+        x = new.op("Reshape", x, new.sizes(0, *((area, 1, channels) if site.channels_last else (channels, area, 1))))
     x = _channels_moved(new, x, 4, site.channels_last, last)
     attributes = {"groups": site.groups, "activation": int(site.swish), "channels_last": int(last)}
     y = _channels_moved(new, new.fused(x, *operands, epsilon=epsilon, **attributes), 4, last, site.channels_last)
     if len(shape) == 4:
         return y
-    if sum(isinstance(dim, str) for dim in shape[1:]) > 1:
+    if sum(isinstance(dim, str) for dim in shape) > 1:
         return new.op("Reshape", y, new.op("Shape", site.x))
     return new.reshape(y, [0, *(dim if isinstance(dim, int) else -1 for dim in shape[1:])])
+
+
+def _area(new: Replacement, x: Value, axes: range) -> Operand | int:
+    """The product of these sizes. A -1 would mean nothing beside a batch of 0."""
+    batch, *_ = shape = known_shape(x)
+    if len(fixed := [size for axis in axes if isinstance(size := shape[axis], int)]) == len(axes):
+        return math.prod(fixed)
+    if isinstance(batch, int):
+        return -1
+    return new.op("ReduceProd", new.op("Gather", new.op("Shape", x), np.array(axes, np.int64)))
 
 
 def _channels_moved(new: Replacement, x: Operand, rank: int, are_last: bool, go_last: bool) -> Operand:

@@ -137,4 +137,5 @@ GROUP_NORM = Pattern(
         "mean-over-batch": NearMiss("The mean takes in the batch axis", _MOMENTS),
     },
     ("form", "swish"),
+    beside=frozenset(["Concat", "Gather", "ReduceProd"]),  # for the size of an image with open axes
 )

@@ -33,6 +33,10 @@ class DirectML(Provider):
         dead = any(read.isdisjoint(node.output) for node in nodes)
         return "graph fusion fails on a node whose result nothing reads" if dead else ""
 
+    def known_whim(self, job: Job) -> str:
+        is_empty = any(not array.size for feed in job.feeds for array in feed.values())
+        return "a Loop over empty tensors ends early at times" if is_empty and "Loop" in job.model.operators else ""
+
     def ignored_inputs(self, job: Job, execution: Execution) -> set[str]:
         """Graph fusion freezes the overridable initializers of nodes with static shapes."""
         overridden = {name for feed in job.feeds for name in feed if name in job.model.overridable}

@@ -180,6 +180,9 @@ class Provider:
     def known_failure(self, model: Model) -> str:
         return ""
 
+    def known_whim(self, job: Job) -> str:
+        return ""
+
     def ignored_inputs(self, job: Job, execution: Execution) -> set[str]:
         return set()
 
