@@ -133,6 +133,8 @@ class Call:
                 continue
             words = dict.fromkeys(re.findall(r"""["'`](\w+)["'`]""", attribute.description))
             options = words if int(attribute.type) == AttributeProto.STRING else NUMBERS.get(int(attribute.type), ())
+            if int(attribute.type) == AttributeProto.FLOAT and self.schema.inputs and self.dtype.kind != "f":
+                options = (2.0, 1.0)  # the standard leaves open how a fraction is rounded
             if options:
                 self.vary(name, *[None][attribute.required :], *options)
 

@@ -22,9 +22,9 @@ from ..campaign.settings import Settings, anchored, named_patterns
 from ..campaign.workers.local import LocalProcesses, Workers
 from ..reports import campaign_files, campaign_terminal, progress
 from ..reports.console import console
-from ..runtimes.pool import canonical
+from ..runtimes.pool import backend_of, canonical
 from ..subjects.loading import files_named_by
-from ..subjects.subject import Limits
+from ..subjects.subject import BUILTIN, Limits
 
 LOG_SECONDS = 10
 
@@ -35,14 +35,20 @@ def settings_from(
     """No output may be one of `inputs`, or the `baseline` that is to be written."""
     if SEEDS in options.pattern:
         raise BadInput(f"{SEEDS} is no pattern; name your models with fuzz --from")
-    settings = Settings.of(anchored(options.subject), named_patterns(patterns), options.claim)
+    runtimes = tuple(dict.fromkeys(map(canonical, options.runtime)))
+    settings = Settings.of(_subject(options.subject, runtimes), named_patterns(patterns), options.claim)
     code = (file for name in (options.subject, *options.pattern) for file in files_named_by(name))
     check_outputs([baseline, options.json, options.junit, options.html, options.markdown], chain(code, inputs))
     if options.out.exists() and not (options.out.is_dir() and os.access(options.out, os.W_OK)):
         raise BadInput(f"cannot write to {options.out}: it is not a writable folder")
-    runtimes = tuple(dict.fromkeys(map(canonical, options.runtime)))
     limits, unnamed = Limits(options.timeout, options.memory), not (options.pattern or options.claim)
     return replace(settings, runtimes=runtimes, limits=limits, strict=options.strict, default_patterns=unnamed)
+
+
+def _subject(name: str, runtimes: Sequence[str]) -> str:
+    """Our own fusions are made for the device that is named, if there is just one and it is a target."""
+    devices = {f"{name}-{backend_of(runtime).name}" for runtime in runtimes} - {"builtin-cpu"}
+    return devices.pop() if name == "builtin" and len(devices) == 1 and devices <= BUILTIN.keys() else anchored(name)
 
 
 @contextmanager

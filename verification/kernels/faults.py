@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from fusecheck.generators.operators import OperatorGraph, built
 
+from ..audit import session
 from ..audit.audit import audit
 from ..audit.bisect import Piece
 from ..audit.blame import failing
@@ -85,6 +86,9 @@ def confirmed(trial: Trial, runtime: Runtime, is_shrunk: bool = True) -> Fault |
     """Its counterexample is the whole graph in a default session, which is what a user would report."""
     model, nodes = trial.model, trial.model.proto.graph.node
     if trial.outcome == Outcome.FAILS:
+        # That failure has ended its process, so this is in a new one, which nothing has disturbed.
+        if not session.run(runtime, model, [trial.feed]).failure:
+            return None
         found = [failing(runtime, Piece(model, [trial.feed]), trial.run, staged=is_shrunk)]
         if known := known_refusal(runtime, Pair(model, model, [trial.feed], Terms())):
             found = [replace(found[0], cause=known.cause, known_in=known.operator)]

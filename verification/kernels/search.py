@@ -1,5 +1,6 @@
 """Searches a runtime's kernels for a given time. Each operator gets a share of it that follows its number of forms."""
 
+import itertools
 import random
 import threading
 import time
@@ -21,10 +22,13 @@ from ..runtimes.runtime import Runtime
 from .faults import Fault, confirmed, shrunk
 from .trial import Outcome, Trial, tried
 
-BATCH = 40  # graphs that Hypothesis draws at once
-GIVE_UP_AFTER = 16  # graphs of an operator, none of which the device ran
+FIRST_BATCH, LARGEST_BATCH = 5, 80  # graphs that Hypothesis draws at once
+GIVE_UP_AFTER = (
+    5  # graphs of an operator, none of which the device ran. One that it is known to have gets four times that
+)
+MOST_NAMED = 12
 FAILURES_SHARE = (
-    0.15  # of the time, for shrinking graphs that fail. Each try may cost a process, and they are not silent
+    0.2  # of the time, for shrinking graphs that fail. Each try may cost a process, and they are not silent
 )
 RAN = Outcome.RIGHT, Outcome.IMPRECISE, Outcome.WRONG, Outcome.FAILS
 
@@ -71,18 +75,22 @@ class KernelReport:
     @property
     def verdict(self) -> Verdict:
         gaps = [
-            Unverified(f"on {name}, {what}: {', '.join(listed)}", runtime=name)
+            Unverified(f"on {name}, {what}: {_some(listed)}", runtime=name)
             for name, found in self.runtimes.items()
             for what, listed in (
                 ("no graph could be built and judged for", found.not_built),
                 ("the time did not reach", found.not_reached),
                 ("these are beyond their bound, but by too little to call it a fault", sorted(found.imprecise)),
-                ("audit did not confirm a difference in", sorted(found.unconfirmed)),
+                ("a fault did not show again in", sorted(found.unconfirmed)),
                 ("the device has no kernel for", [] if found.graphs else found.elsewhere),
             )
             if listed
         ]
         return decide(sum(not fault.finding.known for fault in self.faults), gaps, self.runtimes, self.elements)
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:MOST_NAMED]) + (f" and {len(names) - MOST_NAMED} more" if names[MOST_NAMED:] else "")
 
 
 def named_operators(names: Sequence[str]) -> list[str]:
@@ -128,11 +136,12 @@ class _Search:
         unshrunk: dict[tuple[str, str], Trial] = {}  # the plainest that fails with each message
         with closing(Runtimes()) as pool:
             runtime = pool.get(self.name)
+            patience = GIVE_UP_AFTER * (4 if runtime.operators else 1)
             while spent and not self.is_over():
                 name, began = min(spent, key=spent.__getitem__), time.monotonic()
                 self._try(next(graphs[name]), runtime, unshrunk)
                 spent[name] += (time.monotonic() - began + 1e-3) / shares[name]
-                if (counts := self.coverage.outcomes[name]).total() >= GIVE_UP_AFTER and not any(map(counts.get, RAN)):
+                if (counts := self.coverage.outcomes[name]).total() >= patience and not any(map(counts.get, RAN)):
                     del spent[name]
             for trial in unshrunk.values():
                 self._enter(trial, runtime, is_shrunk=False)
@@ -145,10 +154,10 @@ class _Search:
             database=None, deadline=None, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
         )
         yield built(name, {})
-        while True:
+        for turn in itertools.count():
 
             @seed(chance.getrandbits(32))
-            @settings(limits, max_examples=BATCH, derandomize=False)
+            @settings(limits, max_examples=min(FIRST_BATCH << turn, LARGEST_BATCH), derandomize=False)
             @given(operator_graphs([name]))
             def collect(graph: OperatorGraph) -> None:
                 drawn.append(graph)

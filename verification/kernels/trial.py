@@ -23,6 +23,8 @@ from ..runtimes.runtime import Execution, Failure, Runtime
 
 # Times the bound. Shader languages allow a few bits more in a function than the bound does, but no fault is that small.
 GROSS = 32
+# Nor is one within so many ulps of the largest result. A kernel that sums in its own type is off by that much.
+FEW_ULPS = 16
 
 
 class Outcome(StrEnum):
@@ -102,5 +104,14 @@ def tried(graph: OperatorGraph, runtime: Runtime) -> Trial:
     else:
         trial.accuracy = found = compare_to_bound([(trial.truth, None)], run.outputs)
         right = Outcome.UNDEFINED if found.masked > MAX_MASKED_SHARE else Outcome.RIGHT
-        trial.outcome = Outcome.WRONG if found.ratio > GROSS else Outcome.IMPRECISE if found.difference else right
+        trial.outcome = right if not found.difference else Outcome.WRONG if _is_gross(trial) else Outcome.IMPRECISE
     return trial
+
+
+def _is_gross(trial: Trial) -> bool:
+    difference = trial.accuracy.difference
+    assert difference
+    truth = trial.truth[difference.tensor]
+    return trial.accuracy.ratio > GROSS and not (
+        truth.unit and difference.error <= FEW_ULPS * truth.unit.eps * truth.peak
+    )

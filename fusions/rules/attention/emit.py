@@ -235,8 +235,7 @@ class _Emitter:
 
     def _for_empty_rows(self, y: Operand) -> Operand:
         """A row without a key gives NaN in a Softmax and in ONNX Runtime's operator, and 0 in the standard's."""
-        site, new, bias = self.site, self.new, self.bias
-
+        site, bias = self.site, self.bias
         gives_zero = site.clears_nan or bool(site.standard)
         if bias.operand is None or bias.is_finite or gives_zero != self.contrib:
             return y
