@@ -59,7 +59,7 @@ def fuse(
     channels_last: bool = False,
     rules: Sequence[Rule[Any]] = RULES,
 ) -> Result:
-    """Fuse a copy of `model` for `target`: "directml", "cpu" or "onnx".
+    """Fuse a copy of `model` for `target`: "directml", "webgpu", "cpu" or "onnx".
 
     `allow_inexact` admits kernels that are known to deviate from their definition.
     `channels_last` wraps each channels-first GroupNorm in Transposes.

@@ -55,6 +55,7 @@ _ONNX_RUNTIME = {
 }
 _ERF_FORM = "DirectML's FastGelu computes the erf form, which is up to 4.7e-4 from the tanh form"
 _OVERFLOWS = "DirectML's SkipSimplifiedLayerNormalization overflows in float16, at a deviation of about 400"
+_ONE_PASS = "{}'s {} loses precision when the mean is large"
 KERNELS: dict[str, dict[str, Kernel]] = {
     "directml": _ONNX_RUNTIME
     | {
@@ -63,7 +64,13 @@ KERNELS: dict[str, dict[str, Kernel]] = {
         "bias-split-gelu": contrib("BiasSplitGelu"),
         "group-norm": contrib("GroupNorm"),
     },
-    "webgpu": _ONNX_RUNTIME | {"bias-split-gelu": contrib("BiasSplitGelu")},
+    # Its BiasSplitGelu is wrong in float16 and fails on many sizes, and it has no GroupNorm.
+    "webgpu": _ONNX_RUNTIME
+    | {
+        name: replace(kernel, inexact=dict.fromkeys(kernel.types, _ONE_PASS.format("WebGPU", kernel.op_type)))
+        for name, kernel in _ONNX_RUNTIME.items()
+        if name in ("layer-norm", "skip-layer-norm")
+    },
     "cpu": _ONNX_RUNTIME,
     "onnx": {
         "gelu": standard("Gelu", 20),
@@ -89,7 +96,7 @@ def _on_installed_cpu(pattern: str) -> Kernel:
     kernel, fixed, installed = KERNELS["cpu"][pattern], _ONE_PASS_BEFORE[pattern], onnxruntime.__version__
     if Version(installed) >= Version(fixed):
         return kernel
-    fault = f"in ONNX Runtime {installed}, the CPU's {kernel.op_type} loses precision when the mean is large"
+    fault = _ONE_PASS.format(f"in ONNX Runtime {installed}, the CPU", kernel.op_type)
     return replace(kernel, inexact=dict.fromkeys(kernel.types, fault))
 
 

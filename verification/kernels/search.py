@@ -27,9 +27,7 @@ GIVE_UP_AFTER = (
     5  # graphs of an operator, none of which the device ran. One that it is known to have gets four times that
 )
 MOST_NAMED = 12
-FAILURES_SHARE = (
-    0.2  # of the time, for shrinking graphs that fail. Each try may cost a process, and they are not silent
-)
+FAILURES_SHARE = 0.2  # of the time, for shrinking graphs that fail, where each try may cost a process
 RAN = Outcome.RIGHT, Outcome.IMPRECISE, Outcome.WRONG, Outcome.FAILS
 
 

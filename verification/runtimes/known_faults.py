@@ -65,5 +65,21 @@ def refusing(operator: str, when: Callable[..., Any]) -> Definition:
     return behaviour
 
 
+def contrib_fault(operator: str, cause: str, when: Callable[..., Any], signature: str, node: str) -> KnownFault:
+    """`when` gets the operation and the list of its operands. A kernel that "fails" does so instead of running."""
+    refuses = cause.startswith("fails")
+    behaviour = (refusing if refuses else unbounded)(
+        name := f"com.microsoft::{operator}", lambda op, *x: bool(when(op, x))
+    )
+    results, _, call = node.partition(" = ")
+    return KnownFault(
+        name,
+        f"{operator} {cause}",
+        behaviour,
+        f"{signature} {{{results} = com.microsoft.{operator}{call}}}",
+        refuses=refuses,
+    )
+
+
 def of_version(faults: Iterable[KnownFault], version: str) -> tuple[KnownFault, ...]:
     return tuple(fault for fault in faults if not fault.fixed_in or Version(version) < Version(fault.fixed_in))

@@ -1,33 +1,16 @@
 """The known faults of DirectML's kernels."""
 
-from collections.abc import Callable
 from typing import Any
 
 from ...reference.operation import Operation
 from ...reference.registry import OPERATORS
-from ..known_faults import KnownFault, refusing, unbounded
+from ..known_faults import KnownFault, contrib_fault
 
 X = "float[2, 4, 16]"
 MASKED = "float[2, 2, 4, 4] a) => (float[2, 4, 16] y) <int32[2, 4] m = {1, 0, 1, 1, 1, 1, 1, 0}>"
 GROUPED = "float[1, 2, 16] x) => (float[1, 2, 16] y) <int32[1] n = {%d}, int32 t = {%d}>"
 SKIP_RMS = "com.microsoft::SkipSimplifiedLayerNormalization"
 GROUPS = "num_heads = 1, kv_num_heads = 1"
-
-
-def _fault(operator: str, cause: str, when: Callable[..., Any], signature: str, node: str) -> KnownFault:
-    """`when` gets the operation and the list of its operands. A kernel that "fails" does so instead of running."""
-    refuses = cause.startswith("fails")
-    behaviour = (refusing if refuses else unbounded)(
-        name := f"com.microsoft::{operator}", lambda op, *x: bool(when(op, x))
-    )
-    results, _, call = node.partition(" = ")
-    return KnownFault(
-        name,
-        f"{operator} {cause}",
-        behaviour,
-        f"{signature} {{{results} = com.microsoft.{operator}{call}}}",
-        refuses=refuses,
-    )
 
 
 def _fails_multi_head(op: Operation, operands: Any) -> bool:
@@ -48,35 +31,35 @@ DIRECTML_FAULTS = (
         OPERATORS["com.microsoft::Gelu"],
         "(float[256] x) => (float[256] y) {y = com.microsoft.FastGelu(x)}",
     ),
-    _fault(
+    contrib_fault(
         "Attention",
         "scales the attention bias when there is a mask",
         lambda _, x: x[5] and x[3] and len(x[3].shape) > 1,
         f"({X} x, float[16, 48] w, float[48] b, {MASKED}",
         'y = <num_heads = 2>(x, w, b, m, "", a)',
     ),
-    _fault(
+    contrib_fault(
         "MultiHeadAttention",
         "scales the attention bias when there is a mask",
         lambda _, x: x[5] and x[4] and len(x[4].shape) > 1,
         f"({X} x, {MASKED}",
         'y = <num_heads = 2>(x, x, x, "", m, a)',
     ),
-    _fault(
+    contrib_fault(
         "MultiHeadAttention",
         "ignores unidirectional",
         lambda op, _: op.get("unidirectional"),
         f"({X} x) => ({X} y)",
         "y = <num_heads = 2, unidirectional = 1>(x, x, x)",
     ),
-    _fault(
+    contrib_fault(
         "GroupQueryAttention",
         "ignores rotary embedding, windows, caps, sinks and the attention bias",
         _ignores_option,
         f"({GROUPED % (1, 2)}",
         f'y, k, v = <{GROUPS}, local_window_size = 1>(x, x, x, "", "", n, t)',
     ),
-    _fault(
+    contrib_fault(
         "GroupQueryAttention",
         "does not read its past",
         lambda _, x: x[3] and x[3].shape[2],
@@ -84,7 +67,7 @@ DIRECTML_FAULTS = (
         f"y, k, v = <{GROUPS}>(x, x, x, p, p, n, t)",
     ),
     *(
-        _fault(operator, "takes a scale of 0 literally", lambda op, _: op.get("scale") == 0, signature, node)
+        contrib_fault(operator, "takes a scale of 0 literally", lambda op, _: op.get("scale") == 0, signature, node)
         for operator, signature, node in (
             (
                 "Attention",
@@ -99,7 +82,7 @@ DIRECTML_FAULTS = (
             ),
         )
     ),
-    _fault(
+    contrib_fault(
         "SkipSimplifiedLayerNormalization",
         "adds its bias after the norm",
         lambda _, x: x[3],
@@ -115,7 +98,7 @@ DIRECTML_FAULTS = (
         example_mean=400,
     ),
     *(
-        _fault(
+        contrib_fault(
             operator,
             "does not broadcast its skip over the batch",
             lambda _, x: x[1].value.size < x[0].value.size,
@@ -124,35 +107,35 @@ DIRECTML_FAULTS = (
         )
         for operator in ("SkipLayerNormalization", "SkipSimplifiedLayerNormalization")
     ),
-    _fault(
+    contrib_fault(
         "Attention",
         "fails on an attention bias that is broadcast over the batch",
         lambda _, x: x[5] and x[5].shape[0] < x[0].shape[0],
         f"({X} x, float[16, 48] w, float[48] b, float[1, 2, 4, 4] a) => ({X} y)",
         'y = <num_heads = 2>(x, w, b, "", "", a)',
     ),
-    _fault(
+    contrib_fault(
         "MultiHeadAttention",
         "fails on a broadcast attention bias, on keys of rank 4, and on a past with a mask",
         _fails_multi_head,
         f"({X} x, float[2, 1, 4, 4] a) => ({X} y)",
         'y = <num_heads = 2>(x, x, x, "", "", a)',
     ),
-    _fault(
+    contrib_fault(
         "GroupQueryAttention",
         "fails on packed queries, keys and values",
         lambda _, x: x[1] is None,
         "(float[1, 2, 48] x) => (float[1, 2, 16] y) <int32[1] n = {1}, int32 t = {2}>",
         f'y, k, v = <{GROUPS}>(x, "", "", "", "", n, t)',
     ),
-    _fault(
+    contrib_fault(
         "MatMulIntegerToFloat",
         "fails on scales for the columns in the place of the input's scale",
         lambda _, x: x[2].value.size > 1 and x[3].value.size == 1,
         "(float[1] s) => (float[1, 2] y) <uint8[1, 1] a = {3}, int8[1, 2] b = {1, 2}, float[2] c = {1, 2}>",
         "y = (a, b, c, s)",
     ),
-    _fault(
+    contrib_fault(
         "MatMulNBits",
         "misreads float zero points",
         lambda _, x: x[3] and x[3].unit,

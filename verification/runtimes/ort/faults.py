@@ -7,7 +7,7 @@ from ...reference.registry import OPERATORS
 from ..known_faults import KnownFault, unbounded
 
 
-def _large_mean(operator: str, operands: str, fixed_in: str) -> KnownFault:
+def large_mean(operator: str, operands: str, fixed_in: str = "") -> KnownFault:
     return KnownFault(
         operator,
         f"{operator.rpartition('::')[2]} loses precision when the mean is large",
@@ -27,7 +27,7 @@ _LATE_CAP = KnownFault(
     opset=23,
 )
 NORM_FAULTS = (
-    _large_mean("LayerNormalization", "x, g", fixed_in="1.27"),
-    _large_mean("com.microsoft::SkipLayerNormalization", "x, x, g", fixed_in="1.30"),
+    large_mean("LayerNormalization", "x, g", fixed_in="1.27"),
+    large_mean("com.microsoft::SkipLayerNormalization", "x, x, g", fixed_in="1.30"),
 )
 CPU_FAULTS = (*NORM_FAULTS, _LATE_CAP)
