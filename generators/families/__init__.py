@@ -2,10 +2,9 @@
 
 from ..mutation.mutator import mutable
 from ..mutation.seeds import SEEDS
-from . import conv, elementwise, gemm, qdq, shapes
+from . import conv, elementwise, gemm, qdq, random, recurrent, resampling, sequence, shapes
 
-FAMILIES = {
-    name: mutable(name, {form: [y] for form, y in module.FORMS.items()})
-    for name, module in {"conv": conv, "gemm": gemm, "shapes": shapes, "elementwise": elementwise, "qdq": qdq}.items()
-}
+MODULES = conv, gemm, shapes, elementwise, qdq, random, recurrent, sequence, resampling
+FORMS = {module.__name__.rpartition(".")[2]: module.FORMS for module in MODULES}
+FAMILIES = {name: mutable(name, {form: [y] for form, y in forms.items()}) for name, forms in FORMS.items()}
 MUTATED = FAMILIES | {SEEDS: mutable(SEEDS, {})}  # the last has no graph of its own: each recipe brings a seed

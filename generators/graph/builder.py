@@ -126,11 +126,11 @@ class Builder:
 
     def node(self, op_type: str, operands: Any, results: list[TensorRef], **attributes: Any) -> list[TensorRef]:
         constant = all(operand.is_constant for operand in operands) and op_type not in ("If", "Loop")
-        computes = not constant and results[0].dtype.kind == "f"
+        computes = not constant and results[0].dtype.kind == "f" and "Sequence" not in op_type
         if computes:
             operands = [v if v.is_constant or v.dtype.kind != "f" else self.spot("read", v) for v in operands]
         results = [
-            r if r is ABSENT else TensorRef(r.name or self.name("t"), r.dtype, r.shape, constant) for r in results
+            r if r is ABSENT else r._replace(name=r.name or self.name("t"), is_constant=constant) for r in results
         ]
         domain, _, op = op_type.rpartition("::")
         node = NodeProto(op_type=op, input=[v.name for v in operands], output=[v.name for v in results])

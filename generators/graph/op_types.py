@@ -101,11 +101,32 @@ def folded(
         any(array is None for array in given.values())
         or any(math.prod(y.shape) >= SMALL for y in results)
         or not onnx.defs.has(op)
+        or any(x.items is not None for x in (*operands, *results))
     ):
         return []
+    return list(map(np.asarray, _evaluated(_node(op, operands, attributes, len(results)), opset, given)))
+
+
+def of_sequences(
+    op: str, opset: int, operands: Sequence[TensorRef], attributes: dict[str, Any], known: Known
+) -> TensorRef:
+    """The result of an operator on sequences. ONNX infers no lengths, so it is run on zeros."""
+
+    def zeros(x: TensorRef) -> Array | list[Array]:
+        return np.zeros(x.shape, x.dtype) if x.items is None else [np.zeros(shape, x.dtype) for shape in x.items]
+
+    given = {x.name: known.get(x.name, zeros(x)) for x in operands if x.name}
+    [y] = _evaluated(_node(op, operands, attributes, 1), opset, given)
+    if not isinstance(y, list):
+        return TensorRef("", y.dtype, y.shape)
+    dtype = operands[0].dtype if operands else helper.tensor_dtype_to_np_dtype(attributes.get("dtype", 1))
+    return TensorRef("", dtype, (), items=tuple(item.shape for item in y))
+
+
+def _evaluated(node: onnx.NodeProto, opset: int, given: Mapping[str, Any]) -> list[Any]:
     from onnx.reference import ReferenceEvaluator
 
-    node = _node(op, operands, attributes, len(results))
+    op = node.op_type
     inputs, outputs = ([*map(helper.make_empty_tensor_value_info, names)] for names in (given, node.output))
     try:
         # A node without a graph would be read in the latest opset.
@@ -114,7 +135,7 @@ def folded(
         return []
     try:
         with np.errstate(all="ignore"):
-            return list(map(np.asarray, evaluator.run(None, given)))
+            return list(evaluator.run(None, dict(given)))
     except (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError) as error:
         raise InvalidGraph(f"{op} cannot compute with its constants: {error}") from None
 

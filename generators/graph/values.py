@@ -24,16 +24,21 @@ class Free(int):
 
 
 class TensorRef(NamedTuple):
+    """If it has `items`, it is a sequence of tensors of those shapes."""
+
     name: str
     dtype: np.dtype[Any]
     shape: Shape
     is_constant: bool = False
+    items: tuple[Shape, ...] | None = None
 
     @property
     def code(self) -> int:
         return helper.np_dtype_to_tensor_dtype(self.dtype)
 
     def declared(self) -> ValueInfoProto:
+        if self.items is not None:
+            return helper.make_tensor_sequence_value_info(self.name, self.code, None)
         dims = [size.symbol if isinstance(size, Free) else size for size in self.shape]
         return helper.make_tensor_value_info(self.name, self.code, dims)
 

@@ -14,19 +14,29 @@ LEFT_OUT = "left out"
 LISTED = {
     "approximate": ("none", "tanh"),
     "auto_pad": ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"),
-    "coordinate_transformation_mode": ("half_pixel", "asymmetric", "align_corners"),
-    "direction": ("LEFT", "RIGHT"),
+    "coordinate_transformation_mode": ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"),
+    "direction": ("forward", "reverse"),
+    "padding_mode": ("zeros", "border", "reflection"),
+    "sampling_ratio": (0, 2),
     "epsilon": (0.25,),
     "nearest_mode": ("round_prefer_floor", "floor", "ceil"),
     "p": (1, 2),
     "reduction": ("none", "add", "mul", "max", "min"),
     ("Pad", "mode"): ("constant", "reflect", "edge"),
     ("DepthToSpace", "mode"): ("DCR", "CRD"),
-    ("Resize", "mode"): ("nearest", "linear"),
+    ("Resize", "mode"): ("nearest", "linear", "cubic"),
+    ("BitShift", "direction"): ("LEFT", "RIGHT"),
+    ("GridSample", "mode"): ("nearest", "linear", "bilinear", "cubic", "bicubic"),  # renamed at opset 20
+    ("RoiAlign", "mode"): ("avg", "max"),
+    ("RoiAlign", "coordinate_transformation_mode"): ("half_pixel", "output_half_pixel"),
+    ("RNN", "activations"): (["Relu"], ["Sigmoid"]),
+    ("GRU", "activations"): (["Sigmoid", "Relu"], ["HardSigmoid", "Tanh"]),
+    ("LSTM", "activations"): (["Sigmoid", "Relu", "Tanh"], ["HardSigmoid", "Tanh", "Tanh"]),
 }
 FLAGS = (
     *("allowzero", "ceil_mode", "count_include_pad", "exclusive", "fmod", "interleaved", "is_causal", "keepdims"),
     *("largest", "noop_with_empty_axes", "reverse", "select_last_index", "transA", "transB", "upper"),
+    *("align_corners", "antialias", "exclude_outside", "input_forget", "linear_before_reset", "new_axis"),
 )
 RIVALS = {"auto_pad": "pads", "pads": "auto_pad"}  # a node has at most one of them
 

@@ -11,7 +11,7 @@ from onnx import GraphProto, defs, helper, numpy_helper
 from .. import scopes
 from ..graph.builder import ABSENT, OPSETS, Builder, reads
 from ..graph.constants import Constant, offered
-from ..graph.op_types import folded, inferred
+from ..graph.op_types import folded, inferred, of_sequences
 from ..graph.terms import Term
 from ..graph.values import DISTRIBUTIONS, Array, Free, Shape, TensorRef
 from ..spec import Pattern
@@ -30,6 +30,7 @@ RESHAPED: dict[str, Callable[[Shape], Shape]] = {
     "last axis longer": lambda shape: (*shape[:-1], shape[-1] + 1),
 }
 QUANTIZED = ("uint8", "int8", "uint16", "int16")
+DRAWING = "Random", "Bernoulli", "Dropout"
 SECOND_RESULTS = ("Dropout", "LayerNormalization", "MaxPool")
 FILLS = {
     "ordinary": DISTRIBUTIONS["ordinary"],
@@ -150,10 +151,17 @@ class _Writer:
         self, op: str, operands: list[TensorRef], attributes: dict[str, Any], count: int, known: Sequence[Any] = ()
     ) -> list[TensorRef]:
         b = self.b
+        if "Sequence" in op and not known and op != "ReverseSequence":
+            y = of_sequences(op, b.opset, operands, attributes, self.known)
+            return b.node(op, operands, [y._replace(shape=self._declared(y.shape))], **attributes)
         types = known or inferred(op, b.opset, operands, attributes, self.known, count)
         blanks = [TensorRef("", each[0], self._declared(each[1])) if each else None for each in types]
         made = b.node(op, operands, [blank or ABSENT for blank in blanks], **attributes)
-        if not b.change and (arrays := folded(op, b.opset, operands, attributes, self.known, made)):
+        if (
+            not b.change
+            and not op.startswith(DRAWING)
+            and (arrays := folded(op, b.opset, operands, attributes, self.known, made))
+        ):
             self.known.update(zip((value.name for value in made), arrays, strict=False))
         return made
 

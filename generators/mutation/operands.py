@@ -135,7 +135,9 @@ def _integers(op: str, role: str, array: Array, shape: Sequence[int]) -> dict[st
         case "indices" if entries:
             options = [entries[::-1], [*entries[:-1], -1], [-n - 1 for n in entries]]
         case "split":
-            options = [entries[::-1]]
+            options = [entries[::-1]] if array.ndim else [[1], [2]]
+        case "position":
+            options = [[0], [-1], [-2]]
     arrays = (np.array(option, np.int64) for option in options)
     found = (new.reshape(array.shape) if new.size == array.size else new for new in arrays)
     named = {str(new.ravel().tolist()[:8]).replace(str(LAST), "last"): new for new in found}

@@ -23,6 +23,7 @@ SIBLINGS = (
     "Less LessOrEqual Greater GreaterOrEqual Equal",
     "And Or Xor",
     "Gemm MatMul",
+    "RandomNormalLike RandomUniformLike",
 )
 
 

@@ -5,8 +5,9 @@ import onnx
 import pytest
 
 from fusecheck.verification.reports import check as reports
+from fusecheck.verification.subjects.optimizers import ort_int8
 from rewrite_pairs import having, spelt
-from support import checked
+from support import checked, operators
 
 RANDOM = np.random.default_rng(0)
 DEPTH, WIDTH, BLOCK = 128, 48, 32
@@ -124,6 +125,29 @@ def test_made_up_floats_are_gentle_only_for_a_fixed_scale():
         z=np.int8(0),
     )
     assert checked(wide, fixed, max_loss=0.1).verdict.passed
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, "passed"), (2, "failed")])
+def test_a_quantized_lstm_is_judged(factor, status):
+    weights = {
+        name: RANDOM.normal(0, 0.2, shape).astype("f4") for name, shape in (("w", (1, 64, 8)), ("r", (1, 64, 16)))
+    }
+    body, signature = "y = LSTM<hidden_size = 16>(x, w, r)", "(float[4, 2, 8] x) => (float[4, 1, 2, 16] y)"
+    after = ort_int8(having(body, signature, w=weights["w"] * factor, r=weights["r"]))
+    assert "DynamicQuantizeLSTM" in operators(after)
+    assert checked(having(body, signature, **weights), after, max_loss=0.1).verdict.status == status
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, "passed"), (0.125, "failed")])
+def test_a_calibrated_range_is_an_assumption_and_a_wrong_one_gets_its_cause(factor, status):
+    signature, x = "(float[n, 64] x) => (float[n, 8] y)", RANDOM.normal(0, 1, (32, 64)).astype("f4")
+    w, scale = np.abs(RANDOM.normal(0, 0.2, (64, 8))).astype("f4"), np.float32(factor * x.max() / 255)
+    after = having(
+        "r = Relu(x) q = QuantizeLinear(r, c) d = DequantizeLinear(q, c) y = MatMul(d, w)", signature, w=w, c=scale
+    )
+    judgement = checked(having("r = Relu(x) y = MatMul(r, w)", signature, w=w), after, max_loss=0.1, feeds=[{"x": x}])
+    assert judgement.verdict.status == status
+    assert "calibrated range" in judgement.assumptions[-1] if factor == 1 else judgement.findings[0].diagnosis
 
 
 def test_stale_annotations_are_a_finding_beside_the_loss():

@@ -191,6 +191,13 @@ FORMS = {
     "linear attention": node(
         ".QAttention", u8(2, 4, 16), i8(16, 48), f(48), IN[0], WEIGHT[0] / 4, HOLES, IN[1], num_heads=2
     ),
+    "dynamic lstm": node(
+        ".DynamicQuantizeLSTM",
+        *(f(3, 2, 8), u8(1, 8, 16), u8(1, 4, 16), f(1, 32), np.int32([3, 2]), f(1, 2, 4), f(1, 2, 4), f(1, 12)),
+        *(np.float32([0.004]), np.uint8([128]), np.full((1, 16), 0.003, "f4"), np.full((1, 16), 120, "u1")),
+        hidden_size=4,
+        outputs=3,
+    ),
     "linear add": node(".QLinearAdd", u8(64, 64), *IN, u8(64), *OUT, *OUT),
     "linear mul": node(".QLinearMul", u8(64, 64), *IN, u8(64), *OUT, *OUT),
     "linear sigmoid": node(".QLinearSigmoid", u8(512), *IN, np.float32(1 / 256), np.uint8(0)),

@@ -34,6 +34,8 @@ def markdown_block(text: str) -> str:
 
 
 def type_text(type_: TypeProto) -> str:
+    if (kind := type_.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        return f"{kind.removesuffix('_type')}({type_text(getattr(type_, kind).elem_type)})"
     tensor = type_.tensor_type
     if not tensor.elem_type:
         return type_.WhichOneof("value") or "untyped"

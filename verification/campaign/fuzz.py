@@ -65,7 +65,10 @@ def fuzz(
 ) -> Report:
     campaign.buckets.merging = True
     campaign.start()
-    seeds, notes = _seeds(campaign, files, stopped) if campaign.settings.patterns.get(SEEDS) == SEEDS else ([], [])
+    seeds, notes, started = list[Seed](), list[str](), campaign.seconds
+    if campaign.settings.patterns.get(SEEDS) == SEEDS:
+        seeds, notes = _seeds(campaign, files, stopped)
+        seconds += campaign.seconds - started  # the time is for the search
     chance, subject = random.Random(seed), campaign.settings.subject_name
     failures = {name: _Failures(database, key_of("failures", subject, name), seeds) for name in campaign.statistics}
     choosers: dict[str, PatternSearch | MutationSearch] = {}

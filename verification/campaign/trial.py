@@ -1,5 +1,6 @@
 """The work of a campaign: give cases to the subject, and have what comes back judged."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,7 @@ from ..judge.judge import judge
 from ..judge.judgement import Judgement
 from ..judge.request import MANY_CASES, ONE_CASE, Budget, Request, Rewrite
 from ..model.model import Model
+from ..model.traverse import opset
 from .expected_fusion import missed
 from .search.mutant_filter import valid_case
 from .search.shrink import plainest_case
@@ -124,7 +126,9 @@ def _judged(state: WorkerState, settings: Settings, attempts: Iterable[Attempt],
                 yield Rewrite(Model(case.model), after, case.feeds, case.irrationals, subject.target, generated=True)
 
     runtimes = [*map(state.runtimes.get, settings.runtimes)]
-    judgements = judge(rewrites(), Request(runtimes, budget=budget, kernels=[state.runtimes.get("cpu")]))
+    max_loss = math.inf if subject.lossy else None  # how much a made-up graph loses says nothing of the subject
+    request = Request(runtimes, max_loss=max_loss, budget=budget, kernels=[state.runtimes.get("cpu")])
+    judgements = judge(rewrites(), request)
     for result, judgement in zip(changed, judgements, strict=True):
         result.judgement = judgement
     for case, result, miss in tried:
@@ -137,11 +141,15 @@ def _judged(state: WorkerState, settings: Settings, attempts: Iterable[Attempt],
 
 
 def _rewrite_of(case: Case, after: Model) -> tuple[bool, object]:
-    """Whether the operators changed, and how. Saving a model anew, or storing its Constants, is no rewrite."""
+    """Whether the operators or their opset changed, and how. Saving a model anew, or storing its Constants, is none."""
     old, new = (
         Counter({op: n for op, n in m.operators.items() if op != "Constant"}) for m in (Model(case.model), after)
     )
-    return old != new, (tuple(sorted(old - new)), tuple(sorted(new - old)), case.dtype)
+    return old != new or opset(case.model) != opset(after.proto), (
+        tuple(sorted(old - new)),
+        tuple(sorted(new - old)),
+        case.dtype,
+    )
 
 
 def known_faults(state: WorkerState, settings: Settings, operators: set[str]) -> list[tuple[Finding, bool]]:

@@ -20,6 +20,7 @@ from ..reference.evaluator import Evaluation, EvaluationError
 from ..reference.modes import ValuesOnly
 from ..reference.operation import CannotJudge
 from ..reference.ops.control import TooLong
+from ..reference.registry import OPERATORS
 from ..regions.regions import MOST_LISTED
 from .edits import Change, Edit, Edits, Number
 
@@ -68,19 +69,26 @@ def _narrowed(finding: Finding, node: NodeProto, before: Model) -> Finding:
     )
 
 
+def _evaluation(model: Model, pair: Pair) -> Evaluation | None:
+    with suppress(EvaluationError, CannotJudge, TooLong, AssertionError, MemoryError):  # an edit may make nonsense
+        return Evaluation(model, pair.feeds[0], ValuesOnly(), pair.terms.definitions)
+    return None
+
+
 class _Trial:
     """`errors` are the region's, on the input that shows the fault."""
 
     def __init__(self, pair: Pair) -> None:
+        runs = (_evaluation(model, pair) for model in (pair.before, pair.after))
+        if not any(run and run.borrowed for run in runs):  # a kernel would be asked about each edit that makes nonsense
+            pair = replace(pair, terms=replace(pair.terms, definitions=OPERATORS))
         self.pair = pair
         self.truth = self._values(pair.before)
         self.errors = self._errors(pair.after)
 
     def _values(self, model: Model) -> list[Array]:
-        with suppress(EvaluationError, CannotJudge, TooLong, AssertionError, MemoryError):  # an edit may make nonsense
-            outputs = Evaluation(model, self.pair.feeds[0], ValuesOnly(), self.pair.terms.definitions).outputs
-            return [tensor.value for tensor in outputs.values()]
-        return []
+        run = _evaluation(model, self.pair)
+        return [tensor.value for tensor in run.outputs.values()] if run else []
 
     def _errors(self, model: Model) -> Array:
         found = self._values(model)

@@ -45,7 +45,7 @@ def compare(pair: Pair, counts: Counts = lambda *_: True) -> Equivalence:
                 return Equivalence(unjudged=f"the original cannot be evaluated: {error}")
             continue
         # A probe can only add a finding. What it leaves open, the feeds have answered.
-        finding = _on_one_input(pair, feed, before, result if is_feed else Equivalence())
+        finding = _on_one_input(pair, feed, before, result if is_feed else Equivalence(), not is_feed)
         if pair.terms.lossy and is_feed and not (index or finding) and (hidden := unexplained_loss(pair)):
             finding = differing(hidden)
         if finding and counts(index, finding):
@@ -66,11 +66,11 @@ def compare(pair: Pair, counts: Counts = lambda *_: True) -> Equivalence:
     return result
 
 
-def _on_one_input(pair: Pair, feed: Feed, before: Evaluation, result: Equivalence) -> Finding | None:
+def _on_one_input(pair: Pair, feed: Feed, before: Evaluation, result: Equivalence, is_probe: bool) -> Finding | None:
     """The finding, if there is one. All else that is learnt is added to `result`."""
     finding, after = None, None
     try:
-        comparison = Comparison(pair, feed, before)
+        comparison = Comparison(pair, feed, before, is_probe)
         result.rests_on |= before.borrowed | comparison.after.borrowed
         if unknown := [*comparison.after.unknown, *before.unknown]:
             result.unjudged, result.undefined = why_unknown(unknown[0]), True

@@ -26,10 +26,11 @@ def shows(device: Runtime, known: KnownFault) -> bool:
 def known_refusal(device: Runtime, pair: Pair) -> KnownFault | None:
     """The documented fault for which a kernel does not take the result's operands."""
     for known in device.known_faults:
-        if known.refuses and known.operator in pair.after.operators and pair.feeds:
+        if known.refuses and known.operator in pair.after.operators:
             definitions = {**pair.terms.definitions, known.operator: known.behaviour}
             try:
-                Evaluation(pair.after, pair.feeds[0], ValuesOnly(), definitions)
+                for feed in pair.feeds:
+                    Evaluation(pair.after, feed, ValuesOnly(), definitions)
             except Unrunnable:
                 return known
             except CannotJudge:

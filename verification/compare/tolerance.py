@@ -6,6 +6,7 @@ change: the rounding of the constants that it folded, and Casts that it moved. A
 however narrow the type. Last, a result that has the same formula must not compute it much worse in its own types.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -15,6 +16,7 @@ from itertools import product
 import numpy as np
 
 from ..base.dtypes import is_float
+from ..inputs.roles import has_fixed_scales
 from ..model.model import Array, Feed, Model
 from ..model.traverse import all_nodes
 from ..reference.bounded_tensor import FLOAT64_NOISE, Tensor, in_pieces, precision, tensors_in_pieces
@@ -22,7 +24,7 @@ from ..reference.evaluator import Evaluation, signature
 from ..reference.modes import ErrorBounded, Mode, OverflowDetector, Perturbed, RoundedPerNode, ValuesOnly
 from ..reference.operation import CannotJudge
 from ..reference.registry import FUSED
-from ..reference.tolerant_modes import Change, FoldingTolerance, LossTolerance
+from ..reference.tolerant_modes import CalibratedLossTolerance, Change, FoldingTolerance, LossTolerance
 from .finding import Difference, Measure
 from .pair import Pair
 
@@ -39,10 +41,11 @@ FAR_SHARE, FAR_ULPS, MANY_ELEMENTS = 1 / 8, 2**10, 0.01
 
 
 class Comparison:
-    def __init__(self, pair: Pair, feed: Feed, before: Evaluation) -> None:
+    def __init__(self, pair: Pair, feed: Feed, before: Evaluation, is_probe: bool = False) -> None:
         self.pair, self.terms, self.feed, self.before = pair, pair.terms, feed, before
         self.after = self._run(pair.after, ErrorBounded(pair.irrationals))
         self.loss = 0.0
+        self.may_saturate = is_probe and pair.terms.lossy and has_fixed_scales(pair.after)
 
     def difference(self) -> Difference | None:
         """The first output that is off by more than is allowed. Raises CannotJudge."""
@@ -51,9 +54,16 @@ class Comparison:
         borrowed = self.before.borrowed or self.after.borrowed  # a kernel's own rounding is then in the values
         agree = not self._first(self._slack) if borrowed else self._agree_to_noise()
         if not agree and (found := self._beyond_tolerance()):
+            self._require_a_model_of_the_loss()
             return None if self._scores_pass_the_fill() else found
         found = self._lost() if self.terms.lossy else self._computed_badly()
         return found and replace(found, in_own_types=True)
+
+    def _require_a_model_of_the_loss(self) -> None:
+        """A kernel that stands in for a quantized operator does not say how much its format may lose."""
+        quantized = [name for name in self.after.borrowed - self.before.borrowed if re.search("::Q[A-Z]|Quant", name)]
+        if self.terms.lossy and quantized and not self._lost():
+            raise CannotJudge(f"the reference does not know how much {min(quantized)} may lose")
 
     def _run(self, model: Model, mode: Mode) -> Evaluation:
         return Evaluation(model, self.feed, mode, self.terms.definitions)
@@ -101,7 +111,7 @@ class Comparison:
         old, new = (_casts(model) for model in (pair.before, pair.after))
         # An operator may take in a site's Casts, and a provider that lacks float16 kernels wraps each node in some.
         may_absorb = not self.terms.lossy and (new - old or (old and (pair.gained.keys() & FUSED or not new)))
-        mode = LossTolerance if self.terms.lossy else FoldingTolerance
+        mode = CalibratedLossTolerance if self.may_saturate else LossTolerance if self.terms.lossy else FoldingTolerance
         change = Change(self._may_have_folded(), self._attends, [*pair.before.input_types.values()])
         absorbing = (False, True) if may_absorb else (False,)
         for absorbed, literal in product(absorbing, (False, True)):
@@ -149,7 +159,7 @@ class Comparison:
         return self._first(lambda *each: 2 * self._slack(*each), expected, self._rounded)
 
     def _lost(self) -> Difference | None:
-        limit = gross_loss(self.terms.max_loss)
+        limit = float(np.finfo(float).max) if self.may_saturate else gross_loss(self.terms.max_loss)
         for name, expected in self.before.outputs.items():
             if expected.unit and name in self._rounded:
                 lost = loss(expected.value, self._rounded[name].value)

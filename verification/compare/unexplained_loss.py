@@ -62,7 +62,7 @@ def _gain(pair: Pair, feed: Feed, floats: list[str]) -> Difference | None:
 
     Or one whose weights are off by more than a step on average. Rounding gives 0.3, and calibration about 0.5.
     """
-    is_linear = not any(re.search("Softmax|Attention|MoE", name) for name in pair.after.operators)
+    is_linear = not any(re.search("Softmax|Attention|MoE|LSTM", name) for name in pair.after.operators)
     axis = 1 if any("Conv" in name for name in pair.before.operators) else -1
     for name, (truth, found, step) in _on_noise(pair, feed, floats, axis).items():
         if len(truth) < FEWEST_ROWS:

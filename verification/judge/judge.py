@@ -69,6 +69,7 @@ class _Judging:
         measurements = {runtime.name: Measurement() for runtime in request.runtimes}
         self.result = Judgement(measurements, request.requested, rewrite.generated, request.unavailable)
         self.whole: Equivalence | None = None  # if one region is all that there is
+        self.lossiest: tuple[float, Region] | None = None
         self.failures: dict[str, tuple[Region, RegionResult, Measurement]] = {}  # the first region on each runtime
 
     def run(self) -> Judgement:
@@ -186,6 +187,8 @@ class _Judging:
             request.progress("Judging regions", len(result.regions), total)
             summary = self._note(judged)
             result.elements += judged.equivalence.elements
+            if judged.equivalence.loss > (self.lossiest[0] if self.lossiest else 0):
+                self.lossiest = judged.equivalence.loss, judged.region
             if judged.finding:
                 is_faulty = True
                 if request.budget.in_detail:
@@ -221,7 +224,15 @@ class _Judging:
             result.losses = measure_losses(cut_points.new.model, cut_points.traces, regions.feeds)
         except (EvaluationError, CannotJudge) as error:
             result.unjudged = result.unjudged or f"the loss is unknown, as {error}"
-        result.findings += beyond_limit(result.losses, max_loss)
+        findings = list(beyond_limit(result.losses, max_loss))
+        if findings and self.lossiest and self.lossiest[0] > max_loss and self.request.budget.in_detail:
+            region = self.lossiest[1]  # it loses too much by itself, so it is the place to look
+            example = Counterexample(*region.models, [region.feed(0)], self.pair.feeds[0])
+            located = replace(region.located(findings[0]), counterexample=example)
+            findings[0] = diagnosed(located, self.pair.terms)
+        result.findings += findings
+        if has_fixed_scales(cut_points.new.model):
+            result.assumptions.append("each quantized activation stays within its calibrated range")
 
     def _run_whole(self, traces: Traces) -> None:
         pair, result = self.pair, self.result

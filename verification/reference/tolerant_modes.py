@@ -16,6 +16,7 @@ from .weights import LARGE, off_by
 FOLDED_TENSOR_ULPS = 2
 FOLDING_EPS = 2.0**-23  # tools fold constants in float32, or in the node's own type as a device would
 FEW_STEPS = 2.0**-22
+LONGEST_SUM = 1 << 14  # terms
 FACTORS = "Div", "MatMul", "Mul"
 ARITHMETIC = frozenset({"Add", "Div", "Mul", "Sub"})
 ROUNDING = ARITHMETIC | {"Cos", "DequantizeLinear", "Exp", "Log", "MatMul", "Pow", "Reciprocal", "Sin", "Sqrt"}
@@ -157,6 +158,18 @@ class LossTolerance(FoldingTolerance):
 
     def loss_variance(self, quantized: Array, steps: Tensor) -> Variance:
         return np.maximum(np.square(quantized - steps.value), 1) if self.rewritten else 0.0
+
+
+class CalibratedLossTolerance(LossTolerance):
+    """For an input that was sought out, and may drive activations out of their calibrated range.
+
+    What is cut off has one sign throughout, so it adds up in a sum. A range that ends at 0 stands for a Relu.
+    """
+
+    def loss_variance(self, quantized: Array, steps: Tensor) -> Variance:
+        variance = np.asarray(super().loss_variance(quantized, steps))
+        # A later quantization does not limit it, since the original's value may lie outside that range too.
+        return np.where((variance > 1) & (quantized != 0), variance * LONGEST_SUM, variance) + steps.variance
 
 
 def _identity(array: Array) -> int:

@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 from ..base.text import render
 from ..compare.finding import Finding, Kind
-from ..compare.tolerance import BOUNDS, Outputs
+from ..compare.tolerance import BOUNDS, Outputs, largest_gap
 from ..model.model import Array, Feed, Model
 from ..reference.bounded_tensor import Tensor
 from ..reference.evaluator import Evaluation, EvaluationError
@@ -22,9 +22,10 @@ from ..subjects import optimizers
 from ..subjects.subject import BUILTIN, SESSIONS
 
 Limits = dict[str, float]  # by output
+LARGEST_LIMIT = 1e30
 
 
-def expectation(finding: Finding, feed: Feed) -> tuple[Feed, Limits]:
+def expectation(finding: Finding, feed: Feed, subject: str) -> tuple[Feed, Limits]:
     """The right outputs in float64, and how far from them the script lets a runtime be."""
     example = finding.counterexample
     assert example
@@ -37,8 +38,12 @@ def expectation(finding: Finding, feed: Feed) -> tuple[Feed, Limits]:
 
     old, new = outputs(example.before), outputs(example.after)
     truths = (new or old) if finding.kind == Kind.KERNEL else old
-    limits = {name: float(f"{_limit(truth, new.get(name)):.2g}") for name, truth in truths.items()}
-    return {name: truth.value for name, truth in truths.items()}, limits
+    limits = {name: _limit(truth, new.get(name)) for name, truth in truths.items()}
+    if truths is old and subject in optimizers.OPTIMIZERS and optimizers.OPTIMIZERS[subject].lossy:
+        # A right result lies beyond rounding too, so the script looks for half the fault.
+        gaps = (largest_gap(truth.value, new[name].value) for name, truth in old.items() if name in new)
+        limits = dict.fromkeys(limits, min(max(gaps, default=LARGEST_LIMIT) / 2, LARGEST_LIMIT))
+    return {name: truth.value for name, truth in truths.items()}, {n: float(f"{x:.2g}") for n, x in limits.items()}
 
 
 def _limit(expected: Tensor, found: Tensor | None) -> float:
@@ -90,6 +95,7 @@ def _source_of(subject: str) -> str:
     function = optimizers.OPTIMIZERS[subject].rewrite
     source = inspect.getsource(function).replace(f"def {function.__name__}(", "def optimize(")
 
-    if optimizers.with_contrib.__name__ in function.__code__.co_names:
-        source += f"\n\n{inspect.getsource(optimizers.with_contrib)}"
+    for helper in optimizers.with_contrib, optimizers.converted:
+        if helper.__name__ in function.__code__.co_names:
+            source += f"\n\n{inspect.getsource(helper)}"
     return source

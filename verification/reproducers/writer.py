@@ -82,18 +82,17 @@ def _write_folder(folder: Path, finding: Finding, manifest: Manifest, report: st
     (folder / "after.onnx").unlink(missing_ok=True)
     for name, model in models.items():
         write(folder / f"{name}.onnx", model.with_weights().SerializeToString(), sources)
-    runs = []
+    runs, subject = [], manifest.subject.name if isinstance(manifest, CaseManifest) else ""
     for number, given in enumerate(example.feeds, 1):
         is_numbered = isinstance(manifest, CaseManifest) or number < len(example.feeds)
         suffix = f"-{number}.npz" if is_numbered else ".npz"
         feed = {name: array for model in reversed(models.values()) for name, array in model.accepted(given).items()}
-        expected, limits = expectation(finding, feed)
+        expected, limits = expectation(finding, feed, subject)
         _write_arrays(folder / f"inputs{suffix}", feed, sources)
         _write_arrays(folder / f"expected{suffix}", expected, sources)
         runs.append((f"inputs{suffix}", f"expected{suffix}", limits))
     if example.witness is not None:
         _write_arrays(folder / "witness.npz", example.witness, sources)
-    subject = manifest.subject.name if isinstance(manifest, CaseManifest) else ""
     write(folder / "reproduce.py", script(finding, subject, runs))
     write(folder / "report.md", report)
     # Last, so that a folder that has it is whole.

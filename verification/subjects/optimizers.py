@@ -127,6 +127,46 @@ def onnxoptimizer(model: ModelProto, without: Any = ()) -> ModelProto:
     return optimized
 
 
+def onnx_upgrade(model: ModelProto) -> ModelProto:
+    return converted(model, 21)
+
+
+def onnx_downgrade(model: ModelProto) -> ModelProto:
+    return converted(model, 13)
+
+
+def converted(model: ModelProto, opset: int) -> ModelProto:
+    """It may refuse, since then nothing wrong is shipped."""
+    from onnx import version_converter
+
+    try:
+        return version_converter.convert_version(model, opset)
+    except (RuntimeError, version_converter.ConvertError):
+        return model
+
+
+def ort_float16(model: ModelProto) -> ModelProto:
+    """Through the wrapper that `optimize_model` returns, which sorts the nodes as it saves them."""
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    wrapper = OnnxModel(model)
+    wrapper.convert_float_to_float16(keep_io_types=True)
+    with tempfile.TemporaryDirectory() as folder:
+        wrapper.save_model_to_file(saved := str(Path(folder, "half.onnx")))
+        return onnx.load(saved)
+
+
+def ort_int8(model: ModelProto) -> ModelProto:
+    """Dynamic quantization, which needs no calibration. The CPU's ConvInteger takes only unsigned weights."""
+    from onnxruntime.quantization import QuantType, quantize_dynamic
+
+    with tempfile.TemporaryDirectory() as folder:
+        source, saved = Path(folder, "model.onnx"), Path(folder, "quantized.onnx")
+        onnx.save(model, source)
+        quantize_dynamic(source, saved, weight_type=QuantType.QUInt8)
+        return onnx.load(saved)
+
+
 class Optimizer(NamedTuple):
     """`module` is imported ahead of the first model, and `needs` is what its extra installs."""
 
@@ -135,6 +175,7 @@ class Optimizer(NamedTuple):
     needs: str
     target: str = ""
     passes: Callable[[], Iterable[str]] = tuple  # that `rewrite` can do `without`
+    lossy: bool = False
 
 
 OPTIMIZERS = {
@@ -146,4 +187,8 @@ OPTIMIZERS = {
     "onnxslim": Optimizer(onnxslim, "onnxslim", "onnxslim", "", passes.of_onnxslim),
     "onnxsim": Optimizer(onnxsim, "onnxsim", "onnxsim", "", passes.of_onnxsim),
     "onnxoptimizer": Optimizer(onnxoptimizer, "onnxoptimizer", "onnxoptimizer", "", passes.of_onnxoptimizer),
+    "onnx-upgrade": Optimizer(onnx_upgrade, "onnx.version_converter", "onnx"),
+    "onnx-downgrade": Optimizer(onnx_downgrade, "onnx.version_converter", "onnx"),
+    "ort-float16": Optimizer(ort_float16, "onnxruntime.transformers.onnx_model", "sympy", lossy=True),
+    "ort-int8": Optimizer(ort_int8, "onnxruntime.quantization", "sympy", lossy=True),
 }

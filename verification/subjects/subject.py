@@ -53,6 +53,7 @@ class Subject:
     claims: frozenset[str] = frozenset()
     close: Callable[[], None] = lambda: None
     passes: tuple[str, ...] = ()  # that `function` can leave out, if they are given as a second argument
+    lossy: bool = False  # it may lose any amount that its formats explain
 
     def rewrite(self, model: ModelProto, without: Sequence[str] = ()) -> ModelProto | Finding:
         """Its result, or how it failed. A busy machine can stall one try, so only what repeats is fatal."""
@@ -135,6 +136,5 @@ def start(name: str, limits: Limits) -> Subject:
     except (Died, Raised) as error:
         resources.close()
         raise BadInput(f"cannot use subject {name}: {' '.join(str(error).split())}") from error
-    return Subject(
-        name, hosted, found, OPTIMIZERS[name].target if name in OPTIMIZERS else "", close=resources.close, passes=passes
-    )
+    subject = Subject(name, hosted, found, close=resources.close, passes=passes)
+    return replace(subject, target=known.target, lossy=known.lossy) if (known := OPTIMIZERS.get(name)) else subject

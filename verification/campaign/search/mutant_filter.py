@@ -8,7 +8,9 @@ from fusecheck.generators.recipes import Recipe
 
 from ...compare.device_bound import compare_to_bound
 from ...compare.validity import checked
+from ...model.adapters import with_tensors_only
 from ...model.model import Model
+from ...model.noise import without_chance
 from ...reference.evaluator import Evaluation, EvaluationError
 from ...reference.modes import ErrorBounded
 from ...reference.operation import CannotJudge
@@ -26,11 +28,18 @@ def valid_case(state: WorkerState, pattern: Pattern, recipe: Recipe) -> Case | N
     return case
 
 
+def as_judged(model: Model) -> Model:
+    """With tensors for its sequences, and fixed noise for its random operators."""
+    plain = with_tensors_only(model)
+    return (without_chance(plain, plain) or [plain])[0]
+
+
 def rejection_of(state: WorkerState, case: Case) -> str:
     """Why the mutant does not count, if it does not. Where the CPU and the reference disagree, nobody can be blamed."""
     model = Model(case.model)
     if problem := checked(model):
         return f"the checker rejects it: {problem}"
+    model = as_judged(model)
     try:
         evaluations = [Evaluation(model, feed, ErrorBounded()) for feed in case.feeds]
     except (EvaluationError, TooLong, CannotJudge) as error:

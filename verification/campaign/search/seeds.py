@@ -18,8 +18,10 @@ from ...compare.pair import Terms
 from ...inputs.made_up import made_up
 from ...inputs.roles import Role, Uses
 from ...model import model_files
+from ...model.adapters import with_tensors_only
 from ...model.index import Index
 from ...model.model import Feed, Model
+from ...model.noise import without_chance
 from ...model.toposort import put_in_order
 from ...reference.evaluator import EvaluationError
 from ...reference.ops.control import TooLong
@@ -29,7 +31,7 @@ from ...regions.regions import Regions
 from ...regions.traces import Traces
 from ..settings import Settings
 from ..workers.worker_state import WorkerState
-from .mutant_filter import valid_case
+from .mutant_filter import as_judged, valid_case
 
 MOST_NODES, MOST_IN_A_REGION = 24, 96
 MOST_ELEMENTS = 1 << 21  # in a seed's weights and tensors
@@ -55,7 +57,9 @@ def seeds_of(state: WorkerState, settings: Settings, name: str, path: Path) -> t
     try:
         model = model_files.load(path)
         put_in_order(model)
-        feed = made_up(model, rounds=1)[0]
+        if not all(type_.HasField("tensor_type") for type_ in model.required.values()):
+            model = with_tensors_only(model)
+        feed = made_up(as_judged(model), rounds=1)[0]
         for part, own, suffix in _parts(state, settings, model, feed):
             try:
                 seeds.append(_seed(state, f"{name}{suffix}", part, own))
@@ -78,6 +82,8 @@ def _parts(state: WorkerState, settings: Settings, model: Model, feed: Feed) -> 
         advice = " See --timeout and --memory." if result.fatal else ""
         raise BadInput(f"it is too large to be mutated whole, and gives no regions. {result.message}{advice}")
     put_in_order(after := Model(result))
+    if fixed := without_chance(model, after):  # a region then ends where a draw begins
+        index, after = Index(fixed[0]), fixed[1]
     kinds = set()
     with closing(Traces(index, OPERATORS)) as traces:
         traces.add(feed)
@@ -96,11 +102,12 @@ def _seed(state: WorkerState, name: str, model: Model, feed: Feed) -> Seed:
     index = Index(model)
     if index.sparse or any(array.dtype.kind == "O" for array in feed.values()):
         raise BadInput("sparse initializers and strings are not mutated")
-    with closing(Traces(index, OPERATORS)) as traces:
+    with closing(Traces(Index(as_judged(model)), OPERATORS)) as traces:
         traces.add(feed)
-        shapes, dtypes, absence = traces.shapes[0], traces.dtypes, traces.absence
-    if absence or not shapes.keys() >= set(model.outputs):
-        raise BadInput(absence or "an output is no tensor")
+        if traces.absence:
+            raise BadInput(traces.absence)
+        own = {*model.required, *index.producers}
+        shapes, dtypes = {n: shape for n, shape in traces.shapes[0].items() if n in own}, traces.dtypes
     if model.weight_count + sum(np.prod(shape) for shape in shapes.values()) > MOST_ELEMENTS:
         raise BadInput(f"its tensors have more than the limit of {MOST_ELEMENTS:,} elements")
     declared = {

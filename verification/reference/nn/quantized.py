@@ -18,6 +18,7 @@ from .attention import projected_attention
 from .conv_pool import average_pool, channels_last, conv, global_average_pool
 from .linear import gemm
 from .products import MOST_AT_ONCE, matmul
+from .recurrent import lstm
 
 FLOAT, INT32, UINT8 = np.dtype(np.float32), np.dtype(np.int32), np.dtype(np.uint8)
 
@@ -229,9 +230,28 @@ def narrowed_input(op: Operation, a: Tensor, block: int) -> Tensor:
         largest = np.maximum.reduceat(np.abs(a.value), np.arange(0, a.shape[-1], block), -1)
         step = np.repeat(largest, block, -1)[..., : a.shape[-1]] / 127
         value = np.rint(a.value / np.where(step, step, 1)) * step
+    return _approximated(op, a, value, step)
+
+
+def _approximated(op: Operation, a: Tensor, value: Array, step: Any) -> Tensor:
+    """For what a kernel rounds on the inside, to about this `value`. No graph says just how."""
     if op.mode.approximates:
         return a.like(value, a.variance)
     return a.like(a.value, a.variance + np.square(step / 2)) if op.mode.approximation_weight else a
+
+
+def _dynamic_lstm(op: Operation, x: Tensor, w: Tensor, r: Tensor, *operands: Any) -> list[Tensor]:
+    """Its weights are transposed, with a scale for each direction, or for each column of each."""
+
+    def real(steps: Tensor, *parameters: Tensor) -> Tensor:
+        scale, zero = (each.reshaped(steps.shape[0], 1, -1) for each in parameters)
+        return _real(op, steps, scale, zero).transposed(0, 2, 1)
+
+    def in_bytes(a: Tensor) -> Tensor:
+        step = (a.value.max(initial=0) - a.value.min(initial=0)) / 255
+        return _approximated(op, a, np.rint(a.value / (step or 1)) * step, step)
+
+    return lstm(op, x, real(w, *operands[5:7]), real(r, *operands[7:]), *operands[:5], read=in_bytes)
 
 
 def _matmul_n_bits(op: Operation, a: Tensor, packed: Tensor, scales: Tensor, *optional: Any) -> Tensor:
@@ -270,6 +290,7 @@ _CONTRIB: dict[str, Callable[..., Any]] = {
     "DequantizeLinear": _dequantize,
     "MatMulIntegerToFloat": _matmul_to_float,
     "DynamicQuantizeMatMul": _dynamic_matmul,
+    "DynamicQuantizeLSTM": _dynamic_lstm,
     "MatMulNBits": _matmul_n_bits,
     "GatherBlockQuantized": _gather_blocks,
     "QAttention": _attention,

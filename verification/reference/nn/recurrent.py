@@ -64,8 +64,14 @@ def _lstm(
     return [gate(leaving, 1, c) * f[2](c), c]
 
 
-def _recurrent(cell: Callable[..., list[Tensor]], defaults: list[bytes], op: Operation, *operands: Any) -> list[Tensor]:
-    """Beyond its own length, a sample keeps its state and gives zeros."""
+def _recurrent(
+    cell: Callable[..., list[Tensor]],
+    defaults: list[bytes],
+    op: Operation,
+    *operands: Any,
+    read: Activation = lambda x: x,
+) -> list[Tensor]:
+    """Beyond its own length, a sample keeps its state and gives zeros. The products `read` the input and the state."""
     x, w, r, bias, lengths, *initial, peepholes = filled(operands, 8)
     batch_first, direction, states = op.get("layout"), op.get("direction", b"forward"), 2 if cell is _lstm else 1
     x, *initial = (each and each.transposed(1, 0, 2) if batch_first else each for each in (x, *initial[:states]))
@@ -75,11 +81,12 @@ def _recurrent(cell: Callable[..., list[Tensor]], defaults: list[bytes], op: Ope
     functions, zeros, sequences, finals = list(_activations(op, defaults * 2)), x.like(np.zeros((batch, width))), [], []
     for side in range(2 if direction == b"bidirectional" else 1):
         wb, rb = _parts(bias[side], 2) if bias else [x.like(np.zeros(w.shape[1]))] * 2
-        xw, own = matmul(x, w[side].transposed(1, 0)) + wb, functions[side * len(defaults) :]
+        xw, own = matmul(read(x), w[side].transposed(1, 0)) + wb, functions[side * len(defaults) :]
         state, outputs = [each[side] if each else zeros for each in initial], {}
         for step in range(steps)[:: -1 if side or direction == b"reverse" else 1]:
             choose = partial(arithmetic.DEFINITIONS["Where"], op, Tensor((step < ends)[:, None], np.dtype(bool)))
-            new = cell(op, own, xw[step], r[side].transposed(1, 0), rb, peepholes and peepholes[side], *state)
+            weights = r[side].transposed(1, 0), rb, peepholes and peepholes[side]
+            new = cell(op, own, xw[step], *weights, read(state[0]), *state[1:])
             state, outputs[step] = [*map(choose, new, state)], choose(new[0], zeros)
         sequences.append(joined([outputs[step][None, None] for step in range(steps)], 0))
         finals.append([each[None] for each in state])
@@ -87,8 +94,9 @@ def _recurrent(cell: Callable[..., list[Tensor]], defaults: list[bytes], op: Ope
     return [y.transposed(2, 0, 1, 3), *(each.transposed(1, 0, 2) for each in last)] if batch_first else [y, *last]
 
 
+lstm = partial(_recurrent, _lstm, [b"Sigmoid", b"Tanh", b"Tanh"])
 DEFINITIONS: Definitions = {
     "RNN": partial(_recurrent, _rnn, [b"Tanh"]),
     "GRU": partial(_recurrent, _gru, [b"Sigmoid", b"Tanh"]),
-    "LSTM": partial(_recurrent, _lstm, [b"Sigmoid", b"Tanh", b"Tanh"]),
+    "LSTM": lstm,
 }

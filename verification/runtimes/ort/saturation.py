@@ -61,6 +61,9 @@ SATURATION_FAULTS = tuple(
         "com.microsoft::QGemm": _product(0, 3),
         "com.microsoft::MatMulIntegerToFloat": _product(0, 1),
         "com.microsoft::DynamicQuantizeMatMul": _product(0, 1),
+        "com.microsoft::DynamicQuantizeLSTM": lambda _, x, w, r, *__: any(
+            each.dtype == np.int8 and np.abs(each.value.astype(int)).max() > 64 for each in (w, r)
+        ),
         "com.microsoft::QAttention": lambda op, *operands: np.any(_product(0, 1)(op, *operands)),
     }.items()
 )
