@@ -55,6 +55,7 @@ _ONNX_RUNTIME = {
 }
 _ERF_FORM = "DirectML's FastGelu computes the erf form, which is up to 4.7e-4 from the tanh form"
 _OVERFLOWS = "DirectML's SkipSimplifiedLayerNormalization overflows in float16, at a deviation of about 400"
+_LONG = "on the software device, WebGPU's attention is wrong from 32 queries on"
 _ONE_PASS = "{}'s {} loses precision when the mean is large"
 KERNELS: dict[str, dict[str, Kernel]] = {
     "directml": _ONNX_RUNTIME
@@ -70,7 +71,8 @@ KERNELS: dict[str, dict[str, Kernel]] = {
         name: replace(kernel, inexact=dict.fromkeys(kernel.types, _ONE_PASS.format("WebGPU", kernel.op_type)))
         for name, kernel in _ONNX_RUNTIME.items()
         if name in ("layer-norm", "skip-layer-norm")
-    },
+    }
+    | {"attention": replace(_ONNX_RUNTIME["attention"], inexact=dict.fromkeys([FLOAT16, FLOAT32], _LONG))},
     "cpu": _ONNX_RUNTIME,
     "onnx": {
         "gelu": standard("Gelu", 20),

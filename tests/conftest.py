@@ -2,6 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from fusecheck.verification.base.errors import Unavailable
+from fusecheck.verification.runtimes.pool import BACKENDS
 from support import WORKER_STATE, runtime
 
 pytest_plugins = ["pytester"]
@@ -23,12 +24,21 @@ def pytest_sessionfinish():
     WORKER_STATE.close()
 
 
+def present(name):
+    try:
+        return runtime(name).name
+    except Unavailable as error:
+        pytest.skip(f"{BACKENDS[name].title} was not certified. {error}")
+
+
 @pytest.fixture(scope="session")
 def directml():
-    try:
-        return runtime("directml").name
-    except Unavailable as error:
-        pytest.skip(f"DirectML was not certified. {error}")
+    return present("directml")
+
+
+@pytest.fixture(scope="session")
+def webgpu():
+    return present("webgpu")
 
 
 @pytest.fixture(params=["cpu", "directml"])

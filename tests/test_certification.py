@@ -9,3 +9,6 @@ test_builtin = certification("builtin")
 test_channels_last = pytest.mark.usefixtures("directml")(
     certification("builtin-channels-last", ["group-norm"], runtimes=["directml"])
 )
+test_webgpu = pytest.mark.usefixtures("webgpu")(
+    certification("builtin-webgpu", ["bias-gelu", "skip-rms-norm"], runtimes=["webgpu"])
+)

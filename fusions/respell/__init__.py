@@ -1,6 +1,6 @@
 """Other spellings of single nodes, for a runtime that gets the usual one wrong. See docs/repairing.md."""
 
-from . import attention, formulas, general, layouts, windows
+from . import attention, formulas, general, layouts, moves, quantized, windows
 from .spelling import Respelt, Spelling, respell
 
 # The narrowest change first.
@@ -10,8 +10,8 @@ SPELLINGS = {
         general.without_allowzero,
         general.default_scale,
         layouts.explicit_broadcast,
-        layouts.positive_indices,
-        layouts.slices,
+        moves.positive_indices,
+        moves.slices,
         windows.explicit_pads,
         windows.cropped,
         windows.two_axes,
@@ -21,6 +21,8 @@ SPELLINGS = {
         general.fence,
         general.barrier,
         formulas.formula,
+        quantized.arithmetic,
+        moves.gathers,
         attention.unfused_attention,
         general.function_body,
         windows.taps,

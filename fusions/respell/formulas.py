@@ -5,7 +5,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from onnx import TensorProto
 
 from .layouts import reduced_axes
@@ -154,7 +153,8 @@ def _softmax(c: Call, x: Term) -> Term:
 
 
 def _reduction(c: Call, x: Term, axes: Term | None = None) -> Term:
-    c.require(x.is_float or c.node.op in ("ReduceL1", "ReduceSumSquare"))
+    is_signed_mean = c.node.op == "ReduceMean" and x.dtype in (TensorProto.INT32, TensorProto.INT64)
+    c.require(x.is_float or is_signed_mean or c.node.op in ("ReduceL1", "ReduceSumSquare"))
     over, kept = reduced_axes(c, x, axes), c.get("keepdims", 1)
 
     def total(terms: Term) -> Term:
@@ -188,25 +188,15 @@ def _gemm(c: Call, a: Term, b: Term, bias: Term | None = None) -> Term:
     return y + bias * c.get("beta", 1.0) if bias and c.get("beta", 1) else y
 
 
-def _n_bits(
-    c: Call, x: Term, packed: Term, scales: Term, zeros: Term | None = None, _: None = None, bias: Term | None = None
-) -> Term:
-    """For float zero points: (w − z)·s is (w − 2ᵇ⁻¹)·s + (2ᵇ⁻¹ − z)·s, and the last is one number a block."""
-    c.require(zeros and zeros.is_float and _ is None)
-    assert zeros
-    depth, block, columns = c.get("K"), c.get("block_size"), c.get("N")
-    shifts = ((2 ** (c.get("bits", 4) - 1) - zeros).reshaped(columns, -1) * scales.reshaped(columns, -1)).transposed(
-        1, 0
-    )
-    blocks = np.arange(depth)[:, None] // block == np.arange(-(-depth // block))
-    return plus(c.again(x, packed, scales)[0] + (x @ c.term(blocks).cast(x.dtype)) @ shifts, bias)
+def _is_nonzero(c: Call, x: Term, like: Term | None = None) -> Term:
+    c.require((like.dtype if like else c.get("to")) == TensorProto.BOOL and x.dtype != TensorProto.BOOL)
+    return x.op("Equal", 0).op("Not")
 
 
-def _integer_product(c: Call, a: Term, b: Term, first: Term, second: Term, *optional: Term | None) -> Term:
-    *zeros, bias = (*optional, None, None, None)[:3]
-    # A session would fuse these back, with the scales as it found them.
-    product = Term(c, a.op("MatMulInteger", b, *zeros).operand, TensorProto.INT32)
-    return plus(product.cast(first.dtype).fenced() * (first * second), bias)
+def _standardized(c: Call, x: Term) -> Term:
+    axes = c.get("axes") or [0, 2, 3]
+    centred = (x - _mean(x, axes)) - _mean(x - _mean(x, axes), axes)
+    return centred / (_mean(centred * centred, axes).op("Sqrt") + 1e-9)
 
 
 def _remainder(c: Call, a: Term, b: Term) -> Term:
@@ -248,8 +238,9 @@ formula = spelling(
                 "Softmax LogSoftmax": _softmax,
                 "ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum ReduceLogSumExp ReduceMean": _reduction,
                 "Gemm .FusedMatMul": _gemm,
-                ".MatMulNBits": _n_bits,
-                ".MatMulIntegerToFloat": _integer_product,
+                "MeanVarianceNormalization": _standardized,
+                "Cast CastLike": _is_nonzero,
+                "Asinh": lambda _, x: x.op("Sign") * x.op("Abs").op("Asinh"),
             }
         ).items()
     },

@@ -1,12 +1,11 @@
 """The spellings that give a kernel its operands in a plainer shape."""
 
-import itertools
 from typing import Any
 
 import numpy as np
 
 from .spelling import spelling
-from .terms import END, Call, Term
+from .terms import Call, Term
 
 REDUCTIONS = "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum"
 REDUCTIONS += " ReduceSumSquare"
@@ -55,26 +54,6 @@ def _broadcast_bias(c: Call, x: Term, *others: Term | None) -> list[Term]:
     )
 
 
-def _counted_forwards(c: Call, x: Term, indices: Term, *others: Term) -> list[Term]:
-    if "ND" in c.node.op:
-        first = c.get("batch_dims", 0)
-        sizes = c.sizes(*map(x.size, range(first, first + indices.fixed(-1))))
-    else:
-        sizes = x.size(c.get("axis", 0)).reshaped()
-    return c.again(x, (indices < 0).where(indices + sizes.cast(indices.dtype), indices), *others)
-
-
-def _slices(c: Call, x: Term, split: Term | None = None) -> list[Term]:
-    axis, count = c.get("axis", 0), len(c.node.outputs)
-    if parts := split.array.tolist() if split else c.get("split"):
-        ends: list[Any] = [0, *itertools.accumulate(parts)]
-    else:
-        part = -(-size // count) if isinstance(size := x.shape[axis], int) else (x.size(axis) + (count - 1)) / count
-        ends = [0, *(part * turn for turn in range(1, count)), END]
-    # A session would make a Split of Slices that read one tensor.
-    return [(x.fenced() if turn else x).sliced(axis, *part) for turn, part in enumerate(itertools.pairwise(ends))]
-
-
 def _matrices(c: Call, a: Term, b: Term) -> Term:
     """A vector becomes a matrix, and all batches one."""
     c.require(not 2 <= a.rank == b.rank <= 3)
@@ -93,9 +72,25 @@ def _matrices(c: Call, a: Term, b: Term) -> Term:
     return y.op("Squeeze", axes=[axis % rank for axis in vectors]) if vectors else y
 
 
-def _flat(c: Call, x: Term) -> Term:
+def _column(c: Call, *operands: Term | None) -> Term:
+    """A vector on the right becomes a matrix of one column."""
+    a, b = operands[0], operands[slot := 3 if c.node.op == "QLinearMatMul" else 1]
+    assert a and b
+    c.require(b.rank == 1)
+    [y] = c.again(*operands[:slot], b.op("Unsqueeze", axes=[1]), *operands[slot + 1 :])
+    return y.op("Squeeze", axes=[a.rank - 1])
+
+
+def _one_batch(c: Call, x: Term, diagonal: Term | None = None) -> Term:
+    c.require(x.rank > 3)
+    batch = x.op("Shape").sliced(0, 0, -2).op("ReduceProd")
+    return c.again(x.reshaped(batch, x.size(-2), x.size(-1)), diagonal)[0].op("Reshape", x.op("Shape"))
+
+
+def _flat(c: Call, x: Term) -> list[Term]:
     c.require(x.rank != 1)
-    return c.again(x.reshaped(-1).fenced())[0].op("Reshape", x.op("Shape"))
+    y, *others = c.again(x.reshaped(-1).fenced())
+    return [y.op("Reshape", x.op("Shape")), *others]
 
 
 def _moved_last(c: Call, x: Term, *others: Term) -> list[Term]:
@@ -137,16 +132,15 @@ explicit_broadcast = spelling(
         ".Attention .MultiHeadAttention": _broadcast_bias,
     },
 )
-positive_indices = spelling(
-    "positive-indices",
-    "with its indices counted from the front",
-    {"Gather GatherElements GatherND ScatterElements ScatterND": _counted_forwards},
-)
-slices = spelling("slices", "as Slices", {"Split": _slices})
 another_rank = spelling(
     "another-rank",
     "on tensors of another rank",
-    {"MatMul": _matrices, "Abs Neg Relu Sigmoid Tanh Exp Log Sqrt Erf Cast Not Sign Floor Ceil Round": _flat},
+    {
+        "MatMul": _matrices,
+        "MatMulInteger QLinearMatMul .MatMulIntegerToFloat .DynamicQuantizeMatMul": _column,
+        "Trilu": _one_batch,
+        "Abs Neg Relu Sigmoid Tanh Exp Log Sqrt Erf Cast Not Sign Floor Ceil Round DynamicQuantizeLinear": _flat,
+    },
 )
 last_axis = spelling(
     "last-axis",

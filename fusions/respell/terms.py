@@ -173,6 +173,8 @@ class Call:
     def again(self, *operands: Term | None, **changed: Any) -> list[Term]:
         """The node itself, on other operands. An attribute that is None is left out."""
         old, new = self.node.proto, self.new
+        while operands[-1] is None:
+            operands = operands[:-1]
         names = [new.op(old.op_type, *(x.operand if x else "" for x in operands), domain=old.domain)]
         names += new.outputs(*(slot for slot, value in enumerate(self.node.outputs) if slot and value.name))
         made: NodeProto = new.nodes[-1]

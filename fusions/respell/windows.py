@@ -162,10 +162,14 @@ def _transposed_as_conv(c: Call, x: Term, weights: Term, bias: Term | None = Non
                 x.size(each) * stride if each == axis else image.op("Shape").op("Gather", [each])
                 for each in range(x.rank)
             )
-            image = spread.op("Pad", pads).reshaped(*merged).sliced(axis, 0, 1 - stride)
+            image = spread.op("Pad", pads).reshaped(*merged)
+            if (surplus := stride - int(window.spans[axis - 2])) > 0:
+                image = image.sliced(axis, 0, -surplus)
     inward, outward, kernel = weights.fixed(0) // groups, weights.fixed(1), window.kernel.tolist()
     swapped = weights.reshaped(groups, inward, outward, -1).transposed(0, 2, 1, 3).sliced(3, -1, -END, -1)
-    padded = window.padded(image, window.spans - 1, window.spans - 1)
+    padded = window.padded(
+        image, window.spans - 1, np.maximum(window.spans - window.strides, 0)
+    )  # zeros end it already
     y = padded.op("Conv", swapped.reshaped(-1, inward, *kernel), group=groups, dilations=window.dilations.tolist())
     return _trimmed(window, y, bias)
 

@@ -25,6 +25,12 @@ def _within(low: float, high: float) -> Form:
     return form
 
 
+def _shrink(c: Call) -> Operands:
+    """Below 0, both of the standard's conditions would hold at once."""
+    c.vary("lambd", None, 2.0, 0.0)
+    return alike(c)
+
+
 def _special(c: Call) -> Operands:
     shape = c.shape()
     return [Operand(np.asarray(c.random.choice([np.nan, np.inf, -np.inf, 0, 1.5], shape), c.dtype))]
@@ -218,6 +224,7 @@ FORMS = forms(
         "Clip": _clip,
         "Cast CastLike": _cast,
         "PRelu": _slope,
+        "Shrink": _shrink,
         "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd": _reduction,
         "ReduceSum ReduceSumSquare": _reduction,
         "CumSum": _running,

@@ -24,7 +24,7 @@ AFTER = "nothing", "Relu", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid", "Softm
 ONE_IN = 4  # of the choices leaves its plainest option
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class OperatorGraph:
     """`traits` are the choices that set it apart from the operator's plainest graph. Its outputs have no types yet."""
 
@@ -34,6 +34,13 @@ class OperatorGraph:
     traits: dict[str, str]
     seed: int
     offered: dict[str, tuple[str, ...]]
+
+    def __repr__(self) -> str:
+        return f"built({self.operator!r}, {self.traits}, {self.seed})"
+
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        """Hypothesis would print every field."""
+        printer.text(repr(self))
 
 
 def operator_graphs(names: Iterable[str] = ()) -> st.SearchStrategy[OperatorGraph]:

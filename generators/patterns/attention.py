@@ -16,6 +16,7 @@ FORMS = ("eager", "torchscript", "dynamo", "merged-heads", "standard")
 SCALES = ("on-scores", "divides-scores", "on-queries", "on-keys", "on-both", "before-heads", "none")
 # Batch, tokens, heads and their width.
 SIZES = {"small": (2, 3, 2, 8), "square": (2, 4, 4, 4), "one-token": (1, 1, 6, 5), "one-head": (1, 5, 1, 40)}
+SIZES["long"] = 1, 33, 2, 8  # kernels have other code for a prompt
 
 
 def _free(b: Builder, size: int, symbol: str) -> int:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 
 from fusecheck.fusions.respell import SPELLINGS, respell
-from fusecheck.generators.operators import operator_graphs, operators
+from fusecheck.generators.operators import built, operator_graphs, operators
 from fusecheck.generators.operators.graphs import FORMS
 from fusecheck.verification.judge.request import MANY_CASES, Rewrite
 from fusecheck.verification.kernels.trial import Outcome, vetted
@@ -12,6 +12,7 @@ from fusecheck.verification.model.model import Model
 from support import judged, runtime
 
 EXAMPLES = 60
+RARE = {"default-scale": [("com.microsoft::MultiHeadAttention", {"scale": "0.0"})]}  # too seldom drawn
 EVERY = [name for name in FORMS if name in operators()]
 
 
@@ -36,4 +37,6 @@ def test_a_spelling_means_what_its_node_means(name):
             passed.append(judgement.verdict.passed)
 
     check()
+    for operator, traits in RARE.get(name, ()):
+        passed.append(verdict(how, built(operator, traits)).verdict.passed)
     assert any(passed)

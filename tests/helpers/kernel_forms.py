@@ -208,3 +208,24 @@ FORMS = {
     "linear concat": node(".QLinearConcat", *OUT, u8(4, 32), *IN, u8(4, 8), *OUT, axis=1),
     "linear where": node(".QLinearWhere", f(256) > 0, u8(256), *IN, u8(256), *OUT, *OUT),
 }
+# The forms that DirectML runs, and gets wrong.
+SILENTLY_WRONG = [
+    "attention, bias and mask",
+    "attention, scale 0",
+    "multi-head, causal",
+    "multi-head, bias and mask",
+    "multi-head, scale 0",
+    "grouped, past",
+    "grouped, past and several tokens",
+    "grouped, window",
+    "grouped, softcap",
+    "grouped, smooth",
+    "grouped, rotary",
+    "grouped, interleaved",
+    "grouped, bias and sink",
+    "grouped, scale 0",
+    "skip norm, shared skip",
+    "skip rms norm, shared skip",
+    "skip rms norm, bias",
+    "4 bits, float zero points",
+]

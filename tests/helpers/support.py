@@ -39,6 +39,10 @@ def model(body, signature="(float[2, 8] x) => (float[2, 8] y)", opset=17, functi
     return onnx.parser.parse_model(f"<ir_version: {ir}, opset_import: [{imports}]> g {signature} {{{body}}}{functions}")
 
 
+# A default session of ONNX Runtime's CPU provider drops all three nodes, and then lacks the output.
+DANGLING = model("d = Dropout(x) u = Div(o, o) y = Mul(d, u)", "(float[4] x) => (float[4] y) <float o = {1}>")
+
+
 def with_weights(path):
     """Save a MatMul whose matrix lies in a file beside it, and then a Gelu."""
     proto = model(f"x = MatMul(u, w) {GELU}", "(float[2, 64] u) => (float[2, 8] y)")

@@ -56,6 +56,11 @@ class NodeAudit:
         for done, places in self._batches():
             progress("Running the kernels", done, len(self.results))
             self._run(places)
+        # Such a provider may compute a tensor twice, so that a node read other numbers than those that were exposed.
+        for place in list(self._misses) if self.runtime.always_compiles else ():
+            del self._misses[place]
+            self.results[place].ratio = None
+            self._run([place])
 
     def findings(self) -> Iterator[Finding]:
         """One for each operator whose numbers are off."""

@@ -9,7 +9,8 @@ EXIT_STATUS = (
 INPUTS = "an .npz, .npy or .pb file, Polygraphy's .json or a test_data_set folder; repeat it for more (made up)"
 SUBJECTS = (
     "builtin (default), ort, ort-directml, ort-webgpu, ort-transformers, ort-python, ort-quantization, onnxscript, "
-    "onnxslim, onnxsim, onnxoptimizer, module:function, file.py:function, or a command with {input} and {output}"
+    "onnxslim, onnxsim, onnxoptimizer, onnx-upgrade, onnx-downgrade, ort-float16, ort-int8, module:function, "
+    "file.py:function, or a command with {input} and {output}"
 )
 
 

@@ -13,6 +13,7 @@ from ..audit.audit import as_audited, audit
 from ..audit.bisect import Piece, Pieces
 from ..audit.report import AuditReport
 from ..base.errors import BadInput
+from ..compare.device import SHAPE_WORK
 from ..compare.finding import Finding
 from ..judge.judge import judge
 from ..judge.judgement import Judgement
@@ -27,6 +28,8 @@ from .splice import prune
 
 ROUNDS = 8  # a fault may hide behind another, and each that stops a session from loading does
 SECONDS = 300.0  # of trying spellings, for one finding
+# A provider leaves these to the CPU where they work on positions and masks.
+BOOKKEEPING = SHAPE_WORK | {"Add", "Div", "Equal", "Greater", "Less", "Mul", "ReduceProd", "Sub", "Where"}
 Auditor = Callable[[Model], AuditReport]
 Step = tuple[Spelling, str]  # with the operator that it is for
 Tensors = frozenset[str]
@@ -79,8 +82,10 @@ def respelt(original: Model, report: AuditReport, request: Request, auditor: Aud
     if not report.verdict.passed:
         return Respelling(report, obstacle=f"the result is not verified: {report.verdict.unverified[0]}")
     [judgement] = judge([Rewrite(original, model)], request)
-    if not judgement.verdict.passed:
-        why = [finding.message for finding in judgement.new_findings] or [*map(str, judgement.verdict.unverified)]
+    # The audit has measured each node where a session places it, and so also those that are left to the CPU.
+    partly = {name for name, found in judgement.measurements.items() if found.fell_back}
+    gaps = [str(gap) for gap in judgement.verdict.unverified if gap.runtime not in partly]
+    if why := [finding.message for finding in judgement.new_findings] or gaps:
         return Respelling(report, obstacle=f"the result does not pass against the original: {why[0]}")
     return Respelling(report, model, changes=changes, judgement=judgement)
 
@@ -161,7 +166,8 @@ class _Bench:
                 return Tensors().union(*(site for finding in report.findings for site in finding.sites))
             rewrite = Rewrite(self.piece.model, piece.model, piece.feeds)
             [found] = judge([rewrite], replace(self._on(piece), budget=NO_PROBES))
-            strays = found.measurements[self.runtime].unsupported
+            run = found.measurements[self.runtime]
+            strays = run.no_kernel or (run.fell_back and not BOOKKEEPING.issuperset(run.on_cpu))
             return Tensors() if found.new_findings or found.unjudged or strays else None
         except BadInput:
             return Tensors()

@@ -103,11 +103,11 @@ def _side_by_side(report: AuditReport) -> list[list[str]]:
     sessions, alike = report.sessions, defaultdict[tuple[str, ...], list[str]](list)
     for node, sides in report.sides().items():
         alike[node.partition(" ")[0], *sides.values()].append(node)
-    worst = (max(result.errors.values(), default=None) for result in sessions.values())
+    worst = (max(result.errors.values(), default=math.inf) for result in sessions.values())
     rows = [
         ["", *sessions],
         ["ONNX Runtime", *(result.version for result in sessions.values())],
-        ["Outputs off by", *("no result" if error is None else f"{error:.2g}" for error in worst)],
+        ["Outputs off by", *(f"{error:.2g}" if math.isfinite(error) else "no number" for error in worst)],
         *([nodes[0] + (f" and {len(nodes) - 1} more" if nodes[1:] else ""), *key[1:]] for key, nodes in alike.items()),
     ]
     return rows if len(sessions) > 1 else []
@@ -152,7 +152,7 @@ def _details(finding: Finding) -> Iterator[str]:
     more = f" and {len(finding.nodes) - MOST_NAMED} more" if len(finding.nodes) > MOST_NAMED else ""
     yield f"Nodes: {', '.join(finding.nodes[:MOST_NAMED])}{more}"
     if finding.ratio:
-        size = f"is {finding.ratio:.3g} times its bound" if finding.ratio < LARGEST_RATIO else "is where nothing rounds"
+        size = f"is {finding.ratio:.3g} times its bound" if finding.ratio < LARGEST_RATIO else "is beyond any rounding"
         effect = f", and {_outputs(finding.effect, 'moves')}" if finding.effect else ""
         yield f"The error {size}{effect}"
     if finding.remedy:
@@ -165,7 +165,10 @@ def _counts(counts: Mapping[str, int]) -> str:
 
 def _outputs(amounts: Mapping[str, float], verb: str) -> str:
     name = max(amounts, key=amounts.__getitem__, default="")
-    return f"the output {name!r} {verb} by {amounts.get(name, 0):.2g}"
+    amount = amounts.get(name, 0)
+    return f"the output {name!r} " + (
+        f"{verb} by {amount:.2g}" if math.isfinite(amount) else "loses its numbers or its shape"
+    )
 
 
 def _finite(amounts: Mapping[str, float]) -> dict[str, float | None]:

@@ -16,6 +16,7 @@ class Optimizing(NamedTuple):
     disabled: tuple[str, ...] = ()
     saved: str = ""
     external: bool = False  # saving weights apart lifts the limit of 2 GB, but repeats the initializers of subgraphs
+    basic: bool = False  # it stops at what a provider is handed, and so runs on the CPU
 
 
 class Job(NamedTuple):
@@ -55,10 +56,17 @@ class Runtime(Protocol):
     version: str
     modes: tuple[str, ...]  # the ways in which it can run a model; a result must be right in each
     uncompiled: Mapping[str, str]  # the session entries of the first mode, where the last has none
-    operators: frozenset[str]  # for which it has kernels. It is empty if the provider does not tell
     shares_sessions: bool  # whether `run_together` is faster than `run`, and can let one job disturb another
     known_faults: tuple[KnownFault, ...]  # of this version
     fallback_faults: tuple[KnownFault, ...]  # of the CPU provider that it leaves some nodes to
+
+    @property
+    def operators(self) -> frozenset[str]:
+        """Those for which it has kernels. There are none if the provider does not tell."""
+
+    @property
+    def always_compiles(self) -> bool:
+        """Whether it joins nodes into a program of its own in every mode. Such a session cannot be saved."""
 
     @property
     def passes(self) -> list[str]:

@@ -19,7 +19,9 @@ def optimized(runtime: Runtime, model: Model, folder: Path) -> Model | Execution
     # The saved graph would go on naming the model's own data files, which are not in `folder`.
     if not external and set(data_files(model.proto, model.folder)) - {model.path}:
         model = Model(model.with_weights(), most_trips=model.most_trips)
-    [run] = runtime.run([Job(model, [], runtime.modes[0], Optimizing((), str(path), external))])
+    [run] = runtime.run(
+        [Job(model, [], runtime.modes[0], Optimizing((), str(path), external, runtime.always_compiles))]
+    )
     if run.failure:
         require_room(run.reason, max(folder.iterdir(), key=lambda file: file.stat().st_size, default=None))
         return run

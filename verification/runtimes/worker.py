@@ -44,30 +44,34 @@ def _plugged_in(plugin: str) -> str:
 def _devices(provider: str) -> list[Any]:
     import onnxruntime
 
-    found = [each for each in onnxruntime.get_ep_devices() if each.ep_name == provider]
+    found = [each for each in getattr(onnxruntime, "get_ep_devices", list)() if each.ep_name == provider]  # from 1.23
     return sorted(found, key=lambda each: each.device.metadata.get("DxgiAdapterNumber", ""))
 
 
 def describe(provider: str, plugin: str) -> dict[str, Any]:
     import onnxruntime
-    from onnxruntime.capi import _pybind_state
 
     providers = onnxruntime.get_available_providers()
     if provider in providers:
         plugin = ""
     else:
         provider = plugin and _plugged_in(plugin)
-    kernels = []
-    with suppress(Exception):  # it starts every provider of the build
-        kernels = [each for each in _pybind_state.get_all_opkernel_def() if each.provider == provider]
     return {
         "version": onnxruntime.__version__,
         "provider": provider,
         "plugin": plugin,
         "providers": providers,
         "device": next((_named(each.device) for each in _devices(provider)), ""),
-        "operators": [f"{each.domain}::{each.op_name}".removeprefix("::") for each in kernels],
+        "places": hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info"),
     }
+
+
+def operators(provider: str) -> list[str]:
+    """It starts every provider of the build, and some then crash."""
+    from onnxruntime.capi._pybind_state import get_all_opkernel_def
+
+    kernels = (each for each in get_all_opkernel_def() if each.provider == provider)
+    return [f"{each.domain}::{each.op_name}".removeprefix("::") for each in kernels]
 
 
 def _named(device: Any) -> str:
@@ -113,15 +117,18 @@ def session(
     model: bytes | str,
     access: Access,
     entries: dict[str, str],
-    optimizing: tuple[tuple[str, ...], str, bool] | None,
+    optimizing: tuple[tuple[str, ...], str, bool, bool] | None,
     weights: Weights,
 ) -> Any:
-    """`optimizing` holds the optimizers to leave out, the file for the result, and whether its weights lie apart."""
+    """`optimizing` holds the fields of `Optimizing` in runtime.py."""
     import numpy as np
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    disabled, saved, external = optimizing or ((), "", False)
+    disabled, saved, external, basic = optimizing or ((), "", False, False)
+    if basic:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        access = "CPUExecutionProvider", "", {}, "cpu"
     if not optimizing:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.optimized_model_filepath = saved
@@ -195,17 +202,20 @@ def _outputs(loaded: Any, feed: dict[str, Any], shared: dict[str, str]) -> dict[
     return dict(zip(names, map(_from_value, loaded.run_with_ort_values(names, values)), strict=True))
 
 
+def _placement(loaded: Any, provider: str) -> list[tuple[bool, str, str]]:
+    if not hasattr(loaded, "get_provider_graph_assignment_info"):  # before 1.24, where only the CPU is accepted
+        return [(True, "", "")]
+    parts = loaded.get_provider_graph_assignment_info()
+    return [(part.ep_name == provider, node.name, node.op_type) for part in parts for node in part.get_nodes()]
+
+
 def run(access: Access, jobs: list[tuple[Any, ...]]) -> list[dict[str, Any]]:
     results = []
     for model, feeds, shared, *options in jobs:
         result: dict[str, Any] = {}
         try:
             loaded = session(model, access, *options)
-            result["placement"] = [
-                (part.ep_name == access[0], node.name, node.op_type)
-                for part in loaded.get_provider_graph_assignment_info()
-                for node in part.get_nodes()
-            ]
+            result["placement"] = _placement(loaded, access[0])
             result["outputs"] = [_outputs(loaded, feed, shared) for feed in feeds]
         except UnicodeDecodeError as error:  # Windows words its errors in the local code page
             result["error"] = error.object.decode(errors="replace")
@@ -274,4 +284,4 @@ def serve(*functions: Callable[..., Any], when_orphaned: Callable[[], object] = 
 
 if __name__ == "__main__":
     held = Held()
-    serve(describe, transformers, run, held.keep_device, held.hold, held.run_held)
+    serve(describe, operators, transformers, run, held.keep_device, held.hold, held.run_held)

@@ -113,7 +113,15 @@ def _hardmax(op: Operation, x: Tensor) -> Tensor:
     return x.like(y, np.minimum(index.variances, 1) + 0 * y).reshaped(*shape)
 
 
+def _standardized(op: Operation, x: Tensor) -> Tensor:
+    """`onnx.reference` subtracts two large squares, and loses the variance even in float64."""
+    axes = tuple(op.get("axes", (0, 2, 3)))
+    centred = x - x.mean(axes)
+    return centred / (sqrt((centred * centred).mean(axes)) + 1e-9)
+
+
 DEFINITIONS: Definitions = {
+    "MeanVarianceNormalization": _standardized,
     "Hardmax": _hardmax,
     "ReduceMean": _reduction(Tensor.mean),
     "ReduceSum": _reduction(Tensor.sum),

@@ -15,12 +15,13 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.external_data_helper import ExternalDataInfo
 
 from ...base.errors import BeyondLimit, NoDevice, Unavailable
+from ...base.scratch import scratch_folder
 from ...inputs.decoder import caches
 from ...model.model import BINARY, SMALL, Array, Feed, Model, format_of
 from .. import worker
 from ..known_faults import KnownFault, of_version
 from ..process import Died, Process, Raised
-from ..runtime import Execution, Failure, Job, Placement, Runtime
+from ..runtime import Execution, Failure, Job, Optimizing, Placement, Runtime
 from .backend import Backend, Launch
 from .faults import CPU_FAULTS
 from .passes import with_rules
@@ -74,7 +75,6 @@ class Provider:
             self.close()
             raise
         self.version: str = about["version"]
-        self.operators = frozenset[str](about["operators"])
         device = about["device"] or platform.processor() or platform.machine()
         self.device: str = f"{device} ({launch.remark})" if launch.remark else device
 
@@ -89,6 +89,8 @@ class Provider:
             adding = f"; add it with: pip install {backend.package}" if backend.package else ""
             offered = ", ".join(about["providers"])
             raise Unavailable(f"runtime {self.name} is not in this ONNX Runtime, which offers {offered}{adding}")
+        if not (about["places"] or self._is_cpu):
+            raise Unavailable(f"runtime {self.name} needs ONNX Runtime 1.24 or later, which tells where each node ran")
         self._access = about["provider"], about["plugin"], dict(backend.options), backend.memory
         # A provider can be listed and still have no device, and ONNX Runtime then falls back to the CPU.
         [probe] = self.run([Job(Model(PROBE), [], self.modes[0])])
@@ -101,6 +103,18 @@ class Provider:
     def _keep_device(self) -> None:
         with suppress(Raised):
             self._process.call("keep_device", self._access, PROBE.SerializeToString(), seconds=SECONDS_PER_GRAPH)
+
+    @cached_property
+    def operators(self) -> frozenset[str]:
+        with suppress(Died, Raised):
+            return frozenset(self._process.call("operators", self._access[0], seconds=SECONDS_PER_GRAPH))
+        return frozenset()
+
+    @cached_property
+    def always_compiles(self) -> bool:
+        with scratch_folder() as folder:
+            [run] = self.run([Job(Model(PROBE), [], self.modes[0], Optimizing(saved=str(folder / "probe.onnx")))])
+        return "compiled nodes" in run.reason
 
     @cached_property
     def passes(self) -> list[str]:

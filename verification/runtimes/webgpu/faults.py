@@ -3,6 +3,7 @@
 from ..known_faults import KnownFault, contrib_fault
 from ..ort.faults import large_mean
 
+LONG = 32  # queries, from which the kernels take a shader that shares keys within a subgroup
 WEBGPU_FAULTS: tuple[KnownFault, ...] = (
     large_mean("LayerNormalization", "x, g"),
     large_mean("com.microsoft::SkipLayerNormalization", "x, x, g"),
@@ -12,6 +13,19 @@ WEBGPU_FAULTS: tuple[KnownFault, ...] = (
         lambda op, _: op.get("softcap"),
         "(float[1, 4, 16] x) => (float[1, 4, 16] y) <int32[1] n = {3}, int32 t = {4}>",
         'y, k, v = <num_heads = 1, kv_num_heads = 1, softcap = 0.5>(x, x, x, "", "", n, t)',
+    ),
+    *(
+        contrib_fault(
+            operator,
+            f"is wrong from {LONG} queries on",
+            lambda _, x: x[0].shape[1] >= LONG,
+            f"(float[1, {LONG}, 16] x) => (float[1, {LONG}, 16] y) <int32[1] n = {{{LONG - 1}}}, int32 t = {{{LONG}}}>",
+            node,
+        )
+        for operator, node in {
+            "MultiHeadAttention": "y = <num_heads = 1>(x, x, x)",
+            "GroupQueryAttention": 'y, k, v = <num_heads = 1, kv_num_heads = 1>(x, x, x, "", "", n, t)',
+        }.items()
     ),
     contrib_fault(
         "BiasSplitGelu",

@@ -12,30 +12,9 @@ from fusecheck.verification.compare.finding import Stage
 from fusecheck.verification.judge.request import Request
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.runtimes.directml.wine import Wine
-from kernel_forms import FORMS, f, node
+from kernel_forms import FORMS, SILENTLY_WRONG, f, node
 from rewrite_pairs import IMAGE, POOL, spelt
 from support import GELU, ROOT, fusecheck, model, reported, runtime
-
-SILENTLY_WRONG = [
-    "attention, bias and mask",
-    "attention, scale 0",
-    "multi-head, causal",
-    "multi-head, bias and mask",
-    "multi-head, scale 0",
-    "grouped, past",
-    "grouped, past and several tokens",
-    "grouped, window",
-    "grouped, softcap",
-    "grouped, smooth",
-    "grouped, rotary",
-    "grouped, interleaved",
-    "grouped, bias and sink",
-    "grouped, scale 0",
-    "skip norm, shared skip",
-    "skip rms norm, shared skip",
-    "skip rms norm, bias",
-    "4 bits, float zero points",
-]
 
 
 def audited(proto, name, *feeds):
