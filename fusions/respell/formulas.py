@@ -153,8 +153,7 @@ def _softmax(c: Call, x: Term) -> Term:
 
 
 def _reduction(c: Call, x: Term, axes: Term | None = None) -> Term:
-    is_signed_mean = c.node.op == "ReduceMean" and x.dtype in (TensorProto.INT32, TensorProto.INT64)
-    c.require(x.is_float or is_signed_mean or c.node.op in ("ReduceL1", "ReduceSumSquare"))
+    c.require(x.is_float or c.node.op in ("ReduceL1", "ReduceSumSquare"))
     over, kept = reduced_axes(c, x, axes), c.get("keepdims", 1)
 
     def total(terms: Term) -> Term:

@@ -153,18 +153,14 @@ def _cropped(c: Call, x: Term, weights: Term, bias: Term | None = None) -> Term:
 def _transposed_as_conv(c: Call, x: Term, weights: Term, bias: Term | None = None) -> Term:
     """Zeros go between the image's elements, and the mirrored kernel slides over that."""
     window, groups, image = Window(c, x, weights), c.get("group", 1), x
-    for axis, stride in enumerate(window.strides.tolist(), 2):
+    last = x.rank - 1
+    for axis in range(last, 1, -1):  # each comes last in turn, where a Reshape keeps the others even if they are empty
+        stride, span = int(window.strides[axis - 2]), int(window.spans[axis - 2])
         if stride > 1:
-            spread = image.op("Unsqueeze", axes=[axis + 1])
-            pads = [0] * (2 * x.rank + 2)
-            pads[x.rank + 1 + axis + 1] = stride - 1
-            merged = (
-                x.size(each) * stride if each == axis else image.op("Shape").op("Gather", [each])
-                for each in range(x.rank)
-            )
-            image = spread.op("Pad", pads).reshaped(*merged)
-            if (surplus := stride - int(window.spans[axis - 2])) > 0:
-                image = image.sliced(axis, 0, -surplus)
+            spread = image.op("Unsqueeze", axes=[x.rank]).op("Pad", [0] * (2 * x.rank + 1) + [stride - 1])
+            image = spread.reshaped(*[0] * last, x.size(axis) * stride)
+            image = image.sliced(last, 0, span - stride) if stride > span else image
+        image = image.transposed(0, 1, last, *range(2, last)) if last > 2 else image
     inward, outward, kernel = weights.fixed(0) // groups, weights.fixed(1), window.kernel.tolist()
     swapped = weights.reshaped(groups, inward, outward, -1).transposed(0, 2, 1, 3).sliced(3, -1, -END, -1)
     padded = window.padded(

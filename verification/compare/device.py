@@ -26,7 +26,7 @@ MAX_MASKED_SHARE = 0.9  # with more, the few elements that are left are likely t
 ADAPTERS = frozenset(
     {"Cast", "CastLike", "Constant", "Expand", "Identity", "Reshape", "Shape", "Transpose", "Unsqueeze"}
 )
-SHAPE_WORK = ADAPTERS | {"Concat", "Gather", "If", "Loop", "Range", "Size", "Slice", "Squeeze"}
+_SHAPE_WORK = ADAPTERS | {"Concat", "Gather", "If", "Loop", "Range", "Size", "Slice", "Squeeze"}
 
 
 @dataclass
@@ -143,16 +143,16 @@ def _strayed(pair: Pair, run: Execution) -> set[str]:
     """The operators that had to run on the device for the run to count, and ran on the CPU."""
     here, on_cpu = ({node.operator for node in run.placement if node.on_device == side} for side in (True, False))
     gained = {name.rpartition("::")[2] for name in pair.gained}
-    if here and on_cpu - SHAPE_WORK:  # arithmetic on sizes belongs there too
+    if here and on_cpu - _SHAPE_WORK:  # arithmetic on sizes belongs there too
         index = Index(pair.after)
         on_sizes = Counter(node.op_type for node in index.nodes if not index.is_computing(node))
         left = Counter(node.operator for node in run.placement if not node.on_device) - on_sizes
         on_cpu, gained = on_cpu & left.keys(), gained - (on_cpu - left.keys())
-    tested = gained - SHAPE_WORK or gained - ADAPTERS
+    tested = gained - _SHAPE_WORK or gained - ADAPTERS
     if not here or tested & on_cpu:
-        return tested & on_cpu or on_cpu - SHAPE_WORK or on_cpu
+        return tested & on_cpu or on_cpu - _SHAPE_WORK or on_cpu
     # An operator that appears on neither side was expanded into others, which must then all be on the provider.
-    return on_cpu - SHAPE_WORK if tested - here else set()
+    return on_cpu - _SHAPE_WORK if tested - here else set()
 
 
 def _without_overrides(device: Runtime, pair: Pair, original: Execution, run: Execution) -> Measurement | None:

@@ -13,7 +13,6 @@ from ..audit.audit import as_audited, audit
 from ..audit.bisect import Piece, Pieces
 from ..audit.report import AuditReport
 from ..base.errors import BadInput
-from ..compare.device import SHAPE_WORK
 from ..compare.finding import Finding
 from ..judge.judge import judge
 from ..judge.judgement import Judgement
@@ -28,8 +27,7 @@ from .splice import prune
 
 ROUNDS = 8  # a fault may hide behind another, and each that stops a session from loading does
 SECONDS = 300.0  # of trying spellings, for one finding
-# A provider leaves these to the CPU where they work on positions and masks.
-BOOKKEEPING = SHAPE_WORK | {"Add", "Div", "Equal", "Greater", "Less", "Mul", "ReduceProd", "Sub", "Where"}
+PRODUCTS = "Conv", "Gemm", "MatMul"
 Auditor = Callable[[Model], AuditReport]
 Step = tuple[Spelling, str]  # with the operator that it is for
 Tensors = frozenset[str]
@@ -120,6 +118,7 @@ class _Bench:
     def __init__(self, model: Model, finding: Finding, request: Request, auditor: Auditor) -> None:
         self.model, self.site, self.request, self.auditor = model, finding.sites[0], request, auditor
         self.runtime, self.deadline = finding.runtime, time.monotonic() + SECONDS
+        self.costly = {*finding.operators, *PRODUCTS}  # these must stay on the device. Other nodes may fall back
         self.piece: Piece | None = None
         assert finding.counterexample and finding.counterexample.witness is not None
         index = Index(as_audited(model)[1])
@@ -167,7 +166,7 @@ class _Bench:
             rewrite = Rewrite(self.piece.model, piece.model, piece.feeds)
             [found] = judge([rewrite], replace(self._on(piece), budget=NO_PROBES))
             run = found.measurements[self.runtime]
-            strays = run.no_kernel or (run.fell_back and not BOOKKEEPING.issuperset(run.on_cpu))
+            strays = run.no_kernel or (run.fell_back and not self.costly.isdisjoint(run.on_cpu))
             return Tensors() if found.new_findings or found.unjudged or strays else None
         except BadInput:
             return Tensors()
