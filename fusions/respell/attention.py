@@ -91,7 +91,7 @@ def _multi_head(c: Call, query: Term, *optional: Term | None) -> list[Term]:
     return [_attended(c, q, k, v, mask, attention_bias), k, v]
 
 
-def _rotated(c: Call, x: Term, cos: Term, sin: Term, places: Term) -> Term:
+def _rotated(c: Call, x: Term, cos: Term, sin: Term, places: Term, width: int) -> Term:
     """`places` are [batch, token]. Channels beyond the angles' pairs stay as they are."""
     pairs, interleaved = cos.fixed(-1), c.get("rotary_interleaved")
     cos, sin = (each.op("Gather", places).op("Unsqueeze", axes=[1]) for each in (cos, sin))
@@ -101,15 +101,17 @@ def _rotated(c: Call, x: Term, cos: Term, sin: Term, places: Term) -> Term:
     )
     halves = [each.op("Unsqueeze", axes=[4 if interleaved else 3]) for each in (a * cos - b * sin, a * sin + b * cos)]
     turned = c.op("Concat", *halves, axis=4 if interleaved else 3).reshaped(0, 0, 0, 2 * pairs)
-    return c.op("Concat", turned, x.sliced(3, 2 * pairs, END), axis=3)
+    # An empty tensor spoils the results of DirectML's next kernels.
+    return turned if width == 2 * pairs else c.op("Concat", turned, x.sliced(3, 2 * pairs, END), axis=3)
 
 
 def _cached(c: Call, past: Term | None, x: Term, starts: Term, total: Term) -> Term:
     """Each sample's new tokens follow its own past, and zeros follow them."""
     room = _length(past) if past else c.term([0])
     place = _places(c, (room > total).where(room, total)).reshaped(1, 1, -1, 1)
-    new = (place - starts < _length(x)).where(place - starts, _length(x))
-    source = (place < starts).where(place, new + room)
+    offset, count = place - starts, _length(x)
+    new = (offset < count).where(offset, count)
+    source = (offset < 0).where(place, new + room if past else new)
     padded = _appended(c, past, x).op("Pad", [0, 0, 0, 0, 0, 0, 1, 0])
     shape = x.op("Shape")
     return padded.op(
@@ -133,7 +135,9 @@ def _grouped(c: Call, query: Term, *optional: Term | None) -> list[Term]:
     places = starts + _places(c, tokens)
     if c.get("do_rotary") and cos and sin:
         given = positions and is_first.where(positions.reshaped(-1).sliced(0, 0, 1) + places, positions)
-        q, k = (_rotated(c, each, cos, sin, given or places) for each in (q, k))
+        hidden, count = query.shape[2], heads if key else heads + 2 * shared
+        width = hidden // count if isinstance(hidden, int) else 0
+        q, k = (_rotated(c, each, cos, sin, given or places, width) for each in (q, k))
     presents = [
         _cached(c, past, each, starts.reshaped(-1, 1, 1, 1), total) for past, each in ((past_key, k), (past_value, v))
     ]

@@ -61,10 +61,19 @@ def _slice_by_gather(
     return x
 
 
+def _reverse_by_gather(c: Call, x: Term, lengths: Term) -> Term:
+    time = c.get("time_axis", 0)
+    steps, ends = (
+        each.reshaped(*(-1 if axis == own else 1 for axis in range(x.rank)))
+        for each, own in ((c.op("Range", c.term(0), x.size(time).reshaped(), 1), time), (lengths, 1 - time))
+    )
+    return x.op("GatherElements", (steps < ends).where(ends - 1 - steps, steps).op("Expand", x.op("Shape")), axis=time)
+
+
 positive_indices = spelling(
     "positive-indices",
     "with its indices counted from the front",
     {"Gather GatherElements GatherND ScatterElements ScatterND": _counted_forwards},
 )
 slices = spelling("slices", "with Slices", {"Split": _split, "Pad": _cropping_pad, "GatherElements": _gather_from_part})
-gathers = spelling("gathers", "as Gathers", {"Slice": _slice_by_gather})
+gathers = spelling("gathers", "as Gathers", {"Slice": _slice_by_gather, "ReverseSequence": _reverse_by_gather})

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
-from onnx import GraphProto, ModelProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, defs, helper, numpy_helper
 
 from ..graph.choices import Choices, Draw
 from ..graph.values import Array
@@ -21,6 +21,7 @@ FORMS = {
 }
 BEFORE = "nothing", "Relu", "Neg", "Mul", "Add", "Transpose", "Pad", "Split", "Slice"
 AFTER = "nothing", "Relu", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid", "Softmax", "Clip", "Transpose", "Mul", "Add"
+EXPORTED = 17
 ONE_IN = 4  # of the choices leaves its plainest option
 
 
@@ -65,8 +66,7 @@ def built(operator: str, traits: Mapping[str, str], seed: int = 0, draw: Draw | 
     while operands and operands[-1] is None:
         operands.pop()
     c.vary_the_rest(len(operands[0].shape) if operands and operands[0] else 0)
-    # Some contrib operators are in the standard's domain, at every opset.
-    opset = 17 if schema.since_version == 1 and len(versions) == 1 else version
+    opset = _opset(operator, version)
     writer = _Writer(choices, opset)
     names = [writer.tensor(x.array, x.stored) if x and slot else "" for slot, x in enumerate(operands)]
     if operands and (first := operands[0]) and first.is_sequence:
@@ -88,6 +88,13 @@ def built(operator: str, traits: Mapping[str, str], seed: int = 0, draw: Draw | 
     imports = [helper.make_opsetid("", opset), *[helper.make_opsetid(schema.domain, 1)] * bool(schema.domain)]
     model = ModelProto(ir_version=10 if opset < 23 else 11, graph=writer.graph, opset_import=imports)
     return OperatorGraph(operator, model, writer.feed, choices.traits, seed, choices.offered)
+
+
+def _opset(operator: str, version: int) -> int:
+    """That of today's exporters, if this version still holds there. Some contrib operators hold at every opset."""
+    then = defs.get_schema(operator, EXPORTED) if defs.has(operator, EXPORTED) else None
+    holds = not then or (then.since_version <= version and not then.deprecated)
+    return max(version, EXPORTED) if holds else version
 
 
 class _Writer:

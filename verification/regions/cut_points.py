@@ -185,6 +185,10 @@ class CutPoints:
             return cut(name, 0) if free and not tensors and self._is_traced(name) else None
         if tensors[0].dtype.kind == "O" or all(not v.size or alike(v, v.flat[0]).all() for v in values):
             return None
+        # The original computes it twice, and the result still does. Another tensor would be equal only by chance.
+        earlier = self.first.get(self.numbers[name], name) if twin and self.numbers[name] in taken else name
+        if earlier != name and self._distance(name, values) <= _close(tensors[0].dtype):
+            return None
         loose = loose and max(tensor.largest for tensor in tensors) < MASKING  # converters replace such numbers
         for distance, other, order in self._nearest(name, tensors[0].dtype, values, loose, taken, latest):
             if distance <= _close(tensors[0].dtype):
