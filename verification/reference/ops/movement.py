@@ -114,7 +114,17 @@ def _pad(op: Operation, x: Tensor, *operands: Tensor | None) -> Tensor:
     ]
 
 
+def _reverse_sequence(op: Operation, x: Tensor, lengths: Tensor) -> Tensor:
+    time, batch, ends = op.get("time_axis", 0), op.get("batch_axis", 1), lengths.value
+    require({time, batch} == {0, 1} and ends.shape == (x.shape[batch],), f"the lengths do not fit {x.shape}")
+    require(((ends >= 0) & (ends <= x.shape[time])).all(), f"a length is beyond {x.shape[time]} steps")
+    steps, samples = np.arange(x.shape[time])[:, None], np.arange(len(ends))
+    source = np.where(steps < ends, ends - 1 - steps, steps)
+    return x.moved(lambda array: array.swapaxes(0, time)[source, samples].swapaxes(0, time))
+
+
 DEFINITIONS: Definitions = {
+    "ReverseSequence": _reverse_sequence,
     "Identity": lambda _, x: x,
     "Size": lambda _, x: Tensor(np.int64(math.prod(x.shape)), INT64),
     "Shape": lambda op, x: Tensor(np.array(x.shape[op.get("start", 0) : op.get("end")], np.int64), INT64),
