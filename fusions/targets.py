@@ -65,7 +65,7 @@ KERNELS: dict[str, dict[str, Kernel]] = {
         "bias-split-gelu": contrib("BiasSplitGelu"),
         "group-norm": contrib("GroupNorm"),
     },
-    # Its BiasSplitGelu is wrong in float16 and fails on many sizes, and it has no GroupNorm.
+    # Its BiasSplitGelu fails on many sizes, and it has no GroupNorm.
     "webgpu": _ONNX_RUNTIME
     | {
         name: replace(kernel, inexact=dict.fromkeys(kernel.types, _ONE_PASS.format("WebGPU", kernel.op_type)))

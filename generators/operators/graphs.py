@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from hypothesis import strategies as st
-from onnx import GraphProto, ModelProto, defs, helper, numpy_helper
+from onnx import GraphProto, ModelProto, compose, defs, helper, numpy_helper
 
 from ..graph.choices import Choices, Draw
 from ..graph.values import Array
@@ -21,6 +21,7 @@ FORMS = {
 }
 BEFORE = "nothing", "Relu", "Neg", "Mul", "Add", "Transpose", "Pad", "Split", "Slice"
 AFTER = "nothing", "Relu", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid", "Softmax", "Clip", "Transpose", "Mul", "Add"
+BESIDE, PLAINEST_FORM = "beside", "its plainest form"
 EXPORTED = 17
 ONE_IN = 4  # of the choices leaves its plainest option
 
@@ -87,7 +88,21 @@ def built(operator: str, traits: Mapping[str, str], seed: int = 0, draw: Draw | 
         writer.graph.output.add(name=name)
     imports = [helper.make_opsetid("", opset), *[helper.make_opsetid(schema.domain, 1)] * bool(schema.domain)]
     model = ModelProto(ir_version=10 if opset < 23 else 11, graph=writer.graph, opset_import=imports)
+    if (traits.get(BESIDE) or choices.traits.keys() - {"opset"}) and choices.pick(
+        BESIDE, "nothing", PLAINEST_FORM
+    ) != "nothing":
+        _add(
+            built(operator, {name: option for name, option in choices.traits.items() if name == "opset"}, seed),
+            model,
+            writer.feed,
+        )
     return OperatorGraph(operator, model, writer.feed, choices.traits, seed, choices.offered)
+
+
+def _add(other: OperatorGraph, model: ModelProto, feed: dict[str, Array]) -> None:
+    """A provider may keep one program for two nodes that it takes to be alike."""
+    model.graph.MergeFrom(compose.add_prefix_graph(other.model.graph, "plain_"))
+    feed |= {f"plain_{name}": array for name, array in other.feed.items()}
 
 
 def _opset(operator: str, version: int) -> int:

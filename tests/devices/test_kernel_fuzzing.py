@@ -8,10 +8,13 @@ import pytest
 
 from fusecheck.generators.operators import built, operators
 from fusecheck.generators.operators.graphs import FORMS
+from fusecheck.verification.audit import session
+from fusecheck.verification.audit.audit import audit
+from fusecheck.verification.judge.request import Request
 from fusecheck.verification.kernels import trial
-from fusecheck.verification.kernels.faults import confirmed, shrunk
+from fusecheck.verification.kernels.faults import by_itself, confirmed, shrunk
 from fusecheck.verification.kernels.trial import Outcome, tried, vetted
-from support import fusecheck, reported, runtime
+from support import fusecheck, reported, runtime, verdict
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -38,6 +41,18 @@ def test_the_command_finds_a_fault_whose_script_shows_it(webgpu):
     assert (status, bool(silent)) == (1, True)
     assert subprocess.run([sys.executable, Path(silent[0]["reproducer"], "reproduce.py")]).returncode == 1
     assert "InstanceNormalization" in Path("page.html").read_text(encoding="utf-8")
+
+
+def test_a_shader_of_an_earlier_session_is_no_fault_of_one_node_but_of_two(webgpu):
+    device, graph = runtime(webgpu), built("InstanceNormalization", {"epsilon": "0.1"})
+    plain = vetted(built("InstanceNormalization", {}), runtime("cpu"))
+    session.run(device.isolated(), plain.model, [plain.feed])
+    session.run(device, plain.model, [plain.feed])
+    assert (found := tried(graph, device)).outcome == Outcome.WRONG
+    assert by_itself(found, device).graph.traits == {"epsilon": "0.1", "beside": "its plainest form"}
+    session.run(device, plain.model, [plain.feed])
+    assert verdict(found.model.proto, found.model.proto, webgpu).verdict.passed
+    assert audit(found.model, Request([device], inputs=[("given", graph.feed)])).verdict.passed
 
 
 def test_a_fault_of_the_reference_is_not_blamed_on_the_device(webgpu, monkeypatch):

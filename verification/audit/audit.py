@@ -44,7 +44,7 @@ def audit(
     if share_cache and not (decoder and decoder.can_share):
         raise BadInput(f"{model.name} has no GroupQueryAttention with a past, whose buffer could be shared")
     report = AuditReport(str(real.path or real.origin), [])
-    for runtime in request.runtimes:
+    for runtime in (each.isolated() for each in request.runtimes):
         # On another device the CPU is a second opinion on what `onnx.reference` says.
         definitions, calls = with_kernels([runtime], vetting=bool(runtime.arbiter())), feeds
         if share_cache and decoder:

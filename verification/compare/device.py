@@ -64,8 +64,8 @@ def measure(
 ) -> list[Measurement]:
     """Run each pair in each of the device's session modes, and keep the worst.
 
-    Two short cuts can only pass a pair: sharing a session, and leaving out the original, which can only widen what is
-    allowed. Whatever does not pass with them is run again without, and only that counts.
+    Three short cuts can only pass a pair: sharing a session, keeping a device, and leaving out the original, which can
+    only widen what is allowed. Whatever does not pass with them is run again without, and only that counts.
     """
     together = together and len(judged) > 1 and device.shares_sessions
     modes = {}
@@ -78,8 +78,11 @@ def measure(
         runs = zip(judged, originals, results, strict=True)
         modes[mode] = [_measured(device, *entry, original, result) for entry, original, result in runs]
     found = [_worst({mode: modes[mode][index] for mode in modes}) for index in range(len(judged))]
-    suspects = [i for i, m in enumerate(found) if (together or lazy_original) and _is_suspect(m, lazy_original)]
-    alone = iter(measure(device, [judged[i] for i in suspects], False) if suspects else ())
+    is_short, is_kept = together or lazy_original, device.isolated() is not device
+    suspects = [
+        i for i, m in enumerate(found) if (is_short and _is_suspect(m, lazy_original)) or (is_kept and m.is_faulty)
+    ]
+    alone = iter(measure(device.isolated(), [judged[i] for i in suspects], False) if suspects else ())
     return [next(alone) if i in suspects else measurement for i, measurement in enumerate(found)]
 
 

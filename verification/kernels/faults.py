@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from fusecheck.generators.operators import OperatorGraph, built
+from fusecheck.generators.operators.graphs import BESIDE, PLAINEST_FORM
 
 from ..audit import session
 from ..audit.audit import audit
@@ -46,7 +47,8 @@ class Fault:
         return self.operator == operator or (self.operator == PLAINEST_OPERATOR and "before" in self.traits)
 
     def foretells(self, graph: OperatorGraph) -> bool:
-        return self.concerns(graph.operator) and self.traits.items() <= graph.traits.items()
+        own = {name: option for name, option in self.traits.items() if name != BESIDE}  # an earlier session may be that
+        return self.concerns(graph.operator) and own.items() <= graph.traits.items()
 
     def explains(self, trial: Trial) -> bool:
         """Whether a shrunk graph goes wrong in the same way, and depends on the same choices."""
@@ -82,12 +84,21 @@ def shrunk(trial: Trial, runtime: Runtime) -> Trial:
     return trial
 
 
+def by_itself(trial: Trial, runtime: Runtime) -> Trial:
+    """A graph that is right on a new device got the shader of an earlier one. It then takes a second node to show."""
+    graph, isolated = trial.graph, runtime.isolated()
+    if isolated is runtime or tried(graph, isolated).outcome == Outcome.WRONG:
+        return trial
+    both = tried(built(graph.operator, graph.traits | {BESIDE: PLAINEST_FORM}, graph.seed), isolated)
+    return both if both.outcome == Outcome.WRONG else trial
+
+
 def confirmed(trial: Trial, runtime: Runtime, is_shrunk: bool = True) -> Fault | None:
     """Its counterexample is the whole graph in a default session, which is what a user would report."""
     model, nodes = trial.model, trial.model.proto.graph.node
     if trial.outcome == Outcome.FAILS:
         # That failure has ended its process, so this is in a new one, which nothing has disturbed.
-        if not session.run(runtime, model, [trial.feed]).failure:
+        if not session.run(runtime.isolated(), model, [trial.feed]).failure:
             return None
         found = [failing(runtime, Piece(model, [trial.feed]), trial.run, staged=is_shrunk)]
         if known := known_refusal(runtime, Pair(model, model, [trial.feed], Terms())):

@@ -19,7 +19,7 @@ from ..compare.finding import gist
 from ..judge.verdict import Unverified, Verdict, decide
 from ..runtimes.pool import Runtimes
 from ..runtimes.runtime import Runtime
-from .faults import Fault, confirmed, shrunk
+from .faults import Fault, by_itself, confirmed, shrunk
 from .trial import Outcome, Trial, tried
 
 FIRST_BATCH, LARGEST_BATCH = 5, 80  # graphs that Hypothesis draws at once
@@ -174,7 +174,7 @@ class _Search:
         if trial.outcome == Outcome.IMPRECISE:
             coverage.imprecise[graph.operator] = max(coverage.imprecise.get(graph.operator, 0), trial.accuracy.ratio)
         elif trial.outcome == Outcome.WRONG:
-            self._enter(shrunk(trial, runtime), runtime)
+            self._enter(by_itself(shrunk(trial, runtime), runtime), runtime)
         elif trial.outcome == Outcome.FAILS:
             key, began = (graph.operator, gist(trial.run.reason)), time.monotonic()
             trial = min(unshrunk.pop(key, trial), trial, key=lambda each: len(each.graph.traits))

@@ -83,6 +83,9 @@ class Runtime(Protocol):
     def sharing_caches(self) -> "Runtime":
         """This runtime, with each present that can share its past's buffer bound to it."""
 
+    def isolated(self) -> "Runtime":
+        """This runtime, with a new device for each session. A kept one may reuse an earlier session's shader."""
+
     def rejects(self, model: Model) -> str:
         """Why the model is not worth trying, if a failure is likely and costly."""
 

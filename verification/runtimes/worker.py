@@ -233,10 +233,11 @@ class Held:
 
     def __init__(self) -> None:
         self.sessions: list[Any] = []
+        self.anchor: Any = None
 
     def keep_device(self, access: Access, model: bytes) -> None:
-        """A plugin starts its device anew for a session, unless another is open."""
-        self.anchor = session(model, access, {}, None, {})
+        """A plugin starts its device anew for a session, unless another is open. No `model` lets it go."""
+        self.anchor = (self.anchor or session(model, access, {}, None, {})) if model else None
 
     def hold(self, access: Access, jobs: list[tuple[Any, ...]]) -> None:
         self.sessions = []

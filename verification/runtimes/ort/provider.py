@@ -41,7 +41,7 @@ NO_MEMORY = "bad.alloc|Failed to allocate memory|^MemoryError|Unable to allocate
 
 
 class Provider:
-    shares_sessions = shares_caches = False
+    shares_sessions = shares_caches = is_isolated = False
 
     def __init__(self, name: str, backend: Backend, cpu: Callable[[], Runtime]) -> None:
         """`name` may end in @ and the Python that is to run it."""
@@ -96,13 +96,13 @@ class Provider:
         [probe] = self.run([Job(Model(PROBE), [], self.modes[0])])
         if not any(node.on_device for node in probe.placement):
             raise unusable(f"runtime {self.name} has no device: {probe.reason or 'it fell back to the CPU'}{advice}")
-        if about["plugin"]:
-            self._keep_device()
         return about
 
     def _keep_device(self) -> None:
-        with suppress(Raised):
-            self._process.call("keep_device", self._access, PROBE.SerializeToString(), seconds=SECONDS_PER_GRAPH)
+        if self._access[1]:
+            anchor = b"" if self.is_isolated else PROBE.SerializeToString()
+            with suppress(Raised):
+                self._process.call("keep_device", self._access, anchor, seconds=SECONDS_PER_GRAPH)
 
     @cached_property
     def operators(self) -> frozenset[str]:
@@ -134,8 +134,7 @@ class Provider:
             large = any(isinstance(source, str) or len(source) > LARGE_GRAPH or weights for source, *_, weights in rest)
             seconds = SECONDS_PER_FILE if large else SECONDS_PER_GRAPH + len(rest)
             try:
-                if self._access[1] and not self._process.is_running:
-                    self._keep_device()
+                self._keep_device()
                 done += map(_execution, self._process.call("run", self._access, rest, seconds=seconds))
             except Died as death:
                 if len(rest) == 1:
@@ -163,6 +162,7 @@ class Provider:
     def holding(self, jobs: Sequence[Job]) -> Iterator[Callable[[int, Feed], Execution]]:
         def hold(held: Sequence[Job]) -> None:
             with suppress(Died, Raised):
+                self._keep_device()
                 messages = [self._message(job._replace(feeds=[])) for job in held]
                 self._process.call("hold", self._access, messages, seconds=SECONDS_PER_FILE)
 
@@ -186,6 +186,16 @@ class Provider:
     def sharing_caches(self) -> Runtime:
         twin = copy.copy(self)
         twin.shares_caches = True
+        vars(twin).pop("_isolated", None)
+        return twin
+
+    def isolated(self) -> Runtime:
+        return self._isolated if self._access[1] and not self.is_isolated else self
+
+    @cached_property
+    def _isolated(self) -> Runtime:
+        twin = copy.copy(self)
+        twin.is_isolated = True
         return twin
 
     def rejects(self, model: Model) -> str:
