@@ -78,15 +78,14 @@ def measure(
         runs = zip(judged, originals, results, strict=True)
         modes[mode] = [_measured(device, *entry, original, result) for entry, original, result in runs]
     found = [_worst({mode: modes[mode][index] for mode in modes}) for index in range(len(judged))]
-    is_short, is_kept = together or lazy_original, device.isolated() is not device
-    suspects = [
-        i for i, m in enumerate(found) if (is_short and _is_suspect(m, lazy_original)) or (is_kept and m.is_faulty)
-    ]
+    suspects = [i for i, each in enumerate(found) if _is_suspect(device, each, together, lazy_original)]
     alone = iter(measure(device.isolated(), [judged[i] for i in suspects], False) if suspects else ())
     return [next(alone) if i in suspects else measurement for i, measurement in enumerate(found)]
 
 
-def _is_suspect(found: Measurement, lazy_original: bool) -> bool:
+def _is_suspect(device: Runtime, found: Measurement, together: bool, lazy_original: bool) -> bool:
+    if not (together or lazy_original):
+        return device.isolated() is not device and (found.is_faulty or found.masked > MAX_MASKED_SHARE)
     if lazy_original and (found.unsupported or (found.finding and found.finding.known)):
         return False
     return bool(found.not_run or found.is_faulty)
