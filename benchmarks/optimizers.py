@@ -17,12 +17,19 @@ from measuring import FUSECHECK, header, row
 from fusecheck.generators.families import FAMILIES
 from fusecheck.verification.campaign.search.dedup import IN_ANY_PASS
 from fusecheck.verification.campaign.situation import situation
-from fusecheck.verification.subjects.optimizers import OPTIMIZERS
 
 Report = dict[str, Any]
 IDLE = "copy:copy"  # shows which variants are the fused operator already
 # What only a call of single fusers shows is no fault that users meet.
-SUBJECTS = sys.argv[2:] or [name for name in OPTIMIZERS if name not in ("ort-python", "ort-directml")]
+SUBJECTS = sys.argv[2:] or [
+    "ort",
+    "ort-transformers",
+    "ort-quantization",
+    "onnxscript",
+    "onnxslim",
+    "onnxsim",
+    "onnxoptimizer",
+]
 FAULTS = ("wrong", "invalid", "crash", "timeout", "kernel")
 # The first runs `ort` too, and neither adds to it on the families.
 ONLY_FUSERS = ("ort-transformers", "ort-quantization")
@@ -77,7 +84,7 @@ def distinct(folder: Path, command: str, subject: str, *options: str) -> list[Re
 
 
 def faults(folder: Path) -> None:
-    families = [word for name in FAMILIES for word in ("--pattern", name)]
+    families = [word for name in list(FAMILIES)[:5] for word in ("--pattern", name)]
     counts = {}
     header(["Subject", "Kind", "Pass", "Trigger", "What goes wrong", "Reproducer"])
     for subject in SUBJECTS:

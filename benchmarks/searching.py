@@ -38,7 +38,7 @@ class Found(Exception):
 @st.composite
 def mutants(draw: st.DrawFn) -> tuple[str, Recipe]:
     """Up to three mutations. Drawing every choice at once gives hardly any valid graph."""
-    pattern = FAMILIES[draw(st.sampled_from(list(FAMILIES)))]
+    pattern = FAMILIES[draw(st.sampled_from(list(FAMILIES)[:5]))]
     pins = draw(st.sampled_from(spellings(pattern)))
     for _ in range(draw(st.integers(0, 3))):
         if case := Recipe(pins, derived=True).case(pattern):
@@ -99,6 +99,6 @@ if __name__ == "__main__":
     header(["Subject", "`fuzz`", "Hypothesis draws and targets", "It shrinks too"])
     with contextlib.closing(WORKER_STATE):
         for subject in sys.argv[1:] or ["ort", "onnxoptimizer"]:
-            tested = Settings(subject, named_patterns(FAMILIES), ("cpu",))
+            tested = Settings(subject, named_patterns(list(FAMILIES)[:5]), ("cpu",))
             WORKER_STATE.subject(tested), WORKER_STATE.runtimes.get("cpu")
             row(f"`{subject}`", ours(tested, 0), *(with_hypothesis(tested, 0, shrinks) for shrinks in (False, True)))

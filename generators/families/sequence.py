@@ -5,8 +5,8 @@ import numpy as np
 from ..graph.terms import Term
 from ..mutation.seed_graph import node, tensor
 
-x, other = tensor("x", 4, 3), tensor("other", 4, 3)
-pair, rows = node("SequenceConstruct", x, other), node("SplitToSequence", x, axis=0)
+x = tensor("x", 4, 3)
+pair, rows = node("SequenceConstruct", x, node("Abs", x)), node("SplitToSequence", x, axis=0)
 
 
 def at(sequence: Term, position: int) -> Term:

@@ -131,6 +131,8 @@ class _Writer:
                 attributes[name], given[1] = value, weights
         if attributes.get("to") == helper.np_dtype_to_tensor_dtype(self.stock.dtype):
             attributes["to"] = helper.np_dtype_to_tensor_dtype(b.dtype)
+        if term.op.startswith("Random") and not given and b.dtype != self.stock.dtype:
+            attributes["dtype"] = helper.np_dtype_to_tensor_dtype(b.dtype)
         operands = self._operands(term, given, attributes)
         attributes = {name: self._capturing(value, term) for name, value in attributes.items()}
         if known or not (found and operands):
@@ -216,7 +218,7 @@ class _Writer:
             array = _converted(np.array(operand), beside.dtype if beside and term.op != "Where" else b.dtype)
         else:
             array = np.array(operand, np.int64) if isinstance(operand, list) else operand
-            sizing = array.dtype == np.int64 and slot and term.op not in ARITHMETIC
+            sizing = role == "scales" or (array.dtype == np.int64 and slot and term.op not in ARITHMETIC)
             array = array if sizing else _converted(array, self._retyped(array.dtype))
         if role.endswith("zero_point") and array.dtype.name in QUANTIZED:
             if term.op == "QuantizeLinear":

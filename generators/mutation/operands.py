@@ -87,11 +87,11 @@ def _numbers(op: str, role: str, array: Array) -> dict[str, Array]:
     def filled(number: float) -> Array:
         return np.full(array.shape, number, array.dtype)
 
-    must_be_positive = role.endswith(("_scale", "var"))
+    must_be_positive = role.endswith(("_scale", "scales", "var"))
     found = {"ones": filled(1)}
     if array.dtype.kind != "b":
         found["larger"] = filled(3) if array.size == 1 else (array * 2).astype(array.dtype)
-    if array.dtype.kind == "f":
+    if array.dtype.kind == "f" and role != "scales":
         found["tiny"] = filled(1e-4)
     if not must_be_positive and (op, role) != ("Div", "B"):
         found["zeros"] = filled(0)

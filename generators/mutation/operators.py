@@ -29,7 +29,8 @@ SIBLINGS = (
 
 def takes(found: defs.OpSchema, slot: int, dtype: np.dtype[Any]) -> bool:
     name = {"float32": "float", "float64": "double"}.get(dtype.name, dtype.name)
-    return bool(found.inputs) and f"tensor({name})" in found.inputs[min(slot, len(found.inputs) - 1)].types
+    ports = found.inputs or found.outputs  # one without operands has the type that it gives
+    return f"tensor({name})" in ports[min(slot, len(ports) - 1)].types
 
 
 def siblings(op: str, opset: int, operands: Sequence[TensorRef]) -> list[str]:

@@ -104,6 +104,38 @@ def test_a_seed_may_have_subgraphs_that_read_from_around_them(folder):
     )
 
 
+@pytest.mark.parametrize(
+    "proto",
+    [
+        model("n = RandomNormalLike(x) y = Add(x, n)"),
+        model("y = SplitToSequence<axis = 1>(x)", "(float[2, 3] x) => (seq(float[2, 1]) y)"),
+        model("y = ConcatFromSequence<axis = 0>(x)", "(seq(float[2, 3]) x) => (float[n, 3] y)"),
+    ],
+    ids=["random", "to a sequence", "from a sequence"],
+)
+def test_a_seed_may_draw_noise_or_have_sequences(proto, folder):
+    found, skipped = seeds(proto)
+    assert (len(found), skipped) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("subject", "family", "pins", "kinds"),
+    [
+        ("onnxoptimizer", "random", {"form": "like-twins"}, [Kind.WRONG]),
+        ("ort", "random", {"form": "like-twins"}, []),
+        ("onnx-upgrade", "resampling", {"form": "grid"}, []),
+        ("onnx-upgrade", "gemm", {"scope": "function"}, [Kind.INVALID]),
+        ("ort-float16", "conv", {"form": "conv-norm"}, []),
+        ("ort-float16", "elementwise", {"form": "whole-cast"}, [Kind.WRONG]),
+        ("ort-int8", "recurrent", {"form": "lstm"}, []),
+    ],
+)
+def test_converters_and_the_families_that_they_touch(subject, family, pins, kinds):
+    settings = Settings(subject, named_patterns([family]), ("cpu",))
+    [outcome] = try_recipes(WORKER_STATE, settings, family, [Recipe(pins, derived=True)])
+    assert (outcome.unchanged, [finding.kind for finding in outcome.judgement.findings]) == (False, kinds)
+
+
 def test_a_seed_computes_its_sizes_in_its_own_opset(folder):
     sizes = "n = Size(x) s = Unsqueeze<axes = [0]>(n)"
     found, skipped = seeds(model(f"{sizes} y = Reshape(x, s)", "(float[2, 8] x) => (float[16] y)", opset=11))

@@ -127,7 +127,7 @@ def test_scripts_show_a_removed_narrow_cast_and_a_type_that_the_operator_lacks()
 
 def write_script(original, after, subject):
     finding, feed = on_whole_case(Finding(Kind.WRONG), original, after), original.feeds[0]
-    expected, limits = expectation(finding, feed)
+    expected, limits = expectation(finding, feed, subject)
     for name, proto in ("before", original.model), ("after", after or original.model):
         Path(f"{name}.onnx").write_bytes(proto.SerializeToString())
     np.savez("inputs.npz", **feed)
@@ -146,7 +146,7 @@ def test_a_script_fails_even_where_float16_hides_the_fault():
         assert (result.returncode, "Rounding hides" in result.stderr) == (status, bool(status))
 
 
-@pytest.mark.parametrize("subject", sorted(OPTIMIZERS.keys() - {"ort-directml"}))
+@pytest.mark.parametrize("subject", sorted(OPTIMIZERS))
 def test_the_script_for_each_optimizer_stands_alone(subject):
     pytest.importorskip(OPTIMIZERS[subject].needs)
     assert "fusecheck" not in write_script(case("gelu"), None, subject)

@@ -39,11 +39,15 @@ def expectation(finding: Finding, feed: Feed, subject: str) -> tuple[Feed, Limit
     old, new = outputs(example.before), outputs(example.after)
     truths = (new or old) if finding.kind == Kind.KERNEL else old
     limits = {name: _limit(truth, new.get(name)) for name, truth in truths.items()}
-    if truths is old and subject in optimizers.OPTIMIZERS and optimizers.OPTIMIZERS[subject].lossy:
+    if truths is old and _is_lossy(subject):
         # A right result lies beyond rounding too, so the script looks for half the fault.
         gaps = (largest_gap(truth.value, new[name].value) for name, truth in old.items() if name in new)
         limits = dict.fromkeys(limits, min(max(gaps, default=LARGEST_LIMIT) / 2, LARGEST_LIMIT))
     return {name: truth.value for name, truth in truths.items()}, {n: float(f"{x:.2g}") for n, x in limits.items()}
+
+
+def _is_lossy(subject: str) -> bool:
+    return subject in optimizers.OPTIMIZERS and optimizers.OPTIMIZERS[subject].lossy
 
 
 def _limit(expected: Tensor, found: Tensor | None) -> float:
@@ -65,6 +69,9 @@ def script(finding: Finding, subject: str, runs: Sequence[tuple[str, str, Limits
     """Each of the `runs` names a file of inputs and one of expected outputs. A `subject` makes the result anew."""
     example = finding.counterexample
     assert example
+    if _is_lossy(subject) and finding.kind != Kind.KERNEL:  # on the other inputs it loses only what it may
+        widest = max((limit for *_, limits in runs for limit in limits.values()), default=0)
+        runs = [(inputs, outputs, dict.fromkeys(limits, widest)) for inputs, outputs, limits in runs]
     graph = example.before.proto.graph
     types = {entry.type.tensor_type.elem_type for entry in (*graph.input, *graph.output)}
     operators = example.after.operators if example.after else {}
