@@ -68,7 +68,7 @@ def float16(folder: Path) -> None:
     try:
         peer = auto_convert_mixed_precision(onnx.load(original), feed, rtol=0.1, atol=0.1, keep_io_types=True)
     except Exception as error:
-        row("`auto_mixed_precision`", f"It fails: {error}"[:200], "", "")
+        row("`auto_mixed_precision`", f"It fails: {error!r}"[:200], "", "")
         return
     seconds = time.perf_counter() - start
     onnx.save(peer, path := folder / "peer.onnx")

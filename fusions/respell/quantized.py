@@ -19,7 +19,7 @@ def _along_axis(c: Call, x: Term, scale: Term, zero: Term | None) -> tuple[Term,
 
 
 def _dequantize(c: Call, x: Term, scale: Term, zero: Term | None = None) -> Term:
-    c.require(x.dtype in BYTES)
+    c.require(x.dtype in BYTES or (x.dtype == TensorProto.INT32 and not zero))  # large ones would cancel as floats
     step, shift = _along_axis(c, x, scale, zero)
     return (x.cast(step.dtype) - shift if shift else x.cast(step.dtype)) * step
 
