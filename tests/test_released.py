@@ -33,7 +33,7 @@ def test_the_users_program(release):
     command = [sys.executable, "-m", "pytest", "test_user_program.py"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     passed = {"f1afac5": 5, "42167e6": 7}[release.name]
-    assert (result.returncode, f" {passed} passed in " in result.stdout) == (0, True), result.stdout
+    assert (result.returncode, f"= {passed} passed" in result.stdout) == (0, True), result.stdout
 
 
 def fields(value, path=""):

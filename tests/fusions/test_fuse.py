@@ -125,7 +125,7 @@ def test_the_layout_of_group_norm():
 
 
 def test_an_unknown_target():
-    with pytest.raises(ValueError, match="choose from directml, cpu, onnx"):
+    with pytest.raises(ValueError, match="choose from directml, webgpu, cpu, onnx"):
         fuse(model(GELU), "cuda")
 
 

@@ -176,6 +176,9 @@ class Scripted:
         placement = [Placement(self.on_device, "", "Mul")]
         return [Execution(outputs=[{"y": np.float64(y) + np.zeros(16)}], placement=placement) for y in outputs]
 
+    def isolated(self):
+        return self
+
     def arbiter(self):
         return None
 

@@ -27,7 +27,7 @@ CONSTANTS = [
 STATEMENTS = [
     (judge._Judging._is_valid, "validity.invalid(self.pair)", "None"),
     (judge._Judging._keeps_inputs, "interface.changed(pair)", "None"),
-    (judge._Judging._is_equivalent, "if judged.finding:", "if False:"),
+    (judge._Judging._note, "if judged.finding:", "if False:"),
     (judge._Judging._record_whole, "if found.finding and", "if False and"),
     (equivalence.compare, "chain(pair.feeds,", "chain(pair.feeds[:1],"),
     (tolerance.Comparison._tolerated, "2 * np.hypot", "8 * np.hypot"),

@@ -47,6 +47,9 @@ class Off:
     def __getattr__(self, name):
         return getattr(self.cpu, name)
 
+    def isolated(self):
+        return self
+
     def run(self, jobs):
         done = self.cpu.run(jobs)
         for job, execution in zip(jobs, done, strict=True):
