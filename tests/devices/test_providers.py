@@ -47,6 +47,17 @@ def test_a_script_shows_a_fault_of_webgpu(webgpu):
     assert "dml" not in finding["remedy"].lower()
 
 
+def test_a_node_that_is_wrong_only_beside_another_is_saved_with_it(webgpu):
+    norms = (f"{y} = InstanceNormalization<epsilon = {e}>({x}, g, b)" for y, e, x in (("n", 0.1, "x"), ("y", 0.5, "t")))
+    signature = "(float[1, 2, 8] x) => (float[1, 2, 8] y) <float[2] g = {1, 2}, float[2] b = {0, 1}>"
+    onnx.save(model(" s = Sin(n) t = Tanh(s) ".join(norms), signature), "m.onnx")
+    [finding] = reported("audit", "m.onnx", "--runtime", webgpu, "--out", "out")[1]["findings"]
+    assert "It is right alone" in finding["message"]
+    saved = onnx.load(Path(finding["reproducer"], "model.onnx"))
+    assert [node.op_type for node in saved.graph.node] == ["InstanceNormalization"] * 2
+    assert subprocess.run([sys.executable, Path(finding["reproducer"], "reproduce.py")]).returncode == 1
+
+
 def test_the_webgpu_target_runs_there(webgpu):
     status, report = reported(
         "fuse", ROOT / "examples" / "unet_block.onnx", "-o", "f.onnx", "--target", webgpu, "--runtime", webgpu

@@ -50,6 +50,7 @@ class NodeAudit:
         self.elements = 0
         self.failures: dict[bytes, tuple[int, Execution]] = {}  # the first for each operator with its attributes
         self._misses: dict[int, _Miss] = {}
+        self._session_of: dict[int, Sequence[int]] = {}  # the nodes that each one ran with
         self._errors: dict[tuple[int, str], Any] = {}  # what a faulty kernel added to a tensor, on each input
 
     def run(self, progress: Progress) -> None:
@@ -69,7 +70,8 @@ class NodeAudit:
             by_operator[self.pieces.node(miss.place).op_type].append(miss)
         for operator, misses in by_operator.items():
             worst = max(misses, key=lambda miss: miss.ratio)
-            example = self._example(worst.place, worst.number)
+            company = self._company(worst.place)
+            example = self._example(worst.place, worst.number, company)
             finding = replace(
                 differing(replace(worst.difference, is_output=False), Kind.KERNEL),
                 stage=Stage.KERNEL,
@@ -80,6 +82,9 @@ class NodeAudit:
                 counterexample=example,
                 sites=tuple(results(self.pieces.index, [miss.place]) for miss in (worst, *misses)),
             )
+            if company:
+                others = self.results[company[0]].node + (f" and {len(company) - 1} more nodes" if company[1:] else "")
+                finding = replace(finding, statement=f"It is right alone, and wrong in one session with {others}.")
             known = self._known(example)
             yield replace(finding, cause=known.cause, known_in=known.known_in) if known else finding
 
@@ -93,8 +98,23 @@ class NodeAudit:
             finding = replace(finding, operators=[node.op_type], nodes=[label(node)], sites=sites)
             yield replace(finding, counterexample=self._example(place, 0))
 
-    def _example(self, place: int, number: int) -> Counterexample:
-        piece = self.pieces.cut([place], exposed=True)
+    def _company(self, place: int) -> list[int]:
+        """Few other nodes beside which this one is wrong, if it is right alone. It may get another's shader."""
+
+        def shows(others: list[int]) -> bool:
+            trial = NodeAudit(self.runtime, self.pieces)
+            trial._run(sorted([place, *others]))
+            return place in trial._misses
+
+        others = [other for other in self._session_of[place] if other != place]
+        if not others or shows([]):
+            return []
+        while others[1:] and (half := next(filter(shows, (others[::2], others[1::2])), None)):
+            others = half
+        return others
+
+    def _example(self, place: int, number: int, company: Sequence[int] = ()) -> Counterexample:
+        piece = self.pieces.cut(sorted([place, *company]), exposed=True)
         return Counterexample(piece.model, None, piece.feeds[: number + 1], self.pieces.traces.feeds[number])
 
     def _batches(self) -> Iterator[tuple[int, list[int]]]:
@@ -121,6 +141,7 @@ class NodeAudit:
         piece = pieces.cut(places, exposed=True)
         [run] = self.runtime.run([Job(piece.model, piece.feeds, self.runtime.modes[0])])
         if not run.failure:
+            self._session_of |= dict.fromkeys(places, places)
             self._judge(places, piece, run.outputs)
         elif len(places) == 1:
             self.failures[signature(pieces.node(places[0]))] = places[0], run
