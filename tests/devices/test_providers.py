@@ -48,9 +48,9 @@ def test_a_script_shows_a_fault_of_webgpu(webgpu):
 
 
 def test_a_node_that_is_wrong_only_beside_another_is_saved_with_it(webgpu):
-    norms = (f"{y} = InstanceNormalization<epsilon = {e}>({x}, g, b)" for y, e, x in (("n", 0.1, "x"), ("y", 0.5, "t")))
+    norms = "n = InstanceNormalization<epsilon = 0.1>(x, g, b) m = InstanceNormalization<epsilon = 0.5>(n, g, b)"
     signature = "(float[1, 2, 8] x) => (float[1, 2, 8] y) <float[2] g = {1, 2}, float[2] b = {0, 1}>"
-    onnx.save(model(" s = Sin(n) t = Tanh(s) ".join(norms), signature), "m.onnx")
+    onnx.save(model(f"{norms} s = Sin(m) y = Tanh(s)", signature), "m.onnx")
     [finding] = reported("audit", "m.onnx", "--runtime", webgpu, "--out", "out")[1]["findings"]
     assert "It is right alone" in finding["message"]
     saved = onnx.load(Path(finding["reproducer"], "model.onnx"))
