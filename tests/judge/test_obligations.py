@@ -32,14 +32,46 @@ def with_row_changed(row):
     return having("e = Gather(t, i) y = Mul(e, 2.)", TOKENS, t=TABLE), having("y = Gather(t, i)", TOKENS, t=table)
 
 
-def encoder(last):
-    keys, values = ", ".join(f'"key {n}"' for n in range(500)), ", ".join(map(str, [*range(499), last]))
-    body = f"y = ai.onnx.ml.LabelEncoder<keys_strings = [{keys}], values_int64s = [{values}]>(x)"
-    proto = model(body, "(string[2] x) => (int64[2] y)")
+def classical(body, signature):
+    proto = model(f"y = ai.onnx.ml.{body}(x)", signature)
     proto.opset_import.add(domain="ai.onnx.ml", version=2)
     return proto
 
 
+def encoder(last):
+    keys, values = ", ".join(f'"key {n}"' for n in range(500)), ", ".join(map(str, [*range(499), last]))
+    return classical(
+        f"LabelEncoder<keys_strings = [{keys}], values_int64s = [{values}]>", "(string[2] x) => (int64[2] y)"
+    )
+
+
+def tree(leaf):
+    """The leaf is for the numbers between 17.3 and 17.31."""
+    nodes = "nodes_treeids = [0, 0, 0, 0, 0], nodes_nodeids = [0, 1, 2, 3, 4], nodes_featureids = [0, 0, 0, 0, 0]"
+    tests = (
+        'nodes_modes = ["BRANCH_LEQ", "LEAF", "BRANCH_LEQ", "LEAF", "LEAF"], nodes_values = [17.3, 0., 17.31, 0., 0.]'
+    )
+    links = "nodes_truenodeids = [1, 0, 3, 0, 0], nodes_falsenodeids = [2, 0, 4, 0, 0], n_targets = 1"
+    leaves = "target_treeids = [0, 0, 0], target_nodeids = [1, 3, 4], target_ids = [0, 0, 0]"
+    body = f"TreeEnsembleRegressor<{nodes}, {tests}, {links}, {leaves}, target_weights = [1., {leaf}, 3.]>"
+    return classical(body, "(float[n, 1] x) => (float[n, 1] y)")
+
+
+def row(width, result="float[1, 1]"):
+    return f"(float[1, {width}] x) => ({result} y)"
+
+
+def with_one_weight_moved(classes):
+    weights = RANDOM.normal(0, 1, (64, classes)).astype("f4")
+    moved = weights.copy()
+    moved[7, 3] += 0.02
+    return tuple(
+        having("m = MatMul(x, w) y = ArgMax<axis = 1>(m)", row(64, "int64[1, 1]"), w=w) for w in (weights, moved)
+    )
+
+
+LARGEST, ALL_BUT_ONE = "y = ReduceMax<axes = [1]>({})", np.delete(np.arange(5000), 3211)
+ANY = "s = ReduceSum({}, [1]) y = Greater(s, 0.)"
 NOISES = "a = RandomNormalLike(x) b = RandomNormalLike(x) "
 WRONG = {
     "one size": pair("y = Mul(x, 1.)", doubled_if(LENGTH + "c = Equal(n, 777)"), OPEN),
@@ -51,6 +83,31 @@ WRONG = {
     ),
     "one row": with_row_changed(12345),
     "one key": (encoder(499), encoder(0)),
+    "one key that is a number": tuple(
+        classical(f"LabelEncoder<keys_int64s = [{keys}], values_int64s = [{keys}]>", "(int64[2] x) => (int64[2] y)")
+        for keys in ("1, 987654", "1")
+    ),
+    "one candidate of a maximum": pair(
+        LARGEST.format("x"), "g = Gather<axis = 1>(x, k) " + LARGEST.format("g"), row(5000), k=ALL_BUT_ONE
+    ),
+    "one term before a step": pair(
+        "r = Relu(x) " + ANY.format("r"),
+        "r = Relu(x) g = Gather<axis = 1>(r, k) " + ANY.format("g"),
+        row(5000, "bool[1, 1]"),
+        k=ALL_BUT_ONE,
+    ),
+    "one weight before a ranking": with_one_weight_moved(10),
+    "a threshold that moved a little": pair(
+        "m = ReduceL2<axes = [1]>(x) y = Greater(m, 8.)",
+        "m = ReduceSumSquare<axes = [1]>(x) y = Greater(m, 64.1)",
+        row(64, "bool[1, 1]"),
+    ),
+    "a scale before a rounding": pair(
+        *(f"t = Tanh(x) m = Mul(t, {scale}) y = Round(m)" for scale in (3.3, 3.3003)), row(1)
+    ),
+    "ties that a Clip makes": pair(
+        "c = Clip(x, -300., 300.) y = ArgMax<axis = 1>(c)", "y = ArgMax<axis = 1>(x)", row(50, "int64[1, 1]")
+    ),
     "one value of 16 bits": pair(
         "y = Cast<to = 1>(x)",
         "f = Cast<to = 1>(x) a = Mul(f, 0.37) b = Sub(a, 4567.65) d = Abs(b) c = Less(d, 0.1) y = Where(c, 0., f)",
@@ -87,6 +144,24 @@ RIGHT = {
     "a Clip that cannot bind": pair(
         PROJECTED + "y = Clip(p, -90., 90.)", PROJECTED + "y = Identity(p)", WIDE, **HIDDEN
     ),
+    "a wide maximum in two parts": pair(
+        LARGEST.format("x"),
+        "r = Reshape(x, [1, 2500, 2]) m = ReduceMax<axes = [2], keepdims = 0>(r) " + LARGEST.format("m"),
+        row(5000),
+    ),
+    "a wide ranking without its LogSoftmax": pair(
+        "s = LogSoftmax(x) y = ArgMax<axis = 1>(s)", "y = ArgMax<axis = 1>(x)", row(5000, "int64[1, 1]")
+    ),
+    "a shift by a wide maximum": pair(
+        "m = ReduceMax<axes = [1]>(x) d = Sub(x, m) e = Exp(d) s = ReduceSum(e, [1]) y = Div(e, s)",
+        "y = Softmax(x)",
+        row(1000, "float[1, 1000]"),
+    ),
+    "a step that is restated": pair(
+        "m = ReduceL2<axes = [1]>(x) y = Greater(m, 8.)",
+        "m = ReduceSumSquare<axes = [1]>(x) y = Greater(m, 64.)",
+        row(64, "bool[1, 1]"),
+    ),
     "an Abs behind a Relu": pair("r = Relu(x) a = Abs(r) y = Sqrt(a)", "r = Relu(x) y = Sqrt(r)"),
     "a scale folded into a table": with_row_changed([]),
     "draws in another order": pair(
@@ -94,6 +169,24 @@ RIGHT = {
     ),
     "a scale moved into a draw": pair("a = RandomNormalLike(x) y = Mul(a, 2.)", "y = RandomNormalLike<scale = 2.0>(x)"),
 }
+
+
+BITS = "c = Cast<to = 1>(x) s = ReduceSum(c) "
+UNREACHED = {
+    "a leaf of a tree": (tree(2.0), tree(2.5)),
+    "an edge of a wide ranking": with_one_weight_moved(2000),
+    "one pattern of a mask": pair(
+        BITS + "y = Neg(s)",
+        BITS + "d = Mul(c, p) t = ReduceSum(d) e = Equal(t, 1234567.) n = Neg(s) y = Where(e, s, n)",
+        "(bool[24] x) => (float[1] y)",
+        p=2 ** np.arange(24, dtype="f4"),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UNREACHED)
+def test_a_fault_that_no_search_may_reach_is_no_pass(name):
+    assert checked(*UNREACHED[name]).verdict.status != "passed"
 
 
 @pytest.mark.parametrize("name", WRONG)

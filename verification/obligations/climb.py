@@ -2,13 +2,13 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from ..base.dtypes import is_float
 from ..model.model import Array, Feed
-from .branches import Branch, Scores
+from .decisions.branches import Branch, Scores
 
 DIRECTIONS = 64
 PATIENCE = 3  # rounds without gain, after which a goal is given up
@@ -16,6 +16,23 @@ STEPS = 0.03, 0.1, 0.3, 1, 4, 16, 256  # in units of the input's own size
 MUTATIONS = 256
 MOST_RUNS, MOST_GOALS = 1500, 16
 Goal = tuple[Branch, int]
+
+
+def spikes(feed: Feed, name: str, height: float, gap: Callable[[Feed], float]) -> Iterator[Feed]:
+    """Feeds in which ever fewer elements of one input have the sign of `height`: the quarter with the widest gap.
+
+    That ends at an element which only one side reads, and leaves it alone to decide a maximum or a sum.
+    """
+
+    def spiked(places: Array) -> Feed:
+        values = -np.sign(height) * np.abs(feed[name], dtype=np.float64)
+        values.flat[places] += height
+        return feed | {name: values}
+
+    places = np.arange(feed[name].size)
+    while len(places) > 1:
+        places = max(np.array_split(places, min(4, len(places))), key=lambda part: gap(spiked(part)))
+        yield spiked(places)
 
 
 class Climb:

@@ -1,76 +1,35 @@
 """Runs a region on values that its model did not happen to produce, until every branch is taken and every row read."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 
 from ..base.dtypes import is_float
-from ..compare.equivalence import compare
-from ..compare.pair import Pair
-from ..compare.tolerance import relative_gap
 from ..inputs import probes
 from ..inputs.assumptions import Assumption, constrained
 from ..inputs.dictionary import THRESHOLDS, numbers_of, telling_numbers
 from ..inputs.filler import Filler
 from ..inputs.roles import Role
-from ..model.index import Index
 from ..model.model import Array, Feed
 from ..reference.bounded_tensor import Tensor
-from ..reference.evaluator import Evaluation, EvaluationError
-from ..reference.modes import ValuesOnly
-from ..reference.operation import CannotJudge
-from ..reference.ops.control import TooLong
 from ..regions.regions import Region
 from ..regions.traces import Traces
-from .branches import Coverage, Recorder, Scores
-from .climb import Climb, Goal
+from .climb import Climb, Goal, spikes
+from .decisions.branches import Scores
+from .decisions.edges import Sample, approach_an_edge, has_unreached_edges
+from .decisions.selections import Blend
 from .intervals import Interval, Intervals
+from .recording import Screened
 from .rows import Rows
 
 WIDER = 16  # than the activations that were seen, unless a threshold lies further out
 SCALES = 1, 1e2, 1e4, 1e8, 1e12  # for channels that hardly answer their input
 FEWEST_DRAWS, MOST_DRAWS, DRAWING_WORK = 3, 24, 1e6  # elements
-VISIBLE = 1e-6  # of a result's size. A smaller gap is not worth an exact comparison
 CLIMBING_SECONDS = 2.0
-
-
-class Screened:
-    """Evaluates both sides of a region by value, notes their branches, and compares exactly where they look apart."""
-
-    def __init__(self, region: Region, ordinary: Feed) -> None:
-        self.region, self.coverage = region, Coverage()
-        self.indexes = [Index(model) for model in region.models]
-        self.differing: Feed | None = None
-        self.gap, self._acquitted = 0.0, np.inf
-        self(ordinary)
-        self._acquitted = max(self.gap, VISIBLE) if np.isfinite(self.gap) else VISIBLE
-
-    def __call__(self, feed: Feed) -> Scores:
-        scores, outputs, self.gap = Scores(), [], 0.0
-        for side, index in enumerate(self.indexes):
-            recorder = Recorder(side, index, self.region.regions.terms.definitions)
-            with suppress(EvaluationError, CannotJudge, TooLong):
-                outputs.append(Evaluation(index.model, feed, ValuesOnly(), recorder.definitions).outputs)
-                scores |= recorder.scores
-            if not outputs:  # the original rejects it
-                return {}
-        self.coverage.add(scores)
-        self.gap = (
-            max(relative_gap(y.value, outputs[1][name].value) for name, y in outputs[0].items())
-            if outputs[1:]
-            else np.inf
-        )
-        if self.gap > 2 * self._acquitted and self.differing is None:
-            finding = compare(Pair(*self.region.models, [], self.region.regions.terms, [feed])).finding
-            # Where the result overflows its types is a question of sizes that only real activations can answer.
-            if finding and not (finding.difference and finding.difference.in_own_types):
-                self.differing = feed
-            elif np.isfinite(self.gap):
-                self._acquitted = min(self.gap, 8 * self._acquitted)
-        return scores
+MOST_EDGES = 64
 
 
 class Exploration:
@@ -102,7 +61,7 @@ class Exploration:
 
     @property
     def is_clean(self) -> bool:
-        return self.differing is None and not self.untaken and not self.unread
+        return self.differing is None and not (self.untaken or self.unread or self.screened.opaque)
 
     @property
     def hides_weights(self) -> bool:
@@ -140,19 +99,74 @@ class Exploration:
         return feed
 
     def _run(self, climbing_seconds: float) -> None:
-        if not self.free:
-            return
+        if self.free:
+            self._on_free_values(climbing_seconds)
+        if climbing_seconds and self.differing is None and self.screened.coverage.stands_still:
+            self._stir_masks()
+
+    def _stir_masks(self) -> None:
+        """A branch that free values do not move may follow a mask that the model derives. It is owed all the same."""
+        traces, random = self.region.regions.cut_points.traces, self.filler.random
+        if masks := [name for name in self.region.inputs if name not in self.free and _is_mask(traces, name)]:
+            for run in self.screened.runs(self.base | {name: random.permuted(self.base[name]) for name in masks}):
+                self.screened.coverage.stir(run.scores)
+
+    def _on_free_values(self, climbing_seconds: float) -> None:
         for feed in self._draws():
             self.screened(self.allowed(feed))
             if self.differing is not None:
                 return
         self.unread = Rows(self.region, self.base, self.free, self.filler).read(self.differs)
+        if climbing_seconds and self.screened.coverage.selections:
+            deadline = time.monotonic() + climbing_seconds
+            for feed in self._for_selections():
+                if self.differing is not None or time.monotonic() > deadline:
+                    break
+                self.screened(self.allowed(feed))
         for feed in self._larger():
             if self.differing is not None or not self.untaken:
-                return
+                break
             self.screened(self.allowed(feed))
         climb = Climb(self.screened, self.allowed, self.free, self.integers, climbing_seconds)
         climb.towards(self.base, lambda: self.untaken if self.differing is None else [])
+        if not self.region.regions.terms.lossy:
+            self._at_edges(time.monotonic() + climbing_seconds / 2)
+
+    def _at_edges(self, deadline: float) -> None:
+        def run(feed: Feed) -> Sample | None:
+            if self.differing is not None or time.monotonic() > deadline:
+                return None
+            self.screened(self.allowed(feed))
+            return self.screened.samples[-1]
+
+        samples = self.screened.samples[:]
+        if any(each.gap for each in samples):
+            for _ in self._spikes(lambda feed: found.gap if (found := run(feed)) else 0):
+                if self.differing is not None or time.monotonic() > deadline:
+                    break
+        for _ in range(MOST_EDGES if samples[1:] else 0):
+            approach_an_edge(samples, run, self.filler.random)
+        if has_unreached_edges(samples):
+            self.unread = self.unread or "it changes what goes into a step, whose edge was not reached"
+
+    def _for_selections(self) -> Iterator[Feed]:
+        """Feeds on which more candidates win. None are needed if the blends agree, which a loss keeps them from."""
+        coverage, terms = self.screened.coverage, self.region.regions.terms
+        sizes, blend = coverage.selections, Blend(self.region.models, terms.definitions)
+        old, new = (sorted(size for each, size in sizes.items() if each.model == side) for side in (0, 1))
+        feeds = [*map(self.allowed, [self.base, *self._noise(0.25)])]
+        if self._peaks.keys() < set(self.free):
+            feeds += [self.allowed(self.base | self.integers()) for _ in range(MOST_DRAWS)]
+        if (terms.lossy and old == new) or blend.agrees(feeds, max(sizes.values())):
+            coverage.waived |= sizes.keys()
+            return
+        yield from self._spikes(blend.gap)
+        while self._peaks and any(branch in sizes for branch, _ in self.untaken):
+            yield from self._noise(1)
+
+    def _spikes(self, gap: Callable[[Feed], float]) -> Iterator[Feed]:
+        for name, sign in product(self._peaks, (1, -1)):
+            yield from spikes(self.base, name, 4 * sign * self._peaks[name], gap)
 
     def differs(self, feed: Feed) -> bool:
         earlier, self.screened.differing = self.differing, None
@@ -192,13 +206,13 @@ class Exploration:
             yield self.base | {name: _finite(array) for name, array in drawn.items()}
 
     def _larger(self) -> Iterator[Feed]:
-        """Noise and its negative, so that a linear function of it takes both signs."""
         for scale in (scale for scale in SCALES for _ in range(2) if self._peaks):
-            noise = {
-                n: self.filler.random.normal(0, scale * peak * WIDER / 4, self.base[n].shape)
-                for n, peak in self._peaks.items()
-            }
-            yield from (self.base | {name: sign * array for name, array in noise.items()} for sign in (1, -1))
+            yield from self._noise(scale * WIDER / 4)
+
+    def _noise(self, peaks: float) -> Iterator[Feed]:
+        """With a deviation of so many peaks, and then its negative, so that a linear function takes both signs."""
+        noise = {n: self.filler.random.normal(0, peaks * peak, self.base[n].shape) for n, peak in self._peaks.items()}
+        return (self.base | {name: sign * array for name, array in noise.items()} for sign in (1, -1))
 
     def integers(self) -> Feed:
         shapes = {name: list(self.base[name].shape) for name in self.free if name not in self._peaks}

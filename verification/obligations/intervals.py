@@ -20,7 +20,7 @@ from ..reference.evaluator import EvaluationError, Evaluator, attributes_of
 from ..reference.modes import ValuesOnly
 from ..reference.operation import CannotJudge, Definitions, Operation
 from ..reference.ops.control import TooLong
-from . import branches
+from .decisions import branches
 
 Interval = tuple[Array, Array]
 # These never fall as an operand rises. Their other operands are constants or sizes.

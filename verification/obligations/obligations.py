@@ -34,10 +34,11 @@ from ..reference.operation import CannotJudge
 from ..reference.ops.control import TooLong
 from ..regions.refine import RegionVerdict, judged_again
 from ..regions.regions import Region, Regions
-from .branches import Branch, Scores
 from .climb import Climb, Goal
-from .free_values import Exploration, Screened
+from .decisions.branches import Branch, Scores
+from .free_values import Exploration
 from .intervals import Interval, Intervals
+from .recording import Screened
 
 CLIMBING_SECONDS, ALL_CLIMBING_SECONDS = 10.0, 30.0
 STEPS_BACK = 4
@@ -244,6 +245,8 @@ class Obligations:
 def _unmet(found: Exploration) -> str:
     if found.differing is not None:
         what = f"it differs on values of {', '.join(map(repr, found.free))} that no input was found to cause"
+    elif found.screened.opaque:
+        return found.screened.opaque
     else:
         what = found.unread or str(found.untaken[0][0])
     return f"{what}; give --inputs that lead there, or a --range that rules it out"

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..inputs.dictionary import MOST_NUMBERS, numbers_of
+from ..inputs.dictionary import MOST_NUMBERS, keys_of, numbers_of
 from ..inputs.filler import Filler
 from ..inputs.roles import TABLES, Role, Uses
 from ..model import traverse
@@ -69,12 +69,14 @@ class Rows:
         return np.unique(np.concatenate([np.arange(min(use.limit, 64)), *rows]))
 
     def _near_constants(self, low: int, high: int) -> Array:
-        """The small values, and the first multiples of each constant with their neighbours."""
+        """Each key, the small values, and the first multiples of each constant with their neighbours."""
+        nodes = (node for model in self.region.models for node in traverse.all_nodes(model.proto))
+        keys = (key for node in nodes for key in keys_of(node).tolist() if isinstance(key, int))
         numbers = [x for x in numbers_of(self.region.models) if isinstance(x, int)][:MOST_NUMBERS]
         near = (n * times + step for n in numbers for times in (1, -1, 2, 3, 7) for step in (0, 1, -1))
         sums = (a + b for a in numbers[:8] for b in numbers[:8])
         return np.array(
-            [x for x in dict.fromkeys([*near, *sums, *range(-256, 257)]) if low <= x <= min(high, 2**63 - 1)]
+            [x for x in dict.fromkeys([*keys, *near, *sums, *range(-256, 257)]) if low <= x <= min(high, 2**63 - 1)]
         )
 
 

@@ -74,7 +74,7 @@ class Evaluator:
         operands = [self.read(name, scope) if name else None for name in node.input]
         op = Operation(node, attributes_of(node, arguments), opsets.get(node.domain, 1), self.mode, self.model)
         try:
-            results = self._call(op, self.mode.taken(node.op_type, operands), scope, opsets, arguments)
+            results = self.call(op, self.mode.taken(node.op_type, operands), scope, opsets, arguments)
         except NotImplementedError:
             results = self._stand_in(op, operands)
         except (ValueError, IndexError, TypeError, AttributeError, KeyError, ArithmeticError) as error:
@@ -83,7 +83,7 @@ class Evaluator:
         for name, result in zip(node.output, results if type(results) is list else [results], strict=False):
             scope[name] = self.mode.settled(operator, tensors, result) if isinstance(result, Tensor) else result
 
-    def _call(self, op: Operation, operands: list[Any], scope: Scope, opsets: dict[str, int], arguments: Any) -> Any:
+    def call(self, op: Operation, operands: list[Any], scope: Scope, opsets: dict[str, int], arguments: Any) -> Any:
         node, name = op.node, qualified(op.node)
 
         def body(graph: GraphProto, *values: Any) -> list[Any]:
@@ -100,7 +100,7 @@ class Evaluator:
                 self._step(each, local, opsets | _opsets(function.opset_import), defaults | op.attributes)
             return [self.read(output, local) for output in function.output]
         if node.domain == channels_last.DOMAIN and name not in self.definitions:
-            call = partial(self._call, scope=scope, opsets=opsets, arguments=arguments)
+            call = partial(self.call, scope=scope, opsets=opsets, arguments=arguments)
             return channels_last.evaluated(op, operands, opsets[""], call)
         if name in control.DEFINITIONS:
             return control.DEFINITIONS[name](op, body, *operands)

@@ -24,6 +24,7 @@ class Mode:
     unspecified = math.inf  # the variance of what an operator leaves open
     approximation_weight = 1.0  # how much of the error counts that an operator may have by approximating
     approximates = False  # whether it does so wherever it may
+    keeps_ties = False  # whether equal numbers with equal errors are off alike, as those are that one bound has clipped
 
     def __init__(self, irrationals: Iterable[float] = ()) -> None:
         self.irrationals = tuple(irrationals)

@@ -49,7 +49,7 @@ class FoldingTolerance(Mode):
         self, plain: Mode, other: Mode, rewritten: bool, absorbed: bool, literal: bool, change: Change
     ) -> None:
         super().__init__(plain.irrationals)
-        self.change = change
+        self.change, self.keeps_ties = change, not rewritten
         self.others = {_identity(array) for array in other.constants}
         self.has_halves = rewritten and other.coarsest >= np.finfo(np.float16).eps
         self.rewritten, self.absorbed, self.literal = rewritten, absorbed, literal

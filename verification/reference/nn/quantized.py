@@ -177,7 +177,7 @@ def _where(op: Operation, condition: Tensor, *operands: Any) -> Any:
 
 
 def _softmax(op: Operation, x: Tensor) -> Tensor:
-    return softmax(x, softmax_axes(x, op.get("axis", -1), op.attributes["opset"]))
+    return softmax(x, softmax_axes(len(x.shape), op.get("axis", -1), op.attributes["opset"]))
 
 
 def _fields(packed: Array, bits: int) -> Array:

@@ -44,9 +44,8 @@ def softmax(x: Tensor, axes: list[int]) -> Tensor:
     return x.rounded(value, weighted * np.square(1 - value) + squares * weighted.sum(tuple(axes), keepdims=True))
 
 
-def softmax_axes(x: Tensor, axis: int | None, opset: int) -> list[int]:
+def softmax_axes(rank: int, axis: int | None, opset: int) -> list[int]:
     """Before opset 13 it is over all axes from that one on."""
-    rank = len(x.shape)
     return [-1 if axis is None else axis] if opset >= 13 else list(range((1 if axis is None else axis) % rank, rank))
 
 
@@ -83,7 +82,7 @@ def _log_sum_exp(x: Tensor, axes: list[int]) -> Tensor:
 
 
 def _log_softmax(op: Operation, x: Tensor) -> Tensor:
-    axes = softmax_axes(x, op.get("axis"), op.opset)
+    axes = softmax_axes(len(x.shape), op.get("axis"), op.opset)
     shifted = x - _peak(x, axes)
     return shifted - _log(exp(shifted).sum(axes))
 
@@ -99,6 +98,8 @@ def _position(sign: int, op: Operation, x: Tensor) -> Tensor:
     if not x.is_exact:
         best, error = (np.take_along_axis(array, index, axis) for array in (x.value, x.error))
         rivals = may_swap(best, x.value, error + x.error)
+        if op.mode.keeps_ties:
+            rivals &= (best != x.value) | (error != x.error)
         np.put_along_axis(rivals, index, False, axis)
         doubt = rivals.any(axis, keepdims=True) * float(size) ** 2
     y = Tensor(index.astype(np.int64), np.dtype(np.int64), None, doubt)
@@ -106,7 +107,7 @@ def _position(sign: int, op: Operation, x: Tensor) -> Tensor:
 
 
 def _hardmax(op: Operation, x: Tensor) -> Tensor:
-    axis, shape = softmax_axes(x, op.get("axis"), op.opset)[0], x.shape
+    axis, shape = softmax_axes(len(x.shape), op.get("axis"), op.opset)[0], x.shape
     x = x if op.opset >= 13 else x.reshaped(*shape[:axis], -1)
     index, y = _position(1, op.having(axis=axis), x), np.zeros(x.shape)
     np.put_along_axis(y, index.value, 1, axis)
@@ -134,6 +135,6 @@ DEFINITIONS: Definitions = {
     "ReduceMin": _reduction(_smallest),
     "ArgMax": partial(_position, 1),
     "ArgMin": partial(_position, -1),
-    "Softmax": lambda op, x: softmax(x, softmax_axes(x, op.get("axis"), op.opset)),
+    "Softmax": lambda op, x: softmax(x, softmax_axes(len(x.shape), op.get("axis"), op.opset)),
     "LogSoftmax": _log_softmax,
 }

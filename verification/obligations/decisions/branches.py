@@ -4,30 +4,34 @@ A threshold compares two operands, and its *margin* is their difference. A side 
 margin has that sign, or is zero. A branch's *score* is its best margin so far, so it is taken at a score of 0 or more.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import NodeProto
 
-from ..inputs.roles import TESTING
-from ..model.index import Index
-from ..model.model import Array
-from ..model.traverse import label
-from ..reference.operation import Definition, Definitions, Operation
+from ...inputs.dictionary import keys_of
+from ...inputs.roles import TESTING
+from ...model.model import Array
+from ...model.traverse import label
+from ...reference.operation import Operation
+from .selections import FEW_CHOICES, RANKING, SELECTING, leads
 
 KINKS = {
-    **dict.fromkeys(("Abs", "Elu", "LeakyRelu", "PRelu", "Relu", "Selu", "Sign"), (0.0,)),
+    **dict.fromkeys(("Abs", "Celu", "Elu", "LeakyRelu", "PRelu", "Relu", "Selu", "Sign"), (0.0,)),
     "HardSwish": (-3.0, 3.0),
 }
 COMPARING = (TESTING - {"And", "Not", "Or"}) | {"Clip", "Max", "Min"}
-CHOOSING = "ArgMax", "ArgMin", "TopK"
+KEYED = "CategoryMapper", "LabelEncoder", "OneHotEncoder"
 # These are flat, to the last digit, unless their argument is near 0. So they can hide a fault as a threshold does.
 SATURATING, LIVE = ("Erf", "Exp", "Sigmoid", "Softplus", "Tanh"), 4.0
-BRANCHING = {*KINKS, *COMPARING, *CHOOSING, *SATURATING, "And", "HardSigmoid", "Or", "ThresholdedRelu"}
+BRANCHING = {
+    *(*KINKS, *COMPARING, *SELECTING, *SATURATING, "And", "HardSigmoid", "Or", "Shrink", "ThresholdedRelu"),
+    *(f"ai.onnx.ml::{name}" for name in (*KEYED, "Binarizer")),
+}
+MOST_CHANNELS = 256  # of one branch that are listed as untaken at a time
 NO_THRESHOLD = 1e30  # a bound this large only keeps infinities out
-FEW_CHOICES = 64  # an ArgMax or TopK over more picks a token, and not a path
 
 
 class Branch(NamedTuple):
@@ -38,8 +42,11 @@ class Branch(NamedTuple):
     output: str
     threshold: int
     above: bool
+    operator: str = ""
 
     def __str__(self) -> str:
+        if self.operator in (*SELECTING, *KEYED):
+            return f"{self.node} never picked some of its {'keys' if self.operator in KEYED else 'candidates'}"
         return f"{self.node} never went {'above' if self.above else 'below'} its threshold"
 
 
@@ -52,13 +59,18 @@ def margins(op: Operation, lows: Sequence[Any], highs: Sequence[Any]) -> Iterato
     if name in SATURATING:
         yield np.zeros(()), LIVE - np.maximum(low, -high).clip(0)
         return
-    if name in CHOOSING:
-        sign = 1 if op.get("largest", name != "ArgMin") else -1
-        count = int(others[0].item()) if others else op.get("k", 1)
-        worst, best = (np.moveaxis(sign * x, op.get("axis", -(name == "TopK")), -1) for x in (low, high)[::sign])
-        if 0 < count <= best.shape[-1] <= FEW_CHOICES:
-            last_chosen = np.sort(worst)[..., -count, None]
-            yield np.zeros(best.shape[-1]), (best - last_chosen).reshape(-1, best.shape[-1])
+    if name in SELECTING:
+        yield np.zeros(()), leads(op, lows, highs)
+        return
+    if name in KEYED:
+        keys = keys_of(op.node)
+        yield np.zeros(()), np.minimum(keys - low.reshape(-1, 1), high.reshape(-1, 1) - keys)
+        return
+    if name in ("Max", "Min") and len(lows) > 2:
+        pick = np.maximum if name == "Max" else np.minimum
+        for slot in range(len(lows)):
+            least, most = (reduce(pick, [*ends[:slot], *ends[slot + 1 :]]) for ends in (lows, highs))
+            yield lows[slot] - most, highs[slot] - least
         return
     thresholds: list[tuple[Any, Any]] = [pair for pair in zip(others, other_highs, strict=True) if pair[0] is not None]
     if name not in COMPARING or (name == "Clip" and not others):
@@ -77,6 +89,10 @@ def _kinks(op: Operation) -> Sequence[float]:
     match op.node.op_type:
         case "ThresholdedRelu":
             return [op.get("alpha", 1.0)]
+        case "Binarizer":
+            return [op.get("threshold", 0.0)]
+        case "Shrink":
+            return [sign * op.get("lambd", 0.5) for sign in (-1, 1)]
         case "HardSigmoid":
             return [(end - op.get("beta", 0.5)) / (op.get("alpha", 0.2) or 1) for end in (0, 1)]
         case "Clip":
@@ -84,14 +100,14 @@ def _kinks(op: Operation) -> Sequence[float]:
     return KINKS.get(op.node.op_type, ())
 
 
-def scored(model: int, node: NodeProto, found: Iterator[tuple[Array, Array]], by_channel: bool, images: bool) -> Scores:
+def scored(model: int, node: NodeProto, found: Iterable[tuple[Array, Array]], by_channel: bool, images: bool) -> Scores:
     scores = {}
     for threshold, (least, most) in enumerate(found):
         for above, margin in (False, -np.asarray(least)), (True, np.asarray(most)):
             axis = 1 if margin.ndim > 3 or (images and margin.ndim == 3) else margin.ndim - 1
             others = tuple(other for other in range(margin.ndim) if other != axis or not by_channel)
             best = np.where(np.isnan(margin), -np.inf, margin).max(others, initial=-np.inf)
-            scores[Branch(model, label(node), node.output[0], threshold, above)] = np.atleast_1d(best)
+            scores[Branch(model, label(node), node.output[0], threshold, above, node.op_type)] = np.atleast_1d(best)
     return scores
 
 
@@ -101,40 +117,9 @@ def as_floats(operands: Sequence[Any]) -> list[Array | None]:
 
 def has_channels(op: Operation, operands: Sequence[Any]) -> bool:
     """Integers and comparisons mostly run along positions, which no input could each turn."""
-    return bool(operands[0].unit) and op.node.op_type not in (*TESTING, *SATURATING)
-
-
-class Recorder:
-    """Definitions that note the score of every branch that depends on the inputs' values."""
-
-    def __init__(self, model: int, index: Index, definitions: Definitions) -> None:
-        self.model, self.index, self.scores = model, index, Scores()
-        self.images = any("Conv" in name for name in index.model.operators)
-        self.truth: dict[str, Array] = {}  # the margin of each comparison, which is positive where it holds
-        self.definitions: Mapping[str, Definition] = {
-            **definitions,
-            **{name: partial(self._noting, definitions[name]) for name in BRANCHING | {"Not"} if name in definitions},
-        }
-
-    def _noting(self, definition: Definition, op: Operation, *operands: Any) -> Any:
-        result, output = definition(op, *operands), op.node.output[0]
-        if (output in self.index.data or output not in self.index.producers) and operands[0].dtype.kind != "O":
-            values = as_floats(operands)
-            found = self._joined(op, values) if op.node.op_type in ("And", "Not", "Or") else margins(op, values, values)
-            if op.node.op_type in COMPARING & TESTING:
-                gap = np.abs(values[0] - values[1])  # type: ignore[operator]
-                self.truth[output] = np.where(result.value, gap, -np.maximum(gap, 1e-300))
-            for branch, score in scored(self.model, op.node, found, has_channels(op, operands), self.images).items():
-                earlier = self.scores.get(branch, score)  # in a Loop
-                self.scores[branch] = np.maximum(earlier, score) if earlier.shape == score.shape else score
-        return result
-
-    def _joined(self, op: Operation, values: list[Any]) -> Iterator[tuple[Array, Array]]:
-        """Conditions must also hold together. Their margins give that a slope."""
-        parts = [self.truth.get(name, x - 0.5) for name, x in zip(op.node.input, values, strict=True)]
-        join = np.minimum if op.node.op_type == "And" else np.maximum
-        self.truth[op.node.output[0]] = margin = -parts[0] if len(parts) == 1 else join(*parts)
-        return iter([(margin, margin)] if len(parts) > 1 else [])
+    name = op.node.op_type
+    is_wide = name in ("ReduceMax", "ReduceMin") and operands[0].value.size > FEW_CHOICES
+    return name in KEYED or is_wide or (bool(operands[0].unit) and name not in (*TESTING, *SATURATING))
 
 
 class Coverage:
@@ -142,6 +127,24 @@ class Coverage:
 
     def __init__(self) -> None:
         self.best, self.moves = Scores(), Scores()
+        self.waived: set[Branch] = set()
+
+    @property
+    def selections(self) -> dict[Branch, int]:
+        """How many candidates each has. A ranking of few is not among them, since each may lead down its own path."""
+        sizes = {branch: score.size for branch, score in self.best.items() if branch.operator in SELECTING}
+        return {each: n for each, n in sizes.items() if n > (FEW_CHOICES if each.operator in RANKING else 1)}
+
+    @property
+    def stands_still(self) -> bool:
+        """Whether some branch is untaken, and its score has never changed."""
+        return any(((score < 0) & ~self.moves[branch]).any() for branch, score in self.best.items())
+
+    def stir(self, scores: Scores) -> None:
+        """Note what changed on values that cannot occur, and so take no branch."""
+        for branch, score in scores.items():
+            if branch in self.best and score.shape == self.best[branch].shape:
+                self.moves[branch] |= score != self.best[branch]
 
     def add(self, scores: Scores) -> None:
         for branch, score in scores.items():
@@ -155,8 +158,10 @@ class Coverage:
         """The branches and channels that are left, nearest first, but for those that are shown to be out of reach."""
         left = []
         for branch, score in self.best.items():
-            is_open = (score < 0) & self.moves[branch]
+            is_open = (score < 0) & self.moves[branch] & (branch not in self.waived)
             if branch in reachable and reachable[branch].shape == score.shape:
                 is_open &= reachable[branch] >= 0
-            left += [(score[channel], branch, int(channel)) for channel in np.flatnonzero(is_open)]
+            channels = np.flatnonzero(is_open)
+            nearest = channels[np.argsort(-score[channels])[:MOST_CHANNELS]]
+            left += [(score[channel], branch, int(channel)) for channel in nearest]
         return [(branch, channel) for _, branch, channel in sorted(left, reverse=True)]
