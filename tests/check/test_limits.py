@@ -16,6 +16,7 @@ from support import FAULTY, fusecheck, model
 
 pytestmark = pytest.mark.usefixtures("folder")
 CHECK = "check", "m.onnx", "m.onnx", "--runtime", "cpu"
+PROGRAM = "import sys; from fusecheck.verification.cli import main; sys.exit(main())"
 STOP = signal.CTRL_BREAK_EVENT if os.name == "nt" else signal.SIGTERM
 
 
@@ -39,10 +40,13 @@ def test_a_loop_beyond_the_limit_is_refused(capsys):
 
 
 @pytest.mark.parametrize(("option", "value"), [("--timeout", "0.5s"), ("--memory", 0.01)])
-def test_time_and_memory(option, value, capsys):
+def test_time_and_memory(option, value):
+    """In a process of its own, since a command that does not stop in time ends its process."""
     loop(10**12)
-    assert fusecheck(*CHECK, "--loop-trips", 10**12, option, value) == 2
-    assert f"raise {option}" in the_message(capsys)
+    command = [sys.executable, "-c", PROGRAM, *CHECK, "--loop-trips", str(10**12), option, str(value)]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    [message] = result.stderr.splitlines()
+    assert (result.returncode, f"raise {option}" in message) == (2, True)
 
 
 def test_running_out_of_memory_is_no_finding(capsys):
@@ -54,9 +58,8 @@ def test_running_out_of_memory_is_no_finding(capsys):
 
 def busy_certify():
     """A run whose subject hangs, and all of its processes."""
-    program = "import sys; from fusecheck.verification.cli import main; sys.exit(main())"
     options = "--pattern", "gelu", "--runtime", "cpu", "--workers", "1", "--timeout", "1h", "--json", "r.json"
-    command = [sys.executable, "-c", program, "certify", "--subject", f"{FAULTY}:stalls_once", "--junit", "r.xml"]
+    command = [sys.executable, "-c", PROGRAM, "certify", "--subject", f"{FAULTY}:stalls_once", "--junit", "r.xml"]
     run = psutil.Popen([*command, *options], creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0))
     deadline = time.monotonic() + 120
     while not Path("called").exists():

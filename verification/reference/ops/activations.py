@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-import scipy.special
+import scipy  # it loads `special` on first use, which many of our processes are thereby spared
 
 from ...model.model import Array
 from ..bounded_tensor import PIECE, Tensor, tensors_in_pieces
