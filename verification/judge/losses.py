@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import log_softmax
+import scipy
 
 from ..compare.device_bound import LARGEST_RATIO
 from ..compare.finding import Difference, Finding, Measure, differing
@@ -100,5 +100,5 @@ def _holds_logits(index: Index, name: str) -> bool:
 
 def _choices(truth: Array, found: Array) -> Array:
     """For each row, whether its top choice changes, and the KL divergence of its Softmax."""
-    p, q = (log_softmax(x.reshape(-1, x.shape[-1]), -1) for x in (truth, found))
+    p, q = (scipy.special.log_softmax(x.reshape(-1, x.shape[-1]), -1) for x in (truth, found))
     return np.stack([p.argmax(-1) != q.argmax(-1), (np.exp(p) * (p - q)).sum(-1)])

@@ -5,7 +5,7 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-import scipy.special
+import scipy
 
 from ...model.model import Array
 from ..bounded_tensor import EXACT, Tensor, precision
