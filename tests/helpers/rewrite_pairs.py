@@ -220,6 +220,11 @@ RIGHT = {
         "w = Cast<to = 1>(x) s = Mul(w, w) r = Sqrt(s) y = Cast<to = 10>(r)",
     ),
     "integers merged": (INT, "s = Add(x, 3) y = Add(s, 4)", "y = Add(x, 7)"),
+    "ArgMax of a function that saturates": (
+        "(float[2, 8] x) => (int64[2, 1] y)",
+        "m = Mul(x, 1.3) e = Sigmoid(m) y = ArgMax<axis = 1>(e)",
+        "y = ArgMax<axis = 1>(x)",
+    ),
     "ArgMax of a monotone function": (
         "(float[2, 8] x) => (int64[2, 1] y)",
         "e = Exp(x) y = ArgMax<axis = 1>(e)",

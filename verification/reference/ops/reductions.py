@@ -12,6 +12,8 @@ from ..bounded_tensor import EXACT, Tensor
 from ..operation import Definitions, Operation
 from .activations import TRANSCENDENTAL_ULPS, exp, may_swap, sqrt
 
+LEAST_ROUNDING = 2.0**-26  # of a stored number; half an ulp of float32 is more, and float64's noise far less
+
 
 def _axes(op: Operation, x: Tensor, operand: Tensor | None) -> list[int]:
     axes: list[int] = op.integers("axes", operand)
@@ -98,8 +100,9 @@ def _position(sign: int, op: Operation, x: Tensor) -> Tensor:
     if not x.is_exact:
         best, error = (np.take_along_axis(array, index, axis) for array in (x.value, x.error))
         rivals = may_swap(best, x.value, error + x.error)
-        if op.mode.keeps_ties:
-            rivals &= (best != x.value) | (error != x.error)
+        if op.mode.keeps_ties:  # but not those of float64's own making, as where a Sigmoid saturates
+            is_a_constants = (best != 0) & (error > LEAST_ROUNDING * np.abs(best))
+            rivals &= ~(is_a_constants & (best == x.value) & (error == x.error))
         np.put_along_axis(rivals, index, False, axis)
         doubt = rivals.any(axis, keepdims=True) * float(size) ** 2
     y = Tensor(index.astype(np.int64), np.dtype(np.int64), None, doubt)
