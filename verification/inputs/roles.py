@@ -81,9 +81,11 @@ def has_fixed_scales(model: Model) -> bool:
 class Uses:
     def __init__(self, model: Model) -> None:
         self.model = model = Index(model).model if model.proto.functions else model
-        self.constants = model.small_constants
+        self.constants = dict(model.small_constants)
         self.readers: dict[str, list[tuple[NodeProto, int]]] = defaultdict(list)
         for node in traverse.all_nodes(model.proto):
+            if node.op_type in ("Cast", "CastLike") and node.input[0] in self.constants:
+                self.constants[node.output[0]] = self.constants[node.input[0]]
             for slot, name in enumerate(node.input):
                 self.readers[name].append((node, slot))
         graph = model.proto.graph
