@@ -63,8 +63,13 @@ def row(width, result="float[1, 1]"):
     return f"(float[1, {width}] x) => ({result} y)"
 
 
-def with_one_weight_moved(classes):
-    weights = RANDOM.normal(0, 1, (64, classes)).astype("f4")
+def suppressions(*overlaps):
+    signature = "(float[1, 6, 4] b, float[1, 1, 6] s) => (int64[k, 3] y)"
+    return tuple(having("y = NonMaxSuppression(b, s, [6], t)", signature, t=np.float32([t])) for t in overlaps)
+
+
+def with_one_weight_moved(classes, random=RANDOM):
+    weights = random.normal(0, 1, (64, classes)).astype("f4")
     moved = weights.copy()
     moved[7, 3] += 0.02
     return tuple(
@@ -176,7 +181,8 @@ RIGHT = {
 BITS = "c = Cast<to = 1>(x) s = ReduceSum(c) "
 UNREACHED = {
     "a leaf of a tree": (tree(2.0), tree(2.5)),
-    "an edge of a wide ranking": with_one_weight_moved(2000),
+    "a candidate of a wide ranking": with_one_weight_moved(2000),
+    "an edge that leaves the order as it is": with_one_weight_moved(200, np.random.default_rng(2)),
     "one pattern of a mask": pair(
         BITS + "y = Neg(s)",
         BITS + "d = Mul(c, p) t = ReduceSum(d) e = Equal(t, 1234567.) n = Neg(s) y = Where(e, s, n)",
@@ -189,6 +195,11 @@ UNREACHED = {
 @pytest.mark.parametrize("name", UNREACHED)
 def test_a_fault_that_no_search_may_reach_is_no_pass(name):
     assert checked(*UNREACHED[name]).verdict.status != "passed"
+
+
+def test_a_decision_that_cannot_be_followed_is_named():
+    [reason] = checked(*suppressions(0.5, 0.5001)).unmet
+    assert "cannot follow its decisions" in reason
 
 
 @pytest.mark.parametrize("name", WRONG)
