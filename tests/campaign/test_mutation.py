@@ -133,7 +133,7 @@ def test_a_seed_may_draw_noise_or_have_sequences(proto, folder):
 def test_converters_and_the_families_that_they_touch(subject, family, pins, kinds):
     settings = Settings(subject, named_patterns([family]), ("cpu",))
     [outcome] = try_recipes(WORKER_STATE, settings, family, [Recipe(pins, derived=True)])
-    assert (outcome.unchanged, [finding.kind for finding in outcome.judgement.findings]) == (False, kinds)
+    assert (outcome.unchanged, [finding.kind for finding in outcome.judgement.new_findings]) == (False, kinds)
 
 
 def test_a_seed_computes_its_sizes_in_its_own_opset(folder):

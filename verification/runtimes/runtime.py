@@ -58,7 +58,10 @@ class Runtime(Protocol):
     uncompiled: Mapping[str, str]  # the session entries of the first mode, where the last has none
     shares_sessions: bool  # whether `run_together` is faster than `run`, and can let one job disturb another
     known_faults: tuple[KnownFault, ...]  # of this version
-    fallback_faults: tuple[KnownFault, ...]  # of the CPU provider that it leaves some nodes to
+
+    @property
+    def fallback_faults(self) -> tuple[KnownFault, ...]:
+        """Those of the CPU provider that it leaves some nodes to."""
 
     @property
     def operators(self) -> frozenset[str]:

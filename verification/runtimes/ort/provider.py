@@ -55,13 +55,20 @@ class Provider:
         else:
             self._start(last)
         self.known_faults = of_version(backend.faults, self.version)
-        self.fallback_faults: tuple[KnownFault, ...] = () if self._is_cpu else of_version(CPU_FAULTS, self.version)
         if self._is_cpu and self._saturates():
             self.known_faults += SATURATION_FAULTS
 
     @property
     def _is_cpu(self) -> bool:
         return self.backend is CPU
+
+    @property
+    def fallback_faults(self) -> tuple[KnownFault, ...]:
+        """Saturation belongs to the processor, so the CPU provider of any build shows whether it is there."""
+        if self._is_cpu:
+            return ()
+        saturating = (fault for fault in self._cpu().known_faults if fault in SATURATION_FAULTS)
+        return *of_version(CPU_FAULTS, self.version), *saturating
 
     def _saturates(self) -> bool:
         [run] = self.run([Job(SATURATION_FAULTS[0].shown_by()[0], [{}])])
