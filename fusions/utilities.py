@@ -11,6 +11,7 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from .guards import Refused
 from .ir.constant_folding import constant
 from .ir.graph import Array, Graph, Node, Value
+from .ir.inlined_size import require_inlinable
 from .ir.type_inference import infer
 from .rewrite import apply
 from .rules.cleanup import holds
@@ -129,6 +130,7 @@ class Editor:
         return self.safe_to_remove([parent.proto])
 
     def _index(self) -> None:
+        require_inlinable(self.model)
         self._graph = Graph(self.model, self.model.graph)
         infer(self._graph)
 

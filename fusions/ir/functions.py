@@ -1,23 +1,23 @@
 """Indexes a model's graph and its functions. A function body is known by what holds at all its calls."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from graphlib import TopologicalSorter
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, ValueInfoProto, helper
+from onnx import AttributeProto, FunctionProto, ModelProto, ValueInfoProto, helper
 
 from .constant_folding import constant
-from .graph import Graph, Node, Value, bodies
+from .graph import Graph, Node, Value
+from .inlined_size import Key, called, require_inlinable
 from .type_inference import infer
-
-Key = tuple[str, str, str]
 
 
 def graphs(model: ModelProto, folder: str) -> Iterator[Graph]:
     """The main graph, then each function that is called, after all of its callers."""
+    require_inlinable(model)
     functions = {(f.domain, f.name, f.overload): f for f in model.functions}
-    callees = {key: functions.keys() & set(_called(function.node)) for key, function in functions.items()}
+    callees = {key: functions.keys() & set(called(function.node)) for key, function in functions.items()}
     calls: dict[Key, list[Node]] = defaultdict(list)
 
     def noting_calls(graph: Graph) -> Graph:
@@ -33,14 +33,6 @@ def graphs(model: ModelProto, folder: str) -> Iterator[Graph]:
         if calls[key]:
             found.append(noting_calls(_body(model, functions[key], calls[key], folder)))
     return iter(found)
-
-
-def _called(nodes: Iterable[NodeProto]) -> Iterator[Key]:
-    for node in nodes:
-        yield node.domain, node.op_type, node.overload
-        for attribute in node.attribute:
-            for body in bodies(attribute):
-                yield from _called(body.node)
 
 
 def _body(model: ModelProto, function: FunctionProto, calls: list[Node], folder: str) -> Graph:

@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 
 from ..base.errors import BeyondLimit
-from ..runtimes.process import kill_descendants, resident_bytes
+from ..runtimes.process_tree import kill_descendants, resident_bytes
 
 STOP_SIGNALS = tuple(getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name))
 SHARE_OF_MEMORY = 0.9
@@ -44,7 +44,7 @@ def limited(what: object, seconds: float, gigabytes: float | None) -> Iterator[N
                 return
             if time.monotonic() > deadline:
                 exceeded.append(f"{what} takes more than {seconds:g} s; raise --timeout, or use smaller inputs")
-            elif resident_bytes() > most:
+            elif resident_bytes(os.getpid()) > most:
                 exceeded.append(f"{what} needs more than {most / 2**30:.3g} GB; raise --memory, or use smaller inputs")
         _thread.interrupt_main()
         if not finished.wait(GRACE_SECONDS):  # one long array operation cannot be interrupted

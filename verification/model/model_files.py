@@ -10,6 +10,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, numpy_helper
 from onnx.external_data_helper import ExternalDataInfo
 
 from fusecheck.fusions.ir.external_data import loaded
+from fusecheck.fusions.ir.inlined_size import MOST_NODES, beyond_limits
 
 from ..base.errors import BadInput
 from ..base.files import is_same_file, replacing, write
@@ -18,9 +19,7 @@ from .external_data import check_data, copy_data, data_files, external_tensors
 from .mmap_loader import read_lean
 from .model import BINARY, MOST_TRIPS, Model, format_of
 
-MOST_NODES = 1_000_000
 DEEPEST_NESTING = 24
-DEEPEST_CALLS = 64
 ORT_FORMAT = "it is in ONNX Runtime's .ort format; give the .onnx model that it was made from"
 SIGNATURES = {
     b"version https://git-lfs": "it is a Git LFS pointer; fetch the model with: git lfs pull",
@@ -84,15 +83,8 @@ def _check_size(path: Path, proto: ModelProto) -> None:
             [graph for body in bodies for node in body.node for graph in traverse.subgraphs(node)],
             depth + 1,
         )
-    callees = {
-        (f.domain, f.name, f.overload): {(n.domain, n.op_type, n.overload) for n in traverse.nested(f.node)}
-        for f in proto.functions
-    }
-    level = set(callees)
-    for _ in range(DEEPEST_CALLS):
-        level = {callee for caller in level for callee in callees[caller] if callee in callees}
-    if level:
-        raise BadInput(f"{path} has functions that call themselves, or are nested more than {DEEPEST_CALLS} deep")
+    if excess := beyond_limits(proto):
+        raise BadInput(f"{path} {excess}")
 
 
 def files_of(model: Model) -> list[Path]:

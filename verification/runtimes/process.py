@@ -13,9 +13,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-import psutil
-
 from ..base.errors import BeyondLimit
+from .process_tree import kill_descendants, resident_bytes
 
 START_SECONDS = 180
 POLL_SECONDS = 0.1
@@ -92,7 +91,7 @@ class Process:
         """It may be called while another thread waits for an answer."""
         child, links = self._child, (self._channel, self._lifeline)
         self._child = self._channel = self._lifeline = None
-        if child:
+        if child and child.poll() is None:
             kill_descendants(child.pid)
             child.kill()
             child.wait()
@@ -106,7 +105,7 @@ class Process:
             server.settimeout(POLL_SECONDS)
             self._child = child = subprocess.Popen(
                 self.command,
-                env={**os.environ, **self.environment()},
+                env={"ORT_DISABLE_TELEMETRY": "1", **os.environ, **self.environment()},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
@@ -163,22 +162,3 @@ def _admitted(link: socket.socket, token: bytes) -> list[socket.socket]:
     link.settimeout(None)
     link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return [link]
-
-
-def _descendants(pid: int | None) -> list[psutil.Process]:
-    with suppress(psutil.Error):
-        return psutil.Process(pid).children(recursive=True)
-    return []
-
-
-def resident_bytes(pid: int | None = None) -> int:
-    """Of a process and its descendants."""
-    with suppress(psutil.Error):
-        return sum(process.memory_info().rss for process in (psutil.Process(pid), *_descendants(pid)))
-    return 0
-
-
-def kill_descendants(pid: int | None = None) -> None:
-    for process in _descendants(pid):
-        with suppress(psutil.Error):
-            process.kill()

@@ -10,6 +10,7 @@ import importlib
 import math
 import os
 import re
+import select
 import signal
 import socket
 import sys
@@ -83,6 +84,8 @@ def _named(device: Any) -> str:
 def _open(model: bytes | str, options: Any, access: Access, disabled: tuple[str, ...] = ()) -> Any:
     import onnxruntime
 
+    if os.name == "nt" and os.environ.get("ORT_DISABLE_TELEMETRY") == "1":
+        onnxruntime.disable_telemetry_events()  # the builds that report through Windows ignore the variable
     provider, plugin, settings, _ = access
     providers: Any = [(provider, settings)]
     if plugin and _plugged_in(plugin):
@@ -255,20 +258,32 @@ def _connect(port: str, token: str) -> socket.socket:
     return link
 
 
-def _follow(lifeline: socket.socket, when_orphaned: Callable[[], object]) -> None:
-    """Nothing is ever sent on it. It closes when the parent ends, even if that was killed while this one is busy."""
-    with suppress(OSError):
-        lifeline.recv(1)
-    when_orphaned()
-    os._exit(1)
+def end_with(lifeline: socket.socket) -> None:
+    """End this process when the parent's end of `lifeline` closes, as it does when the parent is killed.
+
+    Nothing is ever sent on it. A thread cannot run while C++ holds the interpreter's lock, so Linux is asked to kill.
+    """
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+            fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+    def follow() -> None:
+        select.select([lifeline], [], [])  # Linux sends no signal while a thread waits in `recv`
+        os._exit(1)
+
+    threading.Thread(target=follow, daemon=True).start()
 
 
-def serve(*functions: Callable[..., Any], when_orphaned: Callable[[], object] = lambda: None) -> None:
+def serve(*functions: Callable[..., Any]) -> None:
     """Answer calls until the parent hangs up. Wine writes to both standard streams, hence the socket."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     address = sys.stdin.readline().split()
     link = _connect(*address)
-    threading.Thread(target=_follow, args=[_connect(*address), when_orphaned], daemon=True).start()
+    end_with(_connect(*address))
     by_name = {function.__name__: function for function in functions}
     with Connection(link.detach()) as channel:
         while True:

@@ -14,7 +14,6 @@ from pathlib import Path
 import onnx
 from onnx import ModelProto
 
-from ..runtimes.process import kill_descendants
 from ..runtimes.worker import serve
 from .crashes import described
 from .loading import load_attribute
@@ -27,18 +26,23 @@ def words(command: str) -> list[str]:
 
 
 def _run_command(command: list[str], model: ModelProto) -> ModelProto:
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         source, result = Path(folder, "input.onnx"), Path(folder, "output.onnx")
         onnx.save(model, source)
         filled = [word.replace("{input}", str(source)).replace("{output}", str(result)) for word in command]
-        done = subprocess.run(
-            filled, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", check=False
-        )
+        out, errors = Path(folder, "stdout"), Path(folder, "stderr")
+        # Pipes would stay open for as long as any server that the command starts.
+        with out.open("wb") as stdout, errors.open("wb") as stderr:
+            done = subprocess.run(filled, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, check=False)
         if done.returncode or not result.exists():
-            last = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
+            last = _last_line(errors) or _last_line(out)
             ending = f"exited with status {done.returncode}" if done.returncode else "wrote no output"
             raise ChildProcessError(f"the command {ending}: {last}")
         return onnx.load(result)
+
+
+def _last_line(log: Path) -> str:
+    return "".join(log.read_text(errors="replace").strip().splitlines()[-1:])
 
 
 @cache
@@ -82,4 +86,4 @@ def rewrite(name: str, model: bytes, without: list[str]) -> bytes | tuple[str, s
 
 if __name__ == "__main__":
     logging.disable()
-    serve(version, rewrite, when_orphaned=kill_descendants)
+    serve(version, rewrite)

@@ -10,6 +10,7 @@ from importlib.metadata import version
 from onnx import ModelProto
 
 from fusecheck.fusions import fuse
+from fusecheck.fusions.ir.inlined_size import beyond_limits
 from fusecheck.fusions.targets import KERNELS
 
 from ..base.errors import BadInput, BeyondLimit
@@ -67,7 +68,7 @@ class Subject:
 
     def _try(self, model: ModelProto, without: Sequence[str]) -> ModelProto | Finding:
         try:
-            return self.function(model, without) if without else self.function(model)
+            result = self.function(model, without) if without else self.function(model)
         except BeyondLimit:
             raise
         except TimedOut as error:
@@ -76,6 +77,9 @@ class Subject:
             return Finding(Kind.CRASH, str(error).partition(":")[0], f"The subject failed: {error}", fatal=True)
         except Exception as error:
             return _crash(*described(error))
+        if isinstance(result, ModelProto) and (excess := beyond_limits(result)):  # the checker would never return
+            return Finding(Kind.INVALID, gist(excess), f"The result {excess}.")
+        return result
 
 
 def _crash(reason: str, origin: str) -> Finding:
@@ -120,7 +124,7 @@ def start(name: str, limits: Limits) -> Subject:
         forms = "module:function, file.py:function or a command with {input} and {output}"
         raise BadInput(f"unknown subject {name!r}; use {', '.join([*BUILTIN, *SESSIONS, *OPTIMIZERS])}, {forms}")
     # Without -P, a module in the working folder could stand in for an optimizer that is named.
-    command, resources = [sys.executable, "-P", "-m", f"{__package__}.host"], ExitStack()
+    command, resources = [sys.executable, "-P", "-m", f"{__package__}.keeper"], ExitStack()
     environment = {"PYTHONPATH": os.pathsep.join(sys.path), "TMPDIR": str(resources.enter_context(scratch_folder()))}
     process = Process(command, environment.copy, limits.gigabytes * 2**30)
     resources.callback(process.close)

@@ -11,7 +11,7 @@ from contextlib import closing
 from queue import SimpleQueue
 from typing import Any, Protocol, TypeVar
 
-from ...runtimes.process import Process, kill_descendants
+from ...runtimes.process import Process
 from ...runtimes.worker import serve
 from .worker_state import WorkerState
 
@@ -88,4 +88,4 @@ class LocalProcesses(_OnThisMachine):
 
 if __name__ == "__main__":
     with closing(WorkerState()) as own:
-        serve(own.perform, when_orphaned=kill_descendants)
+        serve(own.perform)

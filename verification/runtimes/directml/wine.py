@@ -1,5 +1,6 @@
 """Starts the Windows Python that `fusecheck setup directml` builds on Linux."""
 
+import os
 import platform
 import shutil
 import subprocess
@@ -7,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from ...base.errors import NoDevice, Unavailable
+from ..process_tree import SHARED
 from ..provision import downloads, lavapipe
 
 RECIPE = Path(__file__).parent / "recipe"
@@ -65,7 +67,11 @@ class Wine:
             # Other processes' workers may share it through Wine's server, so it stays until its last client goes.
             command = ["Xvfb", "-displayfd", "1", "-nolisten", "tcp", "-screen", "0", "64x64x24", "-terminate", "20"]
             self._server = subprocess.Popen(
-                command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+                command,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                env=os.environ | {SHARED: "1"},
+                start_new_session=True,
             )
             assert self._server.stdout
             self._display = f":{self._server.stdout.readline().decode().strip()}"
