@@ -1,10 +1,15 @@
 """Hypothesis strategies for variants and near misses, and the API for declaring a pattern. See docs/generators.md."""
 
+import os
+
 from .case import Case
 from .from_formula import pattern
 from .graph.terms import Term, call, erf, mean, rearrange, sigmoid, split, sqrt, tanh
 from .spec import Pattern
 from .strategies import cases, near_miss_kinds, near_misses, variants
+
+# ONNX Runtime sends telemetry unless this is set before it is imported. Every process that we start inherits it.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "Case",

@@ -1,0 +1,6 @@
+"""Judges rewrites, and runs the commands. See docs/architecture.md."""
+
+import os
+
+# ONNX Runtime sends telemetry unless this is set before it is imported. Every process that we start inherits it.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

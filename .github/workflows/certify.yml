@@ -10,6 +10,9 @@ on:
 permissions:
   contents: read
 
+env:
+  ORT_DISABLE_TELEMETRY: "1"
+
 jobs:
   certify:
     runs-on: ubuntu-24.04
