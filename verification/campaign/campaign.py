@@ -16,6 +16,7 @@ from fusecheck.generators.recipes import Recipe, described
 
 from ..compare.finding import Finding
 from ..judge.judgement import Judgement
+from ..reproducers.folders import saving
 from ..reproducers.formats import Tested
 from ..reproducers.writer import Private
 from ..runtimes.process import Died
@@ -68,6 +69,7 @@ class Campaign:
         self.statistics: dict[str, PatternStatistics] = {}
         self.buckets = Buckets()
         self.lost: list[str] = []  # the devices whose workers all went away
+        self.notes: list[str] = []
         self.done = self.total = 0
 
     def start(self) -> None:
@@ -175,7 +177,9 @@ class Campaign:
             bucket.seconds, private = round(self.seconds, 1), None
             if reproducing.is_private(case):
                 private = Private(self.ask(group, reproducing.on_stand_ins, case, finding), self.sources)
-            bucket.reproducer = str(reproducing.save(self.out, bucket, case, self.provenance(), self.settings, private))
+            with saving(self.notes.append):
+                folder = reproducing.save(self.out, bucket, case, self.provenance(), self.settings, private)
+                bucket.reproducer = str(folder)
         return bucket
 
     def provenance(self) -> Provenance:
@@ -199,6 +203,7 @@ class Campaign:
             self.lost,
             {name: statistics.summary(self.runtimes) for name, statistics in self.statistics.items()},
             sorted(self.buckets.by_key.values(), key=lambda found: (found.known, found.key)),
+            notes=[*self.notes],
             claimed=sorted(self.settings.claims | self.subject.claims),
             default_patterns=self.settings.default_patterns,
         )

@@ -114,7 +114,8 @@ def fuzz(
         for each in choosers.values():
             each.save()
     resumed = sum(len(each.recipes) for each in failures.values())
-    return replace(campaign.report("fuzz", seed), interrupted=stopped(), failures_replayed=resumed, notes=notes)
+    campaign.notes += notes
+    return replace(campaign.report("fuzz", seed), interrupted=stopped(), failures_replayed=resumed)
 
 
 def _seeds(campaign: Campaign, files: dict[str, Path], stopped: Callable[[], bool]) -> tuple[list[Seed], list[str]]:

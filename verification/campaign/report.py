@@ -164,8 +164,7 @@ class Report:
 
     @property
     def incomplete(self) -> bool:
-        """A fuzz run has no end to fall short of."""
-        return bool(self.lost) or (self.interrupted and self.command == "certify")
+        return bool(self.lost) or self.interrupted
 
     @property
     def verdict(self) -> Verdict:
@@ -177,7 +176,7 @@ class Report:
     def _unverified(self) -> Iterator[Unverified]:
         for device in self.lost:
             yield Unverified(f"every worker with {device} was lost", "", device.split()[0], Unavailable.exit_status)
-        if self.incomplete and self.interrupted:
+        if self.interrupted:
             yield Unverified("the run was interrupted")
             return
         excused = {*self.skipped, *self.left_out}

@@ -22,6 +22,7 @@ from ..campaign.settings import Settings, anchored, named_patterns
 from ..campaign.workers.local import LocalProcesses, Workers
 from ..reports import campaign_files, campaign_terminal, progress
 from ..reports.console import console
+from ..reproducers.folders import check_out
 from ..runtimes.pool import backend_of, canonical
 from ..subjects.loading import files_named_by
 from ..subjects.subject import BUILTIN, Limits
@@ -39,8 +40,7 @@ def settings_from(
     settings = Settings.of(_subject(options.subject, runtimes), named_patterns(patterns), options.claim)
     code = (file for name in (options.subject, *options.pattern) for file in files_named_by(name))
     check_outputs([baseline, options.json, options.junit, options.html, options.markdown], chain(code, inputs))
-    if options.out.exists() and not (options.out.is_dir() and os.access(options.out, os.W_OK)):
-        raise BadInput(f"cannot write to {options.out}: it is not a writable folder")
+    check_out(options.out)
     limits, unnamed = Limits(options.timeout, options.memory), not (options.pattern or options.claim)
     return replace(settings, runtimes=runtimes, limits=limits, strict=options.strict, default_patterns=unnamed)
 

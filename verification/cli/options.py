@@ -73,7 +73,7 @@ def parser() -> argparse.ArgumentParser:
     fuse = command("fuse", "fuse a model, checking each site first")
     check = command("check", "judge any tool's rewrite of a model")
     audit = command("audit", "run one model as an application does, and find what makes its numbers wrong")
-    replay = command("replay", "run a saved finding again")
+    replay = command("replay", "run saved findings again")
     setup = command("setup", "prepare a software device for a runtime, on Linux without a GPU")
     command("doctor", "say what can run here, and how to get the rest")
 
@@ -171,7 +171,7 @@ def parser() -> argparse.ArgumentParser:
         add("--out", type=path, metavar="DIR", help="save the faulty nodes as a reproducer")
         add("--html", type=path, metavar="F", help="write a self-contained page")
         add("--loop-trips", type=count, default=100_000, metavar="N", help="the most for one Loop (100000)")
-    replay.add_argument("reproducer", type=path, metavar="REPRODUCER")
+    replay.add_argument("folders", type=path, nargs="+", metavar="FOLDER", help="a reproducer, or a folder of them")
     replay.add_argument("--subject", metavar="S", help="the subject to run; needed if the finding names your own code")
     replay.add_argument("--runtime", action="append", default=[], metavar="R", help="in place of the finding's own")
     for judging, default in (

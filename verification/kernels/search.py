@@ -6,7 +6,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import dataclass, field
 
@@ -69,6 +69,7 @@ class KernelReport:
     faults: list[Fault] = field(default_factory=list)
     elements: int = 0
     seconds: float = 0.0
+    interrupted: bool = False
 
     @property
     def verdict(self) -> Verdict:
@@ -84,6 +85,8 @@ class KernelReport:
             )
             if listed
         ]
+        if self.interrupted:
+            gaps.insert(0, Unverified("the run was interrupted"))
         return decide(sum(not fault.finding.known for fault in self.faults), gaps, self.runtimes, self.elements)
 
 
@@ -116,8 +119,12 @@ def fuzz_kernels(
         report.runtimes[runtime.name], end = coverage, start + seconds * turn / len(runtimes)
         search = _Search(report, runtime.name, lambda end=end: stopped() or time.monotonic() > end, found)  # type: ignore[misc]
         with ThreadPoolExecutor(workers) as pool:
-            list(pool.map(search.run, filter(None, (listed[offset::workers] for offset in range(workers)))))
-    report.seconds = time.monotonic() - start
+            futures = [pool.submit(search.run, listed[offset::workers]) for offset in range(min(workers, len(listed)))]
+            while wait(futures, 0.2).not_done:  # a wait without a limit may keep a signal's handler from running
+                pass
+            for future in futures:
+                future.result()
+    report.seconds, report.interrupted = time.monotonic() - start, stopped()
 
 
 class _Search:

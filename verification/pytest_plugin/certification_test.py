@@ -21,6 +21,7 @@ from ..campaign.workers.local import ThisProcess
 from ..campaign.workers.worker_state import WorkerState
 from ..judge.verdict import Status
 from ..reports import wording
+from ..reproducers.folders import check_out
 from ..runtimes.pool import DEFAULT_RUNTIMES, canonical
 from .options import PROFILES, PROPERTY
 
@@ -123,6 +124,7 @@ class Certification:
                 pytest.skip(f"the baseline does not name {pattern}")  # a pattern of a later release must not break it
         examples = PROFILES.get(options.fusecheck_profile, None if baseline else PROFILES["quick"])
         out = request.config.invocation_params.dir / options.fusecheck_out
+        check_out(out)
         with closing(ThisProcess(state)) as workers:
             campaign = Campaign(self._narrowed(pattern, runtimes), workers, out)
             try:

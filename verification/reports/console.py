@@ -32,6 +32,10 @@ def say(text: str = "") -> None:
     print(printable(text))
 
 
+def warn(text: str) -> None:
+    console(stderr=True).print(printable(text))
+
+
 def say_verdict(text: str, verdict: Verdict) -> None:
     console().print(printable(text), style=STYLES[verdict.status])
 

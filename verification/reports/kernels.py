@@ -93,7 +93,8 @@ def _details(fault: Fault) -> Iterator[str]:
     yield fault.finding.message
     if fault.finding.remedy:
         yield f"Remedy: {fault.finding.remedy}"
-    yield f"Reproduce: {wording.command('python', f'{fault.reproducer}/reproduce.py')}"
+    if fault.reproducer:
+        yield f"Reproduce: {wording.command('python', f'{fault.reproducer}/reproduce.py')}"
 
 
 def _summary(found: Coverage) -> str:

@@ -13,9 +13,10 @@ from ...model.model import Model
 from ...model.model_files import save_derived
 from ...repair.respelling import respelt
 from ...reports import audit as reports
-from ...reproducers.regions import save_region
+from ...reproducers.folders import check_out
 from ...runtimes.pool import DEFAULT_RUNTIMES
 from ..model_setup import check_repair, requested
+from ..saving import saved_region
 
 
 def _shares_cache(model: Model) -> bool:
@@ -30,13 +31,14 @@ def _shares_cache(model: Model) -> bool:
 
 
 def run(options: Namespace) -> int:
+    check_out(options.out)
     options.runtime = options.runtime or DEFAULT_RUNTIMES[:1]
     with requested(options, f"auditing {options.model}", options.model) as ([model], request):
         share_cache = _shares_cache(model) if options.share_cache is None else options.share_cache
         if options.repair:
             check_repair(options, model, request)
         report, repair = audit(model, request, options.steps, share_cache), None
-        saved = [options.out and save_region(options.out, each, [report.model], request) for each in report.findings]
+        saved = [saved_region(options.out, each, [report.model], request) for each in report.findings]
         if options.repair:
             auditor = partial(audit, request=request, steps=options.steps, share_cache=share_cache, advise=False)
             repair = reports.Repaired(respelt(model, report, request, auditor), str(options.repair))

@@ -9,11 +9,13 @@ from ...judge.request import Rewrite
 from ...model.model_files import save_derived
 from ...repair.restoring import repair
 from ...reports import check as reports
-from ...reproducers.regions import save_region
+from ...reproducers.folders import check_out
 from ..model_setup import check_repair, requested
+from ..saving import saved_region
 
 
 def run(options: Namespace) -> int:
+    check_out(options.out)
     what, names = f"checking {options.before} against {options.after}", [str(options.before), str(options.after)]
     with requested(options, what, options.before, options.after) as ([before, after], request):
         request = replace(request, max_loss=options.max_loss if options.allow_lossy else None)
@@ -21,7 +23,7 @@ def run(options: Namespace) -> int:
             check_repair(options, after, request)
         [judgement] = judge([Rewrite(before, after)], request)
         located = [finding for finding in judgement.new_findings if finding.counterexample]
-        saved = save_region(options.out, located[0], names, request) if options.out and located else None
+        saved = saved_region(options.out, located[0], names, request) if located else None
         mended = repair(before, after, judgement, request) if options.repair else None
         if mended and mended.model:
             save_derived(mended.model, options.repair)

@@ -12,8 +12,8 @@ from ...judge.request import Request
 from ...kernels.faults import Fault
 from ...kernels.search import KernelReport, fuzz_kernels, named_operators
 from ...reports import kernels as reports
-from ...reports.console import showing_progress
-from ...reproducers.formats import REGION_FILE
+from ...reports.console import showing_progress, warn
+from ...reproducers.folders import check_out, saving
 from ...reproducers.regions import manifest_of
 from ...reproducers.writer import save
 from ...runtimes.pool import DEFAULT_RUNTIMES, Runtimes
@@ -26,7 +26,8 @@ def run(options: Namespace, seed: int, stopped: Callable[[], bool]) -> int:
     foreign |= {"--scheduler": options.scheduler, "--junit": options.junit, "--markdown": options.markdown}
     if given := [name for name, value in foreign.items() if value]:
         raise BadInput(f"{given[0]} is for testing an optimizer, and does not go with --kernels")
-    check_outputs([options.json, options.html, options.out / REGION_FILE], [])
+    check_outputs([options.json, options.html], [])
+    check_out(options.out)
     names, report = named_operators(options.pattern), KernelReport(seed)
     with closing(Runtimes()) as pool, showing_progress() as progress:
 
@@ -37,7 +38,8 @@ def run(options: Namespace, seed: int, stopped: Callable[[], bool]) -> int:
 
         def keep(fault: Fault, runtime: Runtime) -> None:
             manifest = partial(manifest_of, [], Request([runtime]))
-            fault.reproducer = str(save(options.out / fault.key, fault.finding, manifest))
+            with saving(warn):
+                fault.reproducer = str(save(options.out / fault.key, fault.finding, manifest))
 
         runtimes = pool.select(options.runtime or DEFAULT_RUNTIMES[:1])[0]
         fuzz_kernels(report, runtimes, names, options.time, options.workers or cores(), is_stopped, keep)

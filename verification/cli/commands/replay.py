@@ -13,8 +13,9 @@ from ...campaign.trial import try_where_it_runs
 from ...campaign.workers.worker_state import WorkerState
 from ...compare.finding import Kind
 from ...judge.verdict import FAILED_STATUS
-from ...reports.console import say
+from ...reports.console import say, warn
 from ...reports.wording import command
+from ...reproducers.folders import reproducers_in
 from ...reproducers.formats import REGION_FILE
 from ...reproducers.regions import command_for
 from ...runtimes.pool import canonical
@@ -25,13 +26,38 @@ from . import audit, check
 
 def _runtimes(options: Namespace, folder: Path, stored: list[str]) -> list[str]:
     if not options.runtime and any("@" in name for name in stored):
-        again = command("fusecheck", "replay", str(options.reproducer), "--runtime", *stored)
+        again = command("fusecheck", "replay", str(folder), "--runtime", *stored)
         raise BadInput(f"{folder} names a Python to run as its runtime. If you trust it, run: {again}")
     return [*options.runtime] or stored
 
 
 def run(options: Namespace) -> int:
-    folder = options.reproducer.parent if options.reproducer.is_file() else options.reproducer
+    """One that cannot be replayed does not keep the others from it. A finding decides the exit status first."""
+    folders = list(dict.fromkeys(folder for given in options.folders for folder in _reproducers(given)))
+    if len(folders) == 1:
+        return _replay(options, folders[0])
+    statuses = []
+    for folder in folders:
+        say(f"{folder}:")
+        try:
+            statuses.append(_replay(options, folder))
+        except BadInput as error:
+            warn(f"fusecheck: {error}")
+            statuses.append(error.exit_status)
+        say()
+    failing, gone = statuses.count(FAILED_STATUS), statuses.count(0)
+    others = len(folders) - failing - gone
+    say(f"{len(folders)} reproducers: {failing} still failing, {gone} gone, {others} not verified.")
+    return min(filter(None, statuses), default=0)
+
+
+def _reproducers(given: Path) -> list[Path]:
+    if found := reproducers_in(given.parent if given.is_file() else given):
+        return found
+    raise BadInput(f"{given} is not a reproducer, and holds none" if given.exists() else f"{given} does not exist")
+
+
+def _replay(options: Namespace, folder: Path) -> int:
     if (folder / REGION_FILE).exists():
         if options.subject:
             raise BadInput(f"{folder} holds a region, so there is no subject to replace")
@@ -40,7 +66,7 @@ def run(options: Namespace) -> int:
         return {"check": check.run, "audit": audit.run}[region.command](region)
     manifest, case = reproducing.load(folder)
     if not (options.subject or is_ours(manifest.subject.name)):
-        again = command("fusecheck", "replay", str(options.reproducer), "--subject", manifest.subject.name)
+        again = command("fusecheck", "replay", str(folder), "--subject", manifest.subject.name)
         raise BadInput(f"{folder} names code to run as its subject. If you trust it, run: {again}")
     name, runtimes = (
         anchored(options.subject or manifest.subject.name),
