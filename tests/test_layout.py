@@ -37,6 +37,7 @@ def test_nothing_imports_a_second_copy_by_its_bare_name():
 LAYERS = [
     "base",
     "model",
+    "privacy",
     "reference",
     "inputs",
     "runtimes",

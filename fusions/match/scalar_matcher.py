@@ -15,7 +15,7 @@ from .to_polynomial import ARITHMETIC, INPUT, Expansion, Numbers, data_inputs
 
 MOST_CANDIDATES = 16
 
-CONSTANT_VALUE = Guard("constant-value", "a coefficient is {:.7g} where the formula has {:.7g}")
+CONSTANT_VALUE = Guard("constant-value", "a coefficient is {} than the formula's {:.7g}")
 CONSTANT_RANK = Guard("constant-rank", "the constant {} has a higher rank than the input is known to have")
 
 Weight = Value | float
@@ -113,8 +113,8 @@ def irrationals_of(expression: Expr) -> Numbers:
 
 def checked(expansion: Expansion, root: Value, solution: Solution) -> Site:
     """The site, if its constants are the formula's."""
-    for difference in solution.differences[:1]:
-        CONSTANT_VALUE.require(False, *difference)
+    for found, right in solution.differences[:1]:  # a reason is logged, so it does not give the model's own number
+        CONSTANT_VALUE.require(False, "higher" if found > right else "lower", right)
     nodes = expansion.nodes_up_to(root)
     scalars = [value for node in nodes for value in node.inputs if value in expansion.errors]
     for scalar in scalars:

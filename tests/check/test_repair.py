@@ -40,7 +40,7 @@ def layers(*epsilons, **stored):
         ("y = Softmax(x)", "y = Softmax<axis = 0>(x)", "axis is 0, and 1 would be right"),
         ("t = Tanh(x) y = Sub(t, x)", "t = Tanh(x) y = Sub(x, t)", "the first two operands are swapped"),
         ("y = com.microsoft.Gelu(x)", "y = com.microsoft.FastGelu(x)", "this computes the tanh form"),
-        ("y = Div(x, 4.)", "y = Mul(x, 0.3)", "the constant of Mul is 0.3, and 0.25 would be right"),
+        ("y = Div(x, 4.)", "y = Mul(x, 0.3)", "the constant of Mul is 20% too large"),
         ("y = Add(x, g)", "y = Sub(x, g)", "this is Sub, and Add would be right"),
         ("y = Tanh(x)", "s = Sin(x) y = Mul(s, x)", None),
     ],

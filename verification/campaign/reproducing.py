@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fusecheck.generators import Case
-from fusecheck.generators.mutation.seeds import SEEDS
 
 from ..base.errors import BadInput
 from ..compare.finding import Counterexample, Finding, Kind
 from ..judge.request import NO_PROBES, ONE_CASE
 from ..model import model_files
+from ..privacy.data import is_private as is_private
 from ..reproducers import writer
 from ..reproducers.formats import CASE_FILE, FORMAT, CaseManifest, Expected, Tested, read_feed, read_manifest
 from ..reproducers.stand_ins import confirmed_on_stand_ins
@@ -79,10 +79,6 @@ def on_stand_ins(state: WorkerState, settings: Settings, case: Case, finding: Fi
     original = replace(finding, counterexample=replace(finding.counterexample, after=None))
     found = confirmed_on_stand_ins(original, rejudge)
     return found and replace(found, blamed_pass=finding.blamed_pass)
-
-
-def is_private(case: Case) -> bool:
-    return case.pattern == SEEDS
 
 
 def save(

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from onnx import ModelProto
 
@@ -18,6 +19,7 @@ from ..judge.judgement import Judgement
 from ..judge.request import MANY_CASES, ONE_CASE, Budget, Request, Rewrite
 from ..model.model import Model
 from ..model.traverse import opset
+from ..privacy.data import is_private
 from .expected_fusion import missed
 from .search.mutant_filter import valid_case
 from .search.shrink import plainest_case
@@ -70,7 +72,7 @@ def try_case(
     state: WorkerState, settings: Settings, case: Case, without: Sequence[str] = (), budget: Budget = ONE_CASE
 ) -> TrialResult:
     """Try one case, `without` these passes of the subject. Its counterexamples are the whole case."""
-    rewritten = state.subject(settings).rewrite(case.model, without)
+    rewritten = state.subject(settings).rewrite(case.model, without, is_private(case))
     [result] = _judged(state, settings, [(Recipe(), case, rewritten)], budget)
     result.judgement.findings = [on_whole_case(finding, case, rewritten) for finding in result.judgement.findings]
     return result
@@ -98,9 +100,10 @@ def _unless_known_crash(state: WorkerState, settings: Settings, recipe: Recipe, 
     for traits, finding in known:
         if traits.items() <= case.traits.items():
             return replace(finding, assumed=True)
-    result = subject.rewrite(case.model)
+    rewrite = partial(subject.rewrite, private=is_private(case))
+    result = rewrite(case.model)
     if isinstance(result, Finding) and result.fatal:
-        plainest = plainest_case(state, settings, recipe, case, lambda other: subject.rewrite(other.model) == result)
+        plainest = plainest_case(state, settings, recipe, case, lambda other: rewrite(other.model) == result)
         known.append((plainest.traits, result))
     return result
 

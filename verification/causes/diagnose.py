@@ -120,12 +120,9 @@ class _Trial:
         """
         if not np.isfinite(self.errors).all():
             return
-        now = "not set" if number.value is None else _short(number.value)
 
         def edit(value: float) -> Edit:
-            return Edit(
-                f"{number.name} is {now}, and {_short(value)} would be right", number.place, number.change(value)
-            )
+            return Edit(_wrong(number, value), number.place, number.change(value))
 
         starts = [(number.value or 1e-2) * factor for factor in FACTORS]
         with np.errstate(all="ignore"):
@@ -157,13 +154,27 @@ class _Trial:
 
         def observe(name: str, x: Tensor) -> Tensor:
             if not found and x.unit and x.largest > precision(x.dtype).largest:
-                words = f"this overflows {x.dtype} at {x.largest:{',.0f' if x.largest < 1e9 else '.3g'}}"
+                words = f"this overflows {x.dtype} at {x.largest:.2g}"
                 found.append(Diagnosis(words, traverse.label(makers[name]), ("overflow", str(x.dtype))))
             return x
 
         with suppress(EvaluationError, CannotJudge, TooLong):
             Evaluation(self.pair.after, self.pair.feeds[0], ValuesOnly(), self.pair.terms.definitions, observe)
         return next(iter(found), None)
+
+
+def _wrong(number: Number, right: float) -> str:
+    if not number.is_data:
+        now = "not set" if number.value is None else _short(number.value)
+        return f"{number.name} is {now}, and {_short(right)} would be right"
+    if number.value is None:
+        return f"{number.name} is not set, and its default is wrong"
+    if not (number.value and right):
+        return f"{number.name} is too {'high' if number.value > right else 'low'}"
+    factor = number.value / right
+    if 0.5 < factor < 2:
+        return f"{number.name} is {float(f'{abs(factor - 1) * 100:.2g}'):g}% too {'large' if factor > 1 else 'small'}"
+    return f"{number.name} is {factor:.2g} times what would be right"
 
 
 def _short(number: float) -> str:

@@ -11,6 +11,7 @@ from onnx import AttributeProto, ModelProto, NodeProto, helper, numpy_helper
 from ..base.dtypes import is_float
 from ..model import traverse
 from ..model.model import FEW_NUMBERS, Array, Model
+from ..privacy.data import EPSILON, data_in, has_single_data
 from ..runtimes.ort import schemas
 
 ORDINALS = "first", "second", "third", "fourth", "fifth", "sixth"
@@ -31,11 +32,15 @@ class Edit:
 
 @dataclass(frozen=True)
 class Number:
-    """A float that may have a better value, which has to be solved for. It is None if the attribute is not set."""
+    """A float that may have a better value, which has to be solved for. It is None if the attribute is not set.
+
+    One that `is_data` of the user's is not named in the cause.
+    """
 
     name: str
     place: int
     value: float | None
+    is_data: bool
     change: Callable[[float], Change]
 
 
@@ -73,6 +78,10 @@ class Edits:
         self.before, self.after = before, after
         self.nodes = [(place, n) for place, n in enumerate(traverse.all_nodes(after.proto)) if n.op_type != "Constant"]
         self.old, self.stored = (dict(traverse.named_tensors(model.proto)) for model in (before, after))
+        data = [*data_in(before.proto), *data_in(after.proto, before.proto)]
+        self.hidden_tensors = {datum.name for datum in data}
+        self.hidden_attributes = {datum.holder.name for datum in data if isinstance(datum.holder, AttributeProto)}
+        self.may_fold = has_single_data(before.proto)
 
     def discrete(self) -> Iterator[Edit]:
         """The likeliest and the most telling first."""
@@ -85,14 +94,21 @@ class Edits:
             given = {a.name: a.f for a in node.attribute if a.type == AttributeProto.FLOAT}
             for name, kind in schemas.attributes(traverse.qualified(node)).items():
                 if kind == AttributeProto.FLOAT:
-                    yield Number(name, place, given.get(name), lambda x, p=place, n=name: _setting(p, n, x))  # type: ignore[misc]
+                    is_data = name in self.hidden_attributes or (self.may_fold and name != EPSILON)
+                    yield Number(name, place, given.get(name), is_data, lambda x, p=place, n=name: _setting(p, n, x))  # type: ignore[misc]
             for name in (name for name in node.input if name in self.after.small_constants and name in self.stored):
                 if (array := self.after.small_constants[name]).size == 1 and is_float(array.dtype):
 
                     def change(x: float, name: str = name, array: Array = array) -> Change:
                         return _storing({name: np.full(array.shape, x)})
 
-                    yield Number(f"the constant of {node.op_type}", place, float(array.item()), change)
+                    yield Number(
+                        f"the constant of {node.op_type}",
+                        place,
+                        float(array.item()),
+                        name in self.hidden_tensors,
+                        change,
+                    )
 
     def _weights(self, place: int, node: NodeProto) -> Iterator[Edit]:
         """Each constant that the original has too, but for some of its numbers."""
@@ -112,7 +128,11 @@ class Edits:
                 options += [(x.astype(found.dtype) != found, old != name, old, x) for x in arranged]
             options.sort(key=lambda option: (int(option[0].sum()), option[1]))
             for differs, _, old, right in options[:MOST_NAMED] if options and options[0][0].any() else ():
-                yield Edit(_where(old, found, right, differs), place, _storing({name: right}))
+                if found.size <= FEW_NUMBERS and self.hidden_tensors.isdisjoint((old, name)):
+                    words = f"{old!r} is {found.tolist()}, and {right.tolist()} would be right"
+                else:
+                    words = _where(old, differs)
+                yield Edit(words, place, _storing({name: right}))
 
     def _operators(self, place: int, node: NodeProto) -> Iterator[Edit]:
         def becoming(op_type: str, domain: str) -> Change:
@@ -142,7 +162,10 @@ class Edits:
                 continue
             for value in (x for count, x in enumerate(values) if x not in (*values[:count], given.get(name), [])):
                 now = _shown(given[name]) if name in given else "not set"
-                yield Edit(f"{name} is {now}, and {_shown(value)} would be right", place, _setting(place, name, value))
+                words = f"{name} is {now}, and {_shown(value)} would be right"
+                if name in self.hidden_attributes:
+                    words = f"the attribute {name} differs"
+                yield Edit(words, place, _setting(place, name, value))
 
     def _operands(self, place: int, node: NodeProto) -> Iterator[Edit]:
         for a, b in combinations([slot for slot, name in enumerate(node.input[: len(ORDINALS)]) if name], 2):
@@ -164,15 +187,15 @@ class Edits:
             yield Edit(f"the weights of {'QKV'[a]} and {'QKV'[b]} are swapped", place, _storing(swapped))
 
 
-def _where(name: str, found: Array, right: Array, differs: Array) -> str:
-    if found.size <= FEW_NUMBERS:
-        return f"{name!r} is {found.tolist()}, and {right.tolist()} would be right"
+def _where(name: str, differs: Array) -> str:
+    if differs.size == 1:
+        return f"{name!r} differs"
     if np.count_nonzero(differs) == 1:
         return f"element {np.argwhere(differs)[0].tolist()} of {name!r} differs"
-    for axis, line in ((0, "row"), (found.ndim - 1, "column")) if found.ndim > 1 else ((0, "element"),):
-        places = np.flatnonzero(np.moveaxis(differs, axis, 0).reshape(found.shape[axis], -1).any(1)).tolist()
+    for axis, line in ((0, "row"), (differs.ndim - 1, "column")) if differs.ndim > 1 else ((0, "element"),):
+        places = np.flatnonzero(np.moveaxis(differs, axis, 0).reshape(differs.shape[axis], -1).any(1)).tolist()
         if len(places) == 1:
             return f"{line} {places[0]} of {name!r} differs"
         if len(places) <= MOST_NAMED:
             return f"the {line}s {places} of {name!r} differ"
-    return f"{np.count_nonzero(differs):,} of the {found.size:,} numbers of {name!r} differ"
+    return f"{np.count_nonzero(differs):,} of the {differs.size:,} numbers of {name!r} differ"

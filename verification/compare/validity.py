@@ -10,6 +10,7 @@ from fusecheck.fusions.ir.external_data import loaded
 
 from ..model import traverse
 from ..model.model import Model
+from ..privacy.quotes import without_values
 from ..reference.registry import OPERATORS
 from ..runtimes.ort import schemas
 from .finding import Finding, Kind, gist, rejected_operators
@@ -71,7 +72,7 @@ def checked(model: Model, strict: bool = False) -> str:
     try:
         onnx.checker.check_model(proto, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError) as error:
-        return " ".join(str(error).split())[:400]
+        return without_values(" ".join(str(error).split()))[:400]
     return ""
 
 

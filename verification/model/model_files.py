@@ -1,5 +1,6 @@
 """Opens and saves users' model files. Weights in external files stay on disk."""
 
+import re
 import warnings
 from pathlib import Path
 
@@ -66,7 +67,9 @@ def _parsed(path: Path, lean: bool) -> ModelProto:
         with warnings.catch_warnings(action="ignore"):  # onnx calls one of its formats experimental
             return onnx.load_model_from_string(path.read_text("utf-8-sig"), form)
     except (UnicodeError, json_format.ParseError, text_format.ParseError, onnx.parser.ParseError) as error:
-        cause = " ".join(str(error).split())[:200]
+        # A parser quotes the line at which it stopped, and that may be one of weights.
+        line = re.search(r"\bline:? (\d+)|^(\d+):\d+ ", str(error))
+        cause = f"see line {line[1] or line[2]}" if line else "it cannot be parsed"
         raise BadInput(f"{path} is not an ONNX model in the {form} format that its suffix names: {cause}") from error
 
 

@@ -11,6 +11,7 @@ from ..base.text import counted, printable, render
 from ..compare.device_bound import LARGEST_RATIO
 from ..compare.finding import Finding, Stage
 from ..judge.verdict import Status
+from ..privacy.quotes import measured
 from ..repair.respelling import Respelling
 from . import drawing, wording
 from .campaign_files import verdict_fields
@@ -41,12 +42,12 @@ def document(report: AuditReport, saved: Sequence[Path | None], repair: Repaired
             "count": 1 + len(finding.also_at),
             "remedy": finding.remedy,
             "culprit": finding.stage,
-            "moves": _finite(finding.effect),
+            "moves": _measured(finding.effect),
             "reproducer": folder and str(folder),
         }
         for finding, folder in zip(report.findings, saved, strict=True)
     ]
-    sessions = {name: asdict(result) | {"errors": _finite(result.errors)} for name, result in report.sessions.items()}
+    sessions = {name: asdict(result) | {"errors": _measured(result.errors)} for name, result in report.sessions.items()}
     about = {"format": FORMAT, "command": "audit", "model": report.model, "feeds": report.feeds}
     about |= {"assumptions": report.assumptions, "sides": report.sides()}
     about["repair"] = repair and {
@@ -59,7 +60,7 @@ def document(report: AuditReport, saved: Sequence[Path | None], repair: Repaired
 
 def page(report: AuditReport, repair: Repaired | None) -> str:
     helpers = {"summary": _summary, "details": _details, "stages": STAGES, "drawing": drawing, "log10": math.log10}
-    helpers |= {"sides": _side_by_side(report), "repair": [*_repair(repair)]}
+    helpers |= {"sides": _side_by_side(report), "repair": [*_repair(repair)], "wording": wording}
     return render(__package__, "audit.html.jinja", report=report, format=FORMAT, headline=headline(report), **helpers)
 
 
@@ -171,5 +172,5 @@ def _outputs(amounts: Mapping[str, float], verb: str) -> str:
     )
 
 
-def _finite(amounts: Mapping[str, float]) -> dict[str, float | None]:
-    return {name: amount if math.isfinite(amount) else None for name, amount in amounts.items()}
+def _measured(amounts: Mapping[str, float]) -> dict[str, float | None]:
+    return {name: measured(amount) for name, amount in amounts.items()}

@@ -4,9 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 from statistics import fmean
 
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
 from ..model import traverse
+from ..privacy.outline import HIDDEN, Outline
 
 ROW, GAP, LETTER, MOST_NODES = 46, 14, 6.8, 60
 MOST_ENTRIES = 8
@@ -40,10 +41,11 @@ class Picture:
     height: int
 
 
-def pictures(model: ModelProto, other: ModelProto | None) -> list[Picture]:
-    """One for the graph and each subgraph and function. Nodes that `other` lacks, or has otherwise, stand out."""
-    stored, others = dict(traverse.named_tensors(model)), dict(traverse.named_tensors(other or model))
-    kept = {(_text(node, others), *node.output) for node in traverse.all_nodes(other or model)}
+def pictures(outline: Outline, beside: Outline | None) -> list[Picture]:
+    """One for the graph and each subgraph and function. Nodes that are not so in the one `beside` it stand out."""
+    model, other = outline.proto, (beside or outline).proto
+    stored, others = dict(traverse.named_tensors(model)), dict(traverse.named_tensors(other))
+    kept = {(_text(node, others), *node.output) for node in traverse.all_nodes(other)}
     bodies: list[GraphProto | FunctionProto] = [
         model.graph,
         *(g for n in traverse.all_nodes(model) for g in traverse.subgraphs(n)),
@@ -81,8 +83,8 @@ def _constant(tensor: TensorProto) -> str:
         return f"<{'×'.join(map(str, tensor.dims))}>"
     try:
         return f"{numpy_helper.to_array(tensor).item():.6g}"
-    except Exception:  # the subject's output may hold anything
-        return "?"
+    except Exception:  # it was left out, or the subject's output holds nonsense
+        return HIDDEN
 
 
 def _picture(body: GraphProto | FunctionProto, stored: dict[str, TensorProto], kept: set[tuple[str, ...]]) -> Picture:

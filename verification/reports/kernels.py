@@ -59,6 +59,7 @@ def page(report: KernelReport) -> str:
         format=FORMAT,
         headline=_headline(report),
         drawing=drawing,
+        wording=wording,
         **helpers,
     )
 

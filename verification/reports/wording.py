@@ -7,12 +7,15 @@ from pathlib import Path
 
 import onnx
 
-from ..base.text import counted, model_text
+from ..base.text import counted
 from ..campaign.report import FLOAT64, Bucket, DeviceSummary, PatternSummary, Regression, Report
 from ..campaign.situation import situation
 from ..compare.device_bound import LARGEST_RATIO
-from ..compare.finding import Diagnosis, Finding
+from ..compare.finding import Counterexample, Diagnosis, Finding
 from ..judge.verdict import Status, Verdict
+from ..privacy.data import is_private
+from ..privacy.outline import Outline, outlines
+from ..reproducers.formats import CASE_FILE, CaseManifest, read_manifest
 from ..runtimes.pool import backend_of
 from ..subjects.subject import is_ours
 
@@ -106,9 +109,17 @@ def replay_command(report: Report, bucket: Bucket) -> str:
     return command("fusecheck", "replay", bucket.reproducer, *([] if is_ours(subject) else ["--subject", subject]))
 
 
-def saved_model(bucket: Bucket, name: str) -> onnx.ModelProto | None:
-    path = Path(bucket.reproducer, f"{name}.onnx")
-    return onnx.load(path, load_external_data=False) if bucket.reproducer and path.exists() else None
+def outlines_of(example: Counterexample, private: bool = True) -> tuple[Outline, Outline | None]:
+    return outlines(example.before.proto, example.after.proto if example.after else None, private=private)
+
+
+def saved_outlines(bucket: Bucket) -> tuple[Outline | None, Outline | None]:
+    """Of its reproducer. That knows whose model it holds, whatever pattern the finding is filed under."""
+    manifest, *paths = (Path(bucket.reproducer, name) for name in (CASE_FILE, "before.onnx", "after.onnx"))
+    if not (bucket.reproducer and manifest.exists() and paths[0].exists()):
+        return None, None
+    models = (onnx.load(path, load_external_data=False) for path in paths if path.exists())
+    return outlines(*models, private=is_private(read_manifest(manifest, CaseManifest).expected))
 
 
 def failure(report: Report, bucket: Bucket, graph: bool = True) -> str:
@@ -125,8 +136,8 @@ def failure(report: Report, bucket: Bucket, graph: bool = True) -> str:
         lines.append(f"  On {finding.runtime}: {', '.join(bucket.devices)}")
     if bucket.reproducer:
         lines.append(f"  Reproduce: {replay_command(report, bucket)}")
-    if graph and (model := saved_model(bucket, "before")):
-        lines += ["", *(f"    {line}" for line in model_text(model).splitlines())]
+    if graph and (before := saved_outlines(bucket)[0]):
+        lines += ["", *(f"    {line}" for line in before.text.splitlines())]
     return "\n".join(lines)
 
 

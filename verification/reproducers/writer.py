@@ -15,6 +15,7 @@ from ..base.files import replacing, write, write_json
 from ..base.text import render
 from ..compare.finding import Finding
 from ..model.model import Array, Feed, Model
+from ..privacy.outline import outlines
 from ..runtimes.worker import BEYOND_NUMPY
 from .formats import CASE_FILE, REGION_FILE, CaseManifest, Manifest
 from .script import expectation, script
@@ -54,7 +55,7 @@ def save(
         manifest=shown,
         is_case=isinstance(shown, CaseManifest),
         context=context,
-        models=_models(public) if public else {},
+        models=_texts(public) if public else {},
         attach=SHARED if private else "",
     )
     if private and public:
@@ -74,6 +75,11 @@ def _models(finding: Finding) -> dict[str, Model]:
     if finding.stage:
         return {"model": example.before}
     return {"before": example.before} | ({"after": example.after} if example.after else {})
+
+
+def _texts(finding: Finding) -> dict[str, str]:
+    """Of a finding whose numbers are made up."""
+    return {name: outlines(model.proto, private=False)[0].text for name, model in _models(finding).items()}
 
 
 def _write_folder(folder: Path, finding: Finding, manifest: Manifest, report: str, sources: Sequence[Path]) -> None:

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import NamedTuple, Protocol
 
 from ..model.model import Feed, Model
+from ..privacy.quotes import without_values
 from .known_faults import KnownFault
 
 
@@ -48,6 +49,9 @@ class Execution:
     reason: str = ""
     outputs: list[Feed] = field(default_factory=list)
     placement: list[Placement] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.reason = without_values(self.reason)
 
 
 class Runtime(Protocol):

@@ -17,6 +17,7 @@ from ..base.errors import BadInput, BeyondLimit
 from ..base.scratch import require_room, scratch_folder
 from ..compare.finding import Finding, Kind, gist
 from ..model.model import Model
+from ..privacy.quotes import words_only
 from ..runtimes.ort.provider import CPU
 from ..runtimes.pool import BACKENDS, Runtimes
 from ..runtimes.process import START_SECONDS, Died, Process, Raised, TimedOut
@@ -56,8 +57,17 @@ class Subject:
     passes: tuple[str, ...] = ()  # that `function` can leave out, if they are given as a second argument
     lossy: bool = False  # it may lose any amount that its formats explain
 
-    def rewrite(self, model: ModelProto, without: Sequence[str] = ()) -> ModelProto | Finding:
-        """Its result, or how it failed. A busy machine can stall one try, so only what repeats is fatal."""
+    def rewrite(self, model: ModelProto, without: Sequence[str] = (), private: bool = True) -> ModelProto | Finding:
+        """Its result, or how it failed. An error may quote a `private` model, so only its words are kept."""
+        result = self._repeated(model, without)
+        if private and isinstance(result, Finding) and result.kind == Kind.CRASH:
+            statement = words_only(result.statement)
+            cause = " ".join(word for word in result.cause.split() if word in statement)
+            return replace(result, cause=cause, statement=statement)
+        return result
+
+    def _repeated(self, model: ModelProto, without: Sequence[str]) -> ModelProto | Finding:
+        """A busy machine can stall one try, so only what repeats is fatal."""
         result = self._try(model, without)
         if isinstance(result, Finding):
             require_room(result.statement)
