@@ -4,7 +4,7 @@ Only use, type and shape decide. Values never do: a matrix of zeros and ones is 
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -27,6 +27,7 @@ STRUCTURAL_LISTS = {
     *("scan_input_axes", "scan_input_directions", "scan_output_axes", "scan_output_directions"),
 }
 EPSILON = "epsilon"
+FloatTest = Callable[[NodeProto, AttributeProto], bool]
 
 
 class Labelled(Protocol):
@@ -61,7 +62,7 @@ class Datum:
 
 def data_in(model: ModelProto, original: ModelProto | None = None) -> list[Datum]:
     """All the data of a model. If it is a rewrite of an `original`, its attributes may have been made of that one's."""
-    own = _settings_of(original) if original else None
+    floats = _float_settings(original)
     found: list[Datum] = []
     for body, uses in uses_in(model):
         if isinstance(body, FunctionProto):
@@ -71,10 +72,10 @@ def data_in(model: ModelProto, original: ModelProto | None = None) -> list[Datum
             found += (datum for datum in stored if not _is_structure(datum, uses[datum.name]))
             found += (Datum(sparse, sparse.values.name) for sparse in body.sparse_initializer)
         for node in body.node:
-            is_constant = node.op_type in ("Constant", "ConstantOfShape") and node.domain in ("", "ai.onnx")
+            is_constant = node.op_type in ("Constant", "ConstantOfShape") and _is_standard(node)
             name = node.output[0] if is_constant and node.output else ""
             for attribute in node.attribute:
-                if not _is_setting(node, attribute, own):
+                if not _is_setting(node, attribute, floats):
                     held = _held(attribute, name, node)
                     found += (datum for datum in held if not (name and _is_structure(datum, uses[name])))
     return found
@@ -109,24 +110,34 @@ def _is_structure(datum: Datum, uses: set[Use]) -> bool:
     return bool(uses) and uses <= allowed
 
 
-def _is_setting(node: NodeProto, attribute: AttributeProto, own: set[tuple[str, float]] | None) -> bool:
-    """`own` are the float attributes of the original, if it has a single number that a rewrite could fold into one."""
+def _is_setting(node: NodeProto, attribute: AttributeProto, floats: FloatTest) -> bool:
     if attribute.type == AttributeProto.FLOAT and attribute.name == EPSILON:
         return True
     if node.domain not in DOCUMENTED or node.op_type in CONTAINERS:
         return False
     if attribute.type == AttributeProto.FLOAT:
-        return own is None or (attribute.name, attribute.f) in own
+        return floats(node, attribute)
     if attribute.type in (AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS):
         return attribute.name in STRUCTURAL_LISTS
     return attribute.type in (AttributeProto.INT, AttributeProto.STRING)
 
 
-def _settings_of(original: ModelProto) -> set[tuple[str, float]] | None:
+def _is_standard(node: NodeProto, _: AttributeProto | None = None) -> bool:
+    return node.domain in ("", "ai.onnx")
+
+
+def _float_settings(original: ModelProto | None) -> FloatTest:
+    """Which float attributes are settings. An optimizer may have made one of a constant, as of a scale before a MatMul.
+
+    Without an original to tell, those of the runtime's own operators count as made so.
+    """
+    if original is None:
+        return _is_standard
     if not has_single_data(original):
-        return None
-    nodes: Iterable[NodeProto] = (node for body, _ in uses_in(original) for node in body.node)
-    return {(a.name, a.f) for node in nodes for a in node.attribute if a.type == AttributeProto.FLOAT}
+        return lambda *_: True
+    nodes = (node for body, _ in uses_in(original) for node in body.node if _is_standard(node))
+    own = {(a.name, a.f) for node in nodes for a in node.attribute if a.type == AttributeProto.FLOAT}
+    return lambda node, attribute: _is_standard(node) and (attribute.name, attribute.f) in own
 
 
 def has_single_data(model: ModelProto) -> bool:

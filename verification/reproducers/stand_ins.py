@@ -103,6 +103,9 @@ class _Replacement:
     def of(self, array: Array) -> Array | None:
         if (found := self._moved(array)) is not None:
             return found
+        is_neutral = _is_all(array, 0) or _is_all(array, 1)
+        if is_neutral and not any(_is_all(real, array.flat[0]) for real, _ in self.pairs):
+            return array  # the rewrite's own filler, such as the bias of an operator that needs one
         # What was computed from public numbers alone is as right as it was.
         return array if self.keeps_numbers and _is_one_number(array) and _is_public(array) else None
 
@@ -122,6 +125,10 @@ class _Replacement:
 
 def _is_varied(array: Array) -> bool:
     return array.dtype.kind == "f" and array.size > 1 and np.unique(array).size > 0.9 * array.size
+
+
+def _is_all(array: Array, number: float) -> bool:
+    return array.size > 1 and bool((array == number).all())
 
 
 def _is_one_number(array: Array) -> bool:
