@@ -4,11 +4,11 @@ import atexit
 import copy
 import hashlib
 import inspect
-import math
 import os
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from operator import attrgetter
@@ -28,9 +28,10 @@ from .campaign.settings import Settings, anchored, named_patterns
 from .campaign.trial import try_where_it_runs
 from .campaign.workers.worker_state import WorkerState
 from .inputs import from_files
+from .inputs.narrowing.ranges import stated_ranges
 from .judge.judge import judge
 from .judge.judgement import Judgement
-from .judge.request import DEFAULT_MAX_LOSS, Request, Rewrite
+from .judge.request import Request, Rewrite, loss_limit
 from .model import traverse
 from .model.model import Array, Model
 from .model.model_files import load, save
@@ -119,21 +120,23 @@ def assert_equivalent(
     ranges: Mapping[str, tuple[float, float]] = MappingProxyType({}),
     runtimes: Sequence[str] = (),
     allow_lossy: bool = False,
-    max_loss: float = DEFAULT_MAX_LOSS,
+    max_loss: float | None = None,
 ) -> None:
     """Assert that `fusecheck check` passes the pair. What it cannot verify fails too.
 
     Named `runtimes` must all run it. Without any, the CPU does, and DirectML where the CPU has no kernel.
-    With `allow_lossy`, each output may lose `max_loss` of its size, and its loss is printed.
-    Each assumption from `inputs` or `ranges` that the pass rests on gives a warning.
+    With `allow_lossy`, each output may lose `max_loss` of its size, by default 0.1, and its loss is printed.
+    Each assumption from `inputs` or `ranges` gives a warning. Values that make no sense raise ValueError.
     """
     __tracebackhide__ = True
-    if not 0 < max_loss < math.inf:
-        raise ValueError(f"max_loss must be a positive fraction, such as 0.05, and not {max_loss}")
+    with _as_value_error():
+        max_loss = loss_limit(allow_lossy, max_loss)
     if isinstance(after, ModelProto) and after is before:
         raise ValueError("both are the same object; an optimizer that edits in place must be given a copy")
     try:
         pair = Rewrite(_model(before), _model(after))
+        with _as_value_error():
+            stated_ranges(pair.before, ranges)
         feeds = [
             (f"inputs[{n}]", from_files.fitted(list(feed.items()), pair.before, {}, f"inputs[{n}]"))
             for n, feed in enumerate(inputs)
@@ -141,7 +144,7 @@ def assert_equivalent(
 
         def judged_on(names: Sequence[str]) -> Judgement:
             usable, absent = _worker_state().runtimes.select(names)
-            request = Request(usable, bool(runtimes), absent, feeds, {}, ranges, max_loss if allow_lossy else None)
+            request = Request(usable, bool(runtimes), absent, feeds, {}, ranges, max_loss)
             return judge([pair], request)[0]
 
         judgement = judged_on(runtimes or ["cpu"])
@@ -153,13 +156,22 @@ def assert_equivalent(
         print(printable(line))
     _assert_passed(judgement)
     for assumption in judgement.assumptions:
-        warnings.warn(printable(f"the models are equivalent only if {assumption}"), stacklevel=2)
+        warnings.warn(printable(f"the models are known to be equivalent only if {assumption}"), stacklevel=2)
     if folder := os.environ.get(CORPUS):
         name = hashlib.sha256(pair.before.proto.SerializeToString()).hexdigest()[:12]
         for side, model in ("before", before), ("after", after):
             whole = Model(model) if isinstance(model, ModelProto) else load(Path(model))
             Path(folder).mkdir(parents=True, exist_ok=True)
             save(whole, Path(folder, f"{name}.{side}.onnx"))
+
+
+@contextmanager
+def _as_value_error() -> Iterator[None]:
+    """A test that expects an AssertionError must not pass for a mistake in its own arguments."""
+    try:
+        yield
+    except BadInput as error:
+        raise ValueError(printable(str(error))) from None
 
 
 def _model(given: ModelProto | str | Path) -> Model:

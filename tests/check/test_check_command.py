@@ -99,7 +99,7 @@ def test_a_faulty_after_is_a_finding_and_not_bad_input():
 
 
 def test_given_inputs_are_the_ones_used():
-    np.savez("in.npz", x=np.ones((2, 8)))
+    np.savez("in.npz", x=np.eye(2, 8))
     assert check(model("y = Abs(x)"), model("y = Relu(x)"), "--inputs", "in.npz")[0] == 0
     assert check(model("y = Abs(x)"), model("y = Relu(x)"))[0] == 1
 
@@ -127,12 +127,12 @@ TWO = "(float[n, 4] a, float[n, 4] b) => (float[n, 4] y)"
 
 
 def subtractions():
-    """They agree only where a is b plus one, so a pass shows that each array reached its input."""
-    return model("y = Sub(a, b)", TWO), model("t = Sub(b, a) y = Mul(t, t)", TWO)
+    """They agree only where b is negative and a is not, so a pass shows that each array reached its input."""
+    return model("y = Sub(a, b)", TWO), model("p = Abs(a) q = Abs(b) y = Add(p, q)", TWO)
 
 
 def test_inputs_in_every_form():
-    a, b = np.full((3, 4), 5.0), np.full((3, 4), 4.0)
+    a, b = 5 + np.eye(3, 4), -4 - np.eye(3, 4)
     np.savez("named.npz", b=b, a=a)
     np.savez("positional.npz", a, b)
     for name, array in ("a", a), ("b", b), ("first", a), ("second", b):
@@ -221,10 +221,10 @@ def test_a_loss_has_a_limit(step):
     status, report = check(before, after, "--allow-lossy")
     assert status == 1
     assert re.search(r"loses \d\d\.\d% of its size.*--max-loss", report["findings"][0]["message"])
-    assert check(before, after, "--allow-lossy", "--max-loss", "150%")[0] == 0
+    assert check(before, after, "--allow-lossy", "--max-loss", "100%")[0] == 0
     with pytest.raises(AssertionError, match=r"loses \d\d\.\d% of its size.*max_loss="):
         assert_equivalent(before, after, allow_lossy=True)
-    assert_equivalent(before, after, allow_lossy=True, max_loss=1.5)
+    assert_equivalent(before, after, allow_lossy=True, max_loss=1)
 
 
 def test_assert_equivalent():
@@ -239,4 +239,5 @@ def test_assert_equivalent():
         assert_equivalent(model(GELU), "absent.onnx")
     with pytest.raises(ValueError, match="same object"):
         assert_equivalent(right, right)
-    assert_equivalent(model("y = Abs(x)"), model("y = Relu(x)"), inputs=[{"x": np.ones((2, 8))}])
+    with pytest.warns(UserWarning, match="x lies between 0 and 1"):
+        assert_equivalent(model("y = Abs(x)"), model("y = Relu(x)"), inputs=[{"x": np.eye(2, 8)}])

@@ -147,7 +147,7 @@ def test_a_calibrated_range_is_an_assumption_and_a_wrong_one_gets_its_cause(fact
     )
     judgement = checked(having("r = Relu(x) y = MatMul(r, w)", signature, w=w), after, max_loss=0.1, feeds=[{"x": x}])
     assert judgement.verdict.status == status
-    assert "calibrated range" in judgement.assumptions[-1] if factor == 1 else judgement.findings[0].diagnosis
+    assert "calibrated range" in judgement.assumptions[0] if factor == 1 else judgement.findings[0].diagnosis
 
 
 def test_stale_annotations_are_a_finding_beside_the_loss():

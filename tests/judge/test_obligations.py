@@ -247,8 +247,8 @@ def test_the_form_of_a_given_mask_is_stated(folder, capsys):
         onnx.save(spelt(body, MASKED), name)
     np.savez("in.npz", x=RANDOM.normal(0, 1, (2, 8)), m=np.tri(2, 8, 4, np.int64))
     status, report = reported("check", "a.onnx", "b.onnx", "--inputs", "in.npz", "--runtime", "cpu")
-    assert (status, report["assumptions"]) == (0, ["m is padded on the right"])
-    assert "on cpu, assuming that m is padded on the right." in capsys.readouterr().out
+    assert (status, report["assumptions"][0]) == (0, "m is padded on the right")
+    assert "on cpu, assuming that m is padded on the right and that x lies between" in capsys.readouterr().out
     assert fusecheck("check", "a.onnx", "b.onnx", "--range", "z=0:1") == 2
 
 

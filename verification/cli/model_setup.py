@@ -4,13 +4,14 @@ from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
-from ..base.errors import BeyondLimit
+from ..base.errors import BadInput, BeyondLimit
 from ..base.files import check_outputs
 from ..inputs import from_files
-from ..inputs.assumptions import assumed
+from ..inputs.narrowing.ranges import stated_ranges
 from ..judge.request import Request
 from ..model.model import Model
 from ..model.model_files import data_file_for, files_of, load
@@ -20,11 +21,20 @@ from ..reproducers.formats import REGION_FILE
 from ..runtimes.pool import Runtimes
 from .limits import limited
 
+T = TypeVar("T")
+
 
 def check_repair(options: Namespace, model: Model, request: Request) -> None:
     """That what is made of the model can be written, before any work."""
     data = data_file_for(model.derived(model.proto), options.repair, False)
     check_outputs([options.repair, data, options.json, options.html], request.files)
+
+
+def _each_once(entries: list[tuple[str, T]], option: str) -> dict[str, T]:
+    names = [name for name, _ in entries]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise BadInput(f"{option} is given twice for {twice[0]!r}")
+    return dict(entries)
 
 
 @contextmanager
@@ -33,10 +43,10 @@ def requested(options: Namespace, what: str, *paths: Path) -> Iterator[tuple[lis
     # Once it has freed a block this large, glibc reuses smaller ones instead of mapping each anew.
     np.empty(31 << 20, np.uint8)
     with closing(Runtimes()) as pool, limited(what, options.timeout, options.memory), showing_progress() as progress:
-        models, dims = [load(path, options.loop_trips, lean=True) for path in paths], dict(options.dim)
+        models, dims = [load(path, options.loop_trips, lean=True) for path in paths], _each_once(options.dim, "--dim")
         inputs = from_files.from_files(options.inputs, models[0], dims)
         files = [*(file for model in models for file in files_of(model)), *from_files.input_files(options.inputs)]
-        assumed(models[0], (), ranges := dict(options.range))
+        stated_ranges(models[0], ranges := _each_once(options.range, "--range"))
         check_outputs([options.json, options.html, options.out and options.out / REGION_FILE], files)
         runtimes, absent = pool.select(options.runtime, options.strict)
         try:

@@ -35,8 +35,8 @@ def dimension(text: str) -> tuple[str, int]:
 
 def interval(text: str) -> tuple[str, tuple[float, float]]:
     name, _, ends = text.rpartition("=")
-    low, high = map(float, ends.split(":"))
-    if not (name and low <= high):
+    low, high = (int(end) if end.removeprefix("-").isdecimal() else float(end) for end in ends.split(":"))
+    if not name:
         raise ValueError
     return name, (low, high)
 
@@ -149,7 +149,7 @@ def parser() -> argparse.ArgumentParser:
     check.add_argument("after", type=path, metavar="AFTER.onnx")
     check.add_argument("--allow-lossy", action="store_true", help="allow what float16 or quantization loses")
     check.add_argument(
-        "--max-loss", type=fraction, default=0.1, metavar="FRACTION", help="the most that an output may then lose (0.1)"
+        "--max-loss", type=fraction, metavar="FRACTION", help="the most that an output may then lose, up to 1 (0.1)"
     )
     check.add_argument("--repair", type=path, metavar="OUT.onnx", help="write AFTER with its faulty regions put back")
     audit.add_argument("model", type=path, metavar="MODEL.onnx")

@@ -1,4 +1,4 @@
-"""Whether the inputs, the overridable initializers, the outputs, and their types and shapes are unchanged."""
+"""Whether the inputs, the overridable initializers, the outputs, their types and shapes, and the metadata are kept."""
 
 from collections.abc import Iterator, Mapping
 
@@ -9,27 +9,50 @@ from ..model.model import Model
 from .finding import Finding, Kind
 from .pair import Pair
 
+METADATA_LOST = "metadata lost"
+MOST_STATED = 4
+
 
 def changed(pair: Pair) -> Finding | None:
+    if not (changes := [*_signature_changes(pair), *_metadata_changes(pair)]):
+        return None
+    return Finding(Kind.INTERFACE, changes[0][0], " ".join(statement for _, statement in changes[:MOST_STATED]))
+
+
+def lost_metadata(before: Model, after: Model) -> dict[str, str]:
+    """The original's entries that the result lacks, or has with another value. Applications read them."""
+    old, new = ({entry.key: entry.value for entry in model.proto.metadata_props} for model in (before, after))
+    return {key: value for key, value in old.items() if new.get(key) != value}
+
+
+def _metadata_changes(pair: Pair) -> Iterator[tuple[str, str]]:
+    """Only keys are named, since a value may be a whole vocabulary."""
+    lost, keys = lost_metadata(pair.before, pair.after), {entry.key for entry in pair.after.proto.metadata_props}
+    gone, other = [key for key in lost if key not in keys], [key for key in lost if key in keys]
+    for names, how in (gone, "lost"), (other, "another value for"):
+        if names:
+            more = f" and {len(names) - MOST_STATED} more" if names[MOST_STATED:] else ""
+            listed = ", ".join(map(repr, names[:MOST_STATED]))
+            yield METADATA_LOST, f"The model's metadata has {how} {listed}{more}."
+
+
+def _signature_changes(pair: Pair) -> list[tuple[str, str]]:
     before, after = pair.before.proto, pair.after.proto
     if before.graph.input == after.graph.input and before.graph.output == after.graph.output:
         stored = [{tensor.name for tensor in model.graph.initializer} & pair.before.inputs for model in (before, after)]
         if stored[0] == stored[1]:
-            return None
+            return []
     (required, optional), (now_required, now_optional) = (
         (m.required, m.overridable) for m in (pair.before, pair.after)
     )
     if before.ir_version < 4:  # raising the version is no promise that the listed weights are now overridable
         now_optional = {}
     outputs, now_outputs = ({entry.name: entry.type for entry in model.graph.output} for model in (before, after))
-    changes = [
+    return [
         *_compare("input", required, now_required),
         *_compare("overridable initializer", optional, now_optional),
         *_compare("output", outputs, now_outputs),
     ]
-    if not changes:
-        return None
-    return Finding(Kind.INTERFACE, changes[0][0], " ".join(statement for _, statement in changes[:4]))
 
 
 def misdeclared(before: Model, after: Model, shapes: Mapping[str, tuple[int, ...]]) -> Finding | None:

@@ -1,6 +1,7 @@
 """Inputs that look for a difference. They are read from both graphs, as a fuzzer takes its words from a program."""
 
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, cycle, islice, zip_longest
@@ -16,6 +17,7 @@ from .dictionary import MOST_NUMBERS, WINDOWS, float_range, numbers_of, telling_
 from .filler import Draw, Filler, mask
 from .input_shapes import Dims, sizer, symbols, variants, with_widths
 from .made_up import MOST_ELEMENTS
+from .narrowing.ranges import integer_limits
 from .roles import Role, Uses
 
 LONGEST, LONGEST_ATTENDED = 65536, 1024  # the work of attention grows with the square
@@ -71,7 +73,7 @@ def draws(random: np.random.Generator, numbers: list[float], reach: float) -> It
         if is_float(dtype):
             largest = min(reach, float(ml_dtypes.finfo(dtype).max))  # type: ignore[no-untyped-call]
             return np.asarray(np.clip(values, -largest, largest))
-        low, high = _range(dtype)
+        low, high = integer_limits(dtype)
         return np.asarray(np.clip(np.rint(values), low * (1 - 2.0**-52), high * (1 - 2.0**-52)).round())
 
     def spread(mean: float, deviation: float, dtype: np.dtype[Any], shape: list[int]) -> Any:
@@ -80,8 +82,9 @@ def draws(random: np.random.Generator, numbers: list[float], reach: float) -> It
     def anywhere(dtype: np.dtype[Any], shape: list[int]) -> Any:
         """Every magnitude alike."""
         if is_float(dtype):
-            return limited(random.choice([-1, 1], shape) * 10 ** random.uniform(-6, math.log10(reach), shape), dtype)
-        low, high = _range(dtype)
+            most = min(math.log10(reach), sys.float_info.max_10_exp)
+            return limited(random.choice([-1, 1], shape) * 10 ** random.uniform(min(-6, most), most, shape), dtype)
+        low, high = integer_limits(dtype)
         values = random.integers(low, high, shape, np.uint64 if high >> 63 else np.int64, endpoint=True)
         return values >> random.integers(0, high.bit_length(), shape).astype(values.dtype)
 
@@ -89,7 +92,7 @@ def draws(random: np.random.Generator, numbers: list[float], reach: float) -> It
         """Quarters, at which floats tie and round, and the ends of each narrower integer type."""
         if is_float(dtype):
             return random.integers(-12, 13, shape) / 4
-        low, high = _range(dtype)
+        low, high = integer_limits(dtype)
         ends = (
             sign * 2**bits + step
             for bits in (0, 7, 8, 11, 15, 16, 24, 31, 32, 53, 63)
@@ -120,13 +123,6 @@ def draws(random: np.random.Generator, numbers: list[float], reach: float) -> It
     drawn += [*(partial(padded, padding) for padding in PADDINGS), *[anywhere, edges] * 8]
     mixed = zip_longest(drawn, [*nearby[:4] * 3, *nearby[4:]], rungs, islice(fills, 3 * MOST_NUMBERS))
     return filter(None, chain.from_iterable(mixed))
-
-
-def _range(dtype: np.dtype[Any]) -> tuple[int, int]:
-    if dtype.kind in "bO":
-        return 0, 1
-    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
-    return int(limits.min), int(limits.max)
 
 
 def _shapes(model: Model, changed: Sequence[Model], dims: Dims, first: Shapes) -> Iterator[Shapes]:

@@ -9,11 +9,12 @@ import numpy as np
 
 from ..base.dtypes import is_float
 from ..model.model import Array, Feed, Model, Shapes
-from .assumptions import Assumption, constrained
 from .decoder import Decoder
 from .filler import Filler
 from .input_shapes import Dims, sized, sizer, symbols, with_widths
 from .made_up import MOST_ELEMENTS
+from .narrowing.assumptions import Assumption, constrained, placed
+from .narrowing.ranges import Within
 from .probes import PADDINGS
 from .roles import Role
 
@@ -107,13 +108,12 @@ class Sweep:
             keeps = role in (Role.FREE, Role.SIZE, Role.BOUND) and given.size and given.ndim == len(shape)
             if keeps:
                 feed[name] = _repeated(given, shape, self.filler.random)
-        return constrained(feed, self.assumptions)
+        return placed(feed, self.assumptions, self.filler.random)
 
     def counts(self, numbers: Sequence[int]) -> Iterator[Feed]:
-        """Each small integer input alone, at the small values and around each of the graphs' `numbers`."""
-        values = dict.fromkeys(
-            [*SMALL_SIZES, *(-n for n in SMALL_SIZES), *(n + d for n in numbers for d in (-1, 0, 1))]
-        )
+        """Each small integer input alone, at the small values and around the graphs' `numbers` and its own ends."""
+        ranges = {each.name: each for each in self.assumptions if isinstance(each, Within)}
+        usual = [*SMALL_SIZES, *(-n for n in SMALL_SIZES), *(n + d for n in numbers for d in (-1, 0, 1))]
         for name, use in self.filler.uses.items():
             given = self.first[name]
             if (
@@ -123,7 +123,13 @@ class Sweep:
             ):
                 limits = np.iinfo(given.dtype)
                 lowest = 0 if use.role == Role.SIZE else limits.min
-                for value in (value for value in values if lowest <= value <= min(limits.max, POWERS[-1])):
+                values = usual
+                if range_ := ranges.get(name):
+                    low, high = int(range_.low), int(range_.high)
+                    near_ends = (value for n in SMALL_SIZES for value in (low + n, high - n))
+                    values = [value for value in (*usual, *near_ends) if low <= value <= high]
+                highest = min(limits.max, POWERS[-1])
+                for value in (value for value in dict.fromkeys(values) if lowest <= value <= highest):
                     yield constrained(self.first | {name: np.full_like(given, value)}, self.assumptions)
 
 

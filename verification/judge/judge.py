@@ -64,10 +64,14 @@ class _Judging:
         self.plain = with_tensors_only(rewrite.before)
         gentle = terms.lossy and has_fixed_scales(rewrite.after)
         feeds = list(rewrite.feeds) or request.feeds(self.plain, definitions, gentle)
+        shapes = [{name: list(array.shape) for name, array in feed.items()} for feed in feeds]
+        feeds = request.with_further_feeds(self.plain, feeds, definitions, gentle)
         self.pair = Pair(rewrite.before, rewrite.after, feeds, terms)
         self.drawing: Pair | None = None  # with its random operators, if the pair has fixed noise in their place
         measurements = {runtime.name: Measurement() for runtime in request.runtimes}
         self.result = Judgement(measurements, request.requested, rewrite.generated, request.unavailable)
+        self.result.feeds, self.result.probes = shapes, len(feeds) - len(shapes)
+        self.result.assumptions = request.narrowing(self.plain, gentle)
         self.whole: Equivalence | None = None  # if one region is all that there is
         self.lossiest: tuple[float, Region] | None = None
         self.failures: dict[str, tuple[Region, RegionResult, Measurement]] = {}  # the first region on each runtime
@@ -76,7 +80,6 @@ class _Judging:
         result = self.result
         comparable = self.rewrite.internal or (self._is_valid() and self._keeps_inputs())
         self.pair = pair = Pair(self.plain, with_tensors_only(self.pair.after), self.pair.feeds, self.pair.terms)
-        result.feeds = [{name: list(array.shape) for name, array in feed.items()} for feed in pair.feeds]
         if not (comparable or self.request.budget.in_detail):
             return self._not_run(FAULTY)
         if comparable and (fixed := without_chance(pair.before, pair.after)):
@@ -94,7 +97,7 @@ class _Judging:
                 self._locate(traces)
                 return self._not_run(FAULTY)
             regions = self._regions(traces)
-            result.probes = trace_probes(regions.cut_points, self.request)
+            result.probes += trace_probes(regions.cut_points, self.request)
             if not self._is_equivalent(regions, Search(pair, regions, self.request, result)):
                 return self._not_run(FAULTY)
             declared = (interface.misdeclared(pair.before, pair.after, shapes) for shapes in traces.shapes)
@@ -231,8 +234,6 @@ class _Judging:
             located = replace(region.located(findings[0]), counterexample=example)
             findings[0] = diagnosed(located, self.pair.terms)
         result.findings += findings
-        if has_fixed_scales(cut_points.new.model):
-            result.assumptions.append("each quantized activation stays within its calibrated range")
 
     def _run_whole(self, traces: Traces) -> None:
         pair, result = self.pair, self.result

@@ -70,7 +70,7 @@ class Judgement:
     unchanged_nodes: int = 0
     whole_on: list[str] = field(default_factory=list)  # the runtimes that ran the result as a whole
     losses: dict[str, Loss] = field(default_factory=dict)
-    assumptions: list[str] = field(default_factory=list)  # without which some region would not pass
+    assumptions: list[str] = field(default_factory=list)  # all that narrowed the search
     unmet: list[str] = field(default_factory=list)  # obligations
     sizes: dict[str, list[int]] = field(default_factory=dict)  # at which both models ran, by open dimension
     reach: float = 0.0  # of the floats in the inputs

@@ -4,15 +4,34 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..inputs.assumptions import Assumption, Ranges, assumed, constrained
+import numpy as np
+
+from ..base.dtypes import is_float
+from ..base.errors import BadInput
 from ..inputs.input_shapes import Dims, check_dims
 from ..inputs.made_up import made_up
+from ..inputs.narrowing.assumptions import Assumption, assumed, constrained, placed
+from ..inputs.narrowing.covering import filled_in, over_ranges
+from ..inputs.narrowing.ranges import Ranges, Within
 from ..model.model import Feed, Model
+from ..reference.evaluator import rejection
 from ..reference.operation import Definitions
 from ..runtimes.runtime import Runtime
 
 DEFAULT_MAX_LOSS = 0.1  # eight-bit models lose a few percent, and a miscalibrated one several times that
+CALIBRATED = "each quantized activation stays within its calibrated range"
 Progress = Callable[[str, int, int], None]  # what is going on, and how much of how much is done
+
+
+def loss_limit(allow_lossy: bool, max_loss: float | None) -> float | None:
+    """The `max_loss` of a request, from the user's two options. Raises BadInput if they make no sense."""
+    if max_loss is None:
+        return DEFAULT_MAX_LOSS if allow_lossy else None
+    if not allow_lossy:
+        raise BadInput("--max-loss (max_loss=) limits a lossy rewrite, and needs --allow-lossy (allow_lossy=True)")
+    if not 0 < max_loss <= 1:
+        raise BadInput(f"--max-loss (max_loss=) must be a fraction up to 1, such as 0.05 for 5%, and not {max_loss:g}")
+    return max_loss
 
 
 @dataclass(frozen=True)
@@ -66,8 +85,49 @@ class Request:
         check_dims(model, self.dims)
         if self.inputs:
             return [feed for _, feed in self.inputs]
+        feeds, assumptions = made_up(model, definitions, dims=self.dims, gentle=gentle), self.assumptions(model)
+        if not assumptions:
+            return feeds
+        random = np.random.default_rng(0)
+        varied = ((placed(feed, assumptions, random), feed) for feed in feeds)
+        return [constrained(old, assumptions) if rejection(model, new, definitions) else new for new, old in varied]
+
+    def with_further_feeds(
+        self, model: Model, feeds: Sequence[Feed], definitions: Definitions, gentle: bool = False
+    ) -> list[Feed]:
+        """In front, one without the user's dummies, since searches start from there. Behind, one over the ranges.
+
+        A `gentle` model was calibrated on inputs like the user's, and may saturate on others.
+        """
+        if not (self.budget.in_detail and (self.inputs or self.ranges)):
+            return list(feeds)
+
+        def accepted(feed: Feed | None) -> list[Feed]:
+            return [feed] if feed and not rejection(model, feed, definitions) else []
+
         assumptions = self.assumptions(model)
-        return [constrained(feed, assumptions) for feed in made_up(model, definitions, dims=self.dims, gentle=gentle)]
+        feeds = [*accepted(filled_in(model, feeds, assumptions, gentle) if self.inputs else None), *feeds]
+        uniform = next(over_ranges(model, feeds[0], assumptions), None)
+        return [*feeds, *accepted(uniform() if uniform and not (gentle and self.inputs) else None)]
+
+    def needs_probes(self, model: Model) -> bool:
+        """The user's inputs stand in for probes, unless a range is stated or they show none for some float input."""
+        if not self.inputs or not self.budget.in_detail:
+            return not self.inputs
+        bounded, first = {each.name for each in self.assumptions(model)}, self.inputs[0][1]
+        floats = (name for name in model.required if is_float(first[name].dtype) and first[name].size)
+        return bool(self.ranges) or not bounded.issuperset(floats)
+
+    def narrowing(self, model: Model, gentle: bool = False) -> list[str]:
+        """All that narrows the search, in words. The ranges that the inputs show come last, as there may be many."""
+        assumptions = self.assumptions(model)
+        shown = [each for each in assumptions if isinstance(each, Within) and not each.stated]
+        return [
+            *(f"the dimension {name} is {size}" for name, size in self.dims.items()),
+            *(str(each) for each in assumptions if each not in shown),
+            *([CALIBRATED] if gentle else []),
+            *map(str, shown),
+        ]
 
     def assumptions(self, model: Model) -> list[Assumption]:
         return assumed(model, [feed for _, feed in self.inputs], self.ranges, self.max_loss is not None)

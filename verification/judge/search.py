@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from ..base.dtypes import is_float
 from ..causes.diagnose import diagnosed
 from ..compare import device
 from ..compare.equivalence import compare
@@ -65,8 +64,7 @@ class Search:
         if not self.is_due:
             return True
         obligations, result = Obligations(self.regions, self.start, self.assumptions), self.result
-        if any(is_float(array.dtype) for array in self.traces.feeds[0].values()):
-            result.reach = obligations.reach
+        result.reach = max(obligations.reach.values(), default=0.0)
         in_detail, is_clean = self.request.budget.in_detail, True
         for done, (judged, summary) in enumerate(owing):
             self.request.progress("Meeting each region's obligations", done, len(owing))
@@ -85,7 +83,6 @@ class Search:
                 result.unmet.append(f"at {summary.outputs[0]!r}, {outcome.unmet}")
             elif outcome.assumed and summary.status == RegionStatus.EQUIVALENT:
                 summary.status, summary.reason = RegionStatus.ASSUMING, "; ".join(map(str, outcome.assumed))
-            result.assumptions = list(dict.fromkeys([*result.assumptions, *map(str, outcome.assumed)]))
         return is_clean
 
     def _against_kernels(self, region: Region) -> Outcome | None:

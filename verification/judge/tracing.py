@@ -4,10 +4,15 @@ import math
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain, islice, zip_longest
+
+import numpy as np
 
 from ..base.errors import BadInput
-from ..inputs.assumptions import constrained
+from ..inputs.dictionary import telling_numbers
 from ..inputs.from_files import disagreement
+from ..inputs.narrowing.assumptions import placed
+from ..inputs.narrowing.covering import over_ranges
 from ..inputs.probes import Probe, probes
 from ..model.model import Feed, Model
 from ..reference.evaluator import EvaluationError
@@ -30,14 +35,16 @@ def trace_feeds(model: Model, feeds: Sequence[Feed], request: Request, traces: T
         try:
             traces.add(feed)
         except EvaluationError as error:
-            source = request.inputs[index][0] if request.inputs[index:] else "a made-up input"
+            given = (source for source, own in request.inputs if all(own.get(n) is x for n, x in feed.items()))
+            source = next(given, "an input" if request.inputs else "a made-up input")
             raise UnfitInput(f"{source} does not fit {model.name}: {disagreement(model, feed) or error}") from error
 
 
 def trace_probes(cut_points: CutPoints, request: Request) -> int:
-    """Add probes to the traces, and count them. There are none for the user's own inputs, or if nothing changed."""
+    """Add probes to the traces, and count them. There are none if nothing changed."""
     traces, old, new = cut_points.traces, cut_points.old, cut_points.new
-    if request.inputs or not request.budget.first_probes or not (changed := cut_points.changed_outputs()):
+    is_due = request.budget.first_probes and request.needs_probes(old.model)
+    if not is_due or not (changed := cut_points.changed_outputs()):
         return 0
     feeds, start = len(traces.feeds), traces.work
     elements = [sum(array.size for array in feed.values()) + 1 for feed in traces.feeds]
@@ -45,11 +52,15 @@ def trace_probes(cut_points: CutPoints, request: Request) -> int:
     assumptions = request.assumptions(old.model)
     parts = old.outline(changed), new.outline(changed)
     listed = probes(old.model, parts, traces.feeds[0], request.dims, request.max_loss is not None)
-    for probe in _chosen(listed, request.budget, old.model):
+    listed, random = _chosen(listed, request.budget, old.model), np.random.default_rng(0)
+    covering = over_ranges(old.model, traces.feeds[0], assumptions, telling_numbers(parts) if request.ranges else ())
+    if request.max_loss is not None:  # a narrower type loses all of a tiny value, so those are no evidence
+        covering = islice(covering, 1)
+    for probe in filter(None, chain.from_iterable(zip_longest(covering, listed))):
         count, spent = len(traces.feeds) - feeds, traces.work - start + start / feeds
         if count >= FEWEST_PROBES and spent >= PROBING_WORK:
             break
-        feed = constrained(probe(), assumptions)
+        feed = placed(probe(), assumptions, random)
         growth = sum(array.size for array in feed.values()) / max(elements)
         if spent + activations * max(growth - 1, 0) < PROBING_WORK or (count < FEWEST_PROBES and growth <= 2):
             request.progress("Evaluating the model on probes", count, 0)

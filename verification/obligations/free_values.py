@@ -9,9 +9,10 @@ import numpy as np
 
 from ..base.dtypes import is_float
 from ..inputs import probes
-from ..inputs.assumptions import Assumption, constrained
 from ..inputs.dictionary import THRESHOLDS, numbers_of, telling_numbers
 from ..inputs.filler import Filler
+from ..inputs.narrowing.assumptions import Assumption, constrained
+from ..inputs.narrowing.ranges import between
 from ..inputs.roles import Role
 from ..model.model import Array, Feed
 from ..reference.bounded_tensor import Tensor
@@ -197,6 +198,7 @@ class Exploration:
         reach = max(
             [WIDER * max(self._peaks.values(), default=1), *(4 * abs(x) for x in numbers_of(models, THRESHOLDS))]
         )
+        yield from self._within_bounds(count // 3)
         yield from islice(self._larger(), 2)
         yield self.base | {name: 0 * np.nan_to_num(self.base[name]) for name in self._peaks}
         draws = probes.draws(self.filler.random, telling_numbers(models), reach)
@@ -204,6 +206,17 @@ class Exploration:
             with np.errstate(over="ignore"):
                 drawn = self.filler.feed(shapes, draw, probes.PADDINGS[number % len(probes.PADDINGS)])
             yield self.base | {name: _finite(array) for name, array in drawn.items()}
+
+    def _within_bounds(self, count: int) -> Iterator[Feed]:
+        """Uniform over the intervals. Other draws are clipped to them, which leaves only the ends of a narrow one."""
+        random = np.random.default_rng(0)
+        bounds = {
+            name: (low, high)
+            for name, (low, high) in self.bounds.items()
+            if name in self._peaks and low.shape == self.base[name].shape and np.isfinite([low, high]).all()
+        }
+        for _ in range(count if bounds else 0):
+            yield self.base | {name: between(*ends, random.random(ends[0].shape)) for name, ends in bounds.items()}
 
     def _larger(self) -> Iterator[Feed]:
         for scale in (scale for scale in SCALES for _ in range(2) if self._peaks):

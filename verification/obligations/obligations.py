@@ -21,9 +21,10 @@ import numpy as np
 
 from ..base.dtypes import is_float
 from ..compare.finding import Finding
-from ..inputs.assumptions import Assumption, Within, constrained
 from ..inputs.dictionary import float_range
 from ..inputs.filler import Filler
+from ..inputs.narrowing.assumptions import Assumption, constrained
+from ..inputs.narrowing.ranges import Within
 from ..inputs.roles import Role
 from ..model import traverse
 from ..model.extract import Link, Port, cut_out
@@ -58,7 +59,14 @@ class Obligations:
     def __init__(self, regions: Regions, number: int, assumptions: Sequence[Assumption]) -> None:
         self.regions, self.number, self.assumptions = regions, number, assumptions
         self.old, self.traces = regions.cut_points.old, regions.cut_points.traces
-        self.reach = float_range([self.old.model, regions.cut_points.new.model])
+        reach, feed = float_range([self.old.model, regions.cut_points.new.model]), self.traces.feeds[number]
+        self.ranges = {each.name: (each.low, each.high) for each in assumptions if isinstance(each, Within)}
+        # How far each float input goes if nothing is assumed. That includes its range, wherever it lies.
+        self.reach = {
+            name: max([reach, *map(abs, self.ranges.get(name, ()))])
+            for name in self.old.model.required
+            if is_float(feed[name].dtype)
+        }
         self._met: dict[Hashable, Outcome] = {}
         self._intervals: dict[bool, dict[str, Interval]] = {}
         self._climbed = 0.0
@@ -119,9 +127,9 @@ class Obligations:
     def _bounds(self, assuming: bool) -> dict[str, Interval]:
         if assuming not in self._intervals:
             feed = self.traces.feeds[self.number]
-            ranges = {name: (-self.reach, self.reach) for name in self.old.model.required if is_float(feed[name].dtype)}
+            ranges = {name: (-reach, reach) for name, reach in self.reach.items()}
             if assuming:
-                ranges |= {each.name: (each.low, each.high) for each in self.assumptions if isinstance(each, Within)}
+                ranges |= self.ranges
             given = {
                 name: (np.full(feed[name].shape, float(low)), np.full(feed[name].shape, float(high)))
                 for name, (low, high) in ranges.items()
@@ -174,8 +182,7 @@ class Obligations:
 
     def _allowed(self, feed: Feed) -> Feed:
         with np.errstate(over="ignore"):
-            floats = (name for name in self.old.model.required if is_float(feed[name].dtype))
-            limited = {name: np.clip(feed[name], -self.reach, self.reach) for name in floats}
+            limited = {name: np.clip(feed[name], -reach, reach) for name, reach in self.reach.items()}
             return constrained(self.old.model.accepted(feed | limited), self.assumptions)
 
     def _climbed_to(self, region: Region) -> list[Feed]:

@@ -1,10 +1,14 @@
 """Repairs a rewrite: its faulty regions are put back, and of a lossy one also those that lose most."""
 
+import copy
 from bisect import bisect_left
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
+from onnx import helper
+
 from ..compare.finding import Kind
+from ..compare.interface import lost_metadata
 from ..judge.judge import judge
 from ..judge.judgement import Judgement, RegionStatus, Span
 from ..judge.losses import beyond_limit, measure_losses
@@ -30,6 +34,7 @@ class Repair:
     model: Model | None = None
     obstacle: str = ""
     restored: list[str] = field(default_factory=list)  # the original's nodes, by name
+    metadata: list[str] = field(default_factory=list)  # the keys that were put back
 
 
 def repair(before: Model, after: Model, judgement: Judgement, request: Request) -> Repair:
@@ -37,6 +42,11 @@ def repair(before: Model, after: Model, judgement: Judgement, request: Request) 
     if judgement.verdict.passed:
         return Repair(judgement, obstacle="there is nothing to repair")
     old, restored = Index(before), list[str]()
+    if lost := lost_metadata(before, after):
+        after = _with_metadata(after, lost)
+        [judgement] = judge([Rewrite(before, after)], request)
+        if judgement.verdict.passed:
+            return Repair(judgement, after, metadata=list(lost))
     for _ in range(ROUNDS):
         if any(finding.kind == Kind.INTERFACE for finding in judgement.findings):
             return Repair(judgement, obstacle="putting regions back cannot mend an interface")
@@ -50,9 +60,15 @@ def repair(before: Model, after: Model, judgement: Judgement, request: Request) 
         after, restored = result.model, list(dict.fromkeys([*restored, *result.restored]))
         [judgement] = judge([Rewrite(before, after)], request)
         if judgement.verdict.passed:
-            return Repair(judgement, after, restored=restored)
+            return Repair(judgement, after, restored=restored, metadata=list(lost))
     left = [finding.message for finding in judgement.new_findings] or [*map(str, judgement.verdict.unverified)]
     return Repair(judgement, obstacle=f"no region is left to put back, and the result does not pass. {left[0]}")
+
+
+def _with_metadata(model: Model, entries: dict[str, str]) -> Model:
+    proto = copy.deepcopy(model.proto)
+    helper.set_model_props(proto, {entry.key: entry.value for entry in proto.metadata_props} | entries)
+    return model.derived(proto)
 
 
 def _mended(old: Index, new: Index, judgement: Judgement, request: Request) -> Spliced | None:

@@ -65,13 +65,12 @@ def page(report: AuditReport, repair: Repaired | None) -> str:
 
 
 def headline(report: AuditReport) -> str:
-    verdict = report.verdict
+    verdict, assuming = report.verdict, wording.assuming(report.assumptions)
     if verdict.status == Status.NOT_VERIFIED:
-        return f"Not verified: no finding, but {'; '.join(map(str, verdict.unverified))}."
+        return f"Not verified: no finding{assuming}, but {'; '.join(map(str, verdict.unverified))}."
     if verdict.passed:
-        assuming = f", assuming that {' and that '.join(report.assumptions)}" if report.assumptions else ""
         return f"Passed in a default session on {' and '.join(verdict.runtimes)}{assuming}."
-    return f"Failed: {counted(len(report.findings), 'finding')}."
+    return f"Failed: {counted(len(report.findings), 'finding')}{assuming}."
 
 
 def show(report: AuditReport, saved: Sequence[Path | None], repair: Repaired | None) -> None:

@@ -112,21 +112,20 @@ def page(report: CheckReport) -> str:
 
 
 def headline(judgement: Judgement) -> str:
-    verdict = judgement.verdict
+    verdict, assuming = judgement.verdict, wording.assuming(judgement.assumptions)
     if verdict.status == Status.NOT_VERIFIED:
-        return f"Not verified: no finding, but {'; '.join(map(str, verdict.unverified))}."
+        return f"Not verified: no finding{assuming}, but {'; '.join(map(str, verdict.unverified))}."
     line = wording.outcome(verdict)
     if not verdict.passed:
-        return f"{line}."
+        return f"{line}{assuming}."
     if not judgement.regions:
-        where = " and ".join(verdict.runtimes)
-        return f"Passed: nothing changed, and it runs on {where}. To judge its kernels in a default session, use audit."
+        runs = f"it runs on {' and '.join(verdict.runtimes)}{assuming}"
+        return f"Passed: nothing changed, and {runs}. To judge its kernels in a default session, use audit."
     if all(found.not_run for found in judgement.measurements.values()):
         line += ", each for a part"
     if judgement.losses:
         line += ", with the loss above"
-    if judgement.assumptions:
-        line += f", assuming that {' and that '.join(judgement.assumptions)}"
+    line += assuming
     if kernels := sorted({name for region in judgement.regions for name in region.rests_on}):
         line += f". It rests on the runtime's own {', '.join(kernels)}"
     if skipped := [name for name in (*judgement.measurements, *judgement.unavailable) if name not in verdict.runtimes]:
@@ -183,7 +182,10 @@ def _repair(report: CheckReport) -> Iterator[str]:
     if not repair.model:
         yield f"Wrote no {report.repaired}: {repair.obstacle.rstrip('.')}."
         return
-    yield f"Wrote {report.repaired}, with {counted(len(repair.restored), 'node')} of the original put back."
+    parts = [counted(len(repair.restored), "node")] if repair.restored or not repair.metadata else []
+    if repair.metadata:
+        parts.append("the metadata")
+    yield f"Wrote {report.repaired}, with {' and '.join(parts)} of the original put back."
     if report.request.max_loss is not None:
         yield f"  Kept wide, as node_block_list or nodes_to_exclude: {repair.restored!r}"
     yield from (f"  {line}" for line in (*losses(repair.judgement), headline(repair.judgement)))

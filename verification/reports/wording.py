@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 import onnx
@@ -18,6 +19,8 @@ from ..privacy.outline import Outline, outlines
 from ..reproducers.formats import CASE_FILE, CaseManifest, read_manifest
 from ..runtimes.pool import backend_of
 from ..subjects.subject import is_ours
+
+MOST_ASSUMPTIONS = 8  # a decoder has two ranges for each layer
 
 
 def ratio(value: float) -> str:
@@ -43,6 +46,15 @@ def outcome(verdict: Verdict) -> str:
     return (
         f"Passed in {FLOAT64} and on {' and '.join(verdict.runtimes)}" if verdict.runtimes else f"Passed in {FLOAT64}"
     )
+
+
+def assuming(assumptions: Sequence[str]) -> str:
+    """The clause of a headline that states them, if there are any."""
+    if not assumptions:
+        return ""
+    rest = assumptions[MOST_ASSUMPTIONS:]
+    more = f", and {len(rest)} more that --json lists" if rest else ""
+    return f", assuming that {' and that '.join(assumptions[:MOST_ASSUMPTIONS])}{more}"
 
 
 def headline(report: Report) -> str:

@@ -79,5 +79,5 @@ def command_for(folder: Path) -> list[str]:
     if manifest.runtime:
         options.append(f"--runtime={manifest.runtime}")
     if manifest.lossy:
-        options += ["--allow-lossy", f"--max-loss={manifest.max_loss}"]
+        options += ["--allow-lossy", f"--max-loss={min(manifest.max_loss, 1)}"]  # earlier releases took more
     return [manifest.command, *options, "--", *(str(folder / name) for name in files)]

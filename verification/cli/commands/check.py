@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ...base.files import write, write_json
 from ...judge.judge import judge
-from ...judge.request import Rewrite
+from ...judge.request import Rewrite, loss_limit
 from ...model.model_files import save_derived
 from ...repair.restoring import repair
 from ...reports import check as reports
@@ -17,8 +17,9 @@ from ..saving import saved_region
 def run(options: Namespace) -> int:
     check_out(options.out)
     what, names = f"checking {options.before} against {options.after}", [str(options.before), str(options.after)]
+    max_loss = loss_limit(options.allow_lossy, options.max_loss)
     with requested(options, what, options.before, options.after) as ([before, after], request):
-        request = replace(request, max_loss=options.max_loss if options.allow_lossy else None)
+        request = replace(request, max_loss=max_loss)
         if options.repair:
             check_repair(options, after, request)
         [judgement] = judge([Rewrite(before, after)], request)
