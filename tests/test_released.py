@@ -7,32 +7,34 @@ import sys
 import tomllib
 from pathlib import Path
 
+import onnx
 import pytest
 
 from fusecheck.generators.families import FAMILIES
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import core, described
 from fusecheck.verification.campaign.gate import loading
-from support import fusecheck, reported
+from support import fusecheck, operators, reported
 
 RELEASES = Path(__file__).with_name("released")
 REPRODUCER = "gelu-wrong-ff190d"
 ON_THE_CPU = "--runtime", "cpu", "--workers", 1
 
 
-@pytest.fixture(params=["f1afac5", "42167e6"])
+@pytest.fixture(params=["f1afac5", "42167e6", "96ff6a9"])
 def release(request, folder):
     shutil.copytree(RELEASES / request.param, folder, dirs_exist_ok=True)
     return RELEASES / request.param
 
 
 with_regions = pytest.mark.parametrize("release", ["42167e6"], indirect=True)
+with_repairs = pytest.mark.parametrize("release", ["96ff6a9"], indirect=True)
 
 
 def test_the_users_program(release):
     command = [sys.executable, "-m", "pytest", "test_user_program.py"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
-    passed = {"f1afac5": 5, "42167e6": 7}[release.name]
+    passed = {"f1afac5": 5, "42167e6": 7, "96ff6a9": 21}[release.name]
     assert (result.returncode, f"= {passed} passed" in result.stdout) == (0, True), result.stdout
 
 
@@ -89,6 +91,53 @@ def test_the_region_of_an_audit_replays_and_the_report_keeps_its_fields(release,
     old = json.loads(Path("audit.json").read_bytes())
     status, new = reported("audit", "zero_pad_before_max_pool.onnx", "--out", "out")
     assert (status, fields(old) - fields(new)) == (1, set())
+
+
+def stored_fields(name):
+    return fields(json.loads(Path(name).read_bytes()))
+
+
+def script_status(folder):
+    return subprocess.run([sys.executable, Path(folder, "reproduce.py")], capture_output=True, check=False).returncode
+
+
+@with_repairs
+@pytest.mark.parametrize("inner", [".", "share"])
+def test_a_region_and_its_copy_to_share_still_show_their_fault(release, inner):
+    folder = Path("check-wrong-323ae9", inner)
+    assert (fusecheck("replay", folder), script_status(folder)) == (1, 1)
+
+
+@with_repairs
+def test_a_check_is_repaired_as_before_and_both_reports_keep_their_fields(release):
+    options = "--runtime", "cpu", "--range", "z=0:1"
+    status, new = reported(
+        "check", "block.before.onnx", "block.after.onnx", *options, "--out", "o", "--repair", "r.onnx"
+    )
+    assert (status, stored_fields("check.json") - fields(new)) == (1, set())
+    assert operators(onnx.load("r.onnx")) == operators(onnx.load("block.repaired.onnx"))
+    status, new = reported("check", "block.before.onnx", "block.repaired.onnx", *options)
+    assert (status, stored_fields("check-passed.json") - fields(new)) == (0, set())
+    assert new["assumptions"] == ["z lies between 0 and 1"]
+
+
+@with_repairs
+def test_an_audit_replays_and_is_repaired_as_before_and_the_report_keeps_its_fields(release, directml):
+    assert [fusecheck("replay", Path("audit-rewrite-00e6cd", inner)) for inner in (".", "share")] == [1, 1]
+    status, new = reported("audit", "zero_pad_before_max_pool.onnx", "--out", "out", "--repair", "r.onnx")
+    assert (status, stored_fields("audit.json") - fields(new)) == (1, set())
+    assert fusecheck("audit", "zero_pad_before_max_pool.repaired.onnx") == 0
+
+
+@with_repairs
+def test_a_kernels_fault_replays_and_the_report_keeps_its_fields(release, webgpu):
+    folder = "ReduceLogSumExp-kernel-54aa6a"
+    assert (fusecheck("replay", folder), script_status(folder)) == (1, 1)
+    options = "--runtime", webgpu, "--pattern", "ReduceLogSumExp", "--seed", 0, "--workers", 1
+    new, old = reported("fuzz", "--kernels", *options, "--time", "1s")[1], json.loads(Path("kernels.json").read_bytes())
+    # What is found in a second depends on the machine, but the names of the fields do not.
+    assert old.keys() <= new.keys() and old["runtimes"][webgpu].keys() <= new["runtimes"][webgpu].keys()
+    assert all(old["findings"][0].keys() <= finding.keys() for finding in new["findings"])
 
 
 @pytest.mark.parametrize("name", loading._released())
