@@ -9,21 +9,21 @@ from onnx import AttributeProto, FunctionProto, ModelProto, ValueInfoProto, help
 
 from .constant_folding import constant
 from .graph import Graph, Node, Value
-from .inlined_size import Key, called, require_inlinable
+from .inlined_size import Key, called, key_of, require_inlinable
 from .type_inference import infer
 
 
 def graphs(model: ModelProto, folder: str) -> Iterator[Graph]:
     """The main graph, then each function that is called, after all of its callers."""
     require_inlinable(model)
-    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    functions = {key_of(f): f for f in model.functions}
     callees = {key: functions.keys() & set(called(function.node)) for key, function in functions.items()}
     calls: dict[Key, list[Node]] = defaultdict(list)
 
     def noting_calls(graph: Graph) -> Graph:
         if functions:
             for node in graph.nodes():
-                calls[node.proto.domain, node.proto.op_type, node.proto.overload].append(node)
+                calls[key_of(node.proto)].append(node)
         return graph
 
     main = Graph(model, model.graph, folder)

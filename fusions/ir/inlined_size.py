@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 
-from onnx import AttributeProto, ModelProto, NodeProto
+from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto
 
 from .graph import bodies
 
@@ -36,7 +36,7 @@ def beyond_limits(model: ModelProto) -> str:
     """Why the model's functions cannot be inlined, in words that follow its name. Empty if they can."""
     if not model.functions:
         return ""
-    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    functions = {key_of(f): f for f in model.functions}
     callees = {key: functions.keys() & called(f.node, f.attribute_proto) for key, f in functions.items()}
     try:
         order = list(TopologicalSorter(callees).static_order())
@@ -60,10 +60,16 @@ def require_inlinable(model: ModelProto) -> None:
         raise ValueError(f"the model {excess}")
 
 
+def key_of(named: FunctionProto | NodeProto) -> Key:
+    """Of a function, or of the one that a node would call. The standard domain has two names."""
+    name = named.name if isinstance(named, FunctionProto) else named.op_type
+    return "" if named.domain == "ai.onnx" else named.domain, name, named.overload
+
+
 def called(nodes: Iterable[NodeProto], attributes: Iterable[AttributeProto] = ()) -> Iterator[Key]:
     """What the nodes call, with those in their subgraphs and in the graphs of `attributes`."""
     for node in nodes:
-        yield node.domain, node.op_type, node.overload
+        yield key_of(node)
         yield from called((), node.attribute)
     for attribute in attributes:
         for body in bodies(attribute):
@@ -77,7 +83,7 @@ def _of_nodes(
     total = _Size()
     for node in nodes:
         total.nodes += 1
-        key = node.domain, node.op_type, node.overload
+        key = key_of(node)
         passed = {each.name: _of_attribute(each, sizes, defaults) for each in node.attribute}
         if callee := sizes.get(key):
             total.add(_Size(callee.nodes, callee.depth + 1))
