@@ -20,6 +20,7 @@ import pytest
 from onnx import ModelProto
 from onnx.external_data_helper import uses_external_data
 
+from fusecheck.fusions.ir.inlined_size import beyond_limits
 from fusecheck.generators import Case, Pattern
 
 from .base.errors import BadInput
@@ -179,4 +180,6 @@ def _model(given: ModelProto | str | Path) -> Model:
         return load(Path(given), lean=True)
     if any(map(uses_external_data, traverse.tensors(given))):
         raise BadInput("the model's weights are in another file; give its path, or load it with its external data")
+    if excess := beyond_limits(given):
+        raise BadInput(f"the model {excess}")
     return Model(copy.deepcopy(given))

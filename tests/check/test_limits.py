@@ -41,7 +41,7 @@ def test_a_loop_beyond_the_limit_is_refused(capsys):
 
 @pytest.mark.parametrize(("option", "value"), [("--timeout", "0.5s"), ("--memory", 0.01)])
 def test_time_and_memory(option, value):
-    """In a process of its own, since a command that does not stop in time ends its process."""
+    """In a process of its own, since only the real command has limits."""
     loop(10**12)
     command = [sys.executable, "-c", PROGRAM, *CHECK, "--loop-trips", str(10**12), option, str(value)]
     result = subprocess.run(command, capture_output=True, text=True, check=False)

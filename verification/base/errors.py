@@ -19,3 +19,7 @@ class NoDevice(Unavailable):
 
 class BeyondLimit(BadInput):
     """The work needs more time or memory than it is allowed."""
+
+
+class Crashed(BadInput):
+    """The process that did the work died, in native code or by the system's hand."""

@@ -11,10 +11,12 @@ from ..base.errors import BadInput
 from .options import parser
 
 INTERRUPTED, CLOSED_PIPE = 130, 141  # as a shell reports those signals
+RESET_LINE = "\r\x1b[K\x1b[?25h"  # erases a line of progress, and shows the cursor again
 NO_MEMORY = "out of memory; use smaller inputs or fewer --workers, or free some memory"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run this process's command line, within its limits. Given `argv`, run that in this process, without limits."""
     options = (arguments := parser()).parse_args(argv)
     if options.version:
         from importlib.metadata import version
@@ -27,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):  # a redirected stream on Windows cannot encode every tensor name
             stream.reconfigure(errors="backslashreplace")
     try:
-        status = _run(options)
+        status = _run(options, supervised=argv is None)
         sys.stdout.flush()
         return status
     except BrokenPipeError:
@@ -44,18 +46,35 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def _run(options: Namespace) -> int:
-    import tempfile
+def _run(options: Namespace, supervised: bool) -> int:
     from importlib import import_module
+
+    from .limits import allowance, signals_interrupt, start_working_process, supervise
+
+    with signals_interrupt():
+        _clear_up(options)
+        if supervised and (allowed := allowance(options)) and (working := start_working_process()):
+            try:
+                return supervise(working, allowed)
+            except BaseException:
+                _clear_up(options)
+                if sys.stderr.isatty():
+                    print(RESET_LINE, end="", file=sys.stderr)
+                raise
+        return int(import_module(f"{__package__}.commands.{options.command}").run(options))
+
+
+def _clear_up(options: Namespace) -> None:
+    """Deal with what an earlier or a killed run has left."""
+    import tempfile
     from pathlib import Path
 
     from ..base.scratch import clear_leftovers
-    from .limits import signals_interrupt
+    from .earlier_reports import withdraw
 
+    withdraw(options)
     with suppress(FileNotFoundError):  # no temporary folder is usable, and not every command needs one
         clear_leftovers(Path(tempfile.gettempdir()))
-    with signals_interrupt():
-        return int(import_module(f"{__package__}.commands.{options.command}").run(options))
 
 
 def _own_failure(error: Exception) -> str:

@@ -19,7 +19,6 @@ from ..reference.ops.control import TooLong
 from ..reports.console import showing_progress
 from ..reproducers.formats import REGION_FILE
 from ..runtimes.pool import Runtimes
-from .limits import limited
 
 T = TypeVar("T")
 
@@ -39,10 +38,10 @@ def _each_once(entries: list[tuple[str, T]], option: str) -> dict[str, T]:
 
 @contextmanager
 def requested(options: Namespace, what: str, *paths: Path) -> Iterator[tuple[list[Model], Request]]:
-    """The models and the request, within the limits. Bad input is refused before any runtime starts."""
+    """The models and the request. Bad input is refused before any runtime starts."""
     # Once it has freed a block this large, glibc reuses smaller ones instead of mapping each anew.
     np.empty(31 << 20, np.uint8)
-    with closing(Runtimes()) as pool, limited(what, options.timeout, options.memory), showing_progress() as progress:
+    with closing(Runtimes()) as pool, showing_progress() as progress:
         models, dims = [load(path, options.loop_trips, lean=True) for path in paths], _each_once(options.dim, "--dim")
         inputs = from_files.from_files(options.inputs, models[0], dims)
         files = [*(file for model in models for file in files_of(model)), *from_files.input_files(options.inputs)]

@@ -21,13 +21,12 @@ from ...runtimes.ort.faults import NORM_FAULTS
 from ...runtimes.ort.schemas import installed_version
 from ...runtimes.pool import Runtimes
 from ...runtimes.runtime import Runtime
-from ..limits import limited
 
 FORMAT = 1
 
 
 def run(options: Namespace) -> int:
-    with closing(Runtimes()) as pool, limited(f"fusing {options.input}", options.timeout, options.memory):
+    with closing(Runtimes()) as pool:
         return _fuse(options, pool.select(options.runtime)[0] if options.runtime else [])
 
 
