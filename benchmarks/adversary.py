@@ -4,6 +4,8 @@ import sys
 from collections import Counter, defaultdict
 from contextlib import closing
 
+import no_telemetry  # noqa: F401
+
 import onnx
 from measuring import header, row
 from planting import planted

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import no_telemetry  # noqa: F401
+
 import numpy as np
 import onnx
 import onnxruntime

@@ -4,6 +4,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import no_telemetry  # noqa: F401
+
 import numpy as np
 import onnx
 from measuring import FUSECHECK, Cost, cost, header, row

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import no_telemetry  # noqa: F401
+
 import numpy as np
 import onnx
 from measuring import FUSECHECK, best, cost, header, row

@@ -5,6 +5,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import no_telemetry  # noqa: F401
+
 import numpy as np
 import onnxruntime
 from hypothesis import HealthCheck, Phase, given, settings

@@ -7,6 +7,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import no_telemetry  # noqa: F401
+
 import numpy as np
 import onnxruntime
 from measuring import FUSECHECK, best, header, row, run

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import no_telemetry  # noqa: F401
+
 import psutil
 
 FUSECHECK = str(Path(sys.executable).with_name("fusecheck"))

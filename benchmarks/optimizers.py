@@ -11,6 +11,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
+import no_telemetry  # noqa: F401
+
 import peer_fuzzer
 from measuring import FUSECHECK, header, row
 

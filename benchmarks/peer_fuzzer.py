@@ -10,6 +10,8 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
+import no_telemetry  # noqa: F401
+
 import numpy as np
 import onnx
 import onnxruntime

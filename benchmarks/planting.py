@@ -7,6 +7,8 @@ import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import no_telemetry  # noqa: F401
+
 import numpy as np
 import onnx
 import onnxruntime

@@ -3,6 +3,8 @@
 import sys
 from pathlib import Path
 
+import no_telemetry  # noqa: F401
+
 import torch
 import transformers
 from huggingface_hub import hf_hub_download, snapshot_download

@@ -9,6 +9,8 @@ import sys
 import time
 from pathlib import Path
 
+import no_telemetry  # noqa: F401
+
 import numpy as np
 import onnx
 import pretrained

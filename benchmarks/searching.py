@@ -6,6 +6,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import no_telemetry  # noqa: F401
+
 from hypothesis import HealthCheck, Phase, given, seed, settings, target
 from hypothesis import strategies as st
 from hypothesis.database import InMemoryExampleDatabase

@@ -7,6 +7,8 @@ import json
 import sys
 from pathlib import Path
 
+import no_telemetry  # noqa: F401
+
 import pretrained
 from measuring import FUSECHECK, cost, header, row, run
 
