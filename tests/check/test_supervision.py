@@ -120,7 +120,7 @@ def test_a_run_that_fails_early_leaves_no_earlier_pass():
     reports = earlier_reports(*PASSED)
     Path("json").chmod(0o600)
     mode = Path("json").stat().st_mode
-    assert fusecheck(*CERTIFY, "--subject", "nobody", *reports) == 2
+    assert fusecheck(*CERTIFY, "--subject", "nobody", "--out", "..", *reports) == 2
     assert not says_passed() and "Not verified" in Path("markdown").read_text()
     assert ElementTree.parse("junit").find(".//testcase/error") is not None
     assert Path("json").stat().st_mode == mode

@@ -52,12 +52,21 @@ def _is_input(path: Path, options: Namespace, reports: set[str]) -> bool:
 
 def _named_files(options: dict[str, object]) -> Iterator[Path]:
     """Every file that these options name, or that is read from a folder which they name."""
-    read_from = {"inputs": "**/*.pb", "sources": "**/*.onnx", "out": "*/*"}
     for name, given in options.items():
         for value in given if isinstance(given, list) else [given]:
             if isinstance(value, str) and name in ("subject", "pattern"):
                 yield from files_named_by(value)
             elif isinstance(value, Path):
                 yield value
-                if name in read_from:
-                    yield from value.glob(read_from[name])
+                yield from _read_from(value, name)
+
+
+def _read_from(folder: Path, option: str) -> Iterator[Path]:
+    """A report may lie in such a folder too, so not every file there counts."""
+    if option == "inputs":
+        yield from folder.glob("**/*.pb")
+    elif option == "sources":
+        yield from folder.glob("**/*.onnx")
+    elif option == "out":
+        for manifest in *folder.glob("*/finding.json"), *folder.glob("*/region.json"):
+            yield from manifest.parent.iterdir()
