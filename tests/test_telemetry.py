@@ -50,9 +50,10 @@ def test_the_pytest_plugin_sets_it_before_any_conftest(unset):
 
 
 def test_a_subjects_command_has_it(unset):
-    Path("tool.py").write_text(READ)
+    Path("tool.py").write_text(f"import sys; sys.stdout = open('seen', 'w'); {READ}")
     with closing(start(f"{shlex.quote(sys.executable)} tool.py {{input}} {{output}}", Limits(60))) as subject:
-        assert "it is '1'" in subject.rewrite(model(GELU)).statement
+        subject.rewrite(model(GELU))
+    assert "it is '1'" in Path("seen").read_text()
 
 
 def test_the_worker_of_any_runtime_has_it(any_runtime, unset):
