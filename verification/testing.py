@@ -62,13 +62,12 @@ def certification(
     settings = replace(settings, runtimes=tuple(runtimes), default_patterns=not named)
     tests = Certification(settings, Path(baseline) if baseline else None)
 
-    @pytest.mark.parametrize("pattern", settings.patterns)
     def test(
         request: pytest.FixtureRequest, fusecheck_workspace: WorkerState, pattern: str, fusecheck_runtime: str
     ) -> None:
         tests.run(request, fusecheck_workspace, pattern, fusecheck_runtime)
 
-    vars(test)["runtimes"] = runtimes
+    vars(test)["certification"] = tests
     return test
 
 

@@ -23,9 +23,9 @@ from ..runtimes.process import Died
 from . import reproducing
 from .report import Bucket, Provenance, Report
 from .search.dedup import Buckets
-from .settings import Settings
+from .settings import Settings, anchored
 from .statistics import PatternStatistics
-from .trial import TrialResult, try_case, try_recipes
+from .trial import TrialResult, try_recipes
 from .workers.devices import Capabilities, DeviceGroup, capabilities, grouped
 from .workers.local import Workers
 
@@ -84,6 +84,10 @@ class Campaign:
         return list(dict.fromkeys(name for group in self.groups for name in group.devices))
 
     @property
+    def claims(self) -> frozenset[str]:
+        return self.settings.claims | self.subject.claims
+
+    @property
     def seconds(self) -> float:
         return time.monotonic() - self.started
 
@@ -110,12 +114,13 @@ class Campaign:
             self.done += len(batch.recipes)
             self.watch(self)
 
-    def replay(self, saved: reproducing.SavedCase) -> None:
-        """Enter what the subject makes of a saved case now."""
-        for group in self.groups:
-            for finding in self.ask(group, try_case, saved.case).judgement.findings:
-                is_same = finding.kind == saved.manifest.kind and not (finding.known or finding.origin)
-                self._enter(group, saved.case, finding, saved.manifest.cause if is_same else "").cases += 1
+    def enter_saved(self, group: DeviceGroup, saved: reproducing.SavedCase, findings: Sequence[Finding]) -> None:
+        """Enter what the subject makes of a saved case now. The fault that it was saved for keeps its key."""
+        for finding in findings:
+            why = ""
+            if saved.manifest and finding.kind == saved.manifest.kind and not (finding.known or finding.origin):
+                why = saved.manifest.cause
+            self._enter(group, saved.case, finding, why, saved).cases += 1
 
     def ask(self, group: DeviceGroup, task: Callable[..., T], *arguments: Any) -> T:
         settings = replace(self.settings, runtimes=tuple(group.devices))
@@ -170,16 +175,27 @@ class Campaign:
                 found.shown_in[name] = found.shown_in.get(name) or not finding.assumed
             _label(found, group, finding)
 
-    def _enter(self, group: DeviceGroup, case: Case, finding: Finding, why: str = "") -> Bucket:
+    def _enter(
+        self,
+        group: DeviceGroup,
+        case: Case,
+        finding: Finding,
+        why: str = "",
+        saved: reproducing.SavedCase | None = None,
+    ) -> Bucket:
         bucket, is_new = self.buckets.add(case.pattern, finding, case.traits, why)
         _label(bucket, group, finding)
-        if is_new:
-            bucket.seconds, private = round(self.seconds, 1), None
-            if reproducing.is_private(case):
-                private = Private(self.ask(group, reproducing.on_stand_ins, case, finding), self.sources)
-            with saving(self.notes.append):
-                folder = reproducing.save(self.out, bucket, case, self.provenance(), self.settings, private)
-                bucket.reproducer = str(folder)
+        if not is_new:
+            return bucket
+        bucket.seconds, private = round(self.seconds, 1), None
+        if saved and (saved.key, saved.subject) == (bucket.key, anchored(self.settings.subject_name)):
+            bucket.reproducer = str(saved.folder)  # it may be committed, so it stays as it is
+            return bucket
+        if reproducing.is_private(case):
+            sources = [*saved.folder.glob("*.onnx")] if saved else self.sources
+            private = Private(self.ask(group, reproducing.on_stand_ins, case, finding), sources)
+        with saving(self.notes.append):
+            bucket.reproducer = str(reproducing.save(self.out, bucket, case, self.provenance(), self.settings, private))
         return bucket
 
     def provenance(self) -> Provenance:
@@ -204,7 +220,7 @@ class Campaign:
             {name: statistics.summary(self.runtimes) for name, statistics in self.statistics.items()},
             sorted(self.buckets.by_key.values(), key=lambda found: (found.known, found.key)),
             notes=[*self.notes],
-            claimed=sorted(self.settings.claims | self.subject.claims),
+            claimed=sorted(self.claims),
             default_patterns=self.settings.default_patterns,
         )
 

@@ -9,9 +9,10 @@ from fusecheck.generators.recipes import Pins, Recipe, core, described, new_opti
 
 from ..compare.finding import Finding, Kind
 from ..subjects.subject import BUILTIN
-from . import reproducing
 from .campaign import Batch, Campaign, Lost
+from .gate.replaying import replay
 from .report import Report
+from .reproducing import SavedCase
 from .search.dedup import bucket_of, home_of
 from .trial import known_faults
 
@@ -22,28 +23,26 @@ BATCH_SIZE = 96
 
 def certify(
     campaign: Campaign,
-    examples: int,
+    examples: Mapping[str, int],
     seed: int,
     graph_seed: int,
     covered: Mapping[str, Sequence[str]],
-    replaying: bool = False,
+    saved: Sequence[SavedCase],
 ) -> Report:
-    """`graph_seed` draws the random graphs, and `seed` their inputs. If `replaying`, the saved findings come first.
+    """`graph_seed` draws the random graphs, and `seed` their inputs. `examples` is each pattern's size.
 
-    A pattern in `covered` runs those fixed cases, and nothing that the generators have learnt since they were named.
+    The `saved` cases come first. A pattern in `covered` runs those fixed cases, and nothing that the generators have
+    learnt since they were named.
     """
     fixed: dict[str, list[Pins]] = {}
-    interrupted = False
+    replays, interrupted = [], False
     try:
         campaign.start()
-        if replaying:
-            for saved in reproducing.saved_in(campaign.out):
-                if saved.case.pattern in campaign.statistics:
-                    campaign.replay(saved)
+        replays = [replay(campaign, each) for each in saved]
         batches, further = list[Batch](), list[Batch]()
         for name in campaign.statistics:
             pattern = campaign.settings.pattern(name)
-            fixed[name], others = _cases(pattern, covered.get(name), examples, graph_seed, seed)
+            fixed[name], others = _cases(pattern, covered.get(name), examples[name], graph_seed, seed)
             batches += _batched(name, [Recipe(pins, derived=True) for pins in fixed[name]], True)
             further += _batched(name, others, False)
         batches += further
@@ -56,11 +55,10 @@ def certify(
                 _measure_known_faults(campaign)
     except KeyboardInterrupt:
         interrupted = True
-    report = replace(
-        campaign.report("certify", seed), graph_seed=graph_seed, examples=examples, interrupted=interrupted
-    )
+    report = replace(campaign.report("certify", seed), graph_seed=graph_seed, replays=replays, interrupted=interrupted)
     for name, cases in fixed.items():
         report.patterns[name].fixed_cases = sorted(map(described, cases))
+        report.patterns[name].examples = examples[name]
     return report
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from onnx import GraphProto, NodeProto
 
 from fusecheck.generators import Case
+from fusecheck.generators.contexts import ANY_NUMBER
 
 from ..compare.device import ADAPTERS
 from ..compare.finding import Finding, Kind
@@ -25,6 +26,8 @@ def missed(case: Case, after: Model) -> Finding | None:
         left["allowzero"] = 1
     if left:
         return Finding(Kind.MISSED, "left over", f"Left of the site: {', '.join(sorted(left))}.")
+    if case.fused_as and (unfused := _not_rewritten(case, after)):
+        return unfused
     bodies: list[tuple[Iterable[NodeProto], Iterable[str], set[str]]] = [
         (f.node, f.output, set()) for f in after.proto.functions
     ]
@@ -36,6 +39,36 @@ def missed(case: Case, after: Model) -> Finding | None:
         if dead := sorted(stored - used) + [traverse.label(node) for node in nodes_ if used.isdisjoint(node.output)]:
             return Finding(Kind.MISSED, "dead", f"Nothing reads {dead[0]}.")
     return None
+
+
+def _not_rewritten(case: Case, after: Model) -> Finding | None:
+    """Compare with the original, which may hold the fused operator already, and then nothing but adapters."""
+    before = Model(case.model)
+    old, new = _working(before), _working(after)
+    around = Counter({name: count for name, count in case.may_remain.items() if count < ANY_NUMBER})
+    site, gained = old - around, after.operators - before.operators
+    if sum((old - new)[name] for name in site) < case.sites:
+        return Finding(Kind.MISSED, "", f"The nodes of a site are still there: {', '.join(sorted(site))}.")
+    if sum(gained[name] for name in case.fused_as) >= case.sites:
+        return None
+    # No new operator shows that each site was fused, so only the absence of its other nodes can.
+    left = new - case.may_remain - Counter(dict.fromkeys(case.fused_as, case.sites))
+    if kept := sorted(left.keys() & site.keys()):
+        return Finding(Kind.MISSED, "left over", f"Left of the site: {', '.join(kept)}.")
+    return None
+
+
+def _working(model: Model) -> Counter[str]:
+    """The operators that work on the inputs' values. To fold constants or to drop an Identity is not to fuse."""
+    constants = {"", *(tensor.name for graph in _graphs(model) for tensor in graph.initializer)}
+    working: Counter[str] = Counter()
+    for node in traverse.all_nodes(model.proto):
+        operands = node.input[:1] if node.op_type == "CastLike" else traverse.reads(node)
+        if node.op_type == "Shape" or constants.issuperset(operands):
+            constants.update(node.output)
+        elif node.op_type != "Identity":
+            working[traverse.qualified(node)] += 1
+    return working
 
 
 def _graphs(model: Model) -> Iterator[GraphProto]:

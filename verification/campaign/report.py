@@ -64,6 +64,22 @@ class Regression:
     message: str
 
 
+@dataclass
+class Replay:
+    """What came of a saved reproducer."""
+
+    folder: str
+    key: str
+    fails: bool = False
+    gap: str = ""  # what was not verified, as in "cpu: no kernel"
+    accepted: bool = False  # that gap, by a baseline
+    needs: str = ""  # the runtime that saw its fault, if the run is without it
+
+    @property
+    def is_gone(self) -> bool:
+        return not (self.fails or self.gap or self.needs)
+
+
 @dataclass(frozen=True)
 class DeviceSummary:
     """One device and one type."""
@@ -106,6 +122,7 @@ class PatternSummary:
     coverage: dict[str, int]
     fixed_variants: dict[str, bool]
     fixed_cases: list[str] = field(default_factory=list)
+    examples: int = 0
     mutants: Mutants | None = None
     accepted: list[str] = field(default_factory=list)  # the reasons in `unverified` that a baseline accepts
 
@@ -137,6 +154,7 @@ class Report:
     graph_seed: int = 0
     examples: int = 0
     failures_replayed: int = 0
+    replays: list[Replay] = field(default_factory=list)
     interrupted: bool = False
     regressions: list[Regression] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -179,10 +197,19 @@ class Report:
         if self.interrupted:
             yield Unverified("the run was interrupted")
             return
+        yield from self.unverified_replays()
         excused = {*self.skipped, *self.left_out}
         for name, summary in self.patterns.items():
             unverified = [*_unjudged(summary), *([] if name in excused else self._not_run(summary))]
             yield from (replace(each, pattern=name) for each in unverified)
+
+    def unverified_replays(self) -> Iterator[Unverified]:
+        """Runtimes that are named leave out the others on purpose."""
+        for each in (each for each in self.replays if not each.fails):
+            if each.gap:
+                yield Unverified(f"the reproducer {each.folder} was not verified ({each.gap})", accepted=each.accepted)
+            if each.needs and not self.required:
+                yield Unverified(f"the reproducer {each.folder} needs {each.needs}, which this run is without")
 
     def _not_run(self, summary: PatternSummary) -> Iterator[Unverified]:
         if summary.cases == summary.unchanged:

@@ -2,21 +2,34 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+
+from onnx import ModelProto
 
 from fusecheck.generators import Case
+from fusecheck.generators.mutation.seeds import SEEDS
 
 from ..base.errors import BadInput
 from ..compare.finding import Counterexample, Finding, Kind
 from ..judge.request import NO_PROBES, ONE_CASE
 from ..model import model_files
+from ..model.model import Feed
 from ..privacy.data import is_private as is_private
 from ..reproducers import writer
-from ..reproducers.formats import CASE_FILE, FORMAT, CaseManifest, Expected, Tested, read_feed, read_manifest
+from ..reproducers.formats import (
+    CASE_FILE,
+    FORMAT,
+    REGION_FILE,
+    CaseManifest,
+    Expected,
+    RegionManifest,
+    Tested,
+    read_feed,
+    read_manifest,
+)
 from ..reproducers.stand_ins import confirmed_on_stand_ins
 from .report import Bucket, Provenance
 from .search.shrink import blamed_pass, plainest_case
@@ -26,9 +39,30 @@ from .trial import TrialResult, on_whole_case, try_case
 from .workers.worker_state import WorkerState
 
 
-class SavedCase(NamedTuple):
-    manifest: CaseManifest
+@dataclass(frozen=True)
+class SavedCase:
+    """A reproducer as a case for any subject. A region has no manifest, and its case is the original nodes."""
+
+    folder: Path
     case: Case
+    runtime: str  # that saw the fault, if it took one
+    manifest: CaseManifest | None = None
+
+    @property
+    def is_region(self) -> bool:
+        return self.manifest is None
+
+    @property
+    def key(self) -> str:
+        return self.manifest.key if self.manifest else ""
+
+    @property
+    def subject(self) -> str:
+        return self.manifest.subject.name if self.manifest else ""
+
+    @property
+    def was_missed(self) -> bool:
+        return bool(self.manifest and self.manifest.kind == Kind.MISSED)
 
 
 def shrink(
@@ -128,17 +162,14 @@ def _subject_of(folder: Path) -> str:
 
 
 def load(folder: Path) -> SavedCase:
-    manifest, model = read_manifest(folder / CASE_FILE, CaseManifest), model_files.load(folder / "before.onnx")
-    try:
-        feeds = [model.accepted(read_feed(folder / Path(name).name)) for name in manifest.inputs]
-        if not (feeds and model.outputs and all(feed.keys() >= model.required.keys() for feed in feeds)):
-            raise ValueError("its model or its inputs are empty, or do not belong together")
-    except ValueError as error:
-        raise BadInput(f"the reproducer {folder} is damaged: {error}") from error
+    if (folder / REGION_FILE).exists():
+        return _load_region(folder)
+    manifest = read_manifest(folder / CASE_FILE, CaseManifest)
+    model, feeds = _model_and_feeds(folder, "before.onnx", [Path(name).name for name in manifest.inputs])
     expected = manifest.expected
     case = Case(
         expected.pattern,
-        model.with_weights(),
+        model,
         feeds,
         expected.near_miss,
         manifest.traits,
@@ -148,8 +179,31 @@ def load(folder: Path) -> SavedCase:
         Counter(expected.may_remain),
         tuple(expected.irrationals),
     )
-    return SavedCase(manifest, case)
+    return SavedCase(folder, case, manifest.runtime, manifest)
 
 
-def saved_in(out: Path) -> Iterator[SavedCase]:
-    return (load(manifest.parent) for manifest in sorted(out.glob(f"*/{CASE_FILE}")))
+def _load_region(folder: Path) -> SavedCase:
+    """It holds a user's numbers, so it is a seed."""
+    manifest = read_manifest(folder / REGION_FILE, RegionManifest)
+    inputs = [*sorted(file.name for file in folder.glob("inputs-*.npz")), "inputs.npz"]
+    model, feeds = _model_and_feeds(folder, "before.onnx" if manifest.command == "check" else "model.onnx", inputs)
+    dtype = next((array.dtype.name for array in feeds[0].values() if array.dtype.kind == "f"), "float32")
+    return SavedCase(
+        folder, Case(SEEDS, model, feeds, "", {"seed": folder.name}, dtype, is_mutant=True), manifest.runtime
+    )
+
+
+def _model_and_feeds(folder: Path, name: str, inputs: Sequence[str]) -> tuple[ModelProto, list[Feed]]:
+    model = model_files.load(folder / name)
+    try:
+        feeds = [model.accepted(read_feed(folder / each)) for each in inputs]
+        if not (feeds and model.outputs and all(feed.keys() >= model.required.keys() for feed in feeds)):
+            raise ValueError("its model or its inputs are empty, or do not belong together")
+    except ValueError as error:
+        raise BadInput(f"the reproducer {folder} is damaged: {error}") from error
+    return model.with_weights(), feeds
+
+
+def try_saved(state: WorkerState, settings: Settings, saved: SavedCase, must_fuse: bool) -> TrialResult:
+    claims = settings.claims | {saved.case.pattern} if must_fuse else settings.claims
+    return try_case(state, replace(settings, claims=claims), saved.case)

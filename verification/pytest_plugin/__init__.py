@@ -31,7 +31,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "fusecheck_runtime" in metafunc.fixturenames:
         from .certification_test import runtimes_of
 
-        metafunc.parametrize("fusecheck_runtime", runtimes_of(metafunc.config, vars(metafunc.function)["runtimes"]))
+        certification = vars(metafunc.function)["certification"]
+        metafunc.parametrize("fusecheck_runtime", runtimes_of(metafunc.config, certification.settings.runtimes))
+        metafunc.parametrize("pattern", certification.tests(metafunc.config))
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""One certification test: a pattern on a runtime."""
+"""One certification test: a pattern on a runtime, after its saved reproducers."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -10,12 +10,14 @@ import pytest
 
 from ..base.errors import BadInput, Unavailable
 from ..base.scratch import scratch_folder
-from ..base.text import printable
+from ..base.text import counted, printable
 from ..campaign.campaign import Campaign
 from ..campaign.gate.gate import gated
 from ..campaign.gate.loading import opened
+from ..campaign.gate.update import update
 from ..campaign.gate.validate import check_fit
 from ..campaign.report import PatternSummary, Report
+from ..campaign.reproducing import SavedCase
 from ..campaign.settings import Settings
 from ..campaign.workers.local import ThisProcess
 from ..campaign.workers.worker_state import WorkerState
@@ -24,6 +26,9 @@ from ..reports import wording
 from ..reproducers.folders import check_out
 from ..runtimes.pool import DEFAULT_RUNTIMES, canonical
 from .options import PROFILES, PROPERTY
+from .saved import out_folder, saved_in
+
+OTHERS = "saved-reproducers"
 
 
 def runtimes_of(config: pytest.Config, named: Sequence[str]) -> list[str]:
@@ -42,6 +47,19 @@ class Certification:
     baseline: Path | None
     _glances: dict[str, PatternSummary] = field(default_factory=dict)
 
+    def tests(self, config: pytest.Config) -> list[str]:
+        """The patterns. One more test replays the reproducers that belong to none of them, if there are any."""
+        has_others = saved_in(config).problems or self._saved_for(config, OTHERS)
+        return [*self.settings.patterns, *([OTHERS] if has_others else [])]
+
+    def _saved_for(self, config: pytest.Config, pattern: str) -> list[SavedCase]:
+        own = self.settings.patterns
+        cases = saved_in(config).cases
+        return [each for each in cases if pattern == (each.case.pattern if each.case.pattern in own else OTHERS)]
+
+    def _path(self, request: pytest.FixtureRequest) -> Path | None:
+        return request.path.parent / self.baseline if self.baseline else None
+
     def run(self, request: pytest.FixtureRequest, state: WorkerState, pattern: str, runtime: str) -> None:
         """Pass, fail, or skip where other tests answer for this one."""
 
@@ -53,28 +71,55 @@ class Certification:
             pytest.skip(printable(reason))
 
         options = request.config.option
-        named = options.fusecheck_runtime or self.settings.runtimes
+        named, updating = options.fusecheck_runtime or self.settings.runtimes, options.fusecheck_update_baseline
         try:
-            report = self._certify(request, state, pattern, (runtime,), options.fusecheck_update_baseline)
+            report = self._certify(request, state, pattern, (runtime,))
             for line in [*report.notes, *(f"known finding {f.key}: {f.cause}" for f in report.findings if f.known)]:
                 note(line)
-            if report.verdict.status == Status.FAILED:
-                _fail("\n\n".join(wording.failures(report)))
-            if not report.verdict.passed:
-                unverified = "; ".join(each.reason for each in report.verdict.unverified)
-                if excuse := self._excuse(request, state, report, named):
-                    skip(f"{excuse}: {unverified}")
-                _fail(f"Not verified on {runtime}: {unverified}")
+            failure, excuse = self._outcome(request, state, report, named)
+            if updating and (path := self._path(request)):
+                note(update(path, report, not (failure and report.verdict.exit_status())))
+            if failure:
+                _fail(failure)
+            if excuse:
+                skip(excuse)
         except Unavailable as error:
             if named or options.fusecheck_strict or runtime == "cpu":
                 _fail(f"{wording.not_certified(runtime)} {error}")
             skip(f"{wording.not_certified(runtime)} {error}")
         except BadInput as error:
             _fail(str(error))
+        if report.replays:
+            note(f"{pattern} on {runtime}: {counted(len(report.replays), 'reproducer')} replayed")
+        if not report.patterns:
+            return
         summary, [device] = report.patterns[pattern], report.provenance.devices
         counts = f"{summary.fused}/{summary.variants} variants fused, {summary.executed[runtime]} cases run"
         worst = wording.ratio(max(run.worst_ratio for run in summary.runs))
         note(f"{pattern} on {runtime} ({device.device}): {counts}, worst error {worst} of its bound")
+
+    def _outcome(
+        self, request: pytest.FixtureRequest, state: WorkerState, report: Report, named: Sequence[str]
+    ) -> tuple[str, str]:
+        """Why the test fails, and why it is skipped. It passes if both are empty."""
+        if report.verdict.status == Status.FAILED:
+            return "\n\n".join(wording.failures(report)), ""
+        strict, [runtime] = request.config.option.fusecheck_strict, report.required
+        gaps = [*report.unverified_replays()]
+        if not named and any(each.needs for each in report.replays):  # only a default runtime has a test of its own
+            present = {each.name for each in state.runtimes.select(())[0]}
+            orphans = [each for each in report.replays if each.needs and each.needs not in present]
+            gaps += replace(report, required=[], replays=orphans).unverified_replays()
+        if failing := [each.reason for each in gaps if strict or not each.accepted]:
+            return f"Not verified on {runtime}: {'; '.join(failing)}", ""
+        if not report.patterns:
+            return "", "; ".join(f"as the baseline accepts, {each}" for each in gaps)
+        if report.verdict.passed:
+            return "", ""
+        unverified = "; ".join(each.reason for each in report.verdict.unverified)
+        if excuse := self._excuse(request, state, report, named):
+            return "", f"{excuse}: {unverified}"
+        return f"Not verified on {runtime}: {unverified}", ""
 
     def _excuse(self, request: pytest.FixtureRequest, state: WorkerState, report: Report, named: Sequence[str]) -> str:
         """Why `certify` would not fail for this test's gaps, if it would not. It sees all patterns and runtimes."""
@@ -87,8 +132,8 @@ class Certification:
             return "the subject leaves this pattern alone" if skipped else ""
         if summary.could_not_judge or len(runtimes_of(request.config, named)) == 1:
             return ""
-        together = self._certify(request, state, pattern, tuple(map(canonical, named)), updating=False)
-        if not replace(together, required=[]).verdict.exit_status(strict):
+        together = self._certify(request, state, pattern, tuple(map(canonical, named)))
+        if not replace(together, required=[], replays=[]).verdict.exit_status(strict):
             return "another runtime ran its results"
         lacks_runtime = self.settings.default_patterns and together.unavailable and not strict
         if lacks_runtime and summary.without_kernel and any(not (o.left_alone or o.without_kernel) for o in others):
@@ -99,36 +144,38 @@ class Certification:
         """What the subject makes of another pattern's fixed cases. Its own tests may run in another process."""
         if pattern not in self._glances:
             with closing(ThisProcess(state)) as workers, scratch_folder() as out:
-                report = gated(Campaign(self._narrowed(pattern, ("cpu",)), workers, out), 0, 0, None, None)
+                report = gated(Campaign(self._narrowed([pattern], ("cpu",)), workers, out), 0, 0, None, None)
             if report.interrupted:
                 raise KeyboardInterrupt
             self._glances[pattern] = report.patterns[pattern]
         return self._glances[pattern]
 
-    def _narrowed(self, pattern: str, runtimes: tuple[str, ...]) -> Settings:
-        return replace(self.settings, patterns={pattern: self.settings.patterns[pattern]}, runtimes=runtimes)
+    def _narrowed(self, patterns: Sequence[str], runtimes: tuple[str, ...]) -> Settings:
+        chosen = {name: self.settings.patterns[name] for name in patterns}
+        return replace(self.settings, patterns=chosen, runtimes=runtimes)
 
     def _certify(
-        self,
-        request: pytest.FixtureRequest,
-        state: WorkerState,
-        pattern: str,
-        runtimes: tuple[str, ...],
-        updating: bool,
+        self, request: pytest.FixtureRequest, state: WorkerState, pattern: str, runtimes: tuple[str, ...]
     ) -> Report:
-        options, path = request.config.option, request.path.parent / self.baseline if self.baseline else None
+        """With `--fusecheck-update-baseline` the run is held against the updated baseline, but that is not written."""
+        config, path = request.config, self._path(request)
+        options, saved = config.option, self._saved_for(config, pattern)
+        updating, patterns = options.fusecheck_update_baseline, [] if pattern == OTHERS else [pattern]
+        if pattern == OTHERS and (problems := saved_in(config).problems):
+            raise BadInput("\n".join(problems))
         if baseline := opened(path, updating, self.settings):
-            check_fit(baseline, self.settings, runtimes_of(request.config, self.settings.runtimes), updating)
+            check_fit(baseline, self.settings, runtimes_of(config, self.settings.runtimes), updating)
             listed = {*baseline.patterns, *self.settings.claims}
             if self.settings.default_patterns and not updating and pattern not in listed:
-                pytest.skip(f"the baseline does not name {pattern}")  # a pattern of a later release must not break it
+                patterns = []  # a pattern of a later release must not break the gate
+        if not (patterns or saved):
+            pytest.skip(f"the baseline does not name {pattern}")
         examples = PROFILES.get(options.fusecheck_profile, None if baseline else PROFILES["quick"])
-        out = request.config.invocation_params.dir / options.fusecheck_out
-        check_out(out)
+        check_out(out := out_folder(config))
         with closing(ThisProcess(state)) as workers:
-            campaign = Campaign(self._narrowed(pattern, runtimes), workers, out)
+            campaign = Campaign(self._narrowed(patterns, runtimes), workers, out)
             try:
-                report = gated(campaign, examples, options.fusecheck_seed, baseline, path if updating else None)
+                report = gated(campaign, examples, options.fusecheck_seed, baseline, path if updating else None, saved)
             except Unavailable as error:
                 record = baseline.patterns.get(pattern) if baseline and not updating else None
                 if record and any(map(record.runs.get, runtimes)):

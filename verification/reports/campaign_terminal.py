@@ -1,5 +1,6 @@
 """A campaign's report, for a terminal or a log."""
 
+from ..base.text import counted
 from ..campaign.report import Report
 from . import wording
 from .console import add_row, say, say_table, say_verdict, table_of
@@ -53,6 +54,9 @@ def show(report: Report) -> None:
         say(f"Known, and still there, on {bucket.finding.runtime}: {bucket.cause}.")
     for regression in report.regressions:
         say(f"{wording.regression(regression)}\n")
+    if report.replays:
+        failing = sum(each.fails for each in report.replays)
+        say(f"Replayed {counted(len(report.replays), 'reproducer')}: {failing} still failing.")
     for line in [*report.notes, *wording.mutants(report), *wording.caveats(report)]:
         say(line)
     say_verdict(wording.headline(report), report.verdict)

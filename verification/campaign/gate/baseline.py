@@ -31,12 +31,14 @@ class AcceptedFinding(_Table):
 class Accuracy(_Table):
     executed: Count = 0
     worst_ratio: Annotated[float, msgspec.Meta(ge=0, le=1e300)] = 1.0
+    examples: Count | None = None  # of the run that measured it, if the pattern has had another size since
 
 
 class PatternRecord(_Table):
     """`own` marks a pattern that the user declares. A key of `unverified` is a place, with or without a reason."""
 
     own: bool = False
+    examples: Count | None = None  # if it differs from the file's
     cases: list[str] = msgspec.field(default_factory=list)
     fused: list[str] = msgspec.field(default_factory=list)
     unverified: dict[str, list[str]] = msgspec.field(default_factory=dict)
@@ -53,7 +55,7 @@ class Content(_Table):
     format: int
     seed: int
     examples: Count
-    patterns: dict[str, dict[str, Any]]
+    patterns: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict)
     findings: dict[str, dict[str, Any]] = msgspec.field(default_factory=dict)
 
 
@@ -65,6 +67,10 @@ class Baseline:
     findings: dict[str, AcceptedFinding]
     patterns: dict[str, PatternRecord]
     notes: list[str] = field(default_factory=list)
+
+    def examples_of(self, pattern: str) -> int:
+        own = self.patterns.get(pattern, PatternRecord()).examples
+        return self.examples if own is None else own
 
 
 def document(path: Path) -> tomlkit.TOMLDocument:

@@ -1,6 +1,6 @@
 """Holds a run's report against a baseline."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from fusecheck.generators.recipes import core, described
@@ -9,9 +9,10 @@ from ...base.text import counted
 from ..campaign import Campaign
 from ..certify import DEFAULT_EXAMPLES, THOROUGH_FROM, certify
 from ..report import FLOAT64, Bucket, PatternSummary, Regression, Report
+from ..reproducing import SavedCase
 from .baseline import AcceptedFinding, Accuracy, Baseline, PatternRecord
-from .loading import load
-from .update import accuracy, covers, update
+from .loading import parsed
+from .update import accuracy, covers, with_run
 
 # Accuracy is materially worse when it is this many times the baseline's, and this much more. Another processor or
 # device driver moves it by less.
@@ -20,22 +21,33 @@ SHOWN = 8
 
 
 def gated(
-    campaign: Campaign, examples: int | None, seed: int, baseline: Baseline | None, updated: Path | None
+    campaign: Campaign,
+    examples: int | None,
+    seed: int,
+    baseline: Baseline | None,
+    updated: Path | None,
+    saved: Sequence[SavedCase] = (),
 ) -> Report:
-    """Certify, write the run to the baseline `updated` if there is one, and hold the run against its baseline.
+    """Certify, and hold the run against its baseline, or against what an update would make of the file `updated`.
 
     A baseline fixes the graphs, so that an unchanged subject cannot fail; `seed` then draws only their inputs.
     """
-    if examples is None:
-        examples = baseline.examples if baseline else DEFAULT_EXAMPLES
+
+    def size(pattern: str = "") -> int:
+        if examples is not None:
+            return examples
+        return baseline.examples_of(pattern) if baseline else DEFAULT_EXAMPLES
+
+    sizes = {name: size(name) for name in campaign.settings.patterns}
     covered = {name: record.cases for name, record in baseline.patterns.items()} if baseline and not updated else {}
-    report = certify(campaign, examples, seed, baseline.seed if baseline else seed, covered, bool(baseline or updated))
+    report = certify(campaign, sizes, seed, baseline.seed if baseline else seed, covered, saved)
+    report.examples = size()
     if updated and not report.incomplete:
-        update(updated, report)
-        baseline = load(updated, campaign.settings)
-        report.notes.append(f"Wrote the baseline {updated}.")
+        baseline = parsed(updated, with_run(updated, report), campaign.settings)
     if baseline:
         _accept_findings(report, baseline)
+        for each in report.replays:
+            each.accepted = any(record.accepted(each.gap) is not None for record in baseline.patterns.values())
         if not report.interrupted:
             _find_regressions(report, baseline, campaign.runtimes if updated else campaign.settings.runtimes)
         report.notes += [*dict.fromkeys(baseline.notes), *_additions(campaign, baseline)]
@@ -44,7 +56,7 @@ def gated(
 
 def _additions(campaign: Campaign, baseline: Baseline) -> Iterator[str]:
     for name in (name for name in campaign.statistics if name in baseline.patterns):
-        today = core(campaign.settings.pattern(name), baseline.examples >= THOROUGH_FROM)
+        today = core(campaign.settings.pattern(name), baseline.examples_of(name) >= THOROUGH_FROM)
         if new := set(map(described, today)) - set(baseline.patterns[name].cases):
             yield f"Updating the baseline would add {counted(len(new), 'case')} to {name}."
 
@@ -54,7 +66,7 @@ def _accept_findings(report: Report, baseline: Baseline) -> None:
         matching = [
             b for b in report.findings if key == b.key or (key == b.broad_key and b.key not in baseline.findings)
         ]
-        if not matching and covers(report, key, entry.runtime) and not report.incomplete:
+        if not matching and covers(report, key, entry) and not report.incomplete:
             report.notes.append(f"The accepted finding {key} is gone; updating the baseline removes it.")
         # Where the names allow more cases than the count, the count decides, and it includes those assumed to be fatal.
         by_count = len(entry.shown_in) > entry.fixed_cases
@@ -92,7 +104,7 @@ def _find_regressions(report: Report, baseline: Baseline, requested: Collection[
             found.append(("", f"The baseline lists cases that were not tried: {_listed(sorted(untried))}."))
         for runtime, types in old.runs.items():
             if not requested or runtime in requested:
-                worse = _worse(report, summary, runtime, types, report.examples >= baseline.examples)
+                worse = _worse(report, summary, runtime, types, baseline.examples_of(name))
                 found += [(runtime, how) for how in worse]
         report.regressions += [Regression(name, *entry) for entry in found]
 
@@ -111,11 +123,12 @@ def _no_longer_verified(summary: PatternSummary, old: PatternRecord) -> Iterator
 
 
 def _worse(
-    report: Report, summary: PatternSummary, runtime: str, old: dict[str, Accuracy], as_large: bool
+    report: Report, summary: PatternSummary, runtime: str, old: dict[str, Accuracy], examples: int
 ) -> Iterator[str]:
     measured = accuracy(summary, runtime)
     for dtype, was in old.items():
         now = measured.get(dtype, Accuracy(0, 0.0))
+        as_large = summary.examples >= (examples if was.examples is None else was.examples)
         if was.executed and (not now.executed or (as_large and now.executed < was.executed / 2)):
             reasons = (
                 why for run in summary.runs if (run.runtime, run.type) == (runtime, dtype) for why in run.not_run

@@ -7,6 +7,8 @@ from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
+from tomlkit import TOMLDocument
+
 from fusecheck.generators.case import NEAR_MISS
 from fusecheck.generators.recipes import core, described
 
@@ -26,7 +28,11 @@ def opened(path: Path | None, updating: bool, settings: Settings) -> Baseline | 
 
 
 def load(path: Path, settings: Settings) -> Baseline:
-    tables = document(path).unwrap()
+    return parsed(path, document(path), settings)
+
+
+def parsed(path: Path, text: TOMLDocument, settings: Settings) -> Baseline:
+    tables = text.unwrap()
     if tables.get("format") != FORMAT:
         found = f"has format {tables['format']!r}" if "format" in tables else "has no format line"
         raise BadInput(f"the baseline {path} {found}, and this fusecheck reads format {FORMAT}")
@@ -36,7 +42,9 @@ def load(path: Path, settings: Settings) -> Baseline:
         digest = str(table.pop("fixed_set", ""))
         record = baseline.patterns[name] = converted(path, table, PatternRecord, f"patterns.{name}")
         if "cases" not in table:
-            record.cases = _cases_of_version_0_1(name, digest, content.examples >= THOROUGH_FROM, record.own, settings)
+            record.cases = _cases_of_version_0_1(
+                name, digest, baseline.examples_of(name) >= THOROUGH_FROM, record.own, settings
+            )
         if "unverified" not in table:
             _migrate_counted(name, record, bool(digest))
             baseline.notes.append(f"The baseline {path} does not say which cases were verified; update it.")

@@ -4,10 +4,13 @@ from argparse import Namespace
 from dataclasses import replace
 
 from ...base.errors import BadInput
+from ...campaign import reproducing
 from ...campaign.gate.gate import gated
 from ...campaign.gate.loading import opened
+from ...campaign.gate.update import update
 from ...campaign.gate.validate import check_fit
 from ...reports import progress
+from ...reproducers.folders import reproducers_in
 from ..campaign_setup import finish, running, settings_from
 
 
@@ -15,7 +18,10 @@ def run(options: Namespace) -> int:
     updating = options.update_baseline
     if updating and not options.baseline:
         raise BadInput("--update-baseline needs --baseline FILE")
-    read = [*options.out.glob("*/*"), *([] if updating else [options.baseline])] if options.baseline else []
+    folders = reproducers_in(options.out)
+    read = [file for folder in folders for file in folder.iterdir()]
+    if options.baseline and not updating:
+        read.append(options.baseline)
     settings = settings_from(options, options.pattern, read, options.baseline if updating else None)
     baseline = opened(options.baseline, updating, settings)
     left_out: list[str] = []
@@ -26,8 +32,11 @@ def run(options: Namespace) -> int:
         settings = replace(settings, patterns={n: p for n, p in settings.patterns.items() if n not in left_out})
         if not settings.patterns:
             raise BadInput(f"the baseline {baseline.path} names no built-in pattern; give yours with --pattern")
+    saved, updated = [*map(reproducing.load, folders)], options.baseline if updating else None
     with running(options, settings, progress.bar) as campaign:
-        report = gated(campaign, options.examples, options.seed or 0, baseline, options.baseline if updating else None)
+        report = gated(campaign, options.examples, options.seed or 0, baseline, updated, saved)
+    if updated:
+        report.notes.append(update(updated, report, not (report.incomplete or report.verdict.exit_status())))
     if left_out:
         report.notes.append(f"Not run, since the baseline does not name them: {', '.join(left_out)}.")
     status = finish(options, report)

@@ -11,7 +11,6 @@ from ...campaign import reproducing
 from ...campaign.settings import Settings, anchored
 from ...campaign.trial import try_where_it_runs
 from ...campaign.workers.worker_state import WorkerState
-from ...compare.finding import Kind
 from ...judge.verdict import FAILED_STATUS
 from ...reports.console import say, warn
 from ...reports.wording import command
@@ -19,7 +18,7 @@ from ...reproducers.folders import reproducers_in
 from ...reproducers.formats import REGION_FILE
 from ...reproducers.regions import command_for
 from ...runtimes.pool import canonical
-from ...subjects.subject import is_ours
+from ...subjects.subject import Limits, is_ours
 from ..options import parser
 from . import audit, check
 
@@ -58,23 +57,20 @@ def _reproducers(given: Path) -> list[Path]:
 
 
 def _replay(options: Namespace, folder: Path) -> int:
-    if (folder / REGION_FILE).exists():
-        if options.subject:
-            raise BadInput(f"{folder} holds a region, so there is no subject to replace")
+    if (folder / REGION_FILE).exists() and not options.subject:
         region = parser().parse_args(command_for(folder))
         region.runtime = _runtimes(options, folder, region.runtime)
         return {"check": check.run, "audit": audit.run}[region.command](region)
-    manifest, case = reproducing.load(folder)
-    if not (options.subject or is_ours(manifest.subject.name)):
-        again = command("fusecheck", "replay", str(folder), "--subject", manifest.subject.name)
+    saved = reproducing.load(folder)
+    if not (options.subject or is_ours(saved.subject)):
+        again = command("fusecheck", "replay", str(folder), "--subject", saved.subject)
         raise BadInput(f"{folder} names code to run as its subject. If you trust it, run: {again}")
-    name, runtimes = (
-        anchored(options.subject or manifest.subject.name),
-        _runtimes(options, folder, [*filter(None, [manifest.runtime])]),
-    )
-    claims = frozenset([case.pattern] if manifest.kind == Kind.MISSED else [])
+    case, name = saved.case, anchored(options.subject or saved.subject)
+    runtimes = _runtimes(options, folder, [saved.runtime] if saved.runtime else [])
+    claims = frozenset([case.pattern] if saved.was_missed else [])
+    limits = saved.manifest.limits if saved.manifest else Limits()
     with closing(WorkerState()) as state:
-        settings = Settings(name, {}, tuple(map(canonical, runtimes)), claims, manifest.limits)
+        settings = Settings(name, {}, tuple(map(canonical, runtimes)), claims, limits)
         result = try_where_it_runs(state, settings, case)
     # A finding that a runtime saw is gone only if that runtime ran the result.
     judgement = replace(result.judgement, generated=not runtimes)
