@@ -80,8 +80,12 @@ def _clear_up(options: Namespace) -> None:
 def _own_failure(error: Exception) -> str:
     import traceback
 
+    from ..privacy.quotes import words_only
+
     frame = traceback.extract_tb(error.__traceback__)[-1]
-    where = f"{type(error).__name__}: {error} (in {frame.name}, line {frame.lineno} of {frame.filename})"
+    where = (
+        f"{type(error).__name__}: {words_only(str(error))} (in {frame.name}, line {frame.lineno} of {frame.filename})"
+    )
     return f"internal error, which says nothing about your model; please report it. {where}"
 
 

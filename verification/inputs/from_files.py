@@ -20,6 +20,7 @@ from ..base.errors import BadInput
 from ..base.text import counted, type_text
 from ..model.external_data import check_data
 from ..model.model import Array, Feed, Model
+from ..privacy.quotes import without_values
 from .input_shapes import Dims
 
 SINGLE_TENSORS = ".npy", ".pb"
@@ -67,7 +68,8 @@ def _read(path: Path) -> list[Named]:
         with np.load(path) as archive:
             return [[(name, np.asarray(array)) for name, array in archive.items()]]
     except (OSError, ValueError, TypeError, KeyError, EOFError, DecodeError, zipfile.BadZipFile) as error:
-        raise BadInput(f"cannot read the inputs {path}: {getattr(error, 'strerror', None) or error}") from error
+        cause = getattr(error, "strerror", None) or without_values(str(error))
+        raise BadInput(f"cannot read the inputs {path}: {cause}") from error
 
 
 def _polygraphy_sets(path: Path) -> list[Named]:

@@ -95,6 +95,9 @@ def screen(
         for feed in inputs.counts(numbers):
             if time.monotonic() < deadline:
                 search.compare(feed, "another count")
+    # The sizes are reported. One that only a constant of the model suggested would give that constant away.
+    public = {*sweep.sizes([*old, *new]), *DENSE_SIZES}
+    search.result.sizes = {name: [n for n in ran if n in public] for name, ran in search.result.sizes.items()}
     return search.result
 
 

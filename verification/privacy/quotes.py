@@ -2,6 +2,7 @@
 
 import math
 import re
+from decimal import ROUND_HALF_EVEN, Context
 
 DIGITS = 3
 HIDDEN = "..."
@@ -42,6 +43,11 @@ def words_only(complaint: str) -> str:
     return re.sub(r"\.\.\.(?:[ ,]*\.\.\.)+", HIDDEN, _LITERALS.sub(HIDDEN, complaint))
 
 
+def coarse(number: float, rounding: str = ROUND_HALF_EVEN) -> float:
+    """With too few digits to be a user's element, should it come from one."""
+    return float(Context(DIGITS, rounding).create_decimal(float(number)))
+
+
 def measured(amount: float) -> float | None:
     """An error for JSON, as coarse as in a sentence: where one side gives 0, it is an element of the other."""
-    return float(f"{amount:.{DIGITS}g}") if math.isfinite(amount) else None
+    return coarse(amount) if math.isfinite(amount) else None

@@ -1,9 +1,9 @@
 """The report of `check`: for a terminal, as JSON and as a page."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from decimal import ROUND_FLOOR
 from pathlib import Path
 
 from ..base.text import counted, render
@@ -12,6 +12,7 @@ from ..compare.finding import Finding
 from ..judge.judgement import Judgement, RegionResult, RegionStatus
 from ..judge.request import Request
 from ..judge.verdict import Status
+from ..privacy.quotes import coarse, measured
 from ..repair.restoring import Repair
 from ..reproducers.regions import divergence
 from . import drawing, wording
@@ -75,10 +76,10 @@ def document(report: CheckReport, saved: Path | None) -> dict[str, object]:
         "regions": [*map(asdict, judgement.regions)],
         "unchanged_nodes": judgement.unchanged_nodes,
         "whole_on": judgement.whole_on,
-        "losses": {name: asdict(loss) for name, loss in judgement.losses.items()},
+        "losses": {name: asdict(loss) | {"largest": measured(loss.largest)} for name, loss in judgement.losses.items()},
         "notes": judgement.notes,
         "assumptions": judgement.assumptions,
-        "covers": {"floats_up_to": judgement.reach, "sizes": judgement.sizes},
+        "covers": {"floats_up_to": _reach(judgement), "sizes": judgement.sizes},
         "reproducer": saved and str(saved),
         **verdict_fields(judgement.verdict),
     }
@@ -96,7 +97,7 @@ def _fields(finding: Finding) -> dict[str, object]:
         "tensors": [place["tensor"], *finding.also_at] if place else [],
         "before": finding.nodes,
         "after": finding.replacement,
-        "moves": {name: gap if math.isfinite(gap) else None for name, gap in finding.effect.items()},
+        "moves": {name: measured(gap) for name, gap in finding.effect.items()},
     }
 
 
@@ -231,9 +232,14 @@ def _details(report: CheckReport) -> Iterator[str]:
     yield from (f"{name}: not run: {why}" for name, why in judgement.unavailable.items())
 
 
+def _reach(judgement: Judgement) -> float:
+    """It may be a multiple of one of the model's constants."""
+    return coarse(judgement.reach, ROUND_FLOOR)
+
+
 def _coverage(judgement: Judgement) -> Iterator[str]:
     if judgement.reach:
-        yield f"floats within ±{judgement.reach:g}"
+        yield f"floats within ±{_reach(judgement):g}"
     yield "each branch and changed row that can be reached"
     for dimension, sizes in judgement.sizes.items():
         if sizes:

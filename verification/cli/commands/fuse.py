@@ -5,7 +5,7 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import asdict
 
-from fusecheck.fusions.driver import Result, fuse_in_place
+from fusecheck.fusions.driver import Fusion, Result, fuse_in_place
 from fusecheck.fusions.targets import Target
 
 from ...base.errors import BadInput
@@ -15,6 +15,8 @@ from ...compare.validity import checked
 from ...judge.fuse_sites import SiteChecks
 from ...model import model_files
 from ...model.toposort import put_in_order
+from ...privacy.data import EPSILON
+from ...privacy.quotes import measured
 from ...reports.console import say
 from ...runtimes.known_faults import of_version
 from ...runtimes.ort.faults import NORM_FAULTS
@@ -49,7 +51,7 @@ def _fuse(options: Namespace, runtimes: list[Runtime]) -> int:
     warnings = _known_faults(result, options.target, runtimes)
     if options.json:
         report = {"format": FORMAT, "command": "fuse", "input": str(options.input), "output": str(options.output)}
-        sites = {"fused": list(map(asdict, result.fused)), "refused": list(map(asdict, result.refused))}
+        sites = {"fused": list(map(_fields, result.fused)), "refused": list(map(asdict, result.refused))}
         findings = [
             {"kind": f.kind, "pattern": name, "message": f.message, "known": f.known} for name, f in checks.findings
         ]
@@ -63,6 +65,12 @@ def _fuse(options: Namespace, runtimes: list[Runtime]) -> int:
     for each in dict.fromkeys(checks.unverified):
         say(f"Not verified, and left alone: {each}.")
     return checks.exit_status
+
+
+def _fields(fusion: Fusion) -> dict[str, object]:
+    """A float attribute, such as a scale, is made of the model's own constants, which no report gives."""
+    attributes = {n: None if isinstance(x, float) and n != EPSILON else x for n, x in fusion.attributes.items()}
+    return asdict(fusion) | {"attributes": attributes, "constant_error": measured(fusion.constant_error)}
 
 
 def _known_faults(result: Result, target: str, runtimes: list[Runtime]) -> list[str]:

@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from decimal import ROUND_CEILING, ROUND_FLOOR
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from ...base.dtypes import is_float
 from ...model.model import Array, Feed, Model
+from ...privacy.quotes import coarse
 from ..roles import Role, Use, Uses
 from .ranges import Ranges, Within, stated_ranges
 
@@ -46,7 +49,7 @@ class AsGiven:
     numbers: tuple[float, ...]
 
     def __str__(self) -> str:
-        return f"{self.name} holds only {' and '.join(f'{number:.6g}' for number in self.numbers)}"
+        return f"{self.name} holds only {' and '.join(f'{coarse(number):g}' for number in self.numbers)}"
 
     def imposed(self, x: Array) -> Array:
         """Negative values mask, but never a whole row."""
@@ -122,7 +125,19 @@ def _form(name: str, arrays: list[Array], role: Role) -> Assumption | None:
     if low < min(-9e3, 2 * high) and is_two_valued:
         return AsGiven(name, (high, low))
     # An infinity bounds nothing.
-    return None if is_dummy(arrays) or not np.isfinite([low, high]).all() else Within(name, low, high)
+    return None if is_dummy(arrays) or not np.isfinite([low, high]).all() else _around(name, low, high, arrays[0].dtype)
+
+
+def _around(name: str, low: float, high: float, dtype: np.dtype[Any]) -> Within:
+    """A range with round ends that holds these elements. It is stated in reports, which give no user's input."""
+
+    def held(number: float) -> float:
+        largest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+        return float(np.array(min(max(number, -largest), largest), dtype))
+
+    below = coarse(low) if held(coarse(low)) <= low else coarse(low, ROUND_FLOOR)
+    above = coarse(high) if held(coarse(high)) >= high else coarse(high, ROUND_CEILING)
+    return Within(name, held(below), held(above))
 
 
 def constrained(feed: Feed, assumptions: Sequence[Assumption]) -> Feed:

@@ -13,6 +13,7 @@ import numpy as np
 from ...base.dtypes import is_float
 from ...base.errors import BadInput
 from ...model.model import Array, Model
+from ...privacy.quotes import coarse
 
 Ranges = Mapping[str, tuple[float, float]]
 Shape = tuple[int, ...]
@@ -30,7 +31,8 @@ class Within:
     stated: tuple[float, float] | None = None
 
     def __str__(self) -> str:
-        low, high = map(_text, self.stated) if self.stated else (f"{end:.6g}" for end in (self.low, self.high))
+        ends = (coarse(end) if isinstance(end, float) else end for end in (self.low, self.high))
+        low, high = map(_text, self.stated or ends)
         return f"{self.name} lies between {low} and {high}"
 
     @property
