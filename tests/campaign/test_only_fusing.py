@@ -6,6 +6,7 @@ import pytest
 
 from fusecheck import fusions, generators
 from fusecheck.generators import call
+from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import Recipe, single_traits
 from fusecheck.verification.campaign.expected_fusion import missed
 from fusecheck.verification.model.model import Model
@@ -29,6 +30,11 @@ def sign():
     return generators.pattern("own", lambda x: FUSIONS["signs"](generators, x), fused_as="Sign", inputs=CUBE)
 
 
+def transposed_weight():
+    tensors = {"inputs": {"x": "a h"}, "weights": {"w": "f h"}}
+    return generators.pattern("own", lambda x, w: x @ call("Transpose", w), fused_as="MatMul", **tensors)
+
+
 def variants(pattern):
     cases = [*filter(None, (Recipe(pins, derived=True).case(pattern) for pins in single_traits(pattern)))]
     assert len(cases) > 15
@@ -49,6 +55,7 @@ def renamed(proto):
         lambda: softmax(beside=["Transpose"]),
         lambda: generators.pattern("own", lambda x: call("Relu", call("Relu", x)), fused_as="Relu"),
         lambda: generators.pattern("own", lambda x, w: x * w * w, fused_as="Mul"),
+        transposed_weight,
         lambda: generators.pattern("own", lambda x: call("Transpose", call("Transpose", x)), fused_as="Transpose"),
     ],
 )
@@ -67,6 +74,17 @@ def test_a_fusion_into_an_operator_that_was_there_counts(declared, name, emits):
     rule = fusions.rule("own", inputs=CUBE, emits=emits)(lambda x: FUSIONS[name](fusions, x))
     results = [(case, Model(fusions.fuse(case.model, "cpu", rules=[rule]).model)) for case in variants(declared())]
     assert [(case.traits, miss.message) for case, after in results if (miss := missed(case, after))] == []
+
+
+def test_a_site_that_is_its_operator_already_leaves_nothing_to_miss():
+    for name in "gelu", "attention", "rotary":
+        standard = Recipe({"form": "standard"}).case(PATTERNS[name])
+        assert missed(standard, renamed(standard.model)) is None
+    case = Recipe().case(transposed_weight())
+    after = copy.deepcopy(case.model)
+    [transpose] = [node for node in after.graph.node if node.op_type == "Transpose"]
+    transpose.op_type = "Identity"  # as if the weight had been transposed beforehand
+    assert missed(case, Model(after)) is None
 
 
 def test_each_site_must_be_fused():

@@ -7,6 +7,7 @@ from onnx import GraphProto, NodeProto
 
 from fusecheck.generators import Case
 from fusecheck.generators.contexts import ANY_NUMBER
+from fusecheck.generators.patterns import PATTERNS
 
 from ..compare.device import ADAPTERS
 from ..compare.finding import Finding, Kind
@@ -43,10 +44,17 @@ def missed(case: Case, after: Model) -> Finding | None:
 
 def _not_rewritten(case: Case, after: Model) -> Finding | None:
     """Compare with the original, which may hold the fused operator already, and then nothing but adapters."""
+    if case.pattern in PATTERNS and case.traits.get("form") == "standard":
+        return None  # it is written with the standard's fused operator, and with the adapters that this needs
     before = Model(case.model)
     old, new = _working(before), _working(after)
-    around = Counter({name: count for name, count in case.may_remain.items() if count < ANY_NUMBER})
+    # What `beside` allows is added in multiples of ANY_NUMBER. The rest counts the nodes around the sites.
+    around = Counter({name: count % ANY_NUMBER for name, count in case.may_remain.items()})
     site, gained = old - around, after.operators - before.operators
+    if site.keys() <= case.fused_as and site.total() <= case.sites:
+        # Each site is its fused operator already, and all that may be left to do is to transpose a weight.
+        is_left = after.operators["Transpose"] - new["Transpose"] > case.may_remain["Transpose"]
+        return Finding(Kind.MISSED, "left over", "Left of the site: Transpose.") if is_left else None
     if sum((old - new)[name] for name in site) < case.sites:
         return Finding(Kind.MISSED, "", f"The nodes of a site are still there: {', '.join(sorted(site))}.")
     if sum(gained[name] for name in case.fused_as) >= case.sites:
