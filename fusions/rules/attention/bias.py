@@ -8,7 +8,7 @@ from onnx import TensorProto
 from ...guards import Guard, mismatch
 from ...ir.constant_folding import constant
 from ...ir.graph import Node, Value
-from ...ir.symbolic_dims import Shape, broadcast
+from ...ir.symbolic_dims import Dim, Shape, broadcast
 from ...match.layouts import scalar, scaling
 from ...rewrite.rule import Operand, Replacement
 from ...rewrite.weights import known_shape
@@ -17,6 +17,7 @@ from .match import Attending, split
 
 ABSORBING = -1e30  # adding a score to this leaves it as it is, even in float64
 LOWEST_FLOAT16 = -65504.0
+PADS_MASKS = 24  # the opset from which the standard operator pads a short mask. Before, it broadcasts
 FILL_ABSORBS = Guard("fill-absorbs", "{} puts {:g} in place of scores, which is not the same as adding it")
 
 
@@ -61,13 +62,25 @@ class Bias:
             if not _shows_every_key(next(iter(fills)), axis=-1):
                 self.blind_rows = self.empty_rows()
                 self.operand = new.op("Where", self.blind_rows, new.number(0), self.operand)
+        self.may_be_short = False
         if site.standard and (mask := site.standard.optional_input(3)):
+            self.may_be_short = new.graph.opset >= PADS_MASKS and bool(known_shape(mask))
             term = self._term(mask, None)
             self._fill(term, -math.inf) if mask.dtype == TensorProto.BOOL else self._add(term, _is_finite(mask))
 
     @property
     def shape(self) -> Shape:
         return broadcast((1, 1, 1, 1), *self.shapes)
+
+    def pad_to(self, count: Operand, keys: Dim) -> None:
+        """Hide the keys beyond the end of the standard operator's mask, of which there are `count` in all."""
+        assert self.operand is not None
+        new, own = self.new, self.shape[3]
+        length = new.extent(self.operand, 3, own)
+        missing = keys - own if isinstance(keys, int) and isinstance(own, int) else new.op("Sub", count, length)
+        self.operand = new.op("Pad", self.operand, new.sizes(*[0] * 7, missing), new.number(-math.inf))
+        self.shapes = [(*self.shape[:3], keys)]
+        self.is_finite &= isinstance(own, int) and own > 0
 
     def make_causal(self, queries: Operand, keys: Operand, past: Operand | None, shape: Shape) -> None:
         """DirectML ignores the attribute that says this."""

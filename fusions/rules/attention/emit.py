@@ -46,7 +46,9 @@ class _Emitter:
         shared = all(self.heads % int(shape[HEAD]) == 0 for shape in (k, v))
         if not shared or broadest(bias[HEAD], self.heads) != self.heads != 1 or site.y.shape[HEAD] != self.heads:
             raise mismatch("the queries do not have all the heads")
-        if _differ(k[TOKEN], v[TOKEN]) or (site.standard and bias[WIDTH] != 1 and _differ(bias[WIDTH], self.keys)):
+        self.pads_mask = self.bias.may_be_short and bias[WIDTH] != self.keys
+        misfits = site.standard and not self.pads_mask and bias[WIDTH] != 1 and _differ(bias[WIDTH], self.keys)
+        if _differ(k[TOKEN], v[TOKEN]) or misfits:
             raise mismatch("the keys, the values and the mask differ in length")
         self._describe_sizes()
 
@@ -62,6 +64,8 @@ class _Emitter:
             self.group > 1 or bias.replaces_scores or bias.blind_rows is not None or site.root.dtype != new.dtype
         )
         offsets = self._take_offsets() if self.contrib and not is_altered else ""
+        if self.pads_mask:
+            bias.pad_to(self.key_count, self.keys)
         if site.standard and site.standard.attribute("is_causal"):
             past = new.extent(site.past[1], TOKEN, known_shape(site.past[1])[TOKEN]) if site.past else None
             bias.make_causal(self.query_count, self.key_count, past, (1, 1, self.queries, self.keys))
@@ -215,13 +219,11 @@ class _Emitter:
             and (not leading or (batch, heads) == (self.batch, self.heads))
         ):
             return operand
-        # The standard operator pads a short mask. Here that fails, rather than being broadcast.
-        widens = keys != self.keys and not (self.site.standard and keys != 1)
         sizes = (
             self.batch_count if leading and batch != self.batch else 1,
             self.heads if leading else 1,
             self.query_count if queries != self.queries else 1,
-            self.key_count if widens else 1,
+            self.key_count if keys != self.keys else 1,
         )
         return new.op("Expand", operand, new.sizes(*sizes))
 
@@ -260,11 +262,16 @@ class _Emitter:
         new.equal += [(known_shape(past)[TOKEN], known_shape(site.past[1])[TOKEN]) for past in site.past]
         for shape in self.bias.shapes:
             pairs = zip(shape, (self.batch, self.heads, self.queries, self.keys), strict=True)
-            new.equal += [pair for pair in pairs if 1 not in pair]
+            new.equal += [pair for pair in list(pairs)[: WIDTH if self.pads_mask else None] if 1 not in pair]
+        if self.pads_mask:  # so that it is checked with a short one
+            short = self.bias.shape[WIDTH]
+            if not isinstance(short, int):
+                short = max(self.keys - 1, 1) if isinstance(self.keys, int) else 2
+            new.equal += [(self.bias.shape[WIDTH], short), (self.keys, short + 1)]
         new.free_axes = []
         fixed = {size for shape in shapes for size in (shape[WIDTH], product(shape[HEAD], shape[WIDTH]))}
         fixed |= {self.batch, self.heads, product(self.batch, self.heads)}
-        shrunk = {} if site.past else {self.keys: 7, self.queries: 5}
+        shrunk = {} if site.past or self.pads_mask else {self.keys: 7, self.queries: 5}
         for size, small in shrunk.items():
             multiples = {product(size, factor): product(small, factor) for factor in (1, self.batch)}
             if isinstance(size, int) and size > MANY_TOKENS and fixed.isdisjoint(multiples):
