@@ -17,11 +17,11 @@ def _length(x: Term) -> Term:
 
 def _heads(x: Term, count: int) -> Term:
     """Here and in `_merged` the size is named, since a -1 means nothing in a tensor without elements."""
-    return x.reshaped(0, 0, count, _length(x) / count).transposed(0, 2, 1, 3)
+    return x.reshaped(0, 0, count, (_length(x) / count).never_zero()).transposed(0, 2, 1, 3)
 
 
 def _merged(x: Term) -> Term:
-    return x.reshaped(0, 0, x.op("Shape").sliced(0, 2, END).op("ReduceProd"))
+    return x.reshaped(0, 0, x.op("Shape").sliced(0, 2, END).op("ReduceProd").never_zero())
 
 
 def _places(c: Call, count: Term) -> Term:
@@ -148,7 +148,10 @@ def _grouped(c: Call, query: Term, *optional: Term | None) -> list[Term]:
     scores = _scores(c, q, k)
     if cap := c.get("softcap"):
         scores = (scores / cap).op("Tanh") * cap
-    scores, behind = plus(scores, bias and bias.sliced(3, 0, total)), places.reshaped(0, 1, -1, 1) - _places(c, total)
+    scores, behind = (
+        plus(scores, bias and bias.sliced(3, 0, total)),
+        places.op("Unsqueeze", axes=[1, 3]) - _places(c, total),
+    )
     scores = (behind < 0).where(-math.inf, scores)
     if (window := c.get("local_window_size", -1)) >= 0:
         scores = (behind < window).where(scores, -math.inf)

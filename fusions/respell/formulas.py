@@ -9,7 +9,9 @@ from onnx import TensorProto
 
 from .layouts import reduced_axes
 from .spelling import Writer, spelling
-from .terms import Call, Term
+from .terms import END, Call, Term
+
+HALVES = TensorProto.FLOAT16, TensorProto.BFLOAT16
 
 
 def in_float32(writer: Writer) -> Writer:
@@ -17,14 +19,14 @@ def in_float32(writer: Writer) -> Writer:
 
     @functools.wraps(writer)
     def write(c: Call, *operands: Term | None) -> Any:
-        narrow = any(x and x.dtype == TensorProto.FLOAT16 for x in operands)
-        written = writer(
-            c, *(x.cast(TensorProto.FLOAT) if x and x.dtype == TensorProto.FLOAT16 else x for x in operands)
-        )
-        results = zip([written] if isinstance(written, Term) else written, c.node.outputs, strict=False)
-        return [
-            y and (y.cast(TensorProto.FLOAT16) if narrow and not old.dtype and y.is_float else y) for y, old in results
-        ]
+        narrow = next((x.dtype for x in operands if x and x.dtype in HALVES), 0)
+        written = writer(c, *(x.cast(TensorProto.FLOAT) if x and x.dtype in HALVES else x for x in operands))
+        results = [written] if isinstance(written, Term) else list(written)
+        for slot, (y, old) in enumerate(zip(results, c.node.outputs, strict=False)):
+            is_statistic = "LayerNormalization" in c.node.op and slot in (1, 2)  # these stay float32
+            if y and y.is_float and narrow and not (old.dtype or is_statistic):
+                results[slot] = y.cast(narrow)
+        return results
 
     return write
 
@@ -55,7 +57,10 @@ def _softplus(_: Call, x: Term) -> Term:
 
 def _exp_minus_one(x: Term) -> Term:
     """Near 0, where the difference cancels, by its series."""
-    series = x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x * (1 / 720 + x * (1 / 5040)))))))
+    terms = 11 if x.dtype == TensorProto.DOUBLE else 7
+    series = x * (1 / math.factorial(terms))
+    for power in range(terms - 1, 0, -1):
+        series = x * (series + 1 / math.factorial(power))
     return (x.op("Abs") < 0.1).where(series, x.op("Exp") - 1)
 
 
@@ -116,9 +121,13 @@ def _group_norm(c: Call, x: Term, gamma: Term, beta: Term) -> Term:
     c.require(c.node.op != "GroupNormalization" or c.opset >= 21)
     last = c.node.op.startswith("com.") and c.get("channels_last", 1)
     x = x.transposed(0, 3, 1, 2) if last else x
-    groups = x.reshaped(0, c.get("groups") or c.get("num_groups") or 0, -1)
+    count = c.get("groups") or c.get("num_groups") or 0  # without one, each channel is a group
+    length: Term | int = -1
+    if c.may_be_empty:  # where a -1 could stand for any size
+        length = x.op("Shape").sliced(0, 1 if count else 2, END).op("ReduceProd") / (count or 1)
+    groups = x.reshaped(0, count, length)
     scale, shift = _along_channels(x, gamma, beta)
-    y = normalized(groups, [2], c.get("epsilon", 1e-5))[0].op("Reshape", x.op("Shape")) * scale + shift
+    y = normalized(groups, [2], c.get("epsilon", 1e-5))[0].reshaped(x.op("Shape")) * scale + shift
     y = y * y.op("Sigmoid") if c.get("activation") else y
     return y.transposed(0, 2, 3, 1) if last else y
 

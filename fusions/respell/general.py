@@ -1,16 +1,18 @@
 """The spellings that need to know little or nothing of an operator."""
 
 import copy
+import math
 from typing import Any
 
+import numpy as np
 import onnx
-from onnx import FunctionProto, TensorProto, helper
+from onnx import FunctionProto, NodeProto, TensorProto, helper, numpy_helper
 
 from ..ir.constant_folding import dimensions
 from ..ir.graph import Value
 from ..rules.cleanup import holds_minus_one
 from .spelling import ANY, spelling
-from .terms import Call, Term, takes
+from .terms import END, Call, Term, takes
 
 WIDER: dict[int, int] = {
     TensorProto.FLOAT16: TensorProto.FLOAT,
@@ -18,7 +20,21 @@ WIDER: dict[int, int] = {
     TensorProto.BOOL: TensorProto.INT32,
 }
 # Another type would change what these compute.
-TYPED = "Cast", "Like", "Random", "Bernoulli", "Sequence", "Optional"
+TYPED = "Cast", "Like", "QuantizeLinear", "Random", "Bernoulli", "Sequence", "Optional"
+# These give the same for an integer or a bool as for its int32, which wraps round when it is narrowed. To the others
+# the type may matter: a bool mask selects, bytes saturate, and an int32 has no zero point.
+ALIKE_IN_INTEGERS = frozenset(
+    {
+        *("Abs", "Add", "Clip", "Div", "Einsum", "Max", "Min", "Mod", "Mul", "Neg", "Relu", "Sign", "Sub"),
+        *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "NonZero", "Where"),
+        *("ArgMax", "ArgMin", "ReduceMax", "ReduceMin", "TopK", "Unique"),
+        *("CenterCropPad", "Concat", "DepthToSpace", "Expand", "Flatten", "Identity", "OneHot", "Pad", "Reshape"),
+        *("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND", "ReverseSequence", "Slice"),
+        *("SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Trilu", "Unsqueeze"),
+    }
+)
+# The first overflows and the second cancels, where their operators do not. Each has a formula that does neither.
+UNSOUND_BODIES = "ReduceLogSumExp", "MeanVarianceNormalization"
 
 
 def _without_allowzero(c: Call, x: Term, shape: Term) -> Term:
@@ -39,11 +55,18 @@ def _wider(c: Call, *operands: Term | None) -> list[Term]:
     data = [x for x in operands[c.node.op == "Where" :] if x and x.dtype in WIDER]
     c.require(data and not any(word in c.node.op for word in TYPED))
     narrow, is_standard = data[0].dtype, onnx.defs.has(c.node.op, c.opset, "")
+    c.require(data[0].is_float or c.node.op in ALIKE_IN_INTEGERS)
+    if c.node.op == "Clip" and data[0].is_float:  # a bound that is left out is an end of the type's range
+        c.require(operands[2:] and all(operands))
     wide = [x.cast(WIDER[narrow]) if x and x in data and x.dtype == narrow else x for x in operands]
-    c.require(takes(onnx.defs.get_schema(c.node.op, c.opset), wide) if is_standard else data[0].is_float)
-    c.require(data[0].is_float or not any(word in c.node.op for word in ("Integer", "Quantize", "QLinear", "Bit")))
-    results = zip(c.again(*wide), c.node.outputs, strict=False)
-    return [Term(c, y.operand, 0).cast(narrow) if old.dtype in (0, narrow) else y for y, old in results]
+    c.require(not is_standard or takes(onnx.defs.get_schema(c.node.op, c.opset), wide))
+    results = c.again(*wide)
+    if c.node.op in ("ReduceMax", "ReduceMin") and not data[0].is_float and c.may_be_empty:
+        # Of no elements they give an end of the type's range.
+        limits = None if narrow == TensorProto.BOOL else np.iinfo(helper.tensor_dtype_to_np_dtype(narrow))
+        results[0] = results[0].op("Clip", *((limits.min, limits.max) if limits else (0, 1)))
+    listed = zip(results, c.node.outputs, strict=False)
+    return [Term(c, y.operand, 0).cast(narrow) if old.dtype in (0, narrow) else y for y, old in listed]
 
 
 def _fence(c: Call, *operands: Term | None) -> list[Term | None]:
@@ -80,7 +103,13 @@ def _body(c: Call) -> FunctionProto:
 
 
 def _function_body(c: Call, *operands: Term | None) -> list[Term | None]:
-    c.require(c.operands[0] and c.operands[0].is_float)  # many bodies hold for floats alone
+    # Many bodies hold for floats alone, and their constants are float32 and int64.
+    dtypes = [x.dtype for x in operands if x]
+    c.require(dtypes[0] in (TensorProto.FLOAT, TensorProto.FLOAT16) and TensorProto.INT32 not in dtypes)
+    c.require(c.node.op not in UNSOUND_BODIES and (c.node.op != "Celu" or c.get("alpha", 1.0) > 0))
+    if c.node.op == "LayerNormalization":  # its body flattens the weights, and so cannot broadcast them
+        x, *weights = filter(None, operands)
+        c.require(all(each.shape == x.shape[c.get("axis", -1) :] for each in weights))
     body = _body(c)
     written = next((entry.version for entry in body.opset_import if not entry.domain), c.opset)
     c.require(body.node and all(_means_the_same(node.op_type, written, c.opset) for node in body.node))
@@ -89,6 +118,12 @@ def _function_body(c: Call, *operands: Term | None) -> list[Term | None]:
     names: dict[str, Any] = {name: x.operand for name, x in zip(body.input, operands, strict=False) if x}
     for node in body.node:
         c.require(not any(attribute.HasField("g") for attribute in node.attribute))
+        if node.op_type == "Reshape" and c.may_be_empty and not node.attribute:
+            sizes = [
+                n if isinstance(n, int) else Term(c, names[n], TensorProto.INT64) for n in _sizes(body, node.input[1])
+            ]
+            names[node.output[0]] = _reshaped_even_if_empty(Term(c, names[node.input[0]], 0), sizes).operand
+            continue
         first = c.new.op(node.op_type, *(names.get(name, "") for name in node.input))
         names |= dict(zip(node.output, [first, *c.new.outputs(*range(1, len(node.output)))], strict=True))
         for attribute in node.attribute:
@@ -97,6 +132,28 @@ def _function_body(c: Call, *operands: Term | None) -> list[Term | None]:
                 c.new.nodes[-1].attribute.append(actual)
     listed = zip(body.output, c.node.outputs, strict=False)
     return [Term(c, names[name], old.dtype) if name in names else None for name, old in listed]
+
+
+def _sizes(body: FunctionProto, name: str) -> list[int | str]:
+    """The entries of a shape: numbers where the body spells them out, and otherwise the names of its parts."""
+    maker = next((node for node in body.node if name in node.output), NodeProto())
+    if maker.op_type == "Concat":
+        return [size for part in maker.input for size in _sizes(body, part)]
+    if maker.op_type != "Constant" or maker.attribute[0].ref_attr_name:
+        return [name]
+    value = helper.get_attribute_value(maker.attribute[0])
+    return numpy_helper.to_array(value).tolist() if isinstance(value, TensorProto) else list(value)
+
+
+def _reshaped_even_if_empty(x: Term, sizes: list[Term | int]) -> Term:
+    """The bodies keep the leading axes, and give the rest a -1, which means nothing beside a size of 0."""
+    kept = sum(isinstance(size, Term) or size == 0 for size in sizes)
+    if kept and -1 in sizes:
+        others = [size for size in sizes[kept:] if isinstance(size, int) and size]
+        x.call.require(kept + len(others) == len(sizes))
+        rest = x.op("Shape").sliced(0, kept, END).op("ReduceProd") / -math.prod(others)
+        sizes = [rest if size == -1 else size for size in sizes]
+    return x.reshaped(*sizes)
 
 
 def _means_the_same(op_type: str, written: int, opset: int) -> bool:

@@ -84,13 +84,13 @@ def _column(c: Call, *operands: Term | None) -> Term:
 def _one_batch(c: Call, x: Term, diagonal: Term | None = None) -> Term:
     c.require(x.rank > 3)
     batch = x.op("Shape").sliced(0, 0, -2).op("ReduceProd")
-    return c.again(x.reshaped(batch, x.size(-2), x.size(-1)), diagonal)[0].op("Reshape", x.op("Shape"))
+    return c.again(x.reshaped(batch, x.size(-2), x.size(-1)), diagonal)[0].reshaped(x.op("Shape"))
 
 
 def _flat(c: Call, x: Term) -> list[Term]:
     c.require(x.rank != 1)
     y, *others = c.again(x.reshaped(-1).fenced())
-    return [y.op("Reshape", x.op("Shape")), *others]
+    return [y.reshaped(x.op("Shape")), *others]
 
 
 def _moved_last(c: Call, x: Term, *others: Term) -> list[Term]:

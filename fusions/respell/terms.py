@@ -26,6 +26,7 @@ class Term:
 
     def __init__(self, call: Call, operand: Value | str, dtype: int, shape: Shape | None = None) -> None:
         self.call, self.operand, self.dtype, self._shape = call, operand, dtype, shape
+        self.has_no_zero = False  # it holds sizes, of which none can be 0
 
     @property
     def shape(self) -> Shape:
@@ -68,8 +69,22 @@ class Term:
     def cast(self, dtype: int) -> Term:
         return self if dtype == self.dtype else self.op("Cast", to=dtype).like(self)
 
+    def never_zero(self) -> Term:
+        """For a size that the operator cannot have at 0, such as the width of a head."""
+        self.has_no_zero = True
+        return self
+
     def reshaped(self, *sizes: Term | int) -> Term:
-        return self.op("Reshape", self.call.sizes(*sizes))
+        """The number 0 keeps the size of its axis, as in a Reshape. A 0 in a Term is a size like any other."""
+        c = self.call
+        if not c.may_be_empty or all(size.has_no_zero for size in sizes if isinstance(size, Term)):
+            return self.op("Reshape", c.sizes(*sizes))
+        # `allowzero` came late, and DirectML fails on it once a session has made a size into -1. So the first 0
+        # becomes -1 and the others 1, which an Expand then makes 0 again.
+        shape = c.sizes(*(size or self.size(axis) for axis, size in enumerate(sizes)))
+        zeros = shape.op("Equal", 0).cast(TensorProto.INT64)
+        first = zeros * (zeros.op("CumSum", 0) < 2).cast(TensorProto.INT64)
+        return self.op("Reshape", shape + zeros - first * 2).op("Expand", shape)
 
     def transposed(self, *order: int) -> Term:
         y = self.op("Transpose", perm=order)
@@ -130,9 +145,11 @@ class Call:
     def __init__(self, node: Node, new: Replacement) -> None:
         self.node, self.new, self.opset = node, new, new.graph.opset
         self.operands = [Term(self, value, value.dtype, value.shape) if value.name else None for value in node.inputs]
+        self.may_be_empty = not all(value.is_static and all(value.shape or ()) for value in node.inputs if value.name)
 
     def get(self, name: str, default: Any = None) -> Any:
-        value = self.node.attribute(name, default)
+        """A float default is rounded as the attribute would be."""
+        value = self.node.attribute(name, float(np.float32(default)) if isinstance(default, float) else default)
         return value.decode() if isinstance(value, bytes) else value
 
     def wants(self, slot: int) -> bool:
@@ -147,7 +164,8 @@ class Call:
             return value
         code = TensorProto.INT64 if isinstance(value, list | tuple) else dtype
         array = value if isinstance(value, np.ndarray) else np.array(value, helper.tensor_dtype_to_np_dtype(code))
-        return Term(self, self.new.name_of(array), helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+        term = Term(self, self.new.name_of(array), helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+        return term.never_zero() if array.all() else term
 
     def sizes(self, *entries: Term | int) -> Term:
         if not any(isinstance(entry, Term) for entry in entries):

@@ -12,6 +12,7 @@ from .spelling import spelling
 from .terms import END, Call, Term
 
 MOST_TAPS = 128
+DROPS_PADDING_WINDOWS = 22  # the opset
 
 
 class Window:
@@ -25,7 +26,6 @@ class Window:
         self.spans = (self.kernel - 1) * self.dilations + 1
         self.front, self.back = np.reshape(c.get("pads") or [0] * 2 * self.rank, (2, -1)) * (self.mode != "VALID")
         if self.mode.startswith("SAME") and c.node.op != "ConvTranspose":
-            c.require(weights or (self.dilations == 1).all())  # kernels disagree on how a pool pads then
             rest = -self.sizes() % self.strides if (self.strides > 1).any() else 0
             total = np.maximum(rest + self.spans - self.strides, 0)
             self.front = (total + (self.mode == "SAME_LOWER")) // 2
@@ -35,12 +35,12 @@ class Window:
         return np.array([self.x.fixed(axis) for axis in range(2, 2 + self.rank)])
 
     def overhang(self) -> Any:
-        """How far a last window reaches beyond the padding. It may not start in the padding."""
-        if not self.c.get("ceil_mode") or (self.strides == 1).all():
+        """How far a last window reaches beyond the padding. From opset 22 it may not start in the padding."""
+        if not self.c.get("ceil_mode") or self.mode == "VALID" or (self.strides == 1).all():
             return 0 * self.back
         room = self.sizes() + self.front + self.back - self.spans
         starts_inside = (room // self.strides + 1) * self.strides < self.sizes() + self.front
-        return np.where(starts_inside, -room % self.strides, 0)
+        return np.where(starts_inside | (self.c.opset < DROPS_PADDING_WINDOWS), -room % self.strides, 0)
 
     def padded(self, x: Term, front: Any, back: Any, fill: float = 0.0) -> Term:
         if not np.any([front, back]):
@@ -76,7 +76,8 @@ def _pooled(c: Call, x: Term, pool: Callable[[Term], Term]) -> Term:
 def _pool_on_padded(c: Call, x: Term) -> Term:
     window, plain = Window(c, x), dict.fromkeys(["pads", "auto_pad", "ceil_mode", "count_include_pad"])
     c.require(np.any([window.front, window.back]) or c.get("ceil_mode"))
-    if c.get("count_include_pad") and c.get("ceil_mode") and (window.back <= window.spans - window.strides).all():
+    rounds_up = c.get("ceil_mode") and window.mode != "VALID"
+    if c.get("count_include_pad") and rounds_up and (window.back <= window.spans - window.strides).all():
         # No window can start in the padding, so this needs no sizes.
         return c.again(window.padded(x, window.front, window.back), **plain | {"ceil_mode": 1})[0]
     return _pooled(c, x, lambda image: c.again(image, **plain)[0])
