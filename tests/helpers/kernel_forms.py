@@ -152,7 +152,7 @@ FORMS = {
     "transposed conv": node(
         "ConvTranspose", IMAGE, f(4, 3, 3, 2), f(6), group=2, strides=[2, 3], pads=[1, 0, 0, 1], version=17
     ),
-    "max pool": node("MaxPool", IMAGE, kernel_shape=[3, 2], strides=[2, 2], pads=[1, 0, 1, 1], ceil_mode=1, version=17),
+    "max pool": node("MaxPool", IMAGE, kernel_shape=[3, 2], strides=[2, 2], pads=[1, 1, 1, 0], ceil_mode=1, version=17),
     "average pool": node("AveragePool", IMAGE, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4, version=17),
     "average pool, padding counts": node(
         "AveragePool", IMAGE, kernel_shape=[2, 3], pads=[1] * 4, count_include_pad=1, version=17

@@ -15,6 +15,8 @@ from fusecheck.verification.reference.operation import CannotJudge
 
 # Its numbers count what a last window has beyond the padding. The CPU's kernel does not, and is taken instead.
 OVERHANG = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+# Its numbers are the largest weighted corners, where the text interpolates each sample first.
+AGAINST_THE_TEXT = {"test_roialign_mode_max": "disagrees"}
 
 
 def arrays(values):
@@ -62,5 +64,5 @@ def outcome(case):
 @pytest.mark.filterwarnings("ignore")
 def test_no_disagreement_and_no_false_rejection():
     outcomes = {case.name: outcome(case) for case in collect_testcases()}
-    assert {name: found for name, found in outcomes.items() if found not in ("agrees", "unknown")} == {}
+    assert {name: found for name, found in outcomes.items() if found not in ("agrees", "unknown")} == AGAINST_THE_TEXT
     assert list(outcomes.values()).count("agrees") > 0.95 * len(outcomes)

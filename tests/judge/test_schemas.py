@@ -103,12 +103,21 @@ def variations(proto, schema):
             yield other
 
 
+def cpu_goes_against_the_text(node):
+    """test_standard.py has the right values for these."""
+    given = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    dilated_same = given.get("auto_pad", b"").startswith(b"SAME") and max(given.get("dilations", [1])) > 1
+    return (node.op_type == "RoiAlign" and given.get("mode") == b"max") or ("Pool" in node.op_type and dilated_same)
+
+
 def disagreements(name):
     """Also the number of forms that both took."""
     cpu, found, count = runtime("cpu"), [], 0
     for proto, feed in plain_forms()[name]:
         for schema in schemas()[name]:
             for model in map(Model, variations(proto, schema)):
+                if cpu_goes_against_the_text(model.proto.graph.node[0]):
+                    continue
                 try:
                     truth = Evaluation(model, feed, ErrorBounded())
                 except (EvaluationError, CannotJudge):

@@ -1,13 +1,15 @@
 """Audits one model as an application runs it: on which inputs, in how many steps, and on which runtimes."""
 
 from contextlib import closing
+from dataclasses import replace
 
 from ..base.errors import BadInput
 from ..base.scratch import scratch_folder
+from ..compare.finding import Finding
 from ..inputs.decoder import Decoder
-from ..inputs.made_up import REMEDY
 from ..judge.request import Request
-from ..judge.tracing import trace_feeds
+from ..judge.tracing import UnfitInput, trace_feeds
+from ..judge.verdict import Unverified
 from ..model.adapters import with_tensors_only
 from ..model.index import Index
 from ..model.model import Feed, Model
@@ -15,10 +17,11 @@ from ..model.noise import without_chance
 from ..model.toposort import put_in_order
 from ..regions.traces import Traces
 from ..runtimes.kernel_fallback import with_kernels
-from ..runtimes.runtime import Failure, Runtime
+from ..runtimes.runtime import Runtime
 from . import session
 from .blame import SessionAudit
-from .report import AuditReport
+from .refused import Refusal, Refusals, sizes_of
+from .report import AuditReport, SessionResult
 from .steps import Steps, run_steps
 
 
@@ -37,16 +40,17 @@ def audit(
     Remedies are sought only if it is to `advise`.
     """
     real, model = as_audited(model)
+    refusals = Refusals(model, with_kernels(request.runtimes))
     # An application runs with the stored weights, unless the user's inputs say otherwise.
-    feeds = request.feeds(model, with_kernels(request.runtimes))
+    feeds = request.feeds(model, refusals.definitions)
     feeds = [feed for feed in feeds if request.inputs or feed.keys() <= model.required.keys()]
     decoder = Decoder.of(model)
     if share_cache and not (decoder and decoder.can_share):
         raise BadInput(f"{model.name} has no GroupQueryAttention with a past, whose buffer could be shared")
     report = AuditReport(str(real.path or real.origin), [])
-    for runtime in (each.isolated() for each in request.runtimes):
-        # On another device the CPU is a second opinion on what `onnx.reference` says.
-        definitions, calls = with_kernels([runtime], vetting=bool(runtime.arbiter())), feeds
+
+    def in_session(runtime: Runtime, request: Request, feeds: list[Feed]) -> None:
+        definitions, calls = with_kernels([runtime], vetting=True), feeds
         if share_cache and decoder:
             runtime = runtime.sharing_caches()
             calls = [decoder.in_buffers(feed, feed[decoder.tokens].shape[1] + steps) for feed in feeds]
@@ -54,9 +58,6 @@ def audit(
         calls = [*calls, *stepped.showing]
         request.progress(f"Running a default session on {runtime.name}", 0, 0)
         usual = session.run(runtime, model, calls)
-        if usual.failure == Failure.RUN and not request.inputs:
-            calls = _taken(runtime, model, calls)
-            usual = session.run(runtime, model, calls)
         report.feeds = [{name: list(array.shape) for name, array in feed.items()} for feed in calls]
         with scratch_folder() as folder, closing(Traces(Index(model), definitions)) as traces:
             trace_feeds(model, calls, request, traces)
@@ -65,12 +66,35 @@ def audit(
             auditing.run(folder, real, feeds if share_cache else calls, advise)
         if stepped.done < steps and not any(finding.runtime == runtime.name for finding in report.findings):
             auditing.unverified(f"only {stepped.done} of {steps} steps were right: {stepped.stopped}")
+
+    refused = [] if request.inputs else [*refusals.of_fixed_dimensions(feeds, request.dims)]
+    if not request.inputs and (passed_over := refusals.first_passed_over(feeds, request.dims)):
+        report.assumptions.append(f"the sizes are ones that the model takes, unlike {sizes_of(model, passed_over)}")
+        feeds += refusals.in_place_of(passed_over)
+    for runtime in (each.isolated() for each in request.runtimes):
+        report.sessions[runtime.name] = SessionResult(runtime.device, runtime.version)
+        try:
+            if feeds:
+                in_session(runtime, request, feeds)
+        except UnfitInput:  # only now are the user's inputs sorted, since that takes an evaluation of each
+            given = [(entry, refusals.of_given(*entry)) for entry in request.inputs]
+            if not (refused := [refusal for _, refusal in given if refusal]):
+                raise
+            request = replace(request, inputs=[entry for entry, refusal in given if not refusal])
+            if feeds := [feed for _, feed in request.inputs]:
+                in_session(runtime, request, feeds)
+        _report_refused(report, refusals, refused, runtime)
     return report
 
 
-def _taken(runtime: Runtime, model: Model, feeds: list[Feed]) -> list[Feed]:
-    """Without the made-up inputs that the CPU's kernels reject too, since those are no evidence against anyone."""
-    runs = [session.run(runtime.arbiter() or runtime, model, [feed], optimizing=None) for feed in feeds]
-    if taken := [feed for feed, run in zip(feeds, runs, strict=True) if run.failure != Failure.RUN]:
-        return taken
-    raise BadInput(f"cannot make inputs that {model.name} accepts ({runs[0].reason}); {REMEDY}")
+def _report_refused(report: AuditReport, refusals: Refusals, refused: list[Refusal], runtime: Runtime) -> None:
+    """One finding for each node that refuses. If the session does not, nothing says what its result should be."""
+    findings: dict[str, Finding] = {}
+    for refusal in refused:
+        if finding := refusals.finding(refusal, runtime):
+            findings.setdefault(finding.nodes[0], finding)
+        else:
+            sizes = sizes_of(refusals.model, refusal.feed)
+            reason = f"on {runtime.name}, {sizes} has no reference, as the model's operators do not take it"
+            report.unverified.append(Unverified(reason, runtime=runtime.name))
+    report.findings += findings.values()

@@ -26,13 +26,13 @@ from ..reference.modes import NoOverflow
 from ..reference.operation import CannotJudge
 from ..regions.regions import MOST_LISTED
 from ..regions.traces import Traces
-from ..runtimes.runtime import Execution, Runtime
+from ..runtimes.runtime import Execution, Failure, Runtime
 from ..runtimes.session_graph import optimized
 from . import session
-from .bisect import Piece, Pieces
+from .bisect import Origins, Piece, Pieces, results
 from .draws import wrong_draws
-from .origins import Origins, results
 from .per_node import NodeAudit, suspects
+from .refused import sizes_of
 from .report import AuditReport, SessionResult
 from .session import MAX_ERROR_UNITS, ErrorUnit
 from .workarounds import remedy
@@ -119,6 +119,8 @@ class SessionAudit:
         last, compiled = Piece(example.before, list(example.feeds[-1:])), finding.stage == Stage.COMPILED
         if not example.feeds[1:]:
             return finding
+        if finding.failure and not session.run(self.runtime, last.model, last.feeds).failure:
+            return finding
         if (
             self._accuracy(last, compiled).difference
             or not self._accuracy(Piece(last.model, [*example.feeds]), compiled).difference
@@ -151,7 +153,10 @@ class SessionAudit:
             finding = replace(finding, cause=known, known_in="a session")
         # Without any places, the cause lies in the nodes that no output needs.
         dead = [node for node in self.model.proto.graph.node if pieces.index.producers.keys().isdisjoint(node.output)]
-        return self._located(finding, [*map(pieces.node, places)] or dead, piece)
+        number = session.first_failing(runtime, piece.model, piece.feeds, usual)
+        if usual.failure == Failure.RUN and (sizes := sizes_of(self.model, self.feeds[number])):
+            finding = replace(finding, statement=f"The interface allows {sizes}. {finding.statement}")
+        return self._located(finding, [*map(pieces.node, places)] or dead, piece, number)
 
     def _rewrite(self, real: Model, rewritten: Model, feeds: list[Feed]) -> Iterator[Finding]:
         """Judge the session's graph as `check` would. Its kernels are measured apart, so it is not run here."""
@@ -232,17 +237,19 @@ class SessionAudit:
             finding = differing(replace(found.difference, is_output=False), Kind.KERNEL)
             finding = replace(finding, stage=stage, ratio=found.ratio, effect=self.result.errors)
             yield self._located(finding, [*map(self.pieces.node, places)], piece, found.feed_index)
-        elif self.unit(self.usual) > UNEXPLAINED:
+        elif self.unit(session.where_specified(self.model, self.feeds, self.usual, definitions)) > UNEXPLAINED:
             self.unverified(f"the outputs are off by {max(self.result.errors.values()):.2g}, and no node explains it")
 
     def _accuracy(self, piece: Piece, compiled: bool = True) -> Accuracy:
         """A default session's, against the bound."""
         run, definitions = session.run(self.runtime, piece.model, piece.feeds, compiled), self.traces.definitions
         try:
-            truths = [(Evaluation(piece.model, feed, NoOverflow(), definitions).outputs, None) for feed in piece.feeds]
+            truths = [Evaluation(piece.model, feed, NoOverflow(), definitions) for feed in piece.feeds]
         except (EvaluationError, CannotJudge):
             return Accuracy()
-        return Accuracy() if run.failure else compare_to_bound(truths, run.outputs)
+        if run.failure or any(truth.unknown for truth in truths):
+            return Accuracy()
+        return compare_to_bound([(truth.outputs, None) for truth in truths], run.outputs)
 
     def _remedy(self, finding: Finding) -> str:
         assert finding.counterexample and finding.counterexample.witness is not None

@@ -25,10 +25,9 @@ from ..reference.evaluator import Evaluation, EvaluationError, signature, why_un
 from ..reference.modes import NoOverflow, ValuesOnly
 from ..reference.operation import CannotJudge
 from ..runtimes.runtime import Execution, Job, Runtime
-from .bisect import Piece, Pieces
-from .origins import results
+from .bisect import Piece, Pieces, results
 from .report import NodeResult
-from .session import errors
+from .session import errors, first_failing
 
 MOST_EXPOSED = 1 << 25  # elements in one session
 
@@ -96,7 +95,9 @@ class NodeAudit:
             alike = (other for other in self.results if signature(self.pieces.node(other)) == signature(node))
             sites = tuple(results(self.pieces.index, [each]) for each in (place, *alike))
             finding = replace(finding, operators=[node.op_type], nodes=[label(node)], sites=sites)
-            yield replace(finding, counterexample=self._example(place, 0))
+            piece = self.pieces.cut([place], exposed=True)
+            number = first_failing(self.runtime, piece.model, piece.feeds, run)
+            yield replace(finding, counterexample=self._example(place, number))
 
     def _company(self, place: int) -> list[int]:
         """Few other nodes beside which this one is wrong, if it is right alone. It may get another's shader."""

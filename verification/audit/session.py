@@ -9,9 +9,9 @@ from ..compare.tolerance import largest_gap
 from ..model.model import Array, Feed, Model
 from ..reference.bounded_tensor import Tensor, precision
 from ..reference.evaluator import Evaluation, EvaluationError
-from ..reference.modes import Mode, RoundedPerNode, ValuesOnly
+from ..reference.modes import Mode, RoundedPerNode, ValuesOnly, WhereSpecified
 from ..reference.operation import CannotJudge, Definitions
-from ..runtimes.runtime import Execution, Job, Optimizing, Runtime
+from ..runtimes.runtime import Execution, Failure, Job, Optimizing, Runtime
 
 Values = Sequence[Mapping[str, Array]]  # the outputs for each input
 AS_IT_COMES = Optimizing()
@@ -28,12 +28,29 @@ def run(
     return runtime.run([Job(model, [*map(model.accepted, feeds)], runtime.modes[-1 if compiled else 0], optimizing)])[0]
 
 
+def first_failing(runtime: Runtime, model: Model, feeds: Sequence[Feed], failed: Execution) -> int:
+    """The number of the first input that a session rejects, where it `failed` on them all in turn."""
+    if failed.failure not in (Failure.RUN, Failure.CRASH):
+        return 0
+    return next((n for n, feed in enumerate(feeds[:-1]) if run(runtime, model, [feed]).failure), len(feeds) - 1)
+
+
 def evaluated(model: Model, feeds: Sequence[Feed], definitions: Definitions, mode: Mode | None = None) -> Values:
     try:
         runs = (Evaluation(model, feed, mode or ValuesOnly(), definitions).outputs for feed in feeds)
         return [{name: tensor.value for name, tensor in outputs.items()} for outputs in runs]
     except (EvaluationError, CannotJudge):
         return [{} for _ in feeds]
+
+
+def where_specified(model: Model, feeds: Sequence[Feed], found: Execution, definitions: Definitions) -> Execution:
+    """The outputs, with the truth in place of the elements that the standard leaves open."""
+    outputs = [dict(each) for each in found.outputs]
+    for feed, values in zip(feeds, outputs, strict=True):
+        for name, truth in Evaluation(model, feed, WhereSpecified(), definitions).outputs.items():
+            if np.shape(values[name]) == truth.shape:
+                values[name] = np.where(np.isinf(truth.error), truth.value, values[name])
+    return Execution(outputs=outputs)
 
 
 def errors(truths: Values, found: Values) -> dict[str, float]:

@@ -30,8 +30,9 @@ class Kind(StrEnum):
 
 
 class Stage(StrEnum):
-    """The part of a default session that `audit` blames."""
+    """The part of a default session that `audit` blames, or the model that it was given."""
 
+    MODEL = "model"
     REWRITE = "rewrite"
     KERNEL = "kernel"
     COMPILED = "compiled"

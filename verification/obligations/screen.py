@@ -5,6 +5,7 @@ from bisect import insort
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from types import MappingProxyType
 
 import numpy as np
@@ -48,16 +49,16 @@ class Screening:
     unmet: list[str] = field(default_factory=list)
 
 
+def _by_reference(models: Sequence[Model], definitions: Definitions, side: int, feed: Feed) -> Feed | None:
+    with suppress(EvaluationError, CannotJudge, TooLong):
+        run = Evaluation(models[side], feed, ValuesOnly(), definitions)
+        return None if run.unknown else {name: tensor.value for name, tensor in run.outputs.items()}
+    return None
+
+
 @contextmanager
-def _runner(models: Sequence[Model], first: Feed, cpu: Runtime | None, definitions: Definitions) -> Iterator[Runner]:
+def _runner(models: Sequence[Model], first: Feed, cpu: Runtime | None, by_reference: Runner) -> Iterator[Runner]:
     """The CPU provider if it runs both, or else the reference."""
-
-    def by_reference(side: int, feed: Feed) -> Feed | None:
-        with suppress(EvaluationError, CannotJudge, TooLong):
-            run = Evaluation(models[side], feed, ValuesOnly(), definitions)
-            return None if run.unknown else {name: tensor.value for name, tensor in run.outputs.items()}
-        return None
-
     if cpu and sum(model.weight_count for model in models) <= MOST_WEIGHTS:
         with cpu.holding([Job(model, []) for model in models]) as run:
             if not (run(0, first).failure or run(1, first).failure):
@@ -84,8 +85,9 @@ def screen(
     numbers = [int(abs(x)) for x in numbers_of(changed) if x == int(x) and 1 < abs(x) < LARGEST_WINDOW]
     old, new = (_windows(model) for model in changed)
     old &= new | _windows(changed[0], traces.shapes[0])
-    with _runner(models, inputs.first, cpu, traces.definitions) as run:
-        search = _Search(models, run, inputs.first, seconds)
+    by_reference = partial(_by_reference, models, traces.definitions)
+    with _runner(models, inputs.first, cpu, by_reference) as run:
+        search = _Search(models, run, by_reference, inputs.first, seconds)
         for dimension in inputs.dimensions:
             search.sweep(inputs, dimension, sizes := sweep.sizes([*numbers, *old, *new]), old ^ new)
             # A fault in arithmetic may show at any size. That is worth trying only where runs are quick.
@@ -125,7 +127,8 @@ def _windows(model: Model, shapes: Mapping[str, tuple[int, ...]] = MappingProxyT
 
 
 class _Search:
-    def __init__(self, models: Sequence[Model], run: Runner, first: Feed, seconds: float) -> None:
+    def __init__(self, models: Sequence[Model], run: Runner, by_reference: Runner, first: Feed, seconds: float) -> None:
+        self.by_reference = by_reference
         self.models, self.is_misdeclared = models, False
         self.run, self.seconds, self.result, self.limit, self.largest = run, seconds, Screening(), np.inf, 0.0
         self.result.gap = self.compare(first, "the first input") or 0
@@ -137,6 +140,9 @@ class _Search:
         if not old or not all(isinstance(y, np.ndarray) for y in old.values()) or not any(y.size for y in old.values()):
             return None
         new = self.run(1, feed)
+        # The CPU is not the standard. Where it gets the original wrong, the result is held against the truth.
+        if new and _any_differ(old, new) and (truth := self.by_reference(0, feed)) and _any_differ(truth, old):
+            old = truth
         pairs = [(y, new[name]) for name, y in old.items() if name in new] if new else []
         gap = max((relative_gap(*pair) for pair in pairs), default=np.inf)
         if gap > self.limit and (len(self.result.suspects) < MOST_SUSPECTS or gap > 2 * self.largest):
@@ -194,6 +200,10 @@ class _Search:
         self.result.unmet.append(
             f"a constant bears on sizes near {size}, and {dimension} was tried only up to {longest}; fix it with --dim"
         )
+
+
+def _any_differ(a: Feed, b: Feed) -> bool:
+    return any(_clearly_differ(y, b[name]) for name, y in a.items() if name in b)
 
 
 def _clearly_differ(a: np.ndarray, b: np.ndarray) -> bool:

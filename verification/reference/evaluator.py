@@ -9,7 +9,7 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, OperatorSetIdProto, helper
+from onnx import GraphProto, NodeProto, OperatorSetIdProto, defs, helper
 
 from ..model.model import RANDOM, Array, Feed, Model
 from ..model.traverse import label, qualified
@@ -33,6 +33,9 @@ class EvaluationError(Exception):
 
 class Evaluator:
     """`unknown` lists the nodes with no definition here, each of which was replaced by an arbitrary function.
+
+    Where errors are bounded, it also lists those on which `onnx.reference` and a kernel disagree. Neither is the
+    standard, so the kernel's values lead on to the next nodes, and convict or clear nobody.
 
     `borrowed` names the operators for which the definition of any other stood in.
     """
@@ -120,6 +123,8 @@ class Evaluator:
             results = by_onnx_reference(op, *operands)
             if VETTING not in self.definitions or self.definitions[VETTING](op, results, *operands):
                 return results
+            if self.mode.unspecified:
+                self.unknown.append(node)
         return self._by_kernel(op, operands)
 
     def _by_kernel(self, op: Operation, operands: list[Any]) -> Any:
@@ -189,7 +194,8 @@ def why_unknown(node: NodeProto) -> str:
     """Why a node had to be replaced by an arbitrary function."""
     if node.op_type.startswith((*RANDOM, "Dropout")):
         return f"{node.op_type} draws random numbers"
-    return f"the reference does not know {qualified(node)}"
+    form = " in this form" if defs.has(node.op_type, node.domain) else ""
+    return f"the reference does not know {qualified(node)}{form}"
 
 
 def signature(node: NodeProto) -> bytes:

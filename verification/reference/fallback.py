@@ -14,6 +14,7 @@ from .operation import Operation
 
 PROBES = 3
 ULPS = 4  # of the largest result, since nothing is known of how a device sums inside the operator
+ONE_STEP = 1 / 4**2  # as a variance, of which a device is allowed four deviations
 MOVEMENT = frozenset(
     {"CenterCropPad", "Compress", "DepthToSpace", "GatherElements", "GatherND", "SpaceToDepth", "Trilu"}
 )
@@ -86,6 +87,8 @@ def observed(op: Operation, operands: Sequence[Any], run: Runner, types: Sequenc
     results = []
     for slot, value in enumerate(map(np.asarray, values)):
         dtype = helper.tensor_dtype_to_np_dtype(types[slot]) if types and types[slot] else value.dtype
+        if op.node.op_type in MOVEMENT:  # whose older versions infer no type
+            dtype = operands[0].dtype
         comparable = [p[slot] for p in probes if p[slot].shape == value.shape and dtype.kind != "O"]
         moved = [np.subtract(other, value, dtype=np.float64) ** 2 for other in comparable]
         variance: Any = np.full(value.shape, np.inf) if doubtful else np.max(moved, axis=0) if moved else 0.0
@@ -96,6 +99,8 @@ def observed(op: Operation, operands: Sequence[Any], run: Runner, types: Sequenc
 
 def _bounded(op: Operation, value: Array, dtype: np.dtype[Any], variance: Any) -> Tensor:
     if not is_float(dtype):
+        if op.node.op_type in SCALING and op.get("mode", b"nearest") != b"nearest":
+            variance = variance + ONE_STEP  # the standard does not say how an interpolated integer is rounded
         return Tensor(value.astype(dtype), dtype, None, variance)
     y, name = Tensor(value.astype(np.float64), dtype, op.mode.unit(dtype), variance), op.node.op_type
     if y.unit is EXACT or name in MOVEMENT or (name in SCATTERING and op.get("reduction", b"none") == b"none"):

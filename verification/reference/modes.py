@@ -127,6 +127,12 @@ class ValuesOnly(Mode):
         return None
 
 
+class WhereSpecified(ValuesOnly):
+    """Values alone, with an infinite error in those that follow from what an operator leaves open."""
+
+    unspecified = math.inf
+
+
 class RoundedPerNode(ValuesOnly):
     """Rounds each node's exact result to its type, as ideal kernels would. This shows overflow and cancellation."""
 

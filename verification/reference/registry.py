@@ -2,12 +2,12 @@
 
 from types import MappingProxyType
 
-from .nn import attention, conv_pool, experts, fused, linear, quantized, recurrent
+from .nn import attention, conv_pool, experts, fused, linear, quantized, recurrent, roi_align
 from .ops import arithmetic, casts, movement, reductions, sequences
 
 FAMILIES = (
     *(arithmetic, casts, movement, reductions, sequences),
-    *(attention, conv_pool, experts, fused, linear, quantized, recurrent),
+    *(attention, conv_pool, experts, fused, linear, quantized, recurrent, roi_align),
 )
 _DEFINED = {name: rule for family in FAMILIES for name, rule in family.DEFINITIONS.items()}
 _ACTIVATED = "Add", "BatchNormalization", "Conv", "ConvTranspose", "Gemm", "InstanceNormalization", "MatMul", "Sum"

@@ -19,7 +19,12 @@ from .console import add_row, say, say_table, say_verdict, table_of
 
 FORMAT = 1
 MOST_NAMED = 4
-STAGES = {Stage.REWRITE: "the session's rewrite", Stage.KERNEL: "a kernel", Stage.COMPILED: "the compiled graph"}
+STAGES = {
+    Stage.MODEL: "the model itself",
+    Stage.REWRITE: "the session's rewrite",
+    Stage.KERNEL: "a kernel",
+    Stage.COMPILED: "the compiled graph",
+}
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ DISAGREEMENT = 0.02  # of a result's size. Float16 rounds by less, and another m
 def with_kernels(runtimes: Sequence[Runtime], vetting: bool = False) -> Definitions:
     """The reference's definitions, and a kernel for any other operator. The CPU is asked first.
 
-    With `vetting` the kernel also stands in where `onnx.reference` disagrees with it, as for some older opsets.
+    With `vetting` `onnx.reference` counts only for the nodes on which the kernel agrees with it.
     """
     calls, distrusted = Counter[object](), set[object]()
     unknown: set[tuple[str, str]] = set()  # by runtime, since every try would cost a session
@@ -58,7 +58,12 @@ def with_kernels(runtimes: Sequence[Runtime], vetting: bool = False) -> Definiti
 
 
 def _disagree(a: Tensor, b: Tensor) -> bool:
-    if a.shape != b.shape or not a.unit:
-        return a.shape != b.shape or bool(np.count_nonzero(a.value != b.value) > a.value.size * DISAGREEMENT)
+    if a.shape != b.shape:
+        return True
+    if not a.unit:
+        differs = a.value != b.value
+        if a.dtype.kind in "iu" and not b.is_exact:  # either may have rounded the other way
+            differs = np.abs(a.value - b.value.astype(np.float64)) > 1
+        return bool(np.count_nonzero(differs) > a.value.size * DISAGREEMENT)
     gaps = np.abs(a.value - b.value)
     return bool((gaps[np.isfinite(gaps)] > DISAGREEMENT * a.largest).any())

@@ -36,8 +36,10 @@ def _shared(x: Tensor, heads: int) -> Tensor:
 
 
 def _scores(op: Operation, q: Tensor, k: Tensor) -> Tensor:
+    require(q.shape[3], "its heads have no width")
     products = matmul(q, _shared(k, q.shape[1]).transposed(0, 1, 3, 2))
-    if not op.get("scale"):
+    # Only ONNX Runtime's own operators take a scale of 0 for their default.
+    if op.get("scale") is None or (op.get("scale") == 0 and op.node.domain == "com.microsoft"):
         return products * (1 / math.sqrt(q.shape[3]))
     scale = op.number("scale", 0, q)
     # One rounding of it moves the scores of all keys, so their errors add up, where a bound takes them as independent.
@@ -87,8 +89,10 @@ def _standard(op: Operation, query: Tensor, key: Tensor, value: Tensor, *optiona
     stages.append(scores := _capped(op, stages[0]))
     if mask is not None:
         bias = mask if mask.dtype != bool else q.like(np.where(mask.value, 0, -np.inf))
-        missing = q.like(np.full((*mask.shape[:-1], k.shape[2] - mask.shape[-1]), -np.inf))
-        scores = _biased(scores, joined([missing.like(bias.value, bias.variance), missing], -1))
+        if op.opset >= 24 and mask.shape:  # a short mask is padded, even one of a single column. Earlier it broadcasts
+            missing = q.like(np.full((*mask.shape[:-1], k.shape[2] - mask.shape[-1]), -np.inf))
+            bias = joined([missing.like(bias.value, bias.variance), missing], -1)
+        scores = _biased(scores, bias)
     offset = past_key.shape[2] if past_key else 0 if lengths is None else lengths.value - q.shape[2]
     behind, left, right = _distances(scores, offset), op.get("left_window_size", -1), op.get("right_window_size", -1)
     right = 0 if op.get("is_causal") else right

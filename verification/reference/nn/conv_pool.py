@@ -9,10 +9,13 @@ import numpy as np
 
 from ...model.model import Array
 from ..bounded_tensor import Tensor
-from ..operation import CannotJudge, Definitions, Operation, require
+from ..operation import Definitions, Operation, require
+from ..ops import arithmetic
 from ..ops.reductions import lowest
 from .linear import activated
 from .products import bilinear
+
+DROPS_PADDING_WINDOWS = 22  # the opset from which a pool's last window may not start in the padding
 
 
 class Window:
@@ -21,22 +24,22 @@ class Window:
     def __init__(self, op: Operation, image: Sequence[int], kernel: Sequence[int]) -> None:
         rank, mode = len(kernel), op.get("auto_pad", b"NOTSET")
         require(len(image) == rank, f"its kernel has {rank} axes, and its input {len(image)}")
+        require(all(kernel), f"its kernel {list(kernel)} is empty")
         self.image, self.kernel = np.array(image), tuple(kernel)
         self.strides, self.dilations = (np.array(op.get(name) or [1] * rank) for name in ("strides", "dilations"))
         self.spans = (np.array(kernel) - 1) * self.dilations + 1
         self.front, self.back = np.reshape(op.get("pads") or [0] * 2 * rank, (2, rank)) * (mode != b"VALID")
-        if mode.startswith(b"SAME") and "Pool" in op.node.op_type and np.any(np.array(self.dilations) > 1):
-            raise CannotJudge("the CPU's pools pad for SAME as if they had no dilations")
         if mode.startswith(b"SAME"):
             total = np.maximum((-(-self.image // self.strides) - 1) * self.strides + self.spans - self.image, 0)
             self.front = (total + (mode == b"SAME_LOWER")) // 2
             self.back = total - self.front
         room = self.image + self.front + self.back - self.spans
         self.sizes = room // self.strides + 1
-        if op.get("ceil_mode"):  # a last window may reach beyond the padding, but not start in it
-            self.sizes = self.sizes + (
-                (room % self.strides > 0) & (self.sizes * self.strides < self.image + self.front)
-            )
+        is_contrib = op.node.domain == "com.microsoft"  # these are what the CPU's kernels make of them
+        if op.get("ceil_mode") and (mode != b"VALID" or is_contrib):  # the formula for VALID counts whole windows only
+            may_be_padding = op.opset < DROPS_PADDING_WINDOWS and not is_contrib
+            starts_inside = self.sizes * self.strides < self.image + self.front
+            self.sizes = self.sizes + ((room % self.strides > 0) & (starts_inside | may_be_padding))
         self.overhang = np.maximum((self.sizes - 1) * self.strides - room, 0)
 
     def places(self, counts: Sequence[int] | Array) -> Iterator[tuple[Any, Any]]:
@@ -76,6 +79,7 @@ def conv(op: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = None) -
 def _conv_transpose(op: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     groups, window, mode = op.get("group", 1), Window(op, x.shape[2:], weight.shape[2:]), op.get("auto_pad", b"")
     require(x.shape[1] == weight.shape[0], f"weights {weight.shape} do not fit an input of shape {x.shape}")
+    require(window.image.all(), f"an image of {x.shape} has no places to spread")
     whole = (window.image - 1) * window.strides + window.spans + (op.get("output_padding") or 0)
     front, sizes = window.front, whole - window.front - window.back
     if op.get("output_shape") or mode.startswith(b"SAME"):
@@ -109,6 +113,11 @@ def _nhwc_conv(op: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = N
     return channels_last(lambda image: conv(op, image, weight.moved(lambda w: np.moveaxis(w, -1, 1)), bias), x)
 
 
+def _open_where(op: Operation, y: Tensor, is_empty: Array) -> Tensor:
+    """The standard gives no maximum and no average for a window in which nothing counts."""
+    return y.like(y.value, np.where(is_empty, op.mode.unspecified, y.variances)) if is_empty.any() else y
+
+
 def _max_pool(op: Operation, x: Tensor) -> list[Tensor]:
     window, fill = Window(op, x.shape[2:], op.attributes["kernel_shape"]), lowest(x)
 
@@ -116,6 +125,7 @@ def _max_pool(op: Operation, x: Tensor) -> list[Tensor]:
         return (patch for _, patch in window.patches(image, outside, outside))
 
     y = x.select(lambda image: reduce(np.maximum, taps(image, fill)))
+    y = _open_where(op, y, ~reduce(np.logical_or, taps(np.ones((1, 1, *x.shape[2:]), bool), False)))
     if not op.wants(1):
         return [y]
     places = np.arange(x.value.size).reshape(x.shape)
@@ -131,10 +141,25 @@ def _max_pool(op: Operation, x: Tensor) -> list[Tensor]:
 
 def average_pool(op: Operation, x: Tensor) -> Tensor:
     window = Window(op, x.shape[2:], op.attributes["kernel_shape"])
-    inside = window.patches(np.ones((1, 1, *x.shape[2:])), op.get("count_include_pad", 0))
-    stacked = x.moved(lambda image: np.stack([patch for _, patch in window.patches(image)]))
     # What a last window has beyond the padding never counts, as in PyTorch and on the CPU.
-    return stacked.sum([0])[0] / x.like(sum(patch for _, patch in inside))
+    inside = window.patches(np.ones((1, 1, *x.shape[2:])), op.get("count_include_pad", 0))
+    counts = reduce(np.add, (patch for _, patch in inside))
+    return _open_where(op, _window_sums(window, x) / x.like(np.maximum(counts, 1)), counts == 0)
+
+
+def _window_sums(window: Window, x: Tensor) -> Tensor:
+    return x.moved(lambda image: np.stack([patch for _, patch in window.patches(image)])).sum([0])[0]
+
+
+def _lp_pool(op: Operation, x: Tensor) -> Tensor:
+    window, p, power = (
+        Window(op, x.shape[2:], op.attributes["kernel_shape"]),
+        op.get("p", 2),
+        arithmetic.DEFINITIONS["Pow"],
+    )
+    total = _window_sums(window, power(op, x.select(np.abs), x.like(float(p))))
+    y: Tensor = power(op, total, x.like(1 / p))
+    return y
 
 
 def global_average_pool(_: Operation, x: Tensor) -> Tensor:
@@ -148,6 +173,7 @@ DEFINITIONS: Definitions = {
     "com.microsoft::NhwcConv": _nhwc_conv,
     "MaxPool": _max_pool,
     "AveragePool": average_pool,
+    "LpPool": _lp_pool,
     "GlobalAveragePool": global_average_pool,
     "GlobalMaxPool": lambda _, x: x.select(lambda image: image.max(tuple(range(2, image.ndim)), keepdims=True)),
 }

@@ -77,13 +77,17 @@ def _quantized_moe(op: Operation, x: Tensor, scores: Tensor, *operands: Any) -> 
     if not op.get("normalize_routing_weights"):
         raise CannotJudge("the CPU's QMoE normalizes its routing weights although it is told not to")
 
+    level = op.get("accuracy_level", 0)
+    if bits == 8 and op.get("block_size"):  # these have int8 activations, whatever is asked for
+        level = 4
+
     def layer(n: int, expert: int, rows: Tensor) -> Tensor:
         (packed, scales, bias), zeros, depth = given[3 * n : 3 * n + 3], given[9 + n], rows.shape[1]
         block = op.get("block_size") or depth
         if zeros and block == depth:
             raise NotImplementedError("zero points that are packed across rows")
         weights = unpacked_weights(op, packed[expert], scales[expert], zeros and zeros[expert], bits, depth, block)
-        return _linear(narrowed_input(op, rows, block), rows.like(weights.value, weights.variance), bias, expert)
+        return _linear(narrowed_input(op, rows, block, level), rows.like(weights.value, weights.variance), bias, expert)
 
     return _mixture(op, x, scores, given[0].shape[0], layer)
 

@@ -219,9 +219,9 @@ def unpacked_weights(
     return scales.rounded(value, variance) if scales.dtype.itemsize < 4 else scales.like(value, variance)
 
 
-def narrowed_input(op: Operation, a: Tensor, block: int) -> Tensor:
-    """With an `accuracy_level` above 1 a kernel may narrow its input: to float16, bfloat16, or 8 bits in each block."""
-    if (level := op.get("accuracy_level", 0)) < 2 or not a.value.size:
+def narrowed_input(op: Operation, a: Tensor, block: int, level: int) -> Tensor:
+    """At an accuracy `level` above 1 a kernel may narrow its input: to float16, bfloat16, or 8 bits in each block."""
+    if level < 2 or not a.value.size:
         return a
     if level < 4:
         dtype = np.dtype(np.float16 if level == 2 else ml_dtypes.bfloat16)
@@ -257,10 +257,15 @@ def _dynamic_lstm(op: Operation, x: Tensor, w: Tensor, r: Tensor, *operands: Any
 def _matmul_n_bits(op: Operation, a: Tensor, packed: Tensor, scales: Tensor, *optional: Any) -> Tensor:
     zeros, groups, bias = filled(optional, 3)
     depth, columns, bits, block = op.attributes["K"], op.attributes["N"], op.get("bits", 4), op.attributes["block_size"]
+    level = op.get("accuracy_level", 0)
     if op.get("weight_prepacked") or 8 % bits:
         raise NotImplementedError("MatMulNBits with prepacked weights")
+    if not packed.value.size:  # the projection is omitted
+        require(a.shape[-1] == depth, f"its input {a.shape} does not have {depth} channels")
+        y = a.like(np.zeros((*a.shape[:-1], columns)))
+        return y if bias is None else y + bias
     a, (packed, scales, zeros) = (
-        narrowed_input(op, a, block),
+        narrowed_input(op, a, block, level),
         (x and x.reshaped(columns, -1) for x in (packed, scales, zeros)),
     )
     parts = (slice(start, start + MOST_AT_ONCE // depth + 1) for start in range(0, columns, MOST_AT_ONCE // depth + 1))

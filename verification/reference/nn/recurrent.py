@@ -6,25 +6,38 @@ from typing import Any
 
 import numpy as np
 
+from ...model.model import Array
 from ..bounded_tensor import Tensor, joined
-from ..operation import Definitions, Operation, filled, require
+from ..operation import CannotJudge, Definitions, Operation, filled, require
 from ..ops import arithmetic
+from ..ops.activations import tanh
 from .products import matmul
 
 Activation = Callable[[Tensor], Tensor]
 # The parameters that each activation takes from the node's lists, in turn.
-PARAMETERS = {"LeakyRelu": ["alpha"], "ThresholdedRelu": ["alpha"], "Elu": ["alpha"], "HardSigmoid": ["alpha", "beta"]}
-PLAIN = "Relu", "Sigmoid", "Softplus", "Softsign", "Tanh"
+PARAMETERS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(["Relu", "Sigmoid", "Softplus", "Softsign", "Tanh"], ()),
+    **dict.fromkeys(["LeakyRelu", "ThresholdedRelu", "Elu"], ("alpha",)),
+    **dict.fromkeys(["HardSigmoid", "Affine", "ScaledTanh"], ("alpha", "beta")),
+}
+# These are no operators, and so have no defaults for their parameters.
+ONLY_HERE: Definitions = {
+    "Affine": lambda op, x: x * op.number("alpha", 0, x) + op.number("beta", 0, x),
+    "ScaledTanh": lambda op, x: tanh(x * op.number("beta", 0, x)) * op.number("alpha", 0, x),
+}
 
 
 def _activations(op: Operation, defaults: list[bytes]) -> Iterator[Activation]:
     lists = {name: list(op.get(f"activation_{name}", ())) for name in ("alpha", "beta")}
-    for name in (name.decode() for name in op.get("activations", defaults)):
-        # The standard and the kernels disagree on the defaults, so a parameter must be given.
-        if name not in PLAIN and not (name in PARAMETERS and all(lists[key] for key in PARAMETERS[name])):
-            raise NotImplementedError(f"the activation {name}")
-        attributes = {key: lists[key].pop(0) for key in PARAMETERS.get(name, ())}
-        yield partial(arithmetic.DEFINITIONS[name], Operation(op.node, attributes, op.opset, op.mode, op.model))
+    names = {name.lower(): name for name in PARAMETERS}  # kernels take them in any case
+    for given in (each.decode() for each in op.get("activations", defaults)):
+        require(given.lower() in names, f"{given} is no activation")
+        name = names[given.lower()]
+        attributes = {key: lists[key].pop(0) for key in PARAMETERS[name] if lists[key]}
+        if name in ONLY_HERE and len(attributes) < len(PARAMETERS[name]):
+            raise CannotJudge(f"the standard has no defaults for the parameters of {name}")
+        definition = ONLY_HERE.get(name) or arithmetic.DEFINITIONS[name]
+        yield partial(definition, Operation(op.node, attributes, op.opset, op.mode, op.model))
 
 
 def _clipped(op: Operation, x: Tensor) -> Tensor:
@@ -64,6 +77,14 @@ def _lstm(
     return [gate(leaving, 1, c) * f[2](c), c]
 
 
+def _last_state(op: Operation, state: Tensor, ends: Array) -> Tensor:
+    """After no step at all, the standard leaves open whether it is the initial one or zero, as on the CPU."""
+    is_open = (ends == 0)[:, None] & (state.value != 0)
+    if not is_open.any():
+        return state
+    return state.like(np.where(is_open, 0, state.value), np.where(is_open, op.mode.unspecified, state.variances))
+
+
 def _recurrent(
     cell: Callable[..., list[Tensor]],
     defaults: list[bytes],
@@ -77,7 +98,7 @@ def _recurrent(
     x, *initial = (each and each.transposed(1, 0, 2) if batch_first else each for each in (x, *initial[:states]))
     (steps, batch, _), width = x.shape, op.get("hidden_size", r.shape[2])
     ends = np.full(batch, steps) if lengths is None else lengths.value
-    require(ends.shape == (batch,) and ((ends > 0) & (ends <= steps)).all(), f"the lengths do not fit {steps} steps")
+    require(ends.shape == (batch,) and ((ends >= 0) & (ends <= steps)).all(), f"the lengths do not fit {steps} steps")
     functions, zeros, sequences, finals = list(_activations(op, defaults * 2)), x.like(np.zeros((batch, width))), [], []
     for side in range(2 if direction == b"bidirectional" else 1):
         wb, rb = _parts(bias[side], 2) if bias else [x.like(np.zeros(w.shape[1]))] * 2
@@ -88,8 +109,8 @@ def _recurrent(
             weights = r[side].transposed(1, 0), rb, peepholes and peepholes[side]
             new = cell(op, own, xw[step], *weights, read(state[0]), *state[1:])
             state, outputs[step] = [*map(choose, new, state)], choose(new[0], zeros)
-        sequences.append(joined([outputs[step][None, None] for step in range(steps)], 0))
-        finals.append([each[None] for each in state])
+        sequences.append(joined([zeros[None, None][:0], *(outputs[step][None, None] for step in range(steps))], 0))
+        finals.append([_last_state(op, each, ends)[None] for each in state])
     y, last = joined(sequences, 1), [joined(sides, 0) for sides in zip(*finals, strict=True)]
     return [y.transposed(2, 0, 1, 3), *(each.transposed(1, 0, 2) for each in last)] if batch_first else [y, *last]
 

@@ -1,0 +1,50 @@
+"""RoiAlign. In its `max` mode `onnx.reference` and the CPU take the largest weighted corner, against the text."""
+
+import math
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from ...model.model import Array, Feed
+from ..bounded_tensor import Tensor
+from ..fallback import observed
+from ..operation import Definitions, Operation, require
+
+
+def _interpolation(start: float, length: float, bins: int, samples: int, size: int) -> Array:
+    """The weight of each pixel of one axis in each sample, as [bin, sample, pixel]."""
+    samples = samples or max(math.ceil(length / bins), 0)
+    places = start + (np.arange(bins)[:, None] + (np.arange(samples) + 0.5) / max(samples, 1)) * length / bins
+    weights = np.maximum(1 - np.abs(np.clip(places, 0, size - 1)[..., None] - np.arange(size)), 0)
+    # The text leaves the border open. As in Mask R-CNN, a sample that is over a pixel outside is 0.
+    return np.asarray(weights * ((places >= -1) & (places <= size))[..., None])
+
+
+def _roi_align(op: Operation, x: Tensor, boxes: Tensor, images: Tensor) -> list[Any]:
+    """Each sample is interpolated, and then those of a bin are pooled."""
+    require(len(x.shape) == 4 and len(images.shape) == 1, f"it needs ranks 4 and 1, not {x.shape} and {images.shape}")
+    require(boxes.shape == (*images.shape, 4), f"the boxes {boxes.shape} do not fit the indices {images.shape}")
+    require(((images.value >= 0) & (images.value < x.shape[0])).all(), f"an index is beyond a batch of {x.shape[0]}")
+    bins, samples = (op.get("output_height", 1), op.get("output_width", 1)), op.get("sampling_ratio", 0)
+    scale, takes_largest = op.get("spatial_scale", 1.0), op.get("mode", b"avg") == b"max"
+    shifts = op.opset >= 16 and op.get("coordinate_transformation_mode", b"half_pixel") == b"half_pixel"
+
+    def aligned(feed: Feed) -> list[Array]:
+        features, corners, indices = feed.values()
+        y = np.zeros((len(indices), x.shape[1], *bins))
+        for number, (box, index) in enumerate(zip(corners * scale - 0.5 * shifts, indices, strict=True)):
+            starts, lengths = box[[1, 0]], np.maximum(box[[3, 2]] - box[[1, 0]], -np.inf if shifts else 1)
+            rows, columns = map(_interpolation, starts, lengths, bins, (samples, samples), x.shape[2:])
+            if rows.size and columns.size:
+                high, wide = rows.any((0, 1)), columns.any((0, 1))  # the pixels that the box touches
+                part = features[index][:, high][:, :, wide]
+                sampled = np.einsum("chw,ijh,klw->cikjl", part, rows[..., high], columns[..., wide], optimize=True)
+                y[number] = sampled.max((3, 4)) if takes_largest else sampled.mean((3, 4))
+        return [y]
+
+    types = [helper.np_dtype_to_tensor_dtype(x.dtype)]
+    return observed(op, [x, boxes, images], lambda feeds: [*map(aligned, feeds)], types)
+
+
+DEFINITIONS: Definitions = {"RoiAlign": _roi_align}
