@@ -127,6 +127,7 @@ def respelt(name, body, signature, opset=20):
 @pytest.mark.parametrize("shape", [(2, 0, 3), (0, 0, 3), (2, 3, 0), (2, 1, 3)])
 def test_a_size_of_0_is_not_copied_from_another_axis(shape, opset, any_runtime):
     result, x = respelt("another-rank", "y = Relu(x)", "(float[A, B, C] x) => (float[A, B, C] y)", opset), f(*shape)
+    assert Evaluation(result, {"x": x}, ValuesOnly()).outputs["y"].shape == shape
     np.testing.assert_array_equal(session.run(runtime(any_runtime), result, [{"x": x}]).outputs[0]["y"], x.clip(0))
 
 
