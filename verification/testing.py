@@ -1,8 +1,5 @@
 """Certify an optimizer from pytest. See docs/gate.md."""
 
-import atexit
-import copy
-import hashlib
 import inspect
 import os
 import sys
@@ -10,7 +7,6 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 from operator import attrgetter
 from pathlib import Path
 from types import MappingProxyType
@@ -18,9 +14,7 @@ from typing import Any
 
 import pytest
 from onnx import ModelProto
-from onnx.external_data_helper import uses_external_data
 
-from fusecheck.fusions.ir.inlined_size import beyond_limits
 from fusecheck.generators import Case, Pattern
 
 from .base.errors import BadInput
@@ -30,14 +24,13 @@ from .campaign.trial import try_where_it_runs
 from .campaign.workers.worker_state import WorkerState
 from .inputs import from_files
 from .inputs.narrowing.ranges import stated_ranges
-from .judge.judge import judge
 from .judge.judgement import Judgement
 from .judge.request import Request, Rewrite, loss_limit
-from .model import traverse
-from .model.model import Array, Model
-from .model.model_files import load, save
+from .model.model import Array
 from .pytest_plugin.certification_test import Certification
+from .pytest_plugin.corpus import save_pair
 from .pytest_plugin.options import CORPUS
+from .pytest_plugin.pairs import explanation, judged, opened, worker_state
 from .reports import check as reports
 from .subjects.subject import Subject
 
@@ -82,14 +75,6 @@ def _reference(subject: str | Callable[..., Any]) -> str:
     return f"{module.__name__}:{name}" if file.with_name("__init__.py").exists() else f"{file.resolve()}:{name}"
 
 
-@cache
-def _worker_state() -> WorkerState:
-    """An assertion is given no context, and starting a runtime for each would take a hundred times as long."""
-    state = WorkerState()
-    atexit.register(state.close)
-    return state
-
-
 def assert_sound(case: Case, after: ModelProto, runtime: str = "") -> None:
     """Assert that `after` is a correct rewrite of `case.model`, whether or not it fuses anything.
 
@@ -100,8 +85,8 @@ def assert_sound(case: Case, after: ModelProto, runtime: str = "") -> None:
         raise ValueError("this is the case's own model; rewrite a copy, or there is nothing to compare with")
     # The rewrite may have edited the case's model on its way to a copy.
     case = replace(case, model=ModelProto.FromString(case.original))
-    named = tuple(each.name for each in _worker_state().runtimes.select([runtime])[0]) if runtime else ()
-    result = _worker_state().perform(try_where_it_runs, Settings(Subject("", lambda _: after), {}, named), case)
+    named = tuple(each.name for each in worker_state().runtimes.select([runtime])[0]) if runtime else ()
+    result = worker_state().perform(try_where_it_runs, Settings(Subject("", lambda _: after), {}, named), case)
     if not result.unchanged:
         _assert_passed(result.judgement)
 
@@ -109,7 +94,7 @@ def assert_sound(case: Case, after: ModelProto, runtime: str = "") -> None:
 def _assert_passed(judgement: Judgement) -> None:
     __tracebackhide__ = True
     if not judgement.verdict.passed:
-        raise AssertionError(printable("\n".join([*reports.findings(judgement), reports.headline(judgement)])))
+        raise AssertionError(explanation(judgement))
 
 
 def assert_equivalent(
@@ -134,22 +119,14 @@ def assert_equivalent(
     if isinstance(after, ModelProto) and after is before:
         raise ValueError("both are the same object; an optimizer that edits in place must be given a copy")
     try:
-        pair = Rewrite(_model(before), _model(after))
+        pair = Rewrite(opened(before), opened(after))
         with _as_value_error():
             stated_ranges(pair.before, ranges)
         feeds = [
             (f"inputs[{n}]", from_files.fitted(list(feed.items()), pair.before, {}, f"inputs[{n}]"))
             for n, feed in enumerate(inputs)
         ]
-
-        def judged_on(names: Sequence[str]) -> Judgement:
-            usable, absent = _worker_state().runtimes.select(names)
-            request = Request(usable, bool(runtimes), absent, feeds, {}, ranges, max_loss)
-            return judge([pair], request)[0]
-
-        judgement = judged_on(runtimes or ["cpu"])
-        if not (runtimes or judgement.new_findings) and any(each.runtime for each in judgement.verdict.unverified):
-            judgement = judged_on([])
+        judgement = judged(pair, runtimes, Request((), inputs=feeds, ranges=ranges, max_loss=max_loss))
     except BadInput as error:
         raise AssertionError(printable(f"could not judge: {error}")) from None
     for line in reports.losses(judgement):
@@ -158,11 +135,7 @@ def assert_equivalent(
     for assumption in judgement.assumptions:
         warnings.warn(printable(f"the models are known to be equivalent only if {assumption}"), stacklevel=2)
     if folder := os.environ.get(CORPUS):
-        name = hashlib.sha256(pair.before.proto.SerializeToString()).hexdigest()[:12]
-        for side, model in ("before", before), ("after", after):
-            whole = Model(model) if isinstance(model, ModelProto) else load(Path(model))
-            Path(folder).mkdir(parents=True, exist_ok=True)
-            save(whole, Path(folder, f"{name}.{side}.onnx"))
+        save_pair(Path(folder), before, after)
 
 
 @contextmanager
@@ -172,13 +145,3 @@ def _as_value_error() -> Iterator[None]:
         yield
     except BadInput as error:
         raise ValueError(printable(str(error))) from None
-
-
-def _model(given: ModelProto | str | Path) -> Model:
-    if not isinstance(given, ModelProto):
-        return load(Path(given), lean=True)
-    if any(map(uses_external_data, traverse.tensors(given))):
-        raise BadInput("the model's weights are in another file; give its path, or load it with its external data")
-    if excess := beyond_limits(given):
-        raise BadInput(f"the model {excess}")
-    return Model(copy.deepcopy(given))

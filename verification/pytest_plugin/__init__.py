@@ -1,11 +1,14 @@
-"""The pytest hooks. Every run of pytest imports this file, so the work is in `certifying`."""
+"""The pytest hooks. Every run of pytest imports this file, so it imports the rest only when needed."""
 
+import argparse
 from collections.abc import Iterator
 from contextlib import closing
 
 import pytest
 
 from .options import CORPUS, PROFILES, PROPERTY
+
+WATCH = "fusecheck-watch"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -16,12 +19,31 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--fusecheck-seed", type=int, default=0, metavar="N", help="the seed (0)")
     add("--fusecheck-update-baseline", action="store_true", help="write each baseline from this run")
     add("--fusecheck-out", default="findings", metavar="DIR", help="where reproducers go (findings)")
-    add("--fusecheck-corpus", metavar="DIR", help="save each pair that assert_equivalent passes, for fuzz --from")
+    add("--fusecheck-corpus", metavar="DIR", help="save what a watch or assert_equivalent passes, as seeds for --from")
+    add(
+        "--fusecheck-watch",
+        action="append",
+        default=[],
+        metavar="MODULE:FUNCTION",
+        help="judge every rewrite that this function makes, and fail the test that made a wrong one",
+    )
+
+
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """A conftest.py may import a watched function, and call it."""
+    _start_watch(early_config, early_config.known_args_namespace)
+
+
+def _start_watch(config: pytest.Config, options: argparse.Namespace) -> None:
+    if options.fusecheck_watch and not config.pluginmanager.has_plugin(WATCH):
+        from .watch.hooks import Watch
+
+        config.pluginmanager.register(Watch(config, options), WATCH)
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    """An assertion is given no context but the environment."""
-    if folder := config.option.fusecheck_corpus:
+    _start_watch(config, config.option)  # if it was a conftest.py that loaded this plugin
+    if folder := config.option.fusecheck_corpus:  # an assertion is given no context but the environment
         patch = pytest.MonkeyPatch()
         patch.setenv(CORPUS, str(config.invocation_params.dir / folder))
         config.add_cleanup(patch.undo)
