@@ -13,6 +13,7 @@ _FRACTION = r"-?(?:\d+\.\d*|\.\d+|\d+(?=e))(?:e[-+]?\d+)?"
 _VALUES = re.compile(
     "|".join(
         [
+            r"\barray\([^)]*\)?|\[\[[^\0]*?(?:\]\]+|$)|\[ *-?\d+(?: +-?\d+)+ *\]",  # as NumPy prints an array
             rf"(?<!'){_START}{_FRACTION}{_END}",
             rf"(?<!'){_START}(?!8[0-9]{{7}}\b)-?\d{{5,}}{_END}",  # more than a size, and no error code of Windows
             rf"(?P<word>\b(?:idx|index|indice|indices|id|value)\b[ =:]+){_INTEGER}{_END}",
