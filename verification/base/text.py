@@ -1,11 +1,9 @@
-"""Models and users' text, for people to read."""
+"""Types and users' text, for people to read."""
 
 import re
 
-import onnx
-from onnx import ModelProto, TypeProto, helper
+from onnx import TypeProto, helper
 
-MOST_LINES = 60
 # Control characters can redraw a terminal, and the marks of direction can reorder a line.
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
 
@@ -16,12 +14,6 @@ def printable(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
-
-
-def model_text(model: ModelProto) -> str:
-    lines = printable(onnx.printer.to_text(model)).splitlines()
-    lines = [line if len(line) < 400 else f"{line[:400]} ..." for line in lines]
-    return "\n".join(lines if len(lines) <= MOST_LINES else [*lines[:MOST_LINES], "..."])
 
 
 def markdown_text(value: object) -> str:
@@ -57,4 +49,4 @@ def render(package: str | None, template: str, **context: object) -> str:
         keep_trailing_newline=True,
     )
     environment.filters.update(repr=ascii, fenced=markdown_block, text=markdown_text)
-    return printable(environment.get_template(template).render(model_text=model_text, **context))
+    return printable(environment.get_template(template).render(**context))

@@ -16,6 +16,7 @@ from fusecheck.generators.recipes import Recipe, described
 
 from ..compare.finding import Finding
 from ..judge.judgement import Judgement
+from ..privacy.data import is_private
 from ..reproducers.folders import saving
 from ..reproducers.formats import Tested
 from ..reproducers.writer import Private
@@ -191,7 +192,7 @@ class Campaign:
         if saved and (saved.key, saved.subject) == (bucket.key, anchored(self.settings.subject_name)):
             bucket.reproducer = str(saved.folder)  # it may be committed, so it stays as it is
             return bucket
-        if reproducing.is_private(case):
+        if is_private(case):
             sources = [*saved.folder.glob("*.onnx")] if saved else self.sources
             private = Private(self.ask(group, reproducing.on_stand_ins, case, finding), sources)
         with saving(self.notes.append):

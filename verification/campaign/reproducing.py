@@ -17,7 +17,6 @@ from ..compare.finding import Counterexample, Finding, Kind
 from ..judge.request import NO_PROBES, ONE_CASE
 from ..model import model_files
 from ..model.model import Feed
-from ..privacy.data import is_private as is_private
 from ..reproducers import writer
 from ..reproducers.formats import (
     CASE_FILE,

@@ -86,7 +86,7 @@ class Difference:
             return f"is scaled by {self.error:.3g} in channel {self.index[0]}, which no quantization explains"
         place = f"at {list(self.index)}{' in its own types' if self.in_own_types else ''}"
         if not math.isfinite(self.error):
-            return f"is {self.found:.3g} {place}, not {self.expected:.3g}"
+            return f"is {_named(self.found)} {place}, not {_named(self.expected)}"
         return f"differs by {self.error:.3g} {place}; rounding allows {self.bound:.2g}"
 
     def __str__(self) -> str:
@@ -171,6 +171,11 @@ class Finding:
         if not self.repeats:
             sentences.append("It did not happen on a second try.")
         return " ".join(filter(None, sentences))
+
+
+def _named(element: float | tuple[int, ...]) -> str:
+    """A finite element may be a user's weight or input, which no report gives."""
+    return "a finite number" if isinstance(element, tuple) or math.isfinite(element) else f"{element:g}"
 
 
 def _moved(output: str, gap: float) -> str:

@@ -13,6 +13,7 @@ from onnx import GraphProto, NodeProto, OperatorSetIdProto, defs, helper
 
 from ..model.model import RANDOM, Array, Feed, Model
 from ..model.traverse import label, qualified
+from ..privacy.quotes import without_values
 from .bounded_tensor import Tensor
 from .fallback import by_onnx_reference
 from .modes import Mode, ValuesOnly
@@ -81,7 +82,7 @@ class Evaluator:
         except NotImplementedError:
             results = self._stand_in(op, operands)
         except (ValueError, IndexError, TypeError, AttributeError, KeyError, ArithmeticError) as error:
-            raise EvaluationError(f"{label(node)} cannot run: {error}") from error
+            raise EvaluationError(f"{label(node)} cannot run: {without_values(str(error))}") from error
         operator, tensors = node.op_type, [operand for operand in operands if isinstance(operand, Tensor)]
         for name, result in zip(node.output, results if type(results) is list else [results], strict=False):
             scope[name] = self.mode.settled(operator, tensors, result) if isinstance(result, Tensor) else result

@@ -18,7 +18,7 @@ from .match import Attending, split
 ABSORBING = -1e30  # adding a score to this leaves it as it is, even in float64
 LOWEST_FLOAT16 = -65504.0
 PADS_MASKS = 24  # the opset from which the standard operator pads a short mask. Before, it broadcasts
-FILL_ABSORBS = Guard("fill-absorbs", "{} puts {:g} in place of scores, which is not the same as adding it")
+FILL_ABSORBS = Guard("fill-absorbs", "{} puts a number in place of scores that is too high to act as if added")
 
 
 class Bias:
@@ -54,7 +54,7 @@ class Bias:
             elif node.op in ("Add", "Where"):
                 raise mismatch(f"{node.label} is no mask and no bias")
         for node, fill in fills.items():
-            FILL_ABSORBS.require(fill <= ABSORBING, node.label, fill)
+            FILL_ABSORBS.require(fill <= ABSORBING, node.label)
         self.replaces_scores = bool(fills) and not (len(self.shapes) == 1 and _shows_every_key(next(iter(fills))))
         self._hiding = self.operand
         if mends_rows and self.operand is not None:

@@ -19,7 +19,7 @@ from .match import Attending, takes_past
 BATCH, HEAD, TOKEN, WIDTH = range(4)
 GROUPS_FIRST = [0, 1, 3, 2, 4]
 MANY_TOKENS = 64
-POSITIVE_SCALE = Guard("positive-scale", "the scale is {:g}, which the kernels take for their default, or cannot take")
+POSITIVE_SCALE = Guard("positive-scale", "the kernels take only a scale that is positive and finite")
 
 
 def emit(site: Attending, new: Replacement) -> Operand:
@@ -79,7 +79,7 @@ class _Emitter:
             v = new.op("Cast", v, to=new.dtype)
         with np.errstate(all="ignore"):
             scale = float(np.float32(bias.scale * on_q * on_k))
-        POSITIVE_SCALE.require(0 < scale < math.inf, scale)
+        POSITIVE_SCALE.require(0 < scale < math.inf)
         added = "" if bias.operand is None else self._fold_bias(self._whole_bias(bias.operand))
         optional = [*((offsets, "") if self.contrib else ()), added, *(site.past if cached else ())]
         while optional and isinstance(optional[-1], str) and not optional[-1]:

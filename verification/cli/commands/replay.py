@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...base.errors import BadInput
-from ...base.text import model_text
 from ...campaign import reproducing
 from ...campaign.settings import Settings, anchored
 from ...campaign.trial import try_where_it_runs
 from ...campaign.workers.worker_state import WorkerState
 from ...judge.verdict import FAILED_STATUS
+from ...privacy.data import is_private
+from ...privacy.outline import outlines
 from ...reports.console import say, warn
 from ...reports.wording import command
 from ...reproducers.folders import reproducers_in
@@ -77,7 +78,7 @@ def _replay(options: Namespace, folder: Path) -> int:
     for finding in judgement.findings:
         say(f"{finding.kind}  {case.pattern}  {name}\n  {finding.message}")
     if judgement.findings:  # a known fault too, since the question is whether it is still there
-        say(model_text(case.model))
+        say(outlines(case.model, private=is_private(case))[0].text)
         return FAILED_STATUS
     if result.unchanged:
         say(f"The finding is gone: {name} leaves this model alone.")
