@@ -121,6 +121,12 @@ def test_a_range_of_indices_ends_with_the_table():
     assert statuses == ["failed", "passed"]
 
 
+def test_a_range_gives_no_divisor_of_zero():
+    signature = "(int64[4, 8] x, int64[4, 8] d) => (int64[4, 8] y)"
+    before, after = spelt("y = Div(x, d)", signature), spelt("n = Neg(x) q = Div(n, d) y = Neg(q)", signature)
+    assert checked(before, after, ranges={"x": (-99, 99), "d": (-5, 5)}).verdict.passed
+
+
 OPEN = "(float[n, 8] x) => (float[n, 8] y)"
 NARROWED = "--dim", "n=2", "--range", "x=-1:200000.5"
 STATED = ["the dimension n is 2", "x lies between -1 and 200000.5"]
@@ -134,6 +140,23 @@ def test_what_narrows_the_search_is_stated_whatever_the_verdict(body, status, ca
     found, report = check(spelt("y = Neg(x)", OPEN), spelt(body, OPEN), *NARROWED)
     assert (found, report["assumptions"]) == (status, STATED)
     assert f"assuming that {' and that '.join(STATED)}" in " ".join(capsys.readouterr().out.split())
+
+
+@pytest.mark.parametrize(("high", "status"), [(1, 0), (200, 4)])
+def test_an_audit_runs_the_whole_range_and_states_it(high, status, capsys):
+    """Exp overflows beyond 88."""
+    onnx.save(spelt("e = Exp(x) s = Add(e, 1.) y = Div(e, s)", OPEN), "a.onnx")
+    found, report = reported("audit", "a.onnx", "--runtime", "cpu", "--dim", "n=2", "--range", f"x=0:{high}")
+    stated = ["the dimension n is 2", f"x lies between 0 and {high}"]
+    assert (found, report["assumptions"]) == (status, stated)
+    assert f"assuming that {' and that '.join(stated)}" in " ".join(capsys.readouterr().out.split())
+
+
+def test_an_audit_goes_beyond_dummies():
+    onnx.save(spelt("m = Mul(x, 200.) e = Exp(m) s = Add(e, 1.) y = Div(e, s)"), "a.onnx")
+    np.save("zeros.npy", ZEROS)
+    status, report = reported("audit", "a.onnx", "--runtime", "cpu", "--inputs", "zeros.npy")
+    assert (status, report["assumptions"]) == (4, [])
 
 
 def test_a_failed_assertion_states_its_assumptions():

@@ -47,10 +47,11 @@ def audit(
     decoder = Decoder.of(model)
     if share_cache and not (decoder and decoder.can_share):
         raise BadInput(f"{model.name} has no GroupQueryAttention with a past, whose buffer could be shared")
-    report = AuditReport(str(real.path or real.origin), [])
+    report = AuditReport(str(real.path or real.origin), [], assumptions=request.narrowing(model))
 
     def in_session(runtime: Runtime, request: Request, feeds: list[Feed]) -> None:
-        definitions, calls = with_kernels([runtime], vetting=True), feeds
+        definitions = with_kernels([runtime], vetting=True)
+        calls = feeds = request.with_further_feeds(model, feeds, definitions)
         if share_cache and decoder:
             runtime = runtime.sharing_caches()
             calls = [decoder.in_buffers(feed, feed[decoder.tokens].shape[1] + steps) for feed in feeds]

@@ -54,6 +54,8 @@ class Within:
         width = max(abs(start), ORDINARY_WIDTH)
         near = Within(self.name, max(self.low, start - width), min(self.high, start + width))
         values = near.uniform(random, x.shape, x.dtype)
+        if x.dtype.kind in "iu":  # it may be a divisor
+            values[values == 0] = near.high or near.low
         for kept in [-x, x] if x.dtype.kind == "i" or is_float(x.dtype) else [x]:
             values = np.where(self.imposed(kept) == kept, kept, values)
         return np.asarray(values, x.dtype)
