@@ -9,7 +9,7 @@ import pytest
 from fusecheck.verification.inputs.narrowing.assumptions import assumed
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.testing import assert_equivalent
-from rewrite_pairs import having, spelt
+from rewrite_pairs import MASKED, having, spelt
 from support import GELU, case, checked, fusecheck, fused, model, reported
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -67,6 +67,13 @@ def test_a_loss_is_not_measured_on_dummies():
     coarse = spelt("t = Tanh(x) q = QuantizeLinear(t, 1., z) y = DequantizeLinear(q, 1., z)")
     coarse.graph.initializer.append(onnx.numpy_helper.from_array(np.int8(0), "z"))
     assert checked(spelt("y = Tanh(x)"), coarse, feeds=[{"x": ZEROS}], max_loss=0.1).verdict.status == "failed"
+
+
+def test_a_mask_without_padding_is_no_false_alarm():
+    before = spelt("k = Cast<to = 1>(m) d = Sub(1., k) b = Mul(d, -3.4e38) s = Add(x, b) y = Softmax(s)", MASKED)
+    narrow = "h = Cast<to = 10>(x) k = Cast<to = 10>(m) d = Sub(1h, k) b = Mul(d, -65504h) s = Add(h, b)"
+    after = spelt(f"{narrow} p = Softmax(s) y = Cast<to = 1>(p)", MASKED)
+    assert checked(before, after, feeds=[{"x": NORMAL, "m": np.ones((2, 8), np.int64)}], max_loss=0.1).verdict.passed
 
 
 def test_a_float_mask_is_searched_on_both_of_its_numbers():

@@ -11,7 +11,7 @@ from ..base.errors import BadInput
 from ..inputs.input_shapes import Dims, check_dims
 from ..inputs.made_up import made_up
 from ..inputs.narrowing.assumptions import Assumption, assumed, constrained, placed
-from ..inputs.narrowing.covering import filled_in, over_ranges
+from ..inputs.narrowing.covering import filled_in, over_ranges, with_padding
 from ..inputs.narrowing.ranges import Ranges, Within
 from ..model.model import Feed, Model
 from ..reference.evaluator import rejection
@@ -106,7 +106,10 @@ class Request:
             return [feed] if feed and not rejection(model, feed, definitions) else []
 
         assumptions = self.assumptions(model)
-        feeds = [*accepted(filled_in(model, feeds, assumptions, gentle) if self.inputs else None), *feeds]
+        first = filled_in(model, feeds, assumptions, gentle) if self.inputs else None
+        if self.inputs and self.max_loss is not None:
+            first = with_padding(model, first or feeds[0], assumptions) or first
+        feeds = [*accepted(first), *feeds]
         uniform = next(over_ranges(model, feeds[0], assumptions), None)
         return [*feeds, *accepted(uniform() if uniform and not (gentle and self.inputs) else None)]
 

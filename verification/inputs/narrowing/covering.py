@@ -7,6 +7,7 @@ import numpy as np
 
 from ...base.dtypes import is_float
 from ...model.model import Array, Feed, Model
+from ..decoder import Decoder
 from ..filler import Filler
 from ..roles import Role, Uses
 from .assumptions import Assumption, constrained, is_dummy, placed
@@ -36,6 +37,20 @@ def filled_in(model: Model, given: Sequence[Feed], assumptions: Sequence[Assumpt
         return None
     drawn = filler.feed({name: list(first[name].shape) for name in names}, filler.ordinary(0))
     return first | placed(drawn, assumptions, filler.random)
+
+
+def with_padding(model: Model, feed: Feed, assumptions: Sequence[Assumption]) -> Feed | None:
+    """The feed with padding in its masks, if they have none.
+
+    Without any, a tensor equals its masked self, and a lossy rewrite that narrows the mask's fill is cut wrongly.
+    A decoder gets none, since GroupQueryAttention leaves the results for padding open.
+    """
+    filler = Filler(model)
+    full = [name for name, use in filler.uses.items() if use.role == Role.MASK and (feed[name] == 1).all()]
+    if not full or Decoder.of(model):
+        return None
+    masks = filler.feed({name: list(feed[name].shape) for name in full}, filler.ordinary(0))
+    return constrained(feed | masks, assumptions)
 
 
 def over_ranges(
