@@ -47,7 +47,7 @@ PLACES = {
     "list attribute": (f"w = ai.onnx.ml.Scaler<offset = [{LISTED}], scale = [{LISTED}]>(x)", "", ""),
     "folded scale": (f"w = com.microsoft.QuickGelu<alpha = {FLOATS[0]}>(x)", "", ""),
     "branch": (
-        "t = ReduceSum<keepdims = 0>(x) u = ReduceMax<keepdims = 0>(x) c = Less(t, u)"
+        "t = ReduceSum<keepdims = 0>(x) u = ReduceMax<keepdims = 0>(x) c = Less(u, t)"
         f"w = If(c) <then_branch = a () => (float[8] p) <float[8] k = {{{LISTED}}}> {{p = Neg(k)}},"
         f"else_branch = b () => (float[8] q) {{q = Constant<value = {ROW_OF}>()}}>",
         "",
@@ -138,7 +138,12 @@ def test_neither_an_outline_nor_a_stand_in_holds_data_wherever_it_is_kept(place)
 @pytest.mark.parametrize("place", ["initializer", "single number", "value_ints", "branch", "function"])
 def test_check_and_its_replay_give_no_weight_and_no_input(place, capfd):
     np.savez("in.npz", x=SPREAD)
-    assert check(keeping(place, "y = Mul(x, w)"), keeping(place, "y = Add(x, w)"), "--inputs", "in.npz") == 1
+    before, after = keeping(place, "y = Mul(x, w)"), keeping(place, "y = Add(x, w)")
+    if place in ("branch", "function"):  # the fault must lie inside, or the region begins after it
+        after = keeping(place, "y = Mul(x, w)")
+        for node in traverse.all_nodes(after):
+            node.op_type = {"Neg": "Abs", "Add": "Sub"}.get(node.op_type, node.op_type)
+    assert check(before, after, "--inputs", "in.npz") == 1
     [saved] = Path("out").iterdir()
     assert fusecheck("replay", saved) == 1
     assert_nothing_leaks(capfd)
@@ -244,6 +249,13 @@ def test_audit_gives_no_weight(capfd):
     np.savez("in.npz", x=SPREAD)
     assert fusecheck("audit", "m.onnx", *CPU, *PAGES, "--out", "out", "--inputs", "in.npz") == 1
     assert_nothing_leaks(capfd)
+
+
+def test_audit_gives_no_weight_of_a_node_that_a_device_gets_wrong(directml, capfd):
+    onnx.save(keeping("initializer", "y = com.microsoft.FastGelu(x, w)"), "m.onnx")
+    assert fusecheck("audit", "m.onnx", *PAGES, "--out", "out") == 1
+    assert_nothing_leaks(capfd)
+    assert "{...}" in Path("said.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def test_one_pass_is_sound_and_complete_and_leaves_its_argument_alone(case, targ
 @pytest.mark.parametrize(
     ("original", "guard", "words"),
     [
-        (model(GELU.replace("1.4142135", "1.415")), "constant-value", "0.7067138 where the formula has 0.7071068"),
+        (model(GELU.replace("1.4142135", "1.415")), "constant-value", "lower than the formula's 0.7071068"),
         (model(GELU, "(float[2, 8] x) => (float[2, 8] y, float[2, 8] curve)"), "not-an-output", "'curve'"),
         (model(GELU.replace("Mul(x, gate)", "Add(x, gate)")), "structure", "not that of the formula"),
         (case("fast-gelu").model, "target-exact", "erf form"),
