@@ -39,8 +39,11 @@ class Window:
         if not self.c.get("ceil_mode") or self.mode == "VALID" or (self.strides == 1).all():
             return 0 * self.back
         room = self.sizes() + self.front + self.back - self.spans
-        starts_inside = (room // self.strides + 1) * self.strides < self.sizes() + self.front
-        return np.where(starts_inside | (self.c.opset < DROPS_PADDING_WINDOWS), -room % self.strides, 0)
+        start = (room // self.strides + 1) * self.strides - self.front
+        kept = (room % self.strides > 0) & ((start < self.sizes()) | (self.c.opset < DROPS_PADDING_WINDOWS))
+        if self.c.node.op != "LpPool":  # a window in which nothing counts has no maximum and no average
+            self.c.require((start < self.sizes() + self.back * self.c.get("count_include_pad", 0))[kept].all())
+        return np.where(kept, -room % self.strides, 0)
 
     def padded(self, x: Term, front: Any, back: Any, fill: float = 0.0) -> Term:
         if not np.any([front, back]):

@@ -135,10 +135,10 @@ def test_directml_reads_a_past_only_from_a_shared_buffer(folder, directml):
     assert (status, report["runtimes"]["directml"]["shared_cache"]) == (0, True)
 
 
-def test_an_input_that_the_cpu_rejects_is_no_finding(folder, capsys):
+def test_an_input_that_the_cpu_rejects_is_a_finding(folder, capsys):
     """The reference takes any width, and the kernel only multiples of 8."""
     body = 'y, k, v = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>(x, x, x, "", "", n, t)'
     signature = "(float[1, 2, 3] x) => (float[1, 2, 3] y) <int32[1] n = {1}, int32 t = {2}>"
     onnx.save(spelt(body, signature), "m.onnx")
-    assert fusecheck("audit", "m.onnx", "--runtime", "cpu") == 2
-    assert "give --inputs" in capsys.readouterr().err
+    assert fusecheck("audit", "m.onnx", "--runtime", "cpu") == 1
+    assert "head_size must be a multiple of" in capsys.readouterr().out

@@ -26,7 +26,6 @@ POOLS = [
     ("LpPool", 22, LAST_IN_PADDING | {"p": 1}, [3, 7]),
     ("AveragePool", 19, LAST_IN_PADDING | {"count_include_pad": 1}, [1.5, 3.5, 0]),
     ("AveragePool", 22, LAST_IN_PADDING, [1.5, 3.5]),
-    ("MaxPool", 19, LAST_IN_PADDING, [2, 4, -np.inf]),
     ("MaxPool", 22, LAST_IN_PADDING, [2, 4]),
     ("MaxPool", 19, DILATED, [2, 3, 4, 3]),
     ("MaxPool", 19, VALID, [3]),
@@ -104,8 +103,19 @@ def test_the_windows_of_a_pool(operator, version, attributes, right):
 
 @pytest.mark.parametrize("operator", ["MaxPool", "AveragePool"])
 def test_a_window_of_padding_alone_has_no_value(operator):
-    y = truth(node(operator, ROW, version=19, **LAST_IN_PADDING))
-    assert np.isinf(y.error).ravel().tolist() == [False, False, True]
+    form = node(operator, ROW, version=19, **LAST_IN_PADDING)
+    assert np.isinf(truth(form).error).ravel().tolist() == [False, False, True]
+    assert not respell(form[0].proto, SPELLINGS["explicit-pads"], ["y0"]).nodes
+
+
+@pytest.mark.parametrize("operator", ["MaxPool", "AveragePool"])
+def test_such_a_window_hides_no_fault_behind_it(operator):
+    def scaled(factor):
+        pool = f"p = {operator}<kernel_shape = [2], strides = [2], pads = [0, 1], ceil_mode = 1>(x)"
+        signature = f"(float[1, 2, 4] x) => (float[1, 2, 1] y) <float k = {{{factor}}}>"
+        return model(f"{pool} g = GlobalAveragePool(p) y = Mul(g, k)", signature)
+
+    assert [finding.kind for finding in checked(scaled(2), scaled(2.1)).findings] == ["wrong"]
 
 
 def test_a_rewrite_that_follows_the_text_passes_although_the_cpu_gets_the_original_wrong():

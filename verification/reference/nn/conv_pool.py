@@ -125,7 +125,10 @@ def _max_pool(op: Operation, x: Tensor) -> list[Tensor]:
         return (patch for _, patch in window.patches(image, outside, outside))
 
     y = x.select(lambda image: reduce(np.maximum, taps(image, fill)))
-    y = _open_where(op, y, ~reduce(np.logical_or, taps(np.ones((1, 1, *x.shape[2:]), bool), False)))
+    if (is_empty := ~reduce(np.logical_or, taps(np.ones((1, 1, *x.shape[2:]), bool), False))).any() and x.value.size:
+        # Minus infinity would swallow every fault in what follows. The least of the image wins nowhere either.
+        least = x.value.min(tuple(range(2, len(x.shape))), keepdims=True)
+        y = _open_where(op, y.like(np.where(is_empty, least, y.value), y.variance), is_empty)
     if not op.wants(1):
         return [y]
     places = np.arange(x.value.size).reshape(x.shape)
