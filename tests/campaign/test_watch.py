@@ -1,5 +1,6 @@
 """`pytest --fusecheck-watch`, on someone else's unchanged tests."""
 
+import inspect
 import re
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import onnx
 import pytest
 
 from fusecheck.verification.pytest_plugin.corpus import name_for
+from fusecheck.verification.pytest_plugin.watch import verdicts
 from fusecheck.verification.pytest_plugin.watch.calls import Call, Seen
 from fusecheck.verification.pytest_plugin.watch.intercept import Target, Unwatchable, watch_imports
 from fusecheck.verification.pytest_plugin.watch.recorder import Recorder
@@ -22,8 +24,8 @@ from support import fusecheck
 OPTIMIZER = '''
 import onnx
 
-def graph(body, inputs="float[4] x", outputs="float[4] y"):
-    header = '<ir_version: 10, opset_import: ["" : 18, "vendor" : 1]>'
+def graph(body, inputs="float[4] x", outputs="float[4] y", opset=18):
+    header = f'<ir_version: 10, opset_import: ["" : {opset}, "vendor" : 1]>'
     return onnx.parser.parse_model(f"{header} g ({inputs}) => ({outputs}) {{ {body} }}")
 
 def twice(operator, **ports):
@@ -133,7 +135,8 @@ def test_each_wrong_rewrite_fails_its_test_and_the_right_ones_become_seeds(suite
     assert seeds == {"test_it-test_right-a-b-c": twice("Relu"), "test_it-test_right-A-B-C": twice("Abs")}
     if not options:
         subject = "--subject", "optimizer.py:optimize", "--runtime", "cpu", "--workers", 1
-        assert fusecheck("fuzz", *subject, "--from", "corpus", "--time", "1s") != 2
+        status = fusecheck("fuzz", *subject, "--from", "corpus", "--time", "1s")
+        assert status in (0, 1, 4)  # 2 would mean that no seed is usable; what is found depends on the machine
 
 
 def test_a_watch_that_verified_nothing_is_not_green(suite):
@@ -241,8 +244,6 @@ def test_every_kind_of_callable_is_watched_and_no_other(watching, module, name, 
 
 @pytest.mark.parametrize("name", ["plain", "compiled"])
 def test_an_earlier_import_is_watched_until_the_end_of_the_run(watching, monkeypatch, name):
-    import inspect
-
     user = sys.modules[__name__]
     monkeypatch.setattr(user, "imported", getattr(__import__("callables"), name), raising=False)
     original, signature = user.imported, inspect.signature(user.imported)
@@ -368,7 +369,16 @@ def test_of_a_recursion_only_the_outermost_call_with_a_model_is_judged():
     assert [record.outcome for record in recorder.judge("test")] == ["passed", "wrong", "not verified"]
 
 
+def edited(model, **fields):
+    copy = onnx.load_from_string(serialized(model))
+    copy.MergeFrom(onnx.ModelProto(**fields))
+    return copy
+
+
+NAMELESS = onnx.GraphProto(name="")
 HALF = {"inputs": "float16[4] x", "outputs": "float16[4] y"}
+HEAD = "a = Constant<value_ints=[0]>() b = Constant<value_ints=[9]>() y = Slice(x, a, b)"
+COPY = graph("y = Identity(x)", "float[n] x", "float[n] y")
 BEYOND = "i = Constant<value_ints=[0, 1, 2, 9]>() y = Gather(x, i)"
 
 
@@ -382,12 +392,25 @@ BEYOND = "i = Constant<value_ints=[0, 1, 2, 9]>() y = Gather(x, i)"
         (BEFORE, twice("Relu", **HALF), ("fp16",), Outcome.NOT_VERIFIED, "asks for another model, with 'fp16'"),
         (BEFORE, twice("Relu", **HALF), ("fast",), Outcome.WRONG, "float16"),
         (BEFORE, graph("t = Relu(x)", outputs="float[4] t"), ("t:fp32",), Outcome.NOT_VERIFIED, "asks for"),
+        (graph(HEAD, "float[n] x", "float[n] y"), COPY, (), Outcome.NOT_VERIFIED, "declares a size n for 'y'"),
+        (graph(HEAD, "float[n] x", "float[m] y"), COPY, (), Outcome.WRONG, "has shape"),
+        (BEFORE, edited(BEFORE, producer_name="optimizer"), (), Outcome.UNCHANGED, ""),
+        (graph("y = Relu(x)", opset=onnx.defs.onnx_opset_version()), twice("Neg"), (), Outcome.WRONG, "differs"),
+        (edited(BEFORE, graph=NAMELESS), edited(AFTER, graph=NAMELESS), (), Outcome.PASSED, ""),
+        (twice("Neg", inputs="float[] x"), graph("y = Neg(x, x)", "float[] x"), (), Outcome.WRONG, "invalid"),
         (BEFORE, twice("Neg"), ("y", "fp32"), Outcome.WRONG, "differs"),
     ],
 )
 def test_only_the_functions_own_faults_are_wrong(before, after, options, outcome, reason):
     found, detail = verdict_on(Seen(serialized(before), serialized(after), options=options), [])
     assert found == outcome and reason in detail
+
+
+@pytest.mark.parametrize("error", [MemoryError(), pytest.fail.Exception("Timeout")])
+def test_a_judge_that_is_stopped_neither_passes_nor_fails(monkeypatch, error):
+    monkeypatch.setattr(verdicts, "judged", MagicMock(side_effect=error))
+    outcome, reason = verdict_on(Seen(serialized(BEFORE), serialized(AFTER)), [])
+    assert outcome == Outcome.NOT_VERIFIED and type(error).__name__ in reason
 
 
 def test_a_named_runtime_must_run_the_result():

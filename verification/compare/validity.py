@@ -62,7 +62,8 @@ def checked(model: Model, strict: bool = False) -> str:
     lenient = {"SimplifiedLayerNormalization"}
     lenient |= {"LayerNormalization"} if version < 17 else {"GroupNormalization"} if 18 <= version < 21 else set()
     aside = (lenient & {"GroupNormalization"} if strict else lenient) & model.operators.keys()
-    if aside or model.folder or not all(entry.type.tensor_type.HasField("shape") for entry in proto.graph.output):
+    ports = *proto.graph.input, *proto.graph.output
+    if aside or model.folder or not all(entry.type.tensor_type.HasField("shape") for entry in ports):
         proto = _skeleton(model)
         for body in (proto, *proto.functions):
             body.opset_import.add(domain=ASIDE, version=1)  # type: ignore[attr-defined]

@@ -70,8 +70,8 @@ class Watch:
             except Unwatchable as error:
                 self._problems.append(f"--fusecheck-watch cannot watch {name}: {error}")
         try:
-            if runtimes := self._options.fusecheck_runtime:
-                worker_state().runtimes.select(runtimes)
+            if self._runs_tests:  # they start now, while no test has mocked what that needs
+                worker_state().runtimes.select(self._options.fusecheck_runtime or ["cpu"])
         except BadInput as error:
             self._problems.append(f"--fusecheck-runtime: {error}")
         if self._problems:
@@ -125,7 +125,7 @@ class Watch:
             return
         if self._problems:
             session.exitstatus = pytest.ExitCode.USAGE_ERROR
-        elif self._runs_tests:
+        elif self._runs_tests and session.exitstatus != pytest.ExitCode.USAGE_ERROR:
             self._shortfalls = [text for name in self._targets if (text := shortfall(name, self._records))]
             if any(record.test == OUTSIDE and record.outcome == Outcome.WRONG for record in self._records):
                 self._shortfalls.append("Failed: a wrong rewrite was made outside any test.")
@@ -141,7 +141,7 @@ class Watch:
         from ...base.text import printable
         from .tally import summary
 
-        if not (self._problems or self._runs_tests):
+        if not (self._problems or self._records or self._shortfalls):
             return
         terminalreporter.section("fusecheck watch")
         for name in self._targets if self._records or not self._problems else ():

@@ -1,23 +1,21 @@
-"""Judges what a watch saw. A test's graph may be faulty itself, and then nothing is held against the function."""
+"""Judges what a watch saw. A rewrite is wrong only if the function is to blame."""
 
 import re
 from collections.abc import Sequence
 from functools import partial
 
+import pytest
 from onnx import ModelProto
 
 from ...base.errors import BadInput
-from ...compare import validity
-from ...inputs.made_up import made_up
+from ...compare.finding import Kind
+from ...inputs.made_up import REMEDY
 from ...judge.request import Request, Rewrite
 from ...judge.verdict import Status
 from ...model import traverse
-from ...model.adapters import with_tensors_only
 from ...model.model import Model
-from ...model.toposort import Malformed, put_in_order
-from ...runtimes.kernel_fallback import with_kernels
-from ...runtimes.runtime import Failure, Job
 from ..pairs import explanation, judged, opened, worker_state
+from . import originals
 from .calls import Seen
 from .tally import Outcome
 
@@ -25,41 +23,46 @@ NUMBER_TYPE = re.compile(r"(fp|b?f|b?float|u?int)(4|8|16|32|64)|half", re.IGNORE
 
 
 def verdict_on(seen: Seen, runtimes: Sequence[str]) -> tuple[Outcome, str]:
-    """The outcome, with the findings or the reason."""
+    """The outcome, with the findings, the reason or the assumptions."""
     if seen.problem:
         return Outcome.NOT_VERIFIED, seen.problem
     if seen.before == seen.after:
         return Outcome.UNCHANGED, ""
     try:
-        before, after = (opened(ModelProto.FromString(content)) for content in (seen.before, seen.after))
-        if flaw := _flaw(opened(before.proto)):
-            return Outcome.NOT_VERIFIED, f"the original {flaw}"
-        judgement = judged(Rewrite(before, after), runtimes, Request(()))
-        if judgement.verdict.status == Status.FAILED:
-            if option := next(filter(partial(_asks_for_a_change, before, after), seen.options), ""):
-                return Outcome.NOT_VERIFIED, f"the call asks for another model, with {option!r}"
-            return Outcome.WRONG, explanation(judgement)
-    except BadInput as error:
-        return Outcome.NOT_VERIFIED, f"could not judge: {error}"
-    except Exception as error:
-        return Outcome.NOT_VERIFIED, f"could not judge: fusecheck raised {type(error).__name__}: {error}"
-    if not judgement.verdict.passed:
-        return Outcome.NOT_VERIFIED, "; ".join(map(str, judgement.verdict.unverified))
-    return Outcome.PASSED, "; ".join(judgement.assumptions)
+        return _verdict(seen, runtimes)
+    except BadInput as error:  # a watch has neither of the options that the remedy names
+        return Outcome.NOT_VERIFIED, f"could not judge: {str(error).removesuffix(f'; {REMEDY}')}"
+    except (Exception, pytest.fail.Exception) as error:  # the latter is how pytest-timeout interrupts
+        worker_state().close()  # a runtime may still owe an answer, which the next pair would get
+        return Outcome.NOT_VERIFIED, f"could not judge: the judge stopped with {type(error).__name__}: {error}"
 
 
-def _flaw(model: Model) -> str:
-    """Why the model is invalid or cannot run. That the CPU lacks a kernel is no flaw of the model's."""
-    try:
-        put_in_order(model)
-    except Malformed as error:
-        return f"is invalid: {error}"
-    if complaint := validity.checked(model):
-        return f"is invalid: {complaint}"
-    cpu, plain = worker_state().runtimes.get("cpu"), with_tensors_only(model)
-    feeds = made_up(plain, with_kernels([cpu], vetting=True), rounds=1)
-    [run] = cpu.run([Job(plain, [plain.accepted(feeds[0])], cpu.modes[-1])])
-    return f"{run.failure}: {run.reason}" if run.failure not in (None, Failure.NO_KERNEL) else ""
+def _verdict(seen: Seen, runtimes: Sequence[str]) -> tuple[Outcome, str]:
+    before, after = (opened(ModelProto.FromString(content)) for content in (seen.before, seen.after))
+    if not before.proto.graph.name:  # onnx-ir gives it none, and only the checker minds
+        before.proto.graph.name = after.proto.graph.name = "main"
+    is_rewired = _wiring(before) != _wiring(after)
+    if flaw := originals.flaw(opened(before.proto)):  # it sorts its copy, and the judge must see the order as it was
+        return Outcome.NOT_VERIFIED, f"the original {flaw}"
+    judgement = judged(Rewrite(before, after), runtimes, Request(()))
+    if judgement.verdict.status == Status.NOT_VERIFIED:
+        return Outcome.NOT_VERIFIED, str(judgement.verdict.unverified[0])
+    if judgement.verdict.passed:
+        if not (judgement.regions or is_rewired):  # it was only serialized anew, or annotated
+            return Outcome.UNCHANGED, ""
+        return Outcome.PASSED, "; ".join(judgement.assumptions)
+    if any(finding.kind == Kind.INVALID for finding in judgement.new_findings):  # no request or input excuses that
+        return Outcome.WRONG, explanation(judgement)
+    if option := next(filter(partial(_asks_for_a_change, before, after), seen.options), ""):
+        return Outcome.NOT_VERIFIED, f"the call asks for another model, with {option!r}"
+    if all(promises := [originals.broken_promise(before, finding) for finding in judgement.new_findings]):
+        return Outcome.NOT_VERIFIED, f"they differ on an input that the original rules out: it {promises[0]}"
+    return Outcome.WRONG, explanation(judgement)
+
+
+def _wiring(model: Model) -> list[object]:
+    nodes = [(node.op_type, [*node.input], [*node.output]) for node in traverse.all_nodes(model.proto)]
+    return [traverse.opset(model.proto), nodes, {tensor.name for tensor in model.proto.graph.initializer}]
 
 
 def _asks_for_a_change(before: Model, after: Model, option: str) -> bool:
