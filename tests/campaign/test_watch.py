@@ -376,6 +376,7 @@ def edited(model, **fields):
 
 
 NAMELESS = onnx.GraphProto(name="")
+ROW, RESHAPE = ("float[n] x", "float[1, 6] y"), "s = Constant<value_ints=[1, 6]>() y = Reshape(x, s)"
 HALF = {"inputs": "float16[4] x", "outputs": "float16[4] y"}
 HEAD = "a = Constant<value_ints=[0]>() b = Constant<value_ints=[9]>() y = Slice(x, a, b)"
 COPY = graph("y = Identity(x)", "float[n] x", "float[n] y")
@@ -398,6 +399,7 @@ BEYOND = "i = Constant<value_ints=[0, 1, 2, 9]>() y = Gather(x, i)"
         (graph("y = Relu(x)", opset=onnx.defs.onnx_opset_version()), twice("Neg"), (), Outcome.WRONG, "differs"),
         (edited(BEFORE, graph=NAMELESS), edited(AFTER, graph=NAMELESS), (), Outcome.PASSED, ""),
         (twice("Neg", inputs="float[] x"), graph("y = Neg(x, x)", "float[] x"), (), Outcome.WRONG, "invalid"),
+        (graph("y = Flatten<axis=0>(x)", *ROW), graph(RESHAPE, *ROW), (), Outcome.NOT_VERIFIED, "rules out"),
         (BEFORE, twice("Neg"), ("y", "fp32"), Outcome.WRONG, "differs"),
     ],
 )

@@ -8,7 +8,8 @@ import pytest
 from onnx import ModelProto
 
 from ...base.errors import BadInput
-from ...compare.finding import Kind
+from ...compare import validity
+from ...compare.finding import Finding, Kind
 from ...inputs.made_up import REMEDY
 from ...judge.request import Request, Rewrite
 from ...judge.verdict import Status
@@ -51,13 +52,19 @@ def _verdict(seen: Seen, runtimes: Sequence[str]) -> tuple[Outcome, str]:
         if not (judgement.regions or is_rewired):  # it was only serialized anew, or annotated
             return Outcome.UNCHANGED, ""
         return Outcome.PASSED, "; ".join(judgement.assumptions)
-    if any(finding.kind == Kind.INVALID for finding in judgement.new_findings):  # no request or input excuses that
-        return Outcome.WRONG, explanation(judgement)
-    if option := next(filter(partial(_asks_for_a_change, before, after), seen.options), ""):
-        return Outcome.NOT_VERIFIED, f"the call asks for another model, with {option!r}"
-    if all(promises := [originals.broken_promise(before, finding) for finding in judgement.new_findings]):
-        return Outcome.NOT_VERIFIED, f"they differ on an input that the original rules out: it {promises[0]}"
+    if excuse := _excuse(before, after, judgement.new_findings, seen.options):
+        return Outcome.NOT_VERIFIED, excuse
     return Outcome.WRONG, explanation(judgement)
+
+
+def _excuse(before: Model, after: Model, findings: Sequence[Finding], options: Sequence[str]) -> str:
+    """Why the findings may be the test's doing. Nothing excuses a result that the checker rejects."""
+    option = next(filter(partial(_asks_for_a_change, before, after), options), "")
+    if option and not any(finding.kind == Kind.INVALID for finding in findings):
+        return f"the call asks for another model, with {option!r}"
+    if not validity.checked(after) and all(promises := [originals.broken_promise(before, each) for each in findings]):
+        return f"they differ on an input that the original rules out: it {promises[0]}"
+    return ""
 
 
 def _wiring(model: Model) -> list[object]:
