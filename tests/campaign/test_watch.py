@@ -4,6 +4,7 @@ import inspect
 import re
 import subprocess
 import sys
+import tracemalloc
 from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
@@ -352,6 +353,18 @@ def test_an_unclear_call_is_not_verified(folder):
     ]:
         [call] = seen(function, *args)
         assert reason in call.problem and verdict_on(call, []) == (Outcome.NOT_VERIFIED, call.problem)
+
+
+def test_large_models_do_not_pile_up_until_their_test_ends(monkeypatch):
+    monkeypatch.setattr("fusecheck.verification.pytest_plugin.watch.recorder.LARGEST_IN_MEMORY", 0)
+    recorder, large = Recorder([], None), edited(twice("Neg"), doc_string="x" * 10**6)
+    tracemalloc.start()
+    for function in [optimize, lambda model: model] * 5:
+        recorder.observe("optimize", function, (edited(large),), {})
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 10**6
+    assert [record.outcome for record in recorder.judge("test")] == ["wrong", "changed nothing"] * 5
 
 
 def test_of_a_recursion_only_the_outermost_call_with_a_model_is_judged():

@@ -1,12 +1,14 @@
 """Keeps what the watched functions do, until it is judged. Nothing is raised into a test, which could catch it."""
 
 import hashlib
+import pickle
+import tempfile
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from ...base.errors import BadInput
 from ...base.files import write
@@ -16,6 +18,7 @@ from .tally import Outcome, Record
 from .verdicts import verdict_on
 
 EVERY_WATCH = ""
+LARGEST_IN_MEMORY = 1 << 24  # bytes of one pair
 
 
 class _Thread(threading.local):
@@ -28,7 +31,7 @@ class Recorder:
     def __init__(self, runtimes: Sequence[str], corpus: Path | None) -> None:
         self.problems: list[str] = []
         self._runtimes, self._corpus, self._thread = runtimes, corpus, _Thread()
-        self._waiting: deque[tuple[str, Seen | None]] = deque()  # None is a call that raised
+        self._waiting: deque[tuple[str, Seen | IO[bytes] | None]] = deque()  # None is a call that raised
         self._verdicts: dict[object, tuple[Outcome, str]] = {}
         self._seeds: defaultdict[str, set[bytes]] = defaultdict(set)
 
@@ -46,7 +49,7 @@ class Recorder:
             self._waiting.append((watch, None))
             raise
         with self._muting(EVERY_WATCH):
-            self._waiting.extend([(watch, seen) for seen in call.ended_with(result)])
+            self._waiting.extend([(watch, _put_aside(seen)) for seen in call.ended_with(result)])
         return result
 
     def judge(self, test: str) -> list[Record]:
@@ -54,7 +57,8 @@ class Recorder:
         records = []
         with self._muting(EVERY_WATCH):  # the judge may use a function that is watched
             for _ in range(len(self._waiting)):
-                watch, seen = self._waiting.popleft()
+                watch, kept = self._waiting.popleft()
+                seen = kept if kept is None or isinstance(kept, Seen) else _taken_back(kept)
                 outcome, detail = self._verdict(seen) if seen else (Outcome.RAISED, "")
                 records.append(Record(watch, test, outcome.value, detail))
                 if seen and outcome == Outcome.PASSED:
@@ -86,6 +90,26 @@ class Recorder:
             yield
         finally:
             self._thread.muted = earlier
+
+
+def _put_aside(seen: Seen) -> Seen | IO[bytes]:
+    """Large models wait in a temporary file, since a test may rewrite one dozens of times."""
+    if seen.before == seen.after:
+        return Seen(problem=seen.problem)
+    if len(seen.before) + len(seen.after) <= LARGEST_IN_MEMORY:
+        return seen
+    try:
+        pickle.dump(seen, file := tempfile.TemporaryFile())  # noqa: SIM115
+        file.seek(0)
+    except OSError as error:
+        return Seen(problem=f"cannot write a temporary file: {error.strerror}")
+    return file
+
+
+def _taken_back(file: IO[bytes]) -> Seen:
+    with file:
+        seen: Seen = pickle.load(file)
+    return seen
 
 
 def _digest(content: bytes) -> bytes:
