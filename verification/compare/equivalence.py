@@ -26,6 +26,7 @@ class Equivalence:
     excused: Finding | None = None  # one that did not count
     unjudged: str = ""  # why there is no answer, if there is none
     undefined: bool = False  # `unjudged` is for want of an operator's definition, and so holds for any input
+    unprobed: str = ""  # why the two could not be compared on some probe that the original takes
     truths: list[tuple[Outputs, Outputs | None]] = field(default_factory=list)
     elements: int = 0  # that were compared
     by_itself: bool = False  # the two may differ, so a device's result is compared with its own truth
@@ -43,11 +44,13 @@ def compare(pair: Pair, counts: Counts = lambda *_: True) -> Equivalence:
         except (EvaluationError, CannotJudge) as error:
             if is_feed:
                 return Equivalence(unjudged=f"the original cannot be evaluated: {error}")
+            # A probe for which nothing could compute a region's inputs lacks them, and that is no rejection.
+            if isinstance(error, CannotJudge) or not pair.before.required.keys() <= feed.keys():
+                result.unprobed = f"the original cannot be evaluated on some probe: {error}"
             continue
-        # A probe can only add a finding. What it leaves open, the feeds have answered.
-        finding = _on_one_input(pair, feed, before, result if is_feed else Equivalence(), not is_feed)
-        if pair.terms.lossy and is_feed and not (index or finding) and (hidden := unexplained_loss(pair)):
-            finding = differing(hidden)
+        finding = _on_one_input(pair, feed, before, result, not is_feed)
+        if pair.terms.lossy and is_feed and not (index or finding):
+            finding = _hidden_in_loss(pair, result)
         if finding and counts(index, finding):
             return Equivalence(finding, feed, rests_on=result.rests_on)
         if finding:
@@ -66,9 +69,22 @@ def compare(pair: Pair, counts: Counts = lambda *_: True) -> Equivalence:
     return result
 
 
-def _on_one_input(pair: Pair, feed: Feed, before: Evaluation, result: Equivalence, is_probe: bool) -> Finding | None:
-    """The finding, if there is one. All else that is learnt is added to `result`."""
-    finding, after = None, None
+def _hidden_in_loss(pair: Pair, result: Equivalence) -> Finding | None:
+    try:
+        hidden = unexplained_loss(pair)
+    except (EvaluationError, CannotJudge) as error:
+        result.unjudged = result.unjudged or f"its loss cannot be told from a shift or a gain, as {error}"
+        return None
+    return differing(hidden) if hidden else None
+
+
+def _on_one_input(pair: Pair, feed: Feed, before: Evaluation, overall: Equivalence, is_probe: bool) -> Finding | None:
+    """The finding, if there is one. All else that a feed shows is added to `overall`.
+
+    A probe may be so extreme that rounding explains any result. It is left open only if a side has no result at all.
+    """
+    finding, after, comparison = None, None, None
+    result = Equivalence() if is_probe else overall
     try:
         comparison = Comparison(pair, feed, before, is_probe)
         result.rests_on |= before.borrowed | comparison.after.borrowed
@@ -86,6 +102,8 @@ def _on_one_input(pair: Pair, feed: Feed, before: Evaluation, result: Equivalenc
         finding = Finding(Kind.TIMEOUT, "endless Loop", f"In the result, {error}.")
     except EvaluationError as error:
         finding = None if before.unknown else Finding(Kind.INVALID, gist(str(error)), f"In the result, {error}.")
+    if is_probe and result.unjudged and (result.undefined or not comparison):
+        overall.unprobed = f"the two cannot be compared on some probe: {result.unjudged}"
     if not before.unknown:
         result.truths.append((before.outputs, after))
     return finding

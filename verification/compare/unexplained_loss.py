@@ -5,7 +5,6 @@ input of zero, and over many random inputs it hardly follows the result itself. 
 """
 
 import re
-from contextlib import suppress
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from ..inputs.roles import has_fixed_scales
 from ..model.model import Array, Feed, Model
 from ..reference.evaluator import Evaluation, EvaluationError
 from ..reference.modes import ErrorBounded, Mode, ValuesOnly
-from ..reference.operation import CannotJudge
 from ..reference.registry import QUANTIZED
 from ..reference.tolerant_modes import Change, LossTolerance
 from .finding import Difference, Measure
@@ -28,10 +26,11 @@ CHANCE = 1.1
 
 
 def unexplained_loss(pair: Pair) -> Difference | None:
+    """Raises EvaluationError or CannotJudge if the test cannot be made."""
     feed = pair.feeds[0]
     floats = [name for name in pair.before.required if is_float(feed[name].dtype) and feed[name].size]
     if floats and pair.gained.keys() & QUANTIZED:
-        with suppress(EvaluationError, CannotJudge), np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
             # Noise would leave the range for which an activation's scale was calibrated.
             return _shift(pair, feed, floats) or (None if has_fixed_scales(pair.after) else _gain(pair, feed, floats))
     return None

@@ -19,7 +19,7 @@ from ..model.index import Index
 from ..model.noise import without_chance
 from ..model.toposort import Malformed, put_in_order
 from ..model.traverse import label
-from ..reference.evaluator import EvaluationError
+from ..reference.evaluator import TRIAGE, EvaluationError
 from ..reference.operation import CannotJudge, Definitions
 from ..regions.cut_points import CutPoints
 from ..regions.refine import RegionVerdict, judge_regions
@@ -32,6 +32,7 @@ from .losses import beyond_limit, measure_losses
 from .request import Request, Rewrite
 from .search import Search
 from .tracing import UnfitInput, trace_feeds, trace_probes
+from .triage import Triage
 from .whole_run import is_too_large, run_whole
 
 FAULTY = "the rewrite is faulty"
@@ -45,7 +46,9 @@ def judge(rewrites: Iterable[Rewrite], request: Request) -> list[Judgement]:
     definitions, judgements = with_kernels([*request.runtimes, *request.kernels], vetting=True), []
     with closing(DeviceQueue(request.runtimes, lazy_original=request.budget.in_detail)) as queue:
         for rewrite in rewrites:
-            judgements.append(_Judging(rewrite, request, definitions, queue).run())
+            triage = Triage(request.cpu, request.budget.in_detail)
+            judgements.append(_Judging(rewrite, request, {**definitions, TRIAGE: triage.is_rejection}, queue).run())
+            judgements[-1].unmet[:0] = triage.bugs
             queue.keep_busy()
         queue.finish()
     return judgements
@@ -201,6 +204,9 @@ class _Judging:
                 # The reason that a baseline accepts must not depend on a case's names.
                 place = f" (at {summary.outputs[0]!r})" if total > 1 and not self.rewrite.generated else ""
                 result.unjudged, result.undefined = summary.reason + place, judged.equivalence.undefined
+            if judged.equivalence.unprobed and request.budget.in_detail:
+                summary.status, summary.reason = RegionStatus.NOT_VERIFIED, judged.equivalence.unprobed
+                result.unmet.append(f"at {summary.outputs[0]!r}, {summary.reason}")
             if judged.region.is_whole and judged.region.outputs.keys() == set(self.pair.before.outputs):
                 self.whole = judged.equivalence
             if (

@@ -81,6 +81,11 @@ class Request:
     progress: Progress = lambda *_: None
     files: Sequence[Path] = ()  # that the models and the inputs were read from
 
+    @property
+    def cpu(self) -> Runtime | None:
+        """The runtime that says which inputs a model takes."""
+        return next((runtime.arbiter() or runtime for runtime in (*self.runtimes, *self.kernels)), None)
+
     def feeds(self, model: Model, definitions: Definitions, gentle: bool = False) -> list[Feed]:
         check_dims(model, self.dims)
         if self.inputs:

@@ -28,7 +28,7 @@ class Search:
         self.regions, self.request, self.result = regions, request, result
         self.traces, self.assumptions = regions.cut_points.traces, request.assumptions(regions.cut_points.old.model)
         self.start = 0  # the feed from which regions are explored
-        self.cpu = next((runtime.arbiter() or runtime for runtime in (*request.runtimes, *request.kernels)), None)
+        self.cpu = request.cpu
         self.doubts_reference = False
         cut_points, budget = regions.cut_points, request.budget
         changed = cut_points.changed_outputs() if budget.sweeping_seconds else []

@@ -1,7 +1,6 @@
 """Runs both sides of a region by value, and notes what each decided on the way."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -89,7 +88,7 @@ class Screened:
         self.region, self.coverage = region, Coverage()
         self.indexes = [Index(model) for model in region.models]
         self.differing: Feed | None = None
-        self.opaque = ""  # the first decision that lacked a twin
+        self.opaque = ""  # the first decision that lacked a twin, or why some feed has no result
         self.samples: list[Sample] = []  # the first few, and the latest, if the original has steps
         self.gap, self._acquitted = 0.0, np.inf
         self(ordinary)
@@ -98,9 +97,14 @@ class Screened:
     def runs(self, feed: Feed) -> list[Recording]:
         """Of the original and the result, as far as they take the feed."""
         runs, terms = list[Recording](), self.region.regions.terms
-        with suppress(EvaluationError, CannotJudge, TooLong):
-            for side, index in enumerate(self.indexes):
+        for side, index in enumerate(self.indexes):
+            try:
                 runs.append(Recording(side, index, feed, terms.definitions, terms.lossy))
+            except (EvaluationError, TooLong):
+                break
+            except CannotJudge as error:
+                self.opaque = self.opaque or f"it cannot be evaluated on some values: {error}"
+                break
         return runs
 
     def __call__(self, feed: Feed) -> Scores:

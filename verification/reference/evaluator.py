@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, OperatorSetIdProto, defs, helper
 
+from ..base.errors import BadInput
 from ..model.model import RANDOM, Array, Feed, Model
 from ..model.traverse import label, qualified
 from ..privacy.quotes import without_values
@@ -18,7 +19,7 @@ from .bounded_tensor import Tensor
 from .fallback import by_onnx_reference
 from .modes import Mode, ValuesOnly
 from .nn import channels_last
-from .operation import FLAGS, CannotJudge, Definitions, Operation
+from .operation import FLAGS, CannotJudge, Definitions, InvalidInput, Operation
 from .ops import control, movement
 from .registry import OPERATORS
 
@@ -26,6 +27,8 @@ Scope = MutableMapping[str, Any]  # a value may be a function that makes it, whe
 Observer = Callable[[str, Tensor], Tensor]  # sees each tensor of the main graph, and gives what to go on with
 ANY_OTHER = "*"  # the key of a definition for the operators that have none
 VETTING = "?"  # the key of a test of whether `onnx.reference` can be trusted with a node
+TRIAGE = "!"  # the key of a test of whether an undeclared exception means that the node rejects its operands
+MISFITS = ValueError, IndexError  # what NumPy raises for shapes and indices that do not fit
 
 
 class EvaluationError(Exception):
@@ -81,11 +84,21 @@ class Evaluator:
             results = self.call(op, self.mode.taken(node.op_type, operands), scope, opsets, arguments)
         except NotImplementedError:
             results = self._stand_in(op, operands)
-        except (ValueError, IndexError, TypeError, AttributeError, KeyError, ArithmeticError) as error:
+        except (EvaluationError, CannotJudge, BadInput, MemoryError, OSError):
+            raise
+        except Exception as error:
+            if not self._is_rejection(op, operands, error):
+                raise CannotJudge(f"the reference raised {type(error).__name__} at {label(node)}") from error
             raise EvaluationError(f"{label(node)} cannot run: {without_values(str(error))}") from error
         operator, tensors = node.op_type, [operand for operand in operands if isinstance(operand, Tensor)]
         for name, result in zip(node.output, results if type(results) is list else [results], strict=False):
             scope[name] = self.mode.settled(operator, tensors, result) if isinstance(result, Tensor) else result
+
+    def _is_rejection(self, op: Operation, operands: list[Any], error: Exception) -> bool:
+        if isinstance(error, InvalidInput):
+            return True
+        triage = self.definitions.get(TRIAGE)
+        return bool(triage(op, operands, error)) if triage else isinstance(error, MISFITS)
 
     def call(self, op: Operation, operands: list[Any], scope: Scope, opsets: dict[str, int], arguments: Any) -> Any:
         node, name = op.node, qualified(op.node)

@@ -20,6 +20,10 @@ class CannotJudge(Exception):
     """The reference cannot evaluate this model."""
 
 
+class InvalidInput(ValueError):
+    """A definition declares that its operands or attributes break the operator's contract."""
+
+
 # The definitions read these wherever they matter: `beta` needs a bias, and a Conv's weights give its `kernel_shape`.
 READ_WHERE_RELEVANT = frozenset(
     {
@@ -105,7 +109,7 @@ def _default(operator: str, domain: str, opset: int, name: str) -> Any:
 
 def require(condition: object, broken_contract: str) -> None:
     if not condition:
-        raise ValueError(broken_contract)
+        raise InvalidInput(broken_contract)
 
 
 def filled(operands: Sequence[Tensor | None], count: int) -> list[Any]:

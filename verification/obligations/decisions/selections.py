@@ -15,7 +15,7 @@ from ...compare.tolerance import relative_gap
 from ...model.model import Array, Feed, Model
 from ...model.traverse import qualified
 from ...reference.bounded_tensor import Tensor
-from ...reference.evaluator import ANY_OTHER, Evaluation, EvaluationError
+from ...reference.evaluator import ANY_OTHER, TRIAGE, Evaluation, EvaluationError
 from ...reference.fallback import by_onnx_reference
 from ...reference.modes import ValuesOnly
 from ...reference.nn.conv_pool import Window
@@ -75,6 +75,7 @@ class Blend:
         self.models, self.plain = models, definitions
         names = [*MEANS, "com.microsoft.nchwc::GlobalMaxPool", "com.microsoft.nchwc::MaxPool"]
         self.definitions = {**definitions, **dict.fromkeys(names, self._mean), **dict.fromkeys(RANKING, self._turned)}
+        self.definitions.pop(TRIAGE, None)  # no kernel computes a blend, and one that fails waives nothing
 
     def agrees(self, feeds: Sequence[Feed], candidates: int) -> bool:
         return all(self.gap(feed) < ONE_CANDIDATE / candidates for feed in feeds)
