@@ -1,11 +1,10 @@
 """Finds the cause of a fault by trying. An edit of the region names the cause only if the difference is then gone."""
 
 import copy
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, takewhile
 
 import numpy as np
 from onnx import NodeProto
@@ -22,9 +21,10 @@ from ..reference.operation import CannotJudge
 from ..reference.ops.control import TooLong
 from ..reference.registry import OPERATORS
 from ..regions.regions import MOST_LISTED
+from ..regions.work import EXACT_COMPARISON, Meter, Metered
 from .edits import Change, Edit, Edits, Number
 
-SECONDS = 10.0
+MOST_WORK = 6e8  # on the edits of one region
 SECANT_STEPS, DIGITS = 8, 8
 FACTORS = 1, 2, 1 / 2, 4, 1 / 4, 16, 1 / 16
 
@@ -33,15 +33,13 @@ def diagnosed(finding: Finding, terms: Terms) -> Finding:
     """The finding with its cause, if one is found. That also narrows a large region, or a subgraph, to one node."""
     if not (example := finding.counterexample) or not example.after:
         return finding
-    trial, deadline = (
-        _Trial(Pair(example.before, example.after, list(example.feeds), terms)),
-        time.monotonic() + SECONDS,
-    )
+    trial = _Trial(Pair(example.before, example.after, list(example.feeds), terms))
     if finding.difference and finding.difference.in_own_types:
         return replace(finding, diagnosis=trial.overflow())
     edits = Edits(example.before, example.after)
-    for edit in chain(edits.discrete(), chain.from_iterable(map(trial.solved, edits.numbers()))):
-        if time.monotonic() > deadline:
+    numbers = takewhile(lambda _: not trial.is_spent, edits.numbers())
+    for edit in chain(edits.discrete(), chain.from_iterable(map(trial.solved, numbers))):
+        if trial.is_spent:
             break
         if trial.undoes(edit.change):
             nodes = list(traverse.all_nodes(example.after.proto))
@@ -69,9 +67,9 @@ def _narrowed(finding: Finding, node: NodeProto, before: Model) -> Finding:
     )
 
 
-def _evaluation(model: Model, pair: Pair) -> Evaluation | None:
-    with suppress(EvaluationError, CannotJudge, TooLong, AssertionError, MemoryError):  # an edit may make nonsense
-        return Evaluation(model, pair.feeds[0], ValuesOnly(), pair.terms.definitions)
+def _evaluation(model: Model, pair: Pair, meter: Meter) -> Evaluation | None:
+    with suppress(EvaluationError, CannotJudge, TooLong, MemoryError):  # an edit may make nonsense
+        return Metered(model, pair.feeds[0], pair.terms.definitions, meter)
     return None
 
 
@@ -79,15 +77,21 @@ class _Trial:
     """`errors` are the region's, on the input that shows the fault."""
 
     def __init__(self, pair: Pair) -> None:
-        runs = (_evaluation(model, pair) for model in (pair.before, pair.after))
+        self.meter = Meter()
+        runs = [_evaluation(model, pair, self.meter) for model in (pair.before, pair.after)]
+        self.work_of_both = self.meter.work
         if not any(run and run.borrowed for run in runs):  # a kernel would be asked about each edit that makes nonsense
             pair = replace(pair, terms=replace(pair.terms, definitions=OPERATORS))
         self.pair = pair
         self.truth = self._values(pair.before)
         self.errors = self._errors(pair.after)
 
+    @property
+    def is_spent(self) -> bool:
+        return self.meter.work > MOST_WORK
+
     def _values(self, model: Model) -> list[Array]:
-        run = _evaluation(model, self.pair)
+        run = _evaluation(model, self.pair, self.meter)
         return [tensor.value for tensor in run.outputs.values()] if run else []
 
     def _errors(self, model: Model) -> Array:
@@ -100,6 +104,7 @@ class _Trial:
             return np.nan_to_num(np.concatenate([np.ravel(gap) for gap in gaps], dtype=np.float64), posinf=np.inf)
 
     def _changed(self, change: Change) -> Model:
+        self.meter.work += self.work_of_both / 2  # for the copy
         change(proto := copy.deepcopy(self.pair.after.proto))
         return self.pair.after.derived(proto)
 
@@ -110,6 +115,7 @@ class _Trial:
             gain = 2 if self.pair.terms.lossy else 16
             if not gain * np.linalg.norm(self._errors(changed)) < np.linalg.norm(self.errors):
                 return False
+        self.meter.work += EXACT_COMPARISON * self.work_of_both
         result = compare(replace(self.pair, after=changed))
         return not (result.finding or result.unjudged)
 

@@ -38,7 +38,7 @@ LADDER = (
 )
 
 
-Probe = Callable[[], Feed]  # it is made only if there is time for it, and is the same whichever others are
+Probe = Callable[[], Feed]  # it is made only if it is to be tried, and is the same whichever others are
 
 
 def probes(model: Model, changed: Sequence[Model], first: Feed, dims: Dims, gentle: bool) -> list[Probe]:

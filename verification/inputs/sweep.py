@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import cycle
 
 import numpy as np
@@ -110,27 +111,24 @@ class Sweep:
                 feed[name] = _repeated(given, shape, self.filler.random)
         return placed(feed, self.assumptions, self.filler.random)
 
-    def counts(self, numbers: Sequence[int]) -> Iterator[Feed]:
-        """Each small integer input alone, at the small values and around the graphs' `numbers` and its own ends."""
-        ranges = {each.name: each for each in self.assumptions if isinstance(each, Within)}
-        usual = [*SMALL_SIZES, *(-n for n in SMALL_SIZES), *(n + d for n in numbers for d in (-1, 0, 1))]
-        for name, use in self.filler.uses.items():
-            given = self.first[name]
-            if (
-                given.dtype.kind in "iu"
-                and 0 < given.size <= FEW_NUMBERS
-                and use.role in (Role.FREE, Role.SIZE, Role.BOUND)
-            ):
-                limits = np.iinfo(given.dtype)
-                lowest = 0 if use.role == Role.SIZE else limits.min
-                values = usual
-                if range_ := ranges.get(name):
-                    low, high = int(range_.low), int(range_.high)
-                    near_ends = (value for n in SMALL_SIZES for value in (low + n, high - n))
-                    values = [value for value in (*usual, *near_ends) if low <= value <= high]
-                highest = min(limits.max, POWERS[-1])
-                for value in (value for value in dict.fromkeys(values) if lowest <= value <= highest):
-                    yield constrained(self.first | {name: np.full_like(given, value)}, self.assumptions)
+    @cached_property
+    def counting(self) -> list[str]:
+        """The inputs that are a few integers."""
+        few = (name for name, x in self.first.items() if x.dtype.kind in "iu" and 0 < x.size <= FEW_NUMBERS)
+        uses = self.filler.uses
+        return [name for name in few if name in uses and uses[name].role in (Role.FREE, Role.SIZE, Role.BOUND)]
+
+    def counts(self, name: str, numbers: Sequence[int]) -> Iterator[Feed]:
+        """One of those alone, at the small values and around the graphs' `numbers` and its own ends."""
+        given, limits = self.first[name], np.iinfo(self.first[name].dtype)
+        values = [*SMALL_SIZES, *(-n for n in SMALL_SIZES), *(n + d for n in numbers for d in (-1, 0, 1))]
+        for range_ in (each for each in self.assumptions if isinstance(each, Within) and each.name == name):
+            low, high = int(range_.low), int(range_.high)
+            near_ends = (value for n in SMALL_SIZES for value in (low + n, high - n))
+            values = [value for value in (*values, *near_ends) if low <= value <= high]
+        lowest, highest = 0 if self.filler.uses[name].role == Role.SIZE else limits.min, min(limits.max, POWERS[-1])
+        for value in (value for value in dict.fromkeys(values) if lowest <= value <= highest):
+            yield constrained(self.first | {name: np.full_like(given, value)}, self.assumptions)
 
 
 def _repeated(array: Array, shape: list[int], random: np.random.Generator) -> Array:

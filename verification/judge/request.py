@@ -43,13 +43,13 @@ class Budget:
     # Run each region on the devices, and meet its obligations. Otherwise only the whole is run, and a region is
     # searched only if the rewrite has moved a threshold.
     in_detail: bool = True
-    sweeping_seconds: float = 1.0  # for each open dimension; with none there is no search
+    sweeping_work: float = 1e8  # for each open dimension, on sizes beyond those owed; with none there is no search
 
 
 THOROUGH = Budget()  # for a user's model
-ONE_CASE = Budget(256, 0, False, 0.1)  # for a small one, whose bound stays sharp to its end
+ONE_CASE = Budget(256, 0, False, 1e7)  # for a small one, whose bound stays sharp to its end
 NO_PROBES = Budget(0, 0, False, 0)  # for shrinking a case that fails without any
-MANY_CASES = Budget(2, 1, False, 0.02)  # for a campaign, whose cases share the list of probes between them
+MANY_CASES = Budget(2, 1, False, 1.5e6)  # for a campaign, whose cases share the list of probes between them
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ class Search:
         self.cpu = request.cpu
         self.doubts_reference = False
         cut_points, budget = regions.cut_points, request.budget
-        changed = cut_points.changed_outputs() if budget.sweeping_seconds else []
+        changed = cut_points.changed_outputs() if budget.sweeping_work else []
         old, new = (side.model.proto.graph.output for side in (cut_points.old, cut_points.new))
         if budget.in_detail:  # a new declaration must hold at every size
             changed += [entry.name for entry in new if entry not in old and entry.name not in changed]
@@ -44,7 +44,7 @@ class Search:
         request, traces, models = self.request, self.traces, self.models
         request.progress("Sweeping sizes", 0, 0)
         inputs = Sweep(models[0], traces.feeds[0], request.dims, self.assumptions)
-        found = screen(models, parts, inputs, self.cpu, traces, request.budget.sweeping_seconds)
+        found = screen(models, parts, inputs, self.cpu, traces, request.budget.sweeping_work, request.budget.in_detail)
         self.result.sizes = found.sizes
         if request.budget.in_detail and not self.regions.terms.lossy:  # a loss has its own limit
             self.result.unmet += found.unmet

@@ -1,6 +1,5 @@
 """Moves an input towards a branch that nothing has taken: floats along an estimated slope, and integers by mutation."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from ..base.dtypes import is_float
 from ..model.model import Array, Feed
+from ..regions.work import Allowance
 from .decisions.branches import Branch, Scores
 
 DIRECTIONS = 64
@@ -39,6 +39,7 @@ class Climb:
     """`evaluate` gives the scores of a feed, and `allowed` the nearest feed that may occur.
 
     `integers` draws other values for the inputs that are not floats. Only the floats in `free` are moved.
+    It only proposes inputs: a goal that is left when the `allowance` is spent stays open.
     """
 
     def __init__(
@@ -47,14 +48,14 @@ class Climb:
         allowed: Callable[[Feed], Feed],
         free: Sequence[str],
         integers: Callable[[], Feed],
-        seconds: float,
+        allowance: Allowance,
     ) -> None:
         self.evaluate, self.allowed, self.free, self.integers = evaluate, allowed, free, integers
-        self.random, self.runs, self.deadline = np.random.default_rng(0), 0, time.monotonic() + seconds
+        self.random, self.runs, self.allowance = np.random.default_rng(0), 0, allowance
 
     @property
     def is_spent(self) -> bool:
-        return self.runs >= MOST_RUNS or time.monotonic() > self.deadline
+        return self.runs >= MOST_RUNS or self.allowance.is_spent
 
     def towards(self, start: Feed, goals: Callable[[], list[Goal]]) -> None:
         """Go on while some of the `goals` are left. Each keeps the best feed that was found for it."""

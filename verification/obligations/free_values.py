@@ -1,6 +1,5 @@
 """Runs a region on values that its model did not happen to produce, until every branch is taken and every row read."""
 
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice, product
@@ -18,6 +17,7 @@ from ..model.model import Array, Feed
 from ..reference.bounded_tensor import Tensor
 from ..regions.regions import Region
 from ..regions.traces import Traces
+from ..regions.work import Allowance
 from .climb import Climb, Goal, spikes
 from .decisions.branches import Scores
 from .decisions.edges import Sample, approach_an_edge, has_unreached_edges
@@ -29,12 +29,15 @@ from .rows import Rows
 WIDER = 16  # than the activations that were seen, unless a threshold lies further out
 SCALES = 1, 1e2, 1e4, 1e8, 1e12  # for channels that hardly answer their input
 FEWEST_DRAWS, MOST_DRAWS, DRAWING_WORK = 3, 24, 1e6  # elements
-CLIMBING_SECONDS = 2.0
-MOST_EDGES = 64
+CLIMBING_WORK = 1e8  # towards the branches of one region. Those that are then left stay open
+FEWEST_EDGES, MOST_EDGES, EDGE_WORK = 4, 64, 4e7  # a large region is halved at fewer edges
 
 
 class Exploration:
-    """One region, with its inputs within `bounds` and `assumptions`. It starts from the traced feed `number`."""
+    """One region, with its inputs within `bounds` and `assumptions`. It starts from the traced feed `number`.
+
+    Unless it is `thorough`, it only draws values, and so can find a difference but not rule one out.
+    """
 
     def __init__(
         self,
@@ -42,14 +45,14 @@ class Exploration:
         number: int,
         bounds: Mapping[str, Interval],
         assumptions: Sequence[Assumption],
-        climbing_seconds: float = CLIMBING_SECONDS,
+        thorough: bool = True,
     ) -> None:
         self.region, self.bounds, self.assumptions = region, bounds, assumptions
         self.base, self.filler = region.feed(number), Filler(region.models[0], daring=True)
         self.filler.uses |= {name: use for name, use in region.regions.uses.items() if name in self.filler.uses}
         self.screened, self.unread = Screened(region, self.base), ""
         self.free = [name for name in self.filler.uses if name in self.base and self._is_free(name)]
-        self._run(climbing_seconds)
+        self._run(thorough)
 
     @property
     def differing(self) -> Feed | None:
@@ -99,10 +102,10 @@ class Exploration:
                 }
         return feed
 
-    def _run(self, climbing_seconds: float) -> None:
+    def _run(self, thorough: bool) -> None:
         if self.free:
-            self._on_free_values(climbing_seconds)
-        if climbing_seconds and self.differing is None and self.screened.coverage.stands_still:
+            self._on_free_values(thorough)
+        if thorough and self.differing is None and self.screened.coverage.stands_still:
             self._stir_masks()
 
     def _stir_masks(self) -> None:
@@ -112,40 +115,47 @@ class Exploration:
             for run in self.screened.runs(self.base | {name: random.permuted(self.base[name]) for name in masks}):
                 self.screened.coverage.stir(run.scores)
 
-    def _on_free_values(self, climbing_seconds: float) -> None:
+    def _on_free_values(self, thorough: bool) -> None:
         for feed in self._draws():
             self.screened(self.allowed(feed))
             if self.differing is not None:
                 return
         self.unread = Rows(self.region, self.base, self.free, self.filler).read(self.differs)
-        if climbing_seconds and self.screened.coverage.selections:
-            deadline = time.monotonic() + climbing_seconds
+        if thorough and self.screened.coverage.selections:
+            allowance = Allowance(self.screened.meter, CLIMBING_WORK)
             for feed in self._for_selections():
-                if self.differing is not None or time.monotonic() > deadline:
+                if self.differing is not None or allowance.is_spent:
                     break
                 self.screened(self.allowed(feed))
         for feed in self._larger():
             if self.differing is not None or not self.untaken:
                 break
             self.screened(self.allowed(feed))
-        climb = Climb(self.screened, self.allowed, self.free, self.integers, climbing_seconds)
+        if not thorough:
+            return
+        allowance = Allowance(self.screened.meter, CLIMBING_WORK)
+        climb = Climb(self.screened, self.allowed, self.free, self.integers, allowance)
         climb.towards(self.base, lambda: self.untaken if self.differing is None else [])
         if not self.region.regions.terms.lossy:
-            self._at_edges(time.monotonic() + climbing_seconds / 2)
+            self._at_edges()
 
-    def _at_edges(self, deadline: float) -> None:
+    def _at_edges(self) -> None:
+        """If the rewrite changed what goes into a step, the spikes and the first edges are tried whatever they cost."""
+
         def run(feed: Feed) -> Sample | None:
-            if self.differing is not None or time.monotonic() > deadline:
+            if self.differing is not None or (allowance.is_spent and not is_owed):
                 return None
             self.screened(self.allowed(feed))
             return self.screened.samples[-1]
 
-        samples = self.screened.samples[:]
+        samples, allowance = self.screened.samples[:], Allowance(self.screened.meter, EDGE_WORK)
+        is_owed = is_changed = any(each.is_changed for each in samples)
         if any(each.gap for each in samples):
             for _ in self._spikes(lambda feed: found.gap if (found := run(feed)) else 0):
-                if self.differing is not None or time.monotonic() > deadline:
+                if self.differing is not None:
                     break
-        for _ in range(MOST_EDGES if samples[1:] else 0):
+        for number in range(MOST_EDGES if samples[1:] else 0):
+            is_owed = is_changed and number < FEWEST_EDGES
             approach_an_edge(samples, run, self.filler.random)
         if has_unreached_edges(samples):
             self.unread = self.unread or "it changes what goes into a step, whose edge was not reached"

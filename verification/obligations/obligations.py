@@ -10,7 +10,6 @@ A region is first explored on free values. If it differs there, or a branch stay
 """
 
 import math
-import time
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -29,19 +28,19 @@ from ..inputs.roles import Role
 from ..model import traverse
 from ..model.extract import Link, Port, cut_out
 from ..model.model import FEW_NUMBERS, Feed, Model
-from ..reference.evaluator import Evaluation, EvaluationError
-from ..reference.modes import ValuesOnly
+from ..reference.evaluator import EvaluationError
 from ..reference.operation import CannotJudge
 from ..reference.ops.control import TooLong
 from ..regions.refine import RegionVerdict, judged_again
 from ..regions.regions import Region, Regions
+from ..regions.work import Allowance, Meter, Metered
 from .climb import Climb, Goal
 from .decisions.branches import Branch, Scores
 from .free_values import Exploration
 from .intervals import Interval, Intervals
 from .recording import Screened
 
-CLIMBING_SECONDS, ALL_CLIMBING_SECONDS = 10.0, 30.0
+CLIMBING_WORK, ALL_CLIMBING_WORK = 6e8, 18e8  # over the model's inputs: for one region, and for all
 STEPS_BACK = 4
 DIFFERENCE = Branch(-1, "", "", 0, True)  # a goal too: the gap between the two sides
 
@@ -69,7 +68,7 @@ class Obligations:
         }
         self._met: dict[Hashable, Outcome] = {}
         self._intervals: dict[bool, dict[str, Interval]] = {}
-        self._climbed = 0.0
+        self._climbed = Meter()
 
     def meet(self, judged: RegionVerdict) -> Outcome:
         region = judged.region
@@ -103,7 +102,7 @@ class Obligations:
         """Free values alone, which can only add a finding."""
         if (key := _structure(judged.region)) in self._met:
             return Outcome()
-        found = Exploration(judged.region, self.number, {}, (), climbing_seconds=0)
+        found = Exploration(judged.region, self.number, {}, (), thorough=False)
         if found.is_clean and not found.hides_weights:
             self._met[key] = Outcome()
         return Outcome(self._judged_on(judged.region, self._substituted(found)))
@@ -186,23 +185,19 @@ class Obligations:
             return constrained(self.old.model.accepted(feed | limited), self.assumptions)
 
     def _climbed_to(self, region: Region) -> list[Feed]:
-        start = time.monotonic()
-        reached = self._climb(region) if self._climbed <= ALL_CLIMBING_SECONDS else []
-        self._climbed += time.monotonic() - start
-        return reached
-
-    def _climb(self, region: Region) -> list[Feed]:
-        """An input of the model on which the region differs, if one is found."""
+        """An input of the model on which the region differs, if one is found. The obligation is unmet either way."""
+        if self._climbed.work > ALL_CLIMBING_WORK:
+            return []
         base, screened, reached = (
             self.traces.feeds[self.number],
-            Screened(region, region.feed(self.number)),
+            Screened(region, region.feed(self.number), self._climbed),
             list[Feed](),
         )
         leading = self._leading_to(region.inputs)
 
         def evaluate(feed: Feed) -> Scores:
             with suppress(EvaluationError, CannotJudge, TooLong):
-                outputs = Evaluation(leading, feed, ValuesOnly(), self.traces.definitions).outputs
+                outputs = Metered(leading, feed, self.traces.definitions, self._climbed).outputs
                 values = {name: tensor.value for name, tensor in zip(region.inputs, outputs.values(), strict=True)}
                 scores = screened(region.feed(self.number) | values)
                 if screened.differing is not None and not reached:
@@ -225,7 +220,7 @@ class Obligations:
             return self._filler.feed(shapes, self._filler.ordinary(2))
 
         evaluate(self._allowed(base | {name: -base[name] for name in free if is_float(base[name].dtype)} | integers()))
-        Climb(evaluate, self._allowed, free, integers, CLIMBING_SECONDS).towards(base, goals)
+        Climb(evaluate, self._allowed, free, integers, Allowance(self._climbed, CLIMBING_WORK)).towards(base, goals)
         return reached
 
     @cached_property

@@ -13,11 +13,11 @@ from ..model.index import Index
 from ..model.model import Array, Feed
 from ..model.traverse import qualified
 from ..reference.bounded_tensor import Tensor
-from ..reference.evaluator import Evaluation, EvaluationError
-from ..reference.modes import ValuesOnly
+from ..reference.evaluator import EvaluationError
 from ..reference.operation import CannotJudge, Definitions, Operation
 from ..reference.ops.control import TooLong
 from ..regions.regions import Region
+from ..regions.work import EXACT_COMPARISON, Meter, Metered
 from .decisions.branches import BRANCHING, COMPARING, Coverage, Scores, as_floats, has_channels, margins, scored
 from .decisions.edges import Sample
 from .decisions.opaque import Decision, is_opaque, without_twin
@@ -29,19 +29,21 @@ VISIBLE = 1e-6  # of a result's size. A smaller gap is not worth an exact compar
 MOST_SAMPLES = 32
 
 
-class Recording(Evaluation):
+class Recording(Metered):
     """A run by value that notes, of all that depends on the inputs' values, each branch's score and each decision.
 
     Where a rewrite may be `lossy`, only the stored operands of a decision are noted.
     """
 
-    def __init__(self, side: int, index: Index, feed: Feed, definitions: Definitions, lossy: bool) -> None:
+    def __init__(
+        self, side: int, index: Index, feed: Feed, definitions: Definitions, lossy: bool, meter: Meter
+    ) -> None:
         self.side, self.index, self.lossy = side, index, lossy
         self.scores, self.decisions = Scores(), list[Decision]()
         self.steps = [np.zeros(0)]  # the margins of the steps that floats go into
         self.images = any("Conv" in name for name in index.model.operators)
         self.truth: dict[str, Array] = {}  # the margin of each comparison, which is positive where it holds
-        super().__init__(index.model, feed, ValuesOnly(), definitions)
+        super().__init__(index.model, feed, definitions, meter)
 
     def call(self, op: Operation, operands: list[Any], *context: Any, **named: Any) -> Any:
         results, node = super().call(op, operands, *context, **named), op.node
@@ -84,8 +86,8 @@ class Recording(Evaluation):
 class Screened:
     """Evaluates both sides of a region by value, notes their branches, and compares exactly where they look apart."""
 
-    def __init__(self, region: Region, ordinary: Feed) -> None:
-        self.region, self.coverage = region, Coverage()
+    def __init__(self, region: Region, ordinary: Feed, meter: Meter | None = None) -> None:
+        self.region, self.coverage, self.meter = region, Coverage(), meter or Meter()
         self.indexes = [Index(model) for model in region.models]
         self.differing: Feed | None = None
         self.opaque = ""  # the first decision that lacked a twin, or why some feed has no result
@@ -99,7 +101,7 @@ class Screened:
         runs, terms = list[Recording](), self.region.regions.terms
         for side, index in enumerate(self.indexes):
             try:
-                runs.append(Recording(side, index, feed, terms.definitions, terms.lossy))
+                runs.append(Recording(side, index, feed, terms.definitions, terms.lossy, self.meter))
             except (EvaluationError, TooLong):
                 break
             except CannotJudge as error:
@@ -108,7 +110,7 @@ class Screened:
         return runs
 
     def __call__(self, feed: Feed) -> Scores:
-        self.gap = 0.0
+        self.gap, start = 0.0, self.meter.work
         if not (runs := self.runs(feed)):
             return {}
         self.coverage.add(scores := runs[0].scores | runs[-1].scores)
@@ -118,6 +120,7 @@ class Screened:
         old, new = runs[0].outputs, runs[-1].outputs
         self.gap = max(relative_gap(y.value, new[name].value) for name, y in old.items()) if runs[1:] else np.inf
         if self.gap > 2 * self._acquitted and self.differing is None:
+            self.meter.work += EXACT_COMPARISON * (self.meter.work - start)
             finding = compare(Pair(*self.region.models, [], self.region.regions.terms, [feed])).finding
             # Where the result overflows its types is a question of sizes that only real activations can answer.
             if finding and not (finding.difference and finding.difference.in_own_types):

@@ -1,11 +1,14 @@
-"""Runs both whole models on many sizes and counts. The CPU provider is quick, and only suspects go to float64."""
+"""Runs both whole models on many sizes and counts. The CPU provider is quick, and only suspects go to float64.
 
-import time
+Some sizes are *owed*: a fixed few, and those at a window that only one model has. If one of them takes too much work,
+the verdict is "not verified". The others are tried in rising order, as far as their estimated work allows.
+"""
+
 from bisect import insort
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from types import MappingProxyType
 
 import numpy as np
@@ -24,6 +27,7 @@ from ..reference.operation import CannotJudge, Definitions
 from ..reference.ops.control import TooLong
 from ..regions.traces import Traces
 from ..runtimes.runtime import Job, Runtime
+from .sweep_costs import SQUARES_FROM, WORK_OF_A_PORT, Costs
 
 Runner = Callable[
     [int, Feed], Feed | None
@@ -31,10 +35,11 @@ Runner = Callable[
 SUSPECT, NOISIER = 1e-4, 8  # a gap beyond this share of an output, and this many times that on the first feed
 CLEARLY = 0.25  # of an output's size; no rounding explains that on ordinary values
 MOST_SUSPECTS = 6
-FEWEST = 3  # up to this size, each is tried however slow the model is
+OWED_SIZES, OWED_LENGTHS = (0, 1, 2, 3), (9, 17)
+OWED_COUNTS = 4  # of each input
 FEW = 8  # up to this size, the other dimensions are tried at 2 as well as at 1
 MOST_WEIGHTS = 1 << 29  # of both models; more are not held in memory together
-SECONDS_FOR_A_WINDOW = 20.0  # for one run at a size that a constant asks for
+MOST_WORK = 3e9  # at one size that is owed, unless the first feed takes nearly as much
 DENSE_SIZES = frozenset(range(600))
 LARGEST_WINDOW = 1 << 24  # larger numbers stand for "to the end"
 
@@ -79,24 +84,26 @@ def screen(
     inputs: Sweep,
     cpu: Runtime | None,
     traces: Traces,
-    seconds: float,
+    work: float,
+    thorough: bool,
 ) -> Screening:
-    """`changed` are the parts of both models whose constants say which sizes matter. Other sizes get `seconds`."""
+    """`changed` are the parts of both models whose constants say which sizes matter.
+
+    Each dimension gets `work` for sizes that are not owed. Unless it is `thorough`, the fixed lengths are among those.
+    """
     numbers = [int(abs(x)) for x in numbers_of(changed) if x == int(x) and 1 < abs(x) < LARGEST_WINDOW]
     old, new = (_windows(model) for model in changed)
     old &= new | _windows(changed[0], traces.shapes[0])
     by_reference = partial(_by_reference, models, traces.definitions)
     with _runner(models, inputs.first, cpu, by_reference) as run:
-        search = _Search(models, run, by_reference, inputs.first, seconds)
+        search = _Search(models, run, by_reference, Costs(models, traces, run is not by_reference), work, thorough)
         for dimension in inputs.dimensions:
             search.sweep(inputs, dimension, sizes := sweep.sizes([*numbers, *old, *new]), old ^ new)
             # A fault in arithmetic may show at any size. That is worth trying only where runs are quick.
             if old ^ new and len(search.result.sizes[str(dimension)]) >= len(sweep.SMALL_SIZES):
                 search.sweep(inputs, dimension, sorted(DENSE_SIZES - set(sizes)), set())
-        deadline = time.monotonic() + seconds
-        for feed in inputs.counts(numbers):
-            if time.monotonic() < deadline:
-                search.compare(feed, "another count")
+        for name in inputs.counting:
+            search.count(inputs.counts(name, numbers), work / len(inputs.counting))
     # The sizes are reported. One that only a constant of the model suggested would give that constant away.
     public = {*sweep.sizes([*old, *new]), *DENSE_SIZES}
     search.result.sizes = {name: [n for n in ran if n in public] for name, ran in search.result.sizes.items()}
@@ -127,11 +134,15 @@ def _windows(model: Model, shapes: Mapping[str, tuple[int, ...]] = MappingProxyT
 
 
 class _Search:
-    def __init__(self, models: Sequence[Model], run: Runner, by_reference: Runner, first: Feed, seconds: float) -> None:
-        self.by_reference = by_reference
-        self.models, self.is_misdeclared = models, False
-        self.run, self.seconds, self.result, self.limit, self.largest = run, seconds, Screening(), np.inf, 0.0
-        self.result.gap = self.compare(first, "the first input") or 0
+    def __init__(
+        self, models: Sequence[Model], run: Runner, by_reference: Runner, costs: Costs, work: float, thorough: bool
+    ) -> None:
+        self.models, self.run, self.by_reference = models, run, by_reference
+        self.costs, self.work, self.thorough = costs, work, thorough
+        self.result, self.limit, self.largest, self.is_misdeclared = Screening(), np.inf, 0.0, False
+        self.most_work = max(MOST_WORK, 4 * costs.of(costs.first))
+        self.elements = 0  # of the original's outputs, so far
+        self.result.gap = self.compare(costs.first, "the first input") or 0
         self.limit = max(SUSPECT, NOISIER * self.result.gap)
 
     def compare(self, feed: Feed, what: str) -> float | None:
@@ -140,6 +151,7 @@ class _Search:
         if not old or not all(isinstance(y, np.ndarray) for y in old.values()) or not any(y.size for y in old.values()):
             return None
         new = self.run(1, feed)
+        self.elements += sum(y.size for y in old.values())
         # The CPU is not the standard. Where it gets the original wrong, the result is held against the truth.
         if new and _any_differ(old, new) and (truth := self.by_reference(0, feed)) and _any_differ(truth, old):
             old = truth
@@ -159,47 +171,53 @@ class _Search:
             self.result.unmet.append(f"the two models {how} with {what}; fix a size with --dim if that cannot occur")
         return gap
 
+    def count(self, feeds: Iterator[Feed], work: float) -> None:
+        """A count may decide how large the outputs are, so those are counted too."""
+        each, start = self.costs.of(self.costs.first), self.elements
+        for done, feed in enumerate(feeds):
+            if done >= OWED_COUNTS and done * each + WORK_OF_A_PORT * (self.elements - start) > work:
+                break
+            self.compare(feed, "another count")
+
     def sweep(self, inputs: Sweep, dimension: Dimension, sizes: list[int], windows: set[int]) -> None:
-        """Go up through the sizes while time lasts. Those at a window are tried whatever they cost, within a limit."""
-        owed = {size for window in windows for size in (window - 1, window, window + 1, window + 2)}
-        deadline = time.monotonic() + (self.seconds if dimension.is_length else self.seconds / 4)
-        ran, (seconds, timed, tried) = self.result.sizes.setdefault(str(dimension), []), (0.0, 1, 0)
+        """Go up through the sizes. Beyond the first that is too much work, only those that are owed are left."""
+        ran, tried = self.result.sizes.setdefault(str(dimension), []), 0
+        near = {window + step for window in windows for step in (-1, 0, 1, 2) if dimension.is_length}
+        fixed = (*OWED_SIZES, *(OWED_LENGTHS if dimension.is_length and self.thorough else ()))
+        left = self.work if dimension.is_length else self.work / 4
+        is_linear = cache(lambda: self.costs.grows_linearly(inputs, dimension, ran))
         for size in sizes:
             # A model that has rejected everything for two doublings has an end.
             goes_on = bool(ran) and tried < 4 * max(*ran, sweep.SMALL_SIZES.stop) and not self.result.unmet
-            leads_to_window = size in owed or (size in sweep.POWERS and size < max(owed, default=0))
-            is_owed = leads_to_window and dimension.is_length and goes_on
-            expected = seconds * max(size / timed, 1) ** 2  # as attention grows, or an image
-            if expected > (SECONDS_FOR_A_WINDOW if is_owed or size <= FEWEST else deadline - time.monotonic()):
-                if is_owed and size in owed:
-                    self._out_of_reach(dimension, size)
+            is_owed = size in fixed or (size in near and goes_on)
+            is_due = is_owed or (goes_on and size in sweep.POWERS and size < max(near, default=0))
+            if not is_due and left <= 0:
                 continue
-            start = time.monotonic()
-            accepted = self._at(inputs, dimension, size)
-            tried = size
-            if accepted or not ran:  # a rejection is quick, and says nothing of what the next size costs
-                seconds, timed = time.monotonic() - start, max(size, sweep.SMALL_SIZES.stop)
+            accepted = False
+            for others in (1, 2, 0):
+                feed, most = inputs.resized(dimension, size, others), self.most_work if is_due else left
+                work = self.costs.of(feed) if feed else np.inf
+                if feed and work <= most and not (size > SQUARES_FROM and is_linear()):
+                    work = self.costs.of(feed, size)
+                if not feed or work > most:
+                    if others == 1 and is_owed:
+                        self._out_of_reach(dimension, size, size in near)
+                    left = 0 if others == 1 else left
+                    break
+                gap, tried = self.compare(feed, f"{dimension} = {size}"), size
+                left -= self.costs.fixed if gap is None else work  # a rejection is quick
+                accepted |= gap is not None
+                if accepted and (others == 2 or size > FEW):
+                    break
             if accepted:
                 insort(ran, size)
-            elif accepted is None and is_owed and size in owed:
-                self._out_of_reach(dimension, size)
 
-    def _at(self, inputs: Sweep, dimension: Dimension, size: int) -> bool | None:
-        """Whether the original takes this size beside some others. None if the input would be too large."""
-        accepted = False
-        for others in (1, 2, 0):
-            if (feed := inputs.resized(dimension, size, others)) is None:
-                return accepted or (None if others == 1 else False)
-            accepted |= self.compare(feed, f"{dimension} = {size}") is not None
-            if accepted and (others == 2 or size > FEW):
-                break
-        return accepted
-
-    def _out_of_reach(self, dimension: Dimension, size: int) -> None:
-        longest = self.result.sizes[str(dimension)][-1]
-        self.result.unmet.append(
-            f"a constant bears on sizes near {size}, and {dimension} was tried only up to {longest}; fix it with --dim"
-        )
+    def _out_of_reach(self, dimension: Dimension, size: int, is_at_window: bool) -> None:
+        if ran := self.result.sizes[str(dimension)]:
+            why = f"a constant bears on sizes near {size}" if is_at_window else f"a size of {size} is too much work"
+            self.result.unmet.append(f"{why}, and {dimension} was tried only up to {ran[-1]}; fix it with --dim")
+        else:
+            self.result.unmet.append(f"every size of {dimension} is too much work; fix it with --dim")
 
 
 def _any_differ(a: Feed, b: Feed) -> bool:

@@ -15,10 +15,10 @@ from ..reference.bounded_tensor import Tensor
 from ..reference.evaluator import EvaluationError, Evaluator, why_unknown
 from ..reference.modes import ValuesOnly
 from ..reference.operation import CannotJudge, Definitions
+from .work import WORK_OF_A_NODE
 
 BYTES_IN_MEMORY = 32 << 20
 SMALL_BYTES = 1 << 12
-WORK_OF_A_NODE = 3000  # in elements
 SAMPLES, SAMPLED_FEEDS = 64, 2  # a match by value is found on these. Its region is then judged on everything
 
 

@@ -29,6 +29,12 @@ class Sample(NamedTuple):
             float(np.nan_to_num(np.abs(self.old - self.new)).max(initial=0)) if self.old.shape == self.new.shape else 0
         )
 
+    @property
+    def is_changed(self) -> bool:
+        """Whether the two sides have other steps, or margins that lie further apart than halving can tell."""
+        size = np.abs(np.nan_to_num(self.old, posinf=0, neginf=0)).max(initial=0)
+        return self.old.shape != self.new.shape or bool(self.gap > CLOSE * size)
+
 
 def has_unreached_edges(samples: Sequence[Sample]) -> bool:
     """Whether a few margins keep differing between the two sides, of which some never changed their sign."""
