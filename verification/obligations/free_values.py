@@ -87,7 +87,7 @@ class Exploration:
             is_float(cut_points.traces.dtypes[each]) for each in old.sources([name]) & old.model.required.keys()
         )
         if is_float(array.dtype):
-            return from_floats or not _is_mask(cut_points.traces, name)
+            return from_floats or not is_mask(cut_points.traces, name)
         return role in (Role.FREE, Role.INDEX) and (from_floats or array.dtype != bool)
 
     def allowed(self, feed: Feed) -> Feed:
@@ -111,7 +111,7 @@ class Exploration:
     def _stir_masks(self) -> None:
         """A branch that free values do not move may follow a mask that the model derives. It is owed all the same."""
         traces, random = self.region.regions.cut_points.traces, self.filler.random
-        if masks := [name for name in self.region.inputs if name not in self.free and _is_mask(traces, name)]:
+        if masks := [name for name in self.region.inputs if name not in self.free and is_mask(traces, name)]:
             for run in self.screened.runs(self.base | {name: random.permuted(self.base[name]) for name in masks}):
                 self.screened.coverage.stir(run.scores)
 
@@ -253,7 +253,10 @@ class Exploration:
         return scores
 
 
-def _is_mask(traces: Traces, name: str) -> bool:
+def is_mask(traces: Traces, name: str) -> bool:
+    """Whether the tensor took only two values, on all traced inputs."""
+    if traces.dtypes[name].kind == "O":
+        return False
     seen = np.concatenate(
         [traces.value(n, name).ravel()[:4096] for n in range(len(traces.feeds)) if traces.has(n, name)]
     )

@@ -25,9 +25,8 @@ from ..inputs.filler import Filler
 from ..inputs.narrowing.assumptions import Assumption, constrained
 from ..inputs.narrowing.ranges import Within
 from ..inputs.roles import Role
-from ..model import traverse
 from ..model.extract import Link, Port, cut_out
-from ..model.model import FEW_NUMBERS, Feed, Model
+from ..model.model import Feed, Model
 from ..reference.evaluator import EvaluationError
 from ..reference.operation import CannotJudge
 from ..reference.ops.control import TooLong
@@ -39,6 +38,7 @@ from .decisions.branches import Branch, Scores
 from .free_values import Exploration
 from .intervals import Interval, Intervals
 from .recording import Screened
+from .twins import structure
 
 CLIMBING_WORK, ALL_CLIMBING_WORK = 6e8, 18e8  # over the model's inputs: for one region, and for all
 STEPS_BACK = 4
@@ -74,7 +74,7 @@ class Obligations:
         region = judged.region
         if judged.equivalence.excused:  # it differs, so all that lies behind it must be shown to hide that
             return self._in_context(region)
-        key = _structure(region)
+        key = structure(region, self.number)
         if key in self._met:
             return self._met[key]
         found = Exploration(region, self.number, {}, ())
@@ -85,7 +85,7 @@ class Obligations:
         ]
         if found.is_clean or (forms and (found := Exploration(region, self.number, {}, forms)).is_clean):
             outcome = Outcome(assumed=list(found.assumptions))
-            return outcome if found.hides_weights else self._met.setdefault(key, outcome)
+            return outcome if found.hides_weights or outcome.assumed else self._met.setdefault(key, outcome)
         found, bounded = self._bounded(region)
         if bounded:
             return bounded
@@ -100,7 +100,7 @@ class Obligations:
 
     def glance(self, judged: RegionVerdict) -> Outcome:
         """Free values alone, which can only add a finding."""
-        if (key := _structure(judged.region)) in self._met:
+        if (key := structure(judged.region, self.number)) in self._met:
             return Outcome()
         found = Exploration(judged.region, self.number, {}, (), thorough=False)
         if found.is_clean and not found.hides_weights:
@@ -252,19 +252,3 @@ def _unmet(found: Exploration) -> str:
     else:
         what = found.unread or str(found.untaken[0][0])
     return f"{what}; give --inputs that lead there, or a --range that rules it out"
-
-
-def _structure(region: Region) -> Hashable:
-    """Equal for regions with the same nodes and scalars whose weights were only moved, and not changed."""
-    parts, weights = list[Hashable](), list[tuple[int, int]]()
-    for model in region.models:
-        nodes = list(traverse.all_nodes(model.proto))
-        names = {name: n for n, name in enumerate(dict.fromkeys(name for node in nodes for name in node.input))}
-        for node in nodes:
-            attributes = (a.SerializeToString() for a in node.attribute if node.op_type != "Constant")
-            constants = (model.small_constants[name].tobytes() for name in node.input if name in model.small_constants)
-            parts.append((node.op_type, *attributes, *constants, *map(names.get, node.input)))
-        arrays = [model.array(t) for t in traverse.tensors(model.proto) if math.prod(t.dims) > FEW_NUMBERS]
-        bits = (int(x.view(f"u{x.itemsize}").sum(dtype=np.uint64)) if x.dtype.kind in "fiu" else id(x) for x in arrays)
-        weights.append((sum(x.size for x in arrays), sum(bits) % 2**64))
-    return tuple(parts) if weights[0] == weights[1] else region.cuts

@@ -65,7 +65,7 @@ class Rows:
         if not use.role == Uses(self.region.models[0]).of[name].role == Role.INDEX:  # it is not looked up here
             return np.arange(0)
         old, new = (_tables(model) for model in self.region.models)
-        rows = [_changed_rows(table, new) for table in old if len(table) == use.limit] or [np.arange(use.limit)]
+        rows = [_changed_rows(table, old, new) for table in old if len(table) == use.limit] or [np.arange(use.limit)]
         return np.unique(np.concatenate([np.arange(min(use.limit, 64)), *rows]))
 
     def _near_constants(self, low: int, high: int) -> Array:
@@ -81,14 +81,19 @@ class Rows:
 
 
 def _tables(model: Model) -> list[Array]:
+    """In the order in which they are read."""
     stored = dict(traverse.named_tensors(model.proto))
     nodes = (node for node in traverse.all_nodes(model.proto) if node.op_type in TABLES)
-    names = {node.input[slot] for node in nodes for slot in TABLES[node.op_type].values() if slot < len(node.input)}
+    names = dict.fromkeys(
+        node.input[slot] for node in nodes for slot in TABLES[node.op_type].values() if slot < len(node.input)
+    )
     return [model.array(stored[name]) for name in names if name in stored and stored[name].dims]
 
 
-def _changed_rows(table: Array, others: list[Array]) -> Array:
-    """Where a table of the same shape is on the other side, they are compared directly."""
-    twins = (other for other in others if (other.shape, other.dtype) == (table.shape, table.dtype))
-    changed = [np.flatnonzero((table != twin).reshape(len(table), -1).any(1)) for twin in twins]
-    return min(changed, key=len, default=np.arange(len(table)))
+def _changed_rows(table: Array, own: list[Array], others: list[Array]) -> Array:
+    """All, unless both sides have as many tables of this type and shape. Those are compared in their order."""
+    old, new = ([x for x in side if (x.shape, x.dtype) == (table.shape, table.dtype)] for side in (own, others))
+    if len(old) != len(new):
+        return np.arange(len(table))
+    twin = next(twin for each, twin in zip(old, new, strict=True) if each is table)
+    return np.flatnonzero((table != twin).reshape(len(table), -1).any(1))
