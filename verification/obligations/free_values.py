@@ -246,7 +246,7 @@ class Exploration:
         scores, resized = Scores(), self.region.regions.cut_points.traces.resized
         for side, index in enumerate(self.screened.indexes):
             intervals = Intervals(
-                index, self.region.regions.terms.definitions, self.base, index.data if resized else ()
+                index, self.region.regions.terms.definitions, self.base, self.region.inputs if resized else ()
             )
             intervals.of(self.bounds, model=side)
             scores |= intervals.scores

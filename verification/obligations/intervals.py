@@ -1,9 +1,13 @@
 """The least and the greatest value that each element of each tensor can take, for inputs within given ranges.
 
 It shows that a value cannot arrive, which no number of runs can. An operator without a rule here may give anything.
+
+The bounds are arrays in the shapes of one feed. A tensor that is *resized* may have another shape on other feeds, so
+its bounds never vary along an axis whose size can. They then hold at every size from 1 up. A NaN lies in no interval,
+so a rule that turns one into a number must know that none can arrive.
 """
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
 from typing import Any
@@ -11,52 +15,60 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto
 
+from ..base.dtypes import is_float
+from ..inputs.narrowing.ranges import integer_limits
 from ..inputs.roles import MOVING, TESTING
+from ..model import traverse
 from ..model.index import MEASURING, Index
 from ..model.model import Array, Feed
-from ..model.traverse import qualified
 from ..reference.bounded_tensor import Tensor
 from ..reference.evaluator import EvaluationError, Evaluator, attributes_of
 from ..reference.modes import ValuesOnly
 from ..reference.operation import CannotJudge, Definitions, Operation
+from ..reference.ops.casts import rounded_to
 from ..reference.ops.control import TooLong
 from .decisions import branches
 
 Interval = tuple[Array, Array]
-# These never fall as an operand rises. Their other operands are constants or sizes.
-RISING = (MOVING - {"Cast"}) | {
-    *("Add", "And", "AveragePool", "Ceil", "Clip", "Concat", "Erf", "Exp", "Floor", "Gather", "GlobalAveragePool"),
-    *("GlobalMaxPool", "Log", "Max", "MaxPool", "Mean", "Min", "Or", "Pad", "ReduceMax", "ReduceMean", "ReduceMin"),
-    *("Relu", "Round", "Sigmoid", "Sign", "Softplus", "Softsign", "Split", "Sqrt", "Sum", "Tanh", "Tile"),
+Ends = Sequence[tuple[Any, Any]]  # for each result that is bounded
+# Each element of the result is one of the first operand's, whatever the other operands are.
+PICKING = (MOVING - {"Cast"}) | {"Gather", "Split", "Tile"}
+REARRANGING = {"Expand", "Flatten", "Reshape", "Tile"}  # where an element lands depends on the sizes
+EXTREME = {"Clip", "Concat", "GlobalMaxPool", "Max", "MaxPool", "Min", "Pad", "ReduceMax", "ReduceMin", "Relu"}
+# These never fall as an operand rises. Their other operands are constants.
+RISING = {
+    *(*PICKING, *EXTREME, "Add", "AveragePool", "Ceil", "Erf", "Exp", "Floor", "GlobalAveragePool", "Log", "Mean"),
+    *("ReduceMean", "ReduceSum", "Round", "Sigmoid", "Sign", "Softplus", "Softsign", "Sqrt", "Sum", "Tanh"),
 }
-VARIADIC = {"Add", "And", "Clip", "Concat", "Max", "Mean", "Min", "Or", "Sum"}
+VARIADIC = {"Add", "Clip", "Concat", "Max", "Mean", "Min", "Sum"}
 RANGES = {"Cos": (-1, 1), "Sin": (-1, 1), "HardSigmoid": (0, 1), "Softmax": (0, 1), "LogSoftmax": (-np.inf, 0)}
-LOWEST = {"Gelu": -0.17, "HardSwish": -0.375, "Mish": -0.31}  # each lies between this, or 0, and its input
+LOWEST = {"Gelu": -0.1701, "HardSwish": -0.375, "Mish": -0.31}  # each lies between this, or 0, and its input
+EXACT_INTEGERS = 2.0**53  # float64 holds every integer below
+LARGEST_SIZE = 2.0**40
+SLACK = 1e-12  # for float64's own rounding, where a bound is computed in another way than the values
 
 
 class Intervals:
-    """`feed` gives the shapes. A sum over a tensor that may be `resized` has any number of terms, and no bound."""
+    """`feed` gives the shapes. The inputs that are `resized` may have others."""
 
-    def __init__(self, index: Index, definitions: Definitions, feed: Feed, resized: Container[str] = ()) -> None:
-        self.index, self.feed, self.resized = index, feed, resized
+    def __init__(self, index: Index, definitions: Definitions, feed: Feed, resized: Iterable[str] = ()) -> None:
+        self.index, self.feed, self.resized = index, feed, set(resized)
         self.evaluator = Evaluator(index.model, ValuesOnly(), definitions)
         self.scores = branches.Scores()  # the most that each branch can score
+        self.numbers = set[str]()  # the tensors that are finite, and never NaN
 
     def of(self, given: Mapping[str, Interval], wanted: Container[str] = (), model: int = 0) -> dict[str, Interval]:
-        """The intervals of the `wanted` tensors. An input that is not `given` may be anything."""
-        scope, known = self.evaluator.scope(self.feed), dict[str, Interval]()
-        for name in self.index.model.required:
+        """The intervals of the `wanted` tensors. An input that is not `given` may be anything, as may an override."""
+        scope, known = self.evaluator.scope(self.feed), dict[str, Interval]()  # of all that is no constant
+        for name in (*self.index.model.required, *self.index.model.overridable):
             known[name] = given.get(name) or _anything(self.evaluator.read(name, scope))
-        sizes = set[str]()  # what follows from open sizes alone
+        self.numbers |= {name for name, ends in known.items() if _is_finite(ends)}
         with np.errstate(all="ignore"), suppress(EvaluationError, CannotJudge, TooLong):
             for node, finished in self.index.model.schedule:
                 self.evaluator.step(node, scope)
-                if self.index.is_computing(node):
+                varying = self.resized if node.op_type in MEASURING else known
+                if self.index.is_computing(node) or any(name in varying for name in traverse.reads(node)):
                     known |= self._step(node, scope, known, model)
-                elif (node.op_type in MEASURING and node.input[0] in self.resized) or not sizes.isdisjoint(node.input):
-                    sizes.update(node.output)
-                    floats = (name for name in node.output if getattr(scope.get(name), "unit", None))
-                    known |= {name: _anything(scope[name]) for name in floats}
                 for name in finished:
                     scope.pop(name, None)
                     if name not in wanted:
@@ -64,105 +76,182 @@ class Intervals:
         return {name: interval for name, interval in known.items() if name in wanted}
 
     def _step(self, node: NodeProto, scope: Any, known: dict[str, Interval], model: int) -> dict[str, Interval]:
+        results = {name: scope[name] for name in node.output if name}
+        intervals = {name: _anything(result) for name, result in results.items()}
+        if node.op_type in MEASURING:
+            return {name: (np.zeros(y.shape), np.full(y.shape, LARGEST_SIZE)) for name, y in results.items()}
         operands = [self.evaluator.read(name, scope) if name else None for name in node.input]
-        results = {name: scope[name] for name in node.output if name and isinstance(scope[name], Tensor)}
-        found: Sequence[tuple[Any, Any]] = ()
-        if all(x is None or (isinstance(x, Tensor) and x.dtype.kind != "O") for x in operands) and operands:
-            exact = branches.as_floats(operands)
-            lows, highs = (
-                [known[n][end] if n in known else x for n, x in zip(node.input, exact, strict=True)] for end in (0, 1)
-            )
-            op = Operation(
-                node, attributes_of(node), self.evaluator.opsets.get(node.domain, 1), ValuesOnly(), self.index.model
-            )
-            if qualified(node) in branches.BRANCHING - {"And", "Or"}:
-                images = any("Conv" in name for name in self.index.model.operators)
-                margins = (
-                    (np.nan_to_num(a, nan=-np.inf), np.nan_to_num(b, nan=np.inf))
-                    for a, b in branches.margins(op, lows, highs)
-                )
-                self.scores |= branches.scored(model, node, margins, branches.has_channels(op, operands), images)
-            with suppress(ValueError, IndexError, TypeError, NotImplementedError):  # a form that no rule foresees
-                found = _Rule(self, op, operands, lows, highs, known).intervals()
-        intervals = {name: _anything(tensor) for name, tensor in results.items() if tensor.dtype.kind != "O"}
+        if not operands or not all(x is None or _is_numeric(x) for x in (*operands, *results.values())):
+            self.resized.update(results)
+            return intervals
+        opset = self.evaluator.opsets.get(node.domain, 1)
+        op = Operation(node, attributes_of(node), opset, ValuesOnly(), self.index.model)
+        rule, found = _Rule(self, op, operands, known, next(iter(results.values()))), list[tuple[Any, Any]]()
+        self._score(rule, model)
+        with suppress(ValueError, LookupError, TypeError, NotImplementedError):  # a form that no rule foresees
+            found += rule.intervals()
+        if not found or rule.is_resized:
+            self.resized.update(results)
         for name, (low, high) in zip(node.output, found, strict=False):
             if name in intervals:
-                least, most = intervals[name]
-                # What may overflow an integer type may be anything in it. fmax and fmin pass over a NaN.
-                if results[name].unit or (np.all(low >= least) and np.all(high <= most)):
-                    intervals[name] = np.fmax(least, low), np.fmin(most, high)
+                intervals[name] = _in_type(results[name], low, high, rule.name in (*PICKING, *EXTREME, "Where"))
+                if _is_finite(intervals[name]) and (rule.gives_numbers or not results[name].unit):
+                    self.numbers.add(name)
         return intervals
 
+    def _score(self, rule: "_Rule", model: int) -> None:
+        op = rule.op
+        if traverse.qualified(op.node) in branches.BRANCHING - {"And", "Or"} and self.index.is_computing(op.node):
+            images = any("Conv" in name for name in self.index.model.operators)
+            with suppress(ValueError, OverflowError):  # such as the k of a TopK that may be any number
+                margins = [
+                    (np.where(np.isnan(a), -np.inf, a), np.where(np.isnan(b), np.inf, b))
+                    for a, b in branches.margins(op, rule.lows, rule.highs)
+                ]
+                self.scores |= branches.scored(model, op.node, margins, branches.has_channels(op, rule.operands), images)
 
-def _anything(x: Tensor) -> Interval:
-    low, high = (0, 1) if x.dtype == bool else (-np.inf, np.inf)
-    if x.dtype.kind in "iu":
-        low, high = np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
-    return np.broadcast_to(np.float64(low), x.shape), np.broadcast_to(np.float64(high), x.shape)
+
+def _is_numeric(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.dtype.kind not in "Oc"
+
+
+def _is_finite(ends: Interval) -> bool:
+    return all(np.isfinite(end).all() for end in ends)
+
+
+def _anything(x: Any) -> Interval:
+    low, high = integer_limits(x.dtype) if _is_numeric(x) and not is_float(x.dtype) else (-np.inf, np.inf)
+    shape = x.shape if isinstance(x, Tensor) else ()
+    return np.broadcast_to(np.float64(low), shape), np.broadcast_to(np.float64(high), shape)
+
+
+def _in_type(y: Tensor, low: Any, high: Any, is_picked: bool) -> Interval:
+    """An integer is rounded either way. One that may overflow, or that float64 cannot follow, may be anything."""
+    least, most = _anything(y)
+    if not y.unit:
+        low, high = np.floor(np.asarray(low, float)), np.ceil(np.asarray(high, float))
+        is_followed = is_picked or (np.all(low > -EXACT_INTEGERS) and np.all(high < EXACT_INTEGERS))
+        if not (is_followed and np.all(low >= least) and np.all(high <= most)):
+            return least, most
+    return np.fmax(least, low), np.fmin(most, high)  # these pass over a NaN
 
 
 def _hull(*arrays: Array) -> Interval:
     return reduce(np.minimum, arrays), reduce(np.maximum, arrays)
 
 
+def _around(centre: Any, radius: Array) -> Interval:
+    radius = radius + SLACK * (radius + np.abs(centre))
+    return centre - radius, centre + radius
+
+
 class _Rule:
-    """The intervals of one node's results."""
+    """The intervals of one node's results. `result` is the first, on the feed."""
 
     def __init__(
-        self,
-        owner: Intervals,
-        op: Operation,
-        operands: list[Any],
-        lows: list[Any],
-        highs: list[Any],
-        known: Container[str],
+        self, owner: Intervals, op: Operation, operands: list[Any], known: Mapping[str, Interval], result: Tensor
     ) -> None:
-        self.owner, self.op, self.operands, self.lows, self.highs = owner, op, operands, lows, highs
-        self.is_data = [name in owner.index.data or name in known for name in op.node.input]
+        self.owner, self.op, self.operands, self.result = owner, op, operands, result
+        self.name, names = traverse.qualified(op.node).removeprefix("com.microsoft::"), op.node.input
+        self.varies = [name in known for name in names]
+        exact = branches.as_floats(operands)
+        self.lows, self.highs = (
+            [known[name][end] if name in known else x for name, x in zip(names, exact, strict=True)] for end in (0, 1)
+        )
+        self.only_first = not any(self.varies[1:])
+        is_steered = self.name in PICKING - {"Gather"} and not self.only_first  # its other operands give its shape
+        self.is_resized = is_steered or not owner.resized.isdisjoint(names)
+        self.has_numbers = all(
+            name in owner.numbers if name in known else x is None or np.isfinite(x).all()
+            for name, x, operand in zip(names, exact, operands, strict=True)
+            if operand and operand.unit
+        )
 
-    def run(self, values: Sequence[Any], **attributes: Any) -> list[Array]:
+    @property
+    def gives_numbers(self) -> bool:
+        """Whether no NaN can come of it, if its bounds are finite."""
+        if self.name in ("Log", "Sqrt") and (self.lows[0] < 0).any():
+            return False
+        return self.has_numbers and not ("Normalization" in self.name and self.op.get("epsilon", 1) <= 0)
+
+    def run(self, values: Sequence[Any]) -> list[Array]:
         """The node's results in floats, with these values for its operands."""
-        is_data, dtype = self.is_data, np.dtype(np.float64)
-        floats = [
-            x and (x.unit or data or self.op.node.op_type in VARIADIC)
-            for x, data in zip(self.operands, is_data, strict=True)
-        ]
         tensors = [
-            ValuesOnly().given(v, dtype) if f else x for x, v, f in zip(self.operands, values, floats, strict=True)
+            ValuesOnly().given(np.asarray(value, np.float64))
+            if x and (x.unit or not slot or self.name in VARIADIC or (self.name, slot) == ("Pad", 2))
+            else x
+            for slot, (x, value) in enumerate(zip(self.operands, values, strict=True))
         ]
-        results = self.owner.evaluator.definitions[qualified(self.op.node)](self.op.having(**attributes), *tensors)
+        results = self.owner.evaluator.definitions[traverse.qualified(self.op.node)](self.op, *tensors)
         return [each.value for each in (results if isinstance(results, list) else [results])]
 
-    def intervals(self) -> Sequence[tuple[Any, Any]]:
-        name, lows, highs = qualified(self.op.node).removeprefix("com.microsoft::"), self.lows, self.highs
-        low, high, only_first = lows[0], highs[0], not any(self.is_data[1:])
+    def intervals(self) -> Ends:
+        name, lows, highs, low, high = self.name, self.lows, self.highs, self.lows[0], self.highs[0]
+        if self.op.get("broadcast") or self.op.get("training_mode"):  # an old way to align axes, and a batch's own mean
+            return ()
         if name in RANGES:
             return [RANGES[name]]
+        if self.is_resized and any(x and not x.value.size for x in self.operands):
+            return ()  # an empty tensor has no bounds to stand for its other sizes
         if name in LOWEST and len(lows) == 1:
             return [(np.where(low < 0, LOWEST[name], 0), np.maximum(high, 0))]
-        if name == "Gather" and not only_first:
+        if name == "Gather" and not self.only_first:
             rows, axis = self.operands[1].value.ndim, self.op.get("axis", 0) % low.ndim
             added = tuple(range(axis, axis + rows))
             return [(np.expand_dims(low.min(axis), added), np.expand_dims(high.max(axis), added))]
         if name in ("And", "Or"):
             pick = np.minimum if name == "And" else np.maximum
             return [(pick(*lows), pick(*highs))]
-        is_sum = name == "ReduceSum" and self.op.node.input[0] not in self.owner.resized
-        if (name in RISING or is_sum) and (only_first or name in VARIADIC):
+        if self.is_resized and (found := self._at_any_size()):
+            return found
+        if name in RISING and (self.only_first or name in VARIADIC):
             floor = [np.maximum(low, 0)] if name in ("Log", "Sqrt") else lows
             return list(zip(self.run(floor), self.run(highs), strict=True))[: 1 if name == "MaxPool" else None]
-        if name in ("Conv", "Gemm", "MatMul") and only_first and self.is_data[0]:
+        if name in ("Conv", "Gemm", "MatMul") and self.only_first:
             return [self._linear()]
-        if name.endswith("Normalization") and only_first:
-            return self._normalized(name)
+        if name.endswith("Normalization") and self.only_first:
+            return self._normalized()
         if name in TESTING:
-            return self._tested(name)
-        return self._elementwise(name)
+            return self._tested()
+        return self._elementwise()
 
-    def _elementwise(self, name: str) -> Sequence[tuple[Any, Any]]:
+    def _at_any_size(self) -> Ends:
+        """For the operators whose bounds at one size say nothing of another."""
+        name, low, high = self.name, self.lows[0], self.highs[0]
+        if name in REARRANGING or (name in PICKING and not self.only_first):
+            return [(low.min(), high.max())] * len(self.op.node.output)
+        if name == "Concat":
+            return [(np.min([x.min() for x in self.lows]), np.max([x.max() for x in self.highs]))]
+        if not self.only_first:
+            return ()
+        if name == "Pad" or (name == "AveragePool" and self.op.get("count_include_pad")):
+            fill = next((x for x in self.lows[2:3] if x is not None), self.op.get("value", 0))
+            return [(np.minimum(low.min(), np.min(fill)), np.maximum(high.max(), np.max(fill)))]
+        if name in ("AveragePool", "MaxPool"):
+            axes = (0, *range(2, low.ndim))
+            return [(low.min(axes, keepdims=True), high.max(axes, keepdims=True))]
+        if name == "ReduceSum":
+            return [(0 if low.min() >= 0 else -np.inf, 0 if high.max() <= 0 else np.inf)]
+        return [self._convolved()] if name == "Conv" else ()
+
+    def _convolved(self) -> Interval:
+        """Each tap may meet any element of its channel, or the padding."""
+        (low, weights, *rest), axes = self.lows, (0, *range(2, self.lows[0].ndim))
+        ends = low.min(axes), self.highs[0].max(axes)
+        if any(self.op.get("pads", ())) or self.op.get("auto_pad", b"").startswith(b"SAME"):
+            ends = np.minimum(ends[0], 0), np.maximum(ends[1], 0)
+        groups, width = self.op.get("group", 1), weights.shape[1]
+        taps = weights.reshape(groups, len(weights) // groups, width, -1)
+        middle, half = (x.reshape(groups, 1, width) / 2 for x in (ends[1] + ends[0], ends[1] - ends[0]))
+        centre = (taps.sum(-1) * middle).sum(-1).ravel() + next((x for x in rest if x is not None), 0)
+        radius = (np.abs(taps).sum(-1) * half).sum(-1).ravel()
+        shape = -1, *[1] * (low.ndim - 2)
+        return _around(centre.reshape(shape), radius.reshape(shape))
+
+    def _elementwise(self) -> Ends:
         lows, highs, low, high = self.lows, self.highs, self.lows[0], self.highs[0]
         size = np.where((low < 0) & (high > 0), 0, np.minimum(np.abs(low), np.abs(high))), np.maximum(-low, high)
-        match name:
+        match self.name:
             case "Neg":
                 return [(-high, -low)]
             case "Abs":
@@ -171,7 +260,7 @@ class _Rule:
                 return [(low - highs[1], high - lows[1])]
             case "Mul" if len(set(self.op.node.input)) == 1:
                 return [(size[0] ** 2, size[1] ** 2)]
-            case "Pow" if not self.is_data[1] and np.all(lows[1] == 2):
+            case "Pow" if self.only_first and np.all(lows[1] == 2):
                 return [(size[0] ** 2, size[1] ** 2)]
             case "Mul":
                 return [
@@ -181,39 +270,44 @@ class _Rule:
                 return [_hull(*(a / b for a in (low, high) for b in (lows[1], highs[1])))]
             case "Where":
                 return [(np.minimum(*lows[1:]), np.maximum(*highs[1:]))]
-            case "Cast" if self.op.get("to") != 9:  # to a narrower float it rounds, and to an integer it truncates
-                is_float = self.op.get("to") in (1, 10, 11, 16)
-                return [
-                    (low - np.abs(low) / 128, high + np.abs(high) / 128)
-                    if is_float and self.operands[0].unit
-                    else (np.floor(low), np.ceil(high))
-                ]
+            case "Cast" | "CastLike":
+                return self._cast(low, high)
         return ()
 
-    def _tested(self, name: str) -> Sequence[tuple[Any, Any]]:
-        if name == "Not":
+    def _cast(self, low: Array, high: Array) -> Ends:
+        """A float is rounded to its new type, or kept as it is by a device that computes in a wider one."""
+        to = self.result.dtype
+        if to == np.dtype(bool) or (not self.has_numbers and (to.itemsize == 1 or not is_float(to))):
+            return [(-np.inf, np.inf)]
+        if not is_float(to):
+            return [(np.trunc(low), np.trunc(high))]
+        ends = (low - SLACK * np.abs(low), high + SLACK * np.abs(high)) if self.operands[0].dtype.itemsize > 4 else (low, high)
+        least, most = (rounded_to(np.asarray(end), to, self.op.get("saturate", 1)) for end in ends)
+        return [(np.minimum(low, least), np.maximum(high, most))]
+
+    def _tested(self) -> Ends:
+        if self.name == "Not":
             return [(1 - self.highs[0], 1 - self.lows[0])]
         below, above = self.lows[0] - self.highs[1], self.highs[0] - self.lows[1]
-        if name == "Equal":
+        if self.name == "Equal":
             return [(0, ~((below > 0) | (above < 0)))]
-        least, most = (below, above) if name.startswith("Greater") else (-above, -below)
-        return [(least > 0, ~(most < 0))]
+        least, most = (below, above) if self.name.startswith("Greater") else (-above, -below)
+        return [((least > 0) & self.has_numbers, ~(most < 0))]  # every comparison with NaN is false
 
     def _linear(self) -> Interval:
         low, high, (weights, *rest) = self.lows[0], self.highs[0], self.lows[1:]
         centre = self.run([(low + high) / 2, weights, *rest])[0]
         radius = np.abs(self.run([(high - low) / 2, np.abs(weights), *(x if x is None else 0 * x for x in rest)])[0])
-        return centre - radius, centre + radius
+        return _around(centre, radius)
 
-    def _normalized(self, name: str) -> Sequence[tuple[Any, Any]]:
+    def _normalized(self) -> Ends:
         """Of n numbers whose squares have the mean 1, none exceeds √n."""
-        if name == "BatchNormalization":
+        if self.name == "BatchNormalization" and not self.op.node.output[1:]:
             return [_hull(self.run(self.lows)[0], self.run(self.highs)[0])]
-        if name not in ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"):
+        if self.name not in ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"):
             return ()
-        shape, (scale, *shift) = self.lows[0].shape, self.lows[1:]
-        if self.op.node.input[0] in self.owner.resized and scale.shape != shape[self.op.get("axis", -1) :]:
+        normalized, (scale, *shift) = self.lows[0].shape[self.op.get("axis", -1) :], self.lows[1:]
+        if self.op.get("epsilon", 0) < 0 or (self.is_resized and (scale.shape != normalized or 1 in normalized)):
             return ()
-        radius = np.abs(scale) * np.sqrt(np.prod(shape[self.op.get("axis", -1) :]))
         centre = shift[0] if shift and shift[0] is not None else 0
-        return [(centre - radius, centre + radius)]
+        return [_around(centre, np.abs(scale) * np.sqrt(np.prod(normalized)))]

@@ -83,12 +83,9 @@ class Traces:
 
     @property
     def resized(self) -> set[str]:
-        """The tensors whose shape may depend on the inputs' sizes. With only one size traced, any may."""
-        types = (type_.tensor_type for type_ in self.index.model.required.values())
-        if all(t.HasField("shape") and all(dim.dim_value > 0 for dim in t.shape.dim) for t in types):
-            return set()
-        varying = {name for name in self.dtypes if len({shapes[name] for shapes in self.shapes if name in shapes}) > 1}
-        return varying or set(self.dtypes)
+        """The inputs whose shape is open."""
+        types = {name: type_.tensor_type for name, type_ in self.index.model.required.items()}
+        return {n for n, t in types.items() if not (t.HasField("shape") and all(d.dim_value > 0 for d in t.shape.dim))}
 
     def has(self, number: int, name: str) -> bool:
         return name in self._values[number]
