@@ -24,7 +24,7 @@ from ..regions.regions import MOST_LISTED
 from ..regions.work import EXACT_COMPARISON, Meter, Metered
 from .edits import Change, Edit, Edits, Number
 
-MOST_WORK = 6e8  # on the edits of one region
+MOST_WORK = 4e8  # on the edits of one region
 SECANT_STEPS, DIGITS = 8, 8
 FACTORS = 1, 2, 1 / 2, 4, 1 / 4, 16, 1 / 16
 

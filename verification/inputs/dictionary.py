@@ -9,6 +9,7 @@ from onnx import AttributeProto, NodeProto, helper, numpy_helper
 
 from ..model import traverse
 from ..model.model import Array, Model
+from .constants import folded
 from .roles import TESTING
 
 LARGEST = 1e4  # of a float input, unless the graph has a threshold beyond
@@ -23,7 +24,7 @@ def numbers_of(models: Sequence[Model], operators: frozenset[str] | None = None)
     """The finite numbers that these operators, or any, take as small operands or attributes."""
     found: list[float] = []
     for model in models:
-        constants = model.small_constants
+        constants = folded(model)
         for node in traverse.all_nodes(model.proto):
             if operators is None or node.op_type in operators:
                 found += [x for name in node.input if name in constants for x in constants[name].ravel().tolist()]
@@ -55,7 +56,7 @@ def float_range(models: Sequence[Model]) -> float:
 
 def _traced_back(model: Model) -> Iterator[float]:
     """For each threshold behind shifts and scales, the number that they turn into it."""
-    constants = {name: array.item() for name, array in model.small_constants.items() if array.size == 1}
+    constants = {name: array.item() for name, array in folded(model).items() if array.size == 1}
     producers = {name: node for node in traverse.all_nodes(model.proto) for name in node.output}
     for node in (node for node in producers.values() if node.op_type in THRESHOLDS):
         for number, name in product([constants[name] for name in node.input if name in constants], node.input):

@@ -64,6 +64,8 @@ class Filler:
                 return np.where(
                     self.random.random(shape) < 0.5, self.random.integers(-9, 10, shape), draw(dtype, shape)
                 )
+            case Role.SIZE if self.daring and is_float(dtype):  # a scale need not be whole
+                return self.random.integers(2, 13, shape) / 4
             case Role.SIZE | Role.BOUND:
                 return self.random.integers(1, (use.limit or 3) + 1, shape)
             case Role.POSITION if self.daring and padding != "none":  # sequences may be packed, or far along

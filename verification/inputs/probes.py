@@ -18,7 +18,7 @@ from .filler import Draw, Filler, mask
 from .input_shapes import Dims, sizer, symbols, variants, with_widths
 from .made_up import MOST_ELEMENTS
 from .narrowing.ranges import integer_limits
-from .roles import Role, Uses
+from .roles import TABLES, Role, Uses
 
 LONGEST, LONGEST_ATTENDED = 65536, 1024  # the work of attention grows with the square
 PADDINGS = "left", "holes", "none", "right"
@@ -55,7 +55,9 @@ def probes(model: Model, changed: Sequence[Model], first: Feed, dims: Dims, gent
         values = (partial(_gently, draw, ordinary) for draw in values)
     revalued = (partial(filler.feed, shapes, draw, next(paddings)) for draw in values)
     resized = (partial(filler.feed, other, ordinary, next(paddings)) for other in _shapes(model, changed, dims, shapes))
-    mixed = filter(None, chain.from_iterable(zip_longest(revalued, resized, _unusual(filler, changed[0], first))))
+    mixed = filter(
+        None, chain.from_iterable(zip_longest(revalued, resized, _unusual(filler, changed[0], changed[1], first)))
+    )
     return [partial(_seeded, filler.random, seed, probe) for seed, probe in enumerate(mixed)]
 
 
@@ -144,7 +146,7 @@ def _shapes(model: Model, changed: Sequence[Model], dims: Dims, first: Shapes) -
                 yield shapes
 
 
-def _unusual(filler: Filler, changed: Model, first: Feed) -> Iterator[Probe]:
+def _unusual(filler: Filler, changed: Model, after: Model, first: Feed) -> Iterator[Probe]:
     """Indices from the end, and NaN, infinities and empty rows where the original looks for them."""
     uses, random = filler.uses if changed is filler.model else Uses(changed).of, filler.random
 
@@ -176,14 +178,11 @@ def _unusual(filler: Filler, changed: Model, first: Feed) -> Iterator[Probe]:
         yield from (
             partial(dict, first | {tensor.name: np.asarray(x, default.dtype)}) for x in (default + 1, default // 2)
         )
-    signed = (name for name, use in uses.items() if use.role == Role.INDEX and first[name].dtype.kind == "i")
-    if indices := [name for name in signed if not _is_token(changed, name)]:
-        yield lambda: first | {name: (-1 - first[name]).astype(first[name].dtype) for name in indices}
-
-
-def _is_token(model: Model, name: str) -> bool:
-    """Whether a network reads what it looks up. A token is never negative, although its Gather would take that."""
-    return any(operator.endswith("Softmax") or "Norm" in operator for operator in _downstream(model, [name]))
+    # A fused lookup takes tokens or positions, and defines no index from the end. The verdict then says so.
+    gained = {name.rpartition("::")[2] for name in after.operators - changed.operators}
+    if all(name.startswith(("Gather", "Scatter")) for name in gained & TABLES.keys()):
+        signed = (name for name, use in uses.items() if use.role == Role.INDEX and first[name].dtype.kind == "i")
+        yield from (partial(dict, first | {name: np.asarray(~first[name])}) for name in signed)
 
 
 def _downstream(model: Model, names: Iterable[str]) -> set[str]:

@@ -1,5 +1,6 @@
 """What a model does with each input, which says what values the input may take. Its name says nothing."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,7 +13,8 @@ from onnx import NodeProto, TensorProto
 from ..base.dtypes import is_float
 from ..model import traverse
 from ..model.index import MEASURING, Index
-from ..model.model import Model
+from ..model.model import SMALL, Model
+from .constants import folded
 
 MIXING = frozenset({"Conv", "ConvTranspose", "Einsum", "FusedConv", "FusedGemm", "FusedMatMul", "Gemm", "MatMul"})
 MOVING = frozenset({"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
@@ -21,7 +23,7 @@ RECURRENT = "GRU", "LSTM", "RNN"
 # The operands of each operator that are one of these.
 MASKS = {"Attention": (3,), "MultiHeadAttention": (4,), "EmbedLayerNormalization": (7,), "QAttention": (5,)}
 SIZES = {
-    **dict.fromkeys(("Expand", "Reshape", "Split", "Tile", "TopK", "OneHot", "Pad", "Pow", "BitShift"), (1,)),
+    **dict.fromkeys(("Expand", "Reshape", "Split", "Tile", "TopK", "OneHot", "Pad", "BitShift"), (1,)),
     **dict.fromkeys(("Squeeze", "Unsqueeze", "CumSum", "ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"), (1,)),
     **dict.fromkeys(("AffineGrid", "CenterCropPad", "SplitToSequence", "Upsample"), (1,)),
     **dict.fromkeys(("BlackmanWindow", "ConstantOfShape", "HammingWindow", "HannWindow"), (0,)),
@@ -55,7 +57,7 @@ class Role(Enum):
     INDEX = auto()
     MASK = auto()
     SIZE = auto()
-    BOUND = auto()
+    BOUND = auto()  # of a Slice, or an exponent: small and positive as a rule, but it may be any number
     POSITION = auto()
     DIVISOR = auto()
     FREE = auto()
@@ -81,17 +83,17 @@ def has_fixed_scales(model: Model) -> bool:
 class Uses:
     def __init__(self, model: Model) -> None:
         self.model = model = Index(model).model if model.proto.functions else model
-        self.constants = dict(model.small_constants)
+        self.constants = folded(model)
+        self.stored, self.producers = dict(traverse.named_tensors(model.proto)), dict[str, NodeProto]()
         self.readers: dict[str, list[tuple[NodeProto, int]]] = defaultdict(list)
         for node in traverse.all_nodes(model.proto):
-            if node.op_type in ("Cast", "CastLike") and node.input[0] in self.constants:
-                self.constants[node.output[0]] = self.constants[node.input[0]]
+            self.producers |= dict.fromkeys(node.output, node)
             for slot, name in enumerate(node.input):
                 self.readers[name].append((node, slot))
         graph = model.proto.graph
         declared = (*graph.input, *graph.value_info)
         self.shapes = {entry.name: [dim.dim_value for dim in entry.type.tensor_type.shape.dim] for entry in declared}
-        self.shapes |= {name: list(tensor.dims) for name, tensor in traverse.named_tensors(model.proto)}
+        self.shapes |= {name: list(tensor.dims) for name, tensor in self.stored.items()}
         self.of = {name: self._use(name) for name in model.required}
 
     def _use(self, name: str) -> Use:
@@ -106,10 +108,12 @@ class Uses:
                 roles.add(Role.INDEX)
             if (operator == "Softmax" and tested) or (slot in MASKS.get(operator, ()) and (whole or tested)):
                 roles.add(Role.MASK if len(self.shapes[name]) > 1 else Role.SIZE)
-            if slot in SIZES.get(operator, ()) and (whole or (moved and operator != "Pow")):
+            if slot in SIZES.get(operator, ()) and (whole or moved):
                 if operator in RECURRENT:
                     limits.append(self._rows(node, 0))
                 roles.add(Role.BOUND if operator == "Slice" and slot < 3 else Role.SIZE)
+            if whole and slot == 1 and operator == "Pow":
+                roles.add(Role.BOUND)
             if operator == "GroupQueryAttention" and slot in (5, 6):
                 roles.add(Role.MASK if len(self.shapes[name]) > 1 and not moved else Role(slot - 4))
             if whole and operator in ("Sin", "Cos"):
@@ -135,7 +139,7 @@ class Uses:
             for node, slot in self.readers.get(current, ()):
                 yield node, slot, moved, tested
                 operator = node.op_type
-                ends = slot in TABLES.get(operator, ()) or (slot in SIZES.get(operator, ()) and operator != "Pow")
+                ends = slot in TABLES.get(operator, ()) or slot in SIZES.get(operator, ())
                 # Positions reach their sines through a product with the frequencies.
                 if ends or operator in (*MEASURING, "Softmax", *MASKS) or (operator in MIXING and not whole):
                     continue
@@ -148,9 +152,29 @@ class Uses:
     def _tests(self, node: NodeProto, slot: int, whole: bool) -> bool:
         if node.op_type == "Cast":
             return any(a.name == "to" and a.i == TensorProto.BOOL for a in node.attribute)
-        if node.op_type == "Sub":
-            return bool(np.all(self.constants.get(node.input[1 - slot], 0) == 1)) and (whole or slot == 1)
+        if node.op_type in ("Add", "Sub"):  # 1 − m, or for an integer m − 1, which may be spelt −m + 1 or m + −1
+            number, source = self._uniform(node.input[1 - slot]), self.producers.get(node.input[slot])
+            if node.op_type == "Sub":
+                return number == 1 and (whole or slot == 1)
+            return whole and number == (1 if source and self._negates(source) else -1)
         return node.op_type == "Equal" or (whole and node.op_type in TESTING)
+
+    def _negates(self, node: NodeProto) -> bool:
+        return node.op_type == "Neg" or (node.op_type == "Mul" and -1 in map(self._uniform, node.input))
+
+    def _uniform(self, name: str) -> float | None:
+        """The one number that fills a tensor, whatever its shape."""
+        node = self.producers.get(name)
+        if name in self.constants:
+            array = self.constants[name]
+        elif name in self.stored and math.prod(self.stored[name].dims) <= SMALL:
+            array = self.model.array(self.stored[name])
+        elif node and node.op_type == "ConstantOfShape":
+            array = next((self.model.array(a.t) for a in node.attribute), np.zeros(1))
+        else:
+            is_spread = node and node.op_type in (*MOVING, "CastLike", "Tile") and node.input[0] != name
+            return self._uniform(node.input[0]) if node and is_spread else None
+        return float(array.flat[0]) if array.size and (array == array.flat[0]).all() else None
 
     def _rows(self, node: NodeProto, table: int) -> int:
         shape = self.shapes.get(node.input[table], []) if table < len(node.input) else []

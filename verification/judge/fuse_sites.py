@@ -16,7 +16,7 @@ from .judgement import Judgement
 from .request import Budget, Request, Rewrite
 from .verdict import Unverified, decide
 
-ONE_SITE = Budget(8, 0, False, 1e7)  # a model has hundreds, and our rules are certified on all probes
+ONE_SITE = Budget(8, 0, False, 5e6)  # a model has hundreds, and our rules are certified on all probes
 
 
 class SiteChecks:

@@ -13,6 +13,7 @@ from ..compare.device_bound import LARGEST_RATIO
 from ..compare.equivalence import Equivalence, compare
 from ..compare.finding import Counterexample, Finding, Kind, gist
 from ..compare.pair import Pair, Terms
+from ..inputs.narrowing.guesses import guesses
 from ..inputs.roles import has_fixed_scales
 from ..model.adapters import with_floats_of, with_tensors_only
 from ..model.index import Index
@@ -26,13 +27,13 @@ from ..regions.refine import RegionVerdict, judge_regions
 from ..regions.regions import Region, Regions
 from ..regions.traces import Traces
 from ..runtimes.kernel_fallback import with_kernels
+from ..runtimes.triage import Triage
 from .device_runs import DeviceQueue
 from .judgement import Judgement, RegionResult, RegionStatus, Span
 from .losses import beyond_limit, measure_losses
 from .request import Request, Rewrite
 from .search import Search
 from .tracing import UnfitInput, trace_feeds, trace_probes
-from .triage import Triage
 from .whole_run import is_too_large, run_whole
 
 FAULTY = "the rewrite is faulty"
@@ -101,6 +102,8 @@ class _Judging:
                 return self._not_run(FAULTY)
             regions = self._regions(traces)
             result.probes += trace_probes(regions.cut_points, self.request)
+            if self.request.budget.in_detail:
+                self._state_guesses(regions.cut_points)
             if not self._is_equivalent(regions, Search(pair, regions, self.request, result)):
                 return self._not_run(FAULTY)
             declared = (interface.misdeclared(pair.before, pair.after, shapes) for shapes in traces.shapes)
@@ -112,6 +115,12 @@ class _Judging:
         if all(feed and not any(array.size for array in feed.values()) for feed in pair.feeds):
             result.unjudged = "the inputs are empty"
         return result
+
+    def _state_guesses(self, cut_points: CutPoints) -> None:
+        """Those about the inputs on which a changed output depends, unless the user has narrowed them further."""
+        old, changed = cut_points.old, cut_points.changed_outputs()
+        names = old.sources(changed) - {each.name for each in self.request.assumptions(old.model)}
+        self.result.assumptions += guesses(old.model, names, cut_points.traces.feeds)
 
     def _not_run(self, reason: str) -> Judgement:
         if self.request.budget.in_detail:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from ..base.dtypes import is_float
 from ..base.errors import BadInput
 from ..inputs.input_shapes import Dims, check_dims
 from ..inputs.made_up import made_up
@@ -43,13 +42,13 @@ class Budget:
     # Run each region on the devices, and meet its obligations. Otherwise only the whole is run, and a region is
     # searched only if the rewrite has moved a threshold.
     in_detail: bool = True
-    sweeping_work: float = 1e8  # for each open dimension, on sizes beyond those owed; with none there is no search
+    sweeping_work: float = 5e7  # for each open dimension, on sizes beyond those owed; with none there is no search
 
 
 THOROUGH = Budget()  # for a user's model
-ONE_CASE = Budget(256, 0, False, 1e7)  # for a small one, whose bound stays sharp to its end
+ONE_CASE = Budget(256, 0, False, 5e6)  # for a small one, whose bound stays sharp to its end
 NO_PROBES = Budget(0, 0, False, 0)  # for shrinking a case that fails without any
-MANY_CASES = Budget(2, 1, False, 1.5e6)  # for a campaign, whose cases share the list of probes between them
+MANY_CASES = Budget(2, 1, False, 1e6)  # for a campaign, whose cases share the list of probes between them
 
 
 @dataclass(frozen=True)
@@ -117,14 +116,6 @@ class Request:
         feeds = [*accepted(first), *feeds]
         uniform = next(over_ranges(model, feeds[0], assumptions), None)
         return [*feeds, *accepted(uniform() if uniform and not (gentle and self.inputs) else None)]
-
-    def needs_probes(self, model: Model) -> bool:
-        """The user's inputs stand in for probes, unless a range is stated or they show none for some float input."""
-        if not self.inputs or not self.budget.in_detail:
-            return not self.inputs
-        bounded, first = {each.name for each in self.assumptions(model)}, self.inputs[0][1]
-        floats = (name for name in model.required if is_float(first[name].dtype) and first[name].size)
-        return bool(self.ranges) or not bounded.issuperset(floats)
 
     def narrowing(self, model: Model, gentle: bool = False) -> list[str]:
         """All that narrows the search, in words. The ranges that the inputs show come last, as there may be many."""

@@ -8,6 +8,7 @@ from itertools import chain, islice, zip_longest
 
 import numpy as np
 
+from ..base.dtypes import is_float
 from ..base.errors import BadInput
 from ..inputs.dictionary import telling_numbers
 from ..inputs.from_files import disagreement
@@ -23,6 +24,7 @@ from .request import Budget, Request
 
 FEWEST_PROBES = 4  # however large the model is
 PROBING_WORK = 4e7  # elements, over all of the original's tensors: a few seconds
+BESIDE_INPUTS = 1, 2e6  # both again, if the user's own inputs already show how far each float goes
 
 
 class UnfitInput(BadInput):
@@ -43,7 +45,8 @@ def trace_feeds(model: Model, feeds: Sequence[Feed], request: Request, traces: T
 def trace_probes(cut_points: CutPoints, request: Request) -> int:
     """Add probes to the traces, and count them. There are none if nothing changed."""
     traces, old, new = cut_points.traces, cut_points.old, cut_points.new
-    is_due = request.budget.first_probes and request.needs_probes(old.model)
+    # Only a finding that is judged again, on the very inputs that showed it, has inputs and is not in detail.
+    is_due = request.budget.first_probes and (request.budget.in_detail or not request.inputs)
     if not is_due or not (changed := cut_points.changed_outputs()):
         return 0
     feeds, start = len(traces.feeds), traces.work
@@ -56,17 +59,25 @@ def trace_probes(cut_points: CutPoints, request: Request) -> int:
     covering = over_ranges(old.model, traces.feeds[0], assumptions, telling_numbers(parts) if request.ranges else ())
     if request.max_loss is not None:  # a narrower type loses all of a tiny value, so those are no evidence
         covering = islice(covering, 1)
+    fewest, work = BESIDE_INPUTS if _are_bounded(old.model, request) else (FEWEST_PROBES, PROBING_WORK)
     for probe in filter(None, chain.from_iterable(zip_longest(covering, listed))):
         count, spent = len(traces.feeds) - feeds, traces.work - start + start / feeds
-        if count >= FEWEST_PROBES and spent >= PROBING_WORK:
+        if count >= fewest and spent >= work:
             break
         feed = placed(probe(), assumptions, random)
         growth = sum(array.size for array in feed.values()) / max(elements)
-        if spent + activations * max(growth - 1, 0) < PROBING_WORK or (count < FEWEST_PROBES and growth <= 2):
+        if spent + activations * max(growth - 1, 0) < work or (count < fewest and growth <= 2):
             request.progress("Evaluating the model on probes", count, 0)
             with suppress(EvaluationError, TooLong):
                 traces.add(feed)
     return len(traces.feeds) - feeds
+
+
+def _are_bounded(model: Model, request: Request) -> bool:
+    if not request.inputs or request.ranges:
+        return False
+    first, bounded = request.inputs[0][1], {each.name for each in request.assumptions(model)}
+    return bounded.issuperset(name for name in model.required if is_float(first[name].dtype) and first[name].size)
 
 
 def _chosen(listed: list[Probe], budget: Budget, model: Model) -> list[Probe]:

@@ -29,8 +29,8 @@ from .rows import Rows
 WIDER = 16  # than the activations that were seen, unless a threshold lies further out
 SCALES = 1, 1e2, 1e4, 1e8, 1e12  # for channels that hardly answer their input
 FEWEST_DRAWS, MOST_DRAWS, DRAWING_WORK = 3, 24, 1e6  # elements
-CLIMBING_WORK = 1e8  # towards the branches of one region. Those that are then left stay open
-FEWEST_EDGES, MOST_EDGES, EDGE_WORK = 4, 64, 4e7  # a large region is halved at fewer edges
+CLIMBING_WORK = 8e7  # towards the branches of one region. Those that are then left stay open
+FEWEST_EDGES, MOST_EDGES, EDGE_WORK = 4, 64, 3.5e7  # a large region is halved at fewer edges
 
 
 class Exploration:
@@ -243,7 +243,9 @@ class Exploration:
 
     @cached_property
     def _reachable(self) -> Scores:
-        scores, resized = Scores(), self.region.regions.cut_points.traces.resized
+        scores, traces = Scores(), self.region.regions.cut_points.traces
+        varies = (len({shapes.get(name) for shapes in traces.shapes}) > 1 for name in self.region.inputs)
+        resized = bool(traces.resized) or any(varies)
         for side, index in enumerate(self.screened.indexes):
             intervals = Intervals(
                 index, self.region.regions.terms.definitions, self.base, self.region.inputs if resized else ()

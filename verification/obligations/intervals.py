@@ -66,14 +66,19 @@ class Intervals:
         with np.errstate(all="ignore"), suppress(EvaluationError, CannotJudge, TooLong):
             for node, finished in self.index.model.schedule:
                 self.evaluator.step(node, scope)
-                varying = self.resized if node.op_type in MEASURING else known
-                if self.index.is_computing(node) or any(name in varying for name in traverse.reads(node)):
+                if self._varies(node, known):
                     known |= self._step(node, scope, known, model)
                 for name in finished:
                     scope.pop(name, None)
                     if name not in wanted:
                         known.pop(name, None)
         return {name: interval for name, interval in known.items() if name in wanted}
+
+    def _varies(self, node: NodeProto, known: Container[str]) -> bool:
+        if node.op_type == "CastLike":  # it reads only the type of its second operand
+            return node.input[0] in known
+        varying = self.resized if node.op_type in MEASURING else known
+        return self.index.is_computing(node) or any(name in varying for name in traverse.reads(node))
 
     def _step(self, node: NodeProto, scope: Any, known: dict[str, Interval], model: int) -> dict[str, Interval]:
         results = {name: scope[name] for name in node.output if name}
@@ -108,7 +113,9 @@ class Intervals:
                     (np.where(np.isnan(a), -np.inf, a), np.where(np.isnan(b), np.inf, b))
                     for a, b in branches.margins(op, rule.lows, rule.highs)
                 ]
-                self.scores |= branches.scored(model, op.node, margins, branches.has_channels(op, rule.operands), images)
+                self.scores |= branches.scored(
+                    model, op.node, margins, branches.has_channels(op, rule.operands), images
+                )
 
 
 def _is_numeric(x: Any) -> bool:
@@ -154,7 +161,7 @@ class _Rule:
         self.owner, self.op, self.operands, self.result = owner, op, operands, result
         self.name, names = traverse.qualified(op.node).removeprefix("com.microsoft::"), op.node.input
         self.varies = [name in known for name in names]
-        exact = branches.as_floats(operands)
+        exact: list[Any] = branches.as_floats(operands)
         self.lows, self.highs = (
             [known[name][end] if name in known else x for name, x in zip(names, exact, strict=True)] for end in (0, 1)
         )
@@ -281,7 +288,11 @@ class _Rule:
             return [(-np.inf, np.inf)]
         if not is_float(to):
             return [(np.trunc(low), np.trunc(high))]
-        ends = (low - SLACK * np.abs(low), high + SLACK * np.abs(high)) if self.operands[0].dtype.itemsize > 4 else (low, high)
+        ends = (
+            (low - SLACK * np.abs(low), high + SLACK * np.abs(high))
+            if self.operands[0].dtype.itemsize > 4
+            else (low, high)
+        )
         least, most = (rounded_to(np.asarray(end), to, self.op.get("saturate", 1)) for end in ends)
         return [(np.minimum(low, least), np.maximum(high, most))]
 

@@ -40,7 +40,7 @@ from .intervals import Interval, Intervals
 from .recording import Screened
 from .twins import structure
 
-CLIMBING_WORK, ALL_CLIMBING_WORK = 6e8, 18e8  # over the model's inputs: for one region, and for all
+CLIMBING_WORK, ALL_CLIMBING_WORK = 4e8, 12e8  # over the model's inputs: for one region, and for all
 STEPS_BACK = 4
 DIFFERENCE = Branch(-1, "", "", 0, True)  # a goal too: the gap between the two sides
 

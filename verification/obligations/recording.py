@@ -17,7 +17,7 @@ from ..reference.evaluator import EvaluationError
 from ..reference.operation import CannotJudge, Definitions, Operation
 from ..reference.ops.control import TooLong
 from ..regions.regions import Region
-from ..regions.work import EXACT_COMPARISON, Meter, Metered
+from ..regions.work import EXACT_COMPARISON, WORK_OF_A_NODE, Meter, Metered
 from .decisions.branches import BRANCHING, COMPARING, Coverage, Scores, as_floats, has_channels, margins, scored
 from .decisions.edges import Sample
 from .decisions.opaque import Decision, is_opaque, without_twin
@@ -27,6 +27,7 @@ STEPS = {*RANKING, *(COMPARING & TESTING), "Binarizer", "Shrink", "Sign", "Thres
 ROUNDING = {"Cast": 0, "Ceil": 0, "Floor": 0, "Round": 0.5}  # each has a step at every whole number plus this
 VISIBLE = 1e-6  # of a result's size. A smaller gap is not worth an exact comparison
 MOST_SAMPLES = 32
+SCORING = 6  # times the work of the node itself
 
 
 class Recording(Metered):
@@ -64,6 +65,7 @@ class Recording(Metered):
 
     def _score(self, op: Operation, operands: list[Any], result: Tensor) -> None:
         values = as_floats(operands)
+        self.meter.work += SCORING * (WORK_OF_A_NODE + operands[0].value.size)
         is_logic = op.node.op_type in ("And", "Not", "Or")
         found = list(self._joined(op, values) if is_logic else margins(op, values, values))
         if op.node.op_type in STEPS and operands[0].unit:

@@ -16,6 +16,7 @@ import numpy as np
 from ..compare.interface import misdeclared
 from ..compare.tolerance import loss, relative_gap
 from ..inputs import sweep
+from ..inputs.constants import folded
 from ..inputs.dictionary import THRESHOLDS, WINDOWS, numbers_of
 from ..inputs.sweep import Dimension, Sweep
 from ..model import traverse
@@ -27,7 +28,7 @@ from ..reference.operation import CannotJudge, Definitions
 from ..reference.ops.control import TooLong
 from ..regions.traces import Traces
 from ..runtimes.runtime import Job, Runtime
-from .sweep_costs import SQUARES_FROM, WORK_OF_A_PORT, Costs
+from .sweep_costs import WORK_OF_A_PORT, Costs
 
 Runner = Callable[
     [int, Feed], Feed | None
@@ -40,6 +41,8 @@ OWED_COUNTS = 4  # of each input
 FEW = 8  # up to this size, the other dimensions are tried at 2 as well as at 1
 MOST_WEIGHTS = 1 << 29  # of both models; more are not held in memory together
 MOST_WORK = 3e9  # at one size that is owed, unless the first feed takes nearly as much
+LONG = 256  # beyond this size it is worth finding out whether the work grows only linearly
+MOST_SHARED = 4  # windows that both models have, and that are tried out of turn
 DENSE_SIZES = frozenset(range(600))
 LARGEST_WINDOW = 1 << 24  # larger numbers stand for "to the end"
 
@@ -98,10 +101,10 @@ def screen(
     with _runner(models, inputs.first, cpu, by_reference) as run:
         search = _Search(models, run, by_reference, Costs(models, traces, run is not by_reference), work, thorough)
         for dimension in inputs.dimensions:
-            search.sweep(inputs, dimension, sizes := sweep.sizes([*numbers, *old, *new]), old ^ new)
+            search.sweep(inputs, dimension, sizes := sweep.sizes([*numbers, *old, *new]), old ^ new, old & new)
             # A fault in arithmetic may show at any size. That is worth trying only where runs are quick.
             if old ^ new and len(search.result.sizes[str(dimension)]) >= len(sweep.SMALL_SIZES):
-                search.sweep(inputs, dimension, sorted(DENSE_SIZES - set(sizes)), set())
+                search.sweep(inputs, dimension, sorted(DENSE_SIZES - set(sizes)), set(), set())
         for name in inputs.counting:
             search.count(inputs.counts(name, numbers), work / len(inputs.counting))
     # The sizes are reported. One that only a constant of the model suggested would give that constant away.
@@ -115,7 +118,7 @@ def _windows(model: Model, shapes: Mapping[str, tuple[int, ...]] = MappingProxyT
 
     An end that lies within a tensor of these `shapes` is left out, since it has been seen to cut.
     """
-    constants, sizes, numbers = model.small_constants, set[str](), list[int]()
+    constants, sizes, numbers = folded(model), set[str](), list[int]()
     rows = {name: tensor.dims[0] for name, tensor in traverse.named_tensors(model.proto) if tensor.dims}
     for node in traverse.all_nodes(model.proto):
         operands = {name for name in node.input if name and name not in constants}
@@ -141,6 +144,7 @@ class _Search:
         self.costs, self.work, self.thorough = costs, work, thorough
         self.result, self.limit, self.largest, self.is_misdeclared = Screening(), np.inf, 0.0, False
         self.most_work = max(MOST_WORK, 4 * costs.of(costs.first))
+        self.unforeseen = 0.0  # the work of asking the reference, so far
         self.elements = 0  # of the original's outputs, so far
         self.result.gap = self.compare(costs.first, "the first input") or 0
         self.limit = max(SUSPECT, NOISIER * self.result.gap)
@@ -153,8 +157,10 @@ class _Search:
         new = self.run(1, feed)
         self.elements += sum(y.size for y in old.values())
         # The CPU is not the standard. Where it gets the original wrong, the result is held against the truth.
-        if new and _any_differ(old, new) and (truth := self.by_reference(0, feed)) and _any_differ(truth, old):
-            old = truth
+        if new and _any_differ(old, new):
+            self.unforeseen += self.costs.by_reference
+            if (truth := self.by_reference(0, feed)) and _any_differ(truth, old):
+                old = truth
         pairs = [(y, new[name]) for name, y in old.items() if name in new] if new else []
         gap = max((relative_gap(*pair) for pair in pairs), default=np.inf)
         if gap > self.limit and (len(self.result.suspects) < MOST_SUSPECTS or gap > 2 * self.largest):
@@ -179,33 +185,38 @@ class _Search:
                 break
             self.compare(feed, "another count")
 
-    def sweep(self, inputs: Sweep, dimension: Dimension, sizes: list[int], windows: set[int]) -> None:
-        """Go up through the sizes. Beyond the first that is too much work, only those that are owed are left."""
+    def sweep(self, inputs: Sweep, dimension: Dimension, sizes: list[int], windows: set[int], shared: set[int]) -> None:
+        """Go up through the sizes. Beyond the first that is too much work, only those at a window are left.
+
+        The `windows` of one model are owed. One that is `shared` may lead to a changed path, and is tried if it can be.
+        """
         ran, tried = self.result.sizes.setdefault(str(dimension), []), 0
         near = {window + step for window in windows for step in (-1, 0, 1, 2) if dimension.is_length}
         fixed = (*OWED_SIZES, *(OWED_LENGTHS if dimension.is_length and self.thorough else ()))
         left = self.work if dimension.is_length else self.work / 4
+        beyond = {window + 1 for window in sorted(shared)[-MOST_SHARED:] if dimension.is_length and self.thorough}
         is_linear = cache(lambda: self.costs.grows_linearly(inputs, dimension, ran))
         for size in sizes:
             # A model that has rejected everything for two doublings has an end.
             goes_on = bool(ran) and tried < 4 * max(*ran, sweep.SMALL_SIZES.stop) and not self.result.unmet
             is_owed = size in fixed or (size in near and goes_on)
             is_due = is_owed or (goes_on and size in sweep.POWERS and size < max(near, default=0))
-            if not is_due and left <= 0:
+            most = self.most_work if is_due else self.work if size in beyond else left
+            if most <= 0:
                 continue
             accepted = False
             for others in (1, 2, 0):
-                feed, most = inputs.resized(dimension, size, others), self.most_work if is_due else left
+                feed = inputs.resized(dimension, size, others)
                 work = self.costs.of(feed) if feed else np.inf
-                if feed and work <= most and not (size > SQUARES_FROM and is_linear()):
+                if feed and work <= most and not (size > LONG and is_linear()):
                     work = self.costs.of(feed, size)
                 if not feed or work > most:
                     if others == 1 and is_owed:
                         self._out_of_reach(dimension, size, size in near)
                     left = 0 if others == 1 else left
                     break
-                gap, tried = self.compare(feed, f"{dimension} = {size}"), size
-                left -= self.costs.fixed if gap is None else work  # a rejection is quick
+                start, gap, tried = self.unforeseen, self.compare(feed, f"{dimension} = {size}"), size
+                left -= (self.costs.fixed if gap is None else work) + self.unforeseen - start  # a rejection is quick
                 accepted |= gap is not None
                 if accepted and (others == 2 or size > FEW):
                     break

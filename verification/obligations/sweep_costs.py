@@ -18,9 +18,9 @@ from ..regions.work import WORK_OF_A_NODE, Meter, Metered
 
 WORK_OF_A_COMPARISON = 20 * WORK_OF_A_NODE  # making the feed, and two calls into the runtime's process
 WORK_OF_A_PORT = 8  # for each element that goes in or comes out: it is drawn, sent and compared
-PRODUCTS_AT_ONCE = 16  # a kernel multiplies and adds so many in the time of one element
+CONVOLVED_AT_ONCE, MULTIPLIED_AT_ONCE = 8, 64  # products that a kernel makes in the time of one element
 KERNELS_GAIN = 8  # the CPU provider is this many times as fast as the reference
-SQUARES_FROM = 256  # the length from which attention is taken to outweigh the rest
+SQUARES_FROM = 64  # the length from which attention is taken to outweigh the rest
 
 
 class Costs:
@@ -28,15 +28,16 @@ class Costs:
         self.models, self.traces, self.first = models, traces, traces.feeds[0]
         shapes, index = traces.shapes[0], traces.index
         sizes = {name: math.prod(shape) for name, shape in shapes.items()}
-        weights = {name: math.prod(tensor.dims) for name, tensor in traverse.named_tensors(index.model.proto)}
+        weights = {name: _products(tensor.dims) for name, tensor in traverse.named_tensors(index.model.proto)}
         elements = 0.0
         for node in index.nodes:
             widest = max((weights.get(name, 0) for name in node.input[1:]), default=0)
-            elements += sum(sizes.get(name, 0) for name in node.output) * (1 + math.sqrt(widest) / PRODUCTS_AT_ONCE)
+            elements += sum(sizes.get(name, 0) for name in node.output) * (1 + widest)
         ports = sum(sizes.get(name, 0) for name in (*index.model.required, *index.model.outputs))
         gain = KERNELS_GAIN if by_kernels else 1
-        fixed = sum(WORK_OF_A_NODE * model.operators.total() / gain + model.weight_count / 4 for model in models)
+        fixed = sum(WORK_OF_A_NODE * model.operators.total() / gain + model.weight_count / 8 for model in models)
         self.fixed = WORK_OF_A_COMPARISON + fixed / gain
+        self.by_reference = traces.work / len(traces.feeds)  # for one run of the original
         self.growing, self.ports, self.gain = 2 * elements / gain, WORK_OF_A_PORT * ports, gain
 
     def of(self, feed: Feed, length: int = 0) -> float:
@@ -62,3 +63,10 @@ class Costs:
             if any(count > 1.5 * growth * old.get(name, 0) for name, count in new.items()):
                 return False
         return True
+
+
+def _products(dims: Sequence[int]) -> float:
+    """The work that a weight adds to each element of a result: that of a filter, or of a side of a matrix."""
+    if len(dims) > 2:
+        return math.prod(dims[1:]) / CONVOLVED_AT_ONCE
+    return math.sqrt(math.prod(dims)) / MULTIPLIED_AT_ONCE

@@ -73,7 +73,7 @@ def _moves(wholes: Sequence[Array], pieces: Sequence[Array]) -> Hashable | None:
 
 
 def _laid_out(whole: Array, pieces: Sequence[Array], axis: int | None) -> Layout | None:
-    """The pieces that lie side by side along the axis, each perhaps transposed. Without one, a single reshaped piece."""
+    """The pieces that lie side by side along the axis, each perhaps transposed. Without one, a reshaped piece."""
 
     def candidates(rest: Array) -> Iterator[tuple[int, bool, Array, Array]]:
         for place, piece in enumerate(pieces):

@@ -13,7 +13,7 @@ from ..model.traverse import label, qualified, subgraphs
 from ..reference.evaluator import MISFITS, signature
 from ..reference.fallback import alone
 from ..reference.operation import Operation
-from ..runtimes.runtime import Failure, Job, Runtime
+from .runtime import Failure, Job, Runtime
 
 
 class Triage:

@@ -1,0 +1,154 @@
+"""A clock, an exception of ours, a shared result or a guess about an input must not turn into a pass."""
+
+import itertools
+import time
+
+import numpy as np
+import pytest
+
+from fusecheck.verification.inputs.roles import Role, Uses
+from fusecheck.verification.model.model import Model
+from fusecheck.verification.obligations import free_values, screen
+from fusecheck.verification.obligations.twins import _moves
+from fusecheck.verification.reference.registry import OPERATORS
+from fusecheck.verification.runtimes import kernel_fallback
+from rewrite_pairs import BIAS, MASKED, OPEN, X, having, spelt
+from support import checked, verdict
+
+RANDOM = np.random.default_rng(0)
+TOKENS = "(int64[2, 4] i) => (float[2, 4, 8] y)"
+EMBEDDING = {"t": RANDOM.normal(0, 1, (20, 8)).astype("f4"), "g": np.ones(8, "f4")}
+
+
+def pair(before, after, signature=X, **arrays):
+    return having(before, signature, **arrays), having(after, signature, **arrays)
+
+
+def status(*models, **options):
+    return checked(*models, **options).verdict.status
+
+
+def test_the_speed_of_the_clock_changes_neither_the_verdict_nor_the_sizes(monkeypatch):
+    at_23 = "s = Shape(x) n = Gather(s, 1) m = Mul(n, n) c = Equal(m, 529) f = Where(c, 2., 1.) y = Mul(x, f)"
+    models = pair("y = Identity(x)", at_23, OPEN)
+    monkeypatch.setattr(screen, "DENSE_SIZES", frozenset(range(41)))
+    quiet, real, start = checked(*models), time.monotonic, time.monotonic()
+    monkeypatch.setattr(time, "monotonic", lambda: start + 20 * (real() - start))
+    busy = checked(*models)
+    assert (busy.verdict.status, busy.sizes) == ("failed", quiet.sizes)
+
+
+def test_a_size_that_is_owed_and_too_much_work_is_not_verified(monkeypatch):
+    models = pair("y = Mul(x, 2.)", "y = Add(x, x)", OPEN)
+    monkeypatch.setattr(screen.Costs, "of", lambda _, feed, *__: 1e12 if feed["x"].shape[1] == 17 else 1e7)
+    judgement = checked(*models)
+    assert (judgement.verdict.status, "a size of 17 is too much work" in judgement.unmet[0]) == ("not verified", True)
+
+
+def test_a_climb_without_work_leaves_its_branch_open(monkeypatch):
+    near = "a = Sub(x, 1.5) b = Mul(a, a) s = ReduceSum(b) d = Sub(1., s) y = Relu(d)"
+    spelt_otherwise = "a = Sub(x, 1.5) b = Mul(a, a) s = ReduceSum(b) n = Sub(s, 1.) m = Min(n, 0.) y = Neg(m)"
+    models = pair(near, spelt_otherwise, "(float[8] x) => (float[1] y)")
+    monkeypatch.setattr(free_values.Exploration, "_larger", lambda _: iter(()))
+    monkeypatch.setattr(free_values.Exploration, "_draws", lambda self: [{n: 1.1 * x for n, x in self.base.items()}])
+    assert status(*models) == "passed"
+    monkeypatch.setattr(free_values, "CLIMBING_WORK", 0)
+    assert status(*models) == "not verified"
+
+
+def break_reference(monkeypatch, name, definition):
+    monkeypatch.setattr(kernel_fallback, "OPERATORS", {**OPERATORS, name: definition})
+
+
+@pytest.mark.parametrize("error", [TypeError, ValueError, RuntimeError])
+@pytest.mark.parametrize("side", ["Sqrt", "Identity"])
+def test_an_exception_of_ours_is_neither_a_pass_nor_a_finding(monkeypatch, error, side):
+    definition = OPERATORS[side]
+
+    def faulty(op, x):
+        if np.abs(x.value).max() > 5000:
+            raise error("a bug")
+        return definition(op, x)
+
+    break_reference(monkeypatch, side, faulty)
+    judgement = checked(*pair("s = Mul(x, x) y = Sqrt(s)", "a = Identity(x) y = Abs(a)"))
+    assert (judgement.verdict.status, judgement.findings) == ("not verified", [])
+    assert f"raised {error.__name__}" in judgement.unmet[0]
+
+
+def test_a_campaign_notes_an_exception_of_ours_too(monkeypatch):
+    definition, calls = OPERATORS["Sqrt"], itertools.count()
+    break_reference(monkeypatch, "Sqrt", lambda op, x: x.lacking if next(calls) == 20 else definition(op, x))
+    assert verdict(*pair("s = Mul(x, x) y = Sqrt(s)", "y = Abs(x)"), "cpu").verdict.status == "not verified"
+
+
+def test_an_input_that_the_kernel_rejects_too_is_dropped():
+    signature = "(float[n, s] x, float[n, t] z) => (float[a, b] y)"
+    assert status(*pair("y = Sub(x, z)", "m = Neg(z) y = Add(x, m)", signature)) == "passed"
+
+
+def test_a_region_of_another_type_is_no_twin():
+    def through(narrow):
+        middle = "p = Cast<to = 5>(a) q = Cast<to = 5>(b) " if narrow else "p = Identity(a) q = Identity(b) "
+        body = middle + "y = Cast<to = 7>(p) z = Cast<to = 7>(q)"
+        return spelt(body, "(int8[4] a, int32[4] b) => (int64[4] y, int64[4] z)")
+
+    assert (
+        status(through(True), through(False), feeds=[{"a": np.int8([1, 2, 3, 4]), "b": np.int32([1, 2, 3, 4])}])
+        == "failed"
+    )
+
+
+def test_weights_are_moved_only_if_each_lands_whole():
+    q, k = RANDOM.normal(0, 1, (2, 4, 4))
+    packed, swapped = np.hstack([q.T, k]), np.hstack([q.T, k[[1, 0, 2, 3]]])
+    assert _moves([packed], [q, k]) not in (None, _moves([np.hstack([k, q.T])], [q, k]))
+    assert _moves([swapped], [q, k]) is None
+
+
+GUESSED = {
+    "a token from the end": pair(
+        "e = Gather(t, i) y = LayerNormalization(e, g)",
+        "j = Abs(i) e = Gather(t, j) y = LayerNormalization(e, g)",
+        TOKENS,
+        **EMBEDDING,
+    ),
+    "a negative exponent": pair(
+        "y = Pow(x, p)", "q = Abs(p) y = Pow(x, q)", "(float[6] x, int64[6] p) => (float[6] y)"
+    ),
+    "a scale that is not whole": pair(
+        'y = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x, "", s)',
+        'y = Resize(x, "", s)',
+        "(float[6, 6] x, float[2] s) => (float[a, b] y)",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", GUESSED)
+def test_a_guess_does_not_hide_what_the_original_takes(name):
+    assert status(*GUESSED[name]) == "failed"
+
+
+def test_given_inputs_do_not_switch_probes_off():
+    assert status(*GUESSED["a token from the end"], feeds=[{"i": np.arange(8).reshape(2, 4)[:, ::-1]}]) == "failed"
+
+
+def test_the_guess_of_a_mask_is_stated():
+    judgement = checked(*pair(BIAS, BIAS.replace("Sub(1., k)", "Sub(k, 1.)").replace("-10000.", "10000."), MASKED))
+    assert (judgement.verdict.status, judgement.assumptions) == ("passed", ["m holds only 0 and 1"])
+
+
+@pytest.mark.parametrize(
+    "flipped",
+    [
+        "k = Identity(1.) d = Sub(k, f)",
+        "h = Add(0.5, 0.5) k = Unsqueeze(h, [0]) d = Sub(k, f)",
+        "n = Shape(f) k = ConstantOfShape<value = float[1] {1}>(n) d = Sub(k, f)",
+        "n = Shape(f) k = Expand(1., n) d = Sub(k, f)",
+        "n = Neg(f) d = Add(n, 1.)",
+        "n = Add(f, -1.) d = Neg(n)",
+    ],
+)
+def test_a_mask_is_known_in_any_spelling(flipped):
+    body = f"f = Cast<to = 1>(m) {flipped} b = Mul(d, -1000.) s = Add(x, b) y = Softmax(s)"
+    assert Uses(Model(spelt(body, MASKED))).of["m"].role == Role.MASK
