@@ -5,10 +5,12 @@ import time
 
 import numpy as np
 import pytest
+from onnx import helper
 
 from fusecheck.verification.inputs.roles import Role, Uses
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.obligations import free_values, screen
+from fusecheck.verification.obligations.decisions.branches import scored
 from fusecheck.verification.obligations.twins import _moves
 from fusecheck.verification.reference.registry import OPERATORS
 from fusecheck.verification.runtimes import kernel_fallback
@@ -152,3 +154,54 @@ def test_the_guess_of_a_mask_is_stated():
 def test_a_mask_is_known_in_any_spelling(flipped):
     body = f"f = Cast<to = 1>(m) {flipped} b = Mul(d, -1000.) s = Add(x, b) y = Softmax(s)"
     assert Uses(Model(spelt(body, MASKED))).of["m"].role == Role.MASK
+
+
+def branching(condition, first, signature, **arrays):
+    branches = "then_branch = a () => (float[] u) {{{}}}, else_branch = b () => (float[] v) {{v = Identity(x)}}"
+    return [having(f"{condition} y = If(c)<{branches.format(each)}>", signature, **arrays) for each in first]
+
+
+LIMITS = {"lo": np.float32(-8), "hi": np.float32(8)}
+WIDENED = "u = Cast<to = 7>(a) "
+FILTERED = "c = Greater(x, 50.) k = NonZero(c) "
+RARE = {
+    "a value on the path for long inputs": branching(
+        "s = Shape(x) n = Gather(s, 1) c = Greater(n, 32)", ["u = Clip(x, lo, hi)", "u = Identity(x)"], OPEN, **LIMITS
+    ),
+    "the path for one row of a table": branching(
+        "e = Gather(t, i) m = ReduceMax<keepdims = 0>(e) c = Cast<to = 9>(m)",
+        ["u = Neg(x)", "u = Abs(x)"],
+        "(float[2, 8] x, int64[4] i) => (float[2, 8] y)",
+        t=(np.arange(50000) == 31337).astype(np.int64),
+    ),
+    "a few values of 16 bits behind a Cast": pair(
+        WIDENED + "y = Div(u, 1502)",
+        WIDENED + "t = Mul(u, 44679) s = Add(t, 29786) y = Div(s, 67108864)",
+        "(uint16[2] a) => (int64[2] y)",
+    ),
+    "a few pairs of bytes": pair(
+        WIDENED + "v = Cast<to = 7>(b) m = Mul(u, v) s = Add(m, 127) y = Div(s, 255)",
+        WIDENED + "v = Cast<to = 7>(b) m = Mul(u, v) t = Mul(m, 257) s = Add(t, 32768) y = Div(s, 65536)",
+        "(uint8[1] a, uint8[1] b) => (int64[1] y)",
+    ),
+    "a cap behind a filter that lets nothing through": pair(
+        FILTERED + "y = Slice(k, [0], [300], [1])", FILTERED + "y = Identity(k)", "(float[n] x) => (int64[1, m] y)"
+    ),
+    "unnamed lengths that differ": pair(
+        "n = Shape<start = 1>(b) c = Slice(a, [0], n, [1]) e = Gather(t, c) y = ReduceSum(e, [1])",
+        "e = Gather(t, a) y = ReduceSum(e, [1])",
+        "(int64[1, ?] a, int64[1, ?] b) => (float[1, 1, 8] y)",
+        t=EMBEDDING["t"],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", RARE)
+def test_what_ordinary_inputs_do_not_reach_is_no_pass(name):
+    assert status(*RARE[name]) != "passed"
+
+
+def test_a_tie_takes_neither_side_of_a_kink():
+    node, margins = helper.make_node("Relu", ["x"], ["y"]), np.array([[-1.0], [0.0]])
+    scores = scored(0, node, [(margins, margins)], by_channel=True, images=False)
+    assert {branch.above: bool(score >= 0) for branch, [score] in scores.items()} == {False: True, True: False}

@@ -32,6 +32,7 @@ class Dimension:
     name: str
     axis: int | None = None
     is_length: bool = True  # and not a batch, which no window bears on
+    is_apart: bool = False  # from the same axis of other inputs, which the model may require to be as long
 
     def __str__(self) -> str:
         return self.name if self.axis is None else f"axis {self.axis} of {self.name}"
@@ -49,16 +50,19 @@ class Sweep:
 
     @property
     def dimensions(self) -> list[Dimension]:
-        """Unnamed axes of floats vary alone. Those of tokens and their masks belong together."""
+        """Unnamed axes of floats vary alone. Those of tokens and their masks vary together, and then apart."""
         shapes = [type_.tensor_type.shape.dim for type_ in self.model.required.values()]
         inner = " + ".join(dim.dim_param for shape in shapes for dim in shape[1:])
         found = [
             Dimension(n, None, not inner.strip(" +") or n in inner) for n in symbols(self.model) if n not in self.dims
         ]
+        apart = list[Dimension]()
         for name, type_ in self.model.required.items():
             for axis, dim in enumerate(type_.tensor_type.shape.dim):
                 if not dim.dim_param and not (dim.HasField("dim_value") and dim.dim_value >= 0):
                     found.append(Dimension(name, axis) if is_float(self.first[name].dtype) else Dimension(str(axis)))
+                    if not is_float(self.first[name].dtype):
+                        apart.append(Dimension(name, axis, is_apart=True))
         if decoder := self.decoder:  # one past stands for all, and the masks follow
             name, axis = next(iter(decoder.pasts.items()))
             past, tokens = decoder.symbols[name][axis], decoder.symbols[decoder.tokens][1]
@@ -71,7 +75,7 @@ class Sweep:
             ]
         if sum(each.is_length for each in dict.fromkeys(found)) > 1:
             found.append(Dimension(AXES_OF_AN_IMAGE, is_length=False))
-        return list(dict.fromkeys(found))
+        return list(dict.fromkeys([*found, *(each for each in apart if found.count(Dimension(str(each.axis))) > 1)]))
 
     def resized(self, dimension: Dimension, size: int, others: int) -> Feed | None:
         """None beyond the limit. With `others` at 0, the other dimensions keep the first feed's sizes."""

@@ -88,7 +88,7 @@ class Exploration:
         )
         if is_float(array.dtype):
             return from_floats or not is_mask(cut_points.traces, name)
-        return role in (Role.FREE, Role.INDEX) and (from_floats or array.dtype != bool)
+        return role in (Role.FREE, Role.INDEX) and (from_floats or array.dtype != bool or array.size == 1)
 
     def allowed(self, feed: Feed) -> Feed:
         feed = constrained(feed, self.assumptions)
@@ -120,7 +120,7 @@ class Exploration:
             self.screened(self.allowed(feed))
             if self.differing is not None:
                 return
-        self.unread = Rows(self.region, self.base, self.free, self.filler).read(self.differs)
+        self.unread = Rows(self.region, self.base, self.free, self.filler, self.bounds).read(self.differs)
         if thorough and self.screened.coverage.selections:
             allowance = Allowance(self.screened.meter, CLIMBING_WORK)
             for feed in self._for_selections():

@@ -42,6 +42,7 @@ RISING = {
 }
 VARIADIC = {"Add", "Clip", "Concat", "Max", "Mean", "Min", "Sum"}
 RANGES = {"Cos": (-1, 1), "Sin": (-1, 1), "HardSigmoid": (0, 1), "Softmax": (0, 1), "LogSoftmax": (-np.inf, 0)}
+NORMS = "ReduceL1", "ReduceL2", "ReduceSumSquare"
 LOWEST = {"Gelu": -0.1701, "HardSwish": -0.375, "Mish": -0.31}  # each lies between this, or 0, and its input
 EXACT_INTEGERS = 2.0**53  # float64 holds every integer below
 LARGEST_SIZE = 2.0**40
@@ -166,7 +167,8 @@ class _Rule:
             [known[name][end] if name in known else x for name, x in zip(names, exact, strict=True)] for end in (0, 1)
         )
         self.only_first = not any(self.varies[1:])
-        is_steered = self.name in PICKING - {"Gather"} and not self.only_first  # its other operands give its shape
+        # The values of these other operands give the result's shape.
+        is_steered = self.name in {*PICKING, *NORMS, "Resize", "Upsample"} - {"Gather"} and not self.only_first
         self.is_resized = is_steered or not owner.resized.isdisjoint(names)
         self.has_numbers = all(
             name in owner.numbers if name in known else x is None or np.isfinite(x).all()
@@ -198,8 +200,12 @@ class _Rule:
             return ()
         if name in RANGES:
             return [RANGES[name]]
+        if name in NORMS and self.result.unit:
+            return [(0, np.inf)]
         if self.is_resized and any(x and not x.value.size for x in self.operands):
             return ()  # an empty tensor has no bounds to stand for its other sizes
+        if name in ("Resize", "Upsample"):
+            return self._interpolated()
         if name in LOWEST and len(lows) == 1:
             return [(np.where(low < 0, LOWEST[name], 0), np.maximum(high, 0))]
         if name == "Gather" and not self.only_first:
@@ -240,6 +246,12 @@ class _Rule:
         if name == "ReduceSum":
             return [(0 if low.min() >= 0 else -np.inf, 0 if high.max() <= 0 else np.inf)]
         return [self._convolved()] if name == "Conv" else ()
+
+    def _interpolated(self) -> Ends:
+        """A cubic overshoots, and a crop fills in a number of its own."""
+        if self.op.get("mode") == b"cubic" or self.op.get("coordinate_transformation_mode") == b"tf_crop_and_resize":
+            return ()
+        return [(self.lows[0].min(), self.highs[0].max())]
 
     def _convolved(self) -> Interval:
         """Each tap may meet any element of its channel, or the padding."""

@@ -10,9 +10,9 @@ A region is first explored on free values. If it differs there, or a branch stay
 """
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 
@@ -71,6 +71,34 @@ class Obligations:
         self._climbed = Meter()
 
     def meet(self, judged: RegionVerdict) -> Outcome:
+        """Where a size decides which way an If goes, the region is explored at a size for each way that is known."""
+        outcome = self._meet(judged)
+        for number in self._along_other_paths(judged.region):
+            if outcome.finding or outcome.unmet:
+                break
+            other = Obligations(self.regions, number, self.assumptions)._meet(judged)
+            outcome = replace(other, assumed=list(dict.fromkeys(outcome.assumed + other.assumed)))
+        return outcome
+
+    def _along_other_paths(self, region: Region) -> Iterator[int]:
+        """The smallest traced feed for each way through its Ifs that the first does not take."""
+        if not any("If" in model.operators for model in region.models):
+            return
+        screened = Screened(region, region.feed(self.number))
+        shapes = {self._shapes(region, self.number): self.number}
+        for number in range(len(self.traces.feeds)):
+            if all(self.traces.has(number, name) for name in region.inputs):
+                shapes.setdefault(self._shapes(region, number), number)
+        for sizes in sorted(shapes, key=lambda sizes: sum(map(math.prod, sizes))):
+            paths = {path for run in screened.runs(region.feed(shapes[sizes])) for path in run.paths}
+            if not paths <= screened.paths and all(map(math.prod, sizes)):
+                screened.paths |= paths
+                yield shapes[sizes]
+
+    def _shapes(self, region: Region, number: int) -> tuple[tuple[int, ...], ...]:
+        return tuple(self.traces.shapes[number].get(name, ()) for name in region.inputs)
+
+    def _meet(self, judged: RegionVerdict) -> Outcome:
         region = judged.region
         if judged.equivalence.excused:  # it differs, so all that lies behind it must be shown to hide that
             return self._in_context(region)

@@ -28,6 +28,7 @@ ROUNDING = {"Cast": 0, "Ceil": 0, "Floor": 0, "Round": 0.5}  # each has a step a
 VISIBLE = 1e-6  # of a result's size. A smaller gap is not worth an exact comparison
 MOST_SAMPLES = 32
 SCORING = 6  # times the work of the node itself
+Path = tuple[int, str, bool]  # a side, the first result of an If there, and its condition
 
 
 class Recording(Metered):
@@ -41,6 +42,7 @@ class Recording(Metered):
     ) -> None:
         self.side, self.index, self.lossy = side, index, lossy
         self.scores, self.decisions = Scores(), list[Decision]()
+        self.paths = set[Path]()
         self.steps = [np.zeros(0)]  # the margins of the steps that floats go into
         self.images = any("Conv" in name for name in index.model.operators)
         self.truth: dict[str, Array] = {}  # the margin of each comparison, which is positive where it holds
@@ -49,6 +51,8 @@ class Recording(Metered):
     def call(self, op: Operation, operands: list[Any], *context: Any, **named: Any) -> Any:
         results, node = super().call(op, operands, *context, **named), op.node
         listed, output = results if isinstance(results, list) else [results], next(filter(None, node.output))
+        if qualified(node) == "If":
+            self.paths.add((self.side, output, bool(operands[0].value.item())))
         if output in self.index.producers and output not in self.index.data:
             return results
         if qualified(node) in BRANCHING or node.op_type == "Not":
@@ -91,6 +95,7 @@ class Screened:
     def __init__(self, region: Region, ordinary: Feed, meter: Meter | None = None) -> None:
         self.region, self.coverage, self.meter = region, Coverage(), meter or Meter()
         self.indexes = [Index(model) for model in region.models]
+        self.paths = set[Path]()  # those that were taken
         self.differing: Feed | None = None
         self.opaque = ""  # the first decision that lacked a twin, or why some feed has no result
         self.samples: list[Sample] = []  # the first few, and the latest, if the original has steps
@@ -116,6 +121,7 @@ class Screened:
         if not (runs := self.runs(feed)):
             return {}
         self.coverage.add(scores := runs[0].scores | runs[-1].scores)
+        self.paths |= runs[0].paths | runs[-1].paths
         self.opaque = self.opaque or without_twin(runs[0].decisions, runs[-1].decisions)
         if runs[0].steps[1:]:
             self.samples[MOST_SAMPLES:] = [Sample(feed, np.concatenate(runs[0].steps), np.concatenate(runs[-1].steps))]

@@ -1,6 +1,6 @@
 """Gives a region every index of a table that changed, every key, and every value of a narrow integer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -11,14 +11,18 @@ from ..model import traverse
 from ..model.model import Array, Feed, Model
 from ..reference.evaluator import rejection
 from ..regions.regions import Region
+from .intervals import Interval
 
 CHUNK = 4096  # indices in one run
 MOST_RUNS = 512
+FEW_VALUES = 1 << 16  # an integer that can take no more, by its type or its interval, owes them all
 
 
 class Rows:
-    def __init__(self, region: Region, base: Feed, free: Sequence[str], filler: Filler) -> None:
-        self.region, self.base, self.uses = region, base, filler.uses
+    def __init__(
+        self, region: Region, base: Feed, free: Sequence[str], filler: Filler, bounds: Mapping[str, Interval]
+    ) -> None:
+        self.region, self.base, self.uses, self.bounds = region, base, filler.uses, bounds
         self.names = [name for name in free if base[name].dtype.kind in "iuO" and base[name].size]
 
     def read(self, differs: Callable[[Feed], bool]) -> str:
@@ -32,11 +36,35 @@ class Rows:
             for start in starts[:MOST_RUNS]:
                 if differs(self._batch(name, values[start:], copies)):
                     return ""
+            share = f"only {MOST_RUNS * copies * single:,} of {len(values):,}"
             if len(starts) > MOST_RUNS and (self.uses[name].role == Role.INDEX or values.dtype == object):
-                return (
-                    f"only {MOST_RUNS * copies * single:,} of {len(values):,} changed rows were read through {name!r}"
-                )
+                return f"{share} changed rows were read through {name!r}"
+            if len(starts) > MOST_RUNS and self._all_values(name) is not None:
+                return f"{share} values of {name!r} were tried"
+        any(map(differs, self._pairs()))
         return ""
+
+    def _pairs(self) -> Iterator[Feed]:
+        """Every pair of values of two integers of one shape, such as bytes, if a few runs can hold them all."""
+        names = [name for name in self.names if self.base[name].dtype.kind != "O" and self.uses[name].role == Role.FREE]
+        values = [each for each in map(self._all_values, names) if each is not None] if len(names) == 2 else []
+        if len(values) != 2 or len(values[0]) * len(values[1]) > FEW_VALUES:
+            return
+        (first, second), (a, b) = names, (grid.ravel() for grid in np.meshgrid(*values))
+        given = self.base[first]
+        copies = max(min(CHUNK, len(a)) // given.size, 1)
+        if given.ndim and given.shape == self.base[second].shape and self._takes(self._batch(first, a, copies)):
+            for start in range(0, len(a), copies * given.size):
+                yield self._batch(first, a[start:], copies) | {second: self._batch(second, b[start:], copies)[second]}
+
+    def _all_values(self, name: str) -> Array | None:
+        """If they are few."""
+        limits = np.iinfo(self.base[name].dtype)
+        low, high = limits.min, limits.max
+        if name in self.bounds and self.bounds[name][0].size:
+            least, most = self.bounds[name]
+            low, high = max(int(least.min()), low), min(int(most.max()), high)
+        return np.array(range(low, high + 1), limits.dtype) if high - low < FEW_VALUES else None
 
     def _takes(self, feed: Feed) -> bool:
         """Whether both sides run on it. A model may have its batch size built in."""
@@ -56,12 +84,8 @@ class Rows:
         if dtype.kind == "O":
             return np.array([text for model in self.region.models for text in model.strings], object)
         if use.role == Role.FREE:
-            limits = np.iinfo(dtype)
-            return (
-                np.arange(limits.min, limits.max + 1)
-                if dtype.itemsize <= 2
-                else self._near_constants(limits.min, limits.max)
-            )
+            every = self._all_values(name)
+            return self._near_constants(np.iinfo(dtype).min, np.iinfo(dtype).max) if every is None else every
         if not use.role == Uses(self.region.models[0]).of[name].role == Role.INDEX:  # it is not looked up here
             return np.arange(0)
         old, new = (_tables(model) for model in self.region.models)

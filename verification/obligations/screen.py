@@ -101,6 +101,8 @@ def screen(
     with _runner(models, inputs.first, cpu, by_reference) as run:
         search = _Search(models, run, by_reference, Costs(models, traces, run is not by_reference), work, thorough)
         for dimension in inputs.dimensions:
+            if dimension.is_apart and not search.takes(inputs.resized(dimension, 3, 2), f"{dimension} = 3"):
+                continue
             search.sweep(inputs, dimension, sizes := sweep.sizes([*numbers, *old, *new]), old ^ new, old & new)
             # A fault in arithmetic may show at any size. That is worth trying only where runs are quick.
             if old ^ new and len(search.result.sizes[str(dimension)]) >= len(sweep.SMALL_SIZES):
@@ -144,6 +146,7 @@ class _Search:
         self.costs, self.work, self.thorough = costs, work, thorough
         self.result, self.limit, self.largest, self.is_misdeclared = Screening(), np.inf, 0.0, False
         self.most_work = max(MOST_WORK, 4 * costs.of(costs.first))
+        self.gives_nothing = False  # the original has given only empty outputs for inputs that were not empty
         self.unforeseen = 0.0  # the work of asking the reference, so far
         self.elements = 0  # of the original's outputs, so far
         self.result.gap = self.compare(costs.first, "the first input") or 0
@@ -152,7 +155,10 @@ class _Search:
     def compare(self, feed: Feed, what: str) -> float | None:
         """The gap between the two. None if the original rejects the feed, or gives nothing."""
         old = self.run(0, feed)
-        if not old or not all(isinstance(y, np.ndarray) for y in old.values()) or not any(y.size for y in old.values()):
+        if not old or not all(isinstance(y, np.ndarray) for y in old.values()):
+            return None
+        if not any(y.size for y in old.values()):
+            self.gives_nothing |= all(x.size for x in feed.values())
             return None
         new = self.run(1, feed)
         self.elements += sum(y.size for y in old.values())
@@ -176,6 +182,9 @@ class _Search:
             how = "clearly differ" if pairs else "differ, as the result does not run"
             self.result.unmet.append(f"the two models {how} with {what}; fix a size with --dim if that cannot occur")
         return gap
+
+    def takes(self, feed: Feed | None, what: str) -> bool:
+        return feed is not None and self.compare(feed, what) is not None
 
     def count(self, feeds: Iterator[Feed], work: float) -> None:
         """A count may decide how large the outputs are, so those are counted too."""
@@ -222,6 +231,11 @@ class _Search:
                     break
             if accepted:
                 insort(ran, size)
+        if near and not ran and self.gives_nothing:
+            self.result.unmet.append(
+                f"a constant bears on sizes near {min(near)}, but the outputs were empty at every size of {dimension}; "
+                "give --inputs for which they are not"
+            )
 
     def _out_of_reach(self, dimension: Dimension, size: int, is_at_window: bool) -> None:
         if ran := self.result.sizes[str(dimension)]:

@@ -1,7 +1,8 @@
 """The branches of a graph: each side of each threshold, channel by channel.
 
 A threshold compares two operands, and its *margin* is their difference. A side has been taken once some element's
-margin has that sign, or is zero. A branch's *score* is its best margin so far, so it is taken at a score of 0 or more.
+margin has that sign. A branch's *score* is its best margin so far, and it is taken at a score of 0 or more. The two
+sides of a kink meet at a tie, which so shows nothing of either, and scores just below 0.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -31,6 +32,7 @@ BRANCHING = {
     *(f"ai.onnx.ml::{name}" for name in (*KEYED, "Binarizer")),
 }
 MOST_CHANNELS = 256  # of one branch that are listed as untaken at a time
+TIE = 1e-300
 NO_THRESHOLD = 1e30  # a bound this large only keeps infinities out
 
 
@@ -101,12 +103,12 @@ def _kinks(op: Operation) -> Sequence[float]:
 
 
 def scored(model: int, node: NodeProto, found: Iterable[tuple[Array, Array]], by_channel: bool, images: bool) -> Scores:
-    scores = {}
+    scores, is_kink = {}, by_channel and node.op_type not in (*SELECTING, *KEYED)
     for threshold, (least, most) in enumerate(found):
         for above, margin in (False, -np.asarray(least)), (True, np.asarray(most)):
             axis = 1 if margin.ndim > 3 or (images and margin.ndim == 3) else margin.ndim - 1
             others = tuple(other for other in range(margin.ndim) if other != axis or not by_channel)
-            best = np.where(np.isnan(margin), -np.inf, margin).max(others, initial=-np.inf)
+            best = np.where(np.isnan(margin), -np.inf, margin).max(others, initial=-np.inf) - TIE * is_kink
             scores[Branch(model, label(node), node.output[0], threshold, above, node.op_type)] = np.atleast_1d(best)
     return scores
 
