@@ -201,9 +201,8 @@ class Obligations:
         batched = {name for name in own if own[name].shape != base[name].shape}
         copies = max((len(own[name]) // len(base[name]) for name in batched), default=1)
         # A batch is taken apart again, since the model may declare its size.
-        parts = (
-            {n: np.split(x, copies)[part] if n in batched else x for n, x in own.items()} for part in range(copies)
-        )
+        pieces = {n: np.split(x, copies) if n in batched else [x] * copies for n, x in own.items()}
+        parts = ({name: each[part] for name, each in pieces.items()} for part in range(copies))
         differing = (part for part in parts if part and (copies == 1 or found.differs(found.base | part)))
         return [self._allowed(base | part) for part in islice(differing, 1)]
 

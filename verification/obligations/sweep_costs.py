@@ -32,7 +32,7 @@ class Costs:
         elements = 0.0
         for node in index.nodes:
             widest = max((weights.get(name, 0) for name in node.input[1:]), default=0)
-            elements += sum(sizes.get(name, 0) for name in node.output) * (1 + widest)
+            elements += sum(sizes.get(name, 0) for name in node.output) * (2 + widest)
         ports = sum(sizes.get(name, 0) for name in (*index.model.required, *index.model.outputs))
         gain = KERNELS_GAIN if by_kernels else 1
         fixed = sum(WORK_OF_A_NODE * model.operators.total() / gain + model.weight_count / 8 for model in models)
