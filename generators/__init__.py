@@ -6,7 +6,7 @@ from .case import Case
 from .from_formula import pattern
 from .graph.terms import Term, call, erf, mean, rearrange, sigmoid, split, sqrt, tanh
 from .spec import Pattern
-from .strategies import cases, near_miss_kinds, near_misses, variants
+from .strategies import cases, cases_near, near_miss_kinds, near_misses, variants
 
 # ONNX Runtime sends telemetry unless this is set before it is imported. Every process that we start inherits it.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -17,6 +17,7 @@ __all__ = [
     "Term",
     "call",
     "cases",
+    "cases_near",
     "erf",
     "mean",
     "near_miss_kinds",

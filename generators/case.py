@@ -1,7 +1,6 @@
 """Turns choices into a case: a model, its inputs, and what a fusion should make of it."""
 
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,7 +10,8 @@ from onnx import ModelProto, helper
 from .contexts import write_model
 from .generic_near_misses import GENERIC_NEAR_MISSES
 from .graph.builder import EMPTY_INPUT, OPSETS, Builder, InvalidGraph, NeedsOpset
-from .graph.choices import Choices, Draw
+from .graph.choices import Choices
+from .graph.open_sizes import open_sizes, resized_feeds
 from .graph.values import DISTRIBUTIONS, EVERY_FLOAT16, EVERY_FLOAT16_SHAPE, Array, Free, TensorRef, every_float16
 from .spec import Pattern
 
@@ -38,10 +38,16 @@ class Case:
     irrationals: tuple[float, ...] = ()
     offered: dict[str, tuple[str, ...]] = field(default_factory=dict)
     is_mutant: bool = False  # of a family or a seed, and so with no fusion to expect
+    only_sound: bool = False  # its pattern does not say what it is fused as
+    has_empty_tensor: bool = False  # among the inputs or outputs of a mutant
     original: bytes = field(init=False, compare=False)  # the model as it was made, whoever edits it later
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "original", self.model.SerializeToString())
+
+    @property
+    def expects_fusion(self) -> bool:
+        return not (self.near_miss or self.is_mutant or self.only_sound)
 
     def __repr__(self) -> str:
         return f"<{self.pattern} {self.traits}\n{onnx.printer.to_text(self.model)}>"
@@ -53,20 +59,20 @@ def near_miss_names(pattern: Pattern) -> list[str]:
     return [*pattern.near_misses, *GENERIC_NEAR_MISSES, *OTHER_TENSORS]
 
 
-def assemble(pattern: Pattern, pinned: Mapping[str, str], draw: Draw | None, seed: int, data: int) -> Case | None:
+def assemble(pattern: Pattern, choices: Choices, seed: int, data: int) -> Case | None:
     """`seed` decides weights and shuffles, and `data` the inputs. None if the near miss has no spot here.
 
-    Raises Misfit if a node cannot take what a twist or a mutation gives it.
+    Raises InvalidGraph if a node cannot take what a near miss or a mutation gives it.
     """
-    near_miss = pinned.get(NEAR_MISS, "")
+    near_miss = choices.pinned.get(NEAR_MISS, "")
     change = GENERIC_NEAR_MISSES.get(near_miss)
     distributions = [*DISTRIBUTIONS]
-    if pinned.get("values") == EVERY_FLOAT16:  # too large to be drawn by chance
+    if choices.pinned.get("values") == EVERY_FLOAT16:  # too large to be drawn by chance
         pattern = replace(pattern, shape=lambda _: EVERY_FLOAT16_SHAPE)
         distributions.append(EVERY_FLOAT16)
     own = change or pattern.near_misses.get(near_miss)
     needed = own.pins if own else {"dimensions": "symbolic"} if near_miss == EMPTY_INPUT else {}
-    choices = Choices({**pinned, **needed}, draw)
+    choices.pinned |= needed
     b, outputs = _write(pattern, choices, seed, near_miss, choices.pick("opset", *pattern.opsets))
     if change:
         spots = change.where(b.spots)
@@ -83,8 +89,13 @@ def assemble(pattern: Pattern, pinned: Mapping[str, str], draw: Draw | None, see
     version = max(10, helper.find_min_ir_version_for(imports[:1]))
     model = ModelProto(ir_version=version, graph=graph, opset_import=imports, functions=b.functions)
     feeds = _feeds(b, distributions[0] if pattern.mutable_graph else choices.pick("values", *distributions), data)
+    feeds += [feeds[0] | override for override in b.overrides] + [*resized_feeds(feeds[-1], b.open_axes)]
+    if b.open_axes or b.has_free_sizes:
+        open_sizes(model, b.open_axes)
     if not _allows(near_miss, model, feeds):
         return None
+    if pattern.declared and (problem := complaint(model)):  # a formula may not take every type, opset and context
+        raise InvalidGraph(problem)
     return Case(
         pattern.name,
         model,
@@ -98,6 +109,7 @@ def assemble(pattern: Pattern, pinned: Mapping[str, str], draw: Draw | None, see
         tuple(sorted(b.irrationals)),
         choices.offered,
         bool(pattern.mutable_graph),
+        pattern.declared and not pattern.fused_as,
     )
 
 
@@ -105,12 +117,16 @@ def _allows(near_miss: str, model: ModelProto, feeds: list[dict[str, Array]]) ->
     """Whether the graph can take the tensors of this near miss, if it has other ones."""
     if near_miss == EMPTY_INPUT:  # a Reshape's -1 has no meaning beside a size of 0
         return not all(array.size for array in feeds[-1].values()) and b"Reshape" not in model.SerializeToString()
-    if near_miss == "bfloat16":  # many operators lack it before opset 22
-        try:
-            onnx.checker.check_model(model, full_check=True)
-        except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
-            return False
-    return True
+    return near_miss != "bfloat16" or not complaint(model)  # many operators lack it before opset 22
+
+
+def complaint(model: ModelProto) -> str:
+    """The checker's, if it has one."""
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        return " ".join(str(error).split())
+    return ""
 
 
 def _write(

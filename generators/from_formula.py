@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import onnx
 
 from .graph import constants
 from .graph.axes import Axes, parsed, shape_of
 from .graph.builder import OPSETS, Builder, InvalidGraph
 from .graph.terms import Setting, Term, spell_all, term
 from .graph.values import Shape, TensorRef
-from .recipes import Recipe, single_traits
+from .mutation.seeds import Seed, seed_of
+from .recipes import Recipe, spellings
 from .spec import Pattern, any_shape
 
 Form = Callable[..., Term | Sequence[Term]]
@@ -23,7 +23,7 @@ DISTINCT_SIZES = (2, 3, 8, 6, 4, 10, 12)
 def pattern(
     name: str,
     *forms: Form,
-    fused_as: str | Iterable[str],
+    fused_as: str | Iterable[str] = (),
     opset: int = min(OPSETS),
     inputs: Mapping[str, str] | None = None,
     weights: Mapping[str, str] | None = None,
@@ -35,17 +35,31 @@ def pattern(
     `inputs` and `weights` name the axes of its tensors, and `sizes` fixes some. Without them the first parameter has
     any shape, and a further one is a weight along the last axis. A parameter whose default is a tuple of numbers is a
     scalar that takes each of them. `fused_as` names operators as "Mish" or "com.microsoft::Gelu", `beside` those that
-    may stay beside them, and `opset` is the first at which they exist.
+    may stay beside them, and `opset` is the first at which they exist. Without `fused_as`, only soundness is judged.
     """
     try:
         tensors = _Tensors(_parsed(inputs), _parsed(weights), sizes or {})
-        found = replace(declared(name, forms, fused_as, opset, tensors), beside=frozenset(beside))
-        for pins in single_traits(found):
-            if case := Recipe(pins, derived=True).case(found):
-                onnx.checker.check_model(case.model, full_check=True)
-    except (InvalidGraph, onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        found = replace(declared(name, forms, fused_as, opset, tensors), beside=frozenset(beside), declared=True)
+        found = replace(found, opsets=(opset, *OPSETS)) if opset < min(OPSETS) else found
+        Recipe().attempt(found)
+        for pins in spellings(found):
+            Recipe(pins, derived=True).attempt(found)
+    except InvalidGraph as error:
         raise ValueError(f"the pattern {name} is no valid graph: {' '.join(str(error).split())}") from None
     return found
+
+
+def examples_of(pattern: Pattern) -> list[Seed]:
+    """The plainest case of each form, as seeds."""
+    seeds = []
+    for number, pins in enumerate(spellings(pattern), 1):
+        case = Recipe(pins | {"value-info": "present"}, derived=True).attempt(pattern)
+        assert case
+        seed = seed_of(case.model, case.feeds[0], f"example {number}")
+        seeds.append(
+            replace(seed, annotated=True, private=False, pattern_name=pattern.name, irrationals=case.irrationals)
+        )
+    return seeds
 
 
 def _parsed(tensors: Mapping[str, str] | None) -> dict[str, Axes]:

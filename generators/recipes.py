@@ -8,6 +8,7 @@ from itertools import product
 
 from .case import NEAR_MISS, Case, assemble, near_miss_names
 from .graph.builder import InvalidGraph
+from .graph.choices import Choices
 from .graph.values import EVERY_FLOAT16
 from .mutation.seeds import Seed
 from .spec import Pattern
@@ -38,7 +39,7 @@ class Recipe:
         try:
             return self.attempt(pattern)
         except InvalidGraph:
-            if pattern.mutable_graph or self.pins.get(NEAR_MISS):
+            if pattern.mutable_graph or pattern.declared or self.source or self.pins.get(NEAR_MISS):
                 return None
             raise
 
@@ -53,13 +54,19 @@ class Recipe:
                 return 0
             return known[chance.randrange(len(known))] if always or chance.random() < wildness else 0
 
-        case = assemble(pattern, self.pins, draw if self.wildness else None, self.seed, self.data)
+        pins = dict(self.source.pins if self.source else ()) | dict(self.pins)
+        case = assemble(pattern, Choices(pins, draw if self.wildness else None), self.seed, self.data)
         unmet = {
             name: option for name, option in self.pins.items() if not case or option not in case.offered.get(name, ())
         }
         if not self.derived and (problem := misspelt(pattern, unmet)):
             raise ValueError(problem)
-        return replace(case, traits={"seed": self.source.name} | case.traits) if case and self.source else case
+        if case and self.source:
+            # The second feed only draws other numbers, as the judge does too, unless it takes the other branch.
+            feeds = [feed for n, feed in enumerate(case.feeds) if n != 1 or case.traits.get("scope") == "if"]
+            traits = {"seed": self.source.name} | case.traits
+            return replace(case, feeds=feeds, traits=traits, irrationals=self.source.irrationals)
+        return case
 
 
 def described(pins: Mapping[str, str]) -> str:
@@ -146,7 +153,7 @@ def core(pattern: Pattern, thorough: bool = True) -> list[Pins]:
         variants += [spelling | {"type": "float16", "values": EVERY_FLOAT16} for spelling in spellings(pattern)]
     defaults = {name: options[0] for name, options in plain.offered.items()}
     distinct = {frozenset(pins.items() - defaults.items()): pins for pins in variants}
-    found = list(distinct.values())
+    found = [pins for pins in distinct.values() if not pattern.declared or _offered(pattern, pins)]
     for name in near_miss_names(pattern):
         misses, form = list(near_miss_pins(pattern, name)), pattern.spellings[0]
         found += [pins for pins in misses if thorough or pins.get(form) == misses[0].get(form)]

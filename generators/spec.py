@@ -42,3 +42,4 @@ class Pattern:
     opsets: tuple[int, ...] = OPSETS
     mutable_graph: Callable[[Builder], list[TensorRef]] | None = None  # writes a graph to be mutated, in place of sites
     beside: frozenset[str] = frozenset()  # the operators that a fusion may need around its own
+    declared: bool = False  # by a user, so it gets the neighbourhood of its forms, and not every variant need be valid

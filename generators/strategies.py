@@ -1,15 +1,27 @@
 """The public Hypothesis strategies."""
 
+import os
+import random
 from collections.abc import Sequence
+from pathlib import Path
 
+import onnx
 from hypothesis import assume
 from hypothesis import strategies as st
+from onnx import ModelProto
 
 from .case import NEAR_MISS, Case, assemble
+from .examples.onnxscript_rules import rules_in
+from .examples.search import examples_of, runs
 from .graph.builder import InvalidGraph
+from .graph.choices import Choices
+from .mutation.seeds import Seed, seed_of_model
+from .neighbours import moves_of, recipe_of
 from .patterns import PATTERNS
 from .recipes import applicable_near_misses
 from .spec import Pattern
+
+MOST_STEPS = 8
 
 
 def variants(pattern: str | Pattern) -> st.SearchStrategy[Case]:
@@ -29,6 +41,17 @@ def cases(pattern: str | Pattern) -> st.SearchStrategy[Case]:
     return variants(pattern) | near_misses(pattern)
 
 
+def cases_near(source: ModelProto | str | Path | object) -> st.SearchStrategy[Case]:
+    """Valid graphs a few choices away from a model, a file, or an onnxscript rule's examples, to which they shrink."""
+    if rules := rules_in(source):
+        if not (seeds := [seed for rule in rules for seed in examples_of(rule, rule.name)]):
+            raise ValueError(f"no graph was found on which {rules[0].name} fires; give one in its place")
+        return _near(seeds, True)
+    if not isinstance(source, ModelProto | str | os.PathLike):
+        raise TypeError(f"{source!r} is neither a model, a path nor an onnxscript rule")
+    return _near([seed_of_model(source if isinstance(source, ModelProto) else onnx.load(source))], False)
+
+
 def near_miss_kinds(pattern: str | Pattern) -> list[str]:
     return list(applicable_near_misses(_found(pattern)))
 
@@ -40,13 +63,28 @@ def _found(pattern: str | Pattern) -> Pattern:
 
 
 @st.composite
+def _near(draw: st.DrawFn, seeds: list[Seed], of_rule: bool) -> Case:
+    """Each step takes one further choice of the case so far, unless that gives no valid graph."""
+    seed, pins = draw(st.sampled_from(seeds)), dict[str, str]()
+    case = recipe_of(seed, pins).case(seed.pattern)
+    assert case
+    # Hypothesis favours small numbers, and seeding with them spreads them over all moves.
+    for number in draw(st.lists(st.integers(0, 2**16), max_size=MOST_STEPS)):
+        if moves := moves_of(seed, case.offered, pins, of_rule):
+            further = pins | dict([random.Random(number).choice(moves)])
+            if (other := recipe_of(seed, further).case(seed.pattern)) and runs(other):
+                case, pins = other, further
+    return case
+
+
+@st.composite
 def _cases(draw: st.DrawFn, pattern: Pattern, near_miss: str) -> Case:
     def choose(_: str, options: Sequence[str]) -> int:
         return draw(st.integers(0, len(options) - 1))
 
     seed = draw(st.integers(0, 2**32 - 1))
     try:
-        case = assemble(pattern, {NEAR_MISS: near_miss}, choose, seed, seed)
+        case = assemble(pattern, Choices({NEAR_MISS: near_miss}, choose), seed, seed)
     except InvalidGraph:
         case = None
     assume(case)

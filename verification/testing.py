@@ -1,9 +1,9 @@
 """Certify an optimizer from pytest. See docs/gate.md."""
 
-import inspect
 import os
 import sys
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,16 +12,21 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+import hypothesis
 import pytest
 from onnx import ModelProto
 
 from fusecheck.generators import Case, Pattern
+from fusecheck.generators.examples.onnxscript_rules import applied, rules_in
+from fusecheck.generators.graph.builder import InvalidGraph
 
 from .base.errors import BadInput
 from .base.text import printable
+from .campaign.search.mutant_filter import runnable
 from .campaign.settings import Settings, anchored, named_patterns
 from .campaign.trial import try_where_it_runs
 from .campaign.workers.worker_state import WorkerState
+from .compare.finding import Finding
 from .inputs import from_files
 from .inputs.narrowing.ranges import stated_ranges
 from .judge.judgement import Judgement
@@ -32,47 +37,68 @@ from .pytest_plugin.corpus import save_pair
 from .pytest_plugin.options import CORPUS
 from .pytest_plugin.pairs import explanation, judged, opened, worker_state
 from .reports import check as reports
+from .subjects.loading import reference_to
+from .subjects.rules import rule_names
 from .subjects.subject import Subject
 
-__all__ = ["assert_equivalent", "assert_sound", "certification"]
+__all__ = ["assert_equivalent", "assert_sound", "certification", "rewritten"]
 
 
 def certification(
-    subject: str | Callable[[ModelProto], ModelProto],
+    subject: str | Callable[[ModelProto], ModelProto] | object,
     patterns: Iterable[str | Pattern] = (),
     *,
-    claims: Iterable[str] = (),
+    seeds: Iterable[ModelProto | str | Path] | str | Path = (),
+    claims: Iterable[str] | None = None,
     runtimes: Sequence[str] = (),
     baseline: str | Path | None = None,
 ) -> Callable[..., None]:
     """A test for each pattern and runtime. Assign it to a name that starts with `test_`.
 
-    The subject must fuse every valid variant of the patterns in `claims`, and of those that you declare yourself.
-    `runtimes` that are named must be there. A relative `baseline` lies beside the test's file.
+    The subject is a name, a function, a command, or onnxscript rules, each of which is a pattern of its own. `seeds`
+    are models that it rewrites, or their files or folders. It must fuse every valid variant of the patterns in `claims`
+    and of those that you declare with `fused_as`; with `claims=[]`, of none. `runtimes` that are named must be there.
+    A relative `baseline` or seed lies beside the test's file.
     """
-    named = list(patterns)
-    settings = Settings.of(_reference(subject), named_patterns(named), claims)
+    named, rules = list(patterns), rules_in(subject)
+    settings = Settings.of("" if rules else _reference(subject), named_patterns(named), claims)
     settings = replace(settings, runtimes=tuple(runtimes), default_patterns=not named)
-    tests = Certification(settings, Path(baseline) if baseline else None)
+    given = [seeds] if isinstance(seeds, ModelProto | str | Path) else list(seeds)
+    tests = Certification(
+        settings, Path(baseline) if baseline else None, given, rule_names(rules), isinstance(subject, str)
+    )
 
     def test(
         request: pytest.FixtureRequest, fusecheck_workspace: WorkerState, pattern: str, fusecheck_runtime: str
     ) -> None:
         tests.run(request, fusecheck_workspace, pattern, fusecheck_runtime)
 
-    vars(test)["certification"] = tests
+    vars(test).update(certification=tests, rules=subject)  # the subject's process finds them here
     return test
 
 
-def _reference(subject: str | Callable[..., Any]) -> str:
+def _reference(subject: Any) -> str:
     """The subject runs in a worker, which survives its crashes and finds it by name."""
     if isinstance(subject, str):
         return anchored(subject)
+    if not callable(subject) or (isinstance(subject, type) and hasattr(subject, "rule")):
+        raise TypeError(f"{subject!r} is neither a function nor an onnxscript rule, a set or a list of rules")
     module, name = sys.modules.get(getattr(subject, "__module__", "")), getattr(subject, "__qualname__", "<")
     if module is None or "<" in name or attrgetter(name)(module) is not subject:
         raise TypeError(f"{subject!r} cannot be imported by name; wrap it in a function at the top level of a module")
-    file = Path(inspect.getfile(module))
-    return f"{module.__name__}:{name}" if file.with_name("__init__.py").exists() else f"{file.resolve()}:{name}"
+    return reference_to(module, name)
+
+
+def rewritten(subject: str | Callable[[ModelProto], ModelProto] | object, model: ModelProto) -> ModelProto:
+    """What any subject of `certification` makes of a copy of the model. The test fails if the subject does."""
+    __tracebackhide__ = True
+    if rules := rules_in(subject):
+        return applied(rules, model, Counter())
+    with _as_value_error():
+        started = worker_state().subject(Settings(_reference(subject), {}))
+    if isinstance(result := started.rewrite(model), Finding):
+        raise AssertionError(printable(result.message))
+    return result
 
 
 def assert_sound(case: Case, after: ModelProto, runtime: str = "") -> None:
@@ -86,8 +112,15 @@ def assert_sound(case: Case, after: ModelProto, runtime: str = "") -> None:
     # The rewrite may have edited the case's model on its way to a copy.
     case = replace(case, model=ModelProto.FromString(case.original))
     named = tuple(each.name for each in worker_state().runtimes.select([runtime])[0]) if runtime else ()
+    if case.is_mutant and after != case.model:
+        try:
+            case = worker_state().perform(runnable, case)
+        except InvalidGraph as error:
+            if hypothesis.currently_in_test_context():
+                hypothesis.reject()
+            raise AssertionError(printable(f"could not judge this case, since {error}")) from None
     result = worker_state().perform(try_where_it_runs, Settings(Subject("", lambda _: after), {}, named), case)
-    if not result.unchanged:
+    if not (result.unchanged or result.invalid):
         _assert_passed(result.judgement)
 
 

@@ -56,7 +56,11 @@ class Builder:
         self.seed, self.random, self.numbers = seed, random.Random(seed), np.random.default_rng(seed)
         self.main = self.body = Body()
         self.inputs: list[TensorRef] = []
-        self.feeds: dict[str, tuple[Array | None, Array]] = {}  # fixed values for the two feeds
+        self.feeds: dict[str, tuple[Array | None, Array | None]] = {}  # fixed values for the two feeds
+        self.overrides: list[dict[str, Array]] = []  # each makes a further feed of the first
+        self.open_axes: dict[tuple[str, int], str | None] = {}  # of a mutant's inputs, with their symbols
+        self.has_free_sizes = False  # a mutant's shapes follow from values that a caller gives
+        self.annotations = ["absent", "present"]  # the options of value-info
         self.functions: list[FunctionProto] = []
         self.constants: list[TensorRef] = []
         self.irrationals: set[float] = set()
@@ -184,7 +188,7 @@ class Builder:
         self.body = outer
 
     def graph(self, body: Body, name: str, inputs: list[TensorRef], outputs: list[TensorRef]) -> GraphProto:
-        annotated = body.values if self.pick("value-info", "absent", "present") == "present" else []
+        annotated = body.values if self.pick("value-info", *self.annotations) == "present" else []
         names = {value.name for value in outputs}
         return helper.make_graph(
             self._shuffled(body.nodes)

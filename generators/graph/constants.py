@@ -62,6 +62,13 @@ def fixed(b: Builder, array: Array, beside: TensorRef) -> TensorRef:
     return offered(b, Constant(array.astype(beside.dtype), "coefficient", beside, broadcasts=False))
 
 
+def typed(b: Builder, array: Array, beside: TensorRef | None) -> TensorRef:
+    """A constant of its own type. One of float32 follows the tensor beside it, as a case may be in float16."""
+    if beside and array.dtype == np.float32 and beside.dtype.kind == "f":
+        return fixed(b, array, beside)
+    return b.initializer(array)
+
+
 def weight(b: Builder, shape: Shape, beside: TensorRef, centre: float = 0.0) -> TensorRef:
     """A learned tensor."""
     if b.pick("weights", "stored", "inputs") == "inputs" and math.prod(shape) > 1:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,13 @@ from .constants import integers
 from .values import Array, Free, Shape, TensorRef, both
 
 SMALL = 65  # elements
+GUESSED = 2  # a size that depends on values, as behind NonZero
 Known = Mapping[str, Array]
 Operands = list[TensorRef | list[int]]
 
 
 def applied(b: Builder, op: str, operands: Operands, attributes: dict[str, Any]) -> TensorRef:
-    """An operator of another domain is taken to broadcast its operands."""
+    """Its first result; any others become outputs. An operator of another domain is taken to broadcast its operands."""
     tensors = [integers(b, operand) if isinstance(operand, list) else operand for operand in operands]
     if "::" in op:
         return b.op(op, *tensors, **attributes)
@@ -27,7 +29,11 @@ def applied(b: Builder, op: str, operands: Operands, attributes: dict[str, Any])
     if not onnx.defs.has(op, b.opset):
         b.require_opset(next(opset for opset in range(b.opset, 99) if onnx.defs.has(op, opset)))
     listed = {x.name: np.array(o, np.int64) for x, o in zip(tensors, operands, strict=True) if isinstance(o, list)}
-    [(dtype, first)], [(_, second)] = (inferred(op, b.opset, tensors, attributes, listed, 1, feed) for feed in (0, 1))
+    listed |= {t.name: numpy_helper.to_array(t) for t in b.main.initializers or () if t.data_type == t.INT64}
+    count = max(onnx.defs.get_schema(op, b.opset).min_output, 1)
+    first, second = (inferred(op, b.opset, tensors, attributes, listed, count, feed) for feed in (0, 1))
+    if any(isinstance(size, Free) for _, shape in first for size in shape):
+        raise InvalidGraph(f"the shape of {op}'s result depends on its values")
     known = [size for tensor in tensors for size in tensor.shape if isinstance(size, Free)]
 
     def size(*sizes: int) -> int:
@@ -40,7 +46,10 @@ def applied(b: Builder, op: str, operands: Operands, attributes: dict[str, Any])
             else Free(sizes[0], None, sizes[1])
         )
 
-    return b.op(op, *tensors, shape=tuple(map(size, first, second)), dtype=dtype, **attributes)
+    blanks = [TensorRef("", a[0], tuple(map(size, a[1], b[1]))) for a, b in zip(first, second, strict=True)]
+    y, *others = b.node(op, tensors, blanks, **attributes)
+    b.body.escaping += others
+    return y
 
 
 def inferred(
@@ -59,9 +68,12 @@ def inferred(
         name: numpy_helper.from_array(known[name]) for name in types if name in known and known[name].size < SMALL
     }
     try:
-        node, schema = _node(op, operands, attributes, count), onnx.defs.get_schema(op, opset)
-        imports = [helper.make_opsetid("", opset)]
-        found = onnx.shape_inference.infer_node_outputs(schema, node, types, stored, None, imports)
+        node, imports = _node(op, operands, attributes, count), [helper.make_opsetid("", opset)]
+        if onnx.defs.has(op):
+            schema = onnx.defs.get_schema(op, opset)
+            found = onnx.shape_inference.infer_node_outputs(schema, node, types, stored, None, imports)
+        else:
+            found = _by_onnxruntime(node, types, imports)
         results = [found[name].tensor_type for name in node.output]
     except (
         onnx.shape_inference.InferenceError,
@@ -73,14 +85,46 @@ def inferred(
     ) as error:
         reason = " ".join(str(error).split())
         raise InvalidGraph(f"{op} does not take {list(shapes.values())} at opset {opset}: {reason}") from None
-    if not all(
-        y.HasField("shape") and all(dim.HasField("dim_value") and dim.dim_value >= 0 for dim in y.shape.dim)
-        for y in results
-    ):
-        raise InvalidGraph(f"the shape of {op}'s result depends on its values")
-    return [
-        (helper.tensor_dtype_to_np_dtype(y.elem_type), tuple(dim.dim_value for dim in y.shape.dim)) for y in results
-    ]
+    if not all(y.elem_type and y.HasField("shape") and all(d.dim_value >= 0 for d in y.shape.dim) for y in results):
+        raise InvalidGraph(f"ONNX infers no shape for {op}'s result")
+
+    def size(dim: onnx.TensorShapeProto.Dimension) -> int:
+        return dim.dim_value if dim.HasField("dim_value") else Free(GUESSED, None, GUESSED + 1)
+
+    return [(helper.tensor_dtype_to_np_dtype(y.elem_type), tuple(map(size, y.shape.dim))) for y in results]
+
+
+def _by_onnxruntime(
+    node: onnx.NodeProto, types: Mapping[str, onnx.TypeProto], imports: list[onnx.OperatorSetIdProto]
+) -> dict[str, onnx.TypeProto]:
+    """ONNX knows nothing of ONNX Runtime's own operators, whose results a session infers as it loads."""
+    node.domain, _, node.op_type = node.op_type.rpartition("::")
+    inputs = [helper.make_value_info(*entry) for entry in types.items()]
+    graph = helper.make_graph([node], "node", inputs, [onnx.ValueInfoProto(name=name) for name in node.output])
+    imports = [*imports, helper.make_opsetid("com.microsoft", 1)]
+    return _loaded(helper.make_model(graph, opset_imports=imports, ir_version=10).SerializeToString())
+
+
+@lru_cache(maxsize=1024)
+def _loaded(model: bytes) -> dict[str, onnx.TypeProto]:
+    def declared(output: Any) -> onnx.TypeProto:
+        code = onnx.TensorProto.DataType.Value(output.type.removeprefix("tensor(").removesuffix(")").upper())
+        return helper.make_tensor_type_proto(code, output.shape)
+
+    return {output.name: declared(output) for output in cpu_session(model).get_outputs()}
+
+
+def cpu_session(model: bytes) -> Any:
+    """Raises InvalidGraph if the CPU provider does not load it."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    try:
+        return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"], enable_fallback=False)
+    except Exception as error:  # its errors have no common base
+        raise InvalidGraph(str(error)) from None
 
 
 def folded(

@@ -13,10 +13,10 @@ import numpy as np
 
 from . import constants
 from .axes import rearranged
-from .builder import Builder, InvalidGraph
+from .builder import ABSENT, Builder, InvalidGraph
 from .layout_ops import matmul, parts
 from .op_types import Operands, applied
-from .values import TensorRef, both
+from .values import Array, TensorRef, both
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,8 @@ class Term:
     axes: tuple[int, ...] = ()
     details: dict[str, Any] | None = None  # of an operator that is not arithmetic
     line: str = field(default_factory=_users_line)
+
+    __array_ufunc__ = None  # so that an array on the left leaves the operation to the term
 
     def __add__(self, other: Operand) -> Term:
         return Term("Add", (self, other))
@@ -77,7 +79,7 @@ class Term:
         return Term("Neg", (self,))
 
 
-Operand = Term | TensorRef | Setting | float
+Operand = Term | TensorRef | Setting | float | Array | np.generic
 BROADCASTING = ("Add", "Div", "Max", "Mean", "Min", "Mul", "Pow", "PRelu", "Sub", "Sum")
 COMPARING = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Where")
 SPELLED = (*BROADCASTING, "Erf", "Neg", "Reciprocal", "Sigmoid", "Sqrt", "Tanh")
@@ -87,8 +89,8 @@ def term(value: TensorRef) -> Term:
     return Term("", (value,))
 
 
-def call(op: str, *operands: Operand | list[int], **attributes: Any) -> Term:
-    """Any other operator, such as Softplus. A list stands for a constant of integers."""
+def call(op: str, *operands: Operand | list[int] | None, **attributes: Any) -> Term:
+    """Any other operator. A list is a constant of integers, a NumPy value one of its own type, and None no operand."""
     plain = op in SPELLED and not attributes
     return Term(op, operands, details=None if plain else attributes)  # type: ignore[arg-type]
 
@@ -158,6 +160,8 @@ class _Speller:
                 except InvalidGraph as error:
                     raise error if error.__cause__ else InvalidGraph(f"{operand.line}: {error}") from error
             return self.written[operand]
+        if isinstance(operand, np.ndarray | np.generic) and not isinstance(operand, float):
+            return constants.typed(self.b, np.asarray(operand), beside)
         assert beside
         if isinstance(operand, Setting):
             return constants.number(self.b, operand.value, beside, "setting", broadcasts)
@@ -198,7 +202,9 @@ class _Speller:
         if formula.op == "MatMul" and len(tensors) == len(listed) == 2 and min(len(t.shape) for t in tensors) > 1:
             return matmul(b, *tensors)
         broadcasts = formula.op in (*BROADCASTING, *COMPARING)  # others, such as Clip, take true scalars
-        operands: Operands = [o if isinstance(o, list) else self.value(o, x, broadcasts) for o in listed]
+        operands: Operands = [
+            ABSENT if o is None else o if isinstance(o, list) else self.value(o, x, broadcasts) for o in listed
+        ]
         return applied(b, formula.op, operands, details)
 
     def _binary(self, op: str, left: Operand, right: Operand) -> TensorRef:

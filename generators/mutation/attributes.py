@@ -1,43 +1,24 @@
 """The other legal values of an attribute, by its schema and the node's first operand."""
 
 from collections.abc import Sequence
+from itertools import permutations
 from typing import Any
 
 import numpy as np
-from onnx import defs, helper
+from onnx import AttributeProto, helper, numpy_helper
 
-from ..graph.values import TensorRef
-from .operands import other_axes
-from .operators import TYPES
+from .fitting import Draft
+from .operands import other_axes, other_entries
+from .operators import TYPES, as_text
 
 LEFT_OUT = "left out"
-LISTED = {
-    "approximate": ("none", "tanh"),
-    "auto_pad": ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"),
-    "coordinate_transformation_mode": ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"),
-    "direction": ("forward", "reverse"),
-    "padding_mode": ("zeros", "border", "reflection"),
-    "sampling_ratio": (0, 2),
-    "epsilon": (0.25,),
-    "nearest_mode": ("round_prefer_floor", "floor", "ceil"),
-    "p": (1, 2),
-    "reduction": ("none", "add", "mul", "max", "min"),
-    ("Pad", "mode"): ("constant", "reflect", "edge"),
-    ("DepthToSpace", "mode"): ("DCR", "CRD"),
-    ("Resize", "mode"): ("nearest", "linear", "cubic"),
-    ("BitShift", "direction"): ("LEFT", "RIGHT"),
-    ("GridSample", "mode"): ("nearest", "linear", "bilinear", "cubic", "bicubic"),  # renamed at opset 20
-    ("RoiAlign", "mode"): ("avg", "max"),
-    ("RoiAlign", "coordinate_transformation_mode"): ("half_pixel", "output_half_pixel"),
-    ("RNN", "activations"): (["Relu"], ["Sigmoid"]),
-    ("GRU", "activations"): (["Sigmoid", "Relu"], ["HardSigmoid", "Tanh"]),
-    ("LSTM", "activations"): (["Sigmoid", "Relu", "Tanh"], ["HardSigmoid", "Tanh", "Tanh"]),
+ACTIVATIONS = {
+    "RNN": (["Relu"], ["Sigmoid"]),
+    "GRU": (["Sigmoid", "Relu"], ["HardSigmoid", "Tanh"]),
+    "LSTM": (["Sigmoid", "Relu", "Tanh"], ["HardSigmoid", "Tanh", "Tanh"]),
 }
-FLAGS = (
-    *("allowzero", "ceil_mode", "count_include_pad", "exclusive", "fmod", "interleaved", "is_causal", "keepdims"),
-    *("largest", "noop_with_empty_axes", "reverse", "select_last_index", "transA", "transB", "upper"),
-    *("align_corners", "antialias", "exclude_outside", "input_forget", "linear_before_reset", "new_axis"),
-)
+TYPED = ("dtype", "output_dtype", "to")
+COUNTS = ("block_size", "blocksize", "groups", "num_groups", "num_heads", "size")
 RIVALS = {"auto_pad": "pads", "pads": "auto_pad"}  # a node has at most one of them
 
 
@@ -46,40 +27,59 @@ def changed(attributes: dict[str, Any], name: str, value: Any) -> dict[str, Any]
     return kept if value is None else kept | {name: value}
 
 
-def other_values(found: defs.OpSchema, name: str, given: dict[str, Any], x: TensorRef) -> dict[str, Any]:
+def other_values(d: Draft, name: str, hints: Sequence[Any] = ()) -> dict[str, Any]:
     """By the name of each. None leaves the attribute out."""
-    declared = found.attributes[name]
-    default = helper.get_attribute_value(declared.default_value) if declared.default_value.type else None
-    now = given.get(name, default)
-    now = now.decode() if isinstance(now, bytes) else now
-    others = {
-        helper.tensor_dtype_to_np_dtype(value).name if name == "to" else str(value): value
-        for value in _legal(found, name, now, x)
-        if value != now
-    }
-    # Tools assume a default, and some the wrong one.
-    return others | ({LEFT_OUT: None} if name in given and not declared.required else {})
+    declared, given = d.found.attributes[name], as_text(d.attributes.get(name))
+    kinds: dict[int, Any] = {AttributeProto.INT: int, AttributeProto.FLOAT: float, AttributeProto.INTS: list}
+    hinted = [hint for hint in hints if type(hint) is kinds.get(declared.type) and name not in TYPED]
+    # Tools assume a default, and some the wrong one. So an absent attribute is also written out.
+    values = [*_legal(d, name, as_text(d.get(name, None))), *hinted, declared.default]
+    others = {_label(name, value): value for value in values if value is not None and value != given}
+    return others | ({LEFT_OUT: None} if name in d.attributes and not declared.required else {})
 
 
-def _legal(found: defs.OpSchema, name: str, now: Any, x: TensorRef) -> Sequence[Any]:
-    rank, space = len(x.shape), max(len(x.shape) - 2, 0)
+def _label(name: str, value: Any) -> str:
+    if name == "value" and not isinstance(value, float):
+        return f"{(array := numpy_helper.to_array(value)).dtype} {array.item()}"
+    return helper.tensor_dtype_to_np_dtype(value).name if name in TYPED and value else str(value)
+
+
+def _legal(d: Draft, name: str, now: Any) -> Sequence[Any]:
+    rank, space = len(d.shape), max(len(d.shape) - 2, 0)
     match name:
-        case "pads" if "auto_pad" in found.attributes:
-            return [0] * 2 * space, [1] * 2 * space, [1] * space + [0] * space, [0] * space + [1] * space
+        case "pads" if "auto_pad" in d.found.attributes:
+            sides = [(0, 0), (1, 1), (1, 0), (0, 1)]
+            return [*([front] * space + [back] * space for front, back in sides), [0] * (2 * space - 1) + [1]]
+        case "pads" | "starts" | "ends" | "split" if now:  # these became operands
+            return other_entries(d, name, now)
         case "strides" | "dilations":
-            return [2] * space, [1] * (space - 1) + [2]
-        case "kernel_shape" if found.name.endswith("Pool"):
-            return [1] * space, [3] * space
-        case "axis" if isinstance(now, int) and rank:
-            return now - rank if now >= 0 else now + rank, 0, -1, 1 % rank
-        case "axes" if now:
-            return other_axes(found.name, now, rank)
-        case "perm" if rank > 1:
+            return [2] * space, [1] * (space - 1) + [2], [1] * space
+        case "output_padding":
+            return [0] * space, [1] * space
+        case "kernel_shape":  # that of a convolution then follows its weights
+            return [[size] * space for size in (1, 3, 2)] + [list(d.shape[2:])] if "Pool" in d.op else [[1] * space]
+        case "group":
+            return 1, 2, 2 * now, *d.shape[1:2]
+        case "axis" | "batch_dims":
+            return range(-rank if name == "axis" else 0, rank + (d.op in ("Flatten", "OneHot")))
+        case "axes":
+            return [axes for axes in other_axes(d.op, list(now or ()), rank) if axes]
+        case "perm":
             axes = list(range(rank))
-            return axes, axes[::-1], [*axes[1:], 0], [*axes[:-2], rank - 1, rank - 2], [1, 0, *axes[2:]]
-        case "to":
-            return [helper.np_dtype_to_tensor_dtype(np.dtype(dtype)) for dtype in TYPES]
+            some = [axes, axes[::-1], [*axes[1:], 0], [*axes[:-2], *axes[:-3:-1]], [*axes[1::-1], *axes[2:]]]
+            return [*map(list, permutations(axes))] if 0 < rank <= 4 else some if rank else []
         case "start" | "end":
-            return 1, -1, -rank - 1, rank + 1
-    usual = (0.0, 1.0, -1.0, 0.5) if found.attributes[name].type == defs.OpSchema.AttrType.FLOAT else ()
-    return (0, 1) if name in FLAGS else LISTED.get((found.name, name), LISTED.get(name, usual))
+            return 1, -1, -rank - 1, rank + 1, 0
+        case "activations":
+            return ACTIVATIONS.get(d.op, ())
+        case "value" if d.op == "ConstantOfShape":
+            fills = [*np.array([[0], [1], [-2.5]], np.float32), np.array([300], np.int64), np.array([True])]
+            return [*map(numpy_helper.from_array, fills)]
+        case "seed" | "hidden_size" | "num_outputs":
+            return ()
+    if name in TYPED:
+        return [helper.np_dtype_to_tensor_dtype(np.dtype(dtype)) for dtype in TYPES]
+    if name in COUNTS:
+        return 1, 2, 2 * (now or 0) or 3
+    nearly = [now * (1 + 1e-3)] if isinstance(now, float) and now else []
+    return [*d.found.attributes[name].legal, *(float(f"{value:.4g}") for value in nearly)]

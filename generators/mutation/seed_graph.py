@@ -1,16 +1,18 @@
-"""A graph to be mutated, as terms. An operand is a term, an array, a list of integers or a number."""
+"""A graph to be mutated, as terms. An operand is a term, an array, a list of integers or a number.
+
+Only a term can be read by two nodes as one tensor.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from onnx import defs
 
 from ..graph.terms import Term
 from ..graph.values import Array, Shape
 
-INPUT, OUTPUT = "input", "output"
+INPUT, CONSTANT, OUTPUT = "input", "constant", "output"
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +27,20 @@ def captured_by(term: Term) -> dict[str, Any]:
 def tensor(name: str, *shape: int, dtype: Any = np.float32, values: Array | None = None) -> Term:
     """An input. One with `values` cannot hold just any."""
     return Term(INPUT, (), details={"name": name, "shape": shape, "dtype": np.dtype(dtype), "values": values})
+
+
+def constant(content: Any, source: str = "") -> Term:
+    """`content` is an array, or a Blank. `source` says how it is stored, unless it is an initializer."""
+    return Term(CONSTANT, (), details={"content": content, "source": source})
+
+
+def is_constant(operand: object) -> bool:
+    return operand is not None and (not isinstance(operand, Term) or operand.op == CONSTANT)
+
+
+def content_of(operand: Any) -> Any:
+    """Of a constant."""
+    return (operand.details or {})["content"] if isinstance(operand, Term) else operand
 
 
 def node(op: str, *operands: Any, **attributes: Any) -> Term:
@@ -44,15 +60,19 @@ def stored(*shape: int, positive: bool = False) -> Array:
 
 @dataclass(frozen=True)
 class Stock:
-    """`labels` name each node for the choices about it: by its operator, with a number from the second on."""
+    """`labels` name each node for the choices about it: by its operator, with a number from the second on.
+
+    The indices of a `private` graph are a user's data, so no choice is named after them.
+    """
 
     outputs: Sequence[Term]
     labels: dict[Term, str]
     inputs: list[Term]
+    private: bool
 
     @staticmethod
-    def of(outputs: Sequence[Term]) -> "Stock":
-        stock = Stock(outputs, {}, [])
+    def of(outputs: Sequence[Term], private: bool = False) -> "Stock":
+        stock = Stock(outputs, {}, [], private)
         for output in outputs:
             stock._visit(output)
         return stock
@@ -65,7 +85,7 @@ class Stock:
                 self._visit(operand)
         if term.op == INPUT:
             self.inputs.append(term)
-        elif term.op != OUTPUT:
+        elif term.op not in (CONSTANT, OUTPUT):
             earlier = sum(other.op == term.op for other in self.labels)
             self.labels[term] = term.op.rpartition(":")[2] + (f"#{earlier + 1}" if earlier else "")
 
@@ -74,7 +94,3 @@ class Stock:
         """The type that a mutation changes throughout: that of the first input of floats, if there is one."""
         types: list[np.dtype[Any]] = [(term.details or {})["dtype"] for term in self.inputs]
         return min(types, key=lambda dtype: dtype.kind != "f", default=np.dtype(np.float32))
-
-
-def schema(op: str, opset: int) -> defs.OpSchema | None:
-    return defs.get_schema(op, opset) if defs.has(op, opset) else None

@@ -81,7 +81,7 @@ def _power(c: Call) -> Operands:
 
 def _shift(c: Call) -> Operands:
     x = c.data(c.shape())
-    c.vary("direction", "RIGHT", "LEFT")
+    c.any_legal("direction")
     return [x, c.parameter(c.random.integers(0, 8 * c.dtype.itemsize, partner(c, x.shape)), c.dtype)]
 
 

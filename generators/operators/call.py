@@ -9,6 +9,7 @@ from onnx import AttributeProto
 
 from ..graph.choices import Choices
 from ..graph.values import Array, Shape
+from .attributes import legal_values
 from .schemas import Schema, types_of
 
 T = TypeVar("T")
@@ -30,7 +31,6 @@ FLOATS: dict[str, Callable[[np.random.Generator, Shape, bool], Array]] = {
     "large-mean": lambda random, shape, narrow: random.normal(20 if narrow else 1000, 1, shape),
     "small": lambda random, shape, _: random.normal(0, 0.01, shape),
 }
-NUMBERS: dict[int, tuple[Any, ...]] = {AttributeProto.INT: (0, 1), AttributeProto.FLOAT: (0.3, 2.0, -0.5, 0.0)}
 
 
 class Operand(NamedTuple):
@@ -114,6 +114,13 @@ class Call:
         self.attributes[name] = value = self.pick(name, *options)
         return value
 
+    def any_legal(self, name: str) -> Any:
+        """Leave the attribute out, or set it to any of its other legal values."""
+        if name not in self.schema.attributes:
+            return None
+        default, *others = legal_values(self.schema, name)
+        return self.vary(name, default if self.schema.attributes[name].required else None, *others)
+
     def put(self, **attributes: Any) -> None:
         self.attributes |= {name: value for name, value in attributes.items() if name in self.schema.attributes}
 
@@ -131,8 +138,7 @@ class Call:
             if name == "axis" and rank:
                 self.axis(rank, None if attribute.required else 0)
                 continue
-            words = dict.fromkeys(re.findall(r"""["'`](\w+)["'`]""", attribute.description))
-            options = words if int(attribute.type) == AttributeProto.STRING else NUMBERS.get(int(attribute.type), ())
+            options = legal_values(self.schema, name)
             if int(attribute.type) == AttributeProto.FLOAT and self.schema.inputs and self.dtype.kind != "f":
                 options = (2.0, 1.0)  # the standard leaves open how a fraction is rounded
             if options:

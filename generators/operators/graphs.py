@@ -11,7 +11,7 @@ from onnx import GraphProto, ModelProto, compose, defs, helper, numpy_helper
 from ..graph.choices import Choices, Draw
 from ..graph.values import Array
 from . import arithmetic, attention, images, layers, movement, quantized
-from .call import Call
+from .call import Call, Operand
 from .schemas import operators, types_of
 
 FORMS = {
@@ -59,15 +59,21 @@ def _graphs(draw: st.DrawFn, names: list[str]) -> OperatorGraph:
     return built(draw(st.sampled_from(names)), {}, draw(st.integers(0, 255)), choose)
 
 
-def built(operator: str, traits: Mapping[str, str], seed: int = 0, draw: Draw | None = None) -> OperatorGraph:
-    choices, versions = Choices(traits, draw), operators()[operator]
-    version = choices.pick("opset", *versions)
-    c = Call(schema := versions[version], choices, seed)
-    operands = list(FORMS.get(operator, arithmetic.alike)(c) if schema.inputs else ())
+def called(operator: str, version: int, choices: Choices, seed: int = 0) -> tuple[Call, list[Operand | None]]:
+    """One node's attributes and operands, by its operator's form."""
+    c = Call(operators()[operator][version], choices, seed)
+    operands = list(FORMS.get(operator, arithmetic.alike)(c) if c.schema.inputs else ())
     while operands and operands[-1] is None:
         operands.pop()
     c.vary_the_rest(len(operands[0].shape) if operands and operands[0] else 0)
-    opset = _opset(operator, version)
+    return c, operands
+
+
+def built(operator: str, traits: Mapping[str, str], seed: int = 0, draw: Draw | None = None) -> OperatorGraph:
+    choices = Choices(traits, draw)
+    version = choices.pick("opset", *operators()[operator])
+    c, operands = called(operator, version, choices, seed)
+    schema, opset = c.schema, _opset(operator, version)
     writer = _Writer(choices, opset)
     names = [writer.tensor(x.array, x.stored) if x and slot else "" for slot, x in enumerate(operands)]
     if operands and (first := operands[0]) and first.is_sequence:

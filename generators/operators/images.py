@@ -29,7 +29,7 @@ def window(c: Call, rank: int) -> Shape:
     kernel = c.pick("kernel", (3, 3, 3), (2, 2, 2), (1, 1, 1), (2, 1, 3), (1, 4, 2))[-rank:]
     _last(c, "strides", rank, *STEPS)
     _last(c, "dilations", rank, *STEPS[:3])
-    widths = (0, 0) if c.vary("auto_pad", None, "SAME_UPPER", "SAME_LOWER", "VALID") else PADS[c.pick("pads", *PADS)]
+    widths = (0, 0) if c.any_legal("auto_pad") else PADS[c.pick("pads", *PADS)]
     pads = [min(width, size - 1) if "Pool" in c.schema.name else width for width in widths for size in kernel]
     c.put(kernel_shape=kernel, pads=pads if any(pads) else None)
     return kernel
@@ -77,7 +77,7 @@ def _pool(c: Call) -> Operands:
     shape = image(c)
     if "kernel_shape" in c.schema.attributes:
         window(c, len(shape) - 2)
-    c.vary("p", None, 1, 3)
+    c.any_legal("p")
     return [c.data(shape)]
 
 
@@ -91,15 +91,11 @@ def _unpool(c: Call) -> Operands:
 
 def _resize(c: Call) -> Operands:
     shape, version = image(c, 2, 1, 3), c.schema.since_version
-    mode = c.vary("mode", None, "linear", *["cubic"] * (version >= 11))
-    modes = ["asymmetric", "align_corners", "pytorch_half_pixel", "tf_crop_and_resize"]
-    modes += ["half_pixel_symmetric"] * (version >= 19) + ["tf_half_pixel_for_nn"] * (version == 11)
-    crops = c.vary("coordinate_transformation_mode", None, *modes) == "tf_crop_and_resize"
+    mode = c.any_legal("mode")
+    crops = c.any_legal("coordinate_transformation_mode") == "tf_crop_and_resize"
     c.put(nearest_mode=None, cubic_coeff_a=None, exclude_outside=None, extrapolation_value=None, antialias=None)
     c.put(keep_aspect_ratio_policy=None)
-    c.vary("nearest_mode", *(None,) if mode else (None, "floor", "ceil", "round_prefer_ceil"))
-    if mode:
-        c.vary("antialias", None, 1)
+    c.any_legal("antialias" if mode else "nearest_mode")
     if mode == "cubic":
         c.vary("cubic_coeff_a", None, -0.5)
         c.vary("exclude_outside", None, 1)
@@ -128,8 +124,8 @@ def _resize(c: Call) -> Operands:
 def _grid_sample(c: Call) -> Operands:
     old = c.schema.since_version < 20
     shape = image(c, *(2, 3)[: 2 - old])
-    c.vary("mode", None, "nearest", "bicubic" if old else "cubic")
-    c.vary("padding_mode", None, "border", "reflection")
+    c.any_legal("mode")
+    c.any_legal("padding_mode")
     reach, rank = c.pick("reach", 0.9, 1.3, 4.0), len(shape) - 2
     return [
         c.data(shape),
@@ -144,9 +140,8 @@ def _affine_grid(c: Call) -> Operands:
 
 def _regions(c: Call) -> Operands:
     shape, aligns = image(c, 2), c.schema.name == "RoiAlign"
-    c.vary("mode", None, "max")
-    c.vary("coordinate_transformation_mode", None, "output_half_pixel")
-    c.vary("sampling_ratio", None, 1, 2)
+    for name in "mode", "coordinate_transformation_mode", "sampling_ratio":
+        c.any_legal(name)
     c.vary("spatial_scale", None, 0.5)
     c.put(output_height=2, output_width=3, pooled_shape=[2, 3])
     boxes = {"inside": [0.3, 1.2, 2.1, 4.4], "outside": [-3, -2, 90, 5], "tiny": [1.2, 1.2, 1.4, 1.3]}

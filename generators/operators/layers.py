@@ -7,7 +7,7 @@ from .images import image
 
 
 def _settings(c: Call) -> None:
-    c.vary("epsilon", None, 0.1, 1e-12)
+    c.any_legal("epsilon")
     c.put(stash_type=None, momentum=None, training_mode=None, spatial=None)
 
 
@@ -57,7 +57,7 @@ def _response_norm(c: Call) -> Operands:
 
 
 def _lp_norm(c: Call) -> Operands:
-    c.vary("p", None, 1)
+    c.any_legal("p")
     return [c.data(c.shape(3, 1, 2, 4))]
 
 
@@ -69,7 +69,7 @@ def _standardized(c: Call) -> Operands:
 def _recurrent(c: Call) -> Operands:
     gates, functions = {"RNN": (1, 1), "GRU": (3, 2), "LSTM": (4, 3)}[c.schema.name]
     steps, batch, width, hidden = c.pick("sizes", (4, 2, 3, 5), (1, 1, 1, 1), (40, 3, 8, 4))
-    ways = 1 + (c.vary("direction", None, "reverse", "bidirectional") == "bidirectional")
+    ways = 1 + (c.any_legal("direction") == "bidirectional")
     function = c.pick("activations", None, "Softsign", "HardSigmoid", "ScaledTanh")
     settings = [0.4] * functions * ways if function in ("HardSigmoid", "ScaledTanh") else None
     c.put(activations=function and [function] * functions * ways, activation_alpha=settings, activation_beta=settings)
@@ -124,7 +124,7 @@ def _embedding(c: Call) -> Operands:
 
 
 def _loss(c: Call) -> Operands:
-    c.vary("reduction", None, "none", "sum")
+    c.any_legal("reduction")
     c.vary("ignore_index", None, 1)
     rest = c.pick("further axes", (), (3,))
     labels = Operand(c.random.integers(0, 5, (4, *rest)).astype(c.type_of(1)))

@@ -103,7 +103,7 @@ def _slice(c: Call) -> Operands:
 
 def _pad(c: Call) -> Operands:
     x = _tensor(c)
-    mode = c.vary("mode", None, "reflect", "edge", *["wrap"] * (c.schema.since_version >= 19))
+    mode = c.any_legal("mode")
     front, back = c.pick("pads", (1, 1), (0, 2), (2, 0), (-1, 2), (1, -1), (7, 6))
     axes = list({axis % len(x.shape): axis for axis in c.pick("along", (-1,), (0,), (-1, -2), (0, -1))}.values())
     room = min(x.shape[axis % len(x.shape)] for axis in axes) - 1
@@ -124,7 +124,7 @@ def _gather(c: Call) -> Operands:
 def _elements(c: Call) -> Operands:
     x = _tensor(c)
     axis, scatters = c.axis(len(x.shape), 0), c.schema.min_input == 3
-    reduction = _reduction(c) if scatters else None
+    reduction = c.any_legal("reduction") if scatters else None
     smaller = c.pick("index shape", "same", "smaller") == "smaller"
     shape = tuple(max(size - smaller, 1) for size in x.shape)
     # Without a reduction, the standard leaves open which of two updates wins.
@@ -132,10 +132,6 @@ def _elements(c: Call) -> Operands:
     indices = distinct if scatters and not reduction else c.random.integers(0, x.shape[axis], shape)
     operands = [x, _indices(c, indices, x.shape[axis]), c.data(shape, tame=True)]
     return operands[: c.schema.min_input] if reduction != "mul" else [c.data(x.shape, tame=True), *operands[1:]]
-
-
-def _reduction(c: Call) -> str | None:
-    return c.vary("reduction", None, "add", "mul", *["max", "min"] * (c.schema.since_version >= 18))
 
 
 def _gather_nd(c: Call) -> Operands:
@@ -148,7 +144,7 @@ def _gather_nd(c: Call) -> Operands:
 
 
 def _scatter_nd(c: Call) -> Operands:
-    x, reduction = c.data(c.shape(*RANKS), tame=True), _reduction(c)
+    x, reduction = c.data(c.shape(*RANKS), tame=True), c.any_legal("reduction")
     sizes = x.shape[: c.pick("depth", 1, 2, 9)]
     flat = c.random.choice(math.prod(sizes), 4 if reduction else min(math.prod(sizes), 2), bool(reduction))
     indices = np.stack(np.unravel_index(flat, sizes), -1)
@@ -166,7 +162,7 @@ def _one_hot(c: Call) -> Operands:
 
 def _blocks(c: Call) -> Operands:
     size = c.vary("blocksize", 2, 3, 1) or 1
-    c.vary("mode", None, "CRD")
+    c.any_legal("mode")
     batch, channels, height, width = c.pick("sizes", (1, 2, 2, 3), (2, 1, 1, 1), (2, 4, 4, 4))
     deep, flat = (batch, channels * size**2, height, width), (batch, channels, height * size, width * size)
     return [c.data(deep if c.schema.name == "DepthToSpace" else flat)]

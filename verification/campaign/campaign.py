@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -14,6 +15,7 @@ from typing import Any, TypeVar
 from fusecheck.generators import Case
 from fusecheck.generators.recipes import Recipe, described
 
+from ..base.files import write
 from ..compare.finding import Finding
 from ..judge.judgement import Judgement
 from ..privacy.data import is_private
@@ -22,6 +24,8 @@ from ..reproducers.formats import Tested
 from ..reproducers.writer import Private
 from ..runtimes.process import Died
 from . import reproducing
+from .neighbourhood import pasting
+from .neighbourhood.reach import Reach, reached_code
 from .report import Bucket, Provenance, Report
 from .search.dedup import Buckets
 from .settings import Settings, anchored
@@ -44,6 +48,12 @@ class Batch:
     counted: bool = True
     runtimes: tuple[str, ...] = ()  # the others then run only the results that these have no kernels for
 
+    def split(self, size: int) -> list["Batch"]:
+        return [replace(self, recipes=self.recipes[n : n + size]) for n in range(0, len(self.recipes), size)]
+
+
+Observe = Callable[[Batch, TrialResult], None]
+
 
 class Lost(Exception):
     """No worker with a group's devices is left."""
@@ -58,26 +68,25 @@ class Campaign:
         workers: Workers,
         out: Path,
         watch: Callable[["Campaign"], None] = lambda _: None,
-        sources: Sequence[Path] = (),
     ) -> None:
-        """`sources` are the user's models that cases are made from."""
-        self.sources = sources
         self.settings, self.workers, self.out, self.watch = settings, workers, out, watch
         self.started = time.monotonic()
         self.groups: list[DeviceGroup] = []
         self.absent: dict[str, str] = {}
         self.subject = Capabilities()
         self.statistics: dict[str, PatternStatistics] = {}
-        self.buckets = Buckets()
+        self.buckets, self.reach = Buckets(), Reach()
         self.lost: list[str] = []  # the devices whose workers all went away
         self.notes: list[str] = []
         self.done = self.total = 0
 
     def start(self) -> None:
         """Raises BadInput if the subject, a pattern or a required runtime cannot be had."""
-        found = self.workers.on_each(capabilities, self.settings)
-        self.groups, self.absent = grouped(found, bool(self.settings.runtimes) or self.settings.strict)
-        self.subject = next(iter(found.values()))
+        if not self.groups:
+            found = self.workers.on_each(capabilities, self.settings)
+            self.groups, self.absent = grouped(found, bool(self.settings.runtimes) or self.settings.strict)
+            self.subject = next(iter(found.values()))
+        self.settings = self.settings.with_rules(self.subject.rules)
         self.statistics = {name: PatternStatistics(self.settings.pattern(name)) for name in self.settings.patterns}
 
     @property
@@ -92,9 +101,7 @@ class Campaign:
     def seconds(self) -> float:
         return time.monotonic() - self.started
 
-    def work(
-        self, plans: dict[DeviceGroup, Iterator[Batch]], observe: Callable[[Batch, TrialResult], None] | None = None
-    ) -> None:
+    def work(self, plans: dict[DeviceGroup, Iterator[Batch]], observe: Observe | None = None) -> None:
         pending: deque[tuple[DeviceGroup, Batch, Future[list[TrialResult]]]] = deque()
         while True:
             for group, plan in plans.items():
@@ -115,23 +122,34 @@ class Campaign:
             self.done += len(batch.recipes)
             self.watch(self)
 
+    def work_everywhere(self, batches: Sequence[Batch], observe: Observe | None = None) -> None:
+        """Every device gets every case."""
+        groups = [group for group in self.groups if self.workers.has_any(group.workers)] if self.lost else self.groups
+        self.total += len(groups) * sum(len(batch.recipes) for batch in batches)
+        plans = {g: iter([replace(b, counted=b.counted and g is groups[0]) for b in batches]) for g in groups}
+        self.work(plans, observe)
+
     def enter_saved(self, group: DeviceGroup, saved: reproducing.SavedCase, findings: Sequence[Finding]) -> None:
         """Enter what the subject makes of a saved case now. The fault that it was saved for keeps its key."""
         for finding in findings:
-            why = ""
+            pattern, why = saved.case.pattern, ""
             if saved.manifest and finding.kind == saved.manifest.kind and not (finding.known or finding.origin):
-                why = saved.manifest.cause
-            self._enter(group, saved.case, finding, why, saved).cases += 1
+                pattern, why = saved.manifest.pattern, saved.manifest.cause
+            self._enter(group, pattern, saved.case, finding, why, saved).cases += 1
 
     def ask(self, group: DeviceGroup, task: Callable[..., T], *arguments: Any) -> T:
+        return self.wait(group, self.submit(group, task, *arguments))
+
+    def submit(self, group: DeviceGroup, task: Callable[..., T], *arguments: Any) -> Future[T]:
         settings = replace(self.settings, runtimes=tuple(group.devices))
-        return self._wait(group, self.workers.submit(group.workers, task, settings, *arguments))
+        return self.workers.submit(group.workers, task, settings, *arguments)
 
     def _try(self, group: DeviceGroup, batch: Batch) -> Future[list[TrialResult]]:
-        settings = replace(self.settings, runtimes=batch.runtimes or tuple(group.devices))
+        runtimes = tuple(name for name in batch.runtimes if name == "cpu" or name in group.devices)
+        settings = replace(self.settings, runtimes=runtimes or tuple(group.devices))
         return self.workers.submit(group.workers, try_recipes, settings, batch.pattern, batch.recipes)
 
-    def _wait(self, group: DeviceGroup, future: Future[T]) -> T:
+    def wait(self, group: DeviceGroup, future: Future[T]) -> T:
         while True:
             try:
                 return future.result(0.5)
@@ -144,10 +162,10 @@ class Campaign:
     def _results(self, group: DeviceGroup, batch: Batch, future: Future[list[TrialResult]]) -> list[TrialResult]:
         """The batch's results. A model may be malformed enough to bring down the worker, and is then not verified."""
         try:
-            results = self._wait(group, future)
+            results = self.wait(group, future)
         except Died as death:
             if len(batch.recipes) > 1:
-                singles = [replace(batch, recipes=[recipe]) for recipe in batch.recipes]
+                singles = batch.split(1)
                 futures = [self._try(group, single) for single in singles]
                 return [result for pair in zip(singles, futures, strict=True) for result in self._results(group, *pair)]
             case = batch.recipes[0].case(self.settings.pattern(batch.pattern))
@@ -156,7 +174,7 @@ class Campaign:
             )
             return [TrialResult(case.traits, case.dtype, batch.recipes[0], judgement)] if case else []
         lacking = [o for o in results if any(m.unsupported for m in o.judgement.measurements.values())]
-        if not (batch.runtimes and lacking):
+        if not (batch.runtimes and batch.counted and lacking):
             return results
         again = replace(batch, recipes=[result.recipe for result in lacking], runtimes=())
         return [o for o in results if o not in lacking] + self._results(group, again, self._try(group, again))
@@ -166,10 +184,12 @@ class Campaign:
         statistics.add_runs(result, group.devices, batch.fixed)
         if batch.counted:
             statistics.add_case(result, batch.fixed)
+            self.reach.add(batch.pattern, result)
         for finding in result.judgement.findings:
             found = self.buckets.explaining(batch.pattern, finding, result.traits)
             if not found:
-                found = self._enter(group, *self.ask(group, reproducing.shrink, batch.pattern, result, finding))
+                case, shrunk = self.ask(group, reproducing.shrink, batch.pattern, result, finding)
+                found = self._enter(group, batch.pattern, case, shrunk)
             found.cases += batch.counted or bool(finding.runtime)
             if batch.fixed and not finding.known:
                 name = described(result.recipe.pins)
@@ -179,24 +199,29 @@ class Campaign:
     def _enter(
         self,
         group: DeviceGroup,
+        pattern: str,
         case: Case,
         finding: Finding,
         why: str = "",
         saved: reproducing.SavedCase | None = None,
     ) -> Bucket:
-        bucket, is_new = self.buckets.add(case.pattern, finding, case.traits, why)
+        bucket, is_new = self.buckets.add(pattern, finding, case.traits, why, finding.blamed_pass in self.subject.rules)
         _label(bucket, group, finding)
         if not is_new:
             return bucket
         bucket.seconds, private = round(self.seconds, 1), None
         if saved and (saved.key, saved.subject) == (bucket.key, anchored(self.settings.subject_name)):
             bucket.reproducer = str(saved.folder)  # it may be committed, so it stays as it is
+            bucket.test = pasting.pasted_test(bucket, self.settings.subject_name, case)
             return bucket
         if is_private(case):
-            sources = [*saved.folder.glob("*.onnx")] if saved else self.sources
+            sources = [*saved.folder.glob("*.onnx")] if saved else [*self.settings.sources.values()]
             private = Private(self.ask(group, reproducing.on_stand_ins, case, finding), sources)
         with saving(self.notes.append):
             bucket.reproducer = str(reproducing.save(self.out, bucket, case, self.provenance(), self.settings, private))
+            bucket.test = pasting.pasted_test(bucket, self.settings.subject_name, case)
+            if bucket.test:
+                write(Path(bucket.reproducer, pasting.FILE), bucket.test)
         return bucket
 
     def provenance(self) -> Provenance:
@@ -208,7 +233,12 @@ class Campaign:
             [device for group in self.groups for device in group.devices.values()],
         )
 
-    def report(self, command: str, seed: int) -> Report:
+    def report(self, command: str, seed: int, interrupted: bool = False) -> Report:
+        rules, seeds = self.reach.summary(self.settings)
+        if self.groups and not interrupted:
+            with suppress(Died, Lost):
+                for each in *rules, *seeds:
+                    each.code = self.ask(self.groups[0], reached_code, each.pattern, self.reach.arcs_of(each))
         return Report(
             command,
             self.provenance(),
@@ -222,6 +252,9 @@ class Campaign:
             sorted(self.buckets.by_key.values(), key=lambda found: (found.known, found.key)),
             notes=[*self.notes],
             claimed=sorted(self.claims),
+            interrupted=interrupted,
+            rules=rules,
+            seeds=seeds,
             default_patterns=self.settings.default_patterns,
         )
 

@@ -1,16 +1,19 @@
 """A run of fixed size: the cases that every run holds, and then some from a seed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from fusecheck.generators import Pattern
+from fusecheck.generators.mutation.seeds import SEEDS, Seed
 from fusecheck.generators.recipes import Pins, Recipe, core, described, new_options, random_recipes
 
 from ..compare.finding import Finding, Kind
 from ..subjects.subject import BUILTIN
 from .campaign import Batch, Campaign, Lost
 from .gate.replaying import replay
+from .neighbourhood.examples import gathered
+from .neighbourhood.rounds import explore
 from .report import Report
 from .reproducing import SavedCase
 from .search.dedup import bucket_of, home_of
@@ -23,7 +26,7 @@ BATCH_SIZE = 96
 
 def certify(
     campaign: Campaign,
-    examples: Mapping[str, int],
+    examples: Callable[[str], int],
     seed: int,
     graph_seed: int,
     covered: Mapping[str, Sequence[str]],
@@ -40,26 +43,39 @@ def certify(
         campaign.start()
         replays = [replay(campaign, each) for each in saved]
         batches, further = list[Batch](), list[Batch]()
-        for name in campaign.statistics:
+        for name in (name for name, source in campaign.settings.patterns.items() if source != SEEDS):
             pattern = campaign.settings.pattern(name)
-            fixed[name], others = _cases(pattern, covered.get(name), examples[name], graph_seed, seed)
-            batches += _batched(name, [Recipe(pins, derived=True) for pins in fixed[name]], True)
-            further += _batched(name, others, False)
-        batches += further
-        groups = campaign.groups
-        campaign.total = len(groups) * sum(len(batch.recipes) for batch in batches)
-        # Every device gets every case.
-        campaign.work({group: iter([replace(b, counted=group is groups[0]) for b in batches]) for group in groups})
+            fixed[name], others = _cases(pattern, covered.get(name), examples(name), graph_seed, seed)
+            batches += Batch(name, [Recipe(pins, derived=True) for pins in fixed[name]], fixed=True).split(BATCH_SIZE)
+            further += Batch(name, others).split(BATCH_SIZE)
+        with suppress(Lost):
+            around = _still_covered(campaign, gathered(campaign, is_gate=True), covered)
+            for name, seeds in around.items():
+                fixed[name] = [*fixed.get(name, ()), *({"seed": each.name} for each in seeds)]
+            campaign.work_everywhere([*batches, *further])
+            explore(campaign, around, examples, graph_seed, seed)
         if campaign.settings.subject_name in BUILTIN:
             with suppress(Lost):
                 _measure_known_faults(campaign)
     except KeyboardInterrupt:
         interrupted = True
-    report = replace(campaign.report("certify", seed), graph_seed=graph_seed, replays=replays, interrupted=interrupted)
-    for name, cases in fixed.items():
-        report.patterns[name].fixed_cases = sorted(map(described, cases))
-        report.patterns[name].examples = examples[name]
+    report = replace(campaign.report("certify", seed, interrupted), graph_seed=graph_seed, replays=replays)
+    for name, summary in report.patterns.items():
+        summary.fixed_cases, summary.examples = sorted(map(described, fixed.get(name, ()))), examples(name)
     return report
+
+
+def _still_covered(
+    campaign: Campaign, around: dict[str, list[Seed]], covered: Mapping[str, Sequence[str]]
+) -> dict[str, list[Seed]]:
+    """A baseline from before declared patterns had a neighbourhood goes on without it, until it is updated."""
+    older = [
+        name
+        for name in around.keys() & covered.keys()
+        if campaign.settings.pattern(name).declared and not any(case.startswith("seed=") for case in covered[name])
+    ]
+    campaign.notes += [f"Updating the baseline would add the neighbourhood of {name}." for name in sorted(older)]
+    return {name: seeds for name, seeds in around.items() if name not in older}
 
 
 def _cases(
@@ -69,7 +85,7 @@ def _cases(
     own = core(pattern, examples >= THOROUGH_FROM)
     if covered is None:
         return own, list(random_recipes(pattern, examples, graph_seed, seed))
-    names = set(covered)
+    names = {name for name in covered if not name.startswith("seed=")}
     fixed = [pins for pins in (own if names <= set(map(described, own)) else core(pattern)) if described(pins) in names]
     new = new_options(pattern, fixed)
     # A run that is larger than its baseline's also tries each near miss in the other spellings.
@@ -78,10 +94,6 @@ def _cases(
         *(Recipe(pins, derived=True) for pins in spelt),
         *random_recipes(pattern, examples, graph_seed, seed, new),
     ]
-
-
-def _batched(pattern: str, recipes: list[Recipe], fixed: bool) -> Iterator[Batch]:
-    return (Batch(pattern, recipes[start : start + BATCH_SIZE], fixed) for start in range(0, len(recipes), BATCH_SIZE))
 
 
 def _measure_known_faults(campaign: Campaign) -> None:

@@ -6,20 +6,17 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain, cycle, islice
-from pathlib import Path
 
 from hypothesis.database import ExampleDatabase
 
 from fusecheck.generators.mutation.seeds import SEEDS, Seed
 from fusecheck.generators.recipes import Recipe, spellings
 
-from ..base.errors import BadInput
-from ..base.text import counted
 from .campaign import Batch, Campaign
+from .neighbourhood.examples import gathered
 from .report import Report
 from .search.mutation_search import MutationSearch
 from .search.pattern_search import PatternSearch, key_of
-from .search.seeds import seeds_of
 from .trial import TrialResult
 from .workers.devices import DeviceGroup
 
@@ -61,28 +58,28 @@ def fuzz(
     seed: int,
     database: ExampleDatabase,
     stopped: Callable[[], bool],
-    files: dict[str, Path],
 ) -> Report:
     campaign.buckets.merging = True
     campaign.start()
-    seeds, notes, started = list[Seed](), list[str](), campaign.seconds
-    if campaign.settings.patterns.get(SEEDS) == SEEDS:
-        seeds, notes = _seeds(campaign, files, stopped)
-        seconds += campaign.seconds - started  # the time is for the search
+    started, around = campaign.seconds, gathered(campaign, False, stopped)
+    seconds += campaign.seconds - started  # the time is for the search
     chance, subject = random.Random(seed), campaign.settings.subject_name
-    failures = {name: _Failures(database, key_of("failures", subject, name), seeds) for name in campaign.statistics}
-    choosers: dict[str, PatternSearch | MutationSearch] = {}
-    for name, statistics in campaign.statistics.items():
-        if not (pattern := campaign.settings.pattern(name)).mutable_graph:
-            choosers[name] = PatternSearch(pattern, statistics, chance, database, subject)
-            continue
-        roots = [Recipe(source=each) for each in seeds] if name == SEEDS else map(Recipe, spellings(pattern))
-        choosers[name] = MutationSearch(pattern, [replace(root, derived=True) for root in roots], chance)
-    queues = {name: chain(failures[name].recipes, chooser.queue) for name, chooser in choosers.items()}
+    failures = {
+        name: _Failures(database, key_of("failures", subject, name), around.get(name, []))
+        for name in campaign.statistics
+    }
+    choosers = {
+        name: found for name in campaign.statistics if (found := _searches(campaign, name, around, chance, database))
+    }
+    queues = {
+        name: chain(failures[name].recipes, chain.from_iterable(zip(*(each.queue for each in found), strict=False)))
+        for name, found in choosers.items()
+    }
+    every = [each for found in choosers.values() for each in found]
     began, known, saved_at = campaign.seconds, 0, campaign.seconds
     workers = len({worker for group in campaign.groups for worker in group.workers})
 
-    searches = all(isinstance(each, MutationSearch) for each in choosers.values())
+    searches = all(isinstance(each, MutationSearch) for each in every)
     searches &= not campaign.settings.runtimes and campaign.subject.target in ("", "cpu", "onnx")
 
     def plan(group: DeviceGroup) -> Iterator[Batch]:
@@ -100,32 +97,32 @@ def fuzz(
 
     def observe(batch: Batch, result: TrialResult) -> None:
         nonlocal known, saved_at
-        choosers[batch.pattern].observe(result)
+        for each in choosers[batch.pattern]:
+            each.observe(result)
         failures[batch.pattern].observe(result, len(campaign.buckets.by_key) > known)
         known = len(campaign.buckets.by_key)
         if campaign.seconds > saved_at + SAVING_SECONDS:
             saved_at = campaign.seconds
-            for each in choosers.values():
+            for each in every:
                 each.save()
 
     try:
         campaign.work({group: plan(group) for group in campaign.groups}, observe)
     finally:
-        for each in choosers.values():
+        for each in every:
             each.save()
     resumed = sum(len(each.recipes) for each in failures.values())
-    campaign.notes += notes
     return replace(campaign.report("fuzz", seed), interrupted=stopped(), failures_replayed=resumed)
 
 
-def _seeds(campaign: Campaign, files: dict[str, Path], stopped: Callable[[], bool]) -> tuple[list[Seed], list[str]]:
-    seeds: list[Seed] = []
-    skipped: list[str] = []
-    for name, path in files.items():
-        if not (seeds and stopped()):
-            found, reasons = campaign.ask(campaign.groups[0], seeds_of, name, path)
-            seeds, skipped = seeds + found, skipped + reasons
-    if not seeds:
-        raise BadInput(f"there is no usable seed: {'; '.join(skipped[:3]) or 'no .onnx file was found'}")
-    made = f"{counted(len(seeds), 'seed')} from {counted(len(files), 'file')}."
-    return seeds, [made, *(f"Skipped: {reason}" for reason in skipped)]
+def _searches(
+    campaign: Campaign, name: str, around: dict[str, list[Seed]], chance: random.Random, database: ExampleDatabase
+) -> list[PatternSearch | MutationSearch]:
+    """A declared pattern has one of each. A rule without an example has none."""
+    settings, found = campaign.settings, list[PatternSearch | MutationSearch]()
+    pattern, roots = settings.pattern(name), [Recipe(source=each, derived=True) for each in around.get(name, ())]
+    if not pattern.mutable_graph:
+        found.append(PatternSearch(pattern, campaign.statistics[name], chance, database, settings.subject_name))
+    elif settings.patterns[name] != SEEDS:
+        roots = [Recipe(pins, derived=True) for pins in spellings(pattern)]
+    return [*found, MutationSearch(pattern, roots, chance)] if roots else found

@@ -8,10 +8,12 @@ from ..base.text import counted
 from ..compare.finding import Finding
 from ..judge.verdict import Unverified, Verdict, decide
 from ..reproducers.formats import Device, Tested
+from .neighbourhood.reach import Reached
 
 FORMAT = 1
 FLOAT64 = "float64"  # stands for the questions that need no runtime
 NOTHING_REWRITTEN = "nothing was rewritten, so nothing was verified"
+NEVER_FIRED = "the rule never fired; give a model that it rewrites, with --from or seeds="
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Bucket:
     shown_in: dict[str, bool] = field(default_factory=dict)  # its fixed cases, and whether each was really tried
     seconds: float = 0.0  # into the run
     reproducer: str = ""
+    test: str = ""  # a pytest function that shows it
     # What a baseline says of it.
     accepted: bool = False
     reason: str = ""
@@ -155,6 +158,8 @@ class Report:
     examples: int = 0
     failures_replayed: int = 0
     replays: list[Replay] = field(default_factory=list)
+    rules: list[Reached] = field(default_factory=list)
+    seeds: list[Reached] = field(default_factory=list)  # the user's examples
     interrupted: bool = False
     regressions: list[Regression] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -166,7 +171,8 @@ class Report:
         """The patterns that the subject leaves alone and does not claim, provided that it rewrites another."""
         if all(summary.cases == summary.unchanged for summary in self.patterns.values()):
             return []
-        return [name for name, summary in self.patterns.items() if summary.left_alone and name not in self.claimed]
+        owed = {*self.claimed, *(rule.pattern for rule in self.rules)}
+        return [name for name, summary in self.patterns.items() if summary.left_alone and name not in owed]
 
     @property
     def left_out(self) -> list[str]:
@@ -198,7 +204,9 @@ class Report:
             yield Unverified("the run was interrupted")
             return
         yield from self.unverified_replays()
-        excused = {*self.skipped, *self.left_out}
+        idle = [rule.pattern for rule in self.rules if not rule.fired]
+        yield from (Unverified(NEVER_FIRED, pattern) for pattern in idle)
+        excused = {*self.skipped, *self.left_out, *idle}
         for name, summary in self.patterns.items():
             unverified = [*_unjudged(summary), *([] if name in excused else self._not_run(summary))]
             yield from (replace(each, pattern=name) for each in unverified)

@@ -31,10 +31,11 @@ from ..reproducers.formats import (
 )
 from ..reproducers.stand_ins import confirmed_on_stand_ins
 from .report import Bucket, Provenance
+from .search.mutant_filter import valid_case
 from .search.shrink import blamed_pass, plainest_case
 from .settings import Settings, anchored
 from .situation import situation
-from .trial import TrialResult, on_whole_case, try_case
+from .trial import TrialResult, on_whole_case, rewritten_by, try_case
 from .workers.worker_state import WorkerState
 
 
@@ -68,10 +69,10 @@ def shrink(
     state: WorkerState, settings: Settings, pattern: str, failed: TrialResult, finding: Finding
 ) -> tuple[Case, Finding]:
     """The plainest case that fails in the same way, and its finding."""
-    case = failed.recipe.case(settings.pattern(pattern))
+    case = valid_case(state, settings.pattern(pattern), failed.recipe)
     assert case
     if finding.fatal:  # it was shrunk when it first happened
-        for traits, known in state.fatal[settings.subject_name, pattern]:
+        for traits, known in state.fatal[settings.subject_name, case.pattern]:
             if known == replace(finding, assumed=False) and traits.items() <= case.traits.items():
                 plainest = replace(failed.recipe, pins=traits, wildness=0, derived=True).case(settings.pattern(pattern))
                 return plainest or case, on_whole_case(finding, plainest or case)
@@ -90,6 +91,10 @@ def shrink(
         if not fails(case):
             return case, on_whole_case(replace(finding, repeats=False), case)
     case = plainest_case(state, settings, failed.recipe, case, fails)
+    if rules := state.subject(settings).inspector.rules:
+        fired = [name for name in rules if name in rewritten_by(state.subject(settings), case).trace.fired]
+        blamed = blamed_pass(fired, lambda without: not without or fails(case, without)) if fired[1:] else ""
+        return case, replace(last, blamed_pass=blamed or next(iter(fired), ""))
     # No pass is to blame for what only a device gets wrong, and each try there may cost a restart.
     if finding.kind in (Kind.MISSED, Kind.INTERFACE) or finding.known or finding.runtime not in ("", "cpu"):
         return case, last

@@ -1,5 +1,7 @@
 """Says in a sentence what is special about a case."""
 
+import re
+
 from fusecheck.generators.case import NEAR_MISS, OTHER_TENSORS
 from fusecheck.generators.families import MUTATED
 from fusecheck.generators.generic_near_misses import GENERIC_NEAR_MISSES
@@ -30,6 +32,8 @@ def _mutations(traits: dict[str, str], pattern: str) -> str:
     """A mutant, as it differs from its seed."""
     plain = pattern if pattern == SEEDS else spellings(MUTATED[pattern])[0]["form"]
     origin = f"The seed {traits['seed']}" if "seed" in traits else f"The graph {traits.get('form', plain)}"
+    if re.fullmatch(r"example \d+", traits.get("seed", "")):
+        origin = traits["seed"].capitalize()
     dropped = [name.partition(": ")[0] for name in traits if is_pruning(name) and name != LAST_NODE]
     changes = [f"{name} = {option}" for name, option in traits.items() if name not in UNSAID and not is_pruning(name)]
     clauses = [

@@ -69,13 +69,14 @@ class PatternStatistics:
         if result.invalid:
             self.counts["invalid"] += 1
             return
-        for name, options in result.offered.items():
+        for name, options in result.offered.items() if self.mutated else ():
             self.seen |= {(name, option): 0 for option in options[1:] if (name, option) not in self.seen}
+        is_variant = result.fused is not None and (self.mutated or not result.recipe.source)
         self.counts.update(
             cases=1,
-            near_misses=result.fused is None,
-            variants=result.fused is not None,
-            fused=bool(result.fused),
+            near_misses=not is_variant,
+            variants=is_variant,
+            fused=is_variant and bool(result.fused),
             unchanged=result.unchanged,
             without_kernel=judgement.lacks_kernels and not judgement.unjudged,
             elements=judgement.elements,
@@ -84,13 +85,15 @@ class PatternStatistics:
             self.unjudged[judgement.unjudged[:120]] += 1
             if fixed or judgement.undefined:  # other reasons depend on the inputs, which each seed draws anew
                 self._note_unverified(f"{FLOAT64}: {judgement.unjudged[:120]}", result, fixed)
-        if fixed and result.fused is not None and not self.mutated:
-            self.fused_variants[described(result.traits)] = result.fused
+        if fixed and is_variant and not self.mutated:
+            self.fused_variants[described(result.traits)] = bool(result.fused)
         for item in result.traits.items() & self.seen.keys():
             self.seen[item] += 1
 
     def add_runs(self, result: TrialResult, devices: dict[str, Device], fixed: bool) -> None:
         for name, measured in result.judgement.measurements.items():
+            if result.invalid or name not in devices:  # the CPU also searches a neighbourhood for another runtime
+                continue
             self.cells[name, devices[name].device, result.dtype].add(measured, result.traits, fixed)
             if measured.no_kernel or (fixed and measured.fell_back):
                 reason = NO_KERNEL if measured.no_kernel else "fell back to the CPU"

@@ -1,10 +1,8 @@
 """The work of a campaign: give cases to the subject, and have what comes back judged."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from onnx import ModelProto
 
@@ -12,6 +10,7 @@ from fusecheck.generators import Case
 from fusecheck.generators.graph.builder import InvalidGraph
 from fusecheck.generators.recipes import Recipe
 
+from ..compare.device import NO_KERNEL
 from ..compare.finding import Counterexample, Finding, Kind
 from ..compare.known_deviations import shows
 from ..judge.judge import judge
@@ -20,13 +19,33 @@ from ..judge.request import MANY_CASES, ONE_CASE, Budget, Request, Rewrite
 from ..model.model import Model
 from ..model.traverse import opset
 from ..privacy.data import is_private
+from ..runtimes.runtime import Failure
+from ..subjects.branches import Trace
+from ..subjects.subject import Subject
 from .expected_fusion import missed
-from .search.mutant_filter import valid_case
+from .search.mutant_filter import runnable, well_formed
 from .search.shrink import plainest_case
+from .search.structure import structure
 from .settings import Settings
 from .workers.worker_state import Traits, WorkerState
 
-Attempt = tuple[Recipe, Case, ModelProto | Finding]  # with what the subject made of the case
+
+@dataclass
+class Attempt:
+    """What the subject made of a case."""
+
+    case: Case
+    result: ModelProto | Finding
+    trace: Trace = field(default_factory=Trace)
+    recipe: Recipe = field(default_factory=Recipe)
+
+    @property
+    def fired(self) -> bool:
+        """Whether it rewrote anything, or failed at it. Saving a model anew, or storing its Constants, is none."""
+        if isinstance(self.result, Finding) or self.trace.fired:
+            return True
+        before, after = self.case.model, self.result
+        return before != after and (opset(before) != opset(after) or structure(before) != structure(after))
 
 
 @dataclass
@@ -45,6 +64,7 @@ class TrialResult:
     invalid: bool = False
     offered: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the further mutations of a mutant
     rewrite: object = None  # equal for mutants that were rewritten in the same way
+    trace: Trace = field(default_factory=Trace)
 
 
 def try_recipes(state: WorkerState, settings: Settings, pattern: str, recipes: Sequence[Recipe]) -> list[TrialResult]:
@@ -53,16 +73,18 @@ def try_recipes(state: WorkerState, settings: Settings, pattern: str, recipes: S
 
     def attempts() -> Iterator[Attempt]:
         for recipe in recipes:
+            case = None
             try:
-                case = valid_case(state, found, recipe)
+                if case := well_formed(found, recipe):
+                    yield _attempt(state, settings, recipe, case)
             except InvalidGraph:
-                invalid.append(TrialResult({}, "", recipe, invalid=True))
-                continue
-            if case:
-                yield recipe, case, _unless_known_crash(state, settings, recipe, case)
+                invalid.append(TrialResult({}, "", recipe, invalid=True, offered=case.offered if case else {}))
 
     results = _judged(state, settings, attempts(), MANY_CASES)
-    for judgement in (result.judgement for result in results):
+    for result in results:
+        if pattern in settings.rule_names:  # another rule of the set may have fired in its place
+            result.fused = bool(result.fused) and pattern in result.trace.fired
+        judgement = result.judgement
         judgement.findings = [replace(finding, counterexample=None) for finding in judgement.findings]
         judgement.regions = []
     return results + invalid
@@ -72,9 +94,9 @@ def try_case(
     state: WorkerState, settings: Settings, case: Case, without: Sequence[str] = (), budget: Budget = ONE_CASE
 ) -> TrialResult:
     """Try one case, `without` these passes of the subject. Its counterexamples are the whole case."""
-    rewritten = state.subject(settings).rewrite(case.model, without, is_private(case))
-    [result] = _judged(state, settings, [(Recipe(), case, rewritten)], budget)
-    result.judgement.findings = [on_whole_case(finding, case, rewritten) for finding in result.judgement.findings]
+    attempt = rewritten_by(state.subject(settings), case, without)
+    [result] = _judged(state, settings, [attempt], budget)
+    result.judgement.findings = [on_whole_case(finding, case, attempt.result) for finding in result.judgement.findings]
     return result
 
 
@@ -95,47 +117,65 @@ def on_whole_case(finding: Finding, case: Case, rewritten: object = None) -> Fin
     return replace(finding, counterexample=Counterexample(Model(case.model), after, feeds))
 
 
-def _unless_known_crash(state: WorkerState, settings: Settings, recipe: Recipe, case: Case) -> ModelProto | Finding:
+def rewritten_by(subject: Subject, case: Case, without: Sequence[str] = ()) -> Attempt:
+    without = [*without, *subject.inspector.rivals(case.pattern)]
+    result = subject.rewrite(case.model, without, is_private(case))
+    attempt = Attempt(case, result, subject.inspector.trace)
+    # Where no rule fired, onnxscript has only saved the model anew.
+    return replace(attempt, result=case.model) if subject.inspector.rules and not attempt.fired else attempt
+
+
+def _attempt(state: WorkerState, settings: Settings, recipe: Recipe, case: Case) -> Attempt:
+    """Raises InvalidGraph for a mutant that does not count. Most neighbours are left alone, and need not be run."""
     subject, known = state.subject(settings), state.fatal[settings.subject_name, case.pattern]
-    for traits, finding in known:
-        if traits.items() <= case.traits.items():
-            return replace(finding, assumed=True)
-    rewrite = partial(subject.rewrite, private=is_private(case))
-    result = rewrite(case.model)
-    if isinstance(result, Finding) and result.fatal:
-        plainest = plainest_case(state, settings, recipe, case, lambda other: rewrite(other.model) == result)
+    if case.is_mutant and not recipe.source:
+        case = runnable(state, case)
+    assumed = next((finding for traits, finding in known if traits.items() <= case.traits.items()), None)
+    attempt = Attempt(case, replace(assumed, assumed=True)) if assumed else rewritten_by(subject, case)
+    if recipe.source and attempt.result != case.model:
+        attempt.case = runnable(state, case)
+    if isinstance(result := attempt.result, Finding) and result.fatal and not assumed:
+        plainest = plainest_case(
+            state, settings, recipe, case, lambda other: rewritten_by(subject, other).result == result
+        )
         known.append((plainest.traits, result))
-    return result
+    return replace(attempt, recipe=recipe)
 
 
 def _judged(state: WorkerState, settings: Settings, attempts: Iterable[Attempt], budget: Budget) -> list[TrialResult]:
-    subject, changed = state.subject(settings), list[TrialResult]()
+    subject, changed = state.subject(settings), list[tuple[Attempt, TrialResult]]()
     tried: list[tuple[Case, TrialResult, Finding | None]] = []
 
     def rewrites() -> Iterator[Rewrite]:
-        for recipe, case, rewritten in attempts:
-            result = TrialResult(case.traits, case.dtype, recipe, offered=case.offered if case.is_mutant else {})
+        for attempt in attempts:
+            case, rewritten = attempt.case, attempt.result
+            result = TrialResult(case.traits, case.dtype, attempt.recipe, trace=attempt.trace)
             result.fused = None if case.near_miss and not case.is_mutant else False
+            result.offered = case.offered if case.is_mutant else {}
             if isinstance(rewritten, Finding):
                 result.judgement.findings.append(rewritten)
                 tried.append((case, result, None))
                 continue
             after, result.unchanged = Model(rewritten), rewritten == case.model
-            if case.is_mutant:
-                result.fused, result.rewrite = _rewrite_of(case, after)
-            tried.append((case, result, None if case.is_mutant or case.near_miss else missed(case, after)))
+            if case.is_mutant or not (case.expects_fusion or case.near_miss):
+                result.fused, result.rewrite = attempt.fired, _rewrite_of(case, after)
+            tried.append((case, result, missed(case, after) if case.expects_fusion else None))
             if not result.unchanged:
-                changed.append(result)
+                changed.append((attempt, result))
                 yield Rewrite(Model(case.model), after, case.feeds, case.irrationals, subject.target, generated=True)
 
     runtimes = [*map(state.runtimes.get, settings.runtimes)]
     max_loss = math.inf if subject.lossy else None  # how much a made-up graph loses says nothing of the subject
     request = Request(runtimes, max_loss=max_loss, budget=budget, kernels=[state.runtimes.get("cpu")])
     judgements = judge(rewrites(), request)
-    for result, judgement in zip(changed, judgements, strict=True):
+    for (attempt, result), judgement in zip(changed, judgements, strict=True):
         result.judgement = judgement
+        if "seed" in attempt.case.traits and not subject.target and (lost := _lost_kernel(state, attempt, judgement)):
+            judgement.findings.append(lost)
+        # With nothing to compare, it could show a fault but cannot count as a case that passed.
+        result.invalid = attempt.case.has_empty_tensor and bool(judgement.unjudged) and not judgement.findings
     for case, result, miss in tried:
-        if case.is_mutant or case.near_miss or any(not finding.runtime for finding in result.judgement.findings):
+        if not case.expects_fusion or any(not finding.runtime for finding in result.judgement.findings):
             continue
         result.fused = miss is None
         if miss and case.pattern in settings.claims | subject.claims:
@@ -143,16 +183,23 @@ def _judged(state: WorkerState, settings: Settings, attempts: Iterable[Attempt],
     return [result for _, result, _ in tried]
 
 
-def _rewrite_of(case: Case, after: Model) -> tuple[bool, object]:
-    """Whether the operators or their opset changed, and how. Saving a model anew, or storing its Constants, is none."""
-    old, new = (
-        Counter({op: n for op, n in m.operators.items() if op != "Constant"}) for m in (Model(case.model), after)
-    )
-    return old != new or opset(case.model) != opset(after.proto), (
-        tuple(sorted(old - new)),
-        tuple(sorted(new - old)),
-        case.dtype,
-    )
+def _lost_kernel(state: WorkerState, attempt: Attempt, judgement: Judgement) -> Finding | None:
+    """The CPU provider ran the original, and has the result's operators, but not for their types or their opset."""
+    measured = judgement.measurements.get("cpu")
+    if not (measured and measured.no_kernel and isinstance(attempt.result, ModelProto)):
+        return None
+    gained = Model(attempt.result).operators.keys() - Model(attempt.case.model).operators.keys() - {"Constant"}
+    if not gained <= state.runtimes.get("cpu").operators:
+        return None
+    measured.no_kernel = False
+    statement = f"The original runs on cpu, but the result does not: {measured.not_run} in this type and opset."
+    return Finding(Kind.INVALID, NO_KERNEL, statement, operators=sorted(gained), runtime="cpu", failure=Failure.LOAD)
+
+
+def _rewrite_of(case: Case, after: Model) -> object:
+    """Which operators went, and which came."""
+    old, new = Model(case.model).operators, after.operators
+    return *(tuple(sorted(change.keys() - {"Constant"})) for change in (old - new, new - old)), case.dtype
 
 
 def known_faults(state: WorkerState, settings: Settings, operators: set[str]) -> list[tuple[Finding, bool]]:

@@ -4,7 +4,7 @@ import math
 import os
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -20,6 +20,7 @@ from ..campaign.campaign import Campaign
 from ..campaign.report import Report
 from ..campaign.settings import Settings, anchored, named_patterns
 from ..campaign.workers.local import LocalProcesses, Workers
+from ..model.model_files import files_of, load
 from ..reports import campaign_files, campaign_terminal, progress
 from ..reports.console import console
 from ..reproducers.folders import check_out
@@ -31,18 +32,30 @@ LOG_SECONDS = 10
 
 
 def settings_from(
-    options: Namespace, patterns: Sequence[str], inputs: Iterable[Path], baseline: Path | None = None
+    options: Namespace, defaults: Sequence[str], inputs: Iterable[Path], baseline: Path | None = None
 ) -> Settings:
-    """No output may be one of `inputs`, or the `baseline` that is to be written."""
+    """The `defaults` run if no pattern is named. No output may be one of `inputs`, or the `baseline` to write."""
     if SEEDS in options.pattern:
-        raise BadInput(f"{SEEDS} is no pattern; name your models with fuzz --from")
+        raise BadInput(f"{SEEDS} is no pattern; name your models with --from")
     runtimes = tuple(dict.fromkeys(map(canonical, options.runtime)))
-    settings = Settings.of(_subject(options.subject, runtimes), named_patterns(patterns), options.claim)
+    settings = Settings.of(
+        _subject(options.subject, runtimes), named_patterns(options.pattern or defaults), options.claim or None
+    )
+    unnamed = not (options.pattern or options.claim)
+    settings = replace(settings, default_patterns=unnamed).with_sources(options.sources)
     code = (file for name in (options.subject, *options.pattern) for file in files_named_by(name))
-    check_outputs([baseline, options.json, options.junit, options.html, options.markdown], chain(code, inputs))
+    models = _with_data_files(settings.sources.values())
+    check_outputs([baseline, options.json, options.junit, options.html, options.markdown], chain(code, inputs, models))
     check_out(options.out)
-    limits, unnamed = Limits(options.timeout, options.memory), not (options.pattern or options.claim)
-    return replace(settings, runtimes=runtimes, limits=limits, strict=options.strict, default_patterns=unnamed)
+    limits = Limits(options.timeout, options.memory)
+    return replace(settings, runtimes=runtimes, limits=limits, strict=options.strict, samples_devices=not runtimes)
+
+
+def _with_data_files(models: Iterable[Path]) -> Iterator[Path]:
+    for path in models:
+        yield path
+        with suppress(BadInput):  # the run says why it gives no seed
+            yield from files_of(load(path, lean=True))
 
 
 def _subject(name: str, runtimes: Sequence[str]) -> str:
@@ -52,9 +65,7 @@ def _subject(name: str, runtimes: Sequence[str]) -> str:
 
 
 @contextmanager
-def running(
-    options: Namespace, settings: Settings, view: Callable[[Campaign], RenderableType], sources: Sequence[Path] = ()
-) -> Iterator[Campaign]:
+def running(options: Namespace, settings: Settings, view: Callable[[Campaign], RenderableType]) -> Iterator[Campaign]:
     """Shows `view` live on a terminal, and a line now and then in a log."""
     workers: Workers
     if options.scheduler:
@@ -76,7 +87,7 @@ def running(
                 log.print(progress.status(campaign))
 
     with closing(workers), live:
-        yield Campaign(settings, workers, options.out, watch, sources)
+        yield Campaign(settings, workers, options.out, watch)
 
 
 def cores() -> int:

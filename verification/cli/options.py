@@ -10,7 +10,7 @@ INPUTS = "an .npz, .npy or .pb file, Polygraphy's .json or a test_data_set folde
 SUBJECTS = (
     "builtin (default), ort, ort-directml, ort-webgpu, ort-transformers, ort-python, ort-quantization, onnxscript, "
     "onnxslim, onnxsim, onnxoptimizer, onnx-upgrade, onnx-downgrade, ort-float16, ort-int8, module:function, "
-    "file.py:function, or a command with {input} and {output}"
+    "file.py:function, file.py:RULES for onnxscript rules, or a command with {input} and {output}"
 )
 
 
@@ -94,18 +94,19 @@ def parser() -> argparse.ArgumentParser:
     certify.add_argument("--update-baseline", action="store_true", help="write that file from this run")
     fuzz.add_argument("--time", type=duration, required=True, help="such as 90s, 10m or 2h")
     fuzz.add_argument("--kernels", action="store_true", help="test a runtime's kernels; a pattern is then an operator")
-    fuzz.add_argument(
-        "--from",
-        dest="sources",
-        type=path,
-        action="append",
-        default=[],
-        metavar="PATH",
-        help="mutate this model, or those in this folder",
-    )
     for campaign in certify, fuzz:
         add = campaign.add_argument
         add("--subject", default="builtin", metavar="S", help=SUBJECTS)
+        add(
+            "--from",
+            dest="sources",
+            type=path,
+            action="extend",
+            nargs="+",
+            default=[],
+            metavar="PATH",
+            help="try the graphs around these models, or around those in these folders",
+        )
         add(
             "--pattern",
             action="append",

@@ -54,6 +54,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         from .certification_test import runtimes_of
 
         certification = vars(metafunc.function)["certification"]
+        certification.locate(metafunc)
         metafunc.parametrize("fusecheck_runtime", runtimes_of(metafunc.config, certification.settings.runtimes))
         metafunc.parametrize("pattern", certification.tests(metafunc.config))
 

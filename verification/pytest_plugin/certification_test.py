@@ -1,12 +1,14 @@
 """One certification test: a pattern on a runtime, after its saved reproducers."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NoReturn
 
+import onnx
 import pytest
+from onnx import ModelProto
 
 from ..base.errors import BadInput, Unavailable
 from ..base.scratch import scratch_folder
@@ -22,9 +24,11 @@ from ..campaign.settings import Settings
 from ..campaign.workers.local import ThisProcess
 from ..campaign.workers.worker_state import WorkerState
 from ..judge.verdict import Status
-from ..reports import wording
+from ..reports import reach, wording
 from ..reproducers.folders import check_out
 from ..runtimes.pool import DEFAULT_RUNTIMES, canonical
+from ..subjects.loading import reference_to
+from ..subjects.subject import Limits, is_ours, start
 from .options import PROFILES, PROPERTY
 from .saved import out_folder, saved_in
 
@@ -39,13 +43,31 @@ def runtimes_of(config: pytest.Config, named: Sequence[str]) -> list[str]:
     pytest.fail(problem, pytrace=False)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Certification:
-    """`settings` hold what the user named, for all tests."""
+    """`settings` hold what the user named, for all tests. `rules` are those of a subject that is an object."""
 
     settings: Settings
     baseline: Path | None
+    seeds: Sequence[ModelProto | str | Path] = ()
+    rules: dict[str, str] = field(default_factory=dict)
+    is_named: bool = False  # the subject was given by its name
     _glances: dict[str, PatternSummary] = field(default_factory=dict)
+
+    def locate(self, metafunc: pytest.Metafunc) -> None:
+        """Complete the settings with what follows from the test's place, which only pytest knows."""
+        settings, test, config = self.settings, metafunc.definition, metafunc.config
+        if settings.sources or settings.rule_names:
+            return
+        if self.rules:
+            name = ".".join([*([metafunc.cls.__qualname__] if metafunc.cls else []), test.name, "rules"])
+            settings = replace(settings, subject=reference_to(metafunc.module, name))
+        try:
+            named_rules = _rules_of(settings.subject_name) if self.is_named else {}
+            paths = [_seed_file(config, test.path.parent, seed, n) for n, seed in enumerate(self.seeds, 1)]
+            self.settings = settings.with_sources(paths).with_rules(self.rules or named_rules)
+        except BadInput as error:
+            _fail(str(error))
 
     def tests(self, config: pytest.Config) -> list[str]:
         """The patterns. One more test replays the reproducers that belong to none of them, if there are any."""
@@ -93,8 +115,11 @@ class Certification:
             note(f"{pattern} on {runtime}: {counted(len(report.replays), 'reproducer')} replayed")
         if not report.patterns:
             return
+        for line in reach.sentences(report) if named or runtime == "cpu" else ():
+            note(line)
         summary, [device] = report.patterns[pattern], report.provenance.devices
-        counts = f"{summary.fused}/{summary.variants} variants fused, {summary.executed[runtime]} cases run"
+        fused = "" if summary.mutants else f"{summary.fused}/{summary.variants} variants fused, "
+        counts = f"{fused}{summary.executed[runtime]} cases run"
         worst = wording.ratio(max(run.worst_ratio for run in summary.runs))
         note(f"{pattern} on {runtime} ({device.device}): {counts}, worst error {worst} of its bound")
 
@@ -116,6 +141,8 @@ class Certification:
             return "", "; ".join(f"as the baseline accepts, {each}" for each in gaps)
         if report.verdict.passed:
             return "", ""
+        if any(not rule.fired for rule in report.rules):
+            return f"Not verified: {'; '.join(map(str, report.verdict.unverified))}", ""
         unverified = "; ".join(each.reason for each in report.verdict.unverified)
         if excuse := self._excuse(request, state, report, named):
             return "", f"{excuse}: {unverified}"
@@ -150,9 +177,9 @@ class Certification:
             self._glances[pattern] = report.patterns[pattern]
         return self._glances[pattern]
 
-    def _narrowed(self, patterns: Sequence[str], runtimes: tuple[str, ...]) -> Settings:
+    def _narrowed(self, patterns: Sequence[str], runtimes: tuple[str, ...], samples_devices: bool = False) -> Settings:
         chosen = {name: self.settings.patterns[name] for name in patterns}
-        return replace(self.settings, patterns=chosen, runtimes=runtimes)
+        return replace(self.settings, patterns=chosen, runtimes=runtimes, samples_devices=samples_devices)
 
     def _certify(
         self, request: pytest.FixtureRequest, state: WorkerState, pattern: str, runtimes: tuple[str, ...]
@@ -173,7 +200,8 @@ class Certification:
         examples = PROFILES.get(options.fusecheck_profile, None if baseline else PROFILES["quick"])
         check_out(out := out_folder(config))
         with closing(ThisProcess(state)) as workers:
-            campaign = Campaign(self._narrowed(patterns, runtimes), workers, out)
+            unnamed = not (options.fusecheck_runtime or self.settings.runtimes)
+            campaign = Campaign(self._narrowed(patterns, runtimes, unnamed), workers, out)
             try:
                 report = gated(campaign, examples, options.fusecheck_seed, baseline, path if updating else None, saved)
             except Unavailable as error:
@@ -186,6 +214,23 @@ class Certification:
         if report.interrupted:
             raise KeyboardInterrupt
         return report
+
+
+def _seed_file(config: pytest.Config, folder: Path, seed: ModelProto | str | Path, number: int) -> Path:
+    if not isinstance(seed, ModelProto):
+        return folder / seed if (folder / seed).exists() or not Path(seed).exists() else Path(seed)
+    config.add_cleanup((resources := ExitStack()).close)
+    onnx.save(seed, path := resources.enter_context(scratch_folder()) / f"model-{number}.onnx")
+    return path
+
+
+def _rules_of(name: str) -> dict[str, str]:
+    """Only its own process can tell whether a name stands for rules. If it cannot be loaded, the tests say so."""
+    if is_ours(name) or "{input}" in name:
+        return {}
+    with suppress(BadInput), closing(start(name, Limits())) as subject:
+        return subject.inspector.rules
+    return {}
 
 
 def _fail(message: str) -> NoReturn:

@@ -9,7 +9,7 @@ from ..base.text import printable, render
 from ..campaign.report import FLOAT64, FORMAT, Bucket, Report
 from ..campaign.situation import situation
 from ..judge.verdict import Verdict
-from . import drawing, wording
+from . import drawing, reach, wording
 
 
 def verdict_fields(verdict: Verdict) -> dict[str, object]:
@@ -27,6 +27,8 @@ def document(report: Report) -> dict[str, object]:
     fields["findings"] = [*map(_finding_fields, report.findings)]
     for summary in fields["patterns"].values():
         summary["fixed_set"] = hashlib.sha256("\n".join(summary.pop("fixed_cases")).encode()).hexdigest()[:8]
+    for listing in (listing for each in (*fields["rules"], *fields["seeds"]) for listing in each["code"]):
+        del listing["source"]
     provenance = fields.pop("provenance")
     extent = {"incomplete": report.incomplete, "skipped": report.skipped, "left_out": report.left_out}
     return {"format": FORMAT, **verdict_fields(report.verdict), **extent, **provenance, **fields}
@@ -52,11 +54,12 @@ def _finding_fields(bucket: Bucket) -> dict[str, object]:
         "seconds": bucket.seconds,
         "reproducer": bucket.reproducer,
         "culprit": bucket.finding.blamed_pass,
+        "test": bucket.test,
     }
 
 
 def html(report: Report) -> str:
-    helpers = {"wording": wording, "drawing": drawing, "situation": situation, "log10": math.log10}
+    helpers = {"wording": wording, "drawing": drawing, "reach": reach, "situation": situation, "log10": math.log10}
     return render(__package__, "certificate.html.jinja", report=report, format=FORMAT, **helpers)
 
 

@@ -30,7 +30,7 @@ def show(report: Report) -> None:
     )
     for name, summary in report.patterns.items():
         new, fused = wording.new_findings(report, name), f"{summary.fused}/{summary.variants}"
-        first = [name, str(new), str(summary.cases), fused, wording.coverage(summary)]
+        first = [name, str(new), str(summary.cases), fused, wording.coverage(report, name)]
         for run in summary.runs:
             mark = "*" if run.known_deviation else ""
             worst = f"{wording.ratio(run.worst_ratio)}{mark}" if run.executed else "-"

@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 
 from ..base.text import counted
-from ..campaign.report import FLOAT64, Bucket, DeviceSummary, PatternSummary, Regression, Report
+from ..campaign.report import FLOAT64, Bucket, DeviceSummary, Regression, Report
 from ..campaign.situation import situation
 from ..compare.device_bound import LARGEST_RATIO
 from ..compare.finding import Counterexample, Diagnosis, Finding
@@ -19,6 +19,7 @@ from ..privacy.outline import Outline, outlines
 from ..reproducers.formats import CASE_FILE, CaseManifest, read_manifest
 from ..runtimes.pool import backend_of
 from ..subjects.subject import is_ours
+from . import reach
 
 MOST_ASSUMPTIONS = 8  # a decoder has two ranges for each layer
 
@@ -82,8 +83,10 @@ def not_certified(runtime: str) -> str:
 
 
 def mutants(report: Report) -> list[str]:
-    counts = {name: summary.mutants for name, summary in report.patterns.items() if summary.mutants}
-    return [
+    """With what they reached."""
+    rules = {rule.pattern for rule in report.rules}
+    counts = {name: s.mutants for name, s in report.patterns.items() if s.mutants and name not in rules}
+    return reach.sentences(report) + [
         f"{name}: {counted(m.drawn, 'mutant')}, {m.valid / max(m.drawn, 1):.0%} valid, {m.rewritten:,} rewritten."
         for name, m in counts.items()
     ]
@@ -104,7 +107,11 @@ def not_run(run: DeviceSummary) -> str:
     return "; ".join(f"{count} {why}" for why, count in run.not_run.items())
 
 
-def coverage(summary: PatternSummary) -> str:
+def coverage(report: Report, pattern: str) -> str:
+    """Of a rule's own code, or else of the pattern's options."""
+    if rule := next((rule for rule in report.rules if rule.pattern == pattern), None):
+        return reach.lines(rule)
+    summary = report.patterns[pattern]
     return f"{sum(map(bool, summary.coverage.values()))}/{len(summary.coverage)}"
 
 
@@ -142,13 +149,15 @@ def failure(report: Report, bucket: Bucket, graph: bool = True) -> str:
     if bucket.reproducer:
         lines.append(f"  {situation(bucket.traits, bucket.pattern)}")
     lines.append(f"  {bucket.message}")
-    if finding.blamed_pass:
+    if finding.blamed_pass not in ("", bucket.pattern):
         lines.append(f"  It is gone without the pass {finding.blamed_pass}.")
     if bucket.devices:
         lines.append(f"  On {finding.runtime}: {', '.join(bucket.devices)}")
     if bucket.reproducer:
         lines.append(f"  Reproduce: {replay_command(report, bucket)}")
-    if graph and (before := saved_outlines(bucket)[0]):
+    if graph and bucket.test:
+        lines += ["", *(f"    {line}".rstrip() for line in bucket.test.splitlines())]
+    if graph and "parse_model" not in bucket.test and (before := saved_outlines(bucket)[0]):
         lines += ["", *(f"    {line}" for line in before.text.splitlines())]
     return "\n".join(lines)
 

@@ -8,13 +8,16 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 from functools import cache, partial
+from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import onnx
 from onnx import ModelProto
 
 from ..runtimes.worker import serve
+from .branches import Arc, Listing, Meter, Trace, files_around, files_of, listings
 from .crashes import described
 from .loading import load_attribute
 from .optimizers import OPTIMIZERS
@@ -58,22 +61,50 @@ def _resolved(name: str) -> Callable[..., object]:
         if not (found := shutil.which(program)):
             raise FileNotFoundError(f"there is no program {program!r}")
         return partial(_run_command, [found, *arguments])
-    function: Callable[[ModelProto], object] = load_attribute(name)
-    if not callable(function):
-        raise TypeError("it is not a function")
-    return function
+    subject = load_attribute(name)
+    if isinstance(subject, type) and hasattr(subject, "rule"):
+        raise TypeError(f"it is a rule's class; name a variable that holds {subject.__name__}.rule()")
+    if callable(subject):
+        return subject  # type: ignore[no-any-return]
+    from .rules import Rules, rules_in  # a function's process starts sooner without the generators
+
+    if not (rules := rules_in(subject)):
+        kind = f"a {type(subject).__name__}"
+        raise TypeError(f"it is {kind}, and neither a function nor an onnxscript rule, a set or a list of rules")
+    return Rules(rules)
 
 
-def version(name: str) -> tuple[str, tuple[str, ...]]:
-    """With the passes that can be switched off."""
-    _resolved(name)
+def _rules(name: str) -> Any:
+    """None unless the subject is made of rules."""
+    return subject if type(subject := _resolved(name)).__module__ == f"{__package__}.rules" else None
+
+
+@cache
+def _meter(name: str) -> Meter:
+    """Only a user's own Python code is measured."""
+    if rules := _rules(name):
+        return Meter(files_of(rules.functions))
+    return Meter([] if name in OPTIMIZERS else files_around(_resolved(name)))
+
+
+def version(name: str) -> tuple[str, tuple[str, ...], dict[str, str]]:
+    """With the passes that can be switched off, and the name of each rule by that of its pattern."""
+    if rules := _rules(name):
+        names = {pattern: rule.name for pattern, rule in rules.by_name.items()}
+        return f"onnxscript {metadata.version('onnxscript')}", tuple(names), names
     if name not in OPTIMIZERS:
-        return "", ()
+        return "", (), {}
     package = __import__(OPTIMIZERS[name].module)  # imports the whole path, and returns its first part
-    return f"{package.__name__} {package.__version__}", tuple(OPTIMIZERS[name].passes())
+    return f"{package.__name__} {package.__version__}", tuple(OPTIMIZERS[name].passes()), {}
 
 
-def rewrite(name: str, model: bytes, without: list[str]) -> bytes | tuple[str, str]:
+def rewrite(name: str, model: bytes, without: list[str]) -> tuple[bytes | tuple[str, str], Trace]:
+    with _meter(name).measuring() as arcs:
+        result = _rewritten(name, model, without)
+    return result, Trace(tuple(rules.fired if (rules := _rules(name)) else ()), frozenset(arcs))
+
+
+def _rewritten(name: str, model: bytes, without: list[str]) -> bytes | tuple[str, str]:
     """The result, or an exception and its origin."""
     try:
         result = _resolved(name)(ModelProto.FromString(model), **({"without": without} if without else {}))
@@ -84,6 +115,20 @@ def rewrite(name: str, model: bytes, without: list[str]) -> bytes | tuple[str, s
     return result.SerializeToString()
 
 
+def examples(name: str, pattern: str) -> object:
+    return _rules(name).examples(pattern)
+
+
+def rivals(name: str, pattern: str) -> object:
+    return _rules(name).rivals(pattern)
+
+
+def reached(name: str, pattern: str, arcs: set[Arc]) -> list[Listing]:
+    if rules := _rules(name):
+        return listings(arcs, rules.by_name[pattern].functions if pattern in rules.by_name else [], rules.functions)
+    return listings(arcs, [], [])
+
+
 if __name__ == "__main__":
     logging.disable()
-    serve(version, rewrite)
+    serve(version, rewrite, examples, rivals, reached)

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import inspect
 import re
 import sys
 import zlib
@@ -18,6 +19,12 @@ def files_named_by(reference: str) -> list[Path]:
         return [Path(word.strip("'\"")) for word in re.findall(r"""(?:'[^']*'|"[^"]*"|[^\s=])+""", reference)]
     module = reference if reference.endswith(".py") else reference.rpartition(":")[0]
     return [Path(module if module.endswith(".py") else f"{module.replace('.', '/')}.py")]
+
+
+def reference_to(module: ModuleType, attribute: str) -> str:
+    """The name by which another process finds it."""
+    file = Path(inspect.getfile(module))
+    return f"{module.__name__ if file.with_name('__init__.py').exists() else file.resolve()}:{attribute}"
 
 
 def load_attribute(name: str) -> Any:

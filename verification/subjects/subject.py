@@ -4,14 +4,16 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
+from typing import Any
 
 from onnx import ModelProto
 
 from fusecheck.fusions import fuse
 from fusecheck.fusions.ir.inlined_size import beyond_limits
 from fusecheck.fusions.targets import KERNELS
+from fusecheck.generators.mutation.seeds import Seed
 
 from ..base.errors import BadInput, BeyondLimit
 from ..base.scratch import require_room, scratch_folder
@@ -23,6 +25,7 @@ from ..runtimes.pool import BACKENDS, Runtimes
 from ..runtimes.process import START_SECONDS, Died, Process, Raised, TimedOut
 from ..runtimes.runtime import Job
 from ..runtimes.session_graph import optimized
+from .branches import Arc, Listing, Trace
 from .crashes import described
 from .optimizers import OPTIMIZERS
 
@@ -44,6 +47,28 @@ class Limits:
     gigabytes: float = 2.0
 
 
+@dataclass
+class Inspector:
+    """What the process that a subject runs in can tell of it. `rules` has each one's name by that of its pattern."""
+
+    ask: Callable[..., Any] = lambda *_: []
+    rules: dict[str, str] = field(default_factory=dict)
+    trace: Trace = field(default_factory=Trace)  # of the last call
+    _rivals: dict[str, list[str]] = field(default_factory=dict)
+
+    def examples(self, pattern: str) -> list[Seed]:
+        return list(self.ask("examples", pattern))
+
+    def rivals(self, pattern: str) -> list[str]:
+        """The rules that a pattern's cases are run without."""
+        if pattern in self.rules and len(self.rules) > 1 and pattern not in self._rivals:
+            self._rivals[pattern] = self.ask("rivals", pattern)
+        return self._rivals.get(pattern, [])
+
+    def listings(self, pattern: str, arcs: set[Arc]) -> list[Listing]:
+        return list(self.ask("reached", pattern, arcs))
+
+
 @dataclass(frozen=True)
 class Subject:
     """`claims` are the patterns whose valid variants it must fuse."""
@@ -56,6 +81,7 @@ class Subject:
     close: Callable[[], None] = lambda: None
     passes: tuple[str, ...] = ()  # that `function` can leave out, if they are given as a second argument
     lossy: bool = False  # it may lose any amount that its formats explain
+    inspector: Inspector = field(default_factory=Inspector)
 
     def rewrite(self, model: ModelProto, without: Sequence[str] = (), private: bool = True) -> ModelProto | Finding:
         """Its result, or how it failed. An error may quote a `private` model, so only its words are kept."""
@@ -131,7 +157,7 @@ def start(name: str, limits: Limits) -> Subject:
     if name in SESSIONS:
         return _session(name, Runtimes())
     if name not in OPTIMIZERS and ":" not in name and "{" not in name:
-        forms = "module:function, file.py:function or a command with {input} and {output}"
+        forms = "module:function, file.py:function, file.py:RULES or a command with {input} and {output}"
         raise BadInput(f"unknown subject {name!r}; use {', '.join([*BUILTIN, *SESSIONS, *OPTIMIZERS])}, {forms}")
     # Without -P, a module in the working folder could stand in for an optimizer that is named.
     command, resources = [sys.executable, "-P", "-m", f"{__package__}.keeper"], ExitStack()
@@ -142,13 +168,15 @@ def start(name: str, limits: Limits) -> Subject:
     def hosted(model: ModelProto, without: Sequence[str] = ()) -> ModelProto | Finding:
         if not process.is_running:  # importing is not held against the time for one model
             process.call("version", name, seconds=START_SECONDS)
-        result = process.call("rewrite", name, model.SerializeToString(), list(without), seconds=limits.seconds)
+        inspector.trace, arguments = Trace(), (name, model.SerializeToString(), list(without))
+        result, inspector.trace = process.call("rewrite", *arguments, seconds=limits.seconds)
         return ModelProto.FromString(result) if isinstance(result, bytes) else _crash(*result)
 
     try:
-        found, passes = process.call("version", name, seconds=START_SECONDS)
+        found, passes, rules = process.call("version", name, seconds=START_SECONDS)
     except (Died, Raised) as error:
         resources.close()
         raise BadInput(f"cannot use subject {name}: {' '.join(str(error).split())}") from error
-    subject = Subject(name, hosted, found, close=resources.close, passes=passes)
+    inspector = Inspector(lambda question, *more: process.call(question, name, *more, seconds=START_SECONDS), rules)
+    subject = Subject(name, hosted, found, close=resources.close, passes=passes, inspector=inspector)
     return replace(subject, target=known.target, lossy=known.lossy) if (known := OPTIMIZERS.get(name)) else subject

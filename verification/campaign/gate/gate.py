@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+from fusecheck.generators.mutation.seeds import SEEDS
 from fusecheck.generators.recipes import core, described
 
 from ...base.text import counted
@@ -38,9 +39,8 @@ def gated(
             return examples
         return baseline.examples_of(pattern) if baseline else DEFAULT_EXAMPLES
 
-    sizes = {name: size(name) for name in campaign.settings.patterns}
     covered = {name: record.cases for name, record in baseline.patterns.items()} if baseline and not updated else {}
-    report = certify(campaign, sizes, seed, baseline.seed if baseline else seed, covered, saved)
+    report = certify(campaign, size, seed, baseline.seed if baseline else seed, covered, saved)
     report.examples = size()
     if updated and not report.incomplete:
         baseline = parsed(updated, with_run(updated, report), campaign.settings)
@@ -56,6 +56,8 @@ def gated(
 
 def _additions(campaign: Campaign, baseline: Baseline) -> Iterator[str]:
     for name in (name for name in campaign.statistics if name in baseline.patterns):
+        if campaign.settings.patterns[name] == SEEDS:
+            continue
         today = core(campaign.settings.pattern(name), baseline.examples_of(name) >= THOROUGH_FROM)
         if new := set(map(described, today)) - set(baseline.patterns[name].cases):
             yield f"Updating the baseline would add {counted(len(new), 'case')} to {name}."

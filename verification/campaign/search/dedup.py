@@ -1,9 +1,11 @@
 """Sorts failing cases into buckets, one for each cause."""
 
 import hashlib
+import re
 
 from fusecheck.generators.case import NEAR_MISS
-from fusecheck.generators.mutation.mutator import is_pruning
+from fusecheck.generators.mutation.mutator import SECOND_SITE, is_pruning
+from fusecheck.generators.mutation.operands import OF_SHAPE
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import described
 
@@ -28,6 +30,8 @@ def cause(finding: Finding, traits: Traits) -> str:
         return finding.cause
     if NEAR_MISS in traits:
         return traits[NEAR_MISS]
+    if "seed" in traits:
+        return _choices(traits)
     if finding.kind == Kind.INVALID:
         return finding.cause
     if around := _surroundings(traits):
@@ -39,6 +43,28 @@ def _needed(traits: Traits, incidental: tuple[str, ...] = ()) -> Traits:
     """The traits, with any option for a mutation: a fault that needs one of a node's part usually shows with others."""
     kept = {name: option for name, option in traits.items() if not is_pruning(name)}
     return {name: ANY if name in incidental or ": " in name else option for name, option in kept.items()}
+
+
+def _choices(traits: Traits) -> str:
+    """What sets a neighbour apart from its example, in words that the other neighbours with its fault share."""
+
+    def general(name: str, option: str) -> str:
+        if name == SECOND_SITE or name.endswith(": result"):
+            return name.rpartition(": ")[2]
+        if name.endswith(": source") or option == "an input":
+            return f"an operand is {option}"
+        if name.startswith("size ") and not option.isdecimal():
+            return "dimensions"
+        if option == "0" and name.startswith("size "):
+            return "an empty tensor"
+        if name.startswith("size ") or name.endswith(": shape") or option in OF_SHAPE:
+            return "shapes"
+        return re.sub(r"#\d+", "", name)
+
+    named = {
+        general(*trait) for trait in traits.items() if trait[0] not in ("seed", "position") and not is_pruning(trait[0])
+    }
+    return ", ".join(sorted(named)) or "the example"
 
 
 def _surroundings(traits: Traits) -> Traits:
@@ -89,25 +115,47 @@ class Buckets:
         for signature, needed, earlier in self._shrunk:
             if signature == _signature(pattern, finding) and needed.items() <= _needed(traits).items():
                 return earlier
+        if "seed" in traits and NEAR_MISS not in traits:
+            return None
         key = bucket_of(pattern, finding, cause(finding, traits)).key
         return self.by_key.get(key) or self._merged.get(key)
 
-    def add(self, pattern: str, finding: Finding, traits: Traits, why: str = "") -> tuple[Bucket, bool]:
-        """Enter a shrunk failure. Returns its bucket, and whether that is new."""
-        new = bucket_of(pattern, finding, why or cause(finding, traits))
+    def add(
+        self, pattern: str, finding: Finding, traits: Traits, why: str = "", blames_rule: bool = False
+    ) -> tuple[Bucket, bool]:
+        """Enter a shrunk failure. Returns its bucket, and whether that is new. A rule's faults are filed under it."""
+        new = bucket_of(finding.blamed_pass if blames_rule else pattern, finding, why or cause(finding, traits))
         unexplained = not (why or (finding.blamed_pass and self.merging)) and new.key not in self.by_key
-        if unexplained and (earlier := self._in_like_surroundings(pattern, finding, traits)):
+        if unexplained and "seed" not in traits and (earlier := self._in_like_surroundings(pattern, finding, traits)):
             return earlier, False
         new.traits = traits
         bug = bug_behind(new)
         twins = (old for old in self.by_key.values() if bug_behind(old) == bug)
-        if self.merging and bug and (twin := next(twins, None)):
+        twin = next(twins, None) if self.merging and bug and not blames_rule else None
+        if twin := twin or (None if why or new.key in self.by_key else self._same_fault(new)):
             entered = self._merged[new.key] = twin
         else:
             entered = self.by_key.setdefault(new.key, new)
         if not why and NEAR_MISS not in traits and finding.kind != Kind.KERNEL:
             self._shrunk.append((_signature(pattern, finding), _needed(traits), entered))
         return entered, entered is new
+
+    def _same_fault(self, new: Bucket) -> Bucket | None:
+        """An earlier bucket of neighbours that the same choices break, or that fail with the same error."""
+
+        def is_same(old: Bucket) -> bool:
+            if (old.pattern, old.finding.blamed_pass, old.known) != (new.pattern, new.finding.blamed_pass, new.known):
+                return False
+            if Kind.KERNEL in (old.finding.kind, new.finding.kind) and old.finding.runtime != new.finding.runtime:
+                return False
+            # Without a rule to go by, the same choices in two examples may well break two rewrites.
+            is_near = new.finding.blamed_pass or old.traits["seed"] == new.traits["seed"]
+            errors = {(each.finding.kind, each.finding.cause, *each.finding.operators) for each in (old, new)}
+            is_error = len(errors) == 1 and new.finding.kind == Kind.INVALID
+            return is_error or bool(is_near and _choices(old.traits) == _choices(new.traits))
+
+        earlier = (old for old in self.by_key.values() if "seed" in old.traits and "seed" in new.traits)
+        return next(filter(is_same, earlier), None)
 
     def _in_like_surroundings(self, pattern: str, finding: Finding, traits: Traits) -> Bucket | None:
         """An earlier bucket that fails alike, and needs surroundings that this case still has.

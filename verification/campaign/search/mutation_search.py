@@ -1,4 +1,4 @@
-"""Chooses mutants: each differs in one choice from a graph that is valid, and best from one that is rewritten anew."""
+"""Chooses mutants: each is one choice from a valid graph, and best from one that took the subject somewhere new."""
 
 import random
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,7 @@ from fusecheck.generators import Pattern
 from fusecheck.generators.case import NEAR_MISS, near_miss_names
 from fusecheck.generators.recipes import Pins, Recipe
 
+from ...subjects.branches import Arc
 from ..trial import TrialResult
 
 Move = tuple[str, str]
@@ -38,8 +39,10 @@ class _Line:
 
 class MutationSearch:
     def __init__(self, pattern: Pattern, roots: Sequence[Recipe], chance: random.Random) -> None:
+        pattern = roots[0].source.pattern if roots[0].source else pattern
         self.chance, self.near_misses = chance, [(NEAR_MISS, name) for name in near_miss_names(pattern)]
         self.lines = {self._key(root): _Line(root) for root in roots}
+        self.arcs: set[Arc] = set()  # of the subject's code, that some mutant took
         self.queue = self._recipes()
 
     @staticmethod
@@ -70,7 +73,8 @@ class MutationSearch:
             line.barren.update(mutations if len(mutations) == 1 else ())
             if mutations or result.invalid:
                 return
-        is_new = result.rewrite not in line.rewrites
+        is_new = result.rewrite not in line.rewrites or not result.trace.arcs <= self.arcs
+        self.arcs |= result.trace.arcs
         line.rewrites.add(result.rewrite)
         line.weight = REWRITTEN_WEIGHT if result.fused else line.weight
         lucky = self.chance.random() < KEPT_BY_CHANCE * (1 if result.fused else 0.3)

@@ -74,6 +74,8 @@ class PatternSearch:
         return frozenset((name, pins.get(name, option)) for name, option in plain.items())
 
     def observe(self, result: TrialResult) -> None:
+        if result.recipe.source:
+            return
         if result.fused:
             spelling = self._spelling(result.traits)
             self.plainest_fused[spelling] = min(

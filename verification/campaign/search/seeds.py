@@ -1,6 +1,6 @@
 """Makes seeds of a user's models. A large model gives the regions that the subject rewrites."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
@@ -36,19 +36,6 @@ from .mutant_filter import as_judged, valid_case
 MOST_NODES, MOST_IN_A_REGION = 24, 96
 MOST_ELEMENTS = 1 << 21  # in a seed's weights and tensors
 MOST_BYTES = 2 * 10**9  # a subject gets its model as one message
-
-
-def files_in(paths: Iterable[Path]) -> dict[str, Path]:
-    """By the name of each one's seed."""
-    found: dict[str, Path] = {}
-    for path in paths:
-        if not path.exists():
-            raise BadInput(f"{path} does not exist")
-        inside = sorted(path.rglob("*.onnx")) if path.is_dir() else [path]
-        for file in inside:
-            name = (file.relative_to(path) if path.is_dir() else Path(file.name)).with_suffix("").as_posix()
-            found[str(file) if name in found else name] = file.resolve()
-    return found
 
 
 def seeds_of(state: WorkerState, settings: Settings, name: str, path: Path) -> tuple[list[Seed], list[str]]:
@@ -120,6 +107,6 @@ def _seed(state: WorkerState, name: str, model: Model, feed: Feed) -> Seed:
     proto = ModelProto(graph=graph, opset_import=source.opset_import)
     roles = Uses(model).of
     fixed = {n: a for n, a in feed.items() if n in roles and (roles[n].role != Role.FREE and not is_float(a.dtype))}
-    seed = Seed(name, proto.SerializeToString(), fixed)
+    seed = Seed(name, proto.SerializeToString(), fixed, annotated=bool(model.proto.graph.value_info))
     valid_case(state, seed.pattern, Recipe(source=seed))
     return seed

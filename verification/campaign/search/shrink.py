@@ -23,7 +23,7 @@ def plainest_case(
     state: WorkerState, settings: Settings, recipe: Recipe, case: Case, fails: Callable[[Case], bool]
 ) -> Case:
     """Drop traits while the failure stays: all of them at once if that works, or else one at a time. Then nodes."""
-    pattern, tried = settings.pattern(case.pattern), [case.traits]
+    pattern, tried = recipe.source.pattern if recipe.source else settings.pattern(case.pattern), [case.traits]
 
     def size(case: Case) -> tuple[int, int]:
         mutations = sum(not is_pruning(name) for name in case.traits)

@@ -17,6 +17,7 @@ class Capabilities:
     subject_version: str = ""
     target: str = ""
     claims: frozenset[str] = frozenset()
+    rules: dict[str, str] = field(default_factory=dict)
     problem: str = ""
     devices: list[Device] = field(default_factory=list)
     absent: dict[str, str] = field(default_factory=dict)
@@ -37,7 +38,7 @@ def capabilities(state: WorkerState, settings: Settings) -> Capabilities:
             settings.pattern(name)
     except BadInput as error:
         return Capabilities(problem=str(error))
-    found = Capabilities(subject.version, subject.target, subject.claims)
+    found = Capabilities(subject.version, subject.target, subject.claims, subject.inspector.rules)
     for name in settings.runtimes or DEFAULT_RUNTIMES:
         try:
             runtime = state.runtimes.get(name)

@@ -1,0 +1,32 @@
+"""The neighbours of an example: the choices that lead to them, and their recipes."""
+
+from collections.abc import Mapping
+
+from .case import NEAR_MISS
+from .mutation.mutator import is_pruning
+from .mutation.seeds import Seed
+from .recipes import Pins, Recipe
+
+Move = tuple[str, str]
+# What the other near misses do to a graph is a choice about one of its nodes.
+NEAR_MISSES = ("foreign-domain", "other-operand", "shadowed", "sibling-branch", "interposed")
+
+
+def moves_of(seed: Seed, offered: Mapping[str, tuple[str, ...]], pins: Pins, of_rule: bool) -> list[Move]:
+    """The further choices of a case that has these `pins`.
+
+    onnxscript raises for any rule once a variable of its pattern matches a node that it removes, as in `t + t`. That
+    says nothing of the rule, so its neighbours never read one operand twice.
+    """
+    if NEAR_MISS in pins:
+        return [("position", option) for option in offered.get("position", ())[1:] if "position" not in pins]
+    usual = {name: options[0] for name, options in offered.items()} | dict(seed.pins)
+    open_ = (name for name in offered if name not in pins and not is_pruning(name))
+    open_ = (name for name in open_ if not (of_rule and name.endswith(": one operand")))
+    moves = [(name, option) for name in open_ for option in offered[name] if option != usual[name]]
+    return moves + [(NEAR_MISS, name) for name in NEAR_MISSES if offered and not pins]
+
+
+def recipe_of(seed: Seed, pins: Pins, data: int = 0) -> Recipe:
+    """`data` draws its inputs."""
+    return Recipe({"seed": seed.name} | pins, data, derived=True, source=seed)

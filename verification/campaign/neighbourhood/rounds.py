@@ -1,0 +1,55 @@
+"""Runs the neighbourhoods of a certification, round by round."""
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+
+from fusecheck.generators.mutation.seeds import Seed
+from fusecheck.generators.recipes import Recipe
+
+from ..campaign import Batch, Campaign
+from ..trial import TrialResult
+from .plan import Neighbourhood
+
+BATCH_SIZE = 48
+MOST_ON_DEVICES = 12  # cases of a neighbourhood, each rewritten in another way
+DEVICE_TYPES = "float32", "float16"
+
+
+def explore(
+    campaign: Campaign, examples: Mapping[str, Sequence[Seed]], sizes: Callable[[str], int], graph_seed: int, seed: int
+) -> None:
+    """The examples of one rule or pattern share a neighbourhood, and each of a user's models has its own."""
+
+    def chance(pattern: str, first: Seed) -> random.Random:
+        return random.Random(f"{pattern} {first.name} {graph_seed}")
+
+    plans = [
+        (name, Neighbourhood(group, sizes(name), chance(name, group[0]), seed << 16, bool(campaign.subject.rules)))
+        for name, seeds in examples.items()
+        for group in ([each for each in seeds if not each.private], *([each] for each in seeds if each.private))
+        if group
+    ]
+    owners = {(name, each): plan for name, plan in plans for each in plan.around}
+    sampled: dict[Neighbourhood, dict[object, Recipe]] = {plan: {} for _, plan in plans}
+
+    def observe(batch: Batch, result: TrialResult) -> None:
+        if batch.counted and result.recipe.source:
+            plan = owners[batch.pattern, result.recipe.source]
+            plan.observe(result)
+            is_typical = result.dtype in DEVICE_TYPES or len(result.recipe.pins) == 1
+            if batch.fixed and result.fused and is_typical and not (result.judgement.findings or result.invalid):
+                sampled[plan].setdefault(result.rewrite, result.recipe)
+
+    is_sampling = campaign.settings.samples_devices and campaign.runtimes != ["cpu"]
+    first, rounds = ("cpu",) if is_sampling else (), [(name, plan.rounds()) for name, plan in plans]
+    # Where another test has the CPU, this one needs only the fixed cases, to sample from.
+    only_fixed = is_sampling and "cpu" not in campaign.runtimes
+    while due := [
+        (name, *step) for name, steps in rounds if (step := next(steps, None)) and (step[1] or not only_fixed)
+    ]:
+        batches = (Batch(name, recipes, fixed, runtimes=first) for name, recipes, fixed in due)
+        campaign.work_everywhere([part for batch in batches for part in batch.split(BATCH_SIZE)], observe)
+    if is_sampling:
+        devices = tuple(name for name in campaign.runtimes if name != "cpu")
+        samples = ((name, [*sampled[plan].values()][:MOST_ON_DEVICES]) for name, plan in plans)
+        campaign.work_everywhere([Batch(name, recipes, True, False, devices) for name, recipes in samples if recipes])
