@@ -3,6 +3,7 @@
 A task is a function whose first argument is its worker's `WorkerState`.
 """
 
+import gc
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -17,6 +18,7 @@ from .worker_state import WorkerState
 
 T = TypeVar("T")
 SECONDS_PER_TASK = 3600
+YOUNG_OBJECTS = 50_000  # between collections. A case makes thousands, and each pass over the modules costs a case
 
 
 class Workers(Protocol):
@@ -87,5 +89,6 @@ class LocalProcesses(_OnThisMachine):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(YOUNG_OBJECTS)
     with closing(WorkerState()) as own:
         serve(own.perform)
