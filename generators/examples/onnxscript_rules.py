@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import groupby
 from typing import Any
 
@@ -39,7 +40,7 @@ class Either:
     alternatives: tuple[Any, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
     """`forms` are the rule and its copies with commuted operands."""
 
@@ -54,6 +55,14 @@ class Rule:
         functions = [rule._condition_function, *checks, rule._replacement_pattern._function]
         unwrapped = (inspect.unwrap(getattr(each, "func", each)) for each in functions if each)
         return [f for f in dict.fromkeys(unwrapped) if hasattr(f, "__code__") and not _is_onnxscripts(f)]
+
+    @cached_property
+    def operators(self) -> set[str]:
+        """Those at which it may match. Empty if its pattern or its matcher leaves that open."""
+        forms, usual = self.forms, "SimplePatternMatcher"
+        roots = [form._target_pattern.output_nodes[0].op_identifier() for form in forms]
+        is_known = all(roots) and all(type(form._matcher).__name__ == usual for form in forms)
+        return {root[1] for root in roots} if is_known else set()
 
     @property
     def pattern(self) -> list[Any]:
@@ -86,24 +95,31 @@ def _name(rule: Any) -> str:
     return str(rule.name or next(variables, getattr(function, "__name__", "rule").strip("<_>")))
 
 
-def applied(rules: Sequence[Rule], model: ModelProto, fired: Counter[int]) -> ModelProto:
-    """Rewrite a copy as onnxscript's users do. `fired` counts each rule's matches by its place, even if one raises."""
+def applied(rules: Sequence[Rule], model: ModelProto, fired: Counter[Rule]) -> ModelProto:
+    """Rewrite a copy as onnxscript's users do. `fired` counts each rule's matches, also those at which it raises."""
     from onnxscript.rewriter import rewrite
 
-    def counting(place: int, form: Any) -> Any:
-        def try_rewrite(*arguments: Any, **options: Any) -> Any:
-            fired[place] += 1
-            if (replacement := form.try_rewrite(*arguments, **options)) is None:
-                fired[place] -= 1
-            return replacement
-
-        twin = copy.copy(form)
-        twin.try_rewrite = try_rewrite
-        return twin
-
-    forms = [counting(place, form) for place, rule in enumerate(rules) for form in rule.forms]
+    forms = [_Counting(form, rule, fired) for rule in rules for form in rule.forms]
     result: ModelProto = rewrite(copy.deepcopy(model), forms)  # the rules get its very tensors, and may edit them
     return result
+
+
+class _Counting:
+    """Stands in for a rule. It is not even tried at a node that cannot match, which makes a long list quick."""
+
+    def __init__(self, form: Any, rule: Rule, fired: Counter[Rule]) -> None:
+        self.form, self.rule, self.fired = form, rule, fired
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.form, name)
+
+    def try_rewrite(self, model: Any, graph: Any, node: Any, **options: Any) -> Any:
+        if self.rule.operators and node.op_type not in self.rule.operators:
+            return None
+        self.fired[self.rule] += 1
+        if (replacement := self.form.try_rewrite(model, graph, node, **options)) is None:
+            self.fired[self.rule] -= 1
+        return replacement
 
 
 def _read(value: Any, read: dict[object, Any]) -> Any:

@@ -39,7 +39,7 @@ USELESS = re.compile(
 )
 # A rule that fires on these has little left to get wrong, so they are tried last.
 DEGENERATE = re.compile(
-    r"zeros.*|ones.*|tiny|huge|uniform|the lowest|the highest|\[[01](, [01])*\]|.* of 1|.*infinite|an input"
+    r"zeros.*|ones.*|tiny|huge|uniform|[01](\.0)?|the lowest|the highest|\[[01](, [01])*\]|.* of 1|.*infinite|an input"
 )
 Pins = dict[str, str]
 
@@ -126,7 +126,7 @@ class _Search:
             return None, choices
 
     def _tried(self, case: Case, guess: Guess, pins: Pins) -> tuple[bool, Counter[object]]:
-        fired = Counter[int]()
+        fired = Counter[Rule]()
         try:
             with _counting_conditions(self.files) as conditions:
                 applied([self.rule], case.model, fired)

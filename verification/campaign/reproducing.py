@@ -91,8 +91,8 @@ def shrink(
         if not fails(case):
             return case, on_whole_case(replace(finding, repeats=False), case)
     case = plainest_case(state, settings, failed.recipe, case, fails)
-    if rules := state.subject(settings).inspector.rules:
-        fired = [name for name in rules if name in rewritten_by(state.subject(settings), case).trace.fired]
+    if state.subject(settings).inspector.rules:
+        fired = rewritten_by(state.subject(settings), case).trace.fired
         blamed = blamed_pass(fired, lambda without: not without or fails(case, without)) if fired[1:] else ""
         return case, replace(last, blamed_pass=blamed or next(iter(fired), ""))
     # No pass is to blame for what only a device gets wrong, and each try there may cost a restart.

@@ -112,7 +112,9 @@ class Comparison:
         # An operator may take in a site's Casts, and a provider that lacks float16 kernels wraps each node in some.
         may_absorb = not self.terms.lossy and (new - old or (old and (pair.gained.keys() & FUSED or not new)))
         mode = CalibratedLossTolerance if self.may_saturate else LossTolerance if self.terms.lossy else FoldingTolerance
-        change = Change(self._may_have_folded(), self._attends, [*pair.before.input_types.values()])
+        results = {y.dtype for y in self.before.outputs.values()}
+        fused_into = results if pair.gained.keys() & FUSED and len(results) == 1 else ()
+        change = Change(self._may_have_folded(), self._attends, [*pair.before.input_types.values()], fused_into)
         absorbing = (False, True) if may_absorb else (False,)
         for absorbed, literal in product(absorbing, (False, True)):
             yield (

@@ -18,6 +18,7 @@ FOLDING_EPS = 2.0**-23  # tools fold constants in float32, or in the node's own 
 FEW_STEPS = 2.0**-22
 LONGEST_SUM = 1 << 14  # terms
 FACTORS = "Div", "MatMul", "Mul"
+WEIGHING = "Conv", "ConvTranspose", "Gemm", "MatMul"
 ARITHMETIC = frozenset({"Add", "Div", "Mul", "Sub"})
 ROUNDING = ARITHMETIC | {"Cos", "DequantizeLinear", "Exp", "Log", "MatMul", "Pow", "Reciprocal", "Sin", "Sqrt"}
 INDIRECT = {*control.DEFINITIONS, *sequences.DEFINITIONS}  # they read more than the tensors among their operands
@@ -29,11 +30,13 @@ class Change(NamedTuple):
     """Whether a rewrite may have computed constants at all, and whether it made an attention operator.
 
     That operator keeps its weights wide, where the original casts them to one of the `input_types` for the values.
+    A fused operator may likewise stay wide up to its result, where the original casts to the `result_types` earlier.
     """
 
     folded: bool
     attends: bool
     input_types: Container[object] = ()
+    result_types: Container[object] = ()
 
 
 class FoldingTolerance(Mode):
@@ -51,6 +54,9 @@ class FoldingTolerance(Mode):
         super().__init__(plain.irrationals)
         self.change, self.keeps_ties = change, not rewritten
         self.others = {_identity(array) for array in other.constants}
+        own = {_identity(array) for array in plain.constants}
+        self.has_rounded = any(not (is_round(array) or _identity(array) in own) for array in other.constants)
+        self.shifts: dict[int, tuple[Tensor, Array]] = {}  # by the id of a tensor, which is kept so that it stays its own
         self.has_halves = rewritten and other.coarsest >= np.finfo(np.float16).eps
         self.rewritten, self.absorbed, self.literal = rewritten, absorbed, literal
 
@@ -60,7 +66,8 @@ class FoldingTolerance(Mode):
     def rounds(self, x: Tensor, to: np.dtype[Any]) -> bool:
         if self.literal and x.fixed:  # a tool that folded a computed constant has rounded it
             return True
-        return not (self.absorbed and (to in x.widened_from or (self.change.attends and to in self.change.input_types)))
+        is_moved = to in x.widened_from or to in self.change.result_types or (self.change.attends and to in self.change.input_types)
+        return not (self.absorbed and is_moved)
 
     def ulps(self, array: Array) -> float:
         if not self.change.folded or is_round(array) or _identity(array) in self.others:
@@ -86,6 +93,10 @@ class FoldingTolerance(Mode):
             # One rounding of a computed scale moves all terms of a score alike; a bound takes them as independent.
             terms = max(max(x.shape[-2:], default=1) for x in tensors)
             return [x.like(x.value, x.variance * terms) if x.fixed and x.stored is None else x for x in tensors]
+        if operator in WEIGHING and id(x := operands[0]) in self.shifts:
+            # A shift that is folded through weights is rounded in each term, however far those then cancel.
+            rounding = self.shifts[id(x)][1] * max(FOLDING_EPS, precision(x.dtype).eps / 2)
+            return [x.like(x.value, x.variances + np.square(rounding)), *operands[1:]]
         if self.rewritten or operator in PLAIN or not all(isinstance(x, Tensor) and x.fixed for x in tensors):
             return operands
         return [Tensor(x.value, x.dtype, precision(x.dtype), x.variance) if x and x.unit else x for x in operands]
@@ -115,9 +126,21 @@ class FoldingTolerance(Mode):
             if result.merges > 1:  # one factor can be exact, but the product of two was rounded whatever it multiplies
                 short = np.False_
             result.variance = result.variance + np.square(np.where(short, 0, result.value) * eps)
+        if not self.rewritten and self.has_rounded and (shift := self._shift(operator, operands)) is not None:
+            self.shifts[id(result)] = result, shift
         if operator in ARITHMETIC and short.any():  # such results are exact, and a tie among them is a real one
             result.variance = np.where(short & (sum(x.variances for x in operands) == 0), 0, result.variance)
         return result
+
+    def _shift(self, operator: str, operands: Sequence[Tensor]) -> Array | None:
+        """The size of what constants that the rewrite lacks have added to the result, if any have."""
+        gone = [np.abs(x.value) for x in operands if x.stored is not None and _identity(x.stored) not in self.others]
+        earlier = [self.shifts[id(x)][1] for x in operands if id(x) in self.shifts]
+        if not gone or operator not in ARITHMETIC:
+            return None
+        if operator in ("Add", "Sub"):
+            return np.asarray(sum([*gone, *earlier]))
+        return np.asarray(earlier[0] * gone[0] ** (1 if operator == "Mul" else -1)) if earlier else None
 
     def _is_merged(self, operator: str, x: Tensor) -> bool:
         """Whether the result lacks this factor. Its reciprocal is rounded, and so is its product with the next one."""

@@ -36,11 +36,11 @@ class Rules:
         self._examples: dict[str, list[Seed]] = {}
 
     def __call__(self, model: ModelProto, without: Sequence[str] = ()) -> ModelProto:
-        names, fired = [name for name in self.by_name if name not in without], Counter[int]()
+        names, fired = [name for name in self.by_name if name not in without], Counter[Rule]()
         try:
             return applied([self.by_name[name] for name in names], model, fired) if names else model
         finally:
-            self.fired = [names[place] for place, count in fired.items() if count]
+            self.fired = [name for name in names if fired[self.by_name[name]]]
 
     @cached_property
     def functions(self) -> list[object]:

@@ -115,8 +115,11 @@ class Buckets:
         for signature, needed, earlier in self._shrunk:
             if signature == _signature(pattern, finding) and needed.items() <= _needed(traits).items():
                 return earlier
-        if "seed" in traits and NEAR_MISS not in traits:
-            return None
+        if "seed" in traits and not finding.origin:  # a neighbour of one choice has nothing to shrink
+            alike = (b for signature, _, b in self._shrunk if signature[0] == pattern and "seed" in b.traits)
+            near = (b for b in alike if b.finding.blamed_pass == pattern or b.traits["seed"] == traits["seed"])
+            is_plain = len(traits) <= 2 and finding.kind in (Kind.INVALID, Kind.WRONG)
+            return next((b for b in near if is_plain and b.cause == _choices(traits)), None)
         key = bucket_of(pattern, finding, cause(finding, traits)).key
         return self.by_key.get(key) or self._merged.get(key)
 
