@@ -145,13 +145,12 @@ class _Search:
 
 
 def runs(case: Case) -> bool:
-    """Whether the CPU provider gives results for its first feed, and none is empty."""
+    """Whether the CPU provider gives results for its first feed, and none is empty or holds NaN."""
     with suppress(Exception):  # ONNX Runtime's errors have no common base
         if all(onnx.defs.has(node.op_type) or node.domain for node in case.model.graph.node) and complaint(case.model):
             return False
-        return all(
-            len(y) if isinstance(y, list) else y.size for y in cpu_session(case.original).run(None, case.feeds[0])
-        )
+        results = cpu_session(case.original).run(None, case.feeds[0])
+        return all(len(y) if isinstance(y, list) else y.size and (y == y).all() for y in results)
     return False
 
 
