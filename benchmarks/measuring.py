@@ -50,6 +50,17 @@ def cost(*command: object, statuses: Sequence[int] = (0,)) -> Cost:
     return Cost(time.perf_counter() - start, peak / 1e6)
 
 
+def cpu_seconds(*command: object) -> float:
+    """Of a process and all its descendants, sampled every 50 ms, since some are killed and never waited for."""
+    process, spent = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL), {}
+    while process.poll() is None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for each in process, *process.children(recursive=True):
+                spent[each.pid] = sum(each.cpu_times()[:2])
+        time.sleep(0.05)
+    return sum(spent.values())
+
+
 def row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 

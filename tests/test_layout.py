@@ -48,6 +48,7 @@ LAYERS = [
     "judge",
     "audit",
     "repair",
+    "triage",
     "kernels",
     "subjects",
     "reproducers",

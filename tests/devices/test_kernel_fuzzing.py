@@ -44,12 +44,12 @@ def test_the_command_finds_a_fault_whose_script_shows_it(webgpu):
 
 
 def test_a_shader_of_an_earlier_session_is_no_fault_of_one_node_but_of_two(webgpu):
-    device, graph = runtime(webgpu), built("InstanceNormalization", {"epsilon": "0.1"})
+    device, graph = runtime(webgpu), built("InstanceNormalization", {"epsilon": "0.25"})
     plain = vetted(built("InstanceNormalization", {}), runtime("cpu"))
     session.run(device.isolated(), plain.model, [plain.feed])
     session.run(device, plain.model, [plain.feed])
     assert (found := tried(graph, device)).outcome == Outcome.WRONG
-    assert by_itself(found, device).graph.traits == {"epsilon": "0.1", "beside": "its plainest form"}
+    assert by_itself(found, device).graph.traits == {"epsilon": "0.25", "beside": "its plainest form"}
     session.run(device, plain.model, [plain.feed])
     assert verdict(found.model.proto, found.model.proto, webgpu).verdict.passed
     assert audit(found.model, Request([device], inputs=[("given", graph.feed)])).verdict.passed

@@ -23,10 +23,11 @@ from ..reproducers.folders import saving
 from ..reproducers.formats import Tested
 from ..reproducers.writer import Private
 from ..runtimes.process import Died
+from ..triage.buckets import Bucket
 from . import reproducing
 from .neighbourhood import pasting
 from .neighbourhood.reach import Reach, reached_code
-from .report import Bucket, Provenance, Report
+from .report import Provenance, Report
 from .search.dedup import Buckets
 from .settings import Settings, anchored
 from .statistics import PatternStatistics

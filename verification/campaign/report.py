@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from ..base.errors import Unavailable
 from ..base.text import counted
-from ..compare.finding import Finding
 from ..judge.verdict import Unverified, Verdict, decide
 from ..reproducers.formats import Device, Tested
+from ..triage.buckets import Bucket
 from .neighbourhood.reach import Reached
 
 FORMAT = 1
@@ -22,42 +22,6 @@ class Provenance:
     subject: Tested
     versions: dict[str, str]
     devices: list[Device]
-
-
-@dataclass
-class Bucket:
-    """The failing cases of one cause, with the `finding` of the plainest."""
-
-    key: str
-    pattern: str
-    cause: str
-    finding: Finding
-    broad_key: str = ""  # of a crash, whatever statement raised it
-    traits: dict[str, str] = field(default_factory=dict)
-    devices: list[str] = field(default_factory=list)
-    cases: int = 0
-    shown_in: dict[str, bool] = field(default_factory=dict)  # its fixed cases, and whether each was really tried
-    seconds: float = 0.0  # into the run
-    reproducer: str = ""
-    test: str = ""  # a pytest function that shows it
-    # What a baseline says of it.
-    accepted: bool = False
-    reason: str = ""
-    spread: str = ""
-
-    @property
-    def known(self) -> bool:
-        """Whether it leaves the run passing: a runtime's documented fault does, and one that a baseline accepts."""
-        return self.finding.known or self.accepted
-
-    @property
-    def message(self) -> str:
-        return f"{self.finding.message} {self.spread}".rstrip()
-
-    @property
-    def tried_in(self) -> list[str]:
-        """Which other cases are assumed to be fatal depends on the order in which the workers meet them."""
-        return [name for name, really in self.shown_in.items() if really]
 
 
 @dataclass(frozen=True)

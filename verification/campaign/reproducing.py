@@ -30,7 +30,8 @@ from ..reproducers.formats import (
     read_manifest,
 )
 from ..reproducers.stand_ins import confirmed_on_stand_ins
-from .report import Bucket, Provenance
+from ..triage.buckets import Bucket
+from .report import Provenance
 from .search.mutant_filter import valid_case
 from .search.shrink import blamed_pass, plainest_case
 from .settings import Settings, anchored

@@ -12,9 +12,9 @@ from fusecheck.generators.recipes import applicable_near_misses, described, sing
 from ..compare.device import NO_KERNEL, Measurement
 from ..compare.finding import gist
 from ..reproducers.formats import Device
+from ..triage.shrinking import Traits
 from .report import FLOAT64, DeviceSummary, Mutants, PatternSummary
 from .trial import TrialResult
-from .workers.worker_state import Traits
 
 BINS_PER_DECADE = 4
 SMALLEST_RATIO, LARGEST_RATIO = 1e-3, 1e2

@@ -22,12 +22,13 @@ from ..privacy.data import is_private
 from ..runtimes.runtime import Failure
 from ..subjects.branches import Trace
 from ..subjects.subject import Subject
+from ..triage.shrinking import Traits
 from .expected_fusion import missed
 from .search.mutant_filter import runnable, well_formed
 from .search.shrink import plainest_case
 from .search.structure import structure
 from .settings import Settings
-from .workers.worker_state import Traits, WorkerState
+from .workers.worker_state import WorkerState
 
 
 @dataclass

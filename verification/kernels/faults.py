@@ -1,8 +1,7 @@
 """From a graph that a session gets wrong to a fault: shrinks it, has `audit` confirm it, and merges it by its cause."""
 
-import hashlib
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from fusecheck.generators.operators import OperatorGraph, built
 from fusecheck.generators.operators.graphs import BESIDE, PLAINEST_FORM
@@ -12,12 +11,14 @@ from ..audit.audit import audit
 from ..audit.bisect import Piece
 from ..audit.blame import failing
 from ..base.errors import BadInput
-from ..compare.finding import Counterexample, Finding, gist
+from ..compare.finding import Counterexample, Kind, gist
 from ..compare.known_deviations import known_refusal
 from ..compare.pair import Pair, Terms
 from ..judge.request import ONE_CASE, Request
 from ..model.traverse import label
 from ..runtimes.runtime import Runtime
+from ..triage.buckets import ANY, Bucket, Causes, key_of
+from ..triage.shrinking import Traits, each_left_out, plainest, without
 from .trial import Outcome, Trial, tried
 
 NEIGHBOURS = "before", "after", "also an output"
@@ -25,63 +26,47 @@ SETTING = *NEIGHBOURS, "opset", "dimensions", "parameters"  # the choices that s
 PLAINEST_OPERATOR = "Abs"
 
 
-@dataclass
-class Fault:
-    """Its cause is the `traits` that its plainest graph still has. `cases` counts the graphs that showed it."""
+class Faults(Causes):
+    """A fault's cause is the choices that its plainest graph still has, with any of their options but the type's."""
 
-    runtime: str
-    operator: str
-    traits: dict[str, str]
-    finding: Finding
-    cases: int = 1
-    is_shrunk: bool = True
-    reproducer: str = ""
+    def add(self, fault: Bucket) -> None:
+        needed = {name: option if name == "type" else ANY for name, option in fault.traits.items()}
+        self.remember((fault.finding.runtime, _owner(fault), bool(fault.finding.failure)), needed, fault)
+        self.by_key[f"{fault.key} {len(self.by_key)}" if fault.key in self.by_key else fault.key] = fault
 
-    @property
-    def key(self) -> str:
-        cause = repr([self.runtime, self.operator, self.finding.cause, sorted(self.traits)])
-        return f"{self.operator.rpartition('::')[2]}-kernel-{hashlib.sha256(cause.encode()).hexdigest()[:6]}"
+    def explaining(self, runtime: str, trial: Trial) -> Bucket | None:
+        """The fault that a shrunk graph shows again."""
+        signatures = ((runtime, owner, bool(trial.run.failure)) for owner in (trial.graph.operator, ANY))
+        return next(filter(None, (self.cause_of(signature, trial.traits) for signature in signatures)), None)
 
-    def concerns(self, operator: str) -> bool:
-        """A neighbour's fault shows beside any operator."""
-        return self.operator == operator or (self.operator == PLAINEST_OPERATOR and "before" in self.traits)
+    def foretell(self, runtime: str, graph: OperatorGraph) -> bool:
+        """Whether the graph has all that a fault needs. An earlier session may be the node beside it."""
+        own = (f for *_, f in self.shrunk if f.finding.runtime == runtime and _owner(f) in (graph.operator, ANY))
+        return any(without(fault.traits, [BESIDE]).items() <= graph.traits.items() for fault in own)
 
-    def foretells(self, graph: OperatorGraph) -> bool:
-        own = {name: option for name, option in self.traits.items() if name != BESIDE}  # an earlier session may be that
-        return self.concerns(graph.operator) and own.items() <= graph.traits.items()
 
-    def explains(self, trial: Trial) -> bool:
-        """Whether a shrunk graph goes wrong in the same way, and depends on the same choices."""
-        if not self.concerns(trial.graph.operator) or bool(self.finding.failure) != bool(trial.run.failure):
-            return False
-        same = (trial.graph.traits.get(name) == option for name, option in self.traits.items() if name == "type")
-        return self.traits.keys() <= trial.graph.traits.keys() and all(same)
+def _owner(fault: Bucket) -> str:
+    """A neighbour's fault shows beside any operator."""
+    return ANY if fault.pattern == PLAINEST_OPERATOR and "before" in fault.traits else fault.pattern
 
 
 def shrunk(trial: Trial, runtime: Runtime) -> Trial:
     """The plainest graph with the same outcome."""
 
-    def take(traits: dict[str, str], operator: str = "") -> bool:
-        nonlocal trial
+    def smaller(trial: Trial, traits: Traits, operator: str = "") -> OperatorGraph | None:
         graph = built(operator or trial.graph.operator, traits, trial.graph.seed)
-        if (graph.operator, graph.traits) in seen or len(graph.traits) > len(trial.graph.traits):
-            return False
-        seen.append((graph.operator, graph.traits))
-        other = tried(graph, runtime)
-        if found := other.outcome == trial.outcome and gist(other.run.reason) == gist(trial.run.reason):
-            trial = other
+        return graph if len(graph.traits) <= len(trial.traits) else None
+
+    def alike(graph: OperatorGraph | None) -> Trial | None:
+        other = tried(graph, runtime) if graph else None
+        is_same = other and (other.outcome, gist(other.run.reason)) == (trial.outcome, gist(trial.run.reason))
+        return other if is_same else None
+
+    found = plainest(trial, lambda each: [without(each.traits, SETTING), *each_left_out(each.traits)], smaller, alike)
+    if "before" not in found.traits:
         return found
-
-    def without(*names: str) -> bool:
-        return take({name: option for name, option in trial.graph.traits.items() if name not in names})
-
-    seen = [(trial.graph.operator, trial.graph.traits)]
-    without(*SETTING)
-    while any([without(name) for name in trial.graph.traits]):  # noqa: C419
-        pass
-    if "before" in (traits := trial.graph.traits):
-        take({name: traits[name] for name in NEIGHBOURS if name in traits}, PLAINEST_OPERATOR)
-    return trial
+    around = {name: option for name, option in found.traits.items() if name in NEIGHBOURS}
+    return alike(smaller(found, around, PLAINEST_OPERATOR)) or found
 
 
 def by_itself(trial: Trial, runtime: Runtime) -> Trial:
@@ -93,7 +78,7 @@ def by_itself(trial: Trial, runtime: Runtime) -> Trial:
     return both if both.outcome == Outcome.WRONG else trial
 
 
-def confirmed(trial: Trial, runtime: Runtime, is_shrunk: bool = True) -> Fault | None:
+def confirmed(trial: Trial, runtime: Runtime, is_shrunk: bool = True) -> Bucket | None:
     """Its counterexample is the whole graph in a default session, which is what a user would report."""
     model, nodes = trial.model, trial.model.proto.graph.node
     if trial.outcome == Outcome.FAILS:
@@ -119,4 +104,9 @@ def confirmed(trial: Trial, runtime: Runtime, is_shrunk: bool = True) -> Fault |
         difference=trial.accuracy.difference if not trial.run.failure else None,
         counterexample=Counterexample(model, None, [trial.feed], optimized=True),
     )
-    return Fault(runtime.name, trial.graph.operator, trial.graph.traits, finding, is_shrunk=is_shrunk)
+    operator, cause = (
+        trial.graph.operator,
+        repr([runtime.name, trial.graph.operator, finding.cause, sorted(trial.traits)]),
+    )
+    key = key_of(operator.rpartition("::")[2], Kind.KERNEL, cause)
+    return Bucket(key, operator, finding.cause, finding, traits=trial.traits, cases=1, is_shrunk=is_shrunk)

@@ -19,7 +19,8 @@ from ..compare.finding import gist
 from ..judge.verdict import Unverified, Verdict, decide
 from ..runtimes.pool import Runtimes
 from ..runtimes.runtime import Runtime
-from .faults import Fault, by_itself, confirmed, shrunk
+from ..triage.buckets import Bucket
+from .faults import Faults, by_itself, confirmed, shrunk
 from .trial import Outcome, Trial, tried
 
 FIRST_BATCH, LARGEST_BATCH = 5, 80  # graphs that Hypothesis draws at once
@@ -66,10 +67,14 @@ class Coverage:
 class KernelReport:
     seed: int
     runtimes: dict[str, Coverage] = field(default_factory=dict)
-    faults: list[Fault] = field(default_factory=list)
+    causes: Faults = field(default_factory=Faults)
     elements: int = 0
     seconds: float = 0.0
     interrupted: bool = False
+
+    @property
+    def faults(self) -> list[Bucket]:
+        return [*self.causes.by_key.values()]
 
     @property
     def verdict(self) -> Verdict:
@@ -108,7 +113,7 @@ def fuzz_kernels(
     seconds: float,
     workers: int,
     stopped: Callable[[], bool],
-    found: Callable[[Fault, Runtime], None],
+    found: Callable[[Bucket, Runtime], None],
 ) -> None:
     """The runtimes take turns. Each worker has a process of its own, and its own operators."""
     start = time.monotonic()
@@ -129,7 +134,7 @@ def fuzz_kernels(
 
 class _Search:
     def __init__(
-        self, report: KernelReport, name: str, is_over: Callable[[], bool], found: Callable[[Fault, Runtime], None]
+        self, report: KernelReport, name: str, is_over: Callable[[], bool], found: Callable[[Bucket, Runtime], None]
     ) -> None:
         self.report, self.name, self.is_over, self.found = report, name, is_over, found
         self.coverage, self.start, self.on_failures = report.runtimes[name], time.monotonic(), 0.0
@@ -173,7 +178,7 @@ class _Search:
             drawn.clear()
 
     def _try(self, graph: OperatorGraph, runtime: Runtime, unshrunk: dict[tuple[str, str], Trial]) -> None:
-        if any(fault.foretells(graph) for fault in self._faults()):
+        if self.report.causes.foretell(self.name, graph):
             return
         trial, coverage = tried(graph, runtime), self.coverage
         coverage.outcomes[graph.operator][trial.outcome] += 1
@@ -191,14 +196,11 @@ class _Search:
                 self._enter(shrunk(trial, runtime), runtime)
                 self.on_failures += time.monotonic() - began
 
-    def _faults(self) -> list[Fault]:
-        return [fault for fault in self.report.faults if fault.runtime == self.name]
-
     def _enter(self, trial: Trial, runtime: Runtime, is_shrunk: bool = True) -> None:
-        if same := next((fault for fault in self._faults() if fault.explains(trial)), None):
+        if same := self.report.causes.explaining(self.name, trial):
             same.cases += 1
         elif fault := confirmed(trial, runtime, is_shrunk):
-            self.report.faults.append(fault)
+            self.report.causes.add(fault)
             self.found(fault, runtime)
         else:
             self.coverage.unconfirmed.add(trial.graph.operator)

@@ -51,6 +51,10 @@ class Trial:
     accuracy: Accuracy = field(default_factory=Accuracy)
 
     @property
+    def traits(self) -> dict[str, str]:
+        return self.graph.traits
+
+    @property
     def feed(self) -> Feed:
         return self.graph.feed
 

@@ -56,7 +56,9 @@ class FoldingTolerance(Mode):
         self.others = {_identity(array) for array in other.constants}
         own = {_identity(array) for array in plain.constants}
         self.has_rounded = any(not (is_round(array) or _identity(array) in own) for array in other.constants)
-        self.shifts: dict[int, tuple[Tensor, Array]] = {}  # by the id of a tensor, which is kept so that it stays its own
+        self.shifts: dict[
+            int, tuple[Tensor, Array]
+        ] = {}  # by the id of a tensor, which is kept so that it stays its own
         self.has_halves = rewritten and other.coarsest >= np.finfo(np.float16).eps
         self.rewritten, self.absorbed, self.literal = rewritten, absorbed, literal
 
@@ -66,7 +68,11 @@ class FoldingTolerance(Mode):
     def rounds(self, x: Tensor, to: np.dtype[Any]) -> bool:
         if self.literal and x.fixed:  # a tool that folded a computed constant has rounded it
             return True
-        is_moved = to in x.widened_from or to in self.change.result_types or (self.change.attends and to in self.change.input_types)
+        is_moved = (
+            to in x.widened_from
+            or to in self.change.result_types
+            or (self.change.attends and to in self.change.input_types)
+        )
         return not (self.absorbed and is_moved)
 
     def ulps(self, array: Array) -> float:

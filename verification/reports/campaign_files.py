@@ -6,9 +6,10 @@ from dataclasses import asdict, replace
 from xml.etree import ElementTree
 
 from ..base.text import printable, render
-from ..campaign.report import FLOAT64, FORMAT, Bucket, Report
+from ..campaign.report import FLOAT64, FORMAT, Report
 from ..campaign.situation import situation
 from ..judge.verdict import Verdict
+from ..triage.buckets import Bucket
 from . import drawing, reach, wording
 
 

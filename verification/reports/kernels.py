@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from ..base.text import counted, render
-from ..kernels.faults import Fault
 from ..kernels.search import RAN, Coverage, KernelReport
 from ..kernels.trial import Outcome
+from ..triage.buckets import Bucket
 from . import drawing, wording
 from .audit import STAGES
 from .campaign_files import verdict_fields
@@ -19,7 +19,7 @@ def document(report: KernelReport) -> dict[str, object]:
         {
             "key": fault.key,
             "kind": "kernel",
-            "runtime": fault.runtime,
+            "runtime": fault.finding.runtime,
             "operators": fault.finding.operators,
             "traits": fault.traits,
             "shrunk": fault.is_shrunk,
@@ -77,18 +77,18 @@ def show(report: KernelReport) -> None:
     say_verdict(_headline(report), report.verdict)
 
 
-def _ordered(report: KernelReport) -> list[Fault]:
+def _ordered(report: KernelReport) -> list[Bucket]:
     """The silent ones last, where a terminal leaves them in sight."""
-    return sorted(report.faults, key=lambda fault: (not fault.finding.failure, fault.runtime, fault.operator))
+    return sorted(report.faults, key=lambda fault: (not fault.finding.failure, fault.finding.runtime, fault.pattern))
 
 
-def _title(fault: Fault) -> str:
+def _title(fault: Bucket) -> str:
     assert fault.finding.stage
     known = "  (known)" if fault.finding.known else ""
-    return f"{', '.join(fault.finding.operators)}  {fault.runtime}  ({STAGES[fault.finding.stage]}){known}"
+    return f"{', '.join(fault.finding.operators)}  {fault.finding.runtime}  ({STAGES[fault.finding.stage]}){known}"
 
 
-def _details(fault: Fault) -> Iterator[str]:
+def _details(fault: Bucket) -> Iterator[str]:
     traits = ", ".join(f"{name}={option}" for name, option in fault.traits.items())
     yield (f"With {traits}" if traits else "In its plainest form") + ("." if fault.is_shrunk else " (not shrunk).")
     yield fault.finding.message

@@ -9,7 +9,7 @@ from pathlib import Path
 import onnx
 
 from ..base.text import counted
-from ..campaign.report import FLOAT64, Bucket, DeviceSummary, Regression, Report
+from ..campaign.report import FLOAT64, DeviceSummary, Regression, Report
 from ..campaign.situation import situation
 from ..compare.device_bound import LARGEST_RATIO
 from ..compare.finding import Counterexample, Diagnosis, Finding
@@ -19,6 +19,7 @@ from ..privacy.outline import Outline, outlines
 from ..reproducers.formats import CASE_FILE, CaseManifest, read_manifest
 from ..runtimes.pool import backend_of
 from ..subjects.subject import is_ours
+from ..triage.buckets import Bucket
 from . import reach
 
 MOST_ASSUMPTIONS = 8  # a decoder has two ranges for each layer

@@ -7,9 +7,10 @@ from fusecheck.generators.mutation.seeds import SEEDS
 from fusecheck.generators.recipes import core, described
 
 from ...base.text import counted
+from ...triage.buckets import Bucket
 from ..campaign import Campaign
 from ..certify import DEFAULT_EXAMPLES, THOROUGH_FROM, certify
-from ..report import FLOAT64, Bucket, PatternSummary, Regression, Report
+from ..report import FLOAT64, PatternSummary, Regression, Report
 from ..reproducing import SavedCase
 from .baseline import AcceptedFinding, Accuracy, Baseline, PatternRecord
 from .loading import parsed

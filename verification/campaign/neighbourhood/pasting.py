@@ -13,7 +13,7 @@ from fusecheck.generators import Case
 from ...base.text import printable
 from ...privacy.data import is_private
 from ...reproducers.writer import SHARED
-from ..report import Bucket
+from ...triage.buckets import Bucket
 from ..search.structure import structure
 
 FILE = "regression.py"  # a name that pytest does not collect

@@ -1,6 +1,5 @@
 """Sorts failing cases into buckets, one for each cause."""
 
-import hashlib
 import re
 
 from fusecheck.generators.case import NEAR_MISS
@@ -10,10 +9,9 @@ from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import described
 
 from ...compare.finding import Finding, Kind
-from ..report import Bucket
-from ..workers.worker_state import Traits
+from ...triage.buckets import ANY, Bucket, Causes, key_of
+from ...triage.shrinking import Traits
 
-ANY = "*"
 # A fault that needs one option of these usually shows with several.
 INCIDENTAL = ("opset", "sizes", "values", "rank", "epsilon", "groups")
 # A fault that needs one of these shows with many spellings of the site.
@@ -93,7 +91,7 @@ def home_of(operator: str) -> str:
 def bucket_of(pattern: str, finding: Finding, why: str) -> Bucket:
     def key(text: str) -> str:
         runtime = finding.runtime if finding.kind == Kind.KERNEL else ""
-        return f"{pattern}-{finding.kind}-{hashlib.sha256(f'{runtime} {text}'.encode()).hexdigest()[:6]}"
+        return key_of(pattern, finding.kind, f"{runtime} {text}")
 
     pattern = home_of(finding.known_in) if finding.known else pattern
     return Bucket(key(why), pattern, why, finding, key(finding.cause) if finding.origin else "")
@@ -103,20 +101,18 @@ def _signature(pattern: str, finding: Finding) -> tuple[str, ...]:
     return pattern, finding.kind, finding.cause, finding.origin
 
 
-class Buckets:
+class Buckets(Causes):
     def __init__(self) -> None:
-        self.by_key: dict[str, Bucket] = {}
+        super().__init__()
         self.merging = False  # by `bug_behind`. A baseline counts each key, so certify does not
         self._merged: dict[str, Bucket] = {}
-        self._shrunk: list[tuple[tuple[str, ...], Traits, Bucket]] = []
 
     def explaining(self, pattern: str, finding: Finding, traits: Traits) -> Bucket | None:
         """The bucket that a failure would shrink to, if that is clear without shrinking it."""
-        for signature, needed, earlier in self._shrunk:
-            if signature == _signature(pattern, finding) and needed.items() <= _needed(traits).items():
-                return earlier
+        if earlier := self.cause_of(_signature(pattern, finding), traits):
+            return earlier
         if "seed" in traits and not finding.origin:  # a neighbour of one choice has nothing to shrink
-            alike = (b for signature, _, b in self._shrunk if signature[0] == pattern and "seed" in b.traits)
+            alike = (b for *_, b in self.shrunk if b.pattern == pattern and "seed" in b.traits)
             near = (b for b in alike if b.finding.blamed_pass == pattern or b.traits["seed"] == traits["seed"])
             is_plain = len(traits) <= 2 and finding.kind in (Kind.INVALID, Kind.WRONG)
             return next((b for b in near if is_plain and b.cause == _choices(traits)), None)
@@ -140,7 +136,7 @@ class Buckets:
         else:
             entered = self.by_key.setdefault(new.key, new)
         if not why and NEAR_MISS not in traits and finding.kind != Kind.KERNEL:
-            self._shrunk.append((_signature(pattern, finding), _needed(traits), entered))
+            self.remember(_signature(pattern, finding), _needed(traits), entered)
         return entered, entered is new
 
     def _same_fault(self, new: Bucket) -> Bucket | None:
@@ -166,8 +162,8 @@ class Buckets:
         A near miss or a scope can survive shrinking only because it keeps the site from being fused, which lays bare a
         fault of its surroundings. An error's wording is telling enough to allow other options of those.
         """
-        for signature, needed, earlier in self._shrunk:
-            if signature == _signature(pattern, finding) and (around := _surroundings(needed)):
+        for needed, earlier in self.failing_alike(_signature(pattern, finding)):
+            if around := _surroundings(needed):
                 alike = finding.kind == Kind.INVALID and SURROUNDINGS & around.keys() & traits.keys()
                 if alike or around.items() <= traits.items():
                     return earlier

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from fusecheck.generators import Case, Pattern
 from fusecheck.generators.case import NEAR_MISS
@@ -12,6 +13,7 @@ from fusecheck.generators.mutation.mutator import is_pruning
 from fusecheck.generators.recipes import Pins, Recipe
 
 from ...model.model import Model
+from ...triage.shrinking import each_left_out, plainest
 from ..settings import Settings
 from ..workers.worker_state import WorkerState
 from .mutant_filter import valid_case
@@ -23,24 +25,19 @@ def plainest_case(
     state: WorkerState, settings: Settings, recipe: Recipe, case: Case, fails: Callable[[Case], bool]
 ) -> Case:
     """Drop traits while the failure stays: all of them at once if that works, or else one at a time. Then nodes."""
-    pattern, tried = recipe.source.pattern if recipe.source else settings.pattern(case.pattern), [case.traits]
+    pattern = recipe.source.pattern if recipe.source else settings.pattern(case.pattern)
 
     def size(case: Case) -> tuple[int, int]:
         mutations = sum(not is_pruning(name) for name in case.traits)
         return mutations, Model(case.model).operators.total() if pattern.mutable_graph else 0
 
-    while True:
-        for pins in _simpler(pattern, case):
-            candidate = None
-            with suppress(InvalidGraph):
-                candidate = valid_case(state, pattern, replace(recipe, pins=pins, wildness=0, derived=True))
-            if candidate and size(candidate) < size(case) and candidate.traits not in tried:
-                tried.append(candidate.traits)
-                if fails(candidate):
-                    case = candidate
-                    break
-        else:
-            return case
+    def smaller(case: Case, pins: Pins) -> Case | None:
+        with suppress(InvalidGraph):
+            candidate = valid_case(state, pattern, replace(recipe, pins=pins, wildness=0, derived=True))
+            return candidate if candidate and size(candidate) < size(case) else None
+        return None
+
+    return plainest(case, partial(_simpler, pattern), smaller, lambda other: other if fails(other) else None)
 
 
 def _simpler(pattern: Pattern, case: Case) -> Iterator[Pins]:
@@ -49,8 +46,7 @@ def _simpler(pattern: Pattern, case: Case) -> Iterator[Pins]:
     kept: Pins = {name: traits[name] for name in ("seed", "form") if name in traits} if pattern.mutable_graph else {}
     yield kept
     yield kept | {name: traits[name] for name in (NEAR_MISS, "position", *pattern.spellings) if name in traits}
-    for name in (name for name in reversed(traits) if name not in kept):
-        yield {other: option for other, option in traits.items() if other != name}
+    yield from each_left_out(traits, kept)
     for name, options in case.offered.items():
         yield from (traits | {name: option} for option in options[1:] if is_pruning(name))
 

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 from ...compare.finding import Finding
 from ...runtimes.pool import Runtimes
 from ...subjects.subject import Limits, Subject, start
+from ...triage.shrinking import Traits
 from ..settings import Settings
 
 T = TypeVar("T")
-Traits = dict[str, str]
 
 
 class WorkerState:

@@ -9,7 +9,6 @@ from ...base.errors import BadInput
 from ...base.files import check_outputs, write, write_json
 from ...base.text import counted
 from ...judge.request import Request
-from ...kernels.faults import Fault
 from ...kernels.search import KernelReport, fuzz_kernels, named_operators
 from ...reports import kernels as reports
 from ...reports.console import showing_progress, warn
@@ -18,6 +17,7 @@ from ...reproducers.regions import manifest_of
 from ...reproducers.writer import save
 from ...runtimes.pool import DEFAULT_RUNTIMES, Runtimes
 from ...runtimes.runtime import Runtime
+from ...triage.buckets import Bucket
 from ..campaign_setup import cores
 
 
@@ -36,7 +36,7 @@ def run(options: Namespace, seed: int, stopped: Callable[[], bool]) -> int:
             progress(f"{counted(graphs, 'graph')}, {counted(len(report.faults), 'finding')}", 0, 0)
             return stopped()
 
-        def keep(fault: Fault, runtime: Runtime) -> None:
+        def keep(fault: Bucket, runtime: Runtime) -> None:
             manifest = partial(manifest_of, [], Request([runtime]))
             with saving(warn):
                 fault.reproducer = str(save(options.out / fault.key, fault.finding, manifest))
