@@ -295,7 +295,7 @@ class MergeSlices(pattern.RewriteRuleClassBase):
         return not on("slices_disjoint_axes") or len(set(axes)) == len(axes)
 
     def rewrite(self, op, x, inner, outer):
-        merged = [np.concatenate(pair) for pair in zip(self.bounds(inner), self.bounds(outer))]
+        merged = [np.concatenate(pair) for pair in zip(self.bounds(inner), self.bounds(outer), strict=True)]
         return op.Slice(x, *[literal(op, array) for array in merged[: 4 if on("slices_keep_steps") else 3]])
 
 
@@ -349,7 +349,7 @@ class TileToExpand(pattern.RewriteRuleClassBase):
         counts, shape = constant(repeats), sizes(x)
         if not is_plain(context, 8 if on("expand_exists") else 7) or counts is None or not shape:
             return False
-        repeated = [size for size, count in zip(shape, counts.flat) if count != 1]
+        repeated = [size for size, count in zip(shape, counts.flat, strict=False) if count != 1]
         if on("tile_open_size") and None in repeated:
             return False
         return not on("tile_unit_size") or all(size in (1, None) for size in repeated)

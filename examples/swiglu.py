@@ -1,4 +1,4 @@
-"""A pattern over several tensors, and a fusion for it, in one file. docs/new-patterns.md walks through it.
+"""A pattern over several tensors, and a fusion for it, in one file. docs/testing.md explains it.
 
 Run it with `pytest examples/swiglu.py`.
 """

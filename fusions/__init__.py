@@ -1,4 +1,4 @@
-"""Graph fusions, and the API for writing more. See docs/fusions.md and docs/new-patterns.md."""
+"""Graph fusions, and the API for writing more. See docs/fusions.md."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Hypothesis strategies for variants and near misses, and the API for declaring a pattern. See docs/generators.md."""
+"""Hypothesis strategies for variants, near misses and neighbours, and the API for declaring a pattern. See docs/testing.md."""
 
 import os
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from .case import NEAR_MISS
-from .mutation.mutator import is_pruning
+from .mutation.mutator import BEHIND, SECOND_SITE, is_pruning
 from .mutation.seeds import Seed
 from .recipes import Pins, Recipe
 
@@ -24,7 +24,13 @@ def moves_of(seed: Seed, offered: Mapping[str, tuple[str, ...]], pins: Pins, of_
     open_ = (name for name in offered if name not in pins and not is_pruning(name))
     open_ = (name for name in open_ if not (of_rule and name.endswith(": one operand")))
     moves = [(name, option) for name in open_ for option in offered[name] if option != usual[name]]
+    moves.sort(key=is_chain)  # a chain mostly shows again what one site has shown
     return moves + [(NEAR_MISS, name) for name in NEAR_MISSES if offered and not pins]
+
+
+def is_chain(move: Move) -> bool:
+    """Whether it gives the subject its own result to rewrite again."""
+    return move[0].endswith(": applied") or move == (SECOND_SITE, BEHIND)
 
 
 def recipe_of(seed: Seed, pins: Pins, data: int = 0) -> Recipe:

@@ -1,4 +1,4 @@
-"""Certify an optimizer from pytest. See docs/gate.md."""
+"""Certify an optimizer from pytest. See docs/testing.md."""
 
 import os
 import sys

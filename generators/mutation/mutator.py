@@ -19,7 +19,7 @@ from ..graph.values import Free, TensorRef
 from ..spec import Pattern
 from .attributes import LEFT_OUT, changed, other_values
 from .blanks import Blank, blank_attribute
-from .fitting import Draft, fitted_attributes
+from .fitting import PRODUCTS, Draft, fitted_attributes
 from .leaves import SAME, Leaves, reader_of
 from .operands import DOUBLING, swapped
 from .operators import OPAQUE, TYPES, Signature, siblings, signature
@@ -27,6 +27,7 @@ from .seed_graph import CONSTANT, INPUT, OUTPUT, Stock, captured_by, is_constant
 from .versions import for_version
 
 DROPPED, LAST_NODE, SECOND_SITE, EMPTY_NAME = "node", "last node", "second site", "an empty name"
+BEHIND = "behind the first"
 DRAWING = "Random", "Bernoulli", "Dropout"
 OLDER_OPSETS = (11, 12, 10, 9, 8, 7)
 MOST_ELEMENTS = 1 << 21  # in one tensor
@@ -89,7 +90,7 @@ def _sites(b: Builder, leaves: Leaves, is_near_miss: bool) -> list[TensorRef]:
     shared = {f"sharing {each.name}": [key] for key, each in leaves.constants.items() if len(leaves.constants) > 1}
     shared["sharing its constants"] = [*leaves.constants]
     same_inputs = "sharing its inputs", "sharing its inputs, with other numbers"
-    if (how := b.pick(SECOND_SITE, "none", *same_inputs, *shared, "apart", "behind the first")) != "none":
+    if (how := b.pick(SECOND_SITE, "none", *same_inputs, *shared, "apart", BEHIND)) != "none":
         second = Leaves(b, stock, (), lambda _, first, *__: first)
         second.known, second.scale, second.other_numbers = (
             leaves.known,
@@ -98,7 +99,7 @@ def _sites(b: Builder, leaves: Leaves, is_near_miss: bool) -> list[TensorRef]:
         )
         second.constants = {key: leaves.constants[key] for key in shared.get(how, ())}
         second.inputs = dict(leaves.inputs) if how in same_inputs else {}
-        if how == "behind the first":
+        if how == BEHIND:
             second.inputs, found = dict(zip(stock.inputs, found[:1], strict=False)), found[1:]
         with b.site(False):
             found += map(_Writer(second, ends).value, ends)
@@ -183,7 +184,9 @@ class _Writer:
             return is_leaf, slot > 0, d.role(slot) != "axes", slot
 
         operands, order = [ABSENT] * len(given), sorted(range(len(given)), key=turn)
-        early = [slot for slot in order if not turn(slot)[0] or not slot]
+        early = [slot for slot in order if not turn(slot)[0]]
+        if 0 not in early and not (early and d.op in PRODUCTS):  # other operators' attributes refer to its axes
+            early.append(0)
         d.attributes, blanks = _split(d.attributes)
         for slot in order:
             operands[slot] = self._operand(term, d, slot, given[slot], slot < len(given) - 1)

@@ -82,7 +82,8 @@ def _uneven(array: Array) -> Array:
     steps = np.arange(array.size).reshape(array.shape) % 5
     if array.dtype.kind == "b":
         return np.asarray(array ^ (steps > 0))
-    return np.array(array + (steps / 2 if array.dtype.kind == "f" else steps)).astype(array.dtype)
+    uneven: Array = np.array(array + (steps / 2 if array.dtype.kind == "f" else steps), array.dtype)
+    return uneven
 
 
 def other_constants(d: Draft, slot: int, array: Array, private: bool, hints: Sequence[Any] = ()) -> dict[str, Array]:

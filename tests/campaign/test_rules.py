@@ -29,7 +29,8 @@ QUICK = "--runtime", "cpu", "--workers", 1, "--examples", 0
 NEGATIONS = model("t = Neg(x) y = Neg(t)", "(float[3] x) => (float[3] y)")
 CONV = model(
     "t = Pad(x, p) y = Conv(t, w)",
-    "(float[1, 4, 5] x) => (float[1, 2, 7] y) <int64[6] p = {0, 0, 1, 0, 0, 1}, float[2, 4, 1] w = {1, 2, 3, 4, 5, 6, 7, 8}>",
+    "(float[1, 4, 5] x) => (float[1, 2, 7] y)"
+    "<int64[6] p = {0, 0, 1, 0, 0, 1}, float[2, 4, 1] w = {1, 2, 3, 4, 5, 6, 7, 8}>",
     opset=18,
 )
 BY_HAND = """

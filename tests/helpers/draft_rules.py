@@ -20,7 +20,7 @@ def identity(op, x, **_):
 def is_never_huge(context, x):
     if x.shape is not None and len(x.shape) > 20:
         return False  # no case has so many axes
-    return True
+    return x.dtype != ir.DataType.STRING
 
 
 def quantized_relu(op, x, scale, zero):

@@ -1,4 +1,4 @@
-"""A bucket holds the failing cases of one cause. Only the first is shrunk, and later ones are known by what it needs."""
+"""A bucket holds the failing cases of one cause. Only the first is shrunk; later ones are known by what it needs."""
 
 import hashlib
 from collections.abc import Hashable, Iterator

@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from fusecheck.generators.case import NEAR_MISS
 from fusecheck.generators.mutation.seeds import Seed
 from fusecheck.generators.neighbours import Move, moves_of, recipe_of
 from fusecheck.generators.recipes import Pins, Recipe
@@ -43,8 +44,8 @@ class _Around:
     firing: dict[str, list[Pins]] = field(default_factory=lambda: defaultdict(list))  # by the name of the last choice
     stopped: list[tuple[Pins, list[Move]]] = field(default_factory=list)
     novel: list[tuple[Pins, list[Move]]] = field(default_factory=list)  # they took a branch that none had taken
-    names: set[str] = field(default_factory=set)  # of its own choices
-    offered: set[Move] = field(default_factory=set)
+    own: set[Move] = field(default_factory=set)  # that the example itself offers
+    asked: set[Move] = field(default_factory=set)  # that have been tried alone
 
 
 class Neighbourhood:
@@ -80,6 +81,8 @@ class Neighbourhood:
         moves = moves_of(around.seed, result.offered, pins, self.of_rule)
         if not self.is_mixing:
             self._add_alone(around, pins, moves)
+            if len(pins) == 1 and not (result.fused or result.judgement.findings):
+                self._add_elsewhere(next(iter(pins.items())))
         is_novel = not result.invalid and not result.trace.arcs <= self.arcs
         self.arcs |= result.trace.arcs
         self.rewritten += self.is_mixing and bool(result.fused)
@@ -98,14 +101,24 @@ class Neighbourhood:
         """Every choice of an example, and each that only another choice brings, as a further operand does its value."""
         first = next(iter(self.around.values()))
         if not pins:
-            around.names = {name for name, _ in moves}
-            fresh = [move for move in moves if OF_SHAPES.fullmatch(move[0]) or move not in first.offered]
+            around.own = {*moves}
+            fresh = [move for move in moves if OF_SHAPES.fullmatch(move[0]) or move not in first.asked]
         elif around is first and len(pins) == 1 and not _renames(pins):
-            fresh = [move for move in moves if move[0] not in around.names and move not in around.offered]
+            names = {name for name, _ in around.own}
+            fresh = [move for move in moves if move[0] not in names and move not in around.asked]
         else:
             return
-        around.offered.update(fresh)
+        around.asked.update(fresh)
         self.alone += [recipe_of(around.seed, pins | dict([move])) for move in fresh]
+
+    def _add_elsewhere(self, move: Move) -> None:
+        """A choice that one example does not survive may suit another."""
+        if SURROUNDING.fullmatch(move[0]) or move[0].endswith(("opset", "type", NEAR_MISS)):
+            return
+        others = (around for around in self.around.values() if move in around.own and move not in around.asked)
+        if other := next(others, None):
+            other.asked.add(move)
+            self.alone.append(recipe_of(other.seed, dict([move])))
 
     def _types_at_old_opsets(self) -> list[Recipe]:
         """Operators gained types over time, and a replacement may have gained one later than the original."""
@@ -153,7 +166,7 @@ class Neighbourhood:
                 1
                 + 3 * (move[0].partition(": ")[0] == name.partition(": ")[0])
                 + 30 * (move[1] == option)
-                + 4 * (move not in around.offered)
+                + 4 * (move not in around.own)
             )
 
         return pins | dict(chance.choices(moves, [*map(weight, moves)])) if moves else pins

@@ -5,6 +5,7 @@ import re
 from fusecheck.generators.case import NEAR_MISS
 from fusecheck.generators.mutation.mutator import SECOND_SITE, is_pruning
 from fusecheck.generators.mutation.operands import OF_SHAPE
+from fusecheck.generators.neighbours import is_chain
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import described
 
@@ -151,7 +152,11 @@ class Buckets(Causes):
             is_near = new.finding.blamed_pass or old.traits["seed"] == new.traits["seed"]
             errors = {(each.finding.kind, each.finding.cause, *each.finding.operators) for each in (old, new)}
             is_error = len(errors) == 1 and new.finding.kind == Kind.INVALID
-            return is_error or bool(is_near and _choices(old.traits) == _choices(new.traits))
+            # Other shapes often only make room for the choice that matters.
+            choices = {frozenset(_choices(each.traits).split(", ")) for each in (old, new)}
+            is_alike = len(choices) == 1 or (len(others := {each - {"shapes"} for each in choices}) == 1 and all(others))
+            is_repeated = old.finding.kind == new.finding.kind and any(map(is_chain, new.traits.items()))
+            return is_error or bool(is_near and (is_alike or is_repeated))
 
         earlier = (old for old in self.by_key.values() if "seed" in old.traits and "seed" in new.traits)
         return next(filter(is_same, earlier), None)
