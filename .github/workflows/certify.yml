@@ -1,5 +1,5 @@
 # To gate your own optimizer, copy the `certify` job, install your project and fusecheck in its first step, and give
-# `fusecheck certify` your --subject and --baseline. See docs/gate.md.
+# `fusecheck certify` your --subject and --baseline. See docs/testing.md.
 name: certify
 
 on:

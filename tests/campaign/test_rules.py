@@ -179,7 +179,7 @@ def test_examples_are_found_through_a_rules_checks(name):
         ({"opset": "10"}, "Pad <pads: ints = [0, 0, 1, 0, 0, 1]>"),
         ({"Conv: further operand": "an empty name"}, ', "")'),
         ({"Pad: has axes": "yes"}, '"", c_'),
-        ({"Pad: pads: source": "overridable"}, "int64[6] c_1) => (float[?,2,?]"),
+        ({"Pad: pads: source": "overridable"}, "int64[6] c_1) => (float[unk__"),
         ({"size 5": "open"}, "float[1,4,size5] x"),
         ({"size 5": "open and unnamed"}, "float[1,4,?] x"),
         ({"size 5": "open and named as size 4"}, "float[1,size4,size4] x"),

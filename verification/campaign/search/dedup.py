@@ -155,7 +155,7 @@ class Buckets(Causes):
             # Other shapes often only make room for the choice that matters.
             choices = {frozenset(_choices(each.traits).split(", ")) for each in (old, new)}
             is_alike = len(choices) == 1 or (len(others := {each - {"shapes"} for each in choices}) == 1 and all(others))
-            is_repeated = old.finding.kind == new.finding.kind and any(map(is_chain, new.traits.items()))
+            is_repeated = old.finding.kind in (Kind.INVALID, Kind.WRONG) and any(map(is_chain, new.traits.items()))
             return is_error or bool(is_near and (is_alike or is_repeated))
 
         earlier = (old for old in self.by_key.values() if "seed" in old.traits and "seed" in new.traits)
