@@ -1,6 +1,7 @@
 """Cases by recipe: the fixed set that every run holds, and random ones from a seed."""
 
 import random
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -72,6 +73,12 @@ class Recipe:
 def described(pins: Mapping[str, str]) -> str:
     """The name of a case, as a baseline lists it."""
     return " ".join(f"{name}={option}" for name, option in sorted(pins.items())) or "plain"
+
+
+def pins_of(name: str) -> Pins:
+    """Of a mutant, by the name that `described` gave it."""
+    choice = r"\S+: [^=]*|last node|second site|size \d+|[\w-]+"
+    return dict(re.findall(rf"({choice})=(.*?)(?= (?:{choice})=|$)", name))
 
 
 def misspelt(pattern: Pattern, pins: Mapping[str, str]) -> str:

@@ -75,7 +75,7 @@ def _legal(d: Draft, name: str, now: Any) -> Sequence[Any]:
         case "value" if d.op == "ConstantOfShape":
             fills = [*np.array([[0], [1], [-2.5]], np.float32), np.array([300], np.int64), np.array([True])]
             return [*map(numpy_helper.from_array, fills)]
-        case "seed" | "hidden_size" | "num_outputs":
+        case "hidden_size" | "num_outputs":
             return ()
     if name in TYPED:
         return [helper.np_dtype_to_tensor_dtype(np.dtype(dtype)) for dtype in TYPES]

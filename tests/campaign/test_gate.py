@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 import tomlkit
 
+from fusecheck.generators.families import FAMILIES
+from fusecheck.verification.campaign import certify
 from fusecheck.verification.campaign.gate import loading
 from fusecheck.verification.campaign.search.dedup import bucket_of
 from fusecheck.verification.campaign.settings import Settings
@@ -168,3 +170,9 @@ def test_a_pattern_that_the_baseline_does_not_name_cannot_break_it():
     status, report = reported("certify", "--subject", f"{FAULTY}:tanh_for_erf", "--runtime", "cpu", *GATE)
     assert (status, list(report["patterns"])) == (0, ["quick-gelu"])
     assert "does not name them: gelu" in report["notes"][0]
+
+
+def test_a_familys_baseline_runs_a_case_that_is_no_longer_the_plainest_with_its_option():
+    name = "Conv: applied=twice Conv: auto_pad=SAME_UPPER form=conv"
+    fixed, _ = certify._cases(FAMILIES["qdq"], [name, "plain", "form=misspelt"], 0, 0, 0)
+    assert fixed == [{}, {"Conv: applied": "twice", "Conv: auto_pad": "SAME_UPPER", "form": "conv"}]
