@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from onnx import defs
 
 from .guards import Refused, mismatch
 from .ir.graph import Node, Value
 from .match.scalar_matcher import Formula, Site
 from .match.tensor_matcher import TensorFormula, Unified
 from .rewrite.rule import Operand, Replacement, Rule, number
-from .targets import Kernel
+from .targets import TARGET_OPSET, Kernel
 
 Emits = Kernel | Callable[..., Any]
 
@@ -91,11 +92,23 @@ def _argument(site: Unified, new: Replacement, name: str, is_tensor: bool) -> An
     return size
 
 
+def _fits(op_type: str, opset: int, operands: int, attributes: Iterable[str]) -> bool:
+    """Whether that version of a standard operator takes so many operands, and these attributes."""
+    if not defs.has(op_type, opset):
+        return not defs.has(op_type)  # ONNX Runtime has some of its own in the standard domain
+    schema = defs.get_schema(op_type, opset)
+    return schema.min_input <= operands <= schema.max_input and schema.attributes.keys() >= {*attributes}
+
+
 def _node(new: Replacement, op: str, *operands: Any, outputs: int = 1, **attributes: Any) -> str | list[str]:
     """A list is a constant of integers, and a number one of the result's type."""
     domain, _, op_type = op.rpartition("::")
     if domain:
         new.target.admit(Kernel(op_type, domain), new.site.root.dtype, new.graph.opset)
+    elif not _fits(op_type, opset := new.graph.opset, len(operands), attributes):
+        later = range(opset + 1, defs.onnx_opset_version() + 1)
+        needed = next((other for other in later if _fits(op_type, other, len(operands), attributes)), "another")
+        TARGET_OPSET.require(False, op_type, needed, opset)
     listed = (np.array(x, np.int64) if isinstance(x, list) else x for x in operands)
     typed = (new.number(x) if isinstance(x, float | int) else x for x in listed)
     first = new.op(op_type, *typed, domain=domain, **attributes)

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from ..graph.values import Array, Shape, TensorRef, broadcast
-from .operators import Signature
+from .operators import Signature, as_text
 
 PRODUCTS = ("FusedGemm", "FusedMatMul", "Gemm", "MatMul", "MatMulInteger", "QLinearMatMul")
 CHANNEL_NORMS = ("BatchNormalization", "GroupNormalization", "InstanceNormalization")
 LAYER_NORMS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
+GATES = {"GRU": 3, "LSTM": 4, "RNN": 1}
 PLAINEST_TYPES = ("float32", "int64", "uint8", "bool")
 
 
@@ -100,6 +101,8 @@ def fitted_shape(d: Draft, slot: int, shape: Shape) -> Shape:
         return _factor(d, slot, shape)
     if "Conv" in d.op and len(d.shape) > 2:
         return _convolved(d, d.role(slot), shape)
+    if d.op in GATES and len(d.shape) == 3:
+        return _recurrent(d).get(d.role(slot), shape)
     if d.op in CHANNEL_NORMS:
         return d.shape[1:2]
     if d.op in LAYER_NORMS:
@@ -144,6 +147,15 @@ def _convolved(d: Draft, role: str, shape: Shape) -> Shape:
     if role in ("B", "w_scale", "w_zero_point") and (shape or role == "B") and (weights := d.shape_of("W", "w"))[1:]:
         return (weights[1] * groups,) if transposed else weights[:1]
     return shape
+
+
+def _recurrent(d: Draft) -> dict[str, Shape]:
+    """By role."""
+    ways, hidden = 1 + (as_text(d.get("direction")) == "bidirectional"), d.get("hidden_size", 1)
+    rows, batch = GATES[d.op] * hidden, d.shape[0 if d.get("layout") else 1]
+    state = (batch, ways, hidden) if d.get("layout") else (ways, batch, hidden)
+    weights = {"W": (ways, rows, d.shape[2]), "R": (ways, rows, hidden), "B": (ways, 2 * rows), "P": (ways, 3 * hidden)}
+    return weights | {"sequence_lens": (batch,), "initial_h": state, "initial_c": state}
 
 
 def _quantized(d: Draft, role: str, shape: Shape) -> Shape:

@@ -182,7 +182,8 @@ def other_entries(d: Draft, role: str, entries: list[int]) -> list[list[int]]:
 
     match role:
         case "axes":
-            return other_axes(d.op, entries, len(shape))
+            found = other_axes(d.op, entries, len(shape))
+            return [axes for axes in found if d.op != "Squeeze" or all(shape[axis:][:1] == [1] for axis in axes)]
         case "pads" if entries:
             found = [*each(0), [n + (n > 0) for n in entries], at(count - 1, -1), at(count - 1, 1, [0] * count)]
             return found + [at(place, entry + 1) for place, entry in enumerate(entries)] + [at(count // 2 - 1, -1)]

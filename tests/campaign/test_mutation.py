@@ -67,8 +67,8 @@ def seeds(proto, subject="builtin"):
 
 def test_a_seed_leads_to_the_fault_one_change_away_and_shrinks_to_its_node(folder):
     settings = Settings(Subject("mine", ignores_reduction), named_patterns(["seeds"]), ("cpu",))
-    outcomes = bred(settings, "seeds", [Recipe(source=seeds(SCATTER)[0][0], derived=True)], 200)
-    failure = next(outcome for outcome in outcomes if outcome.judgement.findings)
+    outcomes = bred(settings, "seeds", [Recipe(source=seeds(SCATTER)[0][0], derived=True)], 400)
+    failure = next(o for o in outcomes if [finding.kind for finding in o.judgement.findings] == [Kind.WRONG])
     shrunk, finding = shrink(WORKER_STATE, settings, "seeds", failure, failure.judgement.findings[0])
     assert (finding.kind, operators(shrunk.model)) == (Kind.WRONG, ["ScatterND"])
     words = situation(shrunk.traits, "seeds")
@@ -88,7 +88,7 @@ def test_most_mutants_are_valid_and_our_fusions_harm_none(name):
 
 def test_a_mutant_that_does_not_run_is_counted_and_not_tried():
     settings = Settings(Subject("mine", lambda _: 1 / 0), named_patterns(["conv"]), ("cpu",))
-    [outcome] = try_recipes(WORKER_STATE, settings, "conv", [Recipe({"x: shape": "one more axis"}, derived=True)])
+    [outcome] = try_recipes(WORKER_STATE, settings, "conv", [Recipe({"type": "float64"}, derived=True)])
     assert (outcome.invalid, outcome.judgement.findings) == (True, [])
 
 
@@ -300,7 +300,7 @@ def test_a_search_of_mutants_reaches_directml_last_unless_it_is_wanted(tmp_path,
 
     settings = Settings(Subject("idle", copy.copy, target=target), named_patterns(["conv"]), asked)
     with patch.object(campaigns, "try_recipes", noting):
-        fuzz(Counted(settings, ThisProcess(WORKER_STATE), tmp_path), 40, 0, InMemoryExampleDatabase(), bool, {})
+        fuzz(Counted(settings, ThisProcess(WORKER_STATE), tmp_path), 40, 0, InMemoryExampleDatabase(), bool)
     assert [runtimes for runtimes, _ in groupby(tried)] == phases
 
 

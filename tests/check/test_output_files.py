@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -130,7 +131,7 @@ def test_a_closed_pipe_is_no_finding():
 
 def test_a_crash_of_ours_is_no_finding(monkeypatch, capsys):
     onnx.save(model(GELU), "a.onnx")
-    monkeypatch.setattr(onnx.checker, "check_model", lambda *_, **__: {}["unforeseen"])
+    monkeypatch.setattr(onnx.checker, "check_model", Mock(side_effect=LookupError("something unforeseen")))
     assert fusecheck("check", "a.onnx", "a.onnx", *CPU) == 2
     [message] = capsys.readouterr().err.splitlines()
     assert "internal error" in message and "unforeseen" in message

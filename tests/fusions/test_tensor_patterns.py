@@ -166,6 +166,6 @@ def test_mistakes_outside_the_formula():
 
 def test_a_pattern_of_ones_own_may_have_a_familys_name():
     own = generators.pattern("gemm", lambda x: x * generators.tanh(x), fused_as="Mine")
-    settings = Settings.of(Subject("idle", lambda proto: proto), {"gemm": own}, [])
+    settings = Settings.of(Subject("idle", lambda proto: proto), {"gemm": own}, None)
     outcome = try_case(WORKER_STATE, settings, Recipe().case(own))
     assert [fault.kind for fault in outcome.judgement.findings] == ["missed"]

@@ -154,7 +154,9 @@ class Buckets(Causes):
             is_error = len(errors) == 1 and new.finding.kind == Kind.INVALID
             # Other shapes often only make room for the choice that matters.
             choices = {frozenset(_choices(each.traits).split(", ")) for each in (old, new)}
-            is_alike = len(choices) == 1 or (len(others := {each - {"shapes"} for each in choices}) == 1 and all(others))
+            is_alike = len(choices) == 1 or (
+                len(others := {each - {"shapes"} for each in choices}) == 1 and all(others)
+            )
             is_repeated = old.finding.kind in (Kind.INVALID, Kind.WRONG) and any(map(is_chain, new.traits.items()))
             return is_error or bool(is_near and (is_alike or is_repeated))
 
