@@ -1,4 +1,4 @@
-"""Hypothesis strategies for variants, near misses and neighbours, and the API for declaring a pattern. See docs/testing.md."""
+"""Hypothesis strategies for variants, near misses and neighbours, and declaring a pattern. See docs/testing.md."""
 
 import os
 

@@ -4,7 +4,7 @@ import os
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from operator import attrgetter
@@ -89,14 +89,20 @@ def _reference(subject: Any) -> str:
     return reference_to(module, name)
 
 
-def rewritten(subject: str | Callable[[ModelProto], ModelProto] | object, model: ModelProto) -> ModelProto:
-    """What any subject of `certification` makes of a copy of the model. The test fails if the subject does."""
+def rewritten(
+    subject: str | Callable[[ModelProto], ModelProto] | object, model: ModelProto, without: Collection[int] = ()
+) -> ModelProto:
+    """What any subject of `certification` makes of a copy of the model. The test fails if the subject does.
+
+    `without` leaves out the rules at these places.
+    """
     __tracebackhide__ = True
     if rules := rules_in(subject):
-        return applied(rules, model, Counter())
+        return applied([rule for place, rule in enumerate(rules) if place not in without], model, Counter())
     with _as_value_error():
         started = worker_state().subject(Settings(_reference(subject), {}))
-    if isinstance(result := started.rewrite(model), Finding):
+    left_out = [name for place, name in enumerate(started.inspector.rules) if place in without]
+    if isinstance(result := started.rewrite(model, left_out), Finding):
         raise AssertionError(printable(result.message))
     return result
 

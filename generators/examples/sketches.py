@@ -30,6 +30,7 @@ class Guess(NamedTuple):
     shape: Shape
     partner: str
     dtype: str
+    backwards: bool = False  # its outputs are written last first, since onnxscript takes the first nodes that match
 
 
 def walk(values: Sequence[Any]) -> Iterator[Node | Either]:
@@ -74,7 +75,8 @@ def guesses(pattern: Sequence[Any], turns: tuple[int, ...], opset: int) -> Itera
     shapes = dict.fromkeys([*DISTINCT, *SQUARE, *(x.shape for arrays in own for x in arrays if x is not None)])
     taken = {name: sum(found.takes(0, np.dtype(name)) for _, found in nodes if found) for name in TYPES}
     for dtype in dict.fromkeys([max(TYPES, key=taken.__getitem__), TYPES[0]]):
-        yield from (Guess(turns, shape, partner, dtype) for partner, shape in product((*PARTNERS, INPUTS), shapes))
+        for partner, shape, backwards in product((*PARTNERS, INPUTS), shapes, [False, True][: len(pattern)]):
+            yield Guess(turns, shape, partner, dtype, backwards)
 
 
 class Sketch:
@@ -86,7 +88,9 @@ class Sketch:
         self.terms: dict[object, Any] = {}
 
     def stock(self) -> Stock:
-        return Stock.of([self._term(output, OPAQUE, 0, None) for output in self.pattern])
+        return Stock.of(
+            [self._term(output, OPAQUE, 0, None) for output in self.pattern[:: -1 if self.guess.backwards else 1]]
+        )
 
     def _chosen(self, value: Any) -> Any:
         return self._chosen(value.alternatives[self.turns[value]]) if isinstance(value, Either) else value

@@ -228,7 +228,8 @@ class _Writer:
             b.body.nodes[-1].output.append("")
         b.body.escaping += made[count:] if more == "an output" else []
         alike = made[0]._replace(name="", is_constant=True) == operands[0]._replace(name="", is_constant=True)
-        alike &= all(x.is_constant or x not in b.body.values for x in operands[1:])  # none is then read twice
+        # A computed operand would be read twice, which is another choice.
+        alike &= all(x.op in (CONSTANT, INPUT) for x in term.operands[1:] if isinstance(x, Term))
         if count == 1 and alike and self.pick(f"{label}: applied", "once", "twice") == "twice":
             made = self._made(op, [made[0], *operands[1:]], attributes, 1)
         if made[0].items is None:

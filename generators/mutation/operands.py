@@ -82,8 +82,7 @@ def _uneven(array: Array) -> Array:
     steps = np.arange(array.size).reshape(array.shape) % 5
     if array.dtype.kind == "b":
         return np.asarray(array ^ (steps > 0))
-    uneven: Array = np.array(array + (steps / 2 if array.dtype.kind == "f" else steps), array.dtype)
-    return uneven
+    return np.array(array + (steps / 2 if array.dtype.kind == "f" else steps), array.dtype)
 
 
 def other_constants(d: Draft, slot: int, array: Array, private: bool, hints: Sequence[Any] = ()) -> dict[str, Array]:
@@ -104,7 +103,8 @@ def _numbers(d: Draft, role: str, array: Array) -> dict[str, Array]:
         return np.full(array.shape, number, array.dtype)
 
     def but_last(others: Any, last: Any) -> Array:
-        return np.where(np.arange(array.size).reshape(array.shape) == array.size - 1, last, others).astype(array.dtype)
+        is_last = np.arange(array.size).reshape(array.shape) == array.size - 1
+        return np.array(np.where(is_last, last, others), array.dtype)
 
     op, kind, must_be_positive = d.op, array.dtype.kind, role.endswith(("scales", "var"))
     if kind not in "fiub" or not array.size:

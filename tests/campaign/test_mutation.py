@@ -68,7 +68,7 @@ def seeds(proto, subject="builtin"):
 def test_a_seed_leads_to_the_fault_one_change_away_and_shrinks_to_its_node(folder):
     settings = Settings(Subject("mine", ignores_reduction), named_patterns(["seeds"]), ("cpu",))
     outcomes = bred(settings, "seeds", [Recipe(source=seeds(SCATTER)[0][0], derived=True)], 400)
-    failure = next(o for o in outcomes if [finding.kind for finding in o.judgement.findings] == [Kind.WRONG])
+    failure = next(o for o in outcomes if o.judgement.findings and "ScatterND: reduction" in o.traits)
     shrunk, finding = shrink(WORKER_STATE, settings, "seeds", failure, failure.judgement.findings[0])
     assert (finding.kind, operators(shrunk.model)) == (Kind.WRONG, ["ScatterND"])
     words = situation(shrunk.traits, "seeds")

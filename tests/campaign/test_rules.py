@@ -19,8 +19,9 @@ from fusecheck.generators.neighbours import moves_of, recipe_of
 from fusecheck.generators.recipes import core, described
 from fusecheck.verification.campaign.search.mutant_filter import valid_case
 from fusecheck.verification.campaign.settings import Settings, named_patterns
+from fusecheck.verification.judge.request import NO_PROBES
 from fusecheck.verification.testing import assert_sound, certification
-from support import ROOT, WORKER_STATE, fusecheck, kinds, model, operators, reported
+from support import ROOT, WORKER_STATE, fusecheck, kinds, model, operators, reported, verdict
 
 pattern = pytest.importorskip("onnxscript.rewriter.pattern")
 pytestmark = pytest.mark.usefixtures("folder")
@@ -93,6 +94,12 @@ def test_a_rule_behind_another_that_takes_its_sites_is_tried_without_it():
     status, report = certified("IN_ORDER")
     assert (status, [finding["pattern"] for finding in report["findings"]]) == (1, ["Shadowed"])
     assert any("Shadowed run without TwoNegations" in note for note in report["notes"])
+    [finding] = report["findings"]
+    assert "without=[0]" in finding["test"]
+    assert (
+        subprocess.run([sys.executable, Path(finding["reproducer"], "reproduce.py")], capture_output=True).returncode
+        == 1
+    )
 
 
 def test_a_function_needs_one_example():
@@ -276,3 +283,22 @@ def test_a_fused_norm_may_stay_wide_up_to_its_narrow_result():
     before = model(f"{norm} y = Mul(h, w)", f"{signature}, float e = {{0.5}}>")
     fused = (model(f"y = SimplifiedLayerNormalization<epsilon = {e}>(x, w)", f"{signature}>") for e in (0.5, 0.501))
     assert [kinds(before, after) for after in fused] == [[], ["wrong"]]
+
+
+def test_an_overflow_in_front_of_a_fused_norm_is_not_held_against_it():
+    signature = "(float[2, 6] x, float[6] v) => (float16[2, 6] y)"
+    norm = "s = Mul(x, x) m = ReduceMean<axes = [-1]>(s) a = Add(m, e) r = Sqrt(a) n = Div(x, r) h = Cast<to = 10>(n)"
+    before = model(f"w = Cast<to = 10>(v) {norm} y = Mul(h, w)", f"{signature} <float e = {{3}}>")
+    after = model("w = Cast<to = 10>(v) y = SimplifiedLayerNormalization<epsilon = 3.0>(x, w)", signature)
+    feed = {"x": np.tile(np.float32([1e-9, 1]), (2, 3)), "v": np.float32([1e6, 1] * 3)}
+    assert kinds(before, after, feeds=[feed], budget=NO_PROBES) == []
+
+
+def test_a_default_that_is_written_out_in_a_float64_model_is_verified():
+    constants = "double[1] s = {1.7}, double[1] b = {0.3}, double[1] m = {0.2}, double[1] v = {0.9}"
+    signature, factor = "(double[4, 1] x) => (double[4, 1] y)", 1.7 / (0.9 + 1e-5 * (1 + 1e-7)) ** 0.5
+    before = model("y = BatchNormalization(x, s, b, m, v)", f"{signature} <{constants}>")
+    after = model(
+        "t = Mul(x, f) y = Add(t, c)", f"{signature} <double f = {{{factor}}}, double c = {{{0.3 - 0.2 * factor}}}>"
+    )
+    assert verdict(before, after, "cpu").verdict.passed

@@ -92,10 +92,11 @@ def shrink(
         if not fails(case):
             return case, on_whole_case(replace(finding, repeats=False), case)
     case = plainest_case(state, settings, failed.recipe, case, fails)
-    if state.subject(settings).inspector.rules:
+    if (inspector := state.subject(settings).inspector).rules:
+        rivals = [place for place, name in enumerate(inspector.rules) if name in inspector.rivals(case.pattern)]
         fired = rewritten_by(state.subject(settings), case).trace.fired
         blamed = blamed_pass(fired, lambda without: not without or fails(case, without)) if fired[1:] else ""
-        return case, replace(last, blamed_pass=blamed or next(iter(fired), ""))
+        return case, replace(last, blamed_pass=blamed or next(iter(fired), ""), rivals=rivals)
     # No pass is to blame for what only a device gets wrong, and each try there may cost a restart.
     if finding.kind in (Kind.MISSED, Kind.INTERFACE) or finding.known or finding.runtime not in ("", "cpu"):
         return case, last

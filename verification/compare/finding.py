@@ -154,6 +154,7 @@ class Finding:
     assumed: bool = False  # the case was not tried, as it has the traits of a fatal one
     repeats: bool = True
     blamed_pass: str = ""  # without which it is gone
+    rivals: Sequence[int] = ()  # the places of the rules that were left out, as they take the blamed one's sites
 
     @property
     def known(self) -> bool:

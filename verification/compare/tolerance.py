@@ -24,7 +24,7 @@ from ..reference.evaluator import Evaluation, signature
 from ..reference.modes import ErrorBounded, Mode, OverflowDetector, Perturbed, RoundedPerNode, ValuesOnly
 from ..reference.operation import CannotJudge
 from ..reference.registry import FUSED
-from ..reference.tolerant_modes import CalibratedLossTolerance, Change, FoldingTolerance, LossTolerance
+from ..reference.tolerant_modes import FOLDING_EPS, CalibratedLossTolerance, Change, FoldingTolerance, LossTolerance
 from .finding import Difference, Measure
 from .pair import Pair
 
@@ -212,6 +212,9 @@ class Comparison:
         if not (agree | np.isfinite(gap)).all() and self._overflowing:
             original = self.before.outputs[name]
             agree |= ~np.isfinite(gap) & (np.isinf(original.error) | ~np.isfinite(original.value))
+        if not agree.all() and any(is_float(x.dtype) and np.isinf(x).any() for x in self.feed.values()):
+            # An earlier overflow meets a factor that only the original rounds to 0.
+            agree |= np.isnan(expected.value) & np.isinf(found.value)
         if agree.all():
             return None
         worst = np.unravel_index(np.where(agree, -1, np.nan_to_num(gap, nan=np.inf)).argmax(), gap.shape)
@@ -292,4 +295,7 @@ def _far_apart(a: Tensor, b: Tensor) -> bool:
     with np.errstate(all="ignore"):
         share = np.nan_to_num(np.abs(b.value.astype(np.float64) - a.value.astype(np.float64)), posinf=0)
         share /= np.maximum(a.peak, np.nan_to_num(np.abs(a.value.astype(np.float64))))
-    return bool((share > FAR_SHARE).any() or (a.unit and (share > FAR_ULPS * _eps(a)).mean() > MANY_ELEMENTS))
+    # Attributes are float32 even in a float64 model, so a default that is written out moves by that rounding.
+    return bool(
+        (share > FAR_SHARE).any() or (a.unit and (share > max(FAR_ULPS * _eps(a), FOLDING_EPS)).mean() > MANY_ELEMENTS)
+    )

@@ -26,7 +26,7 @@ from fusecheck.verification.testing import assert_equivalent, rewritten
 
 def test_{name}():
     before = {model}
-    assert_equivalent(before, rewritten({subject!a}, before))
+    assert_equivalent(before, rewritten({subject!a}, before{without}))
 """
 
 
@@ -43,7 +43,8 @@ def pasted_test(bucket: Bucket, subject: str, case: Case) -> str:
         else f"onnx.load({_relative(str(folder / 'before.onnx'))!a})"
     )
     name = "_".join(re.findall("[a-z0-9]+", f"{bucket.pattern} {bucket.cause}".lower())[:8])
-    return TEMPLATE.format(name=name, model=model, subject=_relative(subject))
+    without = f", without={[*bucket.finding.rivals]}" if bucket.finding.rivals else ""
+    return TEMPLATE.format(name=name, without=without, model=model, subject=_relative(subject))
 
 
 def _text(model: ModelProto) -> str:
