@@ -146,6 +146,7 @@ def folded(
         or any(math.prod(y.shape) >= SMALL for y in results)
         or not onnx.defs.has(op)
         or any(x.items is not None for x in (*operands, *results))
+        or any(isinstance(value, onnx.GraphProto) for value in attributes.values())  # it reads more than its operands
     ):
         return []
     return list(map(np.asarray, _evaluated(_node(op, operands, attributes, len(results)), opset, given)))

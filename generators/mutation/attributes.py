@@ -70,6 +70,8 @@ def _legal(d: Draft, name: str, now: Any) -> Sequence[Any]:
             return [*map(list, permutations(axes))] if 0 < rank <= 4 else some if rank else []
         case "start" | "end":
             return 1, -1, -rank - 1, rank + 1, 0
+        case "equation" if now:
+            return _other_equations(now)
         case "activations":
             return ACTIVATIONS.get(d.op, ())
         case "value" if d.op == "ConstantOfShape":
@@ -83,3 +85,17 @@ def _legal(d: Draft, name: str, now: Any) -> Sequence[Any]:
         return 1, 2, 2 * (now or 0) or 3
     nearly = [now * (1 + 1e-3)] if isinstance(now, float) and now else []
     return [*d.found.attributes[name].legal, *(float(f"{value:.4g}") for value in nearly)]
+
+
+def _other_equations(equation: str) -> list[str]:
+    """Of an Einsum: with one letter replaced or left out, with two neighbours swapped, and with an implicit result."""
+    places = [n for n, letter in enumerate(equation) if letter.isalpha()]
+    letters = ["", *dict.fromkeys(equation[n] for n in places), "z"]
+    others = [equation[:n] + letter + equation[n + 1 :] for n in places for letter in letters]
+    others += [equation[:n] + equation[n + 1] + equation[n] + equation[n + 2 :] for n in places if n + 1 in places]
+    return [other for other in (*others, equation.partition("->")[0]) if _is_equation(other)]
+
+
+def _is_equation(text: str) -> bool:
+    operands, _, result = text.partition("->")
+    return all(result.count(letter) == 1 and letter in operands for letter in result if letter.isalpha())

@@ -99,6 +99,8 @@ def fitted_shape(d: Draft, slot: int, shape: Shape) -> Shape:
         return tuple(shape[axis] if n == axis and len(shape) == len(other) else size for n, size in enumerate(other))
     if d.op in PRODUCTS:
         return _factor(d, slot, shape)
+    if d.op == "Einsum":
+        return _subscripted(d, slot, shape)
     if "Conv" in d.op and len(d.shape) > 2:
         return _convolved(d, d.role(slot), shape)
     if d.op in GATES and len(d.shape) == 3:
@@ -136,6 +138,17 @@ def _factor(d: Draft, slot: int, shape: Shape) -> Shape:
     if d.role(slot) == "C" and len(d.shape) == len(weights := d.shape_of("B")) == 2:
         return _aligned(shape[-2:], (d.shape[-3 - summed(0, 2)], weights[-3 - summed(1, 2)]), widening=False)
     return shape
+
+
+def _subscripted(d: Draft, slot: int, shape: Shape) -> Shape:
+    """Axes with one letter have one size."""
+    terms = str(as_text(d.get("equation", ""))).replace(" ", "").partition("->")[0].split(",")
+    if len(terms) <= max(slot, *d.operands) or "." in "".join(terms):
+        return shape
+    sizes = dict(zip(terms[slot], shape, strict=False))
+    for other, x in d.operands.items():
+        sizes.update(zip(terms[other], x.shape, strict=False))
+    return tuple(sizes.get(letter, 3) for letter in terms[slot])
 
 
 def _convolved(d: Draft, role: str, shape: Shape) -> Shape:

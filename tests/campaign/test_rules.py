@@ -296,7 +296,7 @@ def test_an_overflow_in_front_of_a_fused_norm_is_not_held_against_it():
 
 def test_a_default_that_is_written_out_in_a_float64_model_is_verified():
     constants = "double[1] s = {1.7}, double[1] b = {0.3}, double[1] m = {0.2}, double[1] v = {0.9}"
-    signature, factor = "(double[4, 1] x) => (double[4, 1] y)", 1.7 / (0.9 + 1e-5 * (1 + 1e-7)) ** 0.5
+    signature, factor = "(double[4, 1] x) => (double[4, 1] y)", 1.7 / (0.9 + 1e-5) ** 0.5
     before = model("y = BatchNormalization(x, s, b, m, v)", f"{signature} <{constants}>")
     after = model(
         "t = Mul(x, f) y = Add(t, c)", f"{signature} <double f = {{{factor}}}, double c = {{{0.3 - 0.2 * factor}}}>"
