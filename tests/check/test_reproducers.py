@@ -108,3 +108,13 @@ def test_a_script_for_directml_runs_where_the_finding_was_made(directml):
     onnx.save(model("y = com.microsoft.FastGelu(x)"), "m.onnx")
     [finding] = reported("audit", "m.onnx", "--out", "out")[1]["findings"]
     assert script(finding["reproducer"])[0] == 1
+
+
+def test_a_reproducer_keeps_inputs_in_float64():
+    for name, op in ("before", "Relu"), ("after", "Neg"):
+        onnx.save(model(f"y = {op}(x)", "(double[3] x) => (double[3] y)"), f"{name}.onnx")
+    assert fusecheck("check", "before.onnx", "after.onnx", "--runtime", "cpu", "--out", "findings") == 1
+    [folder] = Path("findings").glob("check-*")
+    assert np.load(folder / "inputs.npz")["x"].dtype == np.float64
+    status, said = script(folder)
+    assert (status, "FAULT: y differs" in said) == (1, True)

@@ -26,7 +26,7 @@ from typing import Any
 Access = tuple[str, str, dict[str, Any], str]  # a provider's name, its plugin's module, its options, and its memory
 Weights = dict[str, tuple[str, int, str, tuple[int, ...]]]  # by name: file, offset, type and shape
 Packed = tuple[int, tuple[int, ...], bytes]  # a tensor of a type that NumPy lacks: ONNX's type, its shape and its bytes
-BEYOND_NUMPY = "bfloat16", "float8", "float6", "float4", "int4", "int2"
+BEYOND_NUMPY = "bfloat16", "float8", "float6e", "float6_", "float4", "int4", "int2"  # a bare "float6" is in "float64"
 
 
 @cache
