@@ -1,6 +1,7 @@
 """Types and users' text, for people to read."""
 
 import re
+from pathlib import Path
 
 from onnx import TypeProto, helper
 
@@ -48,5 +49,11 @@ def render(package: str | None, template: str, **context: object) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(repr=ascii, fenced=markdown_block, text=markdown_text)
+    environment.filters.update(repr=ascii, fenced=markdown_block, text=markdown_text, relative=relative)
     return printable(environment.get_template(template).render(**context))
+
+
+def relative(reference: str) -> str:
+    """A file or a subject as seen from the working folder, so that it holds in another checkout."""
+    path = Path(reference)
+    return path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else reference

@@ -11,10 +11,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from coverage import Coverage
-from coverage.exceptions import CoverageException
+if TYPE_CHECKING:
+    from coverage import Coverage
 
 Arc = tuple[str, int, int]  # a file, and a jump from one line to another. A negative line is a function's entry or exit
 KEPT_CALLS = 500  # before their data is erased, so that a long run does not grow
@@ -58,10 +58,16 @@ def _literal(path: str | Path) -> str:
     return re.sub(r"[*\[\]]", "?", str(Path(path).resolve()))
 
 
+def _coverage(files: Sequence[str] | None = None) -> "Coverage":
+    from coverage import Coverage  # late, since a run on patterns alone measures nothing
+
+    return Coverage(data_file=None, branch=True, config_file=False, include=files)
+
+
 class Meter:
     def __init__(self, files: Sequence[str]) -> None:
         self.calls = itertools.count(1)
-        self.coverage = Coverage(data_file=None, branch=True, config_file=False, include=files) if files else None
+        self.coverage = _coverage(files) if files else None
         if self.coverage:
             self.coverage.set_option("run:core", "ctrace")  # the newest core tells no call from another
 
@@ -101,7 +107,9 @@ def listings(
 
 def _listing(file: str, entered: set[tuple[str, int]], arcs: Collection[Arc]) -> Listing | None:
     """None if its source cannot be read."""
-    coverage, lines = Coverage(data_file=None, branch=True, config_file=False), linecache.getlines(file)
+    from coverage.exceptions import CoverageException
+
+    coverage, lines = _coverage(), linecache.getlines(file)
     coverage.get_data().add_arcs({file: [(a, b) for other, a, b in arcs if other == file]})
     try:
         _, statements, _, missed, _ = coverage.analysis2(file)

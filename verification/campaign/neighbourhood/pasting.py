@@ -3,14 +3,13 @@
 import re
 import textwrap
 from contextlib import suppress
-from pathlib import Path
 
 import onnx
 from onnx import ModelProto
 
 from fusecheck.generators import Case
 
-from ...base.text import printable
+from ...base.text import printable, relative
 from ...privacy.data import is_private
 from ...reproducers.writer import SHARED
 from ...triage.buckets import Bucket
@@ -40,11 +39,11 @@ def pasted_test(bucket: Bucket, subject: str, case: Case) -> str:
     model = (
         f'onnx.parser.parse_model("""\n{text}\n    """)'
         if text
-        else f"onnx.load({_relative(str(folder / 'before.onnx'))!a})"
+        else f"onnx.load({relative(str(folder / 'before.onnx'))!a})"
     )
     name = "_".join(re.findall("[a-z0-9]+", f"{bucket.pattern} {bucket.cause}".lower())[:8])
     without = f", without={[*bucket.finding.rivals]}" if bucket.finding.rivals else ""
-    return TEMPLATE.format(name=name, without=without, model=model, subject=_relative(subject))
+    return TEMPLATE.format(name=name, without=without, model=model, subject=relative(subject))
 
 
 def _text(model: ModelProto) -> str:
@@ -57,9 +56,3 @@ def _text(model: ModelProto) -> str:
         if structure(onnx.parser.parse_model(text)) == structure(model):
             return textwrap.indent("\n".join(line.rstrip() for line in text.splitlines()), " " * 8)
     return ""
-
-
-def _relative(reference: str) -> str:
-    """So that the test holds in another checkout."""
-    path = Path(reference)
-    return path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else reference
