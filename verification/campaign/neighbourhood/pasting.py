@@ -3,6 +3,7 @@
 import re
 import textwrap
 from contextlib import suppress
+from pathlib import Path
 
 import onnx
 from onnx import ModelProto
