@@ -88,11 +88,12 @@ def _legal(d: Draft, name: str, now: Any) -> Sequence[Any]:
 
 
 def _other_equations(equation: str) -> list[str]:
-    """Of an Einsum: with one letter replaced or left out, with two neighbours swapped, and with an implicit result."""
+    """Of an Einsum: a letter replaced or left out, two swapped or made one, and an implicit result."""
     places = [n for n, letter in enumerate(equation) if letter.isalpha()]
     letters = ["", *dict.fromkeys(equation[n] for n in places), "z"]
     others = [equation[:n] + letter + equation[n + 1 :] for n in places for letter in letters]
     others += [equation[:n] + equation[n + 1] + equation[n] + equation[n + 2 :] for n in places if n + 1 in places]
+    others += [equation.replace(old, new) for old, new in permutations(letters[1:-1], 2)]
     return [other for other in (*others, equation.partition("->")[0]) if _is_equation(other)]
 
 

@@ -221,12 +221,16 @@ class _Writer:
     def _results(self, term: Term, op: str, d: Draft, operands: list[TensorRef], count: int) -> list[TensorRef]:
         b, label, attributes = self.b, self.stock.labels[term], fitted_attributes(d)
         optional = len(d.found.outputs) - count if d.found.outputs[-1].optional else 0
-        more = self.pick(f"{label}: second result", SAME, "an output", "unused", EMPTY_NAME) if optional > 0 else SAME
+        uses = "an output", "read", "unused"
+        more = self.pick(f"{label}: second result", SAME, *uses, EMPTY_NAME) if optional > 0 else SAME
         needed = 3 if attributes.get("training_mode") and op == "BatchNormalization" else count
-        made = self._made(op, operands, attributes, max(count + (more in ("an output", "unused")), needed))
+        made = self._made(op, operands, attributes, max(count + (more in uses), needed))
         if more == EMPTY_NAME:
             b.body.nodes[-1].output.append("")
         b.body.escaping += made[count:] if more == "an output" else []
+        if more == "read":
+            with b.context():
+                b.body.escaping.append(reader_of(b, made[count]))
         alike = made[0]._replace(name="", is_constant=True) == operands[0]._replace(name="", is_constant=True)
         # A computed operand would be read twice, which is another choice.
         alike &= all(x.op in (CONSTANT, INPUT) for x in term.operands[1:] if isinstance(x, Term))

@@ -32,6 +32,8 @@ OF_SHAPES = re.compile(r"size \d+|dimensions|second site|.*: (shape|axis|axes|pe
 SURROUNDING = re.compile(
     r"(branch-|node-)?names|constants|integers|node-order|scope|.*: (source|result|applied|operator)"
 )
+# These set an attribute, or what a constant holds.
+VALUES = re.compile(r"[^:]*: (?!shape$|type$|has |.*operand|second result)[^:]*")
 # These leave so little of a graph that they would hide what else a mix has.
 HIDING = re.compile(r"zeros|tiny|huge|0|.*infinite|a constant")
 
@@ -138,15 +140,16 @@ class Neighbourhood:
         return recipe_of(around.seed, pins, self.data + len(self.tried))
 
     def _mix(self, around: _Around) -> Pins:
-        """Half of them are mostly of one node, whose attributes bear on each other."""
+        """A third are mostly of one node, whose choices bear on each other, and a third of attributes and values."""
 
         def weight(name: str) -> float:
             if SURROUNDING.fullmatch(name):
                 return 0.25
-            return 8 if name.partition(": ")[0] == focus else 3 if name in ("opset", "second site") else 1
+            is_focused = VALUES.fullmatch(name) if focus == "values" else name.partition(": ")[0] == focus
+            return 8 if is_focused else 3 if name in ("opset", "second site") else 1
 
         chance, pins = self.chance, dict[str, str]()
-        focus = chance.choice([*around.firing]).partition(": ")[0] if around.firing and chance.random() < 0.5 else ""
+        focus = chance.choice(["", "values", chance.choice([*around.firing] or [""]).partition(": ")[0]])
         names = sorted(around.firing, key=lambda name: chance.expovariate(weight(name)))
         for name in names[: chance.randint(2, MIXED)]:
             options = around.firing[name]
