@@ -53,7 +53,7 @@ def mutants(draw: st.DrawFn) -> tuple[str, Recipe]:
 
 def ours(tested: Settings, number: int) -> int:
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(ThisProcess(WORKER_STATE)) as workers:
-        report = fuzz(Campaign(tested, workers, Path(folder)), SECONDS, number, InMemoryExampleDatabase(), bool, {})
+        report = fuzz(Campaign(tested, workers, Path(folder)), SECONDS, number, InMemoryExampleDatabase(), bool)
     return sum(bucket.seconds <= SECONDS for bucket in report.findings)
 
 
