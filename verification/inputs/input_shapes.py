@@ -39,6 +39,8 @@ def candidates(model: Model, dims: Dims) -> Iterator[Shapes]:
     for width in list(widths)[:6]:
         for rank, channel_axis in (3, -1), (4, 1), (2, -1), (4, -1), (3, 1):
             yield from variants(model, dims, sizer(2, 8, width, channel_axis), rank)
+    for width in list(widths)[:6]:  # one name may stand on several axes
+        yield from variants(model, dims, sizer(width, width))
 
 
 def sizer(batch: int, other: int, width: int = 0, channel_axis: int = 0) -> Sizer:

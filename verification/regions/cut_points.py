@@ -138,7 +138,11 @@ class CutPoints:
             latest = max((reached.get(name, -1) for name in reads), default=-1) if self.new.is_computing(node) else -1
             for name in names:
                 tensors = [evaluator.read(name, scope) for scope in scopes if not found[name] and name in scope]
-                cut = found[name] or self._match(name, tensors, name in outputs, name in loose, taken, latest)
+                # A copy of a cut would match another tensor only by chance, and take it from its true counterpart.
+                is_copy = node.op_type == "Identity" and numbers[reads[0]] in taken and name not in outputs
+                cut = found[name] or (
+                    None if is_copy else self._match(name, tensors, name in outputs, name in loose, taken, latest)
+                )
                 reached[name] = self.old.producers.get(cut.before, -1) if cut else latest
                 if cut:
                     cuts.append(cut)
