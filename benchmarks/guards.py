@@ -13,6 +13,8 @@ import statistics
 import tempfile
 from pathlib import Path
 
+import no_telemetry  # noqa: F401
+
 from measuring import FUSECHECK, cpu_seconds, header, row
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -12,7 +12,8 @@ import pytest
 
 from fusecheck.generators.families import FAMILIES
 from fusecheck.generators.patterns import PATTERNS
-from fusecheck.generators.recipes import core, described
+from fusecheck.generators.recipes import described
+from fusecheck.verification.campaign import certify
 from fusecheck.verification.campaign.gate import loading
 from support import fusecheck, operators, reported
 
@@ -143,4 +144,6 @@ def test_a_kernels_fault_replays_and_the_report_keeps_its_fields(release, webgpu
 @pytest.mark.parametrize("name", loading._released())
 def test_every_case_that_a_stored_baseline_may_cover_can_still_be_made(name):
     covered = {case for cases in loading._released()[name].values() for case in cases}
-    assert covered - set(map(described, core((PATTERNS | FAMILIES)[name]))) == set()
+    pattern = (PATTERNS | FAMILIES)[name]
+    fixed, _ = certify._cases(pattern, sorted(covered), 0, 0, 0)
+    assert covered == set(map(described, fixed))

@@ -7,5 +7,8 @@ from . import conv, elementwise, gemm, qdq, random, recurrent, resampling, seque
 
 MODULES = conv, gemm, shapes, elementwise, qdq, random, recurrent, sequence, resampling
 FORMS = {module.__name__.rpartition(".")[2]: module.FORMS for module in MODULES}
-FAMILIES = {name: mutable(name, {form: Stock.of([y]) for form, y in forms.items()}) for name, forms in FORMS.items()}
+FAMILIES = {
+    name: mutable(name, {form: Stock.of([y], rereads=True) for form, y in forms.items()})
+    for name, forms in FORMS.items()
+}
 MUTATED = FAMILIES | {SEEDS: mutable(SEEDS, {})}  # the last has no graph of its own: each recipe brings a seed

@@ -232,8 +232,7 @@ class _Writer:
             with b.context():
                 b.body.escaping.append(reader_of(b, made[count]))
         alike = made[0]._replace(name="", is_constant=True) == operands[0]._replace(name="", is_constant=True)
-        # A computed operand would be read twice, which is another choice.
-        alike &= all(x.op in (CONSTANT, INPUT) for x in term.operands[1:] if isinstance(x, Term))
+        alike &= self.stock.rereads or all(x.op in (CONSTANT, INPUT) for x in term.operands[1:] if isinstance(x, Term))
         if count == 1 and alike and self.pick(f"{label}: applied", "once", "twice") == "twice":
             made = self._made(op, [made[0], *operands[1:]], attributes, 1)
         if made[0].items is None:

@@ -122,7 +122,7 @@ def _numbers(d: Draft, role: str, array: Array) -> dict[str, Array]:
         found["negative"] = np.asarray(np.minimum(array, -1 - array))
     if kind == "b":
         found["inverted"] = np.asarray(~array)
-    if op in BOUNDING and kind == "f" and array.size == 1:
+    if op in BOUNDING and kind == "f" and (array.size == 1 or op in ("Max", "Min")):
         found |= {"infinite": filled(np.inf), "minus infinite": filled(-np.inf)}
     if op in (*ARITHMETIC, "Pow", "Where") or (op, role) == ("Gemm", "C"):
         found |= {"one number": np.asarray(array.flat[0], array.dtype), "of one more axis": array[None]}

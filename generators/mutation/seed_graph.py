@@ -62,17 +62,19 @@ def stored(*shape: int, positive: bool = False) -> Array:
 class Stock:
     """`labels` name each node for the choices about it: by its operator, with a number from the second on.
 
-    The indices of a `private` graph are a user's data, so no choice is named after them.
+    The indices of a `private` graph are a user's data, so no choice is named after them. Only in a graph that
+    `rereads` is a node applied twice whose other operands are computed; see `neighbours.moves_of` for why.
     """
 
     outputs: Sequence[Term]
     labels: dict[Term, str]
     inputs: list[Term]
     private: bool
+    rereads: bool
 
     @staticmethod
-    def of(outputs: Sequence[Term], private: bool = False) -> "Stock":
-        stock = Stock(outputs, {}, [], private)
+    def of(outputs: Sequence[Term], private: bool = False, rereads: bool = False) -> "Stock":
+        stock = Stock(outputs, {}, [], private, rereads)
         for output in outputs:
             stock._visit(output)
         return stock

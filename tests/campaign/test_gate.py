@@ -7,6 +7,7 @@ import pytest
 import tomlkit
 
 from fusecheck.generators.families import FAMILIES
+from fusecheck.generators.recipes import Recipe
 from fusecheck.verification.campaign import certify
 from fusecheck.verification.campaign.gate import loading
 from fusecheck.verification.campaign.search.dedup import bucket_of
@@ -172,7 +173,16 @@ def test_a_pattern_that_the_baseline_does_not_name_cannot_break_it():
     assert "does not name them: gelu" in report["notes"][0]
 
 
+def test_a_familys_baseline_passes_over_a_case_whose_choice_is_gone():
+    def is_run(axes):
+        return certify._is_still_offered(
+            FAMILIES["shapes"], Recipe({"form": "squeezes", "Squeeze: axes": axes}, derived=True)
+        )
+
+    assert (is_run("[-2]"), is_run("[-1]")) == (True, False)
+
+
 def test_a_familys_baseline_runs_a_case_that_is_no_longer_the_plainest_with_its_option():
     name = "Conv: applied=twice Conv: auto_pad=SAME_UPPER form=conv"
     fixed, _ = certify._cases(FAMILIES["qdq"], [name, "plain", "form=misspelt"], 0, 0, 0)
-    assert fixed == [{}, {"Conv: applied": "twice", "Conv: auto_pad": "SAME_UPPER", "form": "conv"}]
+    assert sorted(fixed, key=len) == [{}, {"Conv: applied": "twice", "Conv: auto_pad": "SAME_UPPER", "form": "conv"}]

@@ -33,7 +33,7 @@ STATEMENTS = [
     (tolerance.Comparison._tolerated, "2 * np.hypot", "8 * np.hypot"),
     (tolerance.Comparison._tolerant_modes, "if may_absorb else", "if True else"),
     (tolerance._far_apart, "share /= np", "share /= 1e6 * np"),
-    (tolerant_modes.FoldingTolerance.rounds, "to in x.widened_from or", "True or"),
+    (tolerant_modes.FoldingTolerance.rounds, "to in x.widened_from", "True"),
     (tolerant_modes.FoldingTolerance.ulps, "or _identity(array) in self.others", ""),
     (tolerant_modes.FoldingTolerance.ulps, "is_round(array) or", ""),
     (tolerant_modes.FoldingTolerance.ulps, "0.5 if", "2 if"),

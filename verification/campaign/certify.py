@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from fusecheck.generators import Pattern
+from fusecheck.generators.case import NEAR_MISS
 from fusecheck.generators.mutation.seeds import SEEDS, Seed
 from fusecheck.generators.recipes import Pins, Recipe, core, described, misspelt, new_options, pins_of, random_recipes
 
@@ -46,7 +47,10 @@ def certify(
         for name in (name for name, source in campaign.settings.patterns.items() if source != SEEDS):
             pattern = campaign.settings.pattern(name)
             fixed[name], others = _cases(pattern, covered.get(name), examples(name), graph_seed, seed)
-            batches += Batch(name, [Recipe(pins, derived=True) for pins in fixed[name]], fixed=True).split(BATCH_SIZE)
+            recipes = [Recipe(pins, derived=True) for pins in fixed[name]]
+            if pattern.mutable_graph and name in covered:
+                recipes = [recipe for recipe in recipes if _is_still_offered(pattern, recipe)]
+            batches += Batch(name, recipes, fixed=True).split(BATCH_SIZE)
             further += Batch(name, others).split(BATCH_SIZE)
         with suppress(Lost):
             around = _still_covered(campaign, gathered(campaign, is_gate=True), covered)
@@ -97,6 +101,14 @@ def _cases(
         *(Recipe(pins, derived=True) for pins in spelt),
         *random_recipes(pattern, examples, graph_seed, seed, new),
     ]
+
+
+def _is_still_offered(pattern: Pattern, recipe: Recipe) -> bool:
+    """A mutant without one of its choices is another case, whose accepted findings would count again."""
+    case = recipe.case(pattern)
+    return not case or all(
+        option in case.offered.get(name, ()) for name, option in recipe.pins.items() if name != NEAR_MISS
+    )
 
 
 def _measure_known_faults(campaign: Campaign) -> None:

@@ -20,8 +20,13 @@ class Outline:
     proto: ModelProto
 
     @property
+    def source(self) -> str:
+        """In ONNX's text syntax, whole."""
+        return onnx.printer.to_text(self.proto)
+
+    @property
     def text(self) -> str:
-        text = re.sub(r'\{\s*}|"' + HIDDEN + '"', "{...}", onnx.printer.to_text(self.proto))
+        text = re.sub(r'\{\s*}|"' + HIDDEN + '"', "{...}", self.source)
         lines = printable(text).splitlines()
         lines = [line if len(line) < LONGEST_LINE else f"{line[:LONGEST_LINE]} ..." for line in lines]
         return "\n".join(lines if len(lines) <= MOST_LINES else [*lines[:MOST_LINES], "..."])

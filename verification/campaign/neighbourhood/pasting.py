@@ -12,6 +12,7 @@ from fusecheck.generators import Case
 
 from ...base.text import printable, relative
 from ...privacy.data import is_private
+from ...privacy.outline import outlines
 from ...reproducers.writer import SHARED
 from ...triage.buckets import Bucket
 from ..search.structure import structure
@@ -49,7 +50,7 @@ def pasted_test(bucket: Bucket, subject: str, case: Case) -> str:
 
 def _text(model: ModelProto) -> str:
     """Empty unless it is short, and gives the same model when it is read."""
-    text = onnx.printer.to_text(model)
+    text = outlines(model, private=False)[0].source
     if len(text) > LONGEST_TEXT or "\\" in text or '"""' in text or not (text.isascii() and printable(text) == text):
         return ""
     text = re.sub(r"<\n.*?\n>", lambda header: f"<{' '.join(header[0][1:-1].split())}>", text, flags=re.DOTALL)

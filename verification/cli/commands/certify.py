@@ -14,7 +14,7 @@ from ...campaign.gate.loading import opened
 from ...campaign.gate.update import update
 from ...campaign.gate.validate import check_fit
 from ...reports import progress
-from ...reproducers.folders import reproducers_in
+from ...reproducers.folders import check_out, reproducers_in
 from ...subjects.subject import is_ours
 from ..campaign_setup import finish, running, settings_from
 
@@ -23,6 +23,7 @@ def run(options: Namespace) -> int:
     updating = options.update_baseline
     if updating and not options.baseline:
         raise BadInput("--update-baseline needs --baseline FILE")
+    check_out(options.out)  # before it is searched
     folders = reproducers_in(options.out)
     read = [file for folder in folders for file in folder.iterdir()]
     if options.baseline and not updating:
