@@ -7,6 +7,8 @@ valid graph. `GUARDS` lists the names.
 import os
 from typing import ClassVar
 
+import no_telemetry  # noqa: F401
+
 import numpy as np
 import onnx_ir as ir
 from onnxscript.rewriter import pattern

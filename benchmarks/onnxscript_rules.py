@@ -6,6 +6,8 @@ fusecheck certify --subject benchmarks/onnxscript_rules.py:RULES --runtime cpu -
 import importlib
 import pkgutil
 
+import no_telemetry  # noqa: F401
+
 from onnxscript.rewriter import RewriteRule, RewriteRuleSet, ort_fusions, rules
 
 
