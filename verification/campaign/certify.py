@@ -49,7 +49,10 @@ def certify(
             fixed[name], others = _cases(pattern, covered.get(name), examples(name), graph_seed, seed)
             recipes = [Recipe(pins, derived=True) for pins in fixed[name]]
             if pattern.mutable_graph and name in covered:
-                recipes = [recipe for recipe in recipes if _is_still_offered(pattern, recipe)]
+                own = core(pattern)
+                recipes = [recipe for recipe in recipes if recipe.pins in own or _is_still_offered(pattern, recipe)]
+                if gone := len(fixed[name]) - len(recipes):
+                    campaign.notes.append(f"Not run: {gone} of the baseline's {name} cases no longer exist.")
             batches += Batch(name, recipes, fixed=True).split(BATCH_SIZE)
             further += Batch(name, others).split(BATCH_SIZE)
         with suppress(Lost):
