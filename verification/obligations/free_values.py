@@ -111,8 +111,8 @@ class Exploration:
     def _stir_masks(self) -> None:
         """A branch that free values do not move may follow a mask that the model derives. It is owed all the same."""
         traces, random = self.region.regions.cut_points.traces, self.filler.random
-        if masks := [name for name in self.region.inputs if name not in self.free and is_mask(traces, name)]:
-            masks = [name for name in masks if self.base[name].ndim]
+        derived = (name for name in self.region.inputs if name not in self.free and is_mask(traces, name))
+        if masks := [name for name in derived if self.base[name].ndim]:
             for run in self.screened.runs(self.base | {name: random.permuted(self.base[name]) for name in masks}):
                 self.screened.coverage.stir(run.scores)
 

@@ -56,9 +56,8 @@ class FoldingTolerance(Mode):
         self.others = {_identity(array) for array in other.constants}
         own = {_identity(array) for array in plain.constants}
         self.has_rounded = any(not (is_round(array) or _identity(array) in own) for array in other.constants)
-        self.shifts: dict[
-            int, tuple[Tensor, Array]
-        ] = {}  # by the id of a tensor, which is kept so that it stays its own
+        # By the id of a tensor, which is kept so that the id stays its own.
+        self.shifts: dict[int, tuple[Tensor, Array]] = {}
         self.has_halves = rewritten and other.coarsest >= np.finfo(np.float16).eps
         self.rewritten, self.absorbed, self.literal = rewritten, absorbed, literal
 
