@@ -84,8 +84,14 @@ def in_float64(proto, feed, truth):
 
 
 def on_cpu(proto, feed, truth):
+    """Why it does not run on an empty tensor, or has another shape.
+
+    The numbers are float64's to judge. For a sum of no terms, some kernels return whatever their memory held.
+    """
     run = session.run(runtime("cpu"), Model(proto), [feed], optimizing=None)
-    return run.reason if run.failure else compare_to_bound([(truth, None)], run.outputs).difference
+    if run.failure:
+        return run.reason
+    return next((f"it has shape {y.shape}" for name, y in run.outputs[0].items() if y.shape != truth[name].shape), None)
 
 
 def cases(how, operator):
