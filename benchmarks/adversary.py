@@ -10,9 +10,9 @@ import onnx
 from measuring import header, row
 from planting import planted
 
+from fusecheck.verification.judge.decide.verdict import Status
 from fusecheck.verification.judge.judge import judge
 from fusecheck.verification.judge.request import Request, Rewrite
-from fusecheck.verification.judge.verdict import Status
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.runtimes.pool import Runtimes
 

@@ -14,9 +14,9 @@ import onnx
 import onnxruntime
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from fusecheck.verification.inputs.filler import Filler
-from fusecheck.verification.inputs.input_shapes import sizer, variants
-from fusecheck.verification.inputs.roles import Role
+from fusecheck.verification.judge.prepare.inputs.filler import Filler
+from fusecheck.verification.judge.prepare.inputs.input_shapes import sizer, variants
+from fusecheck.verification.judge.prepare.inputs.roles import Role
 from fusecheck.verification.model.model import Model
 
 LOOK_ALIKES = {"Add": "Sub", "Mul": "Div", "Erf": "Tanh", "Sigmoid": "Tanh", "Relu": "Abs", "Softmax": "Hardmax"}

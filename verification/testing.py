@@ -26,10 +26,10 @@ from .campaign.search.mutant_filter import runnable
 from .campaign.settings import Settings, anchored, named_patterns
 from .campaign.trial import try_where_it_runs
 from .campaign.workers.worker_state import WorkerState
-from .compare.finding import Finding
-from .inputs import from_files
-from .inputs.narrowing.ranges import stated_ranges
+from .judge.finding import Finding
 from .judge.judgement import Judgement
+from .judge.prepare.inputs import from_files
+from .judge.prepare.narrowing.ranges import stated_ranges
 from .judge.request import Request, Rewrite, loss_limit
 from .model.model import Array
 from .pytest_plugin.certification_test import Certification

@@ -1,7 +1,7 @@
 import pytest
 
 from fusecheck.verification.campaign.search.dedup import Buckets
-from fusecheck.verification.compare.finding import Finding, Kind, gist
+from fusecheck.verification.judge.finding import Finding, Kind, gist
 
 WRONG = Finding(Kind.WRONG, "numbers")
 TWICE = Finding(Kind.INVALID, "a name is used twice")

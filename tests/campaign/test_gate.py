@@ -12,7 +12,7 @@ from fusecheck.verification.campaign import certify
 from fusecheck.verification.campaign.gate import loading
 from fusecheck.verification.campaign.search.dedup import bucket_of
 from fusecheck.verification.campaign.settings import Settings
-from fusecheck.verification.compare.finding import Finding, Kind
+from fusecheck.verification.judge.finding import Finding, Kind
 from support import FAULTY, campaign, fusecheck, reported
 
 pytestmark = pytest.mark.usefixtures("folder")

@@ -30,7 +30,7 @@ from fusecheck.verification.campaign.situation import situation
 from fusecheck.verification.campaign.statistics import PatternStatistics
 from fusecheck.verification.campaign.trial import try_recipes
 from fusecheck.verification.campaign.workers.local import ThisProcess
-from fusecheck.verification.compare.finding import Finding, Kind
+from fusecheck.verification.judge.finding import Finding, Kind
 from fusecheck.verification.subjects.subject import Subject
 from support import ROOT, WORKER_STATE, fusecheck, model, operators, reported
 

@@ -10,7 +10,7 @@ import pytest
 
 from faulty_subjects import tanh_for_erf
 from fusecheck.verification.campaign.trial import on_whole_case
-from fusecheck.verification.compare.finding import Finding, Kind
+from fusecheck.verification.judge.finding import Finding, Kind
 from fusecheck.verification.reports.wording import command
 from fusecheck.verification.reproducers.script import expectation, script
 from fusecheck.verification.subjects.optimizers import OPTIMIZERS

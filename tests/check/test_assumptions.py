@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from fusecheck.verification.inputs.narrowing.assumptions import assumed
+from fusecheck.verification.judge.prepare.narrowing.assumptions import assumed
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.testing import assert_equivalent
 from rewrite_pairs import MASKED, having, spelt

@@ -7,7 +7,7 @@ from onnx import AttributeProto, helper
 from fusecheck.fusions import fuse
 from fusecheck.fusions.ir.inlined_size import beyond_limits
 from fusecheck.fusions.utilities import Editor
-from fusecheck.verification.compare.finding import Kind
+from fusecheck.verification.judge.finding import Kind
 from fusecheck.verification.subjects.subject import Subject
 from fusecheck.verification.testing import assert_equivalent
 from support import GELU, fusecheck, model

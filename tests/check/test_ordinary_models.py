@@ -13,7 +13,7 @@ import pytest
 from onnx import TensorProto, numpy_helper
 
 from fusecheck.verification.audit.audit import audit
-from fusecheck.verification.inputs.from_files import from_files
+from fusecheck.verification.judge.prepare.inputs.from_files import from_files
 from fusecheck.verification.judge.request import Request
 from fusecheck.verification.model.model import Model
 from rewrite_pairs import spelt

@@ -15,7 +15,7 @@ import onnx
 import psutil
 import pytest
 
-from fusecheck.verification.compare.finding import Finding
+from fusecheck.verification.judge.finding import Finding
 from fusecheck.verification.subjects.subject import Limits, start
 from support import GELU, fusecheck, model
 

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from fusecheck.verification.audit.audit import audit
-from fusecheck.verification.compare.finding import Stage
+from fusecheck.verification.judge.finding import Stage
 from fusecheck.verification.judge.request import Request
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.runtimes.directml.wine import Wine

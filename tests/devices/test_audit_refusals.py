@@ -9,7 +9,7 @@ import pytest
 from fusecheck.verification.audit import session
 from fusecheck.verification.audit.audit import audit
 from fusecheck.verification.base.errors import BadInput
-from fusecheck.verification.compare.finding import Stage
+from fusecheck.verification.judge.finding import Stage
 from fusecheck.verification.judge.request import Request
 from fusecheck.verification.model.model import Model
 from kernel_forms import f

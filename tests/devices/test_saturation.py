@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from fusecheck.verification.compare import device
-from fusecheck.verification.compare.equivalence import compare
-from fusecheck.verification.compare.pair import Pair
+from fusecheck.verification.judge.pair import Pair
+from fusecheck.verification.judge.run.compare import device
+from fusecheck.verification.judge.run.compare.equivalence import compare
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.runtimes.ort.provider import Provider
 from fusecheck.verification.runtimes.ort.saturation import SATURATION_FAULTS

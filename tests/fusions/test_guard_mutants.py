@@ -16,7 +16,7 @@ from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import Recipe, core
 from fusecheck.verification.campaign.settings import Settings
 from fusecheck.verification.campaign.trial import try_case
-from fusecheck.verification.compare.finding import Kind
+from fusecheck.verification.judge.finding import Kind
 from fusecheck.verification.subjects.subject import Subject
 from support import WORKER_STATE
 

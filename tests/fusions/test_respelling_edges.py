@@ -15,7 +15,7 @@ from fusecheck.generators.operators import built, operators
 from fusecheck.generators.operators.graphs import FORMS
 from fusecheck.verification.audit import session
 from fusecheck.verification.audit.per_node import representable
-from fusecheck.verification.compare.device_bound import compare_to_bound
+from fusecheck.verification.judge.run.compare.device_bound import compare_to_bound
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.reference.evaluator import Evaluation, EvaluationError
 from fusecheck.verification.reference.modes import NoOverflow, ValuesOnly

@@ -12,7 +12,7 @@ from fusecheck.generators import cases, near_miss_kinds, near_misses, variants
 from fusecheck.generators.generic_near_misses import GENERIC_NEAR_MISSES
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import Recipe, core, near_miss_pins, random_recipes, single_traits, spellings
-from fusecheck.verification.compare.validity import checked
+from fusecheck.verification.judge.prepare.validity import checked
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.reference.evaluator import Evaluation
 from fusecheck.verification.reference.modes import ErrorBounded

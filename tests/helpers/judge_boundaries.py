@@ -5,12 +5,12 @@ from unittest.mock import patch
 
 import numpy as np
 
-from fusecheck.verification.compare.equivalence import Equivalence, compare
-from fusecheck.verification.compare.pair import Pair, Terms
 from fusecheck.verification.judge.judge import judge
+from fusecheck.verification.judge.pair import Pair, Terms
 from fusecheck.verification.judge.request import ONE_CASE, Request, Rewrite
+from fusecheck.verification.judge.run import refine
+from fusecheck.verification.judge.run.compare.equivalence import Equivalence, compare
 from fusecheck.verification.model.model import Model
-from fusecheck.verification.regions import refine
 from fusecheck.verification.runtimes.runtime import Execution, Placement
 from rewrite_pairs import RIGHT, WRONG, spelt
 from support import GELU, checked, kinds, made_up, model

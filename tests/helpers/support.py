@@ -12,8 +12,8 @@ from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import Recipe
 from fusecheck.verification.campaign.workers.worker_state import WorkerState
 from fusecheck.verification.cli import main
-from fusecheck.verification.inputs.made_up import made_up as made_up_for
 from fusecheck.verification.judge.judge import judge
+from fusecheck.verification.judge.prepare.inputs.made_up import made_up as made_up_for
 from fusecheck.verification.judge.request import ONE_CASE, THOROUGH, Request, Rewrite
 from fusecheck.verification.model import traverse
 from fusecheck.verification.model.model import Model

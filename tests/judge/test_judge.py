@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
-from fusecheck.verification.compare import device, equivalence, known_deviations
-from fusecheck.verification.compare.pair import Pair
+from fusecheck.verification.judge.pair import Pair
 from fusecheck.verification.judge.request import Rewrite
+from fusecheck.verification.judge.run.compare import device, equivalence, known_deviations
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.runtimes.directml.faults import DIRECTML_FAULTS
 from fusecheck.verification.runtimes.ort.faults import CPU_FAULTS

@@ -7,10 +7,11 @@ from unittest.mock import patch
 import pytest
 
 import judge_boundaries
-from fusecheck.verification.compare import device, device_bound, equivalence, tolerance
 from fusecheck.verification.judge import judge
+from fusecheck.verification.judge.cut import cut_points
+from fusecheck.verification.judge.run import refine, witness
+from fusecheck.verification.judge.run.compare import device, device_bound, equivalence, tolerance
 from fusecheck.verification.reference import bounded_tensor, modes, tolerant_modes
-from fusecheck.verification.regions import cut_points, refine, witness
 
 CONSTANTS = [
     (modes, "LITERAL_RTOL", 1e-4),

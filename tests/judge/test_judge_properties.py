@@ -13,7 +13,7 @@ from fusecheck.generators.recipes import random_recipes
 from fusecheck.verification.campaign.search.mutant_filter import valid_case
 from fusecheck.verification.campaign.settings import Settings
 from fusecheck.verification.campaign.trial import try_case
-from fusecheck.verification.compare.finding import Kind
+from fusecheck.verification.judge.finding import Kind
 from fusecheck.verification.subjects.subject import Subject
 from fusecheck.verification.testing import assert_equivalent, assert_sound
 from support import WORKER_STATE, checked, fused

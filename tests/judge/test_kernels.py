@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 import pytest
 
-from fusecheck.verification.compare import device
-from fusecheck.verification.compare.equivalence import compare
-from fusecheck.verification.compare.pair import Pair
+from fusecheck.verification.judge.pair import Pair
+from fusecheck.verification.judge.run.compare import device
+from fusecheck.verification.judge.run.compare.equivalence import compare
 from fusecheck.verification.model.model import Model
 from kernel_forms import FORMS, IN, OUT, RANDOM, WEIGHT, f, node, u8
 from support import kinds, model, runtime, verdict

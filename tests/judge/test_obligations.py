@@ -5,7 +5,7 @@ import onnx
 import pytest
 from planting import planted
 
-from fusecheck.verification.inputs.roles import Role, Uses
+from fusecheck.verification.judge.prepare.inputs.roles import Role, Uses
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.testing import assert_equivalent
 from rewrite_pairs import BIAS, MASKED, OPEN, X, having, spelt

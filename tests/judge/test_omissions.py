@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from onnx import helper
 
-from fusecheck.verification.inputs.roles import Role, Uses
+from fusecheck.verification.judge.cut.twins import _moves
+from fusecheck.verification.judge.prepare.inputs.roles import Role, Uses
+from fusecheck.verification.judge.run import sweep as screen
+from fusecheck.verification.judge.run.explore import exploration as free_values
+from fusecheck.verification.judge.run.explore.branches import scored
 from fusecheck.verification.model.model import Model
-from fusecheck.verification.obligations import free_values, screen
-from fusecheck.verification.obligations.decisions.branches import scored
-from fusecheck.verification.obligations.twins import _moves
 from fusecheck.verification.reference.registry import OPERATORS
 from fusecheck.verification.runtimes import kernel_fallback
 from rewrite_pairs import BIAS, MASKED, OPEN, X, having, spelt

@@ -6,7 +6,7 @@ import pytest
 
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import random_recipes
-from fusecheck.verification.compare.tolerance import BOUNDS
+from fusecheck.verification.judge.run.compare.tolerance import BOUNDS
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.reference.evaluator import Evaluation
 from fusecheck.verification.reference.modes import ErrorBounded

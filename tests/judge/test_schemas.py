@@ -15,7 +15,7 @@ from onnx import AttributeProto, helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema
 
-from fusecheck.verification.compare.device_bound import compare_to_bound
+from fusecheck.verification.judge.run.compare.device_bound import compare_to_bound
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.model.traverse import opset, qualified
 from fusecheck.verification.reference.evaluator import Evaluation, EvaluationError

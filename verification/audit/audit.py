@@ -5,17 +5,17 @@ from dataclasses import replace
 
 from ..base.errors import BadInput
 from ..base.scratch import scratch_folder
-from ..compare.finding import Finding
-from ..inputs.decoder import Decoder
+from ..judge.cut.traces import Traces
+from ..judge.decide.verdict import Unverified
+from ..judge.finding import Finding
+from ..judge.prepare.inputs.decoder import Decoder
 from ..judge.request import Request
-from ..judge.tracing import UnfitInput, trace_feeds
-from ..judge.verdict import Unverified
+from ..judge.run.tracing import UnfitInput, trace_feeds
 from ..model.adapters import with_tensors_only
 from ..model.index import Index
 from ..model.model import Feed, Model
 from ..model.noise import without_chance
 from ..model.toposort import put_in_order
-from ..regions.traces import Traces
 from ..runtimes.kernel_fallback import with_kernels
 from ..runtimes.runtime import Runtime
 from . import session

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from onnx import NodeProto
 
+from ..judge.cut.traces import Traces
 from ..model.extract import Link, Port, cut_out
 from ..model.index import Index
 from ..model.model import Feed, Model
-from ..regions.traces import Traces
 
 FEW_NODES = 8
 

@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto
 
-from ..compare.device_bound import Accuracy, compare_to_bound
-from ..compare.finding import Counterexample, Finding, Kind, Stage, differing, gist
+from ..judge.cut.regions import MOST_LISTED
+from ..judge.cut.traces import Traces
+from ..judge.decide.verdict import Unverified
+from ..judge.finding import Counterexample, Finding, Kind, Stage, differing, gist
 from ..judge.judge import judge
 from ..judge.judgement import RegionStatus
 from ..judge.request import Request, Rewrite
-from ..judge.verdict import Unverified
+from ..judge.run.compare.device_bound import Accuracy, compare_to_bound
 from ..model.index import Index
 from ..model.model import Feed, Model
 from ..model.noise import without_chance
@@ -24,8 +26,6 @@ from ..model.traverse import label
 from ..reference.evaluator import Evaluation, EvaluationError, signature
 from ..reference.modes import NoOverflow
 from ..reference.operation import CannotJudge
-from ..regions.regions import MOST_LISTED
-from ..regions.traces import Traces
 from ..runtimes.runtime import Execution, Failure, Runtime
 from ..runtimes.session_graph import optimized
 from . import session

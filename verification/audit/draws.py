@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from ..compare.finding import Counterexample, Finding, Kind, Stage
+from ..judge.finding import Counterexample, Finding, Kind, Stage
 from ..model.model import Array, Model
 from ..model.noise import POOL, without_chance
 from ..model.traverse import label

@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto
 
-from ..compare import device
-from ..compare.device_bound import compare_to_bound
-from ..compare.equivalence import compare
-from ..compare.finding import Counterexample, Difference, Finding, Kind, Stage, differing, gist
-from ..compare.pair import Pair, Terms
+from ..judge.finding import Counterexample, Difference, Finding, Kind, Stage, differing, gist
+from ..judge.pair import Pair, Terms
 from ..judge.request import Progress
+from ..judge.run.compare import device
+from ..judge.run.compare.device_bound import compare_to_bound
+from ..judge.run.compare.equivalence import compare
 from ..model.model import Array, Feed, Model
 from ..model.traverse import label
 from ..reference.bounded_tensor import Tensor, precision

@@ -11,11 +11,11 @@ from itertools import islice
 
 from onnx import NodeProto, shape_inference
 
-from ..compare.finding import Counterexample, Finding, Kind, Stage, gist
-from ..inputs.decoder import Decoder
-from ..inputs.filler import SPREADS, Filler
-from ..inputs.from_files import disagreement
-from ..inputs.input_shapes import Dims, candidates
+from ..judge.finding import Counterexample, Finding, Kind, Stage, gist
+from ..judge.prepare.inputs.decoder import Decoder
+from ..judge.prepare.inputs.filler import SPREADS, Filler
+from ..judge.prepare.inputs.from_files import disagreement
+from ..judge.prepare.inputs.input_shapes import Dims, candidates
 from ..model.extract import Link, Port, cut_out
 from ..model.index import Index
 from ..model.model import Feed, Model, Shapes

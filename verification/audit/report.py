@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from ..compare.finding import Finding
-from ..judge.verdict import Unverified, Verdict, decide
+from ..judge.decide.verdict import Unverified, Verdict, decide
+from ..judge.finding import Finding
 
 
 @dataclass

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ..inputs.decoder import Decoder
-from ..inputs.filler import Filler
+from ..judge.prepare.inputs.decoder import Decoder
+from ..judge.prepare.inputs.filler import Filler
 from ..judge.request import Progress
 from ..model.model import Feed, Model
 from ..reference.operation import Definitions

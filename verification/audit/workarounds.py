@@ -6,9 +6,9 @@ from functools import cache, partial
 
 from fusecheck.fusions import fuse
 
-from ..compare.finding import Finding, Stage
-from ..inputs.decoder import Decoder
-from ..judge.whole_run import is_too_large
+from ..judge.finding import Finding, Stage
+from ..judge.prepare.inputs.decoder import Decoder
+from ..judge.run.whole_run import is_too_large
 from ..model.model import Feed, Model
 from ..runtimes.runtime import Execution, Optimizing, Runtime
 from . import session

@@ -16,7 +16,7 @@ from fusecheck.generators import Case
 from fusecheck.generators.recipes import Recipe, described
 
 from ..base.files import write
-from ..compare.finding import Finding
+from ..judge.finding import Finding
 from ..judge.judgement import Judgement
 from ..privacy.data import is_private
 from ..reproducers.folders import saving

@@ -9,7 +9,7 @@ from fusecheck.generators.case import NEAR_MISS
 from fusecheck.generators.mutation.seeds import SEEDS, Seed
 from fusecheck.generators.recipes import Pins, Recipe, core, described, misspelt, new_options, pins_of, random_recipes
 
-from ..compare.finding import Finding, Kind
+from ..judge.finding import Finding, Kind
 from ..subjects.subject import BUILTIN
 from .campaign import Batch, Campaign, Lost
 from .gate.replaying import replay

@@ -9,8 +9,8 @@ from fusecheck.generators import Case
 from fusecheck.generators.contexts import ANY_NUMBER
 from fusecheck.generators.patterns import PATTERNS
 
-from ..compare.device import ADAPTERS
-from ..compare.finding import Finding, Kind
+from ..judge.finding import Finding, Kind
+from ..judge.run.compare.device import ADAPTERS
 from ..model import traverse
 from ..model.model import Model
 

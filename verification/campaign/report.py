@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from ..base.errors import Unavailable
 from ..base.text import counted
-from ..judge.verdict import Unverified, Verdict, decide
+from ..judge.decide.verdict import Unverified, Verdict, decide
 from ..reproducers.formats import Device, Tested
 from ..triage.buckets import Bucket
 from .neighbourhood.reach import Reached

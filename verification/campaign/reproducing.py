@@ -13,7 +13,7 @@ from fusecheck.generators import Case
 from fusecheck.generators.mutation.seeds import SEEDS
 
 from ..base.errors import BadInput
-from ..compare.finding import Counterexample, Finding, Kind
+from ..judge.finding import Counterexample, Finding, Kind
 from ..judge.request import NO_PROBES, ONE_CASE
 from ..model import model_files
 from ..model.model import Feed

@@ -9,8 +9,8 @@ from fusecheck.generators.case import NEAR_MISS
 from fusecheck.generators.graph.values import EVERY_FLOAT16
 from fusecheck.generators.recipes import applicable_near_misses, described, single_traits
 
-from ..compare.device import NO_KERNEL, Measurement
-from ..compare.finding import gist
+from ..judge.finding import gist
+from ..judge.run.compare.device import NO_KERNEL, Measurement
 from ..reproducers.formats import Device
 from ..triage.shrinking import Traits
 from .report import FLOAT64, DeviceSummary, Mutants, PatternSummary

@@ -10,12 +10,12 @@ from fusecheck.generators import Case
 from fusecheck.generators.graph.builder import InvalidGraph
 from fusecheck.generators.recipes import Recipe
 
-from ..compare.device import NO_KERNEL
-from ..compare.finding import Counterexample, Finding, Kind
-from ..compare.known_deviations import shows
+from ..judge.finding import Counterexample, Finding, Kind
 from ..judge.judge import judge
 from ..judge.judgement import Judgement
 from ..judge.request import MANY_CASES, ONE_CASE, Budget, Request, Rewrite
+from ..judge.run.compare.device import NO_KERNEL
+from ..judge.run.compare.known_deviations import shows
 from ..model.model import Model
 from ..model.traverse import opset
 from ..privacy.data import is_private

@@ -10,8 +10,8 @@ import numpy as np
 
 from ..base.errors import BadInput, BeyondLimit
 from ..base.files import check_outputs
-from ..inputs import from_files
-from ..inputs.narrowing.ranges import stated_ranges
+from ..judge.prepare.inputs import from_files
+from ..judge.prepare.narrowing.ranges import stated_ranges
 from ..judge.request import Request
 from ..model.model import Model
 from ..model.model_files import data_file_for, files_of, load

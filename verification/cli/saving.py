@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..compare.finding import Finding
+from ..judge.finding import Finding
 from ..judge.request import Request
 from ..reports.console import warn
 from ..reproducers.folders import saving

@@ -8,13 +8,13 @@ from dataclasses import replace
 from onnx import ModelProto
 
 from ..base.errors import BadInput
-from ..compare.finding import Finding
 from ..model.model import Model
 from ..runtimes.runtime import Runtime
+from .decide.verdict import Unverified, decide
+from .finding import Finding
 from .judge import judge
 from .judgement import Judgement
 from .request import Budget, Request, Rewrite
-from .verdict import Unverified, decide
 
 ONE_SITE = Budget(8, 0, False, 5e6)  # a model has hundreds, and our rules are certified on all probes
 

@@ -6,15 +6,6 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 
-from ..causes.diagnose import diagnosed
-from ..compare import interface, validity
-from ..compare.device import Measurement
-from ..compare.device_bound import LARGEST_RATIO
-from ..compare.equivalence import Equivalence, compare
-from ..compare.finding import Counterexample, Finding, Kind, gist
-from ..compare.pair import Pair, Terms
-from ..inputs.narrowing.guesses import guesses
-from ..inputs.roles import has_fixed_scales
 from ..model.adapters import with_floats_of, with_tensors_only
 from ..model.index import Index
 from ..model.noise import without_chance
@@ -22,19 +13,28 @@ from ..model.toposort import Malformed, put_in_order
 from ..model.traverse import label
 from ..reference.evaluator import TRIAGE, EvaluationError
 from ..reference.operation import CannotJudge, Definitions
-from ..regions.cut_points import CutPoints
-from ..regions.refine import RegionVerdict, judge_regions
-from ..regions.regions import Region, Regions
-from ..regions.traces import Traces
 from ..runtimes.kernel_fallback import with_kernels
 from ..runtimes.triage import Triage
-from .device_runs import DeviceQueue
+from .cut.cut_points import CutPoints
+from .cut.regions import Region, Regions
+from .cut.traces import Traces
+from .decide.diagnose import diagnosed
+from .finding import Counterexample, Finding, Kind, gist
 from .judgement import Judgement, RegionResult, RegionStatus, Span
-from .losses import beyond_limit, measure_losses
+from .pair import Pair, Terms
+from .prepare import interface, validity
+from .prepare.inputs.roles import has_fixed_scales
+from .prepare.narrowing.guesses import guesses
 from .request import Request, Rewrite
-from .search import Search
-from .tracing import UnfitInput, trace_feeds, trace_probes
-from .whole_run import is_too_large, run_whole
+from .run.compare.device import Measurement
+from .run.compare.device_bound import LARGEST_RATIO
+from .run.compare.equivalence import Equivalence, compare
+from .run.device_runs import DeviceQueue
+from .run.losses import beyond_limit, measure_losses
+from .run.refine import RegionVerdict, judge_regions
+from .run.search import Search
+from .run.tracing import UnfitInput, trace_feeds, trace_probes
+from .run.whole_run import is_too_large, run_whole
 
 FAULTY = "the rewrite is faulty"
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..compare.device import Measurement
-from ..compare.finding import Finding
 from ..model.model import Feed
-from ..regions.cut_points import Cut
-from .losses import Loss
-from .verdict import Unverified, Verdict, decide
+from .cut.cut_points import Cut
+from .decide.verdict import Unverified, Verdict, decide
+from .finding import Finding
+from .run.compare.device import Measurement
+from .run.losses import Loss
 
 ALIKE = 4  # times, between the errors that one fault gives in different layers
 

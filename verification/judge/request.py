@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from ..base.errors import BadInput
-from ..inputs.input_shapes import Dims, check_dims
-from ..inputs.made_up import made_up
-from ..inputs.narrowing.assumptions import Assumption, assumed, constrained, placed
-from ..inputs.narrowing.covering import filled_in, over_ranges, with_padding
-from ..inputs.narrowing.ranges import Ranges, Within
 from ..model.model import Feed, Model
 from ..reference.evaluator import rejection
 from ..reference.operation import Definitions
 from ..runtimes.runtime import Runtime
+from .prepare.inputs.input_shapes import Dims, check_dims
+from .prepare.inputs.made_up import made_up
+from .prepare.narrowing.assumptions import Assumption, assumed, constrained, placed
+from .prepare.narrowing.covering import filled_in, over_ranges, with_padding
+from .prepare.narrowing.ranges import Ranges, Within
 
 DEFAULT_MAX_LOSS = 0.1  # eight-bit models lose a few percent, and a miscalibrated one several times that
 CALIBRATED = "each quantized activation stays within its calibrated range"

@@ -11,10 +11,10 @@ from ..audit.audit import audit
 from ..audit.bisect import Piece
 from ..audit.blame import failing
 from ..base.errors import BadInput
-from ..compare.finding import Counterexample, Kind, gist
-from ..compare.known_deviations import known_refusal
-from ..compare.pair import Pair, Terms
+from ..judge.finding import Counterexample, Kind, gist
+from ..judge.pair import Pair, Terms
 from ..judge.request import ONE_CASE, Request
+from ..judge.run.compare.known_deviations import known_refusal
 from ..model.traverse import label
 from ..runtimes.runtime import Runtime
 from ..triage.buckets import ANY, Bucket, Causes, key_of

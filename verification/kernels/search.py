@@ -15,8 +15,8 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from fusecheck.generators.operators import OperatorGraph, built, operator_graphs, operators
 
 from ..base.errors import BadInput
-from ..compare.finding import gist
-from ..judge.verdict import Unverified, Verdict, decide
+from ..judge.decide.verdict import Unverified, Verdict, decide
+from ..judge.finding import gist
 from ..runtimes.pool import Runtimes
 from ..runtimes.runtime import Runtime
 from ..triage.buckets import Bucket

@@ -11,9 +11,9 @@ from fusecheck.generators.operators import OperatorGraph
 
 from ..audit import session
 from ..audit.per_node import representable
-from ..compare.device import MAX_MASKED_SHARE
-from ..compare.device_bound import Accuracy, compare_to_bound
-from ..compare.tolerance import Outputs
+from ..judge.run.compare.device import MAX_MASKED_SHARE
+from ..judge.run.compare.device_bound import Accuracy, compare_to_bound
+from ..judge.run.compare.tolerance import Outputs
 from ..model.model import Feed, Model
 from ..reference.evaluator import Evaluation, EvaluationError
 from ..reference.modes import NoOverflow

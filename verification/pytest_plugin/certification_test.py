@@ -23,7 +23,7 @@ from ..campaign.reproducing import SavedCase
 from ..campaign.settings import Settings
 from ..campaign.workers.local import ThisProcess
 from ..campaign.workers.worker_state import WorkerState
-from ..judge.verdict import Status
+from ..judge.decide.verdict import Status
 from ..reports import reach, wording
 from ..reproducers.folders import check_out
 from ..runtimes.pool import DEFAULT_RUNTIMES, canonical

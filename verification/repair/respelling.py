@@ -13,7 +13,8 @@ from ..audit.audit import as_audited, audit
 from ..audit.bisect import Piece, Pieces
 from ..audit.report import AuditReport
 from ..base.errors import BadInput
-from ..compare.finding import Finding
+from ..judge.cut.traces import Traces
+from ..judge.finding import Finding
 from ..judge.judge import judge
 from ..judge.judgement import Judgement
 from ..judge.request import NO_PROBES, ONE_CASE, Request, Rewrite
@@ -21,7 +22,6 @@ from ..model import traverse
 from ..model.index import Index
 from ..model.model import Model
 from ..reference.evaluator import EvaluationError
-from ..regions.traces import Traces
 from ..runtimes.kernel_fallback import with_kernels
 from .splice import prune
 

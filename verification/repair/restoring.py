@@ -7,19 +7,19 @@ from dataclasses import dataclass, field
 
 from onnx import helper
 
-from ..compare.finding import Kind
-from ..compare.interface import lost_metadata
+from ..judge.cut.traces import Traces
+from ..judge.finding import Kind
 from ..judge.judge import judge
 from ..judge.judgement import Judgement, RegionStatus, Span
-from ..judge.losses import beyond_limit, measure_losses
+from ..judge.prepare.interface import lost_metadata
 from ..judge.request import Request, Rewrite
+from ..judge.run.losses import beyond_limit, measure_losses
 from ..model.adapters import with_floats_of
 from ..model.index import Index
 from ..model.model import Model
 from ..model.toposort import Malformed
 from ..reference.evaluator import EvaluationError
 from ..reference.operation import CannotJudge
-from ..regions.traces import Traces
 from ..runtimes.kernel_fallback import with_kernels
 from .splice import Spliced, spliced
 

@@ -11,13 +11,13 @@ from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from fusecheck.fusions.ir.external_data import loaded
 
+from ..judge.cut.cut_points import Cut
 from ..judge.judgement import Span
 from ..model import traverse
 from ..model.extract import Link, Port, cut_out, rename
 from ..model.index import Index
 from ..model.model import Model
 from ..model.toposort import put_in_order
-from ..regions.cut_points import Cut
 
 ADAPTED = r" \((draw \d+|narrow)\)$"  # what the judge's adapters append to a tensor's name
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from ..audit.report import AuditReport, SessionResult
 from ..base.text import counted, printable, render
-from ..compare.device_bound import LARGEST_RATIO
-from ..compare.finding import Finding, Stage
-from ..judge.verdict import Status
+from ..judge.decide.verdict import Status
+from ..judge.finding import Finding, Stage
+from ..judge.run.compare.device_bound import LARGEST_RATIO
 from ..privacy.quotes import measured
 from ..repair.respelling import Respelling
 from . import drawing, wording

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 from ..base.text import printable, render
 from ..campaign.report import FLOAT64, FORMAT, Report
 from ..campaign.situation import situation
-from ..judge.verdict import Verdict
+from ..judge.decide.verdict import Verdict
 from ..triage.buckets import Bucket
 from . import drawing, reach, wording
 

@@ -7,11 +7,11 @@ from decimal import ROUND_FLOOR
 from pathlib import Path
 
 from ..base.text import counted, render
-from ..compare.device_bound import LARGEST_RATIO
-from ..compare.finding import Finding
+from ..judge.decide.verdict import Status
+from ..judge.finding import Finding
 from ..judge.judgement import Judgement, RegionResult, RegionStatus
 from ..judge.request import Request
-from ..judge.verdict import Status
+from ..judge.run.compare.device_bound import LARGEST_RATIO
 from ..privacy.quotes import coarse, measured
 from ..repair.restoring import Repair
 from ..reproducers.regions import divergence

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 from ..base.text import printable
-from ..judge.verdict import Status, Verdict
+from ..judge.decide.verdict import Status, Verdict
 
 LOG_SECONDS = 15
 STYLES = {Status.PASSED: "bold green", Status.FAILED: "bold red", Status.NOT_VERIFIED: "bold yellow"}

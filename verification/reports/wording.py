@@ -11,9 +11,9 @@ import onnx
 from ..base.text import counted
 from ..campaign.report import FLOAT64, DeviceSummary, Regression, Report
 from ..campaign.situation import situation
-from ..compare.device_bound import LARGEST_RATIO
-from ..compare.finding import Counterexample, Diagnosis, Finding
-from ..judge.verdict import Status, Verdict
+from ..judge.decide.verdict import Status, Verdict
+from ..judge.finding import Counterexample, Diagnosis, Finding
+from ..judge.run.compare.device_bound import LARGEST_RATIO
 from ..privacy.data import is_private
 from ..privacy.outline import Outline, outlines
 from ..reproducers.formats import CASE_FILE, CaseManifest, read_manifest

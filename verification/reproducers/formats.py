@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 
 from ..base.errors import BadInput
-from ..compare.finding import Kind
+from ..judge.finding import Kind
 from ..model.model import Feed
 from ..subjects.subject import Limits
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..audit.audit import audit
 from ..base.errors import BadInput
-from ..compare.finding import Counterexample, Finding
+from ..judge.finding import Counterexample, Finding
 from ..judge.judge import judge
 from ..judge.request import Request, Rewrite
 from ..runtimes.ort.schemas import installed_version

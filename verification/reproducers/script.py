@@ -7,8 +7,8 @@ import numpy as np
 from onnx import TensorProto
 
 from ..base.text import render
-from ..compare.finding import Finding, Kind
-from ..compare.tolerance import BOUNDS, Outputs, largest_gap
+from ..judge.finding import Finding, Kind
+from ..judge.run.compare.tolerance import BOUNDS, Outputs, largest_gap
 from ..model.model import Array, Feed, Model
 from ..reference.bounded_tensor import Tensor
 from ..reference.evaluator import Evaluation, EvaluationError

@@ -13,7 +13,7 @@ import numpy as np
 from onnx import AttributeProto, SparseTensorProto, TensorProto, helper, numpy_helper
 
 from ..base.dtypes import is_float
-from ..compare.finding import Counterexample, Finding
+from ..judge.finding import Counterexample, Finding
 from ..model.model import Array, Feed, Model
 from ..privacy.data import Datum, data_in, without_notes
 

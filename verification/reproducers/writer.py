@@ -13,7 +13,7 @@ import numpy as np
 from ..base.dtypes import is_float
 from ..base.files import replacing, write, write_json
 from ..base.text import render
-from ..compare.finding import Finding
+from ..judge.finding import Finding
 from ..model.model import Array, Feed, Model
 from ..privacy.outline import outlines
 from ..runtimes.worker import BEYOND_NUMPY

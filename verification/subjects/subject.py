@@ -17,7 +17,7 @@ from fusecheck.generators.mutation.seeds import Seed
 
 from ..base.errors import BadInput, BeyondLimit
 from ..base.scratch import require_room, scratch_folder
-from ..compare.finding import Finding, Kind, gist
+from ..judge.finding import Finding, Kind, gist
 from ..model.model import Model
 from ..privacy.quotes import words_only
 from ..runtimes.ort.provider import CPU

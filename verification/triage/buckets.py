@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 
-from ..compare.finding import Finding
+from ..judge.finding import Finding
 from .shrinking import Traits
 
 ANY = "*"  # in place of an option, where a fault needs the choice but shows with any of its options

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ...compare.device import NO_KERNEL
 from ...judge.judgement import Judgement
+from ...judge.run.compare.device import NO_KERNEL
 from ...runtimes.process import Died
 from .. import reproducing
 from ..campaign import Campaign, Lost

@@ -13,7 +13,7 @@ from fusecheck.generators.families import FAMILIES
 from fusecheck.generators.patterns import PATTERNS
 
 from ...base.files import write
-from ...compare.finding import Kind
+from ...judge.finding import Kind
 from ..report import FLOAT64, PatternSummary, Report
 from .baseline import FORMAT, AcceptedFinding, Accuracy, document
 

@@ -9,7 +9,7 @@ from fusecheck.generators.neighbours import is_chain
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import described
 
-from ...compare.finding import Finding, Kind
+from ...judge.finding import Finding, Kind
 from ...triage.buckets import ANY, Bucket, Causes, key_of
 from ...triage.shrinking import Traits
 

@@ -9,9 +9,9 @@ from fusecheck.generators import Case, Pattern
 from fusecheck.generators.graph.builder import InvalidGraph
 from fusecheck.generators.recipes import Recipe
 
-from ...compare.device_bound import compare_to_bound
-from ...compare.tolerance import Outputs
-from ...compare.validity import checked
+from ...judge.prepare.validity import checked
+from ...judge.run.compare.device_bound import compare_to_bound
+from ...judge.run.compare.tolerance import Outputs
 from ...model.adapters import with_tensors_only
 from ...model.model import Feed, Model
 from ...model.noise import without_chance

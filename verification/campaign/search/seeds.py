@@ -13,10 +13,13 @@ from fusecheck.generators.recipes import Recipe
 
 from ...base.dtypes import is_float
 from ...base.errors import BadInput
-from ...compare.finding import Finding
-from ...compare.pair import Terms
-from ...inputs.made_up import made_up
-from ...inputs.roles import Role, Uses
+from ...judge.cut.cut_points import CutPoints
+from ...judge.cut.regions import Regions
+from ...judge.cut.traces import Traces
+from ...judge.finding import Finding
+from ...judge.pair import Terms
+from ...judge.prepare.inputs.made_up import made_up
+from ...judge.prepare.inputs.roles import Role, Uses
 from ...model import model_files
 from ...model.adapters import with_tensors_only
 from ...model.index import Index
@@ -26,9 +29,6 @@ from ...model.toposort import put_in_order
 from ...reference.evaluator import EvaluationError
 from ...reference.ops.control import TooLong
 from ...reference.registry import OPERATORS
-from ...regions.cut_points import CutPoints
-from ...regions.regions import Regions
-from ...regions.traces import Traces
 from ..settings import Settings
 from ..workers.worker_state import WorkerState
 from .mutant_filter import as_judged, valid_case

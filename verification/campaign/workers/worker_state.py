@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ...compare.finding import Finding
+from ...judge.finding import Finding
 from ...runtimes.pool import Runtimes
 from ...subjects.subject import Limits, Subject, start
 from ...triage.shrinking import Traits

@@ -8,7 +8,7 @@ from pathlib import Path
 from ...audit.audit import audit
 from ...base.errors import BadInput
 from ...base.files import write, write_json
-from ...inputs.decoder import Decoder
+from ...judge.prepare.inputs.decoder import Decoder
 from ...model.model import Model
 from ...model.model_files import save_derived
 from ...repair.respelling import respelt

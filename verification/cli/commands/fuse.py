@@ -11,8 +11,8 @@ from fusecheck.fusions.targets import Target
 from ...base.errors import BadInput
 from ...base.files import check_outputs, write_json
 from ...base.text import counted
-from ...compare.validity import checked
 from ...judge.fuse_sites import SiteChecks
+from ...judge.prepare.validity import checked
 from ...model import model_files
 from ...model.toposort import put_in_order
 from ...privacy.data import EPSILON

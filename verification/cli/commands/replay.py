@@ -10,7 +10,7 @@ from ...campaign import reproducing
 from ...campaign.settings import Settings, anchored
 from ...campaign.trial import try_where_it_runs
 from ...campaign.workers.worker_state import WorkerState
-from ...judge.verdict import FAILED_STATUS
+from ...judge.decide.verdict import FAILED_STATUS
 from ...privacy.data import is_private
 from ...privacy.outline import outlines
 from ...reports.console import say, warn

@@ -2,14 +2,14 @@
 
 from contextlib import closing
 
-from ...compare import validity
-from ...compare.finding import Finding
-from ...inputs.made_up import made_up
+from ...judge.cut.traces import Traces
+from ...judge.finding import Finding
+from ...judge.prepare import validity
+from ...judge.prepare.inputs.made_up import made_up
 from ...model.adapters import with_tensors_only
 from ...model.index import Index
 from ...model.model import Model
 from ...model.toposort import Malformed, put_in_order
-from ...regions.traces import Traces
 from ...runtimes.kernel_fallback import with_kernels
 from ...runtimes.runtime import Failure, Job
 from ..pairs import worker_state

@@ -13,7 +13,7 @@ from typing import Any
 from onnx import ModelProto
 
 from ...base.errors import BadInput
-from ...judge.whole_run import is_too_large
+from ...judge.run.whole_run import is_too_large
 from ...model.model import Model
 from ...model.model_files import load
 

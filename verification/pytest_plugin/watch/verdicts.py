@@ -8,11 +8,11 @@ import pytest
 from onnx import ModelProto
 
 from ...base.errors import BadInput
-from ...compare import validity
-from ...compare.finding import Finding, Kind
-from ...inputs.made_up import REMEDY
+from ...judge.decide.verdict import Status
+from ...judge.finding import Finding, Kind
+from ...judge.prepare import validity
+from ...judge.prepare.inputs.made_up import REMEDY
 from ...judge.request import Request, Rewrite
-from ...judge.verdict import Status
 from ...model import traverse
 from ...model.model import Model
 from ..pairs import explanation, judged, opened, worker_state

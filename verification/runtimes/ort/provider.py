@@ -16,13 +16,13 @@ from onnx.external_data_helper import ExternalDataInfo
 
 from ...base.errors import BeyondLimit, NoDevice, Unavailable
 from ...base.scratch import scratch_folder
-from ...inputs.decoder import caches
 from ...model.model import BINARY, SMALL, Array, Feed, Model, format_of
 from .. import worker
 from ..known_faults import KnownFault, of_version
 from ..process import Died, Process, Raised
 from ..runtime import Execution, Failure, Job, Optimizing, Placement, Runtime
 from .backend import Backend, Launch
+from .caches import caches
 from .faults import CPU_FAULTS
 from .passes import with_rules
 from .saturation import EXAMPLE_RESULT, SATURATION_FAULTS

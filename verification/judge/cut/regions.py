@@ -1,0 +1,233 @@
+"""What lies between cuts, as small pairs of models."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence, Set
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from onnx import NodeProto
+
+from ...model.extract import Link, Port, cut_out
+from ...model.index import Index
+from ...model.model import Feed, Model
+from ...model.traverse import label
+from ..finding import Finding
+from ..pair import Pair, Terms
+from ..prepare.inputs.roles import Use, Uses
+from ..run.compare.device import ADAPTERS
+from .cut_points import Cut, CutPoints
+
+MOST_ADDED = 64  # nodes, so that both sides start from the same tensors
+MOST_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Side:
+    """The nodes of one model, the cut at each tensor where they begin, and the cuts whose values they read."""
+
+    index: Index
+    places: list[int]
+    sources: dict[str, Cut]
+    read: set[int]
+    is_edge: Callable[[str], bool]
+
+    @cached_property
+    def nodes(self) -> list[NodeProto]:
+        return [node for place in self.places if (node := self.index.nodes[place]).op_type != "Constant"]
+
+    @cached_property
+    def operators(self) -> Counter[str]:
+        return Counter(node.op_type for node in self.nodes)
+
+    @cached_property
+    def own(self) -> list[NodeProto]:
+        """The nodes that compute, but for one that ends an earlier region and is here only for a further result."""
+        computing = (node for node in self.nodes if self.index.is_computing(node))
+        return [node for node in computing if not any(map(self.is_edge, node.output))]
+
+    def listed(self, other: "Side") -> list[NodeProto]:
+        """Its nodes, for a report. Of too many, those are kept that compute and that the other side lacks."""
+        gained = self.operators - other.operators
+
+        def rank(node: NodeProto) -> tuple[bool, bool, bool]:
+            return not self.index.is_computing(node), node.op_type in ADAPTERS, node.op_type not in gained
+
+        kept = {id(node) for node in sorted(self.nodes, key=rank)[:MOST_LISTED]}
+        return [node for node in self.nodes if id(node) in kept]
+
+
+class Regions:
+    """A region ends in the cuts of one node of the result, and begins at earlier cuts, unless they are `opened`."""
+
+    def __init__(self, cut_points: CutPoints, feeds: int, terms: Terms) -> None:
+        """The first `feeds` of the traced inputs are run on devices too, and the others are probes."""
+        self.cut_points, self.feeds, self.terms = cut_points, feeds, terms
+        self.dropped: set[int] = set()  # the cuts that were found not to hold
+        self.has_fault = False
+        self.gaps: dict[tuple[object, ...], dict[str, float]] = {}  # of a whole model's outputs, by what was run
+        ends: dict[object, list[Cut]] = defaultdict(list)
+        self._turn = {cut: turn for turn, cut in reversed(list(enumerate(cut_points.cuts)))}
+        self._after = {cut.after: cut for cut in reversed(cut_points.cuts) if cut.before in cut_points.old.data}
+        self._before = {cut.number: cut for cut in reversed(cut_points.cuts) if cut.before in cut_points.old.data}
+        for cut in cut_points.cuts:
+            ends[cut_points.new.producers.get(cut.after, cut.after)].append(cut)
+        self.ends = [tuple(cuts) for cuts in ends.values()]
+
+    @cached_property
+    def uses(self) -> dict[str, Use]:
+        """What the original does with each of its inputs. A region sees too little to tell."""
+        return Uses(self.cut_points.old.model).of
+
+    def changed(self) -> list[tuple[Cut, ...]]:
+        return [cuts for cuts in self.ends if not all(cut.unchanged for cut in cuts)]
+
+    def untraced(self) -> set[int]:
+        """The cuts that hold no tensor, such as sequences. No region can begin at them."""
+        traces, feeds = self.cut_points.traces, range(self.feeds)
+        return {number for number, cut in self._before.items() if not all(traces.has(n, cut.before) for n in feeds)}
+
+    def readers(self, cuts: Sequence[Cut]) -> list[tuple[Cut, ...]]:
+        return list(dict.fromkeys(reader for cut in cuts for reader in self._readers.get(cut.number, ())))
+
+    @cached_property
+    def _readers(self) -> dict[int, list[tuple[Cut, ...]]]:
+        readers = defaultdict(list)
+        for cuts in self.ends:
+            for number in set().union(*(side.read for side in self._sides(cuts, set()))):
+                readers[number].append(cuts)
+        return readers
+
+    def region(self, cuts: tuple[Cut, ...], opened: Set[int] = frozenset()) -> "Region":
+        """The region that ends in `cuts`, and reaches back through those `opened`.
+
+        A cut that only one side reads is opened too, if that soon leads to tensors that both read.
+        """
+        cut_points, opened = self.cut_points, self.dropped | set(opened)
+        sides = first = self._sides(cuts, opened)
+        most = MOST_ADDED + sum(len(side.places) for side in first)
+        while sum(len(side.places) for side in sides) <= most:
+            lone = [self._before[number] for number in sides[0].read ^ sides[1].read]
+            if not (inner := [cut for cut in lone if cut.before in cut_points.old.producers]):
+                return Region(self, cuts, *sides)
+            opened.add(max(inner, key=self._turn.__getitem__).number)
+            sides = self._sides(cuts, opened)
+        return Region(self, cuts, *first)
+
+    def _sides(self, cuts: Sequence[Cut], opened: Set[int]) -> tuple[Side, Side]:
+        cut_points, turn, opened = self.cut_points, self._turn[cuts[0]], frozenset(opened)
+
+        def side(index: Index, roots: list[str], cut_at: Callable[[str], Cut | None]) -> Side:
+            def is_edge(name: str) -> bool:
+                return bool((cut := cut_at(name)) and self._turn[cut] < turn and cut.number not in opened)
+
+            places, edge = index.cone(roots, is_edge)
+            edge |= {name: True for name in roots if name not in index.producers}
+            sources = {name: cut for name in edge if name in index.data and (cut := cut_at(name))}
+            return Side(index, places, sources, {cut.number for name, cut in sources.items() if edge[name]}, is_edge)
+
+        return (
+            side(
+                cut_points.old,
+                [cut.before for cut in cuts],
+                lambda name: self._before.get(cut_points.numbers.get(name, -1)),
+            ),
+            side(cut_points.new, [cut.after for cut in cuts], self._after.get),
+        )
+
+
+@dataclass(frozen=True)
+class Region:
+    regions: Regions
+    cuts: tuple[Cut, ...]
+    before: Side
+    after: Side
+
+    @cached_property
+    def kind(self) -> str:
+        """A name for it, from the operators that the rewrite put there."""
+        gained = self.after.operators - self.before.operators
+        computing = [node.op_type for node in self.after.own]
+        working = [name for name in computing if name not in ADAPTERS]
+        names = [*dict.fromkeys([name for name in working if name in gained] or working or computing)]
+        return " + ".join([*names[:3], "others"] if len(names) > 3 else names) or "a constant"
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        """The tensors where it begins, by their names in the original."""
+        first = self.regions.cut_points.first
+        return list(
+            dict.fromkeys(first[cut.number] for side in (self.before, self.after) for cut in side.sources.values())
+        )
+
+    @cached_property
+    def outputs(self) -> dict[str, Cut]:
+        taken, outputs = set(self.inputs), {}
+        for cut in self.cuts:
+            name = cut.before
+            while name in taken or name in outputs:
+                name += "'"
+            outputs[name] = cut
+        return outputs
+
+    def located(self, finding: Finding) -> Finding:
+        """The finding, with this region's nodes. An output of a region is mostly no output of its model."""
+        difference = finding.difference
+        if difference and difference.tensor not in self.before.index.model.outputs:
+            difference = replace(difference, is_output=False)
+        old, new = self.before.listed(self.after), self.after.listed(self.before)
+        operators = finding.operators or list(dict.fromkeys(node.op_type for node in (*new, *old)))
+        nodes, replacement = [*map(label, old)], [*map(label, new)]
+        return replace(finding, difference=difference, operators=operators, nodes=nodes, replacement=replacement)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it leads from the model's inputs to outputs."""
+        old = self.before.index
+        return old.producers.keys().isdisjoint(self.inputs) and all(
+            cut.after == cut.before in old.model.outputs for cut in self.cuts
+        )
+
+    @property
+    def has_inputs(self) -> bool:
+        traces = self.regions.cut_points.traces
+        return all(traces.has(number, name) for number in range(self.regions.feeds) for name in self.inputs)
+
+    @cached_property
+    def models(self) -> tuple[Model, Model]:
+        first, inputs = self.regions.cut_points.first, {name: self._port(name, name) for name in self.inputs}
+        results = [(self._port(name, cut.before), cut) for name, cut in self.outputs.items()]
+        old = {name: Link(inputs[first[cut.number]]) for name, cut in self.before.sources.items()}
+        new = {name: Link(inputs[first[cut.number]], cut.dtype, cut.order) for name, cut in self.after.sources.items()}
+        return (
+            cut_out(
+                self.before.index, self.before.places, inputs.values(), old, [(c.before, Link(p)) for p, c in results]
+            ),
+            cut_out(
+                self.after.index,
+                self.after.places,
+                inputs.values(),
+                new,
+                [(c.after, Link(p, c.dtype, c.order)) for p, c in results],
+            ),
+        )
+
+    def _port(self, name: str, tensor: str) -> Port:
+        traces = self.regions.cut_points.traces
+        shapes = [shapes[tensor] for shapes in traces.shapes[: self.regions.feeds] if tensor in shapes]
+        if len(set(map(len, shapes))) != 1:
+            return Port(name, traces.dtypes.get(tensor), None)
+        sizes = (
+            sizes[0] if len(set(sizes)) == 1 and name in self.inputs else None for sizes in zip(*shapes, strict=True)
+        )
+        return Port(name, traces.dtypes[tensor], tuple(sizes))
+
+    def feed(self, number: int) -> Feed:
+        traces = self.regions.cut_points.traces
+        overridable = (name for model in self.models for name in model.overridable)
+        overrides = {name: traces.feeds[number][name] for name in overridable if name in traces.feeds[number]}
+        return overrides | {name: traces.value(number, name) for name in self.inputs if traces.has(number, name)}
+
+    def pair(self) -> Pair:
+        cut_points, feeds = self.regions.cut_points, self.regions.feeds
+        probes: Iterator[Feed] = map(self.feed, range(feeds, len(cut_points.traces.feeds)))
+        return Pair(*self.models, [*map(self.feed, range(feeds))], self.regions.terms, probes)

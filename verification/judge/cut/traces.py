@@ -1,0 +1,124 @@
+"""The original's tensors on every input, in float64. They are the candidates for cuts, and the regions' inputs."""
+
+import math
+import tempfile
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from ...base.errors import BeyondLimit
+from ...model.index import Index
+from ...model.model import Array, Feed
+from ...reference.bounded_tensor import Tensor
+from ...reference.evaluator import EvaluationError, Evaluator, why_unknown
+from ...reference.modes import ValuesOnly
+from ...reference.operation import CannotJudge, Definitions
+from .work import WORK_OF_A_NODE
+
+BYTES_IN_MEMORY = 32 << 20
+SMALL_BYTES = 1 << 12
+SAMPLES, SAMPLED_FEEDS = 64, 2  # a match by value is found on these. Its region is then judged on everything
+
+
+class Traces:
+    """A tensor that nothing can compute is absent. Large ones go to a temporary file."""
+
+    def __init__(self, index: Index, definitions: Definitions) -> None:
+        self.index, self.definitions = index, definitions
+        self.feeds: list[Feed] = []
+        self.dtypes: dict[str, np.dtype[Any]] = {}
+        self.shapes: list[dict[str, tuple[int, ...]]] = []
+        self.samples: list[dict[str, Array]] = []
+        self.work = 0
+        self.absence = ""  # why a tensor is absent, if one is
+        self.invented: dict[str, str] = {}  # the tensors whose values and shapes are arbitrary, each with the reason
+        self._values: list[dict[str, Array | int]] = []
+        self._room = BYTES_IN_MEMORY
+
+    @cached_property
+    def _file(self) -> BinaryIO:
+        return tempfile.TemporaryFile()
+
+    def add(self, feed: Feed) -> None:
+        """Evaluate the model on one more input. Raises EvaluationError, and then keeps nothing."""
+        model, tensors = self.index.model, dict[str, Array | int]()
+        evaluator, shapes, samples = Evaluator(model, ValuesOnly(), self.definitions), {}, {}
+        scope, wanted = evaluator.scope(feed), self.index.data | set(model.outputs)
+
+        def keep(name: str) -> None:
+            if name in scope and isinstance(tensor := evaluator.read(name, scope), Tensor):
+                self.work += WORK_OF_A_NODE + math.prod(tensor.shape) // (1 if name in wanted else 4)
+                if name in wanted:
+                    self.dtypes[name], shapes[name] = tensor.dtype, tensor.shape
+                    if len(self.feeds) < SAMPLED_FEEDS:
+                        samples[name] = sampled(tensor.value)
+                    tensors[name] = feed[name] if name in feed else self._stored(tensor.value)
+
+        for name in wanted - self.index.producers.keys():
+            keep(name)
+        scope = evaluator.scope(feed)
+        for (node, finished), reads in zip(model.schedule, self.index.reads, strict=True):
+            known = len(evaluator.unknown)
+            try:
+                if all(name in scope for name in reads):
+                    evaluator.step(node, scope)
+            except (EvaluationError, CannotJudge) as error:
+                if isinstance(error, EvaluationError) and not evaluator.unknown:
+                    raise
+                self.absence = self.absence or next(map(why_unknown, evaluator.unknown), str(error))
+            reasons = [*filter(None, map(self.invented.get, reads)), *map(why_unknown, evaluator.unknown[known:])]
+            for name in node.output:
+                if reasons:
+                    self.invented[name] = reasons[0]
+                keep(name)
+            for name in finished:
+                scope.pop(name, None)
+        self.work += model.weight_count // 4
+        self.feeds.append(feed)
+        self.shapes.append(shapes)
+        self.samples.append(samples)
+        self._values.append(tensors)
+
+    @property
+    def resized(self) -> set[str]:
+        """The inputs whose shape is open."""
+        types = {name: type_.tensor_type for name, type_ in self.index.model.required.items()}
+        return {n for n, t in types.items() if not (t.HasField("shape") and all(d.dim_value > 0 for d in t.shape.dim))}
+
+    def has(self, number: int, name: str) -> bool:
+        return name in self._values[number]
+
+    def value(self, number: int, name: str) -> Array:
+        if isinstance(kept := self._values[number][name], int):
+            self._file.seek(kept)
+            return np.lib.format.read_array(self._file)
+        return kept
+
+    def outputs(self, number: int) -> Mapping[str, Array]:
+        return {name: self.value(number, name) for name in self.index.model.outputs if self.has(number, name)}
+
+    def close(self) -> None:
+        if "_file" in vars(self):
+            self._file.close()
+
+    def _stored(self, array: Array) -> Array | int:
+        if array.nbytes <= max(self._room, SMALL_BYTES) or array.dtype.kind not in "biuf":
+            self._room -= array.nbytes
+            return array
+        place = self._file.seek(0, 2)
+        try:
+            np.lib.format.write_array(self._file, np.ascontiguousarray(array))
+        except OSError as error:
+            raise BeyondLimit(
+                f"cannot keep tensors in {tempfile.gettempdir()}: {error}; use smaller inputs, or set TMPDIR"
+            ) from error
+        return place
+
+
+def sampled(array: Array) -> Array:
+    """Some of its elements, at places that depend on its size alone. The step is irrational, to meet every axis."""
+    if not array.size or array.dtype.kind == "O":
+        return np.zeros(SAMPLES)
+    return np.asarray(array.flat[(np.arange(SAMPLES) * 0.6180339887 % 1 * array.size).astype(int)], np.float64)

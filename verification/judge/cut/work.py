@@ -1,0 +1,60 @@
+"""Work is counted and never timed, so that the same models get the same verdict on every machine.
+
+The unit is one element of a result that the reference computes.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ...model.model import Array, Model
+from ...reference.bounded_tensor import Tensor
+from ...reference.evaluator import Evaluation
+from ...reference.modes import ValuesOnly
+from ...reference.operation import Definitions, Operation
+
+WORK_OF_A_NODE = 3000  # whatever its size
+WORK_OF_A_KERNEL = 100 * WORK_OF_A_NODE  # that stands in for a node, and needs a session
+EXACT_COMPARISON = 10  # times the work of both sides by value
+
+
+@dataclass
+class Meter:
+    """The work that some evaluations have taken."""
+
+    work: float = 0.0
+
+
+class Allowance:
+    """So much more work on a meter, from now on."""
+
+    def __init__(self, meter: Meter, work: float) -> None:
+        self.meter, self.end = meter, meter.work + work
+
+    @property
+    def is_spent(self) -> bool:
+        return self.meter.work >= self.end
+
+
+class Metered(Evaluation):
+    """A run by value that puts each node on the meter, in subgraphs too, and also if the run then fails."""
+
+    def __init__(self, model: Model, feed: Mapping[str, Array], definitions: Definitions, meter: Meter) -> None:
+        self.meter, self.sizes = meter, dict[str, int]()
+        super().__init__(model, feed, ValuesOnly(), definitions)
+
+    def call(self, op: Operation, operands: list[Any], *context: Any, **named: Any) -> Any:
+        self.meter.work += WORK_OF_A_NODE + _elements(operands) / 4
+        results = super().call(op, operands, *context, **named)
+        size = self.sizes["".join(op.node.output)] = _elements(results if isinstance(results, list) else [results])
+        self.meter.work += size
+        return results
+
+    def _by_kernel(self, op: Operation, operands: list[Any]) -> Any:
+        self.meter.work += WORK_OF_A_KERNEL
+        return super()._by_kernel(op, operands)
+
+
+def _elements(values: list[Any]) -> int:
+    return sum(math.prod(x.shape) for x in values if isinstance(x, Tensor))

@@ -1,0 +1,195 @@
+"""Inputs that look for a difference. They are read from both graphs, as a fuzzer takes its words from a program."""
+
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, cycle, islice, zip_longest
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from ...base.dtypes import is_float
+from ...model.model import Array, Feed, Model, Shapes
+from ...model.traverse import all_nodes, reads
+from ..prepare.inputs.dictionary import MOST_NUMBERS, WINDOWS, float_range, numbers_of, telling_numbers
+from ..prepare.inputs.filler import Draw, Filler, mask
+from ..prepare.inputs.input_shapes import Dims, sizer, symbols, variants, with_widths
+from ..prepare.inputs.made_up import MOST_ELEMENTS
+from ..prepare.inputs.roles import TABLES, Role, Uses
+from ..prepare.narrowing.ranges import integer_limits
+
+LONGEST, LONGEST_ATTENDED = 65536, 1024  # the work of attention grows with the square
+PADDINGS = "left", "holes", "none", "right"
+# Means and spreads. A mean far from zero also makes all values one sign.
+LADDER = (
+    (0, 30),
+    (0, 300),
+    (0, 1e-4),
+    (5, 1),
+    (-5, 1),
+    (0, 3e3),
+    (100, 1),
+    (-100, 1),
+    (300, 100),
+    (-300, 100),
+    (5e3, 2e3),
+)
+
+
+Probe = Callable[[], Feed]  # it is made only if it is to be tried, and is the same whichever others are
+
+
+def probes(model: Model, changed: Sequence[Model], first: Feed, dims: Dims, gentle: bool) -> list[Probe]:
+    """Inputs for `model`, the most telling first. `gentle` ones keep floats ordinary, as a lossy rewrite may expect.
+
+    Numbers are read from the parts that `changed`, before and after, so that nothing unrelated decides what is tried.
+    """
+    filler, shapes = Filler(model, daring=True), {name: list(first[name].shape) for name in model.required}
+    if not shapes:
+        return []
+    paddings, ordinary, dims = cycle(PADDINGS), filler.ordinary(0), with_widths(model, dims, first)
+    values = draws(filler.random, telling_numbers(changed), float_range(changed))
+    if gentle:
+        values = (partial(_gently, draw, ordinary) for draw in values)
+    revalued = (partial(filler.feed, shapes, draw, next(paddings)) for draw in values)
+    resized = (partial(filler.feed, other, ordinary, next(paddings)) for other in _shapes(model, changed, dims, shapes))
+    mixed = filter(
+        None, chain.from_iterable(zip_longest(revalued, resized, _unusual(filler, changed[0], changed[1], first)))
+    )
+    return [partial(_seeded, filler.random, seed, probe) for seed, probe in enumerate(mixed)]
+
+
+def _seeded(random: np.random.Generator, seed: int, probe: Probe) -> Feed:
+    random.bit_generator.state = np.random.PCG64(seed).state
+    return probe()
+
+
+def _gently(draw: Draw, ordinary: Draw, dtype: np.dtype[Any], shape: list[int]) -> Any:
+    return (ordinary if is_float(dtype) else draw)(dtype, shape)
+
+
+def draws(random: np.random.Generator, numbers: list[float], reach: float) -> Iterator[Draw]:
+    def limited(values: Any, dtype: np.dtype[Any]) -> Array:
+        if is_float(dtype):
+            largest = min(reach, float(ml_dtypes.finfo(dtype).max))  # type: ignore[no-untyped-call]
+            return np.asarray(np.clip(values, -largest, largest))
+        low, high = integer_limits(dtype)
+        return np.asarray(np.clip(np.rint(values), low * (1 - 2.0**-52), high * (1 - 2.0**-52)).round())
+
+    def spread(mean: float, deviation: float, dtype: np.dtype[Any], shape: list[int]) -> Any:
+        return limited(random.normal(mean, deviation, shape), dtype)
+
+    def anywhere(dtype: np.dtype[Any], shape: list[int]) -> Any:
+        """Every magnitude alike."""
+        if is_float(dtype):
+            most = min(math.log10(reach), sys.float_info.max_10_exp)
+            return limited(random.choice([-1, 1], shape) * 10 ** random.uniform(min(-6, most), most, shape), dtype)
+        low, high = integer_limits(dtype)
+        values = random.integers(low, high, shape, np.uint64 if high >> 63 else np.int64, endpoint=True)
+        return values >> random.integers(0, high.bit_length(), shape).astype(values.dtype)
+
+    def edges(dtype: np.dtype[Any], shape: list[int]) -> Any:
+        """Quarters, at which floats tie and round, and the ends of each narrower integer type."""
+        if is_float(dtype):
+            return random.integers(-12, 13, shape) / 4
+        low, high = integer_limits(dtype)
+        ends = (
+            sign * 2**bits + step
+            for bits in (0, 7, 8, 11, 15, 16, 24, 31, 32, 53, 63)
+            for sign in (1, -1)
+            for step in (-1, 0, 1)
+        )
+        return random.choice(
+            np.array([low, high, *(x for x in ends if low <= x <= high)], "u8" if high >> 63 else "i8"), shape
+        )
+
+    def near(pool: list[float], dtype: np.dtype[Any], shape: list[int]) -> Any:
+        """Each number, and its neighbours on both sides."""
+        values, side = limited(random.choice(np.array(pool, float), shape), dtype), random.choice([-1, 0, 0, 1], shape)
+        step = np.maximum(np.abs(values), 1e-3) * random.choice([2.0**-9, 2.0**-3], shape) if is_float(dtype) else 1
+        return limited(values + side * step, dtype)
+
+    def filled(number: float, shared: bool, dtype: np.dtype[Any], shape: list[int]) -> Any:
+        """The threshold may be on a sum, a mean or a largest value."""
+        return limited(np.full(shape, number / max(shape[-1] if shape else 1, 1) if shared else number, float), dtype)
+
+    def padded(padding: str, _: np.dtype[Any], shape: list[int]) -> Any:
+        return mask(shape, padding, random)
+
+    rungs = (partial(spread, *rung) for rung in LADDER)
+    nearby = [partial(near, numbers[start : start + 4]) for start in range(0, len(numbers), 4)]
+    fills = (partial(filled, x * by, shared) for x in numbers for by, shared in ((1, False), (1, True), (2, False)))
+    drawn: list[Any] = [anywhere, edges, partial(near, numbers), partial(filled, 0, False)]
+    drawn += [*(partial(padded, padding) for padding in PADDINGS), *[anywhere, edges] * 8]
+    mixed = zip_longest(drawn, [*nearby[:4] * 3, *nearby[4:]], rungs, islice(fills, 3 * MOST_NUMBERS))
+    return filter(None, chain.from_iterable(mixed))
+
+
+def _shapes(model: Model, changed: Sequence[Model], dims: Dims, first: Shapes) -> Iterator[Shapes]:
+    """Each open dimension as 1, then lengths just beyond each window."""
+    products = (name for node in all_nodes(model.proto) if "MatMul" in node.op_type for name in node.output)
+    attends = "Softmax" in _downstream(model, products) or any("Attention" in name for name in model.operators)
+    windows = {abs(x) for x in numbers_of(changed, WINDOWS) if isinstance(x, int)} | {64, 256}
+    lengths = sorted(x + 2 for x in windows if 8 <= x <= (LONGEST_ATTENDED if attends else LONGEST))
+    names = [name for name in symbols(model) if name not in dims]
+    single = [({name: 1}, sizer(2, 5)) for name in names] + [({}, sizer(1, 1)), ({}, sizer(1, 5)), ({}, sizer(5, 5))]
+    long = [({name: length}, sizer(1, 5)) for length in lengths for name in names] + [
+        ({}, sizer(1, n)) for n in lengths
+    ]
+    seen = [first]
+    for fixed, size in filter(None, chain.from_iterable(zip_longest(single, long))):
+        for shapes in variants(model, {**fixed, **dims}, size, max(map(len, first.values()), default=0)):
+            if shapes not in seen and max(map(math.prod, shapes.values())) <= MOST_ELEMENTS >> 6:
+                seen.append(shapes)
+                yield shapes
+
+
+def _unusual(filler: Filler, changed: Model, after: Model, first: Feed) -> Iterator[Probe]:
+    """Indices from the end, and NaN, infinities and empty rows where the original looks for them."""
+    uses, random = filler.uses if changed is filler.model else Uses(changed).of, filler.random
+
+    def with_empty_row(name: str) -> Feed:
+        emptied = first[name].copy()
+        emptied.reshape(-1, emptied.shape[-1])[-1:] = 0
+        return first | {name: emptied}
+
+    def with_specials(names: list[str], specials: list[float], share: float) -> Feed:
+        feed = dict(first)
+        for name in names:
+            shape, dtype = first[name].shape, first[name].dtype
+            feed[name] = np.where(random.random(shape) < share, random.choice(specials, shape), first[name]).astype(
+                dtype
+            )
+        return feed
+
+    yield from (partial(with_empty_row, name) for name, use in uses.items() if use.special and use.role == Role.MASK)
+    if expecting := [name for name, use in uses.items() if use.special and use.role != Role.MASK]:
+        for specials in [np.nan], [np.inf], [-np.inf], [np.nan, np.inf, -np.inf]:
+            yield from (partial(with_specials, expecting, specials, share) for share in (0.1, 0.5, 1))
+    stored = (
+        t
+        for t in changed.proto.graph.initializer
+        if t.name in changed.overridable and t.name in changed.small_constants
+    )
+    for tensor in (t for t in stored if changed.small_constants[t.name].dtype.kind in "iu"):
+        default = changed.small_constants[tensor.name]
+        yield from (
+            partial(dict, first | {tensor.name: np.asarray(x, default.dtype)}) for x in (default + 1, default // 2)
+        )
+    # A fused lookup takes tokens or positions, and defines no index from the end. The verdict then says so.
+    gained = {name.rpartition("::")[2] for name in after.operators - changed.operators}
+    if all(name.startswith(("Gather", "Scatter")) for name in gained & TABLES.keys()):
+        signed = (name for name, use in uses.items() if use.role == Role.INDEX and first[name].dtype.kind == "i")
+        yield from (partial(dict, first | {name: np.asarray(~first[name])}) for name in signed)
+
+
+def _downstream(model: Model, names: Iterable[str]) -> set[str]:
+    """The operators that these tensors reach."""
+    reached, operators = set(names), set()
+    for node in all_nodes(model.proto):
+        if not reached.isdisjoint(reads(node)):
+            reached.update(node.output)
+            operators.add(node.op_type)
+    return operators

@@ -1,0 +1,92 @@
+"""Fills given shapes with values that a model takes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ....base.dtypes import is_float
+from ....model.model import Array, Feed, Model, Shapes
+from .roles import Role, Use, Uses
+
+SPREADS = (1.0, 0.01, 6.0)  # the second shows a wrong ε, and the third the tails of an activation
+INTEGERS = ((0, 4), (0, 2), (-50, 50))
+FARTHEST = 1 << 15  # position
+Draw = Callable[[np.dtype[Any], list[int]], Any]  # the values of an input that may hold any
+
+
+class Filler:
+    """Gives each input values that its use allows. A `daring` one also gives those that the model may reject."""
+
+    def __init__(self, model: Model, daring: bool = False) -> None:
+        self.model, self.uses, self.random, self.daring = model, Uses(model).of, np.random.default_rng(0), daring
+
+    def feed(self, shapes: Shapes, draw: Draw, padding: str = "right") -> Feed:
+        feed = {}
+        for name, shape in shapes.items():
+            dtype = self.model.input_types[name] or np.dtype(np.float32)
+            values = np.broadcast_to(self._values(self.uses[name], dtype, shape, shapes, draw, padding), shape)
+            feed[name] = self._strings(values) if dtype.kind == "O" else values.astype(dtype)
+        return feed
+
+    def _strings(self, numbers: Array) -> Array:
+        """Mostly the graph's own keys, if it has any. Numerals suit a model that casts its strings."""
+        numerals = numbers.astype(str).astype(object)
+        if not (keys := self.model.strings):
+            return numerals
+        drawn = np.array(keys, object)[self.random.integers(0, len(keys), numbers.shape)]
+        return np.asarray(np.where(self.random.random(numbers.shape) < 0.75, drawn, numerals), object)
+
+    def ordinary(self, round_: int, gentle: bool = False, small: bool = False) -> Draw:
+        """`gentle` floats keep to one spread, as a quantized model expects. `small` integers fit most uses."""
+
+        def draw(dtype: np.dtype[Any], shape: list[int]) -> Any:
+            if is_float(dtype):
+                return self.random.normal(0, SPREADS[0 if gentle else round_], shape)
+            if dtype.kind == "b":  # a flag takes both values
+                return round_ == 0 if math.prod(shape) == 1 and round_ < 2 else self.random.integers(0, 2, shape)
+            low, high = INTEGERS[0 if small else round_]
+            return self.random.integers(low if dtype.kind == "i" else 0, high, shape)
+
+        return draw
+
+    def _values(
+        self, use: Use, dtype: np.dtype[Any], shape: list[int], shapes: Shapes, draw: Draw, padding: str
+    ) -> Any:
+        match use.role:
+            case Role.MASK:
+                return mask(shape, padding, self.random)
+            case Role.INDEX:
+                limit = use.limit or (int(self.random.choice([2, 5, 8])) if self.daring else 2)
+                return self.random.integers(0, min(limit, np.iinfo(dtype).max if dtype.kind in "iu" else 256), shape)
+            case Role.BOUND if self.daring:
+                return np.where(
+                    self.random.random(shape) < 0.5, self.random.integers(-9, 10, shape), draw(dtype, shape)
+                )
+            case Role.SIZE if self.daring and is_float(dtype):  # a scale need not be whole
+                return self.random.integers(2, 13, shape) / 4
+            case Role.SIZE | Role.BOUND:
+                return self.random.integers(1, (use.limit or 3) + 1, shape)
+            case Role.POSITION if self.daring and padding != "none":  # sequences may be packed, or far along
+                return self.random.integers(0, FARTHEST if padding == "left" else 64, shape)
+            case Role.POSITION:
+                return np.arange(shape[-1] if shape else 1).reshape(shape[-1:]) + self.random.integers(0, 4)
+            case Role.LAST_TOKEN | Role.ALL_TOKENS:
+                new = next((s[1] for s in shapes.values() if len(s) in (2, 3)), 1)
+                return new + next((s[2] for s in shapes.values() if len(s) == 4), 0) - (use.role == Role.LAST_TOKEN)
+            case Role.DIVISOR:  # the lowest integer over −1 is no more defined than a division by zero
+                values = np.asarray(draw(dtype, shape)).astype(dtype)
+                return np.where((values == 0) | (values == -1), 3, values)
+        return draw(dtype, shape)
+
+
+def mask(shape: list[int], padding: str, random: np.random.Generator) -> Array:
+    """Padding is none, right, left or holes. The last row is always padded, and no row wholly."""
+    length = shape[-1] if shape else 1
+    if padding == "none" or length < 2 or not math.prod(shape):
+        return np.ones(shape, bool)
+    kept = random.integers(1, length + 1, (*shape[:-1], 1))
+    kept.flat[-1] = (length + 1) // 2
+    rows = np.arange(length) < kept
+    return rows if padding == "right" else rows[..., ::-1] if padding == "left" else random.permuted(rows, axis=-1)

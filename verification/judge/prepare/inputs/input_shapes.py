@@ -1,0 +1,100 @@
+"""Sizes for the open dimensions of a model's inputs."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+
+from ....base.errors import BadInput
+from ....model import traverse
+from ....model.model import Feed, Model, Shapes
+from .decoder import Decoder
+
+Sizer = Callable[[str, int, int], int]  # from a symbol, its axis and the rank
+Dims = Mapping[str, int]
+
+
+def symbols(model: Model) -> Counter[str]:
+    dims = (dim.dim_param for type_ in model.required.values() for dim in type_.tensor_type.shape.dim)
+    return Counter(term for symbol in dims for term in _terms(symbol) if term and not term.isdecimal())
+
+
+def check_dims(model: Model, dims: Dims) -> None:
+    named = {dim.dim_param for type_ in model.required.values() for dim in type_.tensor_type.shape.dim if dim.dim_param}
+    if unknown := [name for name in dims if name not in named and name not in symbols(model)]:
+        listed = ", ".join(map(repr, sorted(named))) or "none"
+        raise BadInput(f"the inputs of {model.path} have no dimension {unknown[0]!r}; they have {listed}")
+
+
+def candidates(model: Model, dims: Dims) -> Iterator[Shapes]:
+    """Small and varied ones come first."""
+    distinct: dict[str, int] = defaultdict(lambda: (4, 12, 8, 16)[len(distinct) % 4])
+    yield from variants(model, dims, lambda symbol, axis, _: distinct[symbol] if axis else 2)
+    for batch, other in (1, 7), (3, 8), (1, 16), (2, 2), (1, 1), (1, 32), (1, 64), (1, 224), (6, 6):
+        yield from variants(model, dims, sizer(batch, other))
+    if (decoder := Decoder.of(model)) and decoder.widths:
+        for guess in decoder.likely_widths(model):
+            yield from variants(model, {**guess, **dims}, sizer(1, 7))
+    # An open dimension may in truth be fixed by the weights.
+    widths = dict.fromkeys(size for tensor in traverse.tensors(model.proto) for size in tensor.dims if size > 1)
+    for width in list(widths)[:6]:
+        for rank, channel_axis in (3, -1), (4, 1), (2, -1), (4, -1), (3, 1):
+            yield from variants(model, dims, sizer(2, 8, width, channel_axis), rank)
+    for width in list(widths)[:6]:  # one name may stand on several axes
+        yield from variants(model, dims, sizer(width, width))
+
+
+def sizer(batch: int, other: int, width: int = 0, channel_axis: int = 0) -> Sizer:
+    return lambda _, axis, rank: width if width and axis == channel_axis % rank else other if axis else batch
+
+
+def variants(model: Model, dims: Dims, size: Sizer, rank: int = 3) -> Iterator[Shapes]:
+    """A mask that covers a decoder's past and new tokens is tried first."""
+    shapes = sized(model, dims, size, rank)
+    if (decoder := Decoder.of(model)) and decoder.may_tie(dims):
+        yield decoder.tied(shapes)
+    yield shapes
+
+
+def with_widths(model: Model, dims: Dims, feed: Feed) -> Dims:
+    """`dims`, and the open dimensions of a decoder's caches that its weights fix, as this feed has them."""
+    widths = decoder.widths if (decoder := Decoder.of(model)) else {}
+    return {symbol: feed[name].shape[axis] for symbol, (name, axis) in widths.items()} | dict(dims)
+
+
+def sized(model: Model, dims: Dims, size: Sizer, rank: int = 3) -> Shapes:
+    """`rank` is for inputs that declare none."""
+    chosen: dict[str, int] = {}
+
+    def once(symbol: str, axis: int, of_rank: int) -> int:
+        """A name has one size, on whichever axes it stands."""
+        return (
+            size(symbol, axis, of_rank)
+            if symbol.isdecimal()
+            else chosen.setdefault(symbol, size(symbol, axis, of_rank))
+        )
+
+    return {name: _shape(model, name, rank, dims, once) for name in model.required}
+
+
+def _terms(symbol: str) -> list[str]:
+    return re.split(r"\s*\+\s*", symbol)
+
+
+def _shape(model: Model, name: str, rank: int, dims: Dims, size: Sizer) -> list[int]:
+    tensor = model.required[name].tensor_type
+    if not tensor.elem_type:
+        raise BadInput(f"the input {name!r} of {model.path} is not a tensor, or a sequence or an optional of tensors")
+    if not tensor.HasField("shape"):
+        return [size(str(axis), axis, rank) for axis in range(rank)]
+
+    def of(symbol: str, axis: int) -> int:
+        if symbol in dims:
+            return dims[symbol]
+        if len(terms := _terms(symbol)) > 1:
+            return sum(of(term, axis) for term in terms)
+        return int(symbol) if symbol.isdecimal() else size(symbol or str(axis), axis, len(tensor.shape.dim))
+
+    return [
+        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else of(d.dim_param, i)
+        for i, d in enumerate(tensor.shape.dim)
+    ]

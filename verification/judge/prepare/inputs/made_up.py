@@ -1,0 +1,112 @@
+"""Ordinary inputs for a model, made up. They are run on the runtimes too."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import cycle
+from types import MappingProxyType
+
+import numpy as np
+
+from ....base.dtypes import is_float
+from ....base.errors import BadInput
+from ....model.model import Array, Feed, Model, Shapes
+from ....reference.evaluator import Evaluation, EvaluationError, rejection
+from ....reference.modes import ValuesOnly
+from ....reference.operation import CannotJudge, Definitions
+from ....reference.registry import OPERATORS
+from .decoder import Decoder
+from .filler import SPREADS, Filler
+from .input_shapes import Dims, candidates, sized, sizer
+from .roles import Role
+
+MOST_ELEMENTS = 1 << 26
+GROWTH = 32  # a further shape is not worth more than this many times the work of the first
+PROMPT, LONG_PASTS = 7, (130, 26)  # tokens
+REMEDY = "fix sizes with --dim, or give --inputs"
+
+
+def made_up(
+    model: Model,
+    definitions: Definitions = OPERATORS,
+    rounds: int = len(SPREADS),
+    dims: Dims = MappingProxyType({}),
+    gentle: bool = False,
+) -> list[Feed]:
+    """One feed for each spread, or a decoder's prompt and steps, and one that overrides initializers."""
+    filler = Filler(model)
+    feeds = _conversation(filler, definitions, dims)[:rounds] or _by_spread(filler, definitions, rounds, dims, gentle)
+    stored = (tensor for tensor in model.proto.graph.initializer if tensor.name in model.overridable)
+    defaults = {tensor.name: model.array(tensor) for tensor in stored}
+    overrides = {
+        name: _overridden(array, 1.25 + turn % 16 / 32)
+        for turn, (name, array) in enumerate(defaults.items())
+        if is_float(array.dtype) or array.dtype == bool
+    }
+    return [*feeds, feeds[0] | overrides] if overrides else feeds
+
+
+def _by_spread(filler: Filler, definitions: Definitions, rounds: int, dims: Dims, gentle: bool) -> list[Feed]:
+    """In as many shapes as the model accepts."""
+    model, rejects = filler.model, partial(rejection, filler.model, definitions=definitions)
+    shapes = _accepted_shapes(model, lambda shapes: rejects(filler.feed(shapes, filler.ordinary(0))), rounds, dims)
+    free = any(
+        use.role == Role.FREE and not is_float(np.dtype(model.input_types[name])) for name, use in filler.uses.items()
+    )
+    feeds = []
+    for index, shape in zip(range(rounds), cycle(shapes)):
+        feed = filler.feed(shape, filler.ordinary(index, gentle))
+        misfits = index and free and rejects(feed)  # for a use of an integer that was not seen
+        feeds.append(filler.feed(shape, filler.ordinary(index, gentle, small=True)) if misfits else feed)
+    return feeds
+
+
+def _conversation(filler: Filler, definitions: Definitions, dims: Dims) -> list[Feed]:
+    """A step, the prompt before it, and a step far along. The step comes first, since searches start from that feed.
+
+    There are none unless the model is a decoder that takes an empty past, and the user has left its lengths open.
+    """
+    model, rejects = filler.model, partial(rejection, filler.model, definitions=definitions)
+    if not (decoder := Decoder.of(model)) or not decoder.can_step or decoder.lengths & dims.keys():
+        return []
+    counts = (1,) if decoder.can_share else (3, 1)  # GroupQueryAttention continues a batch by one token only
+    if (length := decoder.symbols[decoder.tokens][1] or "") in dims:
+        counts = (dims[length],)
+    for widths in decoder.likely_widths(model) if decoder.widths.keys() - dims.keys() else [{}]:
+        with suppress(EvaluationError, CannotJudge):
+            prompt = decoder.prompt(sized(model, {**widths, **dims}, sizer(2, PROMPT)), filler)
+            outputs = {
+                name: y.value for name, y in Evaluation(model, prompt, ValuesOnly(), definitions).outputs.items()
+            }
+            steps = (decoder.advanced(prompt, outputs, count, filler) for count in counts)
+            if step := next((feed for feed in steps if not rejects(feed)), None):
+                single = decoder.advanced(prompt, outputs, counts[-1], filler)
+                far = (decoder.lengthened(single, past, filler) for past in LONG_PASTS)
+                return [step, prompt, next((feed for feed in far if not rejects(feed)), single)]
+    return []
+
+
+def _overridden(array: Array, factor: float) -> Array:
+    """Each has its own factor, so that two with one default part ways."""
+    return np.asarray(~array if array.dtype == bool else np.where(array, array * factor, factor / 10), array.dtype)
+
+
+def _accepted_shapes(model: Model, rejects: Callable[[Shapes], str], most: int, dims: Dims) -> list[Shapes]:
+    accepted: list[Shapes] = []
+    tried, limit, problem = [], MOST_ELEMENTS, ""
+    for shapes in candidates(model, dims):
+        elements = max(map(math.prod, shapes.values()), default=0)
+        if shapes in tried or len(accepted) == most:
+            continue
+        tried.append(shapes)
+        if elements > limit:
+            problem = problem or f"an input has more than the limit of {MOST_ELEMENTS:,} elements"
+        elif failure := rejects(shapes):
+            problem = problem or failure
+        else:
+            accepted.append(shapes)
+            limit = min(limit, GROWTH * max(elements, 1024))
+    if not accepted:
+        raise BadInput(f"cannot make inputs that {model.path or 'the site'} accepts ({problem}); {REMEDY}")
+    return accepted

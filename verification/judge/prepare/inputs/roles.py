@@ -1,0 +1,183 @@
+"""What a model does with each input, which says what values the input may take. Its name says nothing."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import numpy as np
+from onnx import NodeProto, TensorProto
+
+from ....base.dtypes import is_float
+from ....model import traverse
+from ....model.index import MEASURING, Index
+from ....model.model import SMALL, Model
+from .constants import folded
+
+MIXING = frozenset({"Conv", "ConvTranspose", "Einsum", "FusedConv", "FusedGemm", "FusedMatMul", "Gemm", "MatMul"})
+MOVING = frozenset({"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
+TESTING = frozenset({"And", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Or"})
+RECURRENT = "GRU", "LSTM", "RNN"
+# The operands of each operator that are one of these.
+MASKS = {"Attention": (3,), "MultiHeadAttention": (4,), "EmbedLayerNormalization": (7,), "QAttention": (5,)}
+SIZES = {
+    **dict.fromkeys(("Expand", "Reshape", "Split", "Tile", "TopK", "OneHot", "Pad", "BitShift"), (1,)),
+    **dict.fromkeys(("Squeeze", "Unsqueeze", "CumSum", "ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"), (1,)),
+    **dict.fromkeys(("AffineGrid", "CenterCropPad", "SplitToSequence", "Upsample"), (1,)),
+    **dict.fromkeys(("BlackmanWindow", "ConstantOfShape", "HammingWindow", "HannWindow"), (0,)),
+    **dict.fromkeys(("Col2Im", "DFT"), (1, 2)),
+    "MaxUnpool": (2,),
+    "MelWeightMatrix": (0, 1),
+    "STFT": (1, 3),
+    **dict.fromkeys(RECURRENT, (4,)),
+    "Loop": (0,),
+    "Range": (0, 1, 2),
+    "Resize": (2, 3),
+    "Slice": (1, 2, 3, 4),
+    "Attention": (6,),
+    "GroupQueryAttention": (5, 6),
+}
+# For an operand that is an index, the operand that it is looked up in.
+TABLES = {
+    **{name: {1: 0} for name in ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")},
+    "GatherBlockQuantized": {1: 0},
+    "EmbedLayerNormalization": {0: 2, 1: 4, 8: 3},
+    "RotaryEmbedding": {1: 2, 3: 1},
+    "GroupQueryAttention": {9: 7},
+}
+
+
+class Role(Enum):
+    """The first that applies holds."""
+
+    LAST_TOKEN = auto()
+    ALL_TOKENS = auto()
+    INDEX = auto()
+    MASK = auto()
+    SIZE = auto()
+    BOUND = auto()  # of a Slice, or an exponent: small and positive as a rule, but it may be any number
+    POSITION = auto()
+    DIVISOR = auto()
+    FREE = auto()
+
+
+@dataclass(frozen=True)
+class Use:
+    """An index lies below `limit`, and a length up to it, if that is known.
+
+    `special` tells that the model expects NaN or infinities in this input, or, of a mask, a row that is all padding.
+    """
+
+    role: Role
+    limit: int = 0
+    special: bool = False
+
+
+def has_fixed_scales(model: Model) -> bool:
+    """Whether it quantizes activations to a range that was calibrated, and that other inputs would leave."""
+    return any(re.search(r"(^|::)(QuantizeLinear|QLinear|QGemm)", name) for name in model.operators)
+
+
+class Uses:
+    def __init__(self, model: Model) -> None:
+        self.model = model = Index(model).model if model.proto.functions else model
+        self.constants = folded(model)
+        self.stored, self.producers = dict(traverse.named_tensors(model.proto)), dict[str, NodeProto]()
+        self.readers: dict[str, list[tuple[NodeProto, int]]] = defaultdict(list)
+        for node in traverse.all_nodes(model.proto):
+            self.producers |= dict.fromkeys(node.output, node)
+            for slot, name in enumerate(node.input):
+                self.readers[name].append((node, slot))
+        graph = model.proto.graph
+        declared = (*graph.input, *graph.value_info)
+        self.shapes = {entry.name: [dim.dim_value for dim in entry.type.tensor_type.shape.dim] for entry in declared}
+        self.shapes |= {name: list(tensor.dims) for name, tensor in self.stored.items()}
+        self.of = {name: self._use(name) for name in model.required}
+
+    def _use(self, name: str) -> Use:
+        dtype = self.model.input_types[name]
+        whole = dtype is not None and not is_float(dtype)
+        roles, limits, special, guarded, reached = {Role.FREE}, [], False, False, list(self._reached(name))
+        readers = [node for node, *_ in reached if node.op_type in ("Mul", "Where")]
+        for node, slot, moved, tested in reached:
+            operator = node.op_type
+            if slot in TABLES.get(operator, ()) and not tested and (whole or moved):
+                limits.append(self._rows(node, TABLES[operator][slot]))
+                roles.add(Role.INDEX)
+            if (operator == "Softmax" and tested) or (slot in MASKS.get(operator, ()) and (whole or tested)):
+                roles.add(Role.MASK if len(self.shapes[name]) > 1 else Role.SIZE)
+            if slot in SIZES.get(operator, ()) and (whole or moved):
+                if operator in RECURRENT:
+                    limits.append(self._rows(node, 0))
+                roles.add(Role.BOUND if operator == "Slice" and slot < 3 else Role.SIZE)
+            if whole and slot == 1 and operator == "Pow":
+                roles.add(Role.BOUND)
+            if operator == "GroupQueryAttention" and slot in (5, 6):
+                roles.add(Role.MASK if len(self.shapes[name]) > 1 and not moved else Role(slot - 4))
+            if whole and operator in ("Sin", "Cos"):
+                roles.add(Role.POSITION)
+            if whole and slot == 1 and operator in ("Div", "Mod"):
+                roles.add(Role.DIVISOR)
+            compared = (self.constants.get(other, 0) for other in node.input if operator in TESTING)
+            special |= operator in ("IsNaN", "IsInf") or not all(np.isfinite(array).all() for array in compared)
+            special |= operator == "Equal" and node.input[0] == node.input[1]
+            if operator == "Softmax":
+                after = [reader for reader, _ in self.readers.get(node.output[0], ())]
+                guarded |= any(reader.op_type == "IsNaN" or reader in readers for reader in after)
+        role = min(roles, key=lambda role: role.value)
+        return Use(role, min(filter(None, limits), default=0), guarded if role == Role.MASK else special and not whole)
+
+    def _reached(self, name: str) -> Iterator[tuple[NodeProto, int, bool, bool]]:
+        """Each operand that its values reach, with whether they were only moved, and whether they became yes or no."""
+        dtype = self.model.input_types[name]
+        whole = dtype is not None and not is_float(dtype)
+        pending = [(name, True, dtype == np.dtype(bool))]
+        seen = set(pending)
+        for current, moved, tested in pending:
+            for node, slot in self.readers.get(current, ()):
+                yield node, slot, moved, tested
+                operator = node.op_type
+                ends = slot in TABLES.get(operator, ()) or slot in SIZES.get(operator, ())
+                # Positions reach their sines through a product with the frequencies.
+                if ends or operator in (*MEASURING, "Softmax", *MASKS) or (operator in MIXING and not whole):
+                    continue
+                tests = (moved or whole) and self._tests(node, slot, whole)
+                state = moved and operator in MOVING, (tested or tests) and operator not in MIXING
+                following = {(output, *state) for output in node.output} - seen
+                seen |= following
+                pending += sorted(following)
+
+    def _tests(self, node: NodeProto, slot: int, whole: bool) -> bool:
+        if node.op_type == "Cast":
+            return any(a.name == "to" and a.i == TensorProto.BOOL for a in node.attribute)
+        if node.op_type in ("Add", "Sub"):  # 1 − m, or for an integer m − 1, which may be spelt −m + 1 or m + −1
+            number, source = self._uniform(node.input[1 - slot]), self.producers.get(node.input[slot])
+            if node.op_type == "Sub":
+                return number == 1 and (whole or slot == 1)
+            return whole and number == (1 if source and self._negates(source) else -1)
+        return node.op_type == "Equal" or (whole and node.op_type in TESTING)
+
+    def _negates(self, node: NodeProto) -> bool:
+        return node.op_type == "Neg" or (node.op_type == "Mul" and -1 in map(self._uniform, node.input))
+
+    def _uniform(self, name: str) -> float | None:
+        """The one number that fills a tensor, whatever its shape."""
+        node = self.producers.get(name)
+        if name in self.constants:
+            array = self.constants[name]
+        elif name in self.stored and math.prod(self.stored[name].dims) <= SMALL:
+            array = self.model.array(self.stored[name])
+        elif node and node.op_type == "ConstantOfShape":
+            array = next((self.model.array(a.t) for a in node.attribute), np.zeros(1))
+        else:
+            is_spread = node and node.op_type in (*MOVING, "CastLike", "Tile") and node.input[0] != name
+            return self._uniform(node.input[0]) if node and is_spread else None
+        return float(array.flat[0]) if array.size and (array == array.flat[0]).all() else None
+
+    def _rows(self, node: NodeProto, table: int) -> int:
+        shape = self.shapes.get(node.input[table], []) if table < len(node.input) else []
+        axis = next((a.i for a in node.attribute if a.name == "axis"), 0)
+        rows = min(shape, default=0) if node.op_type.endswith("ND") else shape[axis] if shape[axis:] else 0
+        return max(rows, 0)

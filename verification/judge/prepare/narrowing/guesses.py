@@ -1,0 +1,21 @@
+"""What the search took for granted because of an input's use. The verdict states it as an assumption."""
+
+from collections.abc import Container, Iterator, Sequence
+
+import numpy as np
+
+from ....model.model import Feed, Model
+from ..inputs.filler import FARTHEST
+from ..inputs.roles import Role, Uses
+
+
+def guesses(model: Model, names: Container[str], tried: Sequence[Feed]) -> Iterator[str]:
+    """For those of the inputs `names` that no feed of the `tried` ones took beyond the guess."""
+    for name, use in Uses(model).of.items():
+        arrays = [feed[name] for feed in tried if name in names and feed[name].size]
+        if not arrays:
+            continue
+        if use.role == Role.MASK and arrays[0].dtype != bool and all(np.isin(x, (0, 1)).all() for x in arrays):
+            yield f"{name} holds only 0 and 1"
+        elif use.role in (Role.INDEX, Role.POSITION) and arrays[0].dtype.kind == "i" and min(map(np.min, arrays)) >= 0:
+            yield f"{name} lies between 0 and {FARTHEST}" if use.role == Role.POSITION else f"{name} is never negative"

@@ -1,0 +1,336 @@
+"""The least and the greatest value that each element of each tensor can take, for inputs within given ranges.
+
+It shows that a value cannot arrive, which no number of runs can. An operator without a rule here may give anything.
+
+The bounds are arrays in the shapes of one feed. A tensor that is *resized* may have another shape on other feeds, so
+its bounds never vary along an axis whose size can. They then hold at every size from 1 up. A NaN lies in no interval,
+so a rule that turns one into a number must know that none can arrive.
+"""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto
+
+from ....base.dtypes import is_float
+from ....model import traverse
+from ....model.index import MEASURING, Index
+from ....model.model import Array, Feed
+from ....reference.bounded_tensor import Tensor
+from ....reference.evaluator import EvaluationError, Evaluator, attributes_of
+from ....reference.modes import ValuesOnly
+from ....reference.operation import CannotJudge, Definitions, Operation
+from ....reference.ops.casts import rounded_to
+from ....reference.ops.control import TooLong
+from ...prepare.inputs.roles import MOVING, TESTING
+from ...prepare.narrowing.ranges import integer_limits
+from . import branches
+
+Interval = tuple[Array, Array]
+Ends = Sequence[tuple[Any, Any]]  # for each result that is bounded
+# Each element of the result is one of the first operand's, whatever the other operands are.
+PICKING = (MOVING - {"Cast"}) | {"Gather", "Split", "Tile"}
+REARRANGING = {"Expand", "Flatten", "Reshape", "Tile"}  # where an element lands depends on the sizes
+EXTREME = {"Clip", "Concat", "GlobalMaxPool", "Max", "MaxPool", "Min", "Pad", "ReduceMax", "ReduceMin", "Relu"}
+# These never fall as an operand rises. Their other operands are constants.
+RISING = {
+    *(*PICKING, *EXTREME, "Add", "AveragePool", "Ceil", "Erf", "Exp", "Floor", "GlobalAveragePool", "Log", "Mean"),
+    *("ReduceMean", "ReduceSum", "Round", "Sigmoid", "Sign", "Softplus", "Softsign", "Sqrt", "Sum", "Tanh"),
+}
+VARIADIC = {"Add", "Clip", "Concat", "Max", "Mean", "Min", "Sum"}
+RANGES = {"Cos": (-1, 1), "Sin": (-1, 1), "HardSigmoid": (0, 1), "Softmax": (0, 1), "LogSoftmax": (-np.inf, 0)}
+NORMS = "ReduceL1", "ReduceL2", "ReduceSumSquare"
+LOWEST = {"Gelu": -0.1701, "HardSwish": -0.375, "Mish": -0.31}  # each lies between this, or 0, and its input
+EXACT_INTEGERS = 2.0**53  # float64 holds every integer below
+LARGEST_SIZE = 2.0**40
+SLACK = 1e-12  # for float64's own rounding, where a bound is computed in another way than the values
+
+
+class Intervals:
+    """`feed` gives the shapes. The inputs that are `resized` may have others."""
+
+    def __init__(self, index: Index, definitions: Definitions, feed: Feed, resized: Iterable[str] = ()) -> None:
+        self.index, self.feed, self.resized = index, feed, set(resized)
+        self.evaluator = Evaluator(index.model, ValuesOnly(), definitions)
+        self.scores = branches.Scores()  # the most that each branch can score
+        self.numbers = set[str]()  # the tensors that are finite, and never NaN
+
+    def of(self, given: Mapping[str, Interval], wanted: Container[str] = (), model: int = 0) -> dict[str, Interval]:
+        """The intervals of the `wanted` tensors. An input that is not `given` may be anything, as may an override."""
+        scope, known = self.evaluator.scope(self.feed), dict[str, Interval]()  # of all that is no constant
+        for name in (*self.index.model.required, *self.index.model.overridable):
+            known[name] = given.get(name) or _anything(self.evaluator.read(name, scope))
+        self.numbers |= {name for name, ends in known.items() if _is_finite(ends)}
+        with np.errstate(all="ignore"), suppress(EvaluationError, CannotJudge, TooLong):
+            for node, finished in self.index.model.schedule:
+                self.evaluator.step(node, scope)
+                if self._varies(node, known):
+                    known |= self._step(node, scope, known, model)
+                for name in finished:
+                    scope.pop(name, None)
+                    if name not in wanted:
+                        known.pop(name, None)
+        return {name: interval for name, interval in known.items() if name in wanted}
+
+    def _varies(self, node: NodeProto, known: Container[str]) -> bool:
+        if node.op_type == "CastLike":  # it reads only the type of its second operand
+            return node.input[0] in known
+        varying = self.resized if node.op_type in MEASURING else known
+        return self.index.is_computing(node) or any(name in varying for name in traverse.reads(node))
+
+    def _step(self, node: NodeProto, scope: Any, known: dict[str, Interval], model: int) -> dict[str, Interval]:
+        results = {name: scope[name] for name in node.output if name}
+        intervals = {name: _anything(result) for name, result in results.items()}
+        if node.op_type in MEASURING:
+            return {name: (np.zeros(y.shape), np.full(y.shape, LARGEST_SIZE)) for name, y in results.items()}
+        operands = [self.evaluator.read(name, scope) if name else None for name in node.input]
+        if not operands or not all(x is None or _is_numeric(x) for x in (*operands, *results.values())):
+            self.resized.update(results)
+            return intervals
+        opset = self.evaluator.opsets.get(node.domain, 1)
+        op = Operation(node, attributes_of(node), opset, ValuesOnly(), self.index.model)
+        rule, found = _Rule(self, op, operands, known, next(iter(results.values()))), list[tuple[Any, Any]]()
+        self._score(rule, model)
+        with suppress(ValueError, LookupError, TypeError, NotImplementedError):  # a form that no rule foresees
+            found += rule.intervals()
+        if not found or rule.is_resized:
+            self.resized.update(results)
+        for name, (low, high) in zip(node.output, found, strict=False):
+            if name in intervals:
+                intervals[name] = _in_type(results[name], low, high, rule.name in (*PICKING, *EXTREME, "Where"))
+                if _is_finite(intervals[name]) and (rule.gives_numbers or not results[name].unit):
+                    self.numbers.add(name)
+        return intervals
+
+    def _score(self, rule: "_Rule", model: int) -> None:
+        op = rule.op
+        if traverse.qualified(op.node) in branches.BRANCHING - {"And", "Or"} and self.index.is_computing(op.node):
+            images = any("Conv" in name for name in self.index.model.operators)
+            with suppress(ValueError, OverflowError):  # such as the k of a TopK that may be any number
+                margins = [
+                    (np.where(np.isnan(a), -np.inf, a), np.where(np.isnan(b), np.inf, b))
+                    for a, b in branches.margins(op, rule.lows, rule.highs)
+                ]
+                self.scores |= branches.scored(
+                    model, op.node, margins, branches.has_channels(op, rule.operands), images
+                )
+
+
+def _is_numeric(x: Any) -> bool:
+    return isinstance(x, Tensor) and x.dtype.kind not in "Oc"
+
+
+def _is_finite(ends: Interval) -> bool:
+    return all(np.isfinite(end).all() for end in ends)
+
+
+def _anything(x: Any) -> Interval:
+    low, high = integer_limits(x.dtype) if _is_numeric(x) and not is_float(x.dtype) else (-np.inf, np.inf)
+    shape = x.shape if isinstance(x, Tensor) else ()
+    return np.broadcast_to(np.float64(low), shape), np.broadcast_to(np.float64(high), shape)
+
+
+def _in_type(y: Tensor, low: Any, high: Any, is_picked: bool) -> Interval:
+    """An integer is rounded either way. One that may overflow, or that float64 cannot follow, may be anything."""
+    least, most = _anything(y)
+    if not y.unit:
+        low, high = np.floor(np.asarray(low, float)), np.ceil(np.asarray(high, float))
+        is_followed = is_picked or (np.all(low > -EXACT_INTEGERS) and np.all(high < EXACT_INTEGERS))
+        if not (is_followed and np.all(low >= least) and np.all(high <= most)):
+            return least, most
+    return np.fmax(least, low), np.fmin(most, high)  # these pass over a NaN
+
+
+def _hull(*arrays: Array) -> Interval:
+    return reduce(np.minimum, arrays), reduce(np.maximum, arrays)
+
+
+def _around(centre: Any, radius: Array) -> Interval:
+    radius = radius + SLACK * (radius + np.abs(centre))
+    return centre - radius, centre + radius
+
+
+class _Rule:
+    """The intervals of one node's results. `result` is the first, on the feed."""
+
+    def __init__(
+        self, owner: Intervals, op: Operation, operands: list[Any], known: Mapping[str, Interval], result: Tensor
+    ) -> None:
+        self.owner, self.op, self.operands, self.result = owner, op, operands, result
+        self.name, names = traverse.qualified(op.node).removeprefix("com.microsoft::"), op.node.input
+        self.varies = [name in known for name in names]
+        exact: list[Any] = branches.as_floats(operands)
+        self.lows, self.highs = (
+            [known[name][end] if name in known else x for name, x in zip(names, exact, strict=True)] for end in (0, 1)
+        )
+        self.only_first = not any(self.varies[1:])
+        # The values of these other operands give the result's shape.
+        is_steered = self.name in {*PICKING, *NORMS, "Resize", "Upsample"} - {"Gather"} and not self.only_first
+        self.is_resized = is_steered or not owner.resized.isdisjoint(names)
+        self.has_numbers = all(
+            name in owner.numbers if name in known else x is None or np.isfinite(x).all()
+            for name, x, operand in zip(names, exact, operands, strict=True)
+            if operand and operand.unit
+        )
+
+    @property
+    def gives_numbers(self) -> bool:
+        """Whether no NaN can come of it, if its bounds are finite."""
+        if self.name in ("Log", "Sqrt") and (self.lows[0] < 0).any():
+            return False
+        return self.has_numbers and not ("Normalization" in self.name and self.op.get("epsilon", 1) <= 0)
+
+    def run(self, values: Sequence[Any]) -> list[Array]:
+        """The node's results in floats, with these values for its operands."""
+        tensors = [
+            ValuesOnly().given(np.asarray(value, np.float64))
+            if x and (x.unit or not slot or self.name in VARIADIC or (self.name, slot) == ("Pad", 2))
+            else x
+            for slot, (x, value) in enumerate(zip(self.operands, values, strict=True))
+        ]
+        results = self.owner.evaluator.definitions[traverse.qualified(self.op.node)](self.op, *tensors)
+        return [each.value for each in (results if isinstance(results, list) else [results])]
+
+    def intervals(self) -> Ends:
+        name, lows, highs, low, high = self.name, self.lows, self.highs, self.lows[0], self.highs[0]
+        if self.op.get("broadcast") or self.op.get("training_mode"):  # an old way to align axes, and a batch's own mean
+            return ()
+        if name in RANGES:
+            return [RANGES[name]]
+        if name in NORMS and self.result.unit:
+            return [(0, np.inf)]
+        if self.is_resized and any(x and not x.value.size for x in self.operands):
+            return ()  # an empty tensor has no bounds to stand for its other sizes
+        if name in ("Resize", "Upsample"):
+            return self._interpolated()
+        if name in LOWEST and len(lows) == 1:
+            return [(np.where(low < 0, LOWEST[name], 0), np.maximum(high, 0))]
+        if name == "Gather" and not self.only_first:
+            rows, axis = self.operands[1].value.ndim, self.op.get("axis", 0) % low.ndim
+            added = tuple(range(axis, axis + rows))
+            return [(np.expand_dims(low.min(axis), added), np.expand_dims(high.max(axis), added))]
+        if name in ("And", "Or"):
+            pick = np.minimum if name == "And" else np.maximum
+            return [(pick(*lows), pick(*highs))]
+        if self.is_resized and (found := self._at_any_size()):
+            return found
+        if name in RISING and (self.only_first or name in VARIADIC):
+            floor = [np.maximum(low, 0)] if name in ("Log", "Sqrt") else lows
+            return list(zip(self.run(floor), self.run(highs), strict=True))[: 1 if name == "MaxPool" else None]
+        if name in ("Conv", "Gemm", "MatMul") and self.only_first:
+            return [self._linear()]
+        if name.endswith("Normalization") and self.only_first:
+            return self._normalized()
+        if name in TESTING:
+            return self._tested()
+        return self._elementwise()
+
+    def _at_any_size(self) -> Ends:
+        """For the operators whose bounds at one size say nothing of another."""
+        name, low, high = self.name, self.lows[0], self.highs[0]
+        if name in REARRANGING or (name in PICKING and not self.only_first):
+            return [(low.min(), high.max())] * len(self.op.node.output)
+        if name == "Concat":
+            return [(np.min([x.min() for x in self.lows]), np.max([x.max() for x in self.highs]))]
+        if not self.only_first:
+            return ()
+        if name == "Pad" or (name == "AveragePool" and self.op.get("count_include_pad")):
+            fill = next((x for x in self.lows[2:3] if x is not None), self.op.get("value", 0))
+            return [(np.minimum(low.min(), np.min(fill)), np.maximum(high.max(), np.max(fill)))]
+        if name in ("AveragePool", "MaxPool"):
+            axes = (0, *range(2, low.ndim))
+            return [(low.min(axes, keepdims=True), high.max(axes, keepdims=True))]
+        if name == "ReduceSum":
+            return [(0 if low.min() >= 0 else -np.inf, 0 if high.max() <= 0 else np.inf)]
+        return [self._convolved()] if name == "Conv" else ()
+
+    def _interpolated(self) -> Ends:
+        """A cubic overshoots, and a crop fills in a number of its own."""
+        if self.op.get("mode") == b"cubic" or self.op.get("coordinate_transformation_mode") == b"tf_crop_and_resize":
+            return ()
+        return [(self.lows[0].min(), self.highs[0].max())]
+
+    def _convolved(self) -> Interval:
+        """Each tap may meet any element of its channel, or the padding."""
+        (low, weights, *rest), axes = self.lows, (0, *range(2, self.lows[0].ndim))
+        ends = low.min(axes), self.highs[0].max(axes)
+        if any(self.op.get("pads", ())) or self.op.get("auto_pad", b"").startswith(b"SAME"):
+            ends = np.minimum(ends[0], 0), np.maximum(ends[1], 0)
+        groups, width = self.op.get("group", 1), weights.shape[1]
+        taps = weights.reshape(groups, len(weights) // groups, width, -1)
+        middle, half = (x.reshape(groups, 1, width) / 2 for x in (ends[1] + ends[0], ends[1] - ends[0]))
+        centre = (taps.sum(-1) * middle).sum(-1).ravel() + next((x for x in rest if x is not None), 0)
+        radius = (np.abs(taps).sum(-1) * half).sum(-1).ravel()
+        shape = -1, *[1] * (low.ndim - 2)
+        return _around(centre.reshape(shape), radius.reshape(shape))
+
+    def _elementwise(self) -> Ends:
+        lows, highs, low, high = self.lows, self.highs, self.lows[0], self.highs[0]
+        size = np.where((low < 0) & (high > 0), 0, np.minimum(np.abs(low), np.abs(high))), np.maximum(-low, high)
+        match self.name:
+            case "Neg":
+                return [(-high, -low)]
+            case "Abs":
+                return [size]
+            case "Sub":
+                return [(low - highs[1], high - lows[1])]
+            case "Mul" if len(set(self.op.node.input)) == 1:
+                return [(size[0] ** 2, size[1] ** 2)]
+            case "Pow" if self.only_first and np.all(lows[1] == 2):
+                return [(size[0] ** 2, size[1] ** 2)]
+            case "Mul":
+                return [
+                    _hull(*(np.where((a == 0) | (b == 0), 0, a * b) for a in (low, high) for b in (lows[1], highs[1])))
+                ]
+            case "Div" if self.operands[0].unit and np.all((lows[1] > 0) | (highs[1] < 0)):
+                return [_hull(*(a / b for a in (low, high) for b in (lows[1], highs[1])))]
+            case "Where":
+                return [(np.minimum(*lows[1:]), np.maximum(*highs[1:]))]
+            case "Cast" | "CastLike":
+                return self._cast(low, high)
+        return ()
+
+    def _cast(self, low: Array, high: Array) -> Ends:
+        """A float is rounded to its new type, or kept as it is by a device that computes in a wider one."""
+        to = self.result.dtype
+        if to == np.dtype(bool) or (not self.has_numbers and (to.itemsize == 1 or not is_float(to))):
+            return [(-np.inf, np.inf)]
+        if not is_float(to):
+            return [(np.trunc(low), np.trunc(high))]
+        ends = (
+            (low - SLACK * np.abs(low), high + SLACK * np.abs(high))
+            if self.operands[0].dtype.itemsize > 4
+            else (low, high)
+        )
+        least, most = (rounded_to(np.asarray(end), to, self.op.get("saturate", 1)) for end in ends)
+        return [(np.minimum(low, least), np.maximum(high, most))]
+
+    def _tested(self) -> Ends:
+        if self.name == "Not":
+            return [(1 - self.highs[0], 1 - self.lows[0])]
+        below, above = self.lows[0] - self.highs[1], self.highs[0] - self.lows[1]
+        if self.name == "Equal":
+            return [(0, ~((below > 0) | (above < 0)))]
+        least, most = (below, above) if self.name.startswith("Greater") else (-above, -below)
+        return [((least > 0) & self.has_numbers, ~(most < 0))]  # every comparison with NaN is false
+
+    def _linear(self) -> Interval:
+        low, high, (weights, *rest) = self.lows[0], self.highs[0], self.lows[1:]
+        centre = self.run([(low + high) / 2, weights, *rest])[0]
+        radius = np.abs(self.run([(high - low) / 2, np.abs(weights), *(x if x is None else 0 * x for x in rest)])[0])
+        return _around(centre, radius)
+
+    def _normalized(self) -> Ends:
+        """Of n numbers whose squares have the mean 1, none exceeds √n."""
+        if self.name == "BatchNormalization" and not self.op.node.output[1:]:
+            return [_hull(self.run(self.lows)[0], self.run(self.highs)[0])]
+        if self.name not in ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"):
+            return ()
+        normalized, (scale, *shift) = self.lows[0].shape[self.op.get("axis", -1) :], self.lows[1:]
+        if self.op.get("epsilon", 0) < 0 or (self.is_resized and (scale.shape != normalized or 1 in normalized)):
+            return ()
+        centre = shift[0] if shift and shift[0] is not None else 0
+        return [_around(centre, np.abs(scale) * np.sqrt(np.prod(normalized)))]
