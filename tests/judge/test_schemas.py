@@ -42,6 +42,7 @@ def plain_forms():
         warnings.simplefilter("ignore")
         cases = [case for case in collect_testcases(None) if len(case.model.graph.node) == 1]
     cases = [case for case in cases if opset(case.model) <= LAST_OPSET]
+    cases = [case for case in cases if "tf_crop" not in case.name]  # a form of Resize that we do not define
     forms = defaultdict(list)
     for case in cases:
         arrays = [numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in case.data_sets[0][0]]

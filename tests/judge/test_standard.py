@@ -219,3 +219,12 @@ def test_blocks_of_8_bit_experts_have_8_bit_activations():
         return y.error.max() / y.largest
 
     assert error(8, 0) == error(8, 4) > 20 * error(4, 0)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_the_middle_of_a_resized_row_is_its_middle_pixel(mode):
+    """`onnx.reference` takes the pixel before it, since its coordinate falls short by one ulp."""
+    row = np.arange(7, dtype=np.float32)[None]
+    form = node("Resize", row, None, None, np.int64([1, 17]), mode=mode, stored=[3], version=18)
+    assert truth(form).value[0, 8] == pytest.approx(3)
+    assert audited(form, "cpu").verdict.passed

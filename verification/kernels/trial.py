@@ -25,6 +25,7 @@ from ..runtimes.runtime import Execution, Failure, Runtime
 GROSS = 32
 # Nor is one within so many ulps of the largest result. A kernel that sums in its own type is off by that much.
 FEW_ULPS = 16
+WHOLLY_DEFINED = OPERATORS.keys() - {"Resize"}  # whose rarer forms are those of `onnx.reference`
 
 
 class Outcome(StrEnum):
@@ -63,7 +64,7 @@ def vetted(graph: OperatorGraph, cpu: Runtime) -> Trial:
     """It is right if the reference and the CPU's kernel agree. Our own definitions do without, where there is none."""
     trial = Trial(graph, Outcome.INVALID, Model(graph.model))
     trial.run = run = session.run(cpu, trial.model, [graph.feed], optimizing=None)
-    if run.failure and not (run.failure == Failure.NO_KERNEL and graph.operator in OPERATORS):
+    if run.failure and not (run.failure == Failure.NO_KERNEL and graph.operator in WHOLLY_DEFINED):
         return trial
     try:
         evaluation = Evaluation(trial.model, graph.feed, NoOverflow())
@@ -93,7 +94,7 @@ def _declared(trial: Trial) -> Model:
 def tried(graph: OperatorGraph, runtime: Runtime) -> Trial:
     """The CPU is no second opinion on itself, so there only our own definitions count, which are tested."""
     trial = vetted(graph, runtime.arbiter() or runtime)
-    is_own = not runtime.arbiter() and trial.outcome == Outcome.DISPUTED and graph.operator in OPERATORS
+    is_own = not runtime.arbiter() and trial.outcome == Outcome.DISPUTED and graph.operator in WHOLLY_DEFINED
     if trial.outcome != Outcome.RIGHT and not is_own:
         return trial
     trial.run = run = session.run(runtime, trial.model, [graph.feed])
