@@ -95,12 +95,24 @@ def _name(rule: Any) -> str:
     return str(rule.name or next(variables, getattr(function, "__name__", "rule").strip("<_>")))
 
 
+class Unremovable(ValueError):
+    """A variable of a pattern matched a result of the pattern's own nodes, as `c` does for `a @ b + c` in `t + t`.
+
+    onnxscript then removes a node that the replacement reads, and raises. It does so for any rule.
+    """
+
+
 def applied(rules: Sequence[Rule], model: ModelProto, fired: Counter[Rule]) -> ModelProto:
     """Rewrite a copy as onnxscript's users do. `fired` counts each rule's matches, also those at which it raises."""
     from onnxscript.rewriter import rewrite
 
     forms = [_Counting(form, rule, fired) for rule in rules for form in rule.forms]
-    result: ModelProto = rewrite(copy.deepcopy(model), forms)  # the rules get its very tensors, and may edit them
+    try:
+        result: ModelProto = rewrite(copy.deepcopy(model), forms)  # the rules get its very tensors, and may edit them
+    except Exception as error:
+        if any(form.reads_removed for form in forms):
+            raise Unremovable("a variable of the pattern matched a node that the rule removes") from error
+        raise
     return result
 
 
@@ -109,6 +121,7 @@ class _Counting:
 
     def __init__(self, form: Any, rule: Rule, fired: Counter[Rule]) -> None:
         self.form, self.rule, self.fired = form, rule, fired
+        self.reads_removed = False
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.form, name)
@@ -119,7 +132,16 @@ class _Counting:
         self.fired[self.rule] += 1
         if (replacement := self.form.try_rewrite(model, graph, node, **options)) is None:
             self.fired[self.rule] -= 1
+        elif self.form.remove_nodes:
+            self.reads_removed |= _reads_removed_variable(self.form, replacement)
         return replacement
+
+
+def _reads_removed_variable(form: Any, replacement: Any) -> bool:
+    match = replacement.match
+    variables = {id(match.bindings.get(each.name)) for each in form._target_pattern.inputs}
+    removed = {id(value) for node in match.nodes for value in node.outputs} - {*map(id, match.outputs)}
+    return any(id(value) in variables & removed for node in replacement.new_nodes for value in node.inputs)
 
 
 def _read(value: Any, read: dict[object, Any]) -> Any:

@@ -12,7 +12,7 @@ from ..graph.terms import Term
 from ..graph.values import Shape
 from ..mutation.blanks import PARTNERS, Blank, formed
 from ..mutation.operators import OPAQUE, Signature, signature
-from ..mutation.seed_graph import Stock, constant, results, tensor
+from ..mutation.seed_graph import INPUT, Stock, constant, results, stored, tensor
 from .onnxscript_rules import Either, Node, Result, Variable
 
 # Sizes that differ show a mix-up of axes. Equal ones let a rule fire although it has mixed them up.
@@ -31,6 +31,9 @@ class Guess(NamedTuple):
     partner: str
     dtype: str
     backwards: bool = False  # its outputs are written last first, since onnxscript takes the first nodes that match
+    constants: frozenset[Variable] = frozenset()  # that would otherwise be inputs
+    alike: bool = False  # constants in like places are equal
+    hints: tuple[Any, ...] = ()  # further values to offer
 
 
 def walk(values: Sequence[Any]) -> Iterator[Node | Either]:
@@ -92,6 +95,13 @@ class Sketch:
             [self._term(output, OPAQUE, 0, None) for output in self.pattern[:: -1 if self.guess.backwards else 1]]
         )
 
+    def alternatives(self) -> Iterator[Guess]:
+        """Each input as a constant, and equal constants."""
+        self.stock()
+        inputs = (x for x, term in self.terms.items() if isinstance(x, Variable) and x.name and term.op == INPUT)
+        yield from (self.guess._replace(constants=self.guess.constants | {x}) for x in inputs)
+        yield self.guess._replace(alike=not self.guess.alike)
+
     def _chosen(self, value: Any) -> Any:
         return self._chosen(value.alternatives[self.turns[value]]) if isinstance(value, Either) else value
 
@@ -103,7 +113,7 @@ class Sketch:
             return self.terms[value.node][value.slot]
         if isinstance(value, Variable) and value not in self.terms:
             assert reader
-            self.terms[value] = self._leaf(found, slot, reader)
+            self.terms[value] = self._leaf(value, found, slot, reader)
         return self.terms[value] if isinstance(value, Variable) else value
 
     def _node(self, node: Node) -> Term:
@@ -121,20 +131,31 @@ class Sketch:
             attributes[name] = Blank() if value is None else written.get(kind, lambda x: x)(value)
         return Term(node.op, tuple(terms[slot] for slot in sorted(terms)), details=attributes)
 
-    def _leaf(self, found: Signature, slot: int, reader: Node) -> Term:
+    def _leaf(self, variable: Variable, found: Signature, slot: int, reader: Node) -> Term:
         """An input where a node would otherwise have only constants, since rules fold weights more often than data."""
         number, guess = len(self.terms), self.guess
-        others = (self._chosen(x) for place, x in enumerate(reader.operands) if place != slot)
-        has_data = any(isinstance(x, Result) or (isinstance(x, Variable) and x in self.terms) for x in others)
+        has_data = any(self._is_data(x) for place, x in enumerate(reader.operands) if place != slot)
         is_peer = found.broadcasts or found.name in ("Concat", "FusedMatMul", "MatMul")
         is_data = found.formal(slot).role in ("key", "value", "skip") or (guess.partner == INPUTS and is_peer)
-        if found.is_sizing(slot) or not (is_data or not (has_data if is_peer else slot)):
+        is_input = (is_data or not (has_data if is_peer else slot)) and not found.is_sizing(slot)
+        if not is_input or (variable in guess.constants and (slot or found.broadcasts)):
             partner = PARTNERS[-1] if guess.partner == INPUTS else guess.partner
-            return constant(Blank(number, partner, self._part(reader)))
+            return constant(Blank(0 if guess.alike else number, partner, self._part(reader)))
         shape = guess.shape
         if reader.op in ("Expand", "Squeeze"):
             shape = (*shape[:1], 1, *shape[2:])[-len(shape) :]
-        return tensor(f"input {number}", *shape, dtype=guess.dtype)
+        if variable in guess.constants:
+            is_float = found.takes(slot, np.dtype(np.float32))
+            return constant(stored(*shape) if is_float else (9 * stored(*shape)).astype(np.int8))
+        dtype = next((each for each in (guess.dtype, *TYPES) if found.takes(slot, np.dtype(each))), guess.dtype)
+        return tensor(f"input {number}", *shape, dtype=dtype)
+
+    def _is_data(self, value: Any) -> bool:
+        """Whether it is written already, and depends on an input."""
+        value = self._chosen(value)
+        if isinstance(value, Result):
+            return any(map(self._is_data, value.node.operands))
+        return isinstance(value, Variable) and value in self.terms and self.terms[value].op == INPUT
 
     def _part(self, node: Node) -> tuple[int, int]:
         """Slices of one tensor take its parts, in the order in which the rule names their bounds."""

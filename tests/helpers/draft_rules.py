@@ -64,3 +64,39 @@ SHADOWED = pattern.RewriteRule(two_negations, lambda op, x: op.Abs(x), name="Sha
 MIXED = [RIGHT, NEVER]
 IN_ORDER = pattern.RewriteRuleSet([RIGHT, SHADOWED], commute=True)
 NO_RULE = 3
+
+
+def is_close(value, number):
+    return constant(value) is not None and constant(value).size == 1 and np.isclose(constant(value), number).all()
+
+
+def concats(op, x):
+    return op.Concat(op.Concat(x, _allow_other_inputs=True, _outputs=["a"]), _allow_other_inputs=True, _outputs=["b"])
+
+
+def one_concat(op, x, a, b):
+    return op.Concat(*a.producer().inputs, *b.producer().inputs[1:], **b.producer().attributes)
+
+
+def has_one_axis(context, x, a, b):
+    return a.producer().attributes["axis"].value == b.producer().attributes["axis"].value
+
+
+def requantized(op, x, scale, zero, other_scale, other_zero):
+    return op.QuantizeLinear(op.Flatten(op.DequantizeLinear(x, scale, zero)), other_scale, other_zero)
+
+
+def are_equal(context, x, scale, zero, other_scale, other_zero):
+    return [constant(scale), constant(zero)] == [constant(other_scale), constant(other_zero)]
+
+
+FORWARDS_ITS_OWN_RESULT = pattern.RewriteRule(concats, one_concat, has_one_axis, name="Concats")
+FREE_VARIABLE = pattern.RewriteRule(lambda op, x, y: op.Mul(op.Identity(x), y), lambda op, x, y: op.Mul(x, y))
+NOT_LESS = pattern.RewriteRule(lambda op, x, y: op.Not(op.Less(x, y)), lambda op, x, y: op.GreaterOrEqual(x, y))
+CONSTANT_FIRST = pattern.RewriteRule(lambda op, c, x: op.Div(c, x), identity, lambda _, c, x: is_close(c, 1))
+COMPUTED_NUMBERS = pattern.RewriteRule(
+    lambda op, x, a, b: op.Mul(op.Div(x, a), b),
+    identity,
+    lambda _, x, a, b: is_close(a, np.sqrt(2)) and is_close(b, np.sqrt(2 / np.pi)),
+)
+EQUAL_CONSTANTS = pattern.RewriteRule(requantized, identity, are_equal)
