@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
+from .bystanders import BYSTANDER, TAKEN_NAMES
 from .case import NEAR_MISS
-from .mutation.mutator import BEHIND, SECOND_SITE, is_pruning
+from .mutation.mutator import AGAIN, BEHIND, SECOND_SITE, is_pruning
 from .mutation.seeds import Seed
 from .recipes import Pins, Recipe
 
@@ -15,15 +16,14 @@ NEAR_MISSES = ("foreign-domain", "other-operand", "shadowed", "sibling-branch", 
 def moves_of(seed: Seed, offered: Mapping[str, tuple[str, ...]], pins: Pins, of_rule: bool) -> list[Move]:
     """The further choices of a case that has these `pins`.
 
-    onnxscript raises for any rule once a variable of its pattern matches a node that it removes, as in `t + t`. That
-    says nothing of the rule, so its neighbours never read one operand twice.
+    A rule sees only its site. Any other subject may go wrong on a part of the example, or on what stands beside it.
     """
     if NEAR_MISS in pins:
         return [("position", option) for option in offered.get("position", ())[1:] if "position" not in pins]
     usual = {name: options[0] for name, options in offered.items()} | dict(seed.pins)
-    open_ = (name for name in offered if name not in pins and not is_pruning(name))
-    open_ = (name for name in open_ if not (of_rule and name.endswith(": one operand")))
+    open_ = (name for name in offered if name not in pins and not (of_rule and is_pruning(name)))
     moves = [(name, option) for name in open_ for option in offered[name] if option != usual[name]]
+    moves = [move for move in moves if not (of_rule and move[0] == BYSTANDER and move[1] not in TAKEN_NAMES)]
     moves.sort(key=is_chain)  # a chain mostly shows again what one site has shown
     return moves + [(NEAR_MISS, name) for name in NEAR_MISSES if offered and not pins]
 
@@ -31,6 +31,11 @@ def moves_of(seed: Seed, offered: Mapping[str, tuple[str, ...]], pins: Pins, of_
 def is_chain(move: Move) -> bool:
     """Whether it gives the subject its own result to rewrite again."""
     return move[0].endswith(": applied") or move == (SECOND_SITE, BEHIND)
+
+
+def is_rereading(move: Move) -> bool:
+    """Whether it has a node read one tensor twice."""
+    return move[0].endswith(": one operand") or move[1] == AGAIN
 
 
 def recipe_of(seed: Seed, pins: Pins, data: int = 0) -> Recipe:

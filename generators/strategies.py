@@ -1,7 +1,7 @@
 """The public Hypothesis strategies."""
 
+import hashlib
 import os
-import random
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from .examples.search import examples_of, runs
 from .graph.builder import InvalidGraph
 from .graph.choices import Choices
 from .mutation.seeds import Seed, seed_of_model
-from .neighbours import moves_of, recipe_of
+from .neighbours import is_rereading, moves_of, recipe_of
 from .patterns import PATTERNS
 from .recipes import applicable_near_misses
 from .spec import Pattern
@@ -64,14 +64,15 @@ def _found(pattern: str | Pattern) -> Pattern:
 
 @st.composite
 def _near(draw: st.DrawFn, seeds: list[Seed], of_rule: bool) -> Case:
-    """Each step takes one further choice of the case so far, unless that gives no valid graph."""
+    """Each step takes a choice of the case so far, anew if it was taken, unless that gives no valid graph."""
     seed, pins = draw(st.sampled_from(seeds)), dict[str, str]()
     case = recipe_of(seed, pins).case(seed.pattern)
     assert case
-    # Hypothesis favours small numbers, and seeding with them spreads them over all moves.
+    # Hypothesis favours small numbers. Hashing spreads them over all moves, and keeps a step's move as others shrink.
     for number in draw(st.lists(st.integers(0, 2**16), max_size=MOST_STEPS)):
-        if moves := moves_of(seed, case.offered, pins, of_rule):
-            further = pins | dict([random.Random(number).choice(moves)])
+        moves = moves_of(seed, case.offered, pins if NEAR_MISS in pins else {}, of_rule)
+        if moves := [move for move in moves if not (of_rule and is_rereading(move))]:  # see `Unremovable`
+            further = pins | dict([min(moves, key=lambda move: hashlib.sha256(f"{number} {move}".encode()).digest())])
             if (other := recipe_of(seed, further).case(seed.pattern)) and runs(other):
                 case, pins = other, further
     return case

@@ -62,13 +62,29 @@ def inferred(
     feed: int = 0,
 ) -> list[tuple[np.dtype[Any], Shape]]:
     """The type and shape of each result. `known` holds the values of some operands, by name."""
-    shapes = {x.name: [both(size)[feed] for size in x.shape] for x in operands}
-    types = {x.name: helper.make_tensor_type_proto(x.code, shapes[x.name]) for x in operands if x.name}
-    stored = {
-        name: numpy_helper.from_array(known[name]) for name in types if name in known and known[name].size < SMALL
-    }
+    shapes = {x.name: (x.dtype, tuple(both(size)[feed] for size in x.shape)) for x in operands if x.name}
+    small = (name for name in shapes if name in known and known[name].size < SMALL)
+    stored = tuple((name, numpy_helper.from_array(known[name]).SerializeToString()) for name in small)
     try:
-        node, imports = _node(op, operands, attributes, count), [helper.make_opsetid("", opset)]
+        node = _node(op, operands, attributes, count).SerializeToString()
+    except (TypeError, ValueError) as error:
+        raise InvalidGraph(f"{op} cannot have its attributes: {error}") from None
+    return [*_inferred(op, opset, node, tuple(shapes.items()), stored)]
+
+
+@lru_cache(maxsize=4096)
+def _inferred(
+    op: str,
+    opset: int,
+    written: bytes,
+    operands: tuple[tuple[str, tuple[np.dtype[Any], Shape]], ...],
+    values: tuple[tuple[str, bytes], ...],
+) -> list[tuple[np.dtype[Any], Shape]]:
+    node, imports = onnx.NodeProto.FromString(written), [helper.make_opsetid("", opset)]
+    shapes = {name: list(shape) for name, (_, shape) in operands}
+    types = {name: helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x[0]), x[1]) for name, x in operands}
+    stored = {name: onnx.TensorProto.FromString(tensor) for name, tensor in values}
+    try:
         if onnx.defs.has(op):
             schema = onnx.defs.get_schema(op, opset)
             found = onnx.shape_inference.infer_node_outputs(schema, node, types, stored, None, imports)

@@ -32,6 +32,7 @@ def other_values(d: Draft, name: str, hints: Sequence[Any] = ()) -> dict[str, An
     declared, given = d.found.attributes[name], as_text(d.attributes.get(name))
     kinds: dict[int, Any] = {AttributeProto.INT: int, AttributeProto.FLOAT: float, AttributeProto.INTS: list}
     hinted = [hint for hint in hints if type(hint) is kinds.get(declared.type) and name not in TYPED]
+    hinted = [] if declared.type == AttributeProto.INT and declared.default in (0, 1) else hinted  # a flag, as a rule
     # Tools assume a default, and some the wrong one. So an absent attribute is also written out.
     values = [*_legal(d, name, as_text(d.get(name, None))), *hinted, declared.default]
     others = {_label(name, value): value for value in values if value is not None and value != given}
@@ -78,6 +79,8 @@ def _legal(d: Draft, name: str, now: Any) -> Sequence[Any]:
             fills = [*np.array([[0], [1], [-2.5]], np.float32), np.array([300], np.int64), np.array([True])]
             return [*map(numpy_helper.from_array, fills)]
         case "hidden_size" | "num_outputs":
+            return ()
+        case "saturate" if "Cast" in d.op:  # the CPU provider takes another value only for float8
             return ()
     if name in TYPED:
         return [helper.np_dtype_to_tensor_dtype(np.dtype(dtype)) for dtype in TYPES]

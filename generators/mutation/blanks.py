@@ -35,6 +35,8 @@ def blank_operand(d: Draft, slot: int, blank: Blank) -> Array:
         return np.array(entries, np.float32 if role in ("roi", "scales") else np.int64)
     if role.endswith("zero_point"):
         return np.array(3, np.uint8)
+    if d.op == "Dropout":
+        return np.array(False) if role == "training_mode" else np.array(0.25, np.float32)
     if role.endswith("_scale"):
         return np.array(0.0625 * (1 + blank.number % 3), np.float32)
     if (shape := _shape(d, slot, blank)) is None:
@@ -43,7 +45,7 @@ def blank_operand(d: Draft, slot: int, blank: Blank) -> Array:
             raise InvalidGraph(f"no value is known for {role} of {d.op}")
         return array
     if not shape:  # a later one is larger, as the upper of two bounds is
-        return np.array({"min": -2.5, "ratio": 0}.get(role, 0.75) + 0.25 * blank.number, np.float32)
+        return np.array((-2.5 if role == "min" else 0.75) + 0.25 * blank.number, np.float32)
     shape = fitted_shape(d, slot, shape)
     random = np.random.default_rng([blank.number, *shape])
     signs = 1 if role.endswith("var") else random.choice([-1, 1], shape)
@@ -66,9 +68,9 @@ def _shape(d: Draft, slot: int, blank: Blank) -> Shape | None:
         return shape[d.get("axis") :]
     if "Conv" in d.op or d.op in CHANNEL_NORMS or role in ("beta", "gamma", "updates") or "Gelu" in d.op:
         return shape[-1:]
-    if d.op == "Concat":
+    if d.found.formal(slot).variadic and d.op != "Einsum":
         return shape
-    return () if role in ("constant_value", "max", "min", "ratio", "target_type") else None
+    return () if role in ("constant_value", "max", "min", "target_type") else None
 
 
 def _entries(d: Draft, role: str, blank: Blank) -> Any:
@@ -108,7 +110,7 @@ def _entries(d: Draft, role: str, blank: Blank) -> Any:
             return np.indices(shape)[d.get("axis") % rank] + 1 if rank else 0
         case "indices":
             return [1, 0, 3]
-        case "axis" | "k":
+        case "axis" | "k" | "position":
             return 1
         case "K":
             return [2]

@@ -5,20 +5,22 @@ is fitted to what its node already has. What fits is returned as it is.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import lru_cache
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ..graph.values import Array, Shape, TensorRef, broadcast
-from .operators import Signature, as_text
+from .operators import Signature, as_text, type_name
 
 PRODUCTS = ("FusedGemm", "FusedMatMul", "Gemm", "MatMul", "MatMulInteger", "QLinearMatMul")
 CHANNEL_NORMS = ("BatchNormalization", "GroupNormalization", "InstanceNormalization")
 LAYER_NORMS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
 GATES = {"GRU": 3, "LSTM": 4, "RNN": 1}
 PLAINEST_TYPES = ("float32", "int64", "uint8", "bool")
+T = TypeVar("T")
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Draft:
     attributes: dict[str, Any] = field(default_factory=dict)
     operands: dict[int, TensorRef] = field(default_factory=dict)
     values: dict[str, Array] = field(default_factory=dict)
+    results: int = 1
 
     @property
     def op(self) -> str:
@@ -65,12 +68,31 @@ class Draft:
         return next((x.dtype for x in alike if constraint and x.items is None), None)
 
 
+@dataclass(frozen=True)
+class _Question:
+    key: Hashable
+    answer: Callable[[], Any] = field(compare=False)
+
+
+@lru_cache(maxsize=4096)
+def _answered(question: _Question) -> Any:
+    return question.answer()
+
+
+def remembered(d: Draft, key: Hashable, answer: Callable[[], T]) -> T:
+    """For what follows from the `key` and the draft alone. Neighbours have most of their nodes in common."""
+    operands = tuple((slot, x.dtype, x.shape) for slot, x in d.operands.items())
+    axes = d.values["axes"].tobytes() if "axes" in d.values else None
+    found: T = _answered(_Question((key, id(d.found), repr(d.attributes), operands, axes), answer))
+    return found
+
+
 def fitted_type(d: Draft, slot: int, *wanted: np.dtype[Any]) -> np.dtype[Any]:
     """The first of the `wanted` types that the operand can have, or else the plainest."""
     if (bound := d.bound_type(slot)) is not None:
         return bound
     allowed = d.found.formal(slot).types
-    names = [name for name in (*(dtype.name for dtype in wanted), *PLAINEST_TYPES, *allowed) if name in allowed]
+    names = [name for name in (*map(type_name, wanted), *PLAINEST_TYPES, *allowed) if name in allowed]
     return np.dtype(names[0]) if names and wanted[-1].kind in "fiub" else wanted[-1]
 
 
@@ -196,6 +218,8 @@ def _fitted_entries(d: Draft, role: str, array: Array) -> Array:
             entries = list(_aligned(entries, shape))
         case "shape" if d.op == "Reshape" and entries:
             entries = _holding(entries, shape, bool(d.get("allowzero")))
+        case "split" if d.op == "Split" and 0 < len(entries) < d.results:
+            entries[-1:] = entries[-1] - 1, 1
         case "split" if entries and sum(entries[:-1]) < d.size_along_axis():
             entries[-1] = d.size_along_axis() - sum(entries[:-1])
         case "indices" if array.ndim or "ND" not in d.op:
@@ -248,6 +272,10 @@ def fitted_attributes(d: Draft) -> dict[str, Any]:
             attributes[name] = _both_ends(value, max(rank - 2 * slides, 1), 0)
         elif name in ("dilations", "kernel_shape", "output_padding", "strides") and slides:
             attributes[name] = _per_axis(value, max(rank - 2, 1), int(name != "output_padding"))
+    if "allowzero" in d.found.attributes and 0 in d.shape and "shape" in d.values:
+        copied = (d.shape[n : n + 1] for n, size in enumerate(d.values["shape"].flat) if not size)
+        if (0,) not in copied and 0 in d.values["shape"]:  # its zeros must then be meant as sizes
+            attributes.setdefault("allowzero", 1)
     if "kernel_shape" in attributes and (weights := d.shape_of("W", "w"))[2:]:
         attributes["kernel_shape"] = list(weights[2:])
     return attributes

@@ -9,24 +9,27 @@ from onnx import numpy_helper
 
 from ..graph.builder import ABSENT, Builder
 from ..graph.constants import Constant, offered
-from ..graph.terms import Term
+from ..graph.terms import COMPARING, Term
 from ..graph.values import DISTRIBUTIONS, Array, Shape, TensorRef
+from ..scopes import read_in_subgraph
 from .attributes import LEFT_OUT
 from .blanks import Blank, blank_operand
 from .fitting import Draft, fitted, fitted_shape, fitted_type
 from .operands import as_type, other_constants, other_shapes, reshaped
-from .operators import ARITHMETIC
+from .operators import ARITHMETIC, type_name
 from .seed_graph import Stock, content_of
 
 SAME = "as it is"
 QUANTIZED = ("uint8", "int8", "uint16", "int16")
 INITIALIZER, NODE, OVERRIDABLE = "an initializer", "a Constant", "overridable"
 OPEN, UNNAMED, APART, NAMED_AS = "open", "open and unnamed", "open under several names", "open and named as size "
-MOST_OVERRIDES = 4
+MOST_OVERRIDES = 8
+NOT_A_NUMBER = "computed, with NaN"
 FILLS = {
     "ordinary": DISTRIBUTIONS["ordinary"],
     "quarters": lambda random, shape: random.integers(-12, 13, shape) / 4,
     "large": lambda random, shape: random.normal(0, 60, shape),
+    "ties": lambda random, shape: random.integers(-1, 2, shape),
 }
 Pick = Callable[..., Any]
 
@@ -84,17 +87,22 @@ class Leaves:
         follows = dtype == self.stock.dtype and not d.found.is_sizing(slot)
         dtype = fitted_type(d, slot, self.b.dtype if follows else dtype, dtype)
         if d.op and d.bound_type(slot) is None and (slot or not follows or d.op == "Cast") and dtype.kind in "fiub":
-            others = [other for other in d.found.formal(slot).types if other != dtype.name]
+            others = [other for other in d.found.formal(slot).types if other != type_name(dtype)]
             chosen = self.pick(f"{name}: type", SAME, *others) if others else SAME
             return dtype if chosen == SAME else np.dtype(chosen)
         return dtype
 
     def input(self, term: Term, d: Draft, slot: int) -> TensorRef:
+        """NaN is offered only to comparisons, whose results IEEE 754 fixes. Elsewhere kernels differ on it."""
         if term not in self.inputs:
-            self.inputs[term] = self._input(d, slot, **term.details or {})
+            readers = (each for each in self.stock.labels if any(x is term for x in each.operands))
+            is_only_compared = {each.op for each in readers} <= {*COMPARING} - {"Where"}
+            self.inputs[term] = self._input(d, slot, is_only_compared, **term.details or {})
         return self.inputs[term]
 
-    def _input(self, d: Draft, slot: int, name: str, shape: Shape, dtype: Any, values: Array | None) -> TensorRef:
+    def _input(
+        self, d: Draft, slot: int, is_only_compared: bool, name: str, shape: Shape, dtype: Any, values: Array | None
+    ) -> TensorRef:
         b = self.b
         if values is not None:
             b.has_free_sizes |= d.found.is_sizing(slot)
@@ -104,12 +112,16 @@ class Leaves:
         shape = fitted_shape(d, slot, tuple(self._sizes.get(size, size) for size in shape))
         shapes = other_shapes(d, slot, shape)
         shape = shapes.get(self.pick(f"{name}: shape", SAME, *shapes), shape)
-        fill = partial(_filled, FILLS[b.pick("inputs", *FILLS)], b.numbers, self._type(d, slot, name, dtype))
-        source = self.pick(f"{name}: source", "an input", "a constant", "computed")
+        numbers, dtype = FILLS[b.pick("inputs", *FILLS)], self._type(d, slot, name, dtype)
+        fill = partial(_filled, numbers, b.numbers, dtype, d.op in ("Div", "Mod") and slot == 1)
+        undefined = [NOT_A_NUMBER] if is_only_compared and dtype.kind == "f" else []
+        source = self.pick(f"{name}: source", "an input", "a constant", "computed", *undefined)
         with b.inside(b.main), b.context():
             if source == "a constant":  # whatever reads only constants is then folded
                 return b.initializer(fill(shape))
             value = self._given(shape, fill)
+            if source == NOT_A_NUMBER:
+                return b.op("Sqrt", value)
             return reader_of(b, value) if source == "computed" else value
 
     def constant(self, key: object, operand: Any, d: Draft, slot: int, label: str, optional: bool = False) -> TensorRef:
@@ -128,6 +140,8 @@ class Leaves:
         elif chosen in free:
             self.b.has_free_sizes |= d.found.is_sizing(slot) or array.dtype.kind == "i"
             value = (self.b.given if d.found.is_sizing(slot) else self._given)(array.shape, lambda _: array)
+            if d.found.is_sizing(slot):
+                self._override(value, array, d, slot)
         else:
             value = self._stored(operand, array, d, slot, name)
         self.constants.setdefault(key, Written(name, value, array))
@@ -143,9 +157,9 @@ class Leaves:
             array = array.astype(np.int64)
         dtype = self._type(d, slot, name, array.dtype)
         if d.role(slot).endswith("zero_point") and {array.dtype.name, dtype.name} <= {*QUANTIZED}:
-            if d.op != "QuantizeLinear":
+            if d.op != "QuantizeLinear" or (array.dtype, dtype) == (self.stock.dtype, self.b.dtype):
                 array = as_type(array, dtype)
-            else:
+            if d.op == "QuantizeLinear":
                 types = dict.fromkeys([dtype.name, *QUANTIZED[: 4 if self.b.opset >= 21 else 2]])
                 array = as_type(_converted(array, dtype), dtype := np.dtype(self.pick(f"{label}: type", *types)))
         if d.role(slot) == "shape" and array.ndim == 1:
@@ -166,7 +180,7 @@ class Leaves:
     def _stored(self, operand: Any, array: Array, d: Draft, slot: int, name: str) -> TensorRef:
         b, usual = self.b, isinstance(operand, Term) and (operand.details or {})["source"]
         sources = dict.fromkeys([usual or INITIALIZER, INITIALIZER, NODE, OVERRIDABLE, "computed", "read again"])
-        source = self.pick(f"{name}: source", *sources)
+        source = self.pick(f"{name}: source", *sources, "also an output", "read in a subgraph")
         if source == OVERRIDABLE:
             return self._overridable(array, d, slot)
         if source == "computed":
@@ -176,8 +190,13 @@ class Leaves:
         if array.dtype.kind == "f" and array.size and d.x and b.opset >= 15 and np.isfinite(array).all():
             value = offered(b, Constant(array, "coefficient", d.x._replace(dtype=array.dtype), d.op in ARITHMETIC))
         else:
-            plain = b.pick("integers", "initializer", "constant-node") == "initializer"
-            value = b.initializer(array) if plain else self._node(array)
+            placement = b.pick("integers", "initializer", "constant-node", "attribute")
+            value = b.initializer(array) if placement == "initializer" else self._node(array, placement == "attribute")
+        if source == "also an output":
+            b.body.escaping.append(value)
+        if source == "read in a subgraph":
+            with b.context():
+                b.body.escaping.append(read_in_subgraph(b, value))
         if source == "read again":
             with b.context():
                 other = b.given((1, *array.shape), lambda shape: np.resize(array, shape))
@@ -185,18 +204,25 @@ class Leaves:
                 b.body.escaping.append(b.op("Concat", row, other, shape=(2, *array.shape), axis=0))
         return value
 
-    def _node(self, array: Array) -> TensorRef:
-        return self.b.op("Constant", value=numpy_helper.from_array(array), shape=array.shape, dtype=array.dtype)
+    def _node(self, array: Array, as_numbers: bool = False) -> TensorRef:
+        content: dict[str, Any] = {"value": numpy_helper.from_array(array)}
+        if as_numbers and array.dtype == np.int64 and array.size and array.ndim < 2:
+            content = {"value_ints" if array.ndim else "value_int": array.tolist()}
+        return self.b.op("Constant", shape=array.shape, dtype=array.dtype, **content)
 
     def _overridable(self, array: Array, d: Draft, slot: int) -> TensorRef:
-        """Not every override will fit the rest of the graph, so there are several."""
         b, value = self.b, self.b.initializer(array)
         b.inputs.append(value)
         b.feeds[value.name] = None, None
         b.has_free_sizes |= d.found.is_sizing(slot) or array.dtype.kind == "i"
-        others = [other for other in other_constants(d, slot, array, True).values() if other.shape == array.shape]
-        b.overrides += [{value.name: other} for other in others[: MOST_OVERRIDES if d.found.is_sizing(slot) else 2]]
+        self._override(value, array, d, slot)
         return value
+
+    def _override(self, value: TensorRef, array: Array, d: Draft, slot: int) -> None:
+        """Not every other value will fit the rest of the graph, so there are several."""
+        others = [other for other in other_constants(d, slot, array, True).values() if other.shape == array.shape]
+        most = MOST_OVERRIDES if d.found.is_sizing(slot) else 2
+        self.b.overrides += [{value.name: other} for other in others[:most]]
 
 
 def reader_of(b: Builder, value: TensorRef) -> TensorRef:
@@ -215,6 +241,11 @@ def _converted(array: Array, dtype: np.dtype[Any]) -> Array:
     return np.asarray(np.clip(whole, max(limits.min, -(2**62)), min(limits.max, 2**62))).astype(dtype)
 
 
-def _filled(fill: Callable[..., Array], random: np.random.Generator, dtype: np.dtype[Any], shape: Shape) -> Array:
+def _filled(
+    fill: Callable[..., Array], random: np.random.Generator, dtype: np.dtype[Any], divides: bool, shape: Shape
+) -> Array:
     values = np.asarray(fill(random, shape))
-    return _converted(values if dtype.kind == "f" else np.abs(2 * values) if dtype.kind == "u" else 2 * values, dtype)
+    if dtype.kind == "f":
+        return _converted(values, dtype)
+    whole = _converted(np.abs(2 * values) if dtype.kind == "u" else 2 * values, dtype)
+    return np.asarray(whole + (whole == 0), dtype) if divides else whole

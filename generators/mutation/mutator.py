@@ -4,16 +4,16 @@ These choices are a graph's neighbourhood. They follow from the schemas, and non
 """
 
 import math
-from collections.abc import Sequence
-from copy import deepcopy
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from onnx import GraphProto, defs, helper
 
 from .. import scopes
-from ..graph.builder import ABSENT, OPSETS, Builder, InvalidGraph, reads
+from ..graph.builder import ABSENT, OPSETS, Builder, InvalidGraph
 from ..graph.op_types import folded, inferred, of_sequences
+from ..graph.subgraphs import SUBGRAPHS, rebuilt
 from ..graph.terms import Term
 from ..graph.values import Free, TensorRef
 from ..spec import Pattern
@@ -27,7 +27,7 @@ from .seed_graph import CONSTANT, INPUT, OUTPUT, Stock, captured_by, is_constant
 from .versions import for_version
 
 DROPPED, LAST_NODE, SECOND_SITE, EMPTY_NAME = "node", "last node", "second site", "an empty name"
-BEHIND = "behind the first"
+BEHIND, AGAIN = "behind the first", "its first again"
 DRAWING = "Random", "Bernoulli", "Dropout"
 OLDER_OPSETS = (11, 12, 10, 9, 8, 7)
 MOST_ELEMENTS = 1 << 21  # in one tensor
@@ -35,9 +35,17 @@ SECOND_SCALE = 1.5  # of a second site's weights
 
 
 def mutable(
-    name: str, forms: dict[str, Stock], opset: int = 0, annotated: bool = False, hints: Sequence[Any] = ()
+    name: str,
+    forms: dict[str, Stock],
+    opset: int = 0,
+    annotated: bool = False,
+    hints: Sequence[Any] = (),
+    beside: Callable[[Builder], list[TensorRef]] = lambda _: [],
 ) -> Pattern:
-    """`opset` is the one that its graphs were written for. `hints` are further values to offer."""
+    """`opset` is the one that its graphs were written for. `hints` are further values to offer.
+
+    `beside` writes what else the main graph holds, and gives its outputs.
+    """
 
     def write(b: Builder) -> list[TensorRef]:
         stock = forms[b.pick("form", *forms)]
@@ -54,7 +62,7 @@ def mutable(
             branches.append(leaves)
             return _sites(b, leaves, is_near_miss)
 
-        return scopes.anywhere(b, branch)
+        return [*scopes.anywhere(b, branch), *beside(b)]
 
     ops = {term.op for stock in forms.values() for term in stock.labels if defs.has(term.op)}
     known = (n for n in (*OPSETS, *OLDER_OPSETS) if n > opset or all(defs.has(op, n) for op in ops))
@@ -75,7 +83,7 @@ def is_pruning(choice: str) -> bool:
 def _types(stock: Stock, opset: int) -> list[str]:
     """Those that each operator takes, of the ones that take the present type."""
     typed = [found for term in stock.labels if (found := signature(term.op, opset)) and found.takes(0, stock.dtype)]
-    others = (name for name in TYPES if all(found.takes(0, np.dtype(name)) for found in typed))
+    others = (name for name in TYPES if all(name in found.formal(0).types for found in typed))
     return list(dict.fromkeys([stock.dtype.name, *others]))
 
 
@@ -86,7 +94,9 @@ def _sites(b: Builder, leaves: Leaves, is_near_miss: bool) -> list[TensorRef]:
     last = b.pick(LAST_NODE, SAME, *list(labelled)[:-1])
     ends = stock.outputs if last == SAME else [labelled[last]]
     with b.site(is_near_miss and bool(b.near_miss)):
-        found = [*map(_Writer(leaves, ends).value, ends)]
+        found = [*map((writer := _Writer(leaves, ends)).value, ends)]
+        for term in stock.dead if last == SAME else ():
+            writer.value(term)
     shared = {f"sharing {each.name}": [key] for key, each in leaves.constants.items() if len(leaves.constants) > 1}
     shared["sharing its constants"] = [*leaves.constants]
     same_inputs = "sharing its inputs", "sharing its inputs, with other numbers"
@@ -109,7 +119,7 @@ def _sites(b: Builder, leaves: Leaves, is_near_miss: bool) -> list[TensorRef]:
 
 
 class _Writer:
-    """One site. Only what an output needs is written, so dropping a node leaves nothing dead."""
+    """One site. Only what is asked for is written, so dropping a node leaves nothing dead."""
 
     def __init__(self, leaves: Leaves, ends: Sequence[Term]) -> None:
         self.leaves, self.b, self.stock, self.pick = leaves, leaves.b, leaves.stock, leaves.pick
@@ -144,8 +154,12 @@ class _Writer:
             operands = [self._operand(term, d, slot, x, False) for slot, x in enumerate(given)]
             attributes = {name: self._capturing(value, term) for name, value in attributes.items()}
             return self._made(term.op, operands, attributes, count, known)
-        for_version(term.op, found, given, attributes, count)
-        d = Draft(found, attributes)
+        more = (
+            self.pick(f"{label}: further result", SAME, "an output", "unused") if found.outputs[-1].variadic else SAME
+        )
+        parts = count + (more != SAME)
+        for_version(term.op, found, given, attributes, parts)
+        d = Draft(found, attributes, results=parts)
         operands = self._operands(term, d, self._with_optional_parts(label, found, given, first))
         op = self.pick(f"{label}: operator", term.op, *siblings(term.op, b.opset, operands))
         if op != term.op:
@@ -153,7 +167,9 @@ class _Writer:
             self._choose_attributes(label, d)
         if (turned := swapped(found, operands)) and self.pick(f"{label}: operands", SAME, "swapped") != SAME:
             operands = turned
-        return self._results(term, op, d, operands, count)
+        made = self._results(term, op, d, operands, parts)
+        b.body.escaping += made[count:] if more == "an output" else []
+        return made
 
     def _with_optional_parts(self, label: str, found: Signature, given: list[Any], first: Term | None) -> list[Any]:
         """The operands, each optional one absent, present, or an empty name."""
@@ -167,8 +183,9 @@ class _Writer:
         following = len(given)
         if following < found.max_input:
             blanked = [EMPTY_NAME] if found.formal(following).optional else []
-            how = self.pick(f"{label}: further operand", SAME, "a constant", *blanked)
-            given = given if how == SAME else [*given, Blank(following) if how == "a constant" else None]
+            again = [AGAIN] if first and found.name in DOUBLING else []
+            how = self.pick(f"{label}: further operand", SAME, "a constant", *blanked, *again)
+            given = given if how == SAME else [*given, {"a constant": Blank(following), AGAIN: first}.get(how)]
         for slot, formal in enumerate(found.inputs):
             absent = formal.optional and slot != following and (slot >= len(given) or given[slot] is None)
             if absent and self.pick(f"{label}: has {formal.role}", "no", "yes") == "yes":
@@ -272,31 +289,13 @@ class _Writer:
         return made
 
     def _capturing(self, value: Any, term: Term) -> Any:
-        """A subgraph gets names of its own, under which it also reads what lies around it."""
         if not isinstance(value, GraphProto):
             return value
-        needed, prefix = set(reads(helper.make_node("If", [], [], body=value))), self.b.name("inner") + "/"
-        graph = _prefixed(deepcopy(value), prefix)
-        for name, source in captured_by(term).items():
-            if name in needed:
-                graph.node.insert(0, helper.make_node("Identity", [self.value(source).name], [prefix + name]))
-        return graph
+        how = self.b.pick(f"{self.stock.labels[term]}: subgraphs", SAME, *SUBGRAPHS)
+        return rebuilt(self.b, value, captured_by(term), lambda source: self.value(source).name, how)
 
 
 def _split(attributes: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """Those that have a value, and the names of those that are blank."""
     blanks = [name for name, value in attributes.items() if isinstance(value, Blank)]
     return {name: value for name, value in attributes.items() if name not in blanks}, blanks
-
-
-def _prefixed(graph: GraphProto, prefix: str) -> GraphProto:
-    for entry in [*graph.input, *graph.output, *graph.value_info]:
-        entry.name = prefix + entry.name
-    for stored in graph.initializer:
-        stored.name = prefix + stored.name
-    for node in graph.node:
-        for names in node.input, node.output:
-            names[:] = [name and prefix + name for name in names]
-        for attribute in (attribute for attribute in node.attribute if attribute.HasField("g")):
-            _prefixed(attribute.g, prefix)
-    return graph

@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from ..graph.values import Array, Shape, TensorRef, broadcast
-from .fitting import Draft, fitted_shape, resized
+from .fitting import Draft, fitted_shape, remembered, resized
 from .operators import ARITHMETIC, Signature
 
 BOUNDING = ("Clip", "Max", "Min", "Pad", "Where")  # in which an infinite constant is an ordinary one
 DOUBLING = (*ARITHMETIC, "Concat", "Equal", "Gemm", "Greater", "Less", "MatMul", "Sum")  # may take one tensor twice
 LAST = 2**63 - 1
+MOST_REMEMBERED = 256  # elements of a constant whose options are kept
 NEARLY = 1e-4  # beyond what rounding and a matcher's usual tolerance allow
 # The options of a constant that change its shape.
 OF_SHAPE = ("along the last axis", "of five axes", "of one more axis", "one number", "uniform, and widening")
@@ -44,6 +46,10 @@ def as_type(zero_point: Array, dtype: np.dtype[Any]) -> Array:
 
 def other_shapes(d: Draft, slot: int, shape: Shape) -> dict[str, Shape]:
     """What a leaf's shape may become, by name: other ranks, axes of 1, and each way to broadcast."""
+    return remembered(d, (slot, shape), partial(_other_shapes, d, slot, shape))
+
+
+def _other_shapes(d: Draft, slot: int, shape: Shape) -> dict[str, Shape]:
     usual = {name: change(shape) for name, change in RESHAPED.items() if shape}
     found = {"a scalar": (), "a vector": shape[-1:] or (2,), "one entry": (1,), "a leading axis of 1": (1, *shape)}
     found |= {f"axis {axis} of 1": (*shape[:axis], 1, *shape[axis + 1 :]) for axis in range(1, len(shape) - 1)}
@@ -87,13 +93,22 @@ def _uneven(array: Array) -> Array:
 
 def other_constants(d: Draft, slot: int, array: Array, private: bool, hints: Sequence[Any] = ()) -> dict[str, Array]:
     """What a constant may become, by name."""
+    others = partial(_other_constants, d, slot, array, private, hints)
+    if array.size > MOST_REMEMBERED or array.dtype.kind == "O":
+        return others()
+    return remembered(d, (slot, array.dtype, array.shape, array.tobytes(), private, repr(hints)), others)
+
+
+def _other_constants(d: Draft, slot: int, array: Array, private: bool, hints: Sequence[Any]) -> dict[str, Array]:
     role = d.role(slot)
     if d.found.is_sizing(slot) and array.dtype.kind == "i":
         found = _integers(d, role, array, private, hints)
     else:
         found = _numbers(d, role, array)
-        if array.size == 1 and array.dtype.kind == "f":
-            found |= {str(n): np.full(array.shape, n, array.dtype) for n in hints if isinstance(n, int | float)}
+        if array.dtype.kind in "fiu":
+            shape = () if array.size > 1 and d.found.broadcasts else array.shape
+            numbers = (n for n in hints if isinstance(n, int | float))
+            found = {str(n): np.full(shape, n).astype(array.dtype) for n in numbers} | found
     distinct = {(array.shape, array.tobytes()): "", **{(a.shape, a.tobytes()): n for n, a in reversed(found.items())}}
     return {name: a for name, a in found.items() if name in distinct.values() and not np.array_equal(a, array)}
 
@@ -142,7 +157,8 @@ def _further_numbers(d: Draft, array: Array, but_last: Callable[..., Array], pos
         found["nearly the same"] = np.where(moved == array, np.nextafter(array, 2 * array), moved)
         found["a half"] = 0.5
         if d.op not in ("Pow", "Resize", "Upsample"):
-            found["huge"] = np.sign(array) * 1000
+            # Weights of one size would cancel, and leave only their rounding to compare.
+            found["huge"] = np.sign(array) * 1000 + (0 if is_uniform else np.clip(array, -9, 9) * 300)
     if kind in "fi" and not positive:
         found |= {"negated": -array, "the last negated": but_last(array, -array), "positive": np.abs(array)}
     if kind != "b" and array.size > 1:
@@ -167,7 +183,7 @@ def other_axes(op: str, axes: list[int], rank: int) -> list[list[int]]:
         return [*found, [0], [-1]]
     places = rank + (op == "Unsqueeze")
     found += [[axis] for axis in range(-places, places)] + [*map(list, combinations(range(min(places, 4)), 2))]
-    return [*found, [-1, 0], [-2, -1], list(range(rank)), list(range(2, rank)), []]
+    return [*found, [-1, 0], [-2, -1], list(range(rank)), list(range(2, rank)), [], [1, 0], [2, 0]]
 
 
 def other_entries(d: Draft, role: str, entries: list[int]) -> list[list[int]]:
@@ -221,6 +237,16 @@ def _targets(entries: list[int], shape: list[int]) -> list[list[int]]:
     return found
 
 
+def _of_rank(shape: Shape, rank: int) -> list[int]:
+    """The same elements, with the last axes merged, or with factors of the second split off."""
+    sizes = [*shape[: rank - 1], math.prod(shape[rank - 1 :])] if rank <= len(shape) else [*shape] or [1]
+    place = min(1, len(sizes) - 1)
+    while len(sizes) < rank:
+        factor = 2 - sizes[place] % 2
+        sizes[place : place + 1], place = [factor, sizes[place] // factor], place + 1
+    return sizes
+
+
 def _integers(d: Draft, role: str, array: Array, private: bool, hints: Sequence[Any]) -> dict[str, Array]:
     entries, limits = array.ravel().tolist(), np.iinfo(array.dtype)
 
@@ -233,6 +259,9 @@ def _integers(d: Draft, role: str, array: Array, private: bool, hints: Sequence[
 
     if role != "indices":
         hinted = [[n] * len(entries) if isinstance(n, int) else n for n in hints if isinstance(n, int | list)]
+        if d.op == "Reshape":
+            hinted = [each for each in hinted if min(each, default=0) < 0 or math.prod(each) == math.prod(d.shape)]
+            hinted += [_of_rank(d.shape, n) for n in hints if isinstance(n, int) and 0 < n <= 6]
         return {spelt(option): shaped(option) for option in (*other_entries(d, role, entries), *hinted)}
     if not entries:
         return {}

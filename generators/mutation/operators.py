@@ -68,7 +68,7 @@ class Signature:
         return ports[min(slot, len(ports) - 1)]
 
     def takes(self, slot: int, dtype: np.dtype[Any]) -> bool:
-        return dtype.name in self.formal(slot).types
+        return type_name(dtype) in self.formal(slot).types
 
     def is_sizing(self, slot: int) -> bool:
         """Whether the operand holds sizes, axes or indices, and so cannot take just any numbers."""
@@ -112,6 +112,12 @@ def signature(op: str, opset: int) -> Signature | None:
         schema.min_input,
         schema.max_input,
     )
+
+
+@cache
+def type_name(dtype: np.dtype[Any]) -> str:
+    """NumPy works it out anew each time."""
+    return dtype.name
 
 
 def as_text(value: Any) -> Any:

@@ -63,7 +63,7 @@ class Stock:
     """`labels` name each node for the choices about it: by its operator, with a number from the second on.
 
     The indices of a `private` graph are a user's data, so no choice is named after them. Only in a graph that
-    `rereads` is a node applied twice whose other operands are computed; see `neighbours.moves_of` for why.
+    `rereads` is a node applied twice whose other operands are computed; onnxscript mostly raises on that.
     """
 
     outputs: Sequence[Term]
@@ -71,11 +71,12 @@ class Stock:
     inputs: list[Term]
     private: bool
     rereads: bool
+    dead: Sequence[Term]  # that nothing reads
 
     @staticmethod
-    def of(outputs: Sequence[Term], private: bool = False, rereads: bool = False) -> "Stock":
-        stock = Stock(outputs, {}, [], private, rereads)
-        for output in outputs:
+    def of(outputs: Sequence[Term], private: bool = False, rereads: bool = False, dead: Sequence[Term] = ()) -> "Stock":
+        stock = Stock(outputs, {}, [], private, rereads, dead)
+        for output in (*dead, *outputs):
             stock._visit(output)
         return stock
 

@@ -2,12 +2,13 @@
 
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, defs, helper, inliner, numpy_helper, shape_inference
 
+from ..bystanders import bystanders
 from ..graph.builder import ABSENT, InvalidGraph, reads
 from ..graph.op_types import inferred
 from ..graph.terms import Term
@@ -26,7 +27,7 @@ class Seed:
     """`model` declares the type and the sizes of each tensor. `fixed` holds the inputs that cannot be just anything.
 
     If it is `annotated`, its plainest case has value_info, and it has the `pins`. It is `private` if its numbers
-    are a user's.
+    are a user's. `names` are those that the subject makes up for what it adds.
     """
 
     name: str
@@ -37,6 +38,7 @@ class Seed:
     pattern_name: str = SEEDS
     irrationals: tuple[float, ...] = ()
     pins: tuple[tuple[str, str], ...] = ()
+    names: tuple[str, ...] = ()
 
     @property
     def pattern(self) -> Pattern:
@@ -99,8 +101,12 @@ def _pattern(seed: Seed) -> Pattern:
         values.update(zip(node.output, _read(node, opset, values, types), strict=True))
         values[""] = None
     outputs = (values[entry.name] for entry in graph.output)
-    stock = Stock.of([Term("Identity", (y,)) if is_constant(y) else y for y in outputs], seed.private)
-    return mutable(seed.pattern_name, {SEEDS: stock}, opset, seed.annotated)
+    needed = {name for node in graph.node for name in reads(node)} | {entry.name for entry in graph.output}
+    unread = [node.output[0] for node in graph.node if needed.isdisjoint(filter(None, node.output))]
+    unread += [each.name for each in graph.initializer if each.name not in needed]
+    dead = [values[name] for name in unread if name]
+    stock = Stock.of([Term("Identity", (y,)) if is_constant(y) else y for y in outputs], seed.private, dead=dead)
+    return mutable(seed.pattern_name, {SEEDS: stock}, opset, seed.annotated, (), partial(bystanders, names=seed.names))
 
 
 def _read(node: NodeProto, opset: int, values: dict[str, Any], types: dict[str, Any]) -> list[Any]:

@@ -7,7 +7,7 @@ import pytest
 import tomlkit
 
 from fusecheck.generators.families import FAMILIES
-from fusecheck.generators.recipes import Recipe
+from fusecheck.generators.recipes import Recipe, core, described
 from fusecheck.verification.campaign import certify
 from fusecheck.verification.campaign.gate import loading
 from fusecheck.verification.campaign.search.dedup import bucket_of
@@ -180,6 +180,12 @@ def test_a_familys_baseline_passes_over_a_case_whose_choice_is_gone():
         )
 
     assert (is_run("[-2]"), is_run("[-1]")) == (True, False)
+
+
+def test_a_fresh_baseline_of_a_family_runs_all_its_cases():
+    family = FAMILIES["shapes"]
+    fixed, _ = certify._cases(family, [*map(described, core(family))], 0, 0, 0)
+    assert [pins for pins in fixed if certify._is_still_offered(family, Recipe(pins, derived=True))] == core(family)
 
 
 def test_a_familys_baseline_runs_a_case_that_is_no_longer_the_plainest_with_its_option():

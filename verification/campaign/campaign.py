@@ -36,6 +36,10 @@ from .workers.devices import Capabilities, DeviceGroup, capabilities, grouped
 from .workers.local import Workers
 
 BATCHES_PER_WORKER = 2
+EXCUSED = (
+    "onnxscript raises where a variable of {} matches one of the pattern's own nodes, as in t + t. "
+    "It does so for any rule that does not check for it, so those cases do not count."
+)
 T = TypeVar("T")
 
 
@@ -48,6 +52,7 @@ class Batch:
     fixed: bool = False
     counted: bool = True
     runtimes: tuple[str, ...] = ()  # the others then run only the results that these have no kernels for
+    screening: bool = False
 
     def split(self, size: int) -> list["Batch"]:
         return [replace(self, recipes=self.recipes[n : n + size]) for n in range(0, len(self.recipes), size)]
@@ -148,7 +153,7 @@ class Campaign:
     def _try(self, group: DeviceGroup, batch: Batch) -> Future[list[TrialResult]]:
         runtimes = tuple(name for name in batch.runtimes if name == "cpu" or name in group.devices)
         settings = replace(self.settings, runtimes=runtimes or tuple(group.devices))
-        return self.workers.submit(group.workers, try_recipes, settings, batch.pattern, batch.recipes)
+        return self.workers.submit(group.workers, try_recipes, settings, batch.pattern, batch.recipes, batch.screening)
 
     def wait(self, group: DeviceGroup, future: Future[T]) -> T:
         while True:
@@ -182,6 +187,10 @@ class Campaign:
 
     def _absorb(self, group: DeviceGroup, batch: Batch, result: TrialResult) -> None:
         statistics = self.statistics[batch.pattern]
+        if result.trace.excused and result.invalid and (note := EXCUSED.format(batch.pattern)) not in self.notes:
+            self.notes.append(note)
+        if result.screened:
+            return
         statistics.add_runs(result, group.devices, batch.fixed)
         if batch.counted:
             statistics.add_case(result, batch.fixed)

@@ -49,8 +49,7 @@ def certify(
             fixed[name], others = _cases(pattern, covered.get(name), examples(name), graph_seed, seed)
             recipes = [Recipe(pins, derived=True) for pins in fixed[name]]
             if pattern.mutable_graph and name in covered:
-                own = core(pattern)
-                recipes = [recipe for recipe in recipes if recipe.pins in own or _is_still_offered(pattern, recipe)]
+                recipes = [recipe for recipe in recipes if _is_still_offered(pattern, recipe)]
                 if gone := len(fixed[name]) - len(recipes):
                     campaign.notes.append(f"Not run: {gone} of the baseline's {name} cases no longer exist.")
             batches += Batch(name, recipes, fixed=True).split(BATCH_SIZE)
@@ -108,7 +107,7 @@ def _cases(
 
 def _is_still_offered(pattern: Pattern, recipe: Recipe) -> bool:
     """A mutant without one of its choices is another case, whose accepted findings would count again."""
-    case = recipe.case(pattern)
+    case = recipe.pins not in core(pattern) and recipe.case(pattern)
     return not case or all(
         option in case.offered.get(name, ()) for name, option in recipe.pins.items() if name != NEAR_MISS
     )

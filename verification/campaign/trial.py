@@ -25,6 +25,7 @@ from ..subjects.subject import Subject
 from ..triage.shrinking import Traits
 from .expected_fusion import missed
 from .search.mutant_filter import runnable, well_formed
+from .search.screen import looks_right
 from .search.shrink import plainest_case
 from .search.structure import structure
 from .settings import Settings
@@ -53,7 +54,7 @@ class Attempt:
 class TrialResult:
     """`fused` is None for a near miss, and for a mutant whether it was rewritten. An `invalid` one was not tried.
 
-    A model that comes back unchanged needs no judging.
+    A model that comes back unchanged needs no judging. One that was only `screened` is no evidence, and does not count.
     """
 
     traits: Traits
@@ -63,32 +64,58 @@ class TrialResult:
     fused: bool | None = None
     unchanged: bool = False
     invalid: bool = False
+    screened: bool = False
     offered: dict[str, tuple[str, ...]] = field(default_factory=dict)  # the further mutations of a mutant
     rewrite: object = None  # equal for mutants that were rewritten in the same way
     trace: Trace = field(default_factory=Trace)
 
 
-def try_recipes(state: WorkerState, settings: Settings, pattern: str, recipes: Sequence[Recipe]) -> list[TrialResult]:
-    """Try many cases. Their findings come without counterexamples, since only the first of each is shrunk."""
-    found, invalid = settings.pattern(pattern), []
+def try_recipes(
+    state: WorkerState, settings: Settings, pattern: str, recipes: Sequence[Recipe], screening: bool = False
+) -> list[TrialResult]:
+    """Try many cases. Their findings come without counterexamples, since only the first of each is shrunk.
+
+    In `screening`, only those are judged that look wrong, and only those count that have a finding.
+    """
+    found, unjudged = settings.pattern(pattern), []
 
     def attempts() -> Iterator[Attempt]:
         for recipe in recipes:
-            case = None
+            case, trace = None, Trace()
             try:
-                if case := well_formed(found, recipe):
-                    yield _attempt(state, settings, recipe, case)
+                if not (case := well_formed(found, recipe)):
+                    continue
+                attempt = _attempt(state, settings, recipe, case)
+                if recipe.source and attempt.trace.excused and case.traits.keys() != {"seed"}:
+                    trace = Trace(excused=True)
+                    raise InvalidGraph("onnxscript raises for any rule")
+                if screening and _looks_right(state, attempt):
+                    result = TrialResult(case.traits, case.dtype, recipe, fused=attempt.fired, offered=case.offered)
+                    unjudged.append(replace(result, trace=attempt.trace))
+                elif recipe.source and attempt.result != case.model:  # most neighbours are left alone, and need no run
+                    yield replace(attempt, case=runnable(state, case))
+                else:
+                    yield attempt
             except InvalidGraph:
-                invalid.append(TrialResult({}, "", recipe, invalid=True, offered=case.offered if case else {}))
+                offered = case.offered if case else {}
+                unjudged.append(TrialResult({}, "", recipe, invalid=True, offered=offered, trace=trace))
 
-    results = _judged(state, settings, attempts(), MANY_CASES)
+    results = _judged(state, settings, attempts(), MANY_CASES) + unjudged
     for result in results:
         if pattern in settings.rule_names:  # another rule of the set may have fired in its place
             result.fused = bool(result.fused) and pattern in result.trace.fired
         judgement = result.judgement
         judgement.findings = [replace(finding, counterexample=None) for finding in judgement.findings]
         judgement.regions = []
-    return results + invalid
+        result.screened = screening and not judgement.findings
+    return results
+
+
+def _looks_right(state: WorkerState, attempt: Attempt) -> bool:
+    case, result = attempt.case, attempt.result
+    if isinstance(result, Finding):
+        return False
+    return result == case.model or looks_right(state.runtimes.get("cpu"), case, result)
 
 
 def try_case(
@@ -127,15 +154,14 @@ def rewritten_by(subject: Subject, case: Case, without: Sequence[str] = ()) -> A
 
 
 def _attempt(state: WorkerState, settings: Settings, recipe: Recipe, case: Case) -> Attempt:
-    """Raises InvalidGraph for a mutant that does not count. Most neighbours are left alone, and need not be run."""
+    """Raises InvalidGraph for a mutant that does not count."""
     subject, known = state.subject(settings), state.fatal[settings.subject_name, case.pattern]
     if case.is_mutant and not recipe.source:
         case = runnable(state, case)
     assumed = next((finding for traits, finding in known if traits.items() <= case.traits.items()), None)
     attempt = Attempt(case, replace(assumed, assumed=True)) if assumed else rewritten_by(subject, case)
-    if recipe.source and attempt.result != case.model:
-        attempt.case = runnable(state, case)
     if isinstance(result := attempt.result, Finding) and result.fatal and not assumed:
+        case = runnable(state, case) if recipe.source else case
         plainest = plainest_case(
             state, settings, recipe, case, lambda other: rewritten_by(subject, other).result == result
         )

@@ -23,7 +23,6 @@ from ..campaign.workers.local import LocalProcesses, Workers
 from ..model.model_files import files_of, load
 from ..reports import campaign_files, campaign_terminal, progress
 from ..reports.console import console
-from ..reproducers.folders import check_out
 from ..runtimes.pool import backend_of, canonical
 from ..subjects.loading import files_named_by
 from ..subjects.subject import BUILTIN, Limits
@@ -46,7 +45,6 @@ def settings_from(
     code = (file for name in (options.subject, *options.pattern) for file in files_named_by(name))
     models = _with_data_files(settings.sources.values())
     check_outputs([baseline, options.json, options.junit, options.html, options.markdown], chain(code, inputs, models))
-    check_out(options.out)
     limits = Limits(options.timeout, options.memory)
     return replace(settings, runtimes=runtimes, limits=limits, strict=options.strict, samples_devices=not runtimes)
 

@@ -25,7 +25,7 @@ from ..runtimes.runtime import Execution, Failure, Runtime
 GROSS = 32
 # Nor is one within so many ulps of the largest result. A kernel that sums in its own type is off by that much.
 FEW_ULPS = 16
-WHOLLY_DEFINED = OPERATORS.keys() - {"Resize"}  # whose rarer forms are those of `onnx.reference`
+WHOLLY_DEFINED = OPERATORS.keys() - {"Resize", "ScatterND"}  # which leave some or all to `onnx.reference`
 
 
 class Outcome(StrEnum):

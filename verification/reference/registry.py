@@ -3,10 +3,10 @@
 from types import MappingProxyType
 
 from .nn import attention, conv_pool, experts, fused, linear, quantized, recurrent, roi_align
-from .ops import arithmetic, casts, movement, reductions, resize, sequences
+from .ops import arithmetic, casts, contracts, movement, reductions, resize, sequences
 
 FAMILIES = (
-    *(arithmetic, casts, movement, reductions, resize, sequences),
+    *(arithmetic, casts, contracts, movement, reductions, resize, sequences),
     *(attention, conv_pool, experts, fused, linear, quantized, recurrent, roi_align),
 )
 _DEFINED = {name: rule for family in FAMILIES for name, rule in family.DEFINITIONS.items()}

@@ -22,10 +22,11 @@ KEPT_CALLS = 500  # before their data is erased, so that a long run does not gro
 
 @dataclass(frozen=True)
 class Trace:
-    """Of one call of the subject: the rules that fired, and the arcs that it took."""
+    """Of one call of the subject: the rules that fired, the arcs that it took, and whether onnxscript itself raised."""
 
     fired: tuple[str, ...] = ()
     arcs: frozenset[Arc] = frozenset()
+    excused: bool = False
 
 
 @dataclass

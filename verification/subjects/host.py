@@ -1,5 +1,6 @@
 """The worker process in which a subject runs."""
 
+import gc
 import logging
 import os
 import shlex
@@ -21,6 +22,8 @@ from .branches import Arc, Listing, Meter, Trace, files_around, files_of, listin
 from .crashes import described
 from .loading import load_attribute
 from .optimizers import OPTIMIZERS
+
+YOUNG_OBJECTS = 20_000  # between collections, each of which may pass over every module
 
 
 def words(command: str) -> list[str]:
@@ -101,7 +104,8 @@ def version(name: str) -> tuple[str, tuple[str, ...], dict[str, str]]:
 def rewrite(name: str, model: bytes, without: list[str]) -> tuple[bytes | tuple[str, str], Trace]:
     with _meter(name).measuring() as arcs:
         result = _rewritten(name, model, without)
-    return result, Trace(tuple(rules.fired if (rules := _rules(name)) else ()), frozenset(arcs))
+    fired, excused = (rules.fired, rules.excused) if (rules := _rules(name)) else ((), False)
+    return result, Trace(tuple(fired), frozenset(arcs), excused)
 
 
 def _rewritten(name: str, model: bytes, without: list[str]) -> bytes | tuple[str, str]:
@@ -131,4 +135,5 @@ def reached(name: str, pattern: str, arcs: set[Arc]) -> list[Listing]:
 
 if __name__ == "__main__":
     logging.disable()
+    gc.set_threshold(YOUNG_OBJECTS)
     serve(version, rewrite, examples, rivals, reached)

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from onnx import ModelProto
 
-from fusecheck.generators.examples.onnxscript_rules import Rule, applied
+from fusecheck.generators.examples.onnxscript_rules import Rule, Unremovable, applied
 from fusecheck.generators.examples.onnxscript_rules import rules_in as rules_in
 from fusecheck.generators.examples.search import examples_of
 from fusecheck.generators.families import MUTATED
@@ -33,12 +33,17 @@ class Rules:
     def __init__(self, rules: Sequence[Rule]) -> None:
         self.by_name = dict(zip(rule_names(rules), rules, strict=True))
         self.fired: list[str] = []  # in the last call
+        self.excused = False  # it raised what onnxscript raises for any rule
         self._examples: dict[str, list[Seed]] = {}
 
     def __call__(self, model: ModelProto, without: Sequence[str] = ()) -> ModelProto:
         names, fired = [name for name in self.by_name if name not in without], Counter[Rule]()
+        self.excused = False
         try:
             return applied([self.by_name[name] for name in names], model, fired) if names else model
+        except Unremovable:
+            self.excused = True
+            raise
         finally:
             self.fired = [name for name in names if fired[self.by_name[name]]]
 

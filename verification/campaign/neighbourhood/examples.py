@@ -1,7 +1,10 @@
 """Gathers the examples of each pattern of a run."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
+
+from onnx import ModelProto
 
 from fusecheck.generators.from_formula import examples_of
 from fusecheck.generators.graph.builder import InvalidGraph
@@ -11,12 +14,18 @@ from fusecheck.generators.recipes import Recipe
 from ...base.errors import BadInput
 from ...base.text import counted
 from ...runtimes.process import Died
+from ...subjects.subject import Subject
 from ..campaign import Campaign
 from ..search.mutant_filter import valid_case
 from ..search.seeds import seeds_of
 from ..settings import Settings
 from ..trial import rewritten_by
 from ..workers.worker_state import WorkerState
+
+RESTORED = ("dimensions", "symbolic"), ("scope", "function")  # what a model loses as it becomes a seed
+PLAIN_NAME = re.compile(r"[^\d]+\d{0,2}")  # one with more digits may quote a user's weights
+ONNXSCRIPTS_NAME = re.compile(r"val_\d+")  # which in a subgraph can clash for any rule
+MOST_NAMES = 8
 
 
 def gathered(campaign: Campaign, is_gate: bool, stopped: Callable[[], bool] = bool) -> dict[str, list[Seed]]:
@@ -73,12 +82,32 @@ def _seeds(campaign: Campaign, is_gate: bool, stopped: Callable[[], bool]) -> li
 def _as_it_fires(state: WorkerState, settings: Settings, seed: Seed) -> tuple[Seed, list[str]]:
     """The seed in the first form that the subject rewrites, and the patterns to which it then belongs."""
     annotated = replace(seed, annotated=True)
-    for form in seed, annotated, replace(annotated, pins=(("dimensions", "symbolic"),)):
+    for form in seed, annotated, *(replace(annotated, pins=(pin,)) for pin in RESTORED):
         if case := Recipe(source=form, derived=True).case(form.pattern):
             attempt = rewritten_by(state.subject(settings), case)
             if attempt.fired:
-                return form, list(attempt.trace.fired) or [next(iter(settings.rule_names), SEEDS)]
+                return _with_names(state.subject(settings), form), list(attempt.trace.fired) or [
+                    next(iter(settings.rule_names), SEEDS)
+                ]
     return seed, []
+
+
+def _with_names(subject: Subject, seed: Seed) -> Seed:
+    """Adds the names that the subject makes up, whatever the model's own are. A model that it has seen holds them."""
+    made_up = []
+    for pins in {}, {"names": "exported"}:
+        case = Recipe(pins, source=seed, derived=True).case(seed.pattern)
+        if not (case and isinstance(result := rewritten_by(subject, case).result, ModelProto)):
+            return seed
+        made_up.append(_names_in(result) - _names_in(case.model))
+    plain = sorted(filter(PLAIN_NAME.fullmatch, made_up[0] & made_up[1]))
+    own = [name for name in plain if not (subject.inspector.rules and ONNXSCRIPTS_NAME.fullmatch(name))]
+    return replace(seed, names=tuple(own[:MOST_NAMES]))
+
+
+def _names_in(model: ModelProto) -> set[str]:
+    graph = model.graph
+    return {name for node in graph.node for name in node.output} | {tensor.name for tensor in graph.initializer}
 
 
 def _own_examples(state: WorkerState, settings: Settings, name: str) -> tuple[list[Seed], list[str]]:
@@ -90,7 +119,8 @@ def _own_examples(state: WorkerState, settings: Settings, name: str) -> tuple[li
         return [], [f"While an example of {name} was sought, {death}."]
     for seed in seeds:
         try:
-            valid += [seed] if valid_case(state, seed.pattern, Recipe(source=seed, derived=True)) else []
+            if valid_case(state, seed.pattern, Recipe(source=seed, derived=True)):
+                valid.append(_with_names(subject, seed))
         except InvalidGraph as error:
             notes.append(f"An example of {name} is not used, since {error}")
     if valid and (rivals := subject.inspector.rivals(name)):

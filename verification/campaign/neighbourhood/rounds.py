@@ -10,7 +10,7 @@ from ..campaign import Batch, Campaign
 from ..trial import TrialResult
 from .plan import Neighbourhood
 
-BATCH_SIZE = 48
+BATCH_SIZE, RULE_BATCH_SIZE = 48, 2000
 MOST_ON_DEVICES = 12  # cases of a neighbourhood, each rewritten in another way
 DEVICE_TYPES = "float32", "float16"
 
@@ -45,10 +45,13 @@ def explore(
     # Where another test has the CPU, this one needs only the fixed cases, to sample from.
     only_fixed = is_sampling and "cpu" not in campaign.runtimes
     while due := [
-        (name, *step) for name, steps in rounds if (step := next(steps, None)) and (step[1] or not only_fixed)
+        Batch(name, step.recipes, step.fixed, runtimes=first, screening=step.screening)
+        for name, steps in rounds
+        if (step := next(steps, None)) and (step.fixed or not only_fixed)
     ]:
-        batches = (Batch(name, recipes, fixed, runtimes=first) for name, recipes, fixed in due)
-        campaign.work_everywhere([part for batch in batches for part in batch.split(BATCH_SIZE)], observe)
+        # A rule is so quick that a second worker would cost a fifth more for its start alone.
+        size = RULE_BATCH_SIZE if campaign.subject.rules else BATCH_SIZE
+        campaign.work_everywhere([part for batch in due for part in batch.split(size)], observe)
     if is_sampling:
         devices = tuple(name for name in campaign.runtimes if name != "cpu")
         samples = ((name, [*sampled[plan].values()][:MOST_ON_DEVICES]) for name, plan in plans)

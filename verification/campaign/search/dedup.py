@@ -66,6 +66,12 @@ def _choices(traits: Traits) -> str:
     return ", ".join(sorted(named)) or "the example"
 
 
+def _retyped(choices: frozenset[str]) -> frozenset[str]:
+    """The operands that they concern, if one changes a type. A value may come with its type, or be a choice apart."""
+    parts = {choice.removesuffix(": type") for choice in choices}
+    return frozenset(part for part in parts if ": " in part and parts != choices)
+
+
 def _surroundings(traits: Traits) -> Traits:
     names = {*SURROUNDINGS, "type"} if SURROUNDINGS & traits.keys() else set()
     return {name: option for name, option in traits.items() if name in names}
@@ -157,6 +163,7 @@ class Buckets(Causes):
             is_alike = len(choices) == 1 or (
                 len(others := {each - {"shapes"} for each in choices}) == 1 and all(others)
             )
+            is_alike |= len(retyped := {*map(_retyped, choices)}) == 1 and all(retyped)
             is_repeated = old.finding.kind in (Kind.INVALID, Kind.WRONG) and any(map(is_chain, new.traits.items()))
             return is_error or bool(is_near and (is_alike or is_repeated))
 

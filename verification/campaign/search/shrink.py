@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import combinations
 
 from fusecheck.generators import Case, Pattern
 from fusecheck.generators.case import NEAR_MISS
@@ -13,7 +14,7 @@ from fusecheck.generators.mutation.mutator import is_pruning
 from fusecheck.generators.recipes import Pins, Recipe
 
 from ...model.model import Model
-from ...triage.shrinking import each_left_out, plainest
+from ...triage.shrinking import each_left_out, plainest, without
 from ..settings import Settings
 from ..workers.worker_state import WorkerState
 from .mutant_filter import valid_case
@@ -27,9 +28,9 @@ def plainest_case(
     """Drop traits while the failure stays: all of them at once if that works, or else one at a time. Then nodes."""
     pattern = recipe.source.pattern if recipe.source else settings.pattern(case.pattern)
 
-    def size(case: Case) -> tuple[int, int]:
+    def size(case: Case) -> tuple[int, int, int]:
         mutations = sum(not is_pruning(name) for name in case.traits)
-        return mutations, Model(case.model).operators.total() if pattern.mutable_graph else 0
+        return mutations, Model(case.model).operators.total() if pattern.mutable_graph else 0, len(case.traits)
 
     def smaller(case: Case, pins: Pins) -> Case | None:
         with suppress(InvalidGraph):
@@ -47,6 +48,9 @@ def _simpler(pattern: Pattern, case: Case) -> Iterator[Pins]:
     yield kept
     yield kept | {name: traits[name] for name in (NEAR_MISS, "position", *pattern.spellings) if name in traits}
     yield from each_left_out(traits, kept)
+    for one, other in combinations(sorted(traits.keys() - kept), 2) if "seed" in traits else ():
+        if one.partition(": ")[0] == other.partition(": ")[0] or traits[one] == traits[other]:  # each needs the other
+            yield without(traits, [one, other])
     for name, options in case.offered.items():
         yield from (traits | {name: option} for option in options[1:] if is_pruning(name))
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing
-from queue import SimpleQueue
+from queue import PriorityQueue
 from typing import Any, Protocol, TypeVar
 
 from ...runtimes.process import Process
@@ -40,8 +40,8 @@ class _OnThisMachine:
         return self._threads.submit(self._perform, task, *arguments)
 
     def on_each(self, task: Callable[..., T], *arguments: Any) -> dict[str, T]:
-        futures = {str(index): self.submit((), task, *arguments) for index in range(self._size)}
-        return {name: _awaited(future) for name, future in futures.items()}
+        """One answers for all, since they are alike. So the others start only when there is work for them."""
+        return dict.fromkeys(map(str, range(self._size)), _awaited(self.submit((), task, *arguments)))
 
     def has_any(self, among: Sequence[str]) -> bool:
         return True
@@ -71,16 +71,16 @@ class LocalProcesses(_OnThisMachine):
         environment = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
         command = [sys.executable, "-P", "-m", __name__]
         self._processes = [Process(command, environment.copy, grace=2) for _ in range(size)]
-        self._idle: SimpleQueue[Process] = SimpleQueue()
-        for process in self._processes:
-            self._idle.put(process)
+        self._idle: PriorityQueue[int] = PriorityQueue()  # the first are the ones that have started
+        for index in range(size):
+            self._idle.put(index)
 
     def _call(self, task: Callable[..., Any], *arguments: Any) -> Any:
-        process = self._idle.get()
+        index = self._idle.get()
         try:
-            return process.call("perform", task, *arguments, seconds=SECONDS_PER_TASK)
+            return self._processes[index].call("perform", task, *arguments, seconds=SECONDS_PER_TASK)
         finally:
-            self._idle.put(process)
+            self._idle.put(index)
 
     def close(self) -> None:
         super().close()

@@ -13,6 +13,7 @@ from fusecheck.generators.patterns import PATTERNS
 
 from ...campaign.fuzz import fuzz
 from ...reports import progress
+from ...reproducers.folders import check_out
 from ..campaign_setup import finish, running, settings_from
 from ..limits import STOP_SIGNALS, signals_interrupt
 from . import fuzz_kernels
@@ -31,6 +32,7 @@ def run(options: Namespace) -> int:
     if options.kernels:
         with signals_interrupt(finish_early):
             return fuzz_kernels.run(options, seed, stop.is_set)
+    check_out(options.out)
     database = DirectoryBasedExampleDatabase(Path(".hypothesis", "examples"))
     settings = settings_from(options, [*PATTERNS, *FAMILIES], ())
     with running(options, settings, progress.dashboard) as campaign, signals_interrupt(finish_early):

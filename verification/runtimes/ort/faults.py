@@ -1,8 +1,13 @@
 """The known faults of ONNX Runtime's CPU provider."""
 
 from functools import partial
+from typing import Any
 
+import numpy as np
+
+from ...reference.bounded_tensor import Tensor
 from ...reference.nn.fused import in_one_pass
+from ...reference.operation import Operation
 from ...reference.registry import OPERATORS
 from ..known_faults import KnownFault, unbounded
 
@@ -26,8 +31,21 @@ _LATE_CAP = KnownFault(
     fixed_in="1.27",
     opset=23,
 )
+
+
+def _finds_nothing(op: Operation, x: Tensor, *_: object) -> Any:
+    pooled = OPERATORS["MaxPool"](op, x)
+    return (pooled[0] if isinstance(pooled, list) else pooled).value == -np.inf
+
+
+_FINITE_FLOOR = KnownFault(
+    "MaxPool",
+    "MaxPool gives the lowest finite number for a window of -inf",
+    unbounded("MaxPool", _finds_nothing),
+    "(float[1, 1, 4] x) => (float[1, 1, 3] y) <float c = {-inf}> {t = Min(x, c) y = MaxPool<kernel_shape = [2]>(t)}",
+)
 NORM_FAULTS = (
     large_mean("LayerNormalization", "x, g", fixed_in="1.27"),
     large_mean("com.microsoft::SkipLayerNormalization", "x, x, g", fixed_in="1.30"),
 )
-CPU_FAULTS = (*NORM_FAULTS, _LATE_CAP)
+CPU_FAULTS = (*NORM_FAULTS, _LATE_CAP, _FINITE_FLOOR)

@@ -240,7 +240,7 @@ def _source(model: Model) -> tuple[bytes | str, worker.Weights]:
 
 
 def _packed(array: Array) -> Array | worker.Packed:
-    if not any(name in array.dtype.name for name in worker.BEYOND_NUMPY):
+    if array.dtype.isbuiltin == 1 or not any(name in array.dtype.name for name in worker.BEYOND_NUMPY):
         return array
     tensor = numpy_helper.from_array(array)
     return tensor.data_type, array.shape, tensor.raw_data
