@@ -63,6 +63,13 @@ def test_each_layer_of_verification_imports_only_from_those_above_it():
         assert {name[2] for name in names if name[:2] == ["fusecheck", "verification"]} <= {*LAYERS[: position + 1]}
 
 
+def test_no_stage_of_the_judge_imports_a_proposer():
+    """So what can cause a pass can be read without them."""
+    folder = ROOT / "verification" / "judge"
+    importing = {path for path in folder.rglob("*.py") if any("propose" in name for name in imported(path))}
+    assert {path for path in importing if path.parent.name != "propose"} == {folder / "judge.py"}
+
+
 def statements():
     paths = (path for folder in MAY_IMPORT for path in (ROOT / folder).rglob("*.py"))
     return [statement for path in paths for statement in ast.parse(path.read_bytes()).body]

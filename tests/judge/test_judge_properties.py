@@ -6,45 +6,16 @@ from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto, helper
 
-from fusecheck import generators
-from fusecheck.generators.families import FAMILIES
-from fusecheck.generators.graph.builder import InvalidGraph
-from fusecheck.generators.recipes import random_recipes
-from fusecheck.verification.campaign.search.mutant_filter import valid_case
 from fusecheck.verification.campaign.settings import Settings
 from fusecheck.verification.campaign.trial import try_case
 from fusecheck.verification.judge.finding import Kind
 from fusecheck.verification.subjects.subject import Subject
 from fusecheck.verification.testing import assert_equivalent, assert_sound
-from support import WORKER_STATE, checked, fused
+from generated_pairs import pairs
+from support import WORKER_STATE, checked
 
 FEW = settings(max_examples=15, phases=[Phase.generate])
-LOOK_ALIKES = {"Add": "Sub", "Mul": "Add", "Gelu": "FastGelu", "Erf": "Tanh", "Relu": "Abs", "Sigmoid": "Tanh"}
 TYPES = TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT64, TensorProto.BOOL
-
-
-@st.composite
-def mutants(draw):
-    pattern, seed = FAMILIES[draw(st.sampled_from(sorted(FAMILIES)))], draw(st.integers(0, 999))
-    try:
-        case = valid_case(WORKER_STATE, pattern, next(iter(random_recipes(pattern, 1, seed, seed))))
-    except InvalidGraph:
-        case = None
-    assume(case)
-    return case
-
-
-@st.composite
-def pairs(draw):
-    """A case, and its model fused. Half of the time an operator is then swapped for a look-alike."""
-    patterns = st.sampled_from(["gelu", "quick-gelu", "layer-norm", "rms-norm", "cleanup"])
-    case = draw(patterns.flatmap(generators.cases) | mutants())
-    assume(case.dtype in ("float32", "float16") and case.traits.get("values") != "every-float16")
-    after = fused(case.model, "cpu")
-    if (swappable := [node for node in after.graph.node if node.op_type in LOOK_ALIKES]) and draw(st.booleans()):
-        node = draw(st.sampled_from(swappable))
-        node.op_type = LOOK_ALIKES[node.op_type]
-    return case, after
 
 
 def failed(before, after):

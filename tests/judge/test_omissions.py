@@ -5,14 +5,17 @@ import time
 
 import numpy as np
 import pytest
-from onnx import helper
 
 from fusecheck.verification.judge.cut.twins import _moves
+from fusecheck.verification.judge.plan.watching import Place
 from fusecheck.verification.judge.prepare.inputs.roles import Role, Uses
-from fusecheck.verification.judge.run import sweep as screen
-from fusecheck.verification.judge.run.explore import exploration as free_values
-from fusecheck.verification.judge.run.explore.branches import scored
+from fusecheck.verification.judge.propose import inside
+from fusecheck.verification.judge.run import sweep
+from fusecheck.verification.judge.run.explore import exploration
+from fusecheck.verification.judge.run.explore.branches import Scorer, Way, as_they_are
 from fusecheck.verification.model.model import Model
+from fusecheck.verification.reference.bounded_tensor import Tensor
+from fusecheck.verification.reference.kinds import Threshold
 from fusecheck.verification.reference.registry import OPERATORS
 from fusecheck.verification.runtimes import kernel_fallback
 from rewrite_pairs import BIAS, MASKED, OPEN, X, having, spelt
@@ -34,7 +37,7 @@ def status(*models, **options):
 def test_the_speed_of_the_clock_changes_neither_the_verdict_nor_the_sizes(monkeypatch):
     at_23 = "s = Shape(x) n = Gather(s, 1) m = Mul(n, n) c = Equal(m, 529) f = Where(c, 2., 1.) y = Mul(x, f)"
     models = pair("y = Identity(x)", at_23, OPEN)
-    monkeypatch.setattr(screen, "DENSE_SIZES", frozenset(range(41)))
+    monkeypatch.setattr(sweep, "DENSE_SIZES", frozenset(range(41)))
     quiet, real, start = checked(*models), time.monotonic, time.monotonic()
     monkeypatch.setattr(time, "monotonic", lambda: start + 20 * (real() - start))
     busy = checked(*models)
@@ -43,7 +46,7 @@ def test_the_speed_of_the_clock_changes_neither_the_verdict_nor_the_sizes(monkey
 
 def test_a_size_that_is_owed_and_too_much_work_is_not_verified(monkeypatch):
     models = pair("y = Mul(x, 2.)", "y = Add(x, x)", OPEN)
-    monkeypatch.setattr(screen.Costs, "of", lambda _, feed, *__: 1e12 if feed["x"].shape[1] == 17 else 1e7)
+    monkeypatch.setattr(sweep.Costs, "of", lambda _, feed, *__: 1e12 if feed["x"].shape[1] == 17 else 1e7)
     judgement = checked(*models)
     assert (judgement.verdict.status, "a size of 17 is too much work" in judgement.unmet[0]) == ("not verified", True)
 
@@ -52,10 +55,10 @@ def test_a_climb_without_work_leaves_its_branch_open(monkeypatch):
     near = "a = Sub(x, 1.5) b = Mul(a, a) s = ReduceSum(b) d = Sub(1., s) y = Relu(d)"
     spelt_otherwise = "a = Sub(x, 1.5) b = Mul(a, a) s = ReduceSum(b) n = Sub(s, 1.) m = Min(n, 0.) y = Neg(m)"
     models = pair(near, spelt_otherwise, "(float[8] x) => (float[1] y)")
-    monkeypatch.setattr(free_values.Exploration, "_larger", lambda _: iter(()))
-    monkeypatch.setattr(free_values.Exploration, "_draws", lambda self: [{n: 1.1 * x for n, x in self.base.items()}])
+    monkeypatch.setattr(inside, "SCALES", ())
+    monkeypatch.setattr(exploration, "owed_values", lambda domain, _: [{n: 1.1 * x for n, x in domain.base.items()}])
     assert status(*models) == "passed"
-    monkeypatch.setattr(free_values, "CLIMBING_WORK", 0)
+    monkeypatch.setattr(inside, "CLIMBING_WORK", 0)
     assert status(*models) == "not verified"
 
 
@@ -203,6 +206,6 @@ def test_what_ordinary_inputs_do_not_reach_is_no_pass(name):
 
 
 def test_a_tie_takes_neither_side_of_a_kink():
-    node, margins = helper.make_node("Relu", ["x"], ["y"]), np.array([[-1.0], [0.0]])
-    scores = scored(0, node, [(margins, margins)], by_channel=True, images=False)
-    assert {branch.above: bool(score >= 0) for branch, [score] in scores.items()} == {False: True, True: False}
+    kink = Threshold(Tensor([[-1.0], [0.0]], np.dtype(float)), 0)
+    scores = Scorer(0, Model(spelt("y = Relu(x)", X)), (), False).scores("Relu", Place("y", 0, 1), kink, as_they_are)
+    assert {branch.way: bool(score >= 0) for branch, [score] in scores.items()} == {Way.BELOW: True, Way.ABOVE: False}

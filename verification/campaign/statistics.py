@@ -81,10 +81,11 @@ class PatternStatistics:
             without_kernel=judgement.lacks_kernels and not judgement.unjudged,
             elements=judgement.elements,
         )
-        if judgement.unjudged and not judgement.findings:
-            self.unjudged[judgement.unjudged[:120]] += 1
-            if fixed or judgement.undefined:  # other reasons depend on the inputs, which each seed draws anew
-                self._note_unverified(f"{FLOAT64}: {judgement.unjudged[:120]}", result, fixed)
+        if (gap := judgement.gap[:120]) and not judgement.findings:
+            self.unjudged[gap] += 1
+            # Other reasons depend on the inputs, which each seed draws anew.
+            if fixed or judgement.undefined or not judgement.unjudged:
+                self._note_unverified(f"{FLOAT64}: {gap}", result, fixed)
         if fixed and is_variant and not self.mutated:
             self.fused_variants[described(result.traits)] = bool(result.fused)
         for item in result.traits.items() & self.seen.keys():

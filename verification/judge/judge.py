@@ -8,6 +8,7 @@ from itertools import islice
 
 from ..model.adapters import with_floats_of, with_tensors_only
 from ..model.index import Index
+from ..model.model import Model
 from ..model.noise import without_chance
 from ..model.toposort import Malformed, put_in_order
 from ..model.traverse import label
@@ -22,9 +23,13 @@ from .decide.diagnose import diagnosed
 from .finding import Counterexample, Finding, Kind, gist
 from .judgement import Judgement, RegionResult, RegionStatus, Span
 from .pair import Pair, Terms
+from .plan.goals import Plan, planned
+from .plan.ledger import Aim, Done, Goal, Incomplete, Result, Witness
 from .prepare import interface, validity
 from .prepare.inputs.roles import has_fixed_scales
 from .prepare.narrowing.guesses import guesses
+from .propose.windows import moves_thresholds
+from .propose.witnesses import Witnesses
 from .request import Request, Rewrite
 from .run.compare.device import Measurement
 from .run.compare.device_bound import LARGEST_RATIO
@@ -32,11 +37,13 @@ from .run.compare.equivalence import Equivalence, compare
 from .run.device_runs import DeviceQueue
 from .run.losses import beyond_limit, measure_losses
 from .run.refine import RegionVerdict, judge_regions
-from .run.search import Search
+from .run.search import RegionSearch, float_reach, sweep_sizes
+from .run.sweep import SUSPECT
 from .run.tracing import UnfitInput, trace_feeds, trace_probes
 from .run.whole_run import is_too_large, run_whole
 
 FAULTY = "the rewrite is faulty"
+REFERENCE, VALIDITY, INTERFACE, PLAN, LOSS = map(Goal, (Aim.REFERENCE, Aim.VALIDITY, Aim.INTERFACE, Aim.PLAN, Aim.LOSS))
 
 
 def judge(rewrites: Iterable[Rewrite], request: Request) -> list[Judgement]:
@@ -49,7 +56,7 @@ def judge(rewrites: Iterable[Rewrite], request: Request) -> list[Judgement]:
         for rewrite in rewrites:
             triage = Triage(request.cpu, request.budget.in_detail)
             judgements.append(_Judging(rewrite, request, {**definitions, TRIAGE: triage.is_rejection}, queue).run())
-            judgements[-1].unmet[:0] = triage.bugs
+            judgements[-1].ledger.record(REFERENCE, Incomplete(triage.bugs[0]) if triage.bugs else Done())
             queue.keep_busy()
         queue.finish()
     return judgements
@@ -64,8 +71,8 @@ class _Judging:
     def __init__(self, rewrite: Rewrite, request: Request, definitions: Definitions, queue: DeviceQueue) -> None:
         self.rewrite, self.request, self.queue = rewrite, request, queue
         self.was_unsorted = put_in_order(rewrite.before)
-        terms = Terms(definitions, rewrite.irrationals, rewrite.target, request.max_loss)
         self.plain = with_tensors_only(rewrite.before)
+        terms = Terms(definitions, rewrite.irrationals, rewrite.target, request.max_loss, _takes_nothing(self.plain))
         gentle = terms.lossy and has_fixed_scales(rewrite.after)
         feeds = list(rewrite.feeds) or request.feeds(self.plain, definitions, gentle)
         shapes = [{name: list(array.shape) for name, array in feed.items()} for feed in feeds]
@@ -76,13 +83,20 @@ class _Judging:
         self.result = Judgement(measurements, request.requested, rewrite.generated, request.unavailable)
         self.result.feeds, self.result.probes = shapes, len(feeds) - len(shapes)
         self.result.assumptions = request.narrowing(self.plain, gentle)
+        self.ledger = self.result.ledger
+        self.ledger.add([REFERENCE, VALIDITY, INTERFACE, PLAN, *([LOSS] if terms.lossy else [])])
+        self.ledger.add(Goal(Aim.RUN, runtime.name) for runtime in request.runtimes)
         self.whole: Equivalence | None = None  # if one region is all that there is
+        self.is_faulty = False  # some region is
         self.lossiest: tuple[float, Region] | None = None
         self.failures: dict[str, tuple[Region, RegionResult, Measurement]] = {}  # the first region on each runtime
 
     def run(self) -> Judgement:
         result = self.result
         comparable = self.rewrite.internal or (self._is_valid() and self._keeps_inputs())
+        if comparable:
+            stale = (each for each in result.findings if each.kind == Kind.INVALID)
+            self.ledger.record(VALIDITY, next(map(Witness, stale), Done()))
         self.pair = pair = Pair(self.plain, with_tensors_only(self.pair.after), self.pair.feeds, self.pair.terms)
         if not (comparable or self.request.budget.in_detail):
             return self._not_run(FAULTY)
@@ -101,20 +115,41 @@ class _Judging:
                 self._locate(traces)
                 return self._not_run(FAULTY)
             regions = self._regions(traces)
-            result.probes += trace_probes(regions.cut_points, self.request)
+            trace_probes(regions.cut_points, self.request)
+            plan = planned(regions, self.request, self._searched_parts(regions.cut_points))
+            self.ledger.add(plan.goals())
+            self.ledger.record(PLAN, Done())
+            swept = sweep_sizes((pair.before, pair.after), plan, self.request, self.ledger)
+            result.sizes, result.probes = swept.sizes, result.probes + len(traces.feeds) - len(pair.feeds)
+            result.assumptions += swept.assumptions
             if self.request.budget.in_detail:
                 self._state_guesses(regions.cut_points)
-            if not self._is_equivalent(regions, Search(pair, regions, self.request, result)):
+            owing = self._agree(plan)
+            if plan.parts and (plan.thorough or not self.is_faulty):
+                self._explore(plan, owing, doubts_reference=swept.gap > SUSPECT and not pair.terms.lossy)
+            if self.is_faulty:
                 return self._not_run(FAULTY)
             declared = (interface.misdeclared(pair.before, pair.after, shapes) for shapes in traces.shapes)
             if not self.rewrite.internal:
                 result.findings += islice(filter(None, declared), 1)
+            changes = (each for each in result.findings if each.kind == Kind.INTERFACE)
+            self.ledger.record(INTERFACE, next(map(Witness, changes), Done()))
             if pair.terms.max_loss is not None:
                 self._measure_losses(regions, pair.terms.max_loss)
             self._run_whole(traces)
-        if all(feed and not any(array.size for array in feed.values()) for feed in pair.feeds):
+        if not pair.terms.empty and all(feed and not any(x.size for x in feed.values()) for feed in pair.feeds):
             result.unjudged = "the inputs are empty"
         return result
+
+    def _searched_parts(self, cut_points: CutPoints) -> list[Model]:
+        """What leads to a changed output in each model. A campaign's case is searched only if that seems worth it."""
+        budget, sides = self.request.budget, (cut_points.old, cut_points.new)
+        changed = cut_points.changed_outputs() if budget.sweeping_work else []
+        if budget.in_detail:  # a new declaration must hold at every size
+            old, new = (side.model.proto.graph.output for side in sides)
+            changed += [entry.name for entry in new if entry not in old and entry.name not in changed]
+        parts = [side.outline(changed) for side in sides if changed]
+        return parts if parts and (budget.in_detail or moves_thresholds(parts)) else []
 
     def _state_guesses(self, cut_points: CutPoints) -> None:
         """Those about the inputs on which a changed output depends, unless the user has narrowed them further."""
@@ -193,48 +228,76 @@ class _Judging:
             result.add_fault(diagnosed(judged.finding, self.pair.terms) if in_detail else judged.finding)
         return summary
 
-    def _is_equivalent(self, regions: Regions, search: Search) -> bool:
-        """Judge each region in float64. Then each must meet its obligations. A campaign stops at the first fault."""
-        result, request, total = self.result, self.request, len(regions.changed())
-        owing, is_faulty = list[tuple[RegionVerdict, RegionResult]](), False
+    def _agree(self, plan: Plan) -> list[tuple[Region, bool, RegionResult]]:
+        """Judge each region on the feeds and probes. A campaign stops at the first fault.
+
+        Gives those that go on to free values, each with whether it differs in a way that no output has shown.
+        """
+        result, request, regions = self.result, self.request, plan.regions
+        owing, total = list[tuple[Region, bool, RegionResult]](), len(regions.changed())
         result.unchanged_nodes = len(regions.ends) - total - len(self.pair.after.required)
         for judged in judge_regions(regions):
             request.progress("Judging regions", len(result.regions), total)
-            summary = self._note(judged)
-            result.elements += judged.equivalence.elements
-            if judged.equivalence.loss > (self.lossiest[0] if self.lossiest else 0):
-                self.lossiest = judged.equivalence.loss, judged.region
+            region, found, summary = judged.region, judged.equivalence, self._note(judged)
+            agreement, *_ = goals = plan.goals_of(region)
+            self.ledger.redraw([region.cuts, *judged.absorbed], goals)
+            result.elements += found.elements
+            if found.loss > (self.lossiest[0] if self.lossiest else 0):
+                self.lossiest = found.loss, region
             if judged.finding:
-                is_faulty = True
-                if request.budget.in_detail:
+                self.ledger.record(agreement, Witness(judged.finding))
+                self.is_faulty = True
+                if plan.thorough:
                     continue
                 break
-            if summary.status == RegionStatus.NOT_VERIFIED and not result.unjudged:
+            if found.unjudged:
                 # The reason that a baseline accepts must not depend on a case's names.
                 place = f" (at {summary.outputs[0]!r})" if total > 1 and not self.rewrite.generated else ""
-                result.unjudged, result.undefined = summary.reason + place, judged.equivalence.undefined
-            if judged.equivalence.unprobed and request.budget.in_detail:
-                summary.status, summary.reason = RegionStatus.NOT_VERIFIED, judged.equivalence.unprobed
-                result.unmet.append(f"at {summary.outputs[0]!r}, {summary.reason}")
-            if judged.region.is_whole and judged.region.outputs.keys() == set(self.pair.before.outputs):
-                self.whole = judged.equivalence
-            if (
-                request.budget.in_detail
-                and request.runtimes
-                and judged.pair
-                and judged.equivalence.truths
-                and not is_faulty
-            ):
-                self.queue.add(judged.pair, judged.equivalence, partial(self._record_region, judged.region, summary))
-            if summary.status != RegionStatus.NOT_VERIFIED:
-                owing.append(
-                    (RegionVerdict(judged.region, None, Equivalence(excused=judged.equivalence.excused)), summary)
-                )
-        if is_faulty:
+                if not result.unjudged:
+                    result.unjudged, result.undefined = summary.reason + place, found.undefined
+            elif found.unprobed and plan.thorough:
+                self._record(agreement, Incomplete(found.unprobed), summary)
+            else:
+                self._record(agreement, Done(), summary)
+                owing.append((region, bool(found.excused), summary))
+            if region.is_whole and region.outputs.keys() == set(self.pair.before.outputs):
+                self.whole = found
+            if plan.thorough and request.runtimes and judged.pair and found.truths and not self.is_faulty:
+                self.queue.add(judged.pair, found, partial(self._record_region, region, summary))
+        if self.is_faulty:
             result.unjudged = ""
-        if is_faulty and not request.budget.in_detail:
-            return False
-        return search.meet_obligations(owing, is_faulty) and not is_faulty
+        return owing
+
+    def _explore(self, plan: Plan, owing: list[tuple[Region, bool, RegionResult]], doubts_reference: bool) -> None:
+        """Each region on free values. Once one is faulty, the others get only a quick search for further faults."""
+        request, regions = self.request, plan.regions
+        reach = float_reach(regions, assumptions := request.assumptions(regions.cut_points.old.model))
+        self.result.reach = max(reach.values(), default=0.0)
+        proposer = Witnesses(regions, assumptions, reach)
+        search = RegionSearch(plan, assumptions, reach, proposer, request.cpu if doubts_reference else None)
+        for done, (region, differs, summary) in enumerate(owing):
+            request.progress("Exploring regions on free values", done, len(owing))
+            if plan.thorough and not self.is_faulty:
+                for goal, result in search.settle(region, differs):
+                    self._record(goal, result, summary)
+            elif witness := search.from_feed(plan.start).witness(region):
+                self._record(plan.goals_of(region)[0], witness, summary)
+                if not plan.thorough:
+                    break
+
+    def _record(self, goal: Goal, result: Result, summary: RegionResult) -> None:
+        """What a search made of one of a region's goals."""
+        match result:
+            case Witness(finding):
+                summary.status, summary.reason, self.is_faulty = RegionStatus.FAULTY, finding.message, True
+                self.result.add_fault(diagnosed(finding, self.pair.terms) if self.request.budget.in_detail else finding)
+            case Incomplete(reason):
+                if summary.status != RegionStatus.FAULTY:
+                    summary.status, summary.reason = RegionStatus.NOT_VERIFIED, reason
+                result = Incomplete(f"at {summary.outputs[0]!r}, {reason}")
+            case Done(assuming) if assuming and summary.status == RegionStatus.EQUIVALENT:
+                summary.status, summary.reason = RegionStatus.ASSUMING, "; ".join(map(str, assuming))
+        self.ledger.record(goal, result)
 
     def _measure_losses(self, regions: Regions, max_loss: float) -> None:
         result, cut_points = self.result, regions.cut_points
@@ -249,6 +312,8 @@ class _Judging:
             located = replace(region.located(findings[0]), counterexample=example)
             findings[0] = diagnosed(located, self.pair.terms)
         result.findings += findings
+        if not result.unjudged:
+            self.ledger.record(LOSS, Witness(findings[0]) if findings else Done())
 
     def _run_whole(self, traces: Traces) -> None:
         pair, result = self.pair, self.result
@@ -278,6 +343,7 @@ class _Judging:
 
     def _record_whole(self, runtime: str, found: Measurement) -> None:
         result = self.result
+        self.ledger.record(Goal(Aim.RUN, runtime), Done())  # the measurement says how it went
         joined = result.measurements[runtime].joined(found)
         result.measurements[runtime] = replace(joined, finding=joined.finding or found.finding)
         if not found.not_run:
@@ -308,6 +374,12 @@ class _Judging:
         )
         if not any(finding.known or other.operators == finding.operators for other in earlier):
             self.result.findings.append(finding)
+
+
+def _takes_nothing(model: Model) -> bool:
+    """Whether every input is declared to be empty."""
+    shapes = [type_.tensor_type.shape.dim for type_ in model.required.values()]
+    return bool(shapes) and all(any(dim.HasField("dim_value") and not dim.dim_value for dim in s) for s in shapes)
 
 
 def _summary(judged: RegionVerdict) -> RegionResult:

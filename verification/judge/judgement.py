@@ -11,6 +11,7 @@ from ..model.model import Feed
 from .cut.cut_points import Cut
 from .decide.verdict import Unverified, Verdict, decide
 from .finding import Finding
+from .plan.ledger import Ledger
 from .run.compare.device import Measurement
 from .run.losses import Loss
 
@@ -71,7 +72,7 @@ class Judgement:
     whole_on: list[str] = field(default_factory=list)  # the runtimes that ran the result as a whole
     losses: dict[str, Loss] = field(default_factory=dict)
     assumptions: list[str] = field(default_factory=list)  # all that narrowed the search
-    unmet: list[str] = field(default_factory=list)  # obligations
+    ledger: Ledger = field(default_factory=Ledger)
     sizes: dict[str, list[int]] = field(default_factory=dict)  # at which both models ran, by open dimension
     reach: float = 0.0  # of the floats in the inputs
     notes: list[str] = field(default_factory=list)
@@ -95,6 +96,17 @@ class Judgement:
     @property
     def new_findings(self) -> list[Finding]:
         return [finding for finding in self.findings if not finding.known]
+
+    @property
+    def unmet(self) -> list[str]:
+        """Why goals are open. One that no search got to needs no word, if a finding or `unjudged` says what stopped."""
+        unsettled = [] if self.new_findings or self.unjudged else self.ledger.unsettled
+        return [*self.ledger.incomplete, *(f"nothing has settled {goal}" for goal in unsettled)]
+
+    @property
+    def gap(self) -> str:
+        """What keeps it from passing in float64, apart from findings."""
+        return self.unjudged or next(iter(self.unmet), "")
 
     @property
     def lacks_kernels(self) -> bool:

@@ -23,6 +23,7 @@ class Terms:
     irrationals: tuple[float, ...] = ()  # what the constants of a generated case stand for
     target: str = ""  # what the rewrite was made for: a runtime, which must then have its kernels, or onnx
     max_loss: float | None = None  # None unless the rewrite may be lossy
+    empty: bool = False  # every input is declared so, and then an empty result is all that there is to compare
 
     @property
     def lossy(self) -> bool:

@@ -22,6 +22,7 @@ import ml_dtypes
 import numpy as np
 
 from ..model.model import Array
+from .kinds import Kind, Staircase, declare, is_watched
 
 Variance = Array | float
 FLOAT64_NOISE = 512 * 2.0**-52  # what two ways of computing one formula in float64 may differ by, per operation
@@ -175,6 +176,10 @@ class Tensor:
     def __truediv__(self, other: Tensor | float) -> Tensor:
         other = self._with(other)
         if self.unit is None:
+            if is_watched():
+                if not other.value.all():
+                    raise ValueError("it divides by 0")
+                declare(Staircase(self.like(self.value / other.value)))
             return self.like((self.value - np.fmod(self.value, other.value)) // other.value)
         value = self.value / other.value
         if self.is_exact and other.is_exact:
@@ -195,13 +200,17 @@ class Tensor:
         variance = np.fmax(above, below)
         return variance if np.shape(value) != self.shape else np.where(np.isfinite(step), variance, np.inf)
 
-    def apply(self, function: Callable[[Array], Array], floor: float = 0.0) -> Tensor:
+    def apply(self, function: Callable[[Array], Array], kind: Kind, floor: float = 0.0) -> Tensor:
+        if is_watched():
+            declare(*kind(self))
         value = function(self.value)
         return self.rounded(value, self.spread(function, value), floor)
 
-    def select(self, function: Callable[[Array], Array]) -> Tensor:
+    def select(self, function: Callable[[Array], Array], kind: Kind) -> Tensor:
         """For a function that rounds nothing, such as Relu."""
         value = function(self.value)
+        if is_watched() and (other := declare(*kind(self))) is not None:
+            return self.like(other.reshape(np.shape(value)).astype(self.value.dtype))
         return self.like(value, self.spread(function, value))
 
     def moved(self, function: Callable[[Array], Array]) -> Tensor:

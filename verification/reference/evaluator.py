@@ -17,10 +17,12 @@ from ..model.traverse import label, qualified
 from ..privacy.quotes import without_values
 from .bounded_tensor import Tensor
 from .fallback import by_onnx_reference
+from .kinds import smooth
 from .modes import Mode, ValuesOnly
 from .nn import channels_last
 from .operation import FLAGS, CannotJudge, Definitions, InvalidInput, Operation
 from .ops import control, movement
+from .ops.declared import declared
 from .registry import OPERATORS
 
 Scope = MutableMapping[str, Any]  # a value may be a function that makes it, when it is first read
@@ -127,12 +129,13 @@ class Evaluator:
         if any(isinstance(value, GraphProto) for value in op.attributes.values()):
             raise NotImplementedError
         if any(flag in FLAGS and value not in (0, 1) for flag, value in op.attributes.items()):
-            return self._by_kernel(op, operands)
+            return self._by_kernel(op, declared(op, operands))
         with suppress(NotImplementedError):
             if name in self.definitions:
                 results = self.definitions[name](op, *operands)
                 op.require_all_read()
                 return results
+        operands = declared(op, operands)
         with suppress(NotImplementedError):
             results = by_onnx_reference(op, *operands)
             if VETTING not in self.definitions or self.definitions[VETTING](op, results, *operands):
@@ -158,7 +161,7 @@ class Evaluator:
         for other in tensors[1:]:
             if other.shape == first.shape and other.dtype == first.dtype:
                 first = first + other
-        return [first.apply(lambda v: np.arcsinh(v) + phase) for _ in op.node.output]
+        return [first.apply(lambda v: np.arcsinh(v) + phase, smooth) for _ in op.node.output]
 
 
 class Evaluation(Evaluator):

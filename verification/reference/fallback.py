@@ -87,6 +87,8 @@ def observed(op: Operation, operands: Sequence[Any], run: Runner, types: Sequenc
     results = []
     for slot, value in enumerate(map(np.asarray, values)):
         dtype = helper.tensor_dtype_to_np_dtype(types[slot]) if types and types[slot] else value.dtype
+        if op.node.domain == "ai.onnx.ml" and dtype == np.float64 and not (types and types[slot]):
+            dtype = np.dtype(np.float32)  # where those infer no type, their schemas have only this one
         if op.node.op_type in MOVEMENT:  # whose older versions infer no type
             dtype = operands[0].dtype
         comparable = [p[slot] for p in probes if p[slot].shape == value.shape and dtype.kind != "O"]

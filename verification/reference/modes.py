@@ -15,7 +15,8 @@ from .weights import LARGE, Weights, off_by
 
 LITERAL_RTOL = 2e-5  # how far off a constant is when people type it: 1.4142, 0.7071, 0.79788
 WIDEST_HEAD = 512
-POLES = frozenset({"Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Mod", "Pow", "Reciprocal", "Sqrt"})
+PARTIAL = frozenset({"Acos", "Acosh", "Asin", "Atanh", "Log", "Sqrt"})  # they give NaN for some ordinary numbers
+POLES = PARTIAL | {"Div", "Mod", "Pow", "Reciprocal"}
 
 
 class Mode:

@@ -2,12 +2,12 @@
 
 from types import MappingProxyType
 
-from .nn import attention, conv_pool, experts, fused, linear, quantized, recurrent, roi_align
+from .nn import attention, conv_pool, experts, fused, linear, quantized, recurrent, sampling
 from .ops import arithmetic, casts, contracts, movement, reductions, resize, sequences
 
 FAMILIES = (
     *(arithmetic, casts, contracts, movement, reductions, resize, sequences),
-    *(attention, conv_pool, experts, fused, linear, quantized, recurrent, roi_align),
+    *(attention, conv_pool, experts, fused, linear, quantized, recurrent, sampling),
 )
 _DEFINED = {name: rule for family in FAMILIES for name, rule in family.DEFINITIONS.items()}
 _ACTIVATED = "Add", "BatchNormalization", "Conv", "ConvTranspose", "Gemm", "InstanceNormalization", "MatMul", "Sum"

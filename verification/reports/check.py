@@ -80,6 +80,7 @@ def document(report: CheckReport, saved: Path | None) -> dict[str, object]:
         "notes": judgement.notes,
         "assumptions": judgement.assumptions,
         "covers": {"floats_up_to": _reach(judgement), "sizes": judgement.sizes},
+        "goals": {"planned": len(judgement.ledger.results), "done": judgement.ledger.done, "open": judgement.unmet},
         "reproducer": saved and str(saved),
         **verdict_fields(judgement.verdict),
     }

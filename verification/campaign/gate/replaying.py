@@ -45,8 +45,8 @@ def _same_code(recorded: str, current: str) -> bool:
 
 def _gap(judgement: Judgement, runtime: str, group: DeviceGroup) -> str:
     """What was not verified, in a baseline's words. A finding that a runtime saw is gone only if it ran the result."""
-    if judgement.unjudged:
-        return f"{FLOAT64}: {judgement.unjudged[:120]}"
+    if judgement.gap:
+        return f"{FLOAT64}: {judgement.gap[:120]}"
     if runtime in group.devices and (measured := judgement.measurements.get(runtime)) and measured.not_run:
         return f"{runtime}: {NO_KERNEL if measured.no_kernel else measured.not_run}"
     return ""

@@ -24,6 +24,7 @@ from onnx import NodeProto
 from ...base.dtypes import is_float
 from ...model.index import Index, Numbering
 from ...model.model import Array
+from ...model.traverse import subgraphs
 from ...reference.bounded_tensor import MASKING, Tensor, in_pieces, precision
 from ...reference.evaluator import EvaluationError, Evaluator, Scope
 from ...reference.modes import ValuesOnly
@@ -94,6 +95,7 @@ class CutPoints:
             if self._is_traced(name) and self.first[self.numbers[name]] == name:
                 by_shape[self._shapes(name)].append(name)
         self._by_shape = {shapes: _Candidates(names, old, traces, self.feeds) for shapes, names in by_shape.items()}
+        self._branching = {name for node in old.nodes if any(subgraphs(node)) for name in node.output}
         self.cuts = self._walk(new.data if lossy else set())
         if not lossy and (lost := self._lost()):
             self.cuts = self._walk(lost)
@@ -128,10 +130,12 @@ class CutPoints:
         scopes = [evaluator.scope(self.traces.feeds[feed]) for feed in self.feeds]
         cuts = [Cut(name, name, self.numbers[name], True) for name in model.required if name in self.old.data]
         taken, outputs = {cut.number for cut in cuts}, set(model.outputs) & set(self.old.model.outputs)
+        read = {name for names in self.new.reads for name in names}
         reached = dict.fromkeys(model.required, -1)  # the place of the original's last node that a tensor builds on
         for (node, finished), reads in zip(model.schedule, self.new.reads, strict=True):
             self._numbering.number(node)
-            names = [name for name in node.output if name in self.new.data or name in outputs]
+            # A result that nothing reads would match another tensor only by chance.
+            names = [name for name in node.output if (name in self.new.data and name in read) or name in outputs]
             found = {name: self._unchanged(name, numbers[name], outputs) for name in names}
             if not (names and all(found.values())):
                 _compute(evaluator, node, reads, scopes)
@@ -195,6 +199,9 @@ class CutPoints:
             return None
         loose = loose and max(tensor.largest for tensor in tensors) < MASKING  # converters replace such numbers
         for distance, other, order in self._nearest(name, tensors[0].dtype, values, loose, taken, latest):
+            # An inlined branch ends in the namesake of its If. What comes before may equal that by chance.
+            if other != name and other in self.new.producers and other in self._branching:
+                continue
             if distance <= _close(tensors[0].dtype):
                 return cut(other, distance, order)
             if (

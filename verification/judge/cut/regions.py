@@ -7,13 +7,14 @@ from functools import cached_property
 
 from onnx import NodeProto
 
+from ...base.dtypes import is_float
 from ...model.extract import Link, Port, cut_out
 from ...model.index import Index
 from ...model.model import Feed, Model
 from ...model.traverse import label
 from ..finding import Finding
 from ..pair import Pair, Terms
-from ..prepare.inputs.roles import Use, Uses
+from ..prepare.inputs.roles import TABLES, Use, Uses
 from ..run.compare.device import ADAPTERS
 from .cut_points import Cut, CutPoints
 
@@ -78,6 +79,21 @@ class Regions:
         """What the original does with each of its inputs. A region sees too little to tell."""
         return Uses(self.cut_points.old.model).of
 
+    def is_derived_mask(self, name: str) -> bool:
+        """Whether the original makes it from integers, without a table, and it took just two values."""
+        old = self.cut_points.old
+        if not self.cut_points.traces.is_mask(name) or self.depends_on_floats(name):
+            return False
+        nodes = (old.nodes[place] for place in old.cone([name], lambda _: False)[0])
+        return not any(
+            node.op_type in TABLES and old.is_computing(node) and node.input[0] not in old.data for node in nodes
+        )
+
+    def depends_on_floats(self, name: str) -> bool:
+        """Whether the tensor is computed from a float input of the model."""
+        old, types = self.cut_points.old, self.cut_points.traces.dtypes
+        return any(is_float(types[each]) for each in old.sources([name]) & old.model.required.keys())
+
     def changed(self) -> list[tuple[Cut, ...]]:
         return [cuts for cuts in self.ends if not all(cut.unchanged for cut in cuts)]
 
@@ -112,6 +128,10 @@ class Regions:
             opened.add(max(inner, key=self._turn.__getitem__).number)
             sides = self._sides(cuts, opened)
         return Region(self, cuts, *first)
+
+    def from_the_inputs(self, cuts: tuple[Cut, ...]) -> "Region":
+        old = self.cut_points.old
+        return self.region(cuts, {cut.number for cut in self.cut_points.cuts if cut.before in old.producers})
 
     def _sides(self, cuts: Sequence[Cut], opened: Set[int]) -> tuple[Side, Side]:
         cut_points, turn, opened = self.cut_points, self._turn[cuts[0]], frozenset(opened)

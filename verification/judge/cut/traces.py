@@ -87,6 +87,21 @@ class Traces:
         types = {name: type_.tensor_type for name, type_ in self.index.model.required.items()}
         return {n for n, t in types.items() if not (t.HasField("shape") and all(d.dim_value > 0 for d in t.shape.dim))}
 
+    def open_sizes(self, number: int) -> set[int]:
+        """The sizes that the open dimensions have in this feed."""
+        required, feed = self.index.model.required, self.feeds[number]
+        dims = (zip(required[n].tensor_type.shape.dim, feed[n].shape, strict=False) for n in self.resized)
+        return {size for pairs in dims for dim, size in pairs if dim.dim_value <= 0}
+
+    def is_mask(self, name: str) -> bool:
+        """Whether the tensor took just two values, on all inputs. One that took a single value may only be rare."""
+        return self.dtypes[name].kind != "O" and self.values_of(name).size == 2
+
+    def values_of(self, name: str) -> Array:
+        """The distinct ones, among its first elements on each input."""
+        numbers = (number for number in range(len(self.feeds)) if self.has(number, name))
+        return np.unique(np.concatenate([self.value(number, name).ravel()[:4096] for number in numbers]))
+
     def has(self, number: int, name: str) -> bool:
         return name in self._values[number]
 

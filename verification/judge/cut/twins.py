@@ -12,7 +12,6 @@ import numpy as np
 from ...base.dtypes import is_float
 from ...model import traverse
 from ...model.model import FEW_NUMBERS, Array, Model
-from ..run.explore.exploration import is_mask
 from .regions import Region
 
 Layout = tuple[tuple[int, bool, int | None], ...]  # each piece's place, whether it is transposed, and the axis
@@ -22,16 +21,35 @@ def structure(region: Region, number: int) -> Hashable:
     """A key that only such twins share. They are explored from the traced feed `number`."""
     (old, old_weights), (new, new_weights) = map(_outline, region.models)
     moves = _moves(old_weights, new_weights), _moves(new_weights, old_weights)
-    if moves == (None, None):
-        return region.cuts
     traces, uses = region.regions.cut_points.traces, region.regions.uses
+    # Equal weights may lie differently, so the feeds must have read them all. A zero reads none.
+    floats = (traces.value(number, n) for n in region.inputs if traces.has(number, n) and is_float(traces.dtypes[n]))
+    if moves == (None, None) or (old_weights and not all(x.any(tuple(range(x.ndim - 1))).all() for x in floats)):
+        return region.cuts
     first = region.regions.cut_points.first
     lone = {first[cut] for cut in region.before.read ^ region.after.read}
     inputs = [
-        (traces.shapes[number].get(name), name in lone, uses.get(name) or is_mask(traces, name))
+        (traces.shapes[number].get(name), name in lone, uses.get(name) or region.regions.is_derived_mask(name))
         for name in region.inputs
     ]
     return old, new, moves, *inputs
+
+
+def changes_weights(region: Region) -> bool:
+    """Whether any list of numbers has done more than move. If none has, no channel can hide what others do not show."""
+    old, new = (
+        [x for t in traverse.tensors(model.proto) if _may_be_weights(x := model.array(t))] for model in region.models
+    )
+    lists = (a.floats for model in region.models for node in traverse.all_nodes(model.proto) for a in node.attribute)
+    is_opaque = any(len(each) > 2 for each in lists) or any(
+        model.proto.graph.sparse_initializer for model in region.models
+    )
+    return is_opaque or (_moves(old, new), _moves(new, old)) == (None, None)
+
+
+def _may_be_weights(array: Array) -> bool:
+    """A few wide integers are axes or sizes."""
+    return array.size > (FEW_NUMBERS if array.dtype.kind == "i" and array.itemsize > 2 else 1)
 
 
 def _outline(model: Model) -> tuple[Hashable, list[Array]]:

@@ -9,13 +9,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...model.model import Array, Model
+from ...model.traverse import qualified, subgraphs
 from ...reference.bounded_tensor import Tensor
 from ...reference.evaluator import Evaluation
-from ...reference.modes import ValuesOnly
+from ...reference.modes import Mode, ValuesOnly
 from ...reference.operation import Definitions, Operation
+from ...reference.registry import OPERATORS
 
 WORK_OF_A_NODE = 3000  # whatever its size
 WORK_OF_A_KERNEL = 100 * WORK_OF_A_NODE  # that stands in for a node, and needs a session
+BORROWED = 30  # times the work of a definition of ours, for a node that `onnx.reference` computes
 EXACT_COMPARISON = 10  # times the work of both sides by value
 
 
@@ -40,15 +43,21 @@ class Allowance:
 class Metered(Evaluation):
     """A run by value that puts each node on the meter, in subgraphs too, and also if the run then fails."""
 
-    def __init__(self, model: Model, feed: Mapping[str, Array], definitions: Definitions, meter: Meter) -> None:
+    def __init__(
+        self, model: Model, feed: Mapping[str, Array], definitions: Definitions, meter: Meter, mode: Mode | None = None
+    ) -> None:
         self.meter, self.sizes = meter, dict[str, int]()
-        super().__init__(model, feed, ValuesOnly(), definitions)
+        super().__init__(model, feed, mode or ValuesOnly(), definitions)
 
     def call(self, op: Operation, operands: list[Any], *context: Any, **named: Any) -> Any:
         self.meter.work += WORK_OF_A_NODE + _elements(operands) / 4
         results = super().call(op, operands, *context, **named)
         size = self.sizes["".join(op.node.output)] = _elements(results if isinstance(results, list) else [results])
-        self.meter.work += size
+        self.meter.work += (
+            size
+            if qualified(op.node) in OPERATORS or any(subgraphs(op.node))
+            else BORROWED * (size + WORK_OF_A_NODE / 4)
+        )
         return results
 
     def _by_kernel(self, op: Operation, operands: list[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""What it takes to compare both whole models on a feed, in the units of `regions/work.py`.
+"""What it takes to compare both whole models on a feed, in the units of `cut/work.py`.
 
 It is estimated from the graphs and from the shapes of one traced feed. So the sizes that are tried follow from the
 models alone. The estimate decides how many those are, and never what a comparison shows.
@@ -6,6 +6,7 @@ models alone. The estimate decides how many those are, and never what a comparis
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 from ...model import traverse
 from ...model.model import Feed, Model
@@ -47,13 +48,21 @@ class Costs:
         squares = length * (self.growing * growth / SQUARES_FROM + 8 * length / self.gain)
         return self.fixed + (self.growing + self.ports) * growth + squares
 
+    @cached_property
+    def _operators(self) -> set[str]:
+        return {name for model in self.models for name in model.operators}
+
+    @cached_property
+    def may_be_linear(self) -> bool:
+        """Whether the models plainly hold no attention."""
+        return not any("Attention" in name or "Softmax" in name for name in self._operators)
+
     def grows_linearly(self, inputs: Sweep, dimension: Dimension, accepted: Sequence[int]) -> bool:
         """Whether no tensor of either model outgrows the inputs between two of the `accepted` sizes."""
-        nodes = [node for model in self.models for node in traverse.all_nodes(model.proto)]
         size = next((n for n in accepted if n >= 16 and 2 * n in accepted), None)
-        if not size or any("Attention" in node.op_type or any(traverse.subgraphs(node)) for node in nodes):
+        if not size or any("Attention" in name for name in self._operators) or self._operators & {"Loop", "Scan"}:
             return False
-        short, long = (inputs.resized(dimension, n, 1) or {} for n in (size, 2 * size))
+        short, long = (inputs.at({dimension: n}, 1) or {} for n in (size, 2 * size))
         growth = max((long[name].size / x.size for name, x in short.items() if x.size), default=0)
         for model in self.models:
             try:

@@ -1,7 +1,7 @@
 """Inputs that walk through the sizes of each open dimension, and through the values of each count."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import cycle
@@ -14,14 +14,19 @@ from ..prepare.inputs.decoder import Decoder
 from ..prepare.inputs.filler import Filler
 from ..prepare.inputs.input_shapes import Dims, sized, sizer, symbols, with_widths
 from ..prepare.inputs.made_up import MOST_ELEMENTS
-from ..prepare.inputs.roles import Role
+from ..prepare.inputs.roles import Role, Use
 from ..prepare.narrowing.assumptions import Assumption, constrained, placed
-from ..prepare.narrowing.ranges import Within
+from ..prepare.narrowing.ranges import Within, integer_limits
 from .probes import PADDINGS
 
 SMALL_SIZES = range(41)
 POWERS = [2**k + more for k in range(6, 17) for more in (0, 1)]
-FEW_NUMBERS = 4  # an integer input with no more is a count, a bound or a flag
+FEW_COUNTS, MOST_COUNTS = 8, 64  # an integer input with no more may be a count; one that is used as sizes
+LARGE_COUNTS = 65, 129, 257, -129, -257, 1025, 4097, 32769, 65537
+SCALES = 0.25, 0.6, 1.5, 9, 17
+MOST_GROWTH = 1 << 16  # the product of an input's sizes
+LARGE = 16  # times ordinary values
+EVERY_DIMENSION = "every open dimension"
 AXES_OF_AN_IMAGE = "every open dimension but the first"
 
 
@@ -77,62 +82,121 @@ class Sweep:
             found.append(Dimension(AXES_OF_AN_IMAGE, is_length=False))
         return list(dict.fromkeys([*found, *(each for each in apart if found.count(Dimension(str(each.axis))) > 1)]))
 
-    def resized(self, dimension: Dimension, size: int, others: int) -> Feed | None:
-        """None beyond the limit. With `others` at 0, the other dimensions keep the first feed's sizes."""
-        is_all, is_named = dimension.name == AXES_OF_AN_IMAGE, dimension.axis is None
+    def at(self, sizes: Mapping[Dimension, int], others: int, padding: str = "") -> Feed | None:
+        blank = self.blank(sizes, others)
+        return blank and self.filled(blank, padding)
+
+    def blank(self, sizes: Mapping[Dimension, int], others: int) -> Feed | None:
+        """A feed with shapes alone, which costs nothing to make.
+
+        None beyond the limit. With `others` at 0, the other dimensions keep the first feed's sizes.
+        """
+        named = {dimension.name: size for dimension, size in sizes.items() if dimension.axis is None}
 
         def size_of(symbol: str, axis: int, _: int) -> int:
-            if (is_all and axis) or (is_named and symbol == dimension.name):
-                return size
-            return others or self._first_size(symbol, axis)
+            every = named.get(EVERY_DIMENSION, named.get(AXES_OF_AN_IMAGE) if axis else None)
+            return named.get(symbol, (others or self._first_size(symbol)) if every is None else every)
 
         shapes = sized(self.model, self.dims, size_of, self.rank)
-        if dimension.axis is not None:
-            shapes[dimension.name][dimension.axis] = size
+        for dimension, size in sizes.items():
+            if dimension.axis is not None:
+                shapes[dimension.name][dimension.axis] = size
         if decoder := self.decoder:
             lengths = {*decoder.pasts, *decoder.lengths}
-            is_prompt = others == 1 and size % 2 and dimension.name not in lengths and lengths.isdisjoint(self.dims)
-            shapes = decoder.tied(shapes, past=0 if is_prompt else None)
-        return self._filled(shapes) if max(map(math.prod, shapes.values()), default=0) <= MOST_ELEMENTS else None
+            is_free = lengths.isdisjoint([*self.dims, *(dimension.name for dimension in sizes)])
+            shapes = decoder.tied(shapes, past=0 if others == 1 and sum(sizes.values()) % 2 and is_free else None)
+        fits = max(map(math.prod, shapes.values()), default=0) <= MOST_ELEMENTS
+        return {name: np.broadcast_to(0, shape) for name, shape in shapes.items()} if fits else None
+
+    def filled(self, blank: Feed, padding: str = "") -> Feed:
+        return self._filled({name: list(x.shape) for name, x in blank.items()}, padding)
+
+    def first_size(self, dimension: Dimension) -> int:
+        is_named = dimension.axis is None
+        return self._first_size(dimension.name) if is_named else self.first[dimension.name].shape[dimension.axis or 0]
+
+    def other_values(self, feed: Feed) -> Feed:
+        """With the same sizes and masks. Positions go on from elsewhere, as they may in use."""
+        drawn = self.filler.feed({name: list(x.shape) for name, x in feed.items()}, self.filler.ordinary(0))
+        roles = {name: self.filler.uses[name].role for name in feed}
+        other = {name: drawn[name] for name, role in roles.items() if role in (Role.FREE, Role.INDEX)}
+        return feed | other | {name: feed[name] + 1 for name, role in roles.items() if role == Role.POSITION}
 
     def small(self) -> Feed:
         shapes = sized(self.model, self.dims, sizer(2, 5), self.rank)
         return self._filled(self.decoder.tied(shapes) if self.decoder else shapes)
 
-    def _first_size(self, symbol: str, axis: int) -> int:
+    def _first_size(self, symbol: str) -> int:
         for name, type_ in self.model.required.items():
             for place, dim in enumerate(type_.tensor_type.shape.dim):
                 if dim.dim_param == symbol or (symbol == str(place) and not (dim.dim_param or dim.dim_value > 0)):
                     return int(self.first[name].shape[place])
         return 1
 
-    def _filled(self, shapes: Shapes) -> Feed:
-        feed = self.filler.feed(shapes, self.filler.ordinary(0, small=True), next(self.paddings))
+    def _filled(self, shapes: Shapes, padding: str = "") -> Feed:
+        feed = self.filler.feed(shapes, self.filler.ordinary(0, small=True), padding or next(self.paddings))
         for name, shape in shapes.items():
             given, role = self.first[name], self.filler.uses[name].role
             keeps = role in (Role.FREE, Role.SIZE, Role.BOUND) and given.size and given.ndim == len(shape)
-            if keeps:
+            if keeps and not self.filler.uses[name].splits:
                 feed[name] = _repeated(given, shape, self.filler.random)
         return placed(feed, self.assumptions, self.filler.random)
 
     @cached_property
     def counting(self) -> list[str]:
-        """The inputs that are a few integers."""
-        few = (name for name, x in self.first.items() if x.dtype.kind in "iu" and 0 < x.size <= FEW_NUMBERS)
-        uses = self.filler.uses
-        return [name for name in few if name in uses and uses[name].role in (Role.FREE, Role.SIZE, Role.BOUND)]
+        """The inputs that may decide sizes: a few integers, the scales of a Resize, or indices without a known end."""
 
-    def counts(self, name: str, numbers: Sequence[int]) -> Iterator[Feed]:
-        """One of those alone, at the small values and around the graphs' `numbers` and its own ends."""
-        given, limits = self.first[name], np.iinfo(self.first[name].dtype)
-        values = [*SMALL_SIZES, *(-n for n in SMALL_SIZES), *(n + d for n in numbers for d in (-1, 0, 1))]
+        def counts(x: Array, use: Use) -> bool:
+            if use.role == Role.INDEX:
+                return x.dtype.kind in "iu" and not (use.limit and use.is_direct)
+            if use.role == Role.FREE:
+                return x.dtype.kind in "iu" and x.size <= FEW_COUNTS
+            return use.role in (Role.SIZE, Role.BOUND) and x.size <= MOST_COUNTS and x.dtype.kind in "iuf"
+
+        return [
+            name for name, use in self.filler.uses.items() if self.first[name].size and counts(self.first[name], use)
+        ]
+
+    def counts(self, name: str, numbers: Sequence[int], feed: Feed) -> Iterator[Feed]:
+        """The feed with other values in one of those: small ones, powers of two, the graphs' `numbers`, and its ends.
+
+        Each element also takes some alone. All are large at once only if that cannot multiply a result's size.
+        """
+        given = feed[name]
+        values: list[float] = [*(n * sign for n in SMALL_SIZES[:5] for sign in (1, -1)), *LARGE_COUNTS]
+        values += [*(n + d for n in numbers for d in (-1, 0, 1)), *(n * sign for n in SMALL_SIZES for sign in (1, -1))]
+        low, high = (0.0, float(SMALL_SIZES.stop)) if is_float(given.dtype) else integer_limits(given.dtype)
         for range_ in (each for each in self.assumptions if isinstance(each, Within) and each.name == name):
-            low, high = int(range_.low), int(range_.high)
-            near_ends = (value for n in SMALL_SIZES for value in (low + n, high - n))
-            values = [value for value in (*values, *near_ends) if low <= value <= high]
-        lowest, highest = 0 if self.filler.uses[name].role == Role.SIZE else limits.min, min(limits.max, POWERS[-1])
-        for value in (value for value in dict.fromkeys(values) if lowest <= value <= highest):
-            yield constrained(self.first | {name: np.full_like(given, value)}, self.assumptions)
+            low, high = range_.low, range_.high
+            values += [value for n in SMALL_SIZES for value in (low + n, high - n)]
+        values = [*SCALES, *values] if is_float(given.dtype) else values
+        is_size, places = self.filler.uses[name].role == Role.SIZE, np.arange(given.size).reshape(given.shape)
+        for value in (value for value in dict.fromkeys(values) if low <= value <= min(high, POWERS[-1])):
+            is_large = is_size and max(value, 1) ** min(given.size, 8) > MOST_GROWTH and given.size > 1
+            alone = 1 < given.size <= MOST_COUNTS and (is_large or abs(value) <= 4)
+            for where in [*([] if is_large else [places >= 0]), *(places == n for n in range(given.size * alone))]:
+                yield constrained(feed | {name: np.where(where, given.dtype.type(value), given)}, self.assumptions)
+
+    def unusual(self, blank: Feed, numbers: Sequence[float]) -> Iterator[Feed]:
+        """With these shapes, and large values or one of the `numbers` everywhere, so that a count or a sum grows."""
+        feed, uses = self.filled(blank), self.filler.uses
+        names = [
+            n
+            for n in feed
+            if uses[n].role in (Role.FREE, Role.INDEX) and feed[n].dtype.kind in "iuf" and feed[n].size > FEW_COUNTS
+        ]
+        values = {name: LARGE * feed[name].astype(float) for name in names}
+        others = [values, *({name: sign * np.abs(x) for name, x in values.items()} for sign in (1, -1))]
+        others += [{name: np.full_like(x, number) for name, x in values.items()} for number in numbers]
+        for other in others if names else ():
+            with np.errstate(invalid="ignore"):
+                feed = self.model.accepted(feed | other)
+            yield constrained(feed, self.assumptions)
+
+    def with_other_flags(self) -> Iterator[Feed]:
+        """The first feed with each single yes or no turned, since each may lead down another path."""
+        flags = (name for name in self.model.required if self.first[name].dtype == bool and self.first[name].size == 1)
+        return (self.first | {name: np.asarray(~self.first[name])} for name in flags)
 
 
 def _repeated(array: Array, shape: list[int], random: np.random.Generator) -> Array:
@@ -142,7 +206,7 @@ def _repeated(array: Array, shape: list[int], random: np.random.Generator) -> Ar
     return array.reshape(-1)[random.integers(0, array.size, shape)]
 
 
-def sizes(numbers: Sequence[int]) -> list[int]:
+def sizes_around(numbers: Sequence[int]) -> list[int]:
     return sorted(
         {*SMALL_SIZES, *POWERS, *(size for n in numbers for size in (n - 1, n, n + 1, n + 2, 2 * n) if size > 0)}
     )

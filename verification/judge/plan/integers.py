@@ -1,123 +1,152 @@
-"""Gives a region every index of a table that changed, every key, and every value of a narrow integer."""
+"""The integers that a region owes: every changed row of a table, every key, and every value of a narrow type."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from ...model import traverse
-from ...model.model import Array, Feed, Model
+from ...model.model import Array, Feed
 from ...reference.evaluator import rejection
-from ..cut.regions import Region
-from ..prepare.inputs.dictionary import MOST_NUMBERS, keys_of, numbers_of
-from ..prepare.inputs.filler import Filler
-from ..prepare.inputs.roles import TABLES, Role, Uses
-from ..run.explore.intervals import Interval
+from ...reference.ops.declared import keys_of
+from ..prepare.inputs.dictionary import MOST_NUMBERS, numbers_of
+from ..prepare.inputs.roles import Role, Uses
+from ..prepare.narrowing.ranges import integer_limits
+from .values import Domain
 
-CHUNK = 4096  # indices in one run
-MOST_RUNS = 512
+CHUNK = 4096  # values in one run
+FEWEST_RUNS, MOST_RUNS = 512, 4096  # for a large region, and for one of a few nodes
 FEW_VALUES = 1 << 16  # an integer that can take no more, by its type or its interval, owes them all
+FIRST_ROWS = 64
+MOST_TEXTS, LONGEST_PIECE = 8, 12
 
 
-class Rows:
-    def __init__(
-        self, region: Region, base: Feed, free: Sequence[str], filler: Filler, bounds: Mapping[str, Interval]
-    ) -> None:
-        self.region, self.base, self.uses, self.bounds = region, base, filler.uses, bounds
-        self.names = [name for name in free if base[name].dtype.kind in "iuO" and base[name].size]
-
-    def read(self, differs: Callable[[Feed], bool]) -> str:
-        """Run them all, up to the first difference. Says what was left unread, if anything was."""
-        for name in self.names:
-            values, single = self._values(name), self.base[name].size
-            copies = max(min(CHUNK, len(values)) // single, 1) if self.base[name].ndim else 1
-            if copies > 1 and not self._takes(self._batch(name, self.base[name].ravel(), copies)):
-                copies = 1
-            starts = range(0, len(values), copies * single)
-            for start in starts[:MOST_RUNS]:
-                if differs(self._batch(name, values[start:], copies)):
-                    return ""
-            share = f"only {MOST_RUNS * copies * single:,} of {len(values):,}"
-            if len(starts) > MOST_RUNS and (self.uses[name].role == Role.INDEX or values.dtype == object):
-                return f"{share} changed rows were read through {name!r}"
-            if len(starts) > MOST_RUNS and self._all_values(name) is not None:
-                return f"{share} values of {name!r} were tried"
-        any(map(differs, self._pairs()))
-        return ""
-
-    def _pairs(self) -> Iterator[Feed]:
-        """Every pair of values of two integers of one shape, such as bytes, if a few runs can hold them all."""
-        names = [name for name in self.names if self.base[name].dtype.kind != "O" and self.uses[name].role == Role.FREE]
-        values = [each for each in map(self._all_values, names) if each is not None] if len(names) == 2 else []
-        if len(values) != 2 or len(values[0]) * len(values[1]) > FEW_VALUES:
-            return
-        (first, second), (a, b) = names, (grid.ravel() for grid in np.meshgrid(*values))
-        given = self.base[first]
-        copies = max(min(CHUNK, len(a)) // given.size, 1)
-        if given.ndim and given.shape == self.base[second].shape and self._takes(self._batch(first, a, copies)):
-            for start in range(0, len(a), copies * given.size):
-                yield self._batch(first, a[start:], copies) | {second: self._batch(second, b[start:], copies)[second]}
-
-    def _all_values(self, name: str) -> Array | None:
-        """If they are few."""
-        limits = np.iinfo(self.base[name].dtype)
-        low, high = limits.min, limits.max
-        if name in self.bounds and self.bounds[name][0].size:
-            least, most = self.bounds[name]
-            low, high = max(int(least.min()), low), min(int(most.max()), high)
-        return np.array(range(low, high + 1), limits.dtype) if high - low < FEW_VALUES else None
-
-    def _takes(self, feed: Feed) -> bool:
-        """Whether both sides run on it. A model may have its batch size built in."""
-        return not any(rejection(model, feed) for model in self.region.models)
-
-    def _batch(self, name: str, values: Array, copies: int) -> Feed:
-        """The base feed, as a batch of so many copies, with the first of these values in the input `name`."""
-        batch = self.base[name].shape[:1]
-        feed = {
-            n: np.concatenate([x] * copies) if x.shape[:1] == batch and copies > 1 and n in self.uses else x
-            for n, x in self.base.items()
-        }
-        return feed | {name: np.resize(values, feed[name].shape).astype(feed[name].dtype)}
-
-    def _values(self, name: str) -> Array:
-        use, dtype = self.uses[name], self.base[name].dtype
-        if dtype.kind == "O":
-            return np.array([text for model in self.region.models for text in model.strings], object)
-        if use.role == Role.FREE:
-            every = self._all_values(name)
-            return self._near_constants(np.iinfo(dtype).min, np.iinfo(dtype).max) if every is None else every
-        if not use.role == Uses(self.region.models[0]).of[name].role == Role.INDEX:  # it is not looked up here
-            return np.arange(0)
-        old, new = (_tables(model) for model in self.region.models)
-        rows = [_changed_rows(table, old, new) for table in old if len(table) == use.limit] or [np.arange(use.limit)]
-        return np.unique(np.concatenate([np.arange(min(use.limit, 64)), *rows]))
-
-    def _near_constants(self, low: int, high: int) -> Array:
-        """Each key, the small values, and the first multiples of each constant with their neighbours."""
-        nodes = (node for model in self.region.models for node in traverse.all_nodes(model.proto))
-        keys = (key for node in nodes for key in keys_of(node).tolist() if isinstance(key, int))
-        numbers = [x for x in numbers_of(self.region.models) if isinstance(x, int)][:MOST_NUMBERS]
-        near = (n * times + step for n in numbers for times in (1, -1, 2, 3, 7) for step in (0, 1, -1))
-        sums = (a + b for a in numbers[:8] for b in numbers[:8])
-        return np.array(
-            [x for x in dict.fromkeys([*keys, *near, *sums, *range(-256, 257)]) if low <= x <= min(high, 2**63 - 1)]
-        )
+def owed_integers(domain: Domain, rows: Sequence[Array], differs: Callable[[Feed], bool]) -> str:
+    """Run them all, up to the first difference, and say what was left. `rows` are those that its lookups owe."""
+    base, uses = domain.base, domain.filler.uses
+    names = [name for name in domain.free if base[name].dtype.kind in "iuO" and base[name].size]
+    for name in names:
+        values = _values(domain, name, rows)
+        feeds = in_batches(domain, name, values)
+        for _, feed in zip(range(most_runs(domain)), feeds, strict=False):
+            if differs(feed):
+                return ""
+        # Whether a row was read is a matter of record, and need not be counted here.
+        is_owed = values.dtype == object or (uses[name].role == Role.FREE and _all_values(domain, name) is not None)
+        if is_owed and next(feeds, None):
+            return f"not all {len(values):,} values of {name!r} were tried"
+        if any(map(differs, _beyond_the_guess(domain, name))):
+            return ""
+    any(map(differs, _pairs(domain, [n for n in names if uses[n].role == Role.FREE])))
+    return ""
 
 
-def _tables(model: Model) -> list[Array]:
-    """In the order in which they are read."""
-    stored = dict(traverse.named_tensors(model.proto))
-    nodes = (node for node in traverse.all_nodes(model.proto) if node.op_type in TABLES)
-    names = dict.fromkeys(
-        node.input[slot] for node in nodes for slot in TABLES[node.op_type].values() if slot < len(node.input)
-    )
-    return [model.array(stored[name]) for name in names if name in stored and stored[name].dims]
+def most_runs(domain: Domain) -> int:
+    return max(FEWEST_RUNS, 4 * MOST_RUNS // max(len(domain.region.before.nodes), 4))
 
 
-def _changed_rows(table: Array, own: list[Array], others: list[Array]) -> Array:
-    """All, unless both sides have as many tables of this type and shape. Those are compared in their order."""
-    old, new = ([x for x in side if (x.shape, x.dtype) == (table.shape, table.dtype)] for side in (own, others))
-    if len(old) != len(new):
-        return np.arange(len(table))
-    twin = next(twin for each, twin in zip(old, new, strict=True) if each is table)
-    return np.flatnonzero((table != twin).reshape(len(table), -1).any(1))
+def in_batches(domain: Domain, name: str, values: Array) -> Iterator[Feed]:
+    """Feeds in which the input `name` goes through these values."""
+    given = domain.base[name]
+    copies = max(min(CHUNK, len(values)) // given.size, 1) if given.ndim else 1
+    if copies > 1 and not _takes(domain, _batch(domain, name, given.ravel(), copies)):
+        copies = 1
+    return (_batch(domain, name, values[start:], copies) for start in range(0, len(values), copies * given.size))
+
+
+def _beyond_the_guess(domain: Domain, name: str) -> Iterator[Feed]:
+    """Values that the input's use seems to forbid. The original may well reject them, so each has a run to itself."""
+    use, given, region = domain.filler.uses[name], domain.base[name], domain.region
+    if use.role not in (Role.INDEX, Role.DIVISOR) or given.dtype.kind == "O":
+        return
+    if use.role == Role.INDEX and (name in region.before.index.producers or Uses(region.models[0]).of[name] != use):
+        return  # what rejects them lies outside this region
+    limits, ladder = np.iinfo(given.dtype), [use.limit, *(2**bits for bits in range(3, 33) if 2**bits > use.limit)]
+    for values in ([0], [-1]) if use.role == Role.DIVISOR else (ladder, [~value for value in ladder]):
+        for value in (value for value in values if limits.min <= value <= limits.max):
+            yield (feed := domain.base | {name: np.full_like(given, value)})
+            if rejection(region.models[0], feed):
+                break
+
+
+def _pairs(domain: Domain, names: list[str]) -> Iterator[Feed]:
+    """Every pair of values of two inputs of one shape, such as bytes, if a few runs can hold them all."""
+    values = [each for name in names if len(names) == 2 and (each := _all_values(domain, name)) is not None]
+    if len(values) != 2 or len(values[0]) * len(values[1]) > FEW_VALUES:
+        return
+    (first, second), (a, b) = names, (grid.ravel() for grid in np.meshgrid(*values))
+    given = domain.base[first]
+    copies = max(min(CHUNK, len(a)) // given.size, 1)
+    if not (given.ndim and _takes(domain, _batch(domain, first, a, copies))):
+        copies = 1
+    if given.shape == domain.base[second].shape and len(a) <= most_runs(domain) * copies * given.size:
+        for start in range(0, len(a), copies * given.size):
+            other = _batch(domain, second, b[start:], copies)[second]
+            yield _batch(domain, first, a[start:], copies) | {second: other}
+
+
+def _all_values(domain: Domain, name: str) -> Array | None:
+    """If they are few. For strings, they are the graphs' own and the pieces of those."""
+    if domain.base[name].dtype.kind == "O":
+        texts = [text for model in domain.region.models for text in model.strings]
+        cuts = ((text, n) for text in texts[:MOST_TEXTS] for n in range(min(len(text), LONGEST_PIECE) + 1))
+        pieces = (piece for text, n in cuts for piece in (text[:n], text[len(text) - n :]))
+        return np.array([*dict.fromkeys([*texts, *pieces])], object)
+    low, high = _limits(domain, name)
+    return np.array(range(low, high + 1), domain.base[name].dtype) if high - low < FEW_VALUES else None
+
+
+def _limits(domain: Domain, name: str) -> tuple[int, int]:
+    low, high = integer_limits(domain.base[name].dtype)
+    if name in domain.bounds and domain.bounds[name][0].size:
+        least, most = domain.bounds[name]
+        low, high = max(int(least.min()), low), min(int(most.max()), high)
+    return low, high
+
+
+def _takes(domain: Domain, feed: Feed) -> bool:
+    """Whether both sides run on it. A model may have its batch size built in."""
+    return not any(rejection(model, feed) for model in domain.region.models)
+
+
+def _batch(domain: Domain, name: str, values: Array, copies: int) -> Feed:
+    """The base feed, as a batch of so many copies, with the first of these values in the input `name`."""
+    batch = domain.base[name].shape[:1]
+    feed = {
+        n: np.concatenate([x] * copies) if x.shape[:1] == batch and copies > 1 and n in domain.filler.uses else x
+        for n, x in domain.base.items()
+    }
+    return feed | {name: np.resize(values, feed[name].shape).astype(feed[name].dtype)}
+
+
+def _values(domain: Domain, name: str, rows: Sequence[Array]) -> Array:
+    use, dtype = domain.filler.uses[name], domain.base[name].dtype
+    is_hashed = use.role == Role.INDEX and not use.is_direct and any(each.name == name for each in domain.assumptions)
+    if use.role == Role.FREE or dtype.kind == "O" or is_hashed:
+        every = _all_values(domain, name)
+        return _near_constants(domain, *_limits(domain, name)) if every is None else every
+    owed = [each for each in rows if each.size and each.dtype.kind in "iu"]
+    if owed and (use.role == Role.POSITION or (use.role == Role.INDEX and not use.limit)):
+        return np.unique(np.concatenate(owed))
+    if use.role != Role.INDEX or not use.limit:
+        return np.arange(0)
+    near = _near_constants(domain, 0, use.limit - 1, small=False)
+    values = np.unique(np.concatenate([np.arange(FIRST_ROWS), [use.limit - 1], near, *owed])).astype(np.int64)
+    return values[(values >= 0) & (values < use.limit)]
+
+
+def _near_constants(domain: Domain, low: int, high: int, small: bool = True) -> Array:
+    """Each key, the `small` values, and the first multiples of each constant with their neighbours."""
+    models = domain.region.models
+    nodes = (node for model in models for node in traverse.all_nodes(model.proto))
+    keys = (key for node in nodes for key in keys_of(node).tolist() if isinstance(key, int))
+    numbers = [x for x in numbers_of(models) if isinstance(x, int)][:MOST_NUMBERS]
+    near = (n * times + step for n in numbers for times in (1, -1, 2, 3, 7) for step in (0, 1, -1))
+    # A division may be wrong only just before or at a large multiple.
+    ends = [*(sign * 2**bits for bits in range(10, 63, 2) for sign in (1, -1)), low, high] if small else []
+    far = (end // n * n + step for n in numbers[:8] if n > 1 for end in ends for step in (-1, 0))
+    tensors = ((model, t) for model in models for t in traverse.tensors(model.proto) if math.prod(t.dims) <= CHUNK)
+    listed = (x for model, t in tensors if t.data_type in (t.INT32, t.INT64) for x in model.array(t).ravel().tolist())
+    sums = (a + b for a in numbers[:8] for b in numbers[:8])
+    values = dict.fromkeys([*keys, *near, *sums, *far, *listed, *((low, high, *range(-256, 257)) if small else ())])
+    return np.array([x for x in values if low <= x <= min(high, 2**63 - 1)], np.int64)

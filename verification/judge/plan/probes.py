@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain, cycle, islice, zip_longest
+from itertools import chain, cycle, islice, product, zip_longest
 from typing import Any
 
 import ml_dtypes
@@ -21,6 +21,7 @@ from ..prepare.inputs.roles import TABLES, Role, Uses
 from ..prepare.narrowing.ranges import integer_limits
 
 LONGEST, LONGEST_ATTENDED = 65536, 1024  # the work of attention grows with the square
+OVERRIDES = -1, 0, 1e-3, 100  # times a default
 PADDINGS = "left", "holes", "none", "right"
 # Means and spreads. A mean far from zero also makes all values one sign.
 LADDER = (
@@ -178,6 +179,16 @@ def _unusual(filler: Filler, changed: Model, after: Model, first: Feed) -> Itera
         yield from (
             partial(dict, first | {tensor.name: np.asarray(x, default.dtype)}) for x in (default + 1, default // 2)
         )
+    used = {name for node in all_nodes(changed.proto) for name in node.input}
+    floats = {
+        n: x for n, x in changed.small_constants.items() if n in changed.overridable and n in used and is_float(x.dtype)
+    }
+    for names, factor in product([[*floats], *([name] for name in floats if 1 < len(floats) <= 4)], OVERRIDES):
+        if names:
+            yield partial(
+                dict,
+                first | {n: np.asarray(factor * np.where(floats[n], floats[n], 1), floats[n].dtype) for n in names},
+            )
     # A fused lookup takes tokens or positions, and defines no index from the end. The verdict then says so.
     gained = {name.rpartition("::")[2] for name in after.operators - changed.operators}
     if all(name.startswith(("Gather", "Scatter")) for name in gained & TABLES.keys()):

@@ -9,7 +9,7 @@ difference in it cancels the first. Otherwise a witness is sought first, and the
 found. Its inner cuts are then dropped for good, so that every node of the result stays in some region that was judged.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
@@ -33,6 +33,7 @@ class RegionVerdict:
     pair: Pair | None
     equivalence: Equivalence
     finding: Finding | None = None
+    absorbed: Sequence[tuple[Cut, ...]] = ()  # the ends of the regions that it was widened over
 
 
 @dataclass
@@ -68,7 +69,7 @@ def judge_regions(regions: Regions) -> Iterator[RegionVerdict]:
         if wider:
             absorbed.update(wider.ends)
             regions.dropped.update(cut.number for end in wider.opened for cut in end)
-        yield from wider.regions if wider else [judged]
+        yield from (replace(each, absorbed=wider.opened) for each in wider.regions) if wider else [judged]
 
 
 def judged_again(region: Region) -> RegionVerdict:

@@ -1,7 +1,7 @@
 """Runs both whole models on many sizes and counts. The CPU provider is quick, and only suspects go to float64.
 
-Some sizes are *owed*: a fixed few, and those at a window that only one model has. If one of them takes too much work,
-the verdict is "not verified". The others are tried in rising order, as far as their estimated work allows.
+Some sizes are *owed*: a fixed few, and those at the edges that the plan derived. If one of them takes too much work,
+its goal is incomplete. The others are tried in rising order, as far as their estimated work allows.
 """
 
 from bisect import insort
@@ -9,52 +9,86 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
-from types import MappingProxyType
+from itertools import combinations, product
 
 import numpy as np
 
-from ...model import traverse
-from ...model.index import MEASURING
 from ...model.model import Feed, Model
-from ...reference.evaluator import Evaluation, EvaluationError
+from ...reference.evaluator import Evaluation, EvaluationError, rejection
 from ...reference.modes import ValuesOnly
 from ...reference.operation import CannotJudge, Definitions
 from ...reference.ops.control import TooLong
 from ...runtimes.runtime import Job, Runtime
-from ..cut.traces import Traces
-from ..plan import dimensions as sweep
 from ..plan.costs import WORK_OF_A_PORT, Costs
-from ..plan.dimensions import Dimension, Sweep
-from ..prepare.inputs.constants import folded
-from ..prepare.inputs.dictionary import THRESHOLDS, WINDOWS, numbers_of
+from ..plan.dimensions import POWERS, SMALL_SIZES, Dimension, Sweep, sizes_around
+from ..plan.goals import Plan
+from ..plan.ledger import Aim, Done, Goal, Incomplete, Result
+from ..plan.sizes import EVERY, FARTHEST_EDGE, Edges
+from ..prepare.inputs.dictionary import THRESHOLDS, numbers_of
 from ..prepare.interface import misdeclared
 from .compare.tolerance import loss, relative_gap
 
-Runner = Callable[
-    [int, Feed], Feed | None
-]  # the outputs of the original (0) or the result (1), unless it rejects the feed
+# The outputs of the original (0) or the result (1), unless it rejects the feed.
+Runner = Callable[[int, Feed], Feed | None]
 SUSPECT, NOISIER = 1e-4, 8  # a gap beyond this share of an output, and this many times that on the first feed
 CLEARLY = 0.25  # of an output's size; no rounding explains that on ordinary values
 MOST_SUSPECTS = 6
 OWED_SIZES, OWED_LENGTHS = (0, 1, 2, 3), (9, 17)
+FAR_LENGTH = 2049  # it is tried out of turn, with work of its own
+TOGETHER = 7, 33, 129, 513  # sizes that all dimensions have at once
+MOST_PAIRS = 32  # of sizes, for two dimensions
+BEYOND_A_BYTE, MOST_FILLS = 300, 6
 OWED_COUNTS = 4  # of each input
-FEW = 8  # up to this size, the other dimensions are tried at 2 as well as at 1
+SMALL = 8  # up to this size, the other dimensions are tried at 2 as well as at 1
 MOST_WEIGHTS = 1 << 29  # of both models; more are not held in memory together
 MOST_WORK = 3e9  # at one size that is owed, unless the first feed takes nearly as much
+TABLE_WORK = 4e8  # at the size that reads all of a new table. Beyond that, the verdict states how far it got
 LONG = 256  # beyond this size it is worth finding out whether the work grows only linearly
-MOST_SHARED = 4  # windows that both models have, and that are tried out of turn
+MOST_SHARED = 4  # edges that both models have, and that are tried out of turn
 DENSE_SIZES = frozenset(range(600))
-LARGEST_WINDOW = 1 << 24  # larger numbers stand for "to the end"
 
 
 @dataclass
-class Screening:
+class Swept:
     """`sizes` are those at which both models ran, for each open dimension. `gap` is theirs on the first feed."""
 
     gap: float = 0.0
     suspects: list[Feed] = field(default_factory=list)
     sizes: dict[str, list[int]] = field(default_factory=dict)
-    unmet: list[str] = field(default_factory=list)
+    results: dict[Goal, Result] = field(default_factory=dict)
+    assumptions: list[str] = field(default_factory=list)
+
+
+def swept(models: Sequence[Model], plan: Plan, cpu: Runtime | None, work: float) -> Swept:
+    """Each dimension gets `work` for sizes that are not owed. In a quick plan, the fixed lengths are among those."""
+    numbers = [int(abs(x)) for x in numbers_of(plan.parts) if x == int(x) and 1 < abs(x) < FARTHEST_EDGE]
+    traces, public = plan.regions.cut_points.traces, {*sizes_around([]), *DENSE_SIZES}
+    telling = (
+        list(dict.fromkeys(numbers_of(plan.parts, THRESHOLDS)))[:MOST_FILLS]
+        if plan.thorough and not plan.regions.terms.lossy
+        else None
+    )
+    by_reference = partial(_by_reference, models, traces.definitions)
+    with _runner(models, traces.feeds[0], cpu, by_reference) as run:
+        search = _Sweeper(
+            models, run, by_reference, Costs(models, traces, run is not by_reference), work, plan.thorough
+        )
+        search.begin()
+        for turn, (inputs, edges) in enumerate(plan.sweeps):
+            for dimension in inputs.dimensions:
+                own = edges.get(dimension, Edges())
+                public.update(sizes_around([*own.sizes]))
+                search.along(inputs, dimension, numbers, own)
+                search.on_other_values(inputs, dimension, telling)
+                search.close(Goal(Aim.SIZES, str(dimension), turn))
+            for name in inputs.counting:
+                search.count(inputs, name, numbers, work / len(inputs.counting))
+                search.close(Goal(Aim.COUNTS, name, turn))
+            search.together(inputs, edges)
+            search.close(Goal(Aim.SIZES, "all dimensions", turn))
+    # The sizes are reported. One that only a constant of the model suggested would give that constant away.
+    search.result.sizes = {name: [n for n in ran if n in public] for name, ran in search.result.sizes.items()}
+    return search.result
 
 
 def _by_reference(models: Sequence[Model], definitions: Definitions, side: int, feed: Feed) -> Feed | None:
@@ -75,90 +109,34 @@ def _runner(models: Sequence[Model], first: Feed, cpu: Runtime | None, by_refere
     yield by_reference
 
 
-def moves_thresholds(changed: Sequence[Model]) -> bool:
-    """Whether the result has a window that the original lacks, or other thresholds."""
-    old, new = ({*numbers_of([model], THRESHOLDS)} - {0, 1} for model in changed)
-    return old != new or not _windows(changed[1]) <= _windows(changed[0])
-
-
-def screen(
-    models: Sequence[Model],
-    changed: Sequence[Model],
-    inputs: Sweep,
-    cpu: Runtime | None,
-    traces: Traces,
-    work: float,
-    thorough: bool,
-) -> Screening:
-    """`changed` are the parts of both models whose constants say which sizes matter.
-
-    Each dimension gets `work` for sizes that are not owed. Unless it is `thorough`, the fixed lengths are among those.
-    """
-    numbers = [int(abs(x)) for x in numbers_of(changed) if x == int(x) and 1 < abs(x) < LARGEST_WINDOW]
-    old, new = (_windows(model) for model in changed)
-    old &= new | _windows(changed[0], traces.shapes[0])
-    by_reference = partial(_by_reference, models, traces.definitions)
-    with _runner(models, inputs.first, cpu, by_reference) as run:
-        search = _Search(models, run, by_reference, Costs(models, traces, run is not by_reference), work, thorough)
-        for dimension in inputs.dimensions:
-            if dimension.is_apart and not search.takes(inputs.resized(dimension, 3, 2), f"{dimension} = 3"):
-                continue
-            search.sweep(inputs, dimension, sizes := sweep.sizes([*numbers, *old, *new]), old ^ new, old & new)
-            # A fault in arithmetic may show at any size. That is worth trying only where runs are quick.
-            if old ^ new and len(search.result.sizes[str(dimension)]) >= len(sweep.SMALL_SIZES):
-                search.sweep(inputs, dimension, sorted(DENSE_SIZES - set(sizes)), set(), set())
-        for name in inputs.counting:
-            search.count(inputs.counts(name, numbers), work / len(inputs.counting))
-    # The sizes are reported. One that only a constant of the model suggested would give that constant away.
-    public = {*sweep.sizes([*old, *new]), *DENSE_SIZES}
-    search.result.sizes = {name: [n for n in ran if n in public] for name, ran in search.result.sizes.items()}
-    return search.result
-
-
-def _windows(model: Model, shapes: Mapping[str, tuple[int, ...]] = MappingProxyType({})) -> set[int]:
-    """The integers that meet a size: in its arithmetic, as the ends of a Slice, or as the rows of a sliced table.
-
-    An end that lies within a tensor of these `shapes` is left out, since it has been seen to cut.
-    """
-    constants, sizes, numbers = folded(model), set[str](), list[int]()
-    rows = {name: tensor.dims[0] for name, tensor in traverse.named_tensors(model.proto) if tensor.dims}
-    for node in traverse.all_nodes(model.proto):
-        operands = {name for name in node.input if name and name not in constants}
-        if node.op_type in MEASURING or (operands and operands <= sizes):
-            sizes.update(node.output)
-        cuts = node.op_type in ("Slice", "Trilu")
-        if (node.input[0] not in sizes) if cuts else (node.op_type in WINDOWS and operands & sizes):
-            integers = (constants[n] for n in node.input if n in constants and constants[n].dtype.kind in "iu")
-            axes = constants.get(node.input[3], ()) if node.op_type == "Slice" and node.input[3:] else ()
-            length = min((shapes[node.input[0]][axis] for axis in axes if node.input[0] in shapes), default=0)
-            numbers += [x for array in integers for x in array.ravel().tolist() if abs(x) > length]
-        numbers += [a.i for a in node.attribute if "window" in a.name]
-        if node.op_type == "Slice" and node.input[0] in rows and operands & sizes:
-            numbers.append(rows[node.input[0]] - 1)
-    return {abs(n) for n in numbers if 1 < abs(n) < LARGEST_WINDOW}
-
-
-class _Search:
+class _Sweeper:
     def __init__(
         self, models: Sequence[Model], run: Runner, by_reference: Runner, costs: Costs, work: float, thorough: bool
     ) -> None:
         self.models, self.run, self.by_reference = models, run, by_reference
         self.costs, self.work, self.thorough = costs, work, thorough
-        self.result, self.limit, self.largest, self.is_misdeclared = Screening(), np.inf, 0.0, False
+        self.result, self.limit, self.largest, self.is_misdeclared = Swept(), np.inf, 0.0, False
         self.most_work = max(MOST_WORK, 4 * costs.of(costs.first))
-        self.gives_nothing = False  # the original has given only empty outputs for inputs that were not empty
+        self.reasons: list[str] = []  # why the present goal is incomplete
+        self.largest_tried = 0  # of the present dimension
         self.unforeseen = 0.0  # the work of asking the reference, so far
         self.elements = 0  # of the original's outputs, so far
-        self.result.gap = self.compare(costs.first, "the first input") or 0
+
+    def begin(self) -> None:
+        self.result.gap = self.compare(self.costs.first, "the first input") or 0
         self.limit = max(SUSPECT, NOISIER * self.result.gap)
 
+    def close(self, goal: Goal) -> None:
+        self.result.results[goal] = Incomplete(self.reasons[0]) if self.reasons else Done()
+        self.reasons = []
+
     def compare(self, feed: Feed, what: str) -> float | None:
-        """The gap between the two. None if the original rejects the feed, or gives nothing."""
+        """The gap between the two. None if the original rejects the feed, or gives nothing.
+
+        Unless the feed is described as `what`, a gap only makes it a suspect.
+        """
         old = self.run(0, feed)
-        if not old or not all(isinstance(y, np.ndarray) for y in old.values()):
-            return None
-        if not any(y.size for y in old.values()):
-            self.gives_nothing |= all(x.size for x in feed.values())
+        if not old or not all(isinstance(y, np.ndarray) for y in old.values()) or not any(y.size for y in old.values()):
             return None
         new = self.run(1, feed)
         self.elements += sum(y.size for y in old.values())
@@ -176,46 +154,103 @@ class _Search:
         if not self.is_misdeclared and misdeclared(self.models[0], self.models[1], shapes):
             self.result.suspects.append(feed)
             self.is_misdeclared = True
-        # Few kernels take an empty tensor, and float64 says whether the operator does.
-        fails = not pairs and all(x.size for x in feed.values())
-        if gap > CLEARLY and (fails or any(_clearly_differ(*pair) for pair in pairs)):
+        # Few kernels take an empty tensor, and some then leave their results unwritten. So float64 has the say there.
+        is_full = all(x.size for x in feed.values())
+        if (
+            what
+            and gap > CLEARLY
+            and is_full
+            and (any(_clearly_differ(*each) for each in pairs) or (not pairs and self._is_valid(feed)))
+        ):
             how = "clearly differ" if pairs else "differ, as the result does not run"
-            self.result.unmet.append(f"the two models {how} with {what}; fix a size with --dim if that cannot occur")
+            self.reasons.append(f"the two models {how} with {what}; fix a size with --dim if that cannot occur")
         return gap
 
-    def takes(self, feed: Feed | None, what: str) -> bool:
-        return feed is not None and self.compare(feed, what) is not None
+    def _is_valid(self, feed: Feed) -> bool:
+        """Whether the original takes it by the standard too. Kernels let some shapes pass that do not fit."""
+        return self.costs.of(feed) > self.work or not rejection(self.models[0], feed)
 
-    def count(self, feeds: Iterator[Feed], work: float) -> None:
-        """A count may decide how large the outputs are, so those are counted too."""
-        each, start = self.costs.of(self.costs.first), self.elements
-        for done, feed in enumerate(feeds):
-            if done >= OWED_COUNTS and done * each + WORK_OF_A_PORT * (self.elements - start) > work:
-                break
-            self.compare(feed, "another count")
+    def count(self, inputs: Sweep, name: str, numbers: Sequence[int], work: float) -> None:
+        """At the first feed's sizes, and at larger ones, which may take larger counts."""
+        long = self._longest(inputs, work / 64) if inputs.dimensions else None
+        for feed in [inputs.first, *([inputs.filled(long)] if long else [])]:
+            each, start = self.costs.of(feed), self.elements
+            for done, other in enumerate(inputs.counts(name, numbers, feed)):
+                # A count may decide how large the outputs are, so those are counted too.
+                if done >= OWED_COUNTS and done * each + WORK_OF_A_PORT * (self.elements - start) > work:
+                    break
+                self.compare(other, "another count")
 
-    def sweep(self, inputs: Sweep, dimension: Dimension, sizes: list[int], windows: set[int], shared: set[int]) -> None:
-        """Go up through the sizes. Beyond the first that is too much work, only those at a window are left.
+    def _longest(self, inputs: Sweep, work: float, dimensions: Sequence[Dimension] = ()) -> Feed | None:
+        """A blank feed that is longer than a byte can count, if it takes no more work."""
+        lengths = dimensions or [each for each in inputs.dimensions if each.is_length] or inputs.dimensions
+        blank = inputs.blank(dict.fromkeys(lengths, BEYOND_A_BYTE), 2)
+        return blank if blank and self.costs.of(blank) <= work else None
 
-        The `windows` of one model are owed. One that is `shared` may lead to a changed path, and is tried if it can be.
-        """
+    def together(self, inputs: Sweep, edges: Mapping[Dimension, Edges]) -> None:
+        """Two dimensions at their edges, or in either order, and all at one size. Two switches at once are owed."""
+        dimensions, points = inputs.dimensions, list[tuple[dict[Dimension, int], bool]]()
+        for pair in combinations(dimensions, 2):
+            a, b = found = [edges.get(dimension, Edges()) for dimension in pair]
+            sizes = ({4, 7, *(size for n in each.sizes for size in (n, n + 1, 2 * n))} for each in found)
+            owed = {(m + 1, n + 1) for m, n in product(a.switches, b.switches)}
+            chosen = {*sorted(product(*sizes), key=np.prod)[:MOST_PAIRS], *owed}
+            points += [(dict(zip(pair, each, strict=True)), each in owed) for each in sorted(chosen)]
+        points += [({EVERY: size}, False) for size in TOGETHER if dimensions[1:]]
+        points += [({EVERY: size + step}, True) for size in edges.get(EVERY, Edges()).owed for step in (0, 1)]
+        left = self.work / (2 if any(each.has_new_arithmetic for each in edges.values()) else 8)
+        for point, is_owed in sorted(points, key=lambda each: max(each[0].values())):
+            what, blank = " and ".join(f"{name} = {size}" for name, size in point.items()), inputs.blank(point, 2)
+            work = self.costs.of(blank, 0 if self.costs.may_be_linear else max(point.values())) if blank else np.inf
+            if blank and work <= (self.most_work if is_owed else left):
+                left -= 0 if is_owed else work
+                self.compare(inputs.filled(blank), what)
+            elif is_owed and not self.reasons:
+                self.reasons.append(f"a decision turns at {what}, which is too much work; fix a size with --dim")
+
+    def along(self, inputs: Sweep, dimension: Dimension, numbers: Sequence[int], edges: Edges) -> None:
+        apart = inputs.at({dimension: 3}, 2) if dimension.is_apart else None
+        if apart and self.compare(apart, f"{dimension} = 3") is None:
+            return
+        self.largest_tried = 0
+        self._through(inputs, dimension, sizes := sizes_around([*numbers, *edges.sizes]), edges)
+        # A fault in arithmetic may show at any size. That is worth trying only where runs are quick.
+        if edges.has_new_arithmetic and len(self.result.sizes[str(dimension)]) >= len(SMALL_SIZES):
+            self._through(inputs, dimension, sorted(DENSE_SIZES - set(sizes)), Edges())
+        last = max(self.result.sizes[str(dimension)], default=0)
+        if last and self.thorough and self.largest_tried < max(edges.tables, default=0):
+            self.result.assumptions.append(f"the dimension {dimension} is at most {last}")
+
+    def on_other_values(self, inputs: Sweep, dimension: Dimension, numbers: Sequence[float] | None) -> None:
+        """A long input with unusual values. Those may overflow on the CPU, so they are only suspects."""
+        if numbers is not None and (blank := self._longest(inputs, self.work / 64, [dimension])):
+            for feed in inputs.unusual(blank, numbers):
+                self.compare(feed, "")
+
+    def _through(self, inputs: Sweep, dimension: Dimension, sizes: list[int], edges: Edges) -> None:
+        """Go up through the sizes. Beyond the first that is too much work, only those at an edge are left."""
         ran, tried = self.result.sizes.setdefault(str(dimension), []), 0
-        near = {window + step for window in windows for step in (-1, 0, 1, 2) if dimension.is_length}
-        fixed = (*OWED_SIZES, *(OWED_LENGTHS if dimension.is_length and self.thorough else ()))
+        near = {edge + step for edge in edges.owed for step in (-1, 0, 1, 2)}
+        is_long = dimension.is_length and self.thorough
+        fixed = (*OWED_SIZES, *(OWED_LENGTHS if is_long else ()))
         left = self.work if dimension.is_length else self.work / 4
-        beyond = {window + 1 for window in sorted(shared)[-MOST_SHARED:] if dimension.is_length and self.thorough}
+        beyond = {FAR_LENGTH, *(edge + 1 for edge in sorted(edges.shared)[-MOST_SHARED:])}
+        ends = {edge + step for edge in edges.tables for step in (0, 1)}
         is_linear = cache(lambda: self.costs.grows_linearly(inputs, dimension, ran))
         for size in sizes:
+            if self.reasons and self.result.suspects and size > SMALL_SIZES.stop:
+                break  # it will not pass, and a small witness is the better one
             # A model that has rejected everything for two doublings has an end.
-            goes_on = bool(ran) and tried < 4 * max(*ran, sweep.SMALL_SIZES.stop) and not self.result.unmet
-            is_owed = size in fixed or (size in near and goes_on)
-            is_due = is_owed or (goes_on and size in sweep.POWERS and size < max(near, default=0))
-            most = self.most_work if is_due else self.work if size in beyond else left
+            goes_on = bool(ran) and tried < 4 * max(*ran, SMALL_SIZES.stop) and not self.reasons
+            is_owed = size in fixed or (size in near and (goes_on or not ran))
+            is_due = is_owed or (goes_on and size in POWERS and size < max(near, default=0))
+            most = self.most_work if is_due else self.work if is_long and size in beyond else left
+            most = max(most, TABLE_WORK if size in ends and self.thorough else 0)
             if most <= 0:
                 continue
             accepted = False
             for others in (1, 2, 0):
-                feed = inputs.resized(dimension, size, others)
+                feed = inputs.blank({dimension: size}, others)
                 work = self.costs.of(feed) if feed else np.inf
                 if feed and work <= most and not (size > LONG and is_linear()):
                     work = self.costs.of(feed, size)
@@ -224,25 +259,20 @@ class _Search:
                         self._out_of_reach(dimension, size, size in near)
                     left = 0 if others == 1 else left
                     break
-                start, gap, tried = self.unforeseen, self.compare(feed, f"{dimension} = {size}"), size
+                start, gap, tried = self.unforeseen, self.compare(inputs.filled(feed), f"{dimension} = {size}"), size
                 left -= (self.costs.fixed if gap is None else work) + self.unforeseen - start  # a rejection is quick
-                accepted |= gap is not None
-                if accepted and (others == 2 or size > FEW):
+                accepted, self.largest_tried = accepted or gap is not None, max(self.largest_tried, size)
+                if accepted and (others == 2 or size > SMALL):
                     break
-            if accepted:
+            if accepted and size not in ran:
                 insort(ran, size)
-        if near and not ran and self.gives_nothing:
-            self.result.unmet.append(
-                f"a constant bears on sizes near {min(near)}, but the outputs were empty at every size of {dimension}; "
-                "give --inputs for which they are not"
-            )
 
-    def _out_of_reach(self, dimension: Dimension, size: int, is_at_window: bool) -> None:
+    def _out_of_reach(self, dimension: Dimension, size: int, is_at_edge: bool) -> None:
         if ran := self.result.sizes[str(dimension)]:
-            why = f"a constant bears on sizes near {size}" if is_at_window else f"a size of {size} is too much work"
-            self.result.unmet.append(f"{why}, and {dimension} was tried only up to {ran[-1]}; fix it with --dim")
+            why = f"a decision turns at sizes near {size}" if is_at_edge else f"a size of {size} is too much work"
+            self.reasons.append(f"{why}, and {dimension} was tried only up to {ran[-1]}; fix it with --dim")
         else:
-            self.result.unmet.append(f"every size of {dimension} is too much work; fix it with --dim")
+            self.reasons.append(f"every size of {dimension} is too much work; fix it with --dim")
 
 
 def _any_differ(a: Feed, b: Feed) -> bool:

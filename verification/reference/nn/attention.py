@@ -7,8 +7,10 @@ import numpy as np
 
 from ...model.model import Array
 from ..bounded_tensor import NOISE, Tensor, joined
+from ..kinds import Extent, declare
 from ..operation import CannotJudge, Definition, Definitions, Operation, filled, require
 from ..ops.activations import tanh
+from ..ops.movement import looks_up
 from ..ops.reductions import softmax
 from .fused import normalized
 from .products import matmul
@@ -71,6 +73,11 @@ def _distances(scores: Tensor, offset: Any) -> Array:
     return np.asarray(queries + np.reshape(offset, (-1, 1, 1, 1)) - keys)
 
 
+def _declare_window(distances: Array, window: int) -> None:
+    if window > 0:
+        declare(Extent(float(distances.max(initial=0)) - window))
+
+
 def _mixed(weights: Tensor, v: Tensor) -> Tensor:
     return matmul(weights, _shared(weights.like(v.value, v.variance), weights.shape[1]))
 
@@ -96,6 +103,8 @@ def _standard(op: Operation, query: Tensor, key: Tensor, value: Tensor, *optiona
     offset = past_key.shape[2] if past_key else 0 if lengths is None else lengths.value - q.shape[2]
     behind, left, right = _distances(scores, offset), op.get("left_window_size", -1), op.get("right_window_size", -1)
     right = 0 if op.get("is_causal") else right
+    _declare_window(behind, left)
+    _declare_window(-behind, right)
     allowed = ((left < 0) | (behind <= left)) & ((right < 0) | (behind >= -right))
     if lengths is not None:
         allowed = allowed & (np.arange(k.shape[2]) < lengths.value.reshape(-1, 1, 1, 1))
@@ -179,6 +188,9 @@ def _standard_rotary(op: Operation, x: Tensor, cos: Tensor, sin: Tensor, positio
     heads = _heads(x, op.get("num_heads", 0))
     pairs = (op.get("rotary_embedding_dim") or heads.shape[3]) // 2
     require(positions is None or (positions.value >= 0).all(), "it takes no negative position")
+    if positions:
+        looks_up(cos, positions, 0)
+        looks_up(sin, positions, 0)
     cos, sin = (cache if positions is None else cache[positions.value] for cache in (cos, sin))
     require(len(cos.shape) == 3 and cos.shape[2] >= pairs, f"angles {cos.shape} do not fit {pairs} pairs")
     y = _rotated(heads, cos[..., :pairs], sin[..., :pairs], op.get("interleaved", 0))
@@ -239,12 +251,15 @@ def _grouped_query(op: Operation, query: Tensor, *optional: Any) -> list[Tensor]
         require((places >= 0).all(), "it takes no negative position")
         if tokens == total.value.item():  # of a first prompt's positions, the kernel reads only the first
             places = places.flat[0] + np.arange(tokens)[None]
+        looks_up(cos, last.like(places), 0)
+        looks_up(sin, last.like(places), 0)
         q, k = (_rotated(x, cos[places], sin[places], op.get("rotary_interleaved", 0)) for x in (q, k))
     filled_to = starts if k.shape[2] else lengths  # a step may bring no new keys, and only read the cache
     k, v = (_cached(past, x, filled_to, total.value.item()) for past, x in ((past_key, k), (past_value, v)))
     keys = total.value.item()
     scores = _biased(_capped(op, _scores(op, q, k[:, :, :keys])), bias and bias[..., :keys])
     behind, window = _distances(scores, starts), op.get("local_window_size", -1)
+    _declare_window(behind, window)
     seen = behind >= 0 if op.get("causal", 1) else np.arange(keys) < lengths.reshape(-1, 1, 1, 1)
     scores = _only(scores, seen & ((window < 0) | (behind < window)))
     if sink is not None or op.get("smooth_softmax", -1) == 1:  # one more score, which belongs to no value

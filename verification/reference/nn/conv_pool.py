@@ -9,12 +9,14 @@ import numpy as np
 
 from ...model.model import Array
 from ..bounded_tensor import Tensor
+from ..kinds import Extent, Ranking, declare, extreme, kinks
 from ..operation import Definitions, Operation, require
 from ..ops import arithmetic
 from ..ops.reductions import lowest
 from .linear import activated
 from .products import bilinear
 
+WIDE = 8  # a narrower window has shown all that it does at the sizes that are always tried
 DROPS_PADDING_WINDOWS = 22  # the opset from which a pool's last window may not start in the padding
 
 
@@ -35,6 +37,8 @@ class Window:
             self.back = total - self.front
         room = self.image + self.front + self.back - self.spans
         self.sizes = room // self.strides + 1
+        reach = np.maximum(self.spans, self.strides)  # from this size on, every tap and every remainder has occurred
+        declare(*map(Extent, (self.image - reach)[reach > WIDE].tolist()))
         is_contrib = op.node.domain == "com.microsoft"  # these are what the CPU's kernels make of them
         if op.get("ceil_mode") and (mode != b"VALID" or is_contrib):  # the formula for VALID counts whole windows only
             may_be_padding = op.opset < DROPS_PADDING_WINDOWS and not is_contrib
@@ -124,7 +128,10 @@ def _max_pool(op: Operation, x: Tensor) -> list[Tensor]:
     def taps(image: Array, outside: Any) -> Iterator[Array]:
         return (patch for _, patch in window.patches(image, outside, outside))
 
-    y = x.select(lambda image: reduce(np.maximum, taps(image, fill)))
+    def rows(image: Array) -> Array:
+        return np.stack([patch.ravel() for patch in taps(image.astype(np.float64), -np.inf)], -1)
+
+    y = x.select(lambda image: reduce(np.maximum, taps(image, fill)), lambda _: [Ranking(x, rows)])
     if (is_empty := ~reduce(np.logical_or, taps(np.ones((1, 1, *x.shape[2:]), bool), False))).any() and x.value.size:
         # Minus infinity would swallow every fault in what follows. The least of the image wins nowhere either.
         least = x.value.min(tuple(range(2, len(x.shape))), keepdims=True)
@@ -160,9 +167,14 @@ def _lp_pool(op: Operation, x: Tensor) -> Tensor:
         op.get("p", 2),
         arithmetic.DEFINITIONS["Pow"],
     )
-    total = _window_sums(window, power(op, x.select(np.abs), x.like(float(p))))
+    total = _window_sums(window, power(op, x.select(np.abs, kinks(0)), x.like(float(p))))
     y: Tensor = power(op, total, x.like(1 / p))
     return y
+
+
+def _global_max_pool(_: Operation, x: Tensor) -> Tensor:
+    axes = tuple(range(2, len(x.shape)))
+    return x.select(lambda image: image.max(axes, keepdims=True), extreme(axes, 1))
 
 
 def global_average_pool(_: Operation, x: Tensor) -> Tensor:
@@ -178,5 +190,5 @@ DEFINITIONS: Definitions = {
     "AveragePool": average_pool,
     "LpPool": _lp_pool,
     "GlobalAveragePool": global_average_pool,
-    "GlobalMaxPool": lambda _, x: x.select(lambda image: image.max(tuple(range(2, image.ndim)), keepdims=True)),
+    "GlobalMaxPool": _global_max_pool,
 }

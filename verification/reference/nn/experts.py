@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..bounded_tensor import Tensor
+from ..kinds import begin_section, kinks, ranked
 from ..operation import CannotJudge, Definitions, Operation, filled, require
 from ..ops.activations import may_swap, sigmoid
 from ..ops.reductions import softmax
@@ -18,14 +19,15 @@ def _swiglu(op: Operation, x: Tensor) -> Tensor:
     if fusion not in (1, 2):
         raise NotImplementedError("a gate with weights of its own")
     gate, linear = (x[..., ::2], x[..., 1::2]) if fusion == 1 else (x[..., :half], x[..., half:])
-    gate, linear = gate.select(lambda v: np.minimum(v, limit)), linear.select(lambda v: np.clip(v, -limit, limit))
+    gate = gate.select(lambda v: np.minimum(v, limit), kinks(limit))
+    linear = linear.select(lambda v: np.clip(v, -limit, limit), kinks(-limit, limit))
     return gate * sigmoid(gate * op.number("activation_alpha", 1, x)) * (linear + op.number("activation_beta", 0, x))
 
 
 def _activated(op: Operation, x: Tensor) -> Tensor:
     match op.get("activation_type", b"relu"):
         case b"relu":
-            return x.select(lambda v: np.maximum(v, 0))
+            return x.select(lambda v: np.maximum(v, 0), kinks(0))
         case b"gelu":
             return fast_gelu(x)
         case b"silu":
@@ -44,17 +46,18 @@ def _mixture(op: Operation, x: Tensor, scores: Tensor, count: int, layer: Any) -
         scores.shape == (tokens.shape[0], count) and 0 < chosen <= count,
         f"{scores.shape} does not score {count} experts",
     )
-    order = np.argsort(-scores.value, 1, kind="stable")
-    ranked = scores.moved(lambda array: np.take_along_axis(array, order, 1))
-    shares = softmax(ranked[:, :chosen] if op.get("normalize_routing_weights") else ranked, [1])
+    order = np.argsort(-ranked(scores, 1, count=chosen).value, 1, kind="stable")
+    best = scores.moved(lambda array: np.take_along_axis(array, order, 1))
+    shares = softmax(best[:, :chosen] if op.get("normalize_routing_weights") else best, [1])
     value, variance = np.zeros(tokens.shape), np.zeros(tokens.shape)
     for expert in np.unique(order[:, :chosen]):
+        begin_section(int(expert))
         rows, places = np.nonzero(order[:, :chosen] == expert)
         y = layer(1, expert, _activated(op, layer(0, expert, tokens[rows]))) * shares[rows, places][:, None]
         value[rows] += y.value
         variance[rows] += y.variances
     if chosen < count:
-        variance[may_swap(ranked.value[:, chosen - 1], ranked.value[:, chosen], ranked.error[:, chosen])] = np.inf
+        variance[may_swap(best.value[:, chosen - 1], best.value[:, chosen], best.error[:, chosen])] = np.inf
     return x.rounded(value.reshape(x.shape), variance.reshape(x.shape) if variance.any() else 0.0)
 
 

@@ -9,9 +9,11 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from ..bounded_tensor import EXACT, Tensor, precision
+from ..kinds import smooth
 from ..operation import Definitions, Operation, filled, require
 from ..ops import arithmetic
 from ..ops.activations import erf, piecewise, sigmoid, sqrt, tanh
+from ..ops.movement import looks_up
 from .products import matmul
 
 Norm = Callable[[Tensor, Sequence[int], Tensor, bool], tuple[Tensor, Tensor, Tensor]]
@@ -173,6 +175,9 @@ def _embed_layer_norm(op: Operation, ids: Tensor, segments: Tensor | None, *oper
     indices = ids.value, np.arange(ids.shape[1]) if positions is None else positions.value
     require(all((index >= 0).all() for index in indices), "it takes no negative index")
     total = words[indices[0]] + places[indices[1]]
+    for table, index in (words, ids), (places, positions or ids.like(indices[1])), (kinds, segments):
+        if index:
+            looks_up(table, index, 0)
     total = total if segments is None else total + kinds[segments.value]
     y = normalized(total, [-1], op.number("epsilon", 1e-12, total))[0] * gamma + beta
     lengths = np.zeros(len(ids.value)) if mask is None else (mask.value == 1).sum(1)
@@ -189,7 +194,7 @@ def _layer_norm(
         y = gamma.rounded(y.value, y.variance)
     y = y * _as(gamma, y) if beta is None else y * _as(gamma, y) + _as(beta, y)
     require(y.shape == x.shape, f"its weights widen an input of shape {x.shape} to {y.shape}")
-    return [y, *_statistics(op, *([mean] if centre else []), deviation.apply(np.reciprocal))]
+    return [y, *_statistics(op, *([mean] if centre else []), deviation.apply(np.reciprocal, smooth))]
 
 
 def _skip_layer_norm(
@@ -202,7 +207,7 @@ def _skip_layer_norm(
     require(gamma.shape == x.shape[-1:], f"the scale has shape {gamma.shape} and the input {x.shape}")
     total = _biased(x + skip, bias)
     y, mean, deviation = norm(total, [-1], op.number("epsilon", 1e-12, x), centre)
-    return [_biased(y * gamma, beta), *_statistics(op, mean, deviation.apply(np.reciprocal)), total]
+    return [_biased(y * gamma, beta), *_statistics(op, mean, deviation.apply(np.reciprocal, smooth)), total]
 
 
 def _statistics(op: Operation, *tensors: Tensor) -> list[Tensor]:

@@ -1,6 +1,7 @@
 """The operators on quantized numbers. Each is its float operator, between a dequantization and a quantization."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -10,9 +11,11 @@ from onnx import helper
 from ...base.dtypes import is_float
 from ...model.model import Array
 from ..bounded_tensor import EXACT, Tensor, joined, precision
+from ..kinds import Staircase, declare, smooth
 from ..operation import Definition, Definitions, Operation, filled, require
 from ..ops import arithmetic
 from ..ops.casts import rounded_to
+from ..ops.movement import looks_up
 from ..ops.reductions import softmax, softmax_axes
 from .attention import projected_attention
 from .conv_pool import average_pool, channels_last, conv, global_average_pool
@@ -60,6 +63,8 @@ def _quantized(op: Operation, steps: Tensor, zero: Tensor | None, dtype: np.dtyp
         limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
         return np.asarray(np.clip(np.rint(array) + shift, int(limits.min), int(limits.max)))
 
+    if not is_float(dtype):
+        declare(Staircase(steps, 0.5))
     value = convert(steps.value)
     variance = steps.like(steps.value, steps.variance * 4**2).spread(convert, value)
     variance = variance + op.mode.loss_variance(value - shift, steps) + (0.0 if zero is None else zero.variance)
@@ -90,7 +95,8 @@ def _dequantize(op: Operation, x: Tensor, scale: Tensor, zero: Tensor | None = N
 
 
 def _dynamic(op: Operation, x: Tensor) -> list[Tensor]:
-    low, high = (x.select(lambda array, f=f: f(array, initial=0)) for f in (np.min, np.max))  # type: ignore[misc]
+    # These hide no element, since each goes into the result by itself too.
+    low, high = (x.select(partial(end, initial=0), smooth) for end in (np.min, np.max))
     scale = (high - low) / 255 if high.value > low.value else x.like(1.0)
     zero = _quantized(op, low * -1.0 / scale, None, UINT8)
     # Another zero point shifts every value alike, and is subtracted again.
@@ -276,17 +282,21 @@ def _matmul_n_bits(op: Operation, a: Tensor, packed: Tensor, scales: Tensor, *op
 
 
 def _gather_blocks(op: Operation, data: Tensor, index: Tensor, scales: Tensor, zeros: Tensor | None = None) -> Tensor:
-    """Only the rows that are looked up are unpacked."""
+    """Only the rows that are looked up are unpacked. An index beyond the table gives zeros."""
     rank, bits, block = len(data.shape), op.get("bits", 4), op.get("block_size", 128)
     axis, along = op.get("gather_axis", 0) % rank, op.get("quantize_axis", 1) % rank
     if axis == along or is_float(data.dtype) or any(scales.shape[n] != data.shape[n] for n in {axis} - {rank - 1}):
         raise NotImplementedError("blocks along the axis that is looked up, or of floats")
-    rows = (slice(None),) * axis + (index.value.ravel(),)
+    looks_up(data, index, axis)
+    looks_up(scales, index, axis)
+    is_inside = ((-data.shape[axis] <= index.value) & (index.value < data.shape[axis])).ravel()
+    rows = (slice(None),) * axis + (index.value.ravel() * is_inside,)
     numbers, scales, zeros = data.value[rows], scales[rows], zeros and zeros[rows]
     if data.dtype == UINT8:
         middle = data.like(np.full(scales.shape, 2 ** (bits - 1)))
         numbers, zeros = _fields(numbers, bits), zeros.moved(lambda array: _fields(array, bits)) if zeros else middle
     y = _real(op, op.mode.constant(numbers), scales, zeros, along, block)
+    y = y.moved(lambda array: np.where(is_inside.reshape(-1, *[1] * (rank - axis - 1)), array, 0))
     return y.reshaped(*y.shape[:axis], *index.shape, *y.shape[axis + 1 :])
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...model.model import Array
 from ..bounded_tensor import Tensor, joined
+from ..kinds import kinks
 from ..operation import CannotJudge, Definitions, Operation, filled, require
 from ..ops import arithmetic
 from ..ops.activations import tanh
@@ -42,7 +43,7 @@ def _activations(op: Operation, defaults: list[bytes]) -> Iterator[Activation]:
 
 def _clipped(op: Operation, x: Tensor) -> Tensor:
     limit = op.get("clip")
-    return x if limit is None else x.select(lambda v: np.clip(v, -limit, limit))
+    return x if limit is None else x.select(lambda v: np.clip(v, -limit, limit), kinks(-limit, limit))
 
 
 def _parts(x: Tensor, count: int) -> list[Tensor]:

@@ -1,19 +1,23 @@
 """Functions of each element, with their bounds."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
 import scipy  # it loads `special` on first use, which many of our processes are thereby spared
 
 from ...model.model import Array
-from ..bounded_tensor import PIECE, Tensor, tensors_in_pieces
+from ..bounded_tensor import PIECE, Tensor, precision, tensors_in_pieces
+from ..kinds import Curve, Decision, Overflow, is_watched, saturates, smooth
 
 TRANSCENDENTAL_ULPS = 2
+# Beyond these arguments, a curve is within about 10⁻⁵ of its limit.
+FLAT_ERF, FLAT_TANH, FLAT_EXP = 3.0, 6.0, -12.0
 
 
 def piecewise(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """The same as a function of each element, with less memory and time."""
-    if x.value.size <= 2 * PIECE:
+    if x.value.size <= 2 * PIECE or is_watched():
         return function(x)
     value, variance = np.empty(x.value.size), None
     for start, (piece,) in tensors_in_pieces(x):
@@ -31,21 +35,29 @@ def may_swap(a: Array, b: Array, error: Array) -> Array:
 
 
 def sqrt(x: Tensor) -> Tensor:
-    return x.apply(np.sqrt)
+    return x.apply(np.sqrt, smooth)
 
 
 def erf(x: Tensor) -> Tensor:
-    return piecewise(lambda piece: piece.apply(scipy.special.erf, TRANSCENDENTAL_ULPS), x)
+    return piecewise(
+        lambda piece: piece.apply(scipy.special.erf, saturates(-FLAT_ERF, FLAT_ERF), TRANSCENDENTAL_ULPS), x
+    )
 
 
 def tanh(x: Tensor) -> Tensor:
-    return piecewise(lambda piece: piece.apply(np.tanh, TRANSCENDENTAL_ULPS), x)
+    return piecewise(lambda piece: piece.apply(np.tanh, saturates(-FLAT_TANH, FLAT_TANH), TRANSCENDENTAL_ULPS), x)
 
 
 def sigmoid(x: Tensor) -> Tensor:
-    return piecewise(lambda piece: piece.apply(scipy.special.expit, TRANSCENDENTAL_ULPS), x)
+    return piecewise(
+        lambda piece: piece.apply(scipy.special.expit, saturates(FLAT_EXP, -FLAT_EXP), TRANSCENDENTAL_ULPS), x
+    )
 
 
 def exp(x: Tensor) -> Tensor:
     """Devices compute 2^(x·log₂e), which rounds the exponent."""
-    return (x * 1.0).apply(np.exp)
+
+    def kind(_: Tensor) -> list[Decision]:
+        return [Curve(x, FLAT_EXP, np.inf), Overflow(x, math.log(precision(x.dtype).largest))]
+
+    return (x * 1.0).apply(np.exp, kind)

@@ -9,9 +9,25 @@ import scipy
 
 from ...model.model import Array
 from ..bounded_tensor import EXACT, Tensor, precision
+from ..kinds import (
+    Decision,
+    Equality,
+    Logic,
+    Ranking,
+    Threshold,
+    along,
+    declare,
+    from_zero,
+    is_watched,
+    jump,
+    kinks,
+    saturates,
+    smooth,
+    steps,
+)
 from ..operation import Definitions, Operation
 from ..weights import LARGE
-from .activations import TRANSCENDENTAL_ULPS, erf, exp, may_swap, sigmoid, sqrt, tanh
+from .activations import FLAT_ERF, FLAT_EXP, TRANSCENDENTAL_ULPS, erf, exp, may_swap, sigmoid, tanh
 from .casts import rounded_to, to_integer
 
 SINE_ULPS = 8  # Direct3D asks far less of sin and cos than of other functions
@@ -50,20 +66,29 @@ def _is_one_number(x: Tensor) -> bool:
 
 
 def _softplus(x: Tensor) -> Tensor:
-    return x.apply(lambda v: np.logaddexp(v, 0), TRANSCENDENTAL_ULPS)
+    return x.apply(lambda v: np.logaddexp(v, 0), saturates(FLAT_EXP), TRANSCENDENTAL_ULPS)
 
 
-def _hard(x: Tensor) -> Tensor:
-    return x.select(lambda v: np.clip(v, 0, 1))
+def _hard(x: Tensor, slope: Tensor, shift: Tensor) -> Tensor:
+    """Its kinks are declared on `x` itself, whose interval may rule them out."""
+    ends = [float((end - shift.value) / (slope.value or 1)) for end in (0, 1)]
+    return (x * slope + shift).select(lambda v: np.clip(v, 0, 1), lambda _: kinks(*ends)(x))
 
 
 def _elu(op: Operation, x: Tensor, default: float = 1.0) -> Tensor:
     alpha = float(np.float32(op.get("alpha", default)))
-    return x.apply(lambda v: np.where(v < 0, alpha * np.expm1(v), v), TRANSCENDENTAL_ULPS * max(abs(alpha), 1))
+    return x.apply(
+        lambda v: np.where(v < 0, alpha * np.expm1(v), v), kinks(0), TRANSCENDENTAL_ULPS * max(abs(alpha), 1)
+    )
+
+
+def _thresholded(op: Operation, x: Tensor) -> Tensor:
+    alpha = op.get("alpha", 1.0)
+    return x.select(lambda v: np.where(v > alpha, v, 0), jump(alpha))
 
 
 def _leaky(x: Tensor, slope: Tensor) -> Tensor:
-    y = x.apply(lambda v: np.where(v < 0, v * slope.value, v))
+    y = x.apply(lambda v: np.where(v < 0, v * slope.value, v), kinks(0))
     return y.like(y.value, y.variance + slope.scaled(np.minimum(x.value, 0)))
 
 
@@ -72,10 +97,37 @@ def _extreme(choose: Callable[[Array, Array], Array], a: Tensor, b: Tensor) -> T
     return a.like(value, a.spread(lambda v: choose(v, b.value), value) + b.spread(partial(choose, a.value), value))
 
 
+def _extreme_of(sign: int, _: Operation, *tensors: Tensor) -> Tensor:
+    distinct = list({id(x): x for x in tensors}.values())
+    if len(distinct) == 2:
+        declare(Threshold(distinct[0], distinct[1]))
+    elif is_watched():
+        stacked = np.stack(np.broadcast_arrays(*(x.value for x in distinct)), -1)
+        if (other := declare(Ranking(tensors[0].like(stacked), along([-1]), sign))) is not None:
+            return tensors[0].like(other.reshape(stacked.shape[:-1]).astype(stacked.dtype))
+    return reduce(partial(_extreme, np.maximum if sign > 0 else np.minimum), tensors)
+
+
+def _abs(_: Operation, x: Tensor) -> Tensor:
+    declare(Threshold(x, 0))
+    return x.like(np.abs(x.value), x.variance)
+
+
+def _logic(join: Callable[..., Array], function: Callable[..., Array]) -> Callable[..., Tensor]:
+    def run(_: Operation, *parts: Tensor) -> Tensor:
+        answer = parts[0].like(function(*(x.value for x in parts)), sum(x.variance for x in parts))
+        declare(Logic(parts, join, answer))
+        return answer
+
+    return run
+
+
 def _clip(op: Operation, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     """A bound that is left out is the end of the type's range, which only an infinity exceeds."""
+    given = x
     for bound, name, choose, sign in (low, "min", np.maximum, -1), (high, "max", np.minimum, 1):
         if bound is not None or name in op.attributes:
+            declare(Threshold(given, bound or op.get(name)))
             x = _extreme(choose, x, bound or op.number(name, 0, x))
         elif x.unit:
             x = x.like(np.where(x.value == sign * np.inf, sign * precision(x.dtype).largest, x.value), x.variance)
@@ -86,7 +138,7 @@ def _pow(_: Operation, x: Tensor, exponent: Tensor) -> Tensor:
     if x.unit is None:
         return to_integer(Tensor(np.power(x.value.astype(np.float64), exponent.value), np.dtype(float), EXACT), x.dtype)
     whole = exponent.value.item() if exponent.shape == () and exponent.value in (2, 3) else 0  # many times faster
-    y = x.apply(lambda v: (v * v if whole == 2 else v * v * v) if whole else np.power(v, exponent.value))
+    y = x.apply(lambda v: (v * v if whole == 2 else v * v * v) if whole else np.power(v, exponent.value), smooth)
     if x.unit is EXACT and exponent.is_exact:
         return y
     # Devices compute 2^(exponent·log₂x), whose rounding the power magnifies.
@@ -98,19 +150,24 @@ def _pow(_: Operation, x: Tensor, exponent: Tensor) -> Tensor:
     return y
 
 
-def _comparison(test: Callable[[Array, Array], Array]) -> Callable[..., Tensor]:
+def _comparison(
+    test: Callable[[Array, Array], Array], kind: Callable[[Tensor, Tensor, Tensor], Decision]
+) -> Callable[..., Tensor]:
     """Its variance is 1 where rounding may turn the answer."""
 
-    def compare(_: Operation, a: Tensor, b: Tensor) -> Tensor:
+    def compare(_: Operation, left: Tensor, right: Tensor) -> Tensor:
         doubt: Any = 0.0
         # A stored threshold means what it says, unless it had to be rounded to a narrow type.
         a, b = (
             x.like(x.stored.astype(np.float64)) if x.unit and x.stored is not None and x.dtype.itemsize > 2 else x
-            for x in (a, b)
+            for x in (left, right)
         )
         if not (a.is_exact and b.is_exact):
             doubt = may_swap(a.value, b.value, a.error + b.error).astype(np.float64)
-        return Tensor(test(a.value, b.value), np.dtype(bool), None, doubt)
+        answer = Tensor(test(a.value, b.value), np.dtype(bool), None, doubt)
+        if left.dtype.kind != "O":
+            declare(kind(left, right, answer))
+        return answer
 
     return compare
 
@@ -135,42 +192,43 @@ DEFINITIONS: Definitions = {
     "Mean": lambda _, *terms: reduce(Tensor.__add__, terms) / len(terms),
     "Sum": lambda _, *terms: reduce(Tensor.__add__, terms),
     "Neg": lambda _, x: x.like(-x.value, x.variance),
-    "Abs": lambda _, x: x.like(np.abs(x.value), x.variance),
+    "Abs": _abs,
     "Reciprocal": lambda _, x: x.like(1.0) / x,
-    "Sqrt": lambda _, x: sqrt(x),
+    "Sqrt": lambda _, x: x.apply(np.sqrt, from_zero),
     "Exp": lambda _, x: exp(x),
     "Erf": lambda _, x: erf(x),
-    "Erfc": lambda _, x: x.apply(scipy.special.erfc, TRANSCENDENTAL_ULPS),  # no ONNX operator, but tf2onnx writes it
+    # This is no ONNX operator, but tf2onnx writes it.
+    "Erfc": lambda _, x: x.apply(scipy.special.erfc, saturates(-FLAT_ERF, FLAT_ERF), TRANSCENDENTAL_ULPS),
     "Tanh": lambda _, x: tanh(x),
     "Sigmoid": lambda _, x: sigmoid(x),
-    "Log": lambda _, x: x.apply(np.log, TRANSCENDENTAL_ULPS),
-    "Sin": lambda _, x: (x * 1.0).apply(np.sin, SINE_ULPS),
-    "Cos": lambda _, x: (x * 1.0).apply(np.cos, SINE_ULPS),
+    "Log": lambda _, x: x.apply(np.log, from_zero, TRANSCENDENTAL_ULPS),
+    "Sin": lambda _, x: (x * 1.0).apply(np.sin, smooth, SINE_ULPS),
+    "Cos": lambda _, x: (x * 1.0).apply(np.cos, smooth, SINE_ULPS),
     "Softplus": lambda _, x: _softplus(x),
-    "Softsign": lambda _, x: x / (1 + x.select(np.abs)),
+    "Softsign": lambda _, x: x / (1 + x.select(np.abs, kinks(0))),
     "Mish": lambda _, x: x * tanh(_softplus(x)),
     "Elu": _elu,
     "Selu": lambda op, x: _elu(op, x, SELU[0]) * op.number("gamma", SELU[1], x),
-    "ThresholdedRelu": lambda op, x: x.select(lambda v: np.where(v > op.get("alpha", 1.0), v, 0)),
-    "Relu": lambda _, x: x.select(lambda v: np.maximum(v, 0)),
+    "ThresholdedRelu": _thresholded,
+    "Relu": lambda _, x: x.select(lambda v: np.maximum(v, 0), kinks(0)),
     "LeakyRelu": lambda op, x: _leaky(x, op.number("alpha", 0.01, x)),
     "PRelu": lambda _, x, slope: _leaky(x, slope),
-    "HardSigmoid": lambda op, x: _hard(x * op.number("alpha", 0.2, x) + op.number("beta", 0.5, x)),
-    "HardSwish": lambda _, x: x * _hard(x / 6 + 0.5),
-    "Floor": lambda _, x: x.select(np.floor),
-    "Ceil": lambda _, x: x.select(np.ceil),
-    "Round": lambda _, x: x.select(np.rint),
-    "Sign": lambda _, x: x.select(np.sign),
-    "Max": lambda _, *tensors: reduce(partial(_extreme, np.maximum), tensors),
-    "Min": lambda _, *tensors: reduce(partial(_extreme, np.minimum), tensors),
-    "Equal": _comparison(np.equal),
-    "Less": _comparison(np.less),
-    "LessOrEqual": _comparison(np.less_equal),
-    "Greater": _comparison(np.greater),
-    "GreaterOrEqual": _comparison(np.greater_equal),
-    "And": lambda _, a, b: a.like(a.value & b.value, a.variance + b.variance),
-    "Or": lambda _, a, b: a.like(a.value | b.value, a.variance + b.variance),
-    "Not": lambda _, x: x.like(~x.value, x.variance),
+    "HardSigmoid": lambda op, x: _hard(x, op.number("alpha", 0.2, x), op.number("beta", 0.5, x)),
+    "HardSwish": lambda _, x: x * _hard(x, x.like(1 / 6), x.like(0.5)),
+    "Floor": lambda _, x: x.select(np.floor, steps()),
+    "Ceil": lambda _, x: x.select(np.ceil, steps()),
+    "Round": lambda _, x: x.select(np.rint, steps(0.5)),
+    "Sign": lambda _, x: x.select(np.sign, jump(0)),
+    "Max": partial(_extreme_of, 1),
+    "Min": partial(_extreme_of, -1),
+    "Equal": _comparison(np.equal, Equality),
+    "Less": _comparison(np.less, lambda a, b, y: Threshold(b, a, "below", y)),
+    "LessOrEqual": _comparison(np.less_equal, lambda a, b, y: Threshold(b, a, "above", y)),
+    "Greater": _comparison(np.greater, lambda a, b, y: Threshold(a, b, "below", y)),
+    "GreaterOrEqual": _comparison(np.greater_equal, lambda a, b, y: Threshold(a, b, "above", y)),
+    "And": _logic(np.minimum, np.logical_and),
+    "Or": _logic(np.maximum, np.logical_or),
+    "Not": _logic(np.negative, np.logical_not),
     "IsNaN": lambda _, x: Tensor(np.isnan(x.value), np.dtype(bool)),
     "IsInf": _is_inf,
     "Clip": _clip,

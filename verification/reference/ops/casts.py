@@ -9,6 +9,7 @@ from onnx import helper
 from ...base.dtypes import is_float
 from ...model.model import Array
 from ..bounded_tensor import Tensor, precision
+from ..kinds import Equality, Extent, Staircase, declare, is_watched
 from ..operation import Definitions, Operation
 
 
@@ -17,6 +18,17 @@ def rounded_to(array: Array, to: np.dtype[Any], saturate: bool = True) -> Array:
     if to.itemsize == 1 and saturate:
         array = np.clip(array.astype(np.float64), -precision(to).largest, precision(to).largest)
     return array.astype(to).astype(np.float64)
+
+
+def _declare(x: Tensor, to: np.dtype[Any]) -> None:
+    """A narrow type holds the integers, and so the sizes, only up to some number."""
+    if to.kind == "b":
+        declare(Equality(x, 0))
+    elif x.unit and not is_float(to):
+        declare(Staircase(x))
+    if to.kind != "b" and to.itemsize <= 2 and x.dtype.kind in "iu":
+        last = 2 / precision(to).eps if is_float(to) else ml_dtypes.iinfo(to).max  # type: ignore[no-untyped-call]
+        declare(Extent(float(x.value.max(initial=0)) - last))
 
 
 def _cast(op: Operation, x: Tensor, like: Tensor | None = None) -> Tensor:
@@ -29,6 +41,8 @@ def _cast(op: Operation, x: Tensor, like: Tensor | None = None) -> Tensor:
     def convert(array: Array) -> Array:
         return rounded_to(array, to, op.get("saturate", 1))
 
+    if is_watched():
+        _declare(x, to)
     if not is_float(to):
         return to_integer(x, to)
     if x.unit is None:

@@ -9,6 +9,7 @@ from onnx import GraphProto
 from ...base.errors import BeyondLimit
 from ...model.traverse import label, qualified
 from ..bounded_tensor import Tensor, joined
+from ..kinds import Equality, declare
 from ..operation import Definitions, Operation
 
 Body = Callable[..., list[Any]]
@@ -20,6 +21,7 @@ class TooLong(BeyondLimit):
 
 def _if(op: Operation, body: Body, condition: Tensor) -> list[Any]:
     """Where rounding may take the other branch, there is no bound."""
+    declare(Equality(condition, 0))
     results = body(op.attributes["then_branch" if condition.value.item() else "else_branch"])
     if not condition.variances.any():
         return results

@@ -7,6 +7,7 @@ from onnx import SparseTensorProto, helper
 
 from ...model.model import Array, Model
 from ..bounded_tensor import Tensor, joined
+from ..kinds import Extent, Lookup, declare, is_watched
 from ..operation import Definitions, Operation, filled, require
 
 INT64 = np.dtype(np.int64)
@@ -73,6 +74,7 @@ def _slice(op: Operation, x: Tensor, *operands: Tensor | None) -> Tensor:
     starts, ends, axes, steps = map(op.integers, ("starts", "ends", "axes", "steps"), filled(operands, 4))
     index = [slice(None)] * len(x.shape)
     for entry, axis in enumerate(axes or range(len(starts))):
+        declare(*(Extent(x.shape[axis] - abs(end[entry]), constant_value(x)) for end in (starts, ends)))
         # ONNX clamps a start before the beginning to 0, whatever the direction.
         index[axis] = slice(max(starts[entry], -x.shape[axis]), ends[entry], steps[entry] if steps else 1)
     return x.moved(lambda array: array[tuple(index)])
@@ -87,10 +89,23 @@ def _split(op: Operation, x: Tensor, operand: Tensor | None = None) -> list[Tens
     return [x.like(value, 0.0 if x.is_exact else v) for value, v in zip(values, variances, strict=True)]
 
 
+def looks_up(x: Tensor, index: Tensor, axis: int) -> None:
+    """Declare that the index picks along this axis."""
+    if is_watched():
+        table = constant_value(x)
+        declare(Lookup(index, range(x.shape[axis]), None if table is None else np.moveaxis(table, axis, 0)))
+
+
+def constant_value(x: Tensor) -> Array | None:
+    """If it is stored, or a watcher has seen it computed from what is stored."""
+    return x.stored if x.stored is not None else x.value if x.fixed and is_watched() else None
+
+
 def _gather(op: Operation, x: Tensor, index: Tensor) -> Tensor:
     """An index that rounding may change leaves no bound."""
     axis = range(len(x.shape))[op.get("axis", 0)]
     y = x[(slice(None),) * axis + (index.value,)]
+    looks_up(x, index, axis)
     if index.is_exact or not index.variances.any():
         return y
     doubt = index.variances.reshape(*index.shape, *[1] * (len(x.shape) - axis - 1))

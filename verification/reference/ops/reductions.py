@@ -9,20 +9,21 @@ import numpy as np
 
 from ...model.model import Array
 from ..bounded_tensor import EXACT, Tensor
+from ..kinds import Curve, declare, extreme, kinks, ranked, smooth
 from ..operation import Definitions, Operation
-from .activations import TRANSCENDENTAL_ULPS, exp, may_swap, sqrt
+from .activations import FLAT_EXP, TRANSCENDENTAL_ULPS, exp, may_swap, sqrt
 
 LEAST_ROUNDING = 2.0**-26  # of a stored number; half an ulp of float32 is more, and float64's noise far less
 
 
-def _axes(op: Operation, x: Tensor, operand: Tensor | None) -> list[int]:
+def reduced_axes(op: Operation, x: Tensor, operand: Tensor | None) -> list[int]:
     axes: list[int] = op.integers("axes", operand)
     return axes or ([] if op.get("noop_with_empty_axes") else list(range(len(x.shape))))
 
 
 def _reduction(function: Callable[[Tensor, list[int]], Tensor]) -> Callable[..., Tensor]:
     def run(op: Operation, x: Tensor, operand: Tensor | None = None) -> Tensor:
-        axes = _axes(op, x, operand)
+        axes = reduced_axes(op, x, operand)
         y = function(x, axes)
         return y if op.get("keepdims", 1) else y.moved(lambda array: np.squeeze(array, tuple(axes)))
 
@@ -35,6 +36,7 @@ def softmax(x: Tensor, axes: list[int]) -> Tensor:
     if not x.value.size:
         return x
     shifted = x.value - x.value.max(tuple(axes), keepdims=True)
+    declare(Curve(x.like(shifted), FLAT_EXP, np.inf))
     value = np.exp(shifted)
     value /= value.sum(tuple(axes), keepdims=True)
     if x.unit is EXACT and x.is_exact:
@@ -60,20 +62,20 @@ def _highest(x: Tensor) -> Any:
 
 
 def _largest(x: Tensor, axes: list[int]) -> Tensor:
-    return x.select(lambda array: array.max(tuple(axes), keepdims=True, initial=lowest(x)))
+    return x.select(lambda array: array.max(tuple(axes), keepdims=True, initial=lowest(x)), extreme(axes, 1))
 
 
 def _smallest(x: Tensor, axes: list[int]) -> Tensor:
-    return x.select(lambda array: array.min(tuple(axes), keepdims=True, initial=_highest(x)))
+    return x.select(lambda array: array.min(tuple(axes), keepdims=True, initial=_highest(x)), extreme(axes, -1))
 
 
 def _log(x: Tensor) -> Tensor:
-    return x.apply(np.log, TRANSCENDENTAL_ULPS)
+    return x.apply(np.log, smooth, TRANSCENDENTAL_ULPS)
 
 
 def _peak(x: Tensor, axes: list[int]) -> Tensor:
     """Any shift gives the same result, so this one has no error."""
-    return x.like(np.nan_to_num(_largest(x, axes).value, posinf=0, neginf=0))
+    return x.like(np.nan_to_num(x.value.max(tuple(axes), keepdims=True, initial=-np.inf), posinf=0, neginf=0))
 
 
 def _log_sum_exp(x: Tensor, axes: list[int]) -> Tensor:
@@ -92,6 +94,7 @@ def _log_softmax(op: Operation, x: Tensor) -> Tensor:
 def _position(sign: int, op: Operation, x: Tensor) -> Tensor:
     """Its variance covers the whole axis where rounding may pick another element."""
     axis, keep = op.get("axis", 0), bool(op.get("keepdims", 1))
+    x = ranked(x, axis, sign)
     size, find = x.shape[axis], np.argmax if sign > 0 else np.argmin
     last = op.get("select_last_index")
     index: Array = find(np.flip(x.value, axis) if last else x.value, axis, keepdims=True)
@@ -130,7 +133,7 @@ DEFINITIONS: Definitions = {
     "ReduceMean": _reduction(Tensor.mean),
     "ReduceSum": _reduction(Tensor.sum),
     "ReduceSumSquare": _reduction(lambda x, axes: (x * x).sum(axes)),
-    "ReduceL1": _reduction(lambda x, axes: x.select(np.abs).sum(axes)),
+    "ReduceL1": _reduction(lambda x, axes: x.select(np.abs, kinks(0)).sum(axes)),
     "ReduceL2": _reduction(lambda x, axes: sqrt((x * x).sum(axes))),
     "ReduceLogSum": _reduction(lambda x, axes: _log(x.sum(axes))),
     "ReduceLogSumExp": _reduction(_log_sum_exp),

@@ -13,6 +13,8 @@ def _split(op: Operation, x: Tensor, sizes: Tensor | None = None) -> Tensors:
     leading, length = (slice(None),) * axis, x.shape[axis]
     if sizes is None:
         return tuple(x[*leading, slice(n, n + 1) if op.get("keepdims", 1) else n] for n in range(length))
+    require(not sizes.shape or sizes.value.sum() == length, f"its parts do not add up to {length}")
+    require((sizes.value >= (0 if sizes.shape else 1)).all(), "a part has no positive length")
     cuts = [0, *np.cumsum(sizes.value)] if sizes.shape else [*range(0, length, int(sizes.value)), length]
     return tuple(x[*leading, part] for part in map(slice, cuts[:-1], cuts[1:]))
 

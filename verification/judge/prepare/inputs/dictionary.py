@@ -4,11 +4,10 @@ import operator
 from collections.abc import Iterator, Sequence
 from itertools import chain, permutations, product
 
-import numpy as np
-from onnx import AttributeProto, NodeProto, helper, numpy_helper
+from onnx import AttributeProto, helper
 
 from ....model import traverse
-from ....model.model import Array, Model
+from ....model.model import Model
 from .constants import folded
 from .roles import TESTING
 
@@ -32,15 +31,6 @@ def numbers_of(models: Sequence[Model], operators: frozenset[str] | None = None)
                 found += [a.i for a in node.attribute if "window" in a.name or a.name == "ignore_index"]
                 found += [i for a in node.attribute if a.name in ("starts", "ends") for i in a.ints]
     return [x for x in dict.fromkeys(found) if not isinstance(x, complex) and abs(x) < LARGEST_THRESHOLD]
-
-
-def keys_of(node: NodeProto) -> Array:
-    """The numbers that an encoder of ai.onnx.ml looks its input up in."""
-    for a in (a for a in node.attribute if a.name.startswith(("keys_", "cats_"))):
-        keys = numpy_helper.to_array(a.t) if a.HasField("t") else np.array(a.ints or a.floats)
-        if keys.size and keys.dtype.kind in "fi":
-            return keys
-    return np.arange(0)
 
 
 def float_range(models: Sequence[Model]) -> float:

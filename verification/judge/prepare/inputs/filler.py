@@ -66,6 +66,12 @@ class Filler:
                 )
             case Role.SIZE if self.daring and is_float(dtype):  # a scale need not be whole
                 return self.random.integers(2, 13, shape) / 4
+            case Role.SIZE if use.splits and use.splits[0] in shapes and len(shape) == 1 and shape[0]:
+                name, axis = use.splits
+                return self.random.multinomial(shapes[name][axis], np.full(shape, 1 / shape[0]))
+            case Role.SIZE if use.inferring and len(shape) == 1 and shape[0]:
+                sizes = self.random.integers(1, 4 if self.daring else 2, shape)
+                return np.where(np.arange(shape[0]) == self.random.integers(shape[0]), -1, sizes)
             case Role.SIZE | Role.BOUND:
                 return self.random.integers(1, (use.limit or 3) + 1, shape)
             case Role.POSITION if self.daring and padding != "none":  # sequences may be packed, or far along
@@ -83,6 +89,8 @@ class Filler:
 
 def mask(shape: list[int], padding: str, random: np.random.Generator) -> Array:
     """Padding is none, right, left or holes. The last row is always padded, and no row wholly."""
+    if shape[1:] and shape[-1] == 1 and max(shape[1:]) > 1:  # its length lies along an earlier axis
+        return mask(shape[:-1], padding, random)[..., None]
     length = shape[-1] if shape else 1
     if padding == "none" or length < 2 or not math.prod(shape):
         return np.ones(shape, bool)

@@ -23,6 +23,7 @@ from .roles import Role
 
 MOST_ELEMENTS = 1 << 26
 GROWTH = 32  # a further shape is not worth more than this many times the work of the first
+REDRAWS = 16
 PROMPT, LONG_PASTS = 7, (130, 26)  # tokens
 REMEDY = "fix sizes with --dim, or give --inputs"
 
@@ -54,11 +55,14 @@ def _by_spread(filler: Filler, definitions: Definitions, rounds: int, dims: Dims
     free = any(
         use.role == Role.FREE and not is_float(np.dtype(model.input_types[name])) for name, use in filler.uses.items()
     )
-    feeds = []
+    counts, feeds = any(use.role in (Role.SIZE, Role.BOUND) for use in filler.uses.values()), []
     for index, shape in zip(range(rounds), cycle(shapes)):
         feed = filler.feed(shape, filler.ordinary(index, gentle))
-        misfits = index and free and rejects(feed)  # for a use of an integer that was not seen
-        feeds.append(filler.feed(shape, filler.ordinary(index, gentle, small=True)) if misfits else feed)
+        for _ in range(REDRAWS if (index and free) or counts else 0):  # for a use of an integer that was not seen
+            if not rejects(feed):
+                break
+            feed = filler.feed(shape, filler.ordinary(index, gentle, small=True))
+        feeds.append(feed)
     return feeds
 
 

@@ -73,6 +73,9 @@ class Use:
     role: Role
     limit: int = 0
     special: bool = False
+    inferring: bool = False  # it is the shape of a Reshape, in which −1 stands for the rest
+    splits: tuple[str, int] | None = None  # the input and the axis to whose size it adds up
+    is_direct: bool = True  # as an index. Behind arithmetic, the rows of its table say little of its range
 
 
 def has_fixed_scales(model: Model) -> bool:
@@ -101,13 +104,15 @@ class Uses:
         whole = dtype is not None and not is_float(dtype)
         roles, limits, special, guarded, reached = {Role.FREE}, [], False, False, list(self._reached(name))
         readers = [node for node, *_ in reached if node.op_type in ("Mul", "Where")]
+        is_direct = False
         for node, slot, moved, tested in reached:
             operator = node.op_type
             if slot in TABLES.get(operator, ()) and not tested and (whole or moved):
                 limits.append(self._rows(node, TABLES[operator][slot]))
                 roles.add(Role.INDEX)
+                is_direct |= moved
             if (operator == "Softmax" and tested) or (slot in MASKS.get(operator, ()) and (whole or tested)):
-                roles.add(Role.MASK if len(self.shapes[name]) > 1 else Role.SIZE)
+                roles.add(Role.MASK if len(self.shapes[name]) > 1 or dtype == np.dtype(bool) else Role.SIZE)
             if slot in SIZES.get(operator, ()) and (whole or moved):
                 if operator in RECURRENT:
                     limits.append(self._rows(node, 0))
@@ -127,7 +132,21 @@ class Uses:
                 after = [reader for reader, _ in self.readers.get(node.output[0], ())]
                 guarded |= any(reader.op_type == "IsNaN" or reader in readers for reader in after)
         role = min(roles, key=lambda role: role.value)
-        return Use(role, min(filter(None, limits), default=0), guarded if role == Role.MASK else special and not whole)
+        inferring = any(node.op_type == "Reshape" and slot == 1 for node, slot in self.readers.get(name, ()))
+        splits = (
+            (node.input[0], next((a.i for a in node.attribute if a.name == "axis"), 0))
+            for node, slot in self.readers.get(name, ())
+            if node.op_type in ("Split", "SplitToSequence") and slot == 1 and node.input[0] in self.model.required
+        )
+        limit = min(filter(None, limits), default=0)
+        return Use(
+            role,
+            limit,
+            guarded if role == Role.MASK else special and not whole,
+            inferring,
+            next(splits, None),
+            is_direct,
+        )
 
     def _reached(self, name: str) -> Iterator[tuple[NodeProto, int, bool, bool]]:
         """Each operand that its values reach, with whether they were only moved, and whether they became yes or no."""

@@ -85,7 +85,7 @@ def assumed(model: Model, feeds: Sequence[Feed], ranges: Ranges, lossy: bool = F
 def _in_table(range_: Within, use: Use) -> Within:
     """Indices beyond the table are rejected, and drawing them would test nothing."""
     low, high = max(range_.low, -use.limit), min(range_.high, use.limit - 1)
-    return replace(range_, low=low, high=high) if use.role == Role.INDEX and low <= high else range_
+    return replace(range_, low=low, high=high) if use.role == Role.INDEX and use.is_direct and low <= high else range_
 
 
 def is_dummy(arrays: Sequence[Array]) -> bool:

@@ -17,5 +17,7 @@ def guesses(model: Model, names: Container[str], tried: Sequence[Feed]) -> Itera
             continue
         if use.role == Role.MASK and arrays[0].dtype != bool and all(np.isin(x, (0, 1)).all() for x in arrays):
             yield f"{name} holds only 0 and 1"
-        elif use.role in (Role.INDEX, Role.POSITION) and arrays[0].dtype.kind == "i" and min(map(np.min, arrays)) >= 0:
+        if use.role == Role.MASK and all(x.ndim and x.any(-1).all() for x in arrays):
+            yield f"{name} masks no whole row"
+        if use.role in (Role.INDEX, Role.POSITION) and arrays[0].dtype.kind == "i" and min(map(np.min, arrays)) >= 0:
             yield f"{name} lies between 0 and {FARTHEST}" if use.role == Role.POSITION else f"{name} is never negative"

@@ -57,7 +57,9 @@ def compare(pair: Pair, counts: Counts = lambda *_: True) -> Equivalence:
             result.excused = result.excused or finding
             result.by_itself |= is_feed
         for name, tensor in before.outputs.items():
-            if tensor.value.size:
+            if not tensor.value.size and pair.terms.empty:
+                numbers[name] = 1
+            elif tensor.value.size:
                 numbers[name] = numbers.get(name, 0) + int((tensor.value == tensor.value).sum())
     result.elements = sum(numbers.values())
     if not result.elements:

@@ -1,169 +1,196 @@
-"""The branches of a graph: each side of each threshold, channel by channel.
+"""The branches of a graph: each way that each of its decisions can go, channel by channel.
 
-A threshold compares two operands, and its *margin* is their difference. A side has been taken once some element's
-margin has that sign. A branch's *score* is its best margin so far, and it is taken at a score of 0 or more. The two
-sides of a kink meet at a tie, which so shows nothing of either, and scores just below 0.
+A decision has a *margin*, such as the difference of a threshold's two operands. A branch's *score* is its best margin
+so far, and it is taken at a score of 0 or more. The two sides of a kink meet at a tie, which so shows nothing of
+either, and scores just below 0.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import reduce
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-from onnx import NodeProto
 
-from ....model.model import Array
-from ....model.traverse import label
-from ....reference.operation import Operation
-from ...prepare.inputs.dictionary import keys_of
-from ...prepare.inputs.roles import TESTING
-from .blend import FEW_CHOICES, RANKING, SELECTING, leads
+from ....model import traverse
+from ....model.model import Array, Model
+from ....reference.bounded_tensor import MASKING, Tensor
+from ....reference.kinds import (
+    Curve,
+    Decision,
+    Equality,
+    Lookup,
+    Overflow,
+    Race,
+    Ranking,
+    Staircase,
+    Threshold,
+    Undefined,
+)
+from ...plan.watching import Place
 
-KINKS = {
-    **dict.fromkeys(("Abs", "Celu", "Elu", "LeakyRelu", "PRelu", "Relu", "Selu", "Sign"), (0.0,)),
-    "HardSwish": (-3.0, 3.0),
-}
-COMPARING = (TESTING - {"And", "Not", "Or"}) | {"Clip", "Max", "Min"}
-KEYED = "CategoryMapper", "LabelEncoder", "OneHotEncoder"
-# These are flat, to the last digit, unless their argument is near 0. So they can hide a fault as a threshold does.
-SATURATING, LIVE = ("Erf", "Exp", "Sigmoid", "Softplus", "Tanh"), 4.0
-BRANCHING = {
-    *(*KINKS, *COMPARING, *SELECTING, *SATURATING, "And", "HardSigmoid", "Or", "Shrink", "ThresholdedRelu"),
-    *(f"ai.onnx.ml::{name}" for name in (*KEYED, "Binarizer")),
-}
-MOST_CHANNELS = 256  # of one branch that are listed as untaken at a time
 TIE = 1e-300
 NO_THRESHOLD = 1e30  # a bound this large only keeps infinities out
+FEW_CHOICES = 64  # a ranking of more picks a token, and not a path
+Ends = Callable[[Tensor | float], tuple[Array, Array]]  # the least and the greatest values of an operand
+
+
+class Way(StrEnum):
+    """Each value says that it was never taken."""
+
+    ABOVE = "never went above its threshold"
+    BELOW = "never went below its threshold"
+    EQUAL = "never found its operands equal"
+    UNEQUAL = "never found its operands unequal"
+    LIVE = "never left the flat part of its curve"
+    STEPS = "never left its step"
+    UNDEFINED = "may give NaN, and never did"
+    OVERFLOWS = "may overflow, and never did"
+    WINS = "never picked some of its candidates"
+    RANKS = "never ranked some of its candidates first"
+    LEADS = "never took some of its updates"
+    READS = "never read some of its changed rows or keys"
 
 
 class Branch(NamedTuple):
-    """One side of one threshold of a node, in the original (0) or the result (1)."""
+    """One way of one decision, in the original (0) or the result (1). Its channels lie along `axis`, if it has any."""
 
     model: int
     node: str
-    output: str
-    threshold: int
-    above: bool
-    operator: str = ""
+    place: Place
+    way: Way
+    axis: int | None = None
 
     def __str__(self) -> str:
-        if self.operator in (*SELECTING, *KEYED):
-            return f"{self.node} never picked some of its {'keys' if self.operator in KEYED else 'candidates'}"
-        return f"{self.node} never went {'above' if self.above else 'below'} its threshold"
+        return f"{self.node} {self.way}"
 
 
 Scores = dict[Branch, Array]  # with an entry for each channel
 
 
-def margins(op: Operation, lows: Sequence[Any], highs: Sequence[Any]) -> Iterator[tuple[Array, Array]]:
-    """The least and the greatest margin of each threshold, for operands that lie between these arrays."""
-    name, (low, *others), (high, *other_highs) = op.node.op_type, lows, highs
-    if name in SATURATING:
-        yield np.zeros(()), LIVE - np.maximum(low, -high).clip(0)
-        return
-    if name in SELECTING:
-        yield np.zeros(()), leads(op, lows, highs)
-        return
-    if name in KEYED:
-        keys = keys_of(op.node)
-        yield np.zeros(()), np.minimum(keys - low.reshape(-1, 1), high.reshape(-1, 1) - keys)
-        return
-    if name in ("Max", "Min") and len(lows) > 2:
-        pick = np.maximum if name == "Max" else np.minimum
-        for slot in range(len(lows)):
-            least, most = (reduce(pick, [*ends[:slot], *ends[slot + 1 :]]) for ends in (lows, highs))
-            yield lows[slot] - most, highs[slot] - least
-        return
-    thresholds: list[tuple[Any, Any]] = [pair for pair in zip(others, other_highs, strict=True) if pair[0] is not None]
-    if name not in COMPARING or (name == "Clip" and not others):
-        thresholds = [(number, number) for number in _kinks(op)]
-    for least, most in thresholds:
-        if np.all(np.abs(least) >= NO_THRESHOLD) and np.array_equal(least, most):
-            continue
-        below, above = low - most, high - least
-        if name == "Equal":
-            yield -np.maximum(np.abs(below), np.abs(above)), np.minimum(np.minimum(-below, above), 0)
-        else:
-            yield below, above
+@dataclass
+class Scorer:
+    """For one side of a region. `open_sizes` are those of its open dimensions, along which all places are alike.
+
+    If it `has_masks`, what lies as far out as a mask's huge numbers is taken to be masked.
+    """
+
+    side: int
+    model: Model
+    open_sizes: Container[int]
+    has_masks: bool
+    levels: dict[Place, Array] = field(default_factory=dict)  # the step on which each element was first seen
+
+    def scores(self, node: str, place: Place, decision: Decision, ends: Ends) -> Scores:
+        found = Scores()
+        for way, margin in self._margins(place, decision, ends):
+            margin = np.asarray(margin)
+            if (unknown := np.isnan(margin)).any():
+                margin = np.where(unknown, -np.inf if ends is as_they_are else np.inf, margin)
+            axes: Sequence[int | None] = self._channels(decision, way, margin.shape)
+            for axis in axes or [None]:
+                others = tuple(other for other in range(margin.ndim) if other != axis)
+                found[Branch(self.side, node, place, way, axis)] = np.atleast_1d(margin.max(others, initial=-np.inf))
+        return found
+
+    def _margins(self, place: Place, decision: Decision, ends: Ends) -> Iterator[tuple[Way, Array]]:
+        """The most by which each element can take each way."""
+        match decision:
+            case Threshold(x, at, tie):
+                (low, high), (least, most) = ends(x), ends(at)
+                if not (np.all(np.abs(least) >= NO_THRESHOLD) and np.array_equal(least, most)):
+                    yield Way.ABOVE, high - least - TIE * (tie != "above")
+                    yield Way.BELOW, most - low - TIE * (tie != "below")
+            case Equality(a, b):
+                (low, high), (least, most) = ends(a), ends(b)
+                if not (np.all(np.abs(least) >= NO_THRESHOLD) and np.array_equal(least, most)):
+                    yield Way.EQUAL, np.minimum(np.minimum(high - least, most - low), 0)
+                    yield Way.UNEQUAL, np.maximum(high - least, most - low) - TIE
+            case Curve(x, first, last):
+                low, high = ends(x)
+                margin = np.minimum(high - first, last - low if last < np.inf else np.inf)
+                yield Way.LIVE, np.maximum(margin, -MASKING / 2) if self.has_masks else margin
+                # A gate must also open and close, since what follows may swallow the little that it lets through.
+                if last < np.inf:
+                    yield Way.BELOW, (first + 2 * last) / 3 - low
+                yield Way.ABOVE, high - ((2 * first + last) / 3 if last < np.inf else -1)
+            case Staircase(x, offset):
+                low, high = (end - offset for end in ends(x))
+                level = self.levels.setdefault(place, np.floor(low))
+                if level.shape == low.shape:
+                    yield Way.STEPS, np.maximum(high - level - 1, level - low - TIE)
+            case Undefined(x):
+                yield Way.UNDEFINED, -ends(x)[0] - TIE
+            case Overflow(x, at):
+                yield Way.OVERFLOWS, ends(x)[1] - at - TIE
+            case Ranking(x):
+                yield Way.WINS if decision.axis is None else Way.RANKS, leads(decision, *ends(x))
+            case Race(behind) if ends is as_they_are:
+                yield Way.LEADS, behind.ravel()
+
+    def _channels(self, decision: Decision, way: Way, shape: tuple[int, ...]) -> list[int]:
+        """The axes along which weights may vary. Integers mostly run along positions, which no input can each turn."""
+        if isinstance(decision, Equality):  # each of a list of keys
+            keys = (x.shape for x in (decision.a, decision.b) if isinstance(x, Tensor) and x.fixed and way == Way.EQUAL)
+            return [len(shape) - n for each in keys for n in range(1, len(each) + 1) if each[-n] == math.prod(each) > 1]
+        if isinstance(decision, Race):
+            return [0]
+        x = getattr(decision, "x", None)
+        if isinstance(decision, Curve) and way == Way.ABOVE and decision.high == np.inf:
+            return []
+        if isinstance(decision, Ranking):
+            return [1] if decision.x.unit or decision.x.value.size > FEW_CHOICES else []
+        if isinstance(decision, Overflow | Undefined) or not (isinstance(x, Tensor) and x.unit):
+            return []
+        usual = 1 if len(shape) > 3 or (self._has_images and len(shape) == 3) else len(shape) - 1
+        is_kink = isinstance(decision, Threshold) and not decision.is_step
+        return [
+            axis
+            for axis, size in enumerate(shape)
+            if (axis == usual and is_kink)
+            or (size > 1 and (axis == usual or size not in self.open_sizes) and self._is_width(size))
+        ]
+
+    @cached_property
+    def _has_images(self) -> bool:
+        return any("Conv" in name for name in self.model.operators)
+
+    @cached_property
+    def _widths(self) -> set[int]:
+        return {size for tensor in traverse.tensors(self.model.proto) for size in tensor.dims if size > 1}
+
+    def _is_width(self, size: int) -> bool:
+        """Whether a constant may vary along such an axis. Its channels may have been split, as into heads."""
+        return any(width % size == 0 for width in self._widths)
 
 
-def _kinks(op: Operation) -> Sequence[float]:
-    match op.node.op_type:
-        case "ThresholdedRelu":
-            return [op.get("alpha", 1.0)]
-        case "Binarizer":
-            return [op.get("threshold", 0.0)]
-        case "Shrink":
-            return [sign * op.get("lambd", 0.5) for sign in (-1, 1)]
-        case "HardSigmoid":
-            return [(end - op.get("beta", 0.5)) / (op.get("alpha", 0.2) or 1) for end in (0, 1)]
-        case "Clip":
-            return [op.get(name) for name in ("min", "max") if name in op.attributes]
-    return KINKS.get(op.node.op_type, ())
+def as_they_are(x: Tensor | float) -> tuple[Array, Array]:
+    value = np.asarray(x.value if isinstance(x, Tensor) else x, np.float64)
+    return value, value
 
 
-def scored(model: int, node: NodeProto, found: Iterable[tuple[Array, Array]], by_channel: bool, images: bool) -> Scores:
-    scores, is_kink = {}, by_channel and node.op_type not in (*SELECTING, *KEYED)
-    for threshold, (least, most) in enumerate(found):
-        for above, margin in (False, -np.asarray(least)), (True, np.asarray(most)):
-            axis = 1 if margin.ndim > 3 or (images and margin.ndim == 3) else margin.ndim - 1
-            others = tuple(other for other in range(margin.ndim) if other != axis or not by_channel)
-            best = np.where(np.isnan(margin), -np.inf, margin).max(others, initial=-np.inf) - TIE * is_kink
-            scores[Branch(model, label(node), node.output[0], threshold, above, node.op_type)] = np.atleast_1d(best)
-    return scores
+def leads(ranking: Ranking, low: Array, high: Array) -> Array:
+    """The most by which each candidate is ahead of its rival, with a row for each pick. A tie is no win."""
+    best = ranking.rows(high if ranking.sign > 0 else -low)
+    worst, count = best if low is high else ranking.rows(low if ranking.sign > 0 else -high), ranking.count
+    if not 0 < count < worst.shape[1]:
+        return np.zeros(best.shape)
+    first_left, last_picked = np.partition(worst, (-count - 1, -count)).T[[-count - 1, -count], :, None]
+    return np.asarray(np.where(best > first_left, best - first_left, best - last_picked - TIE))
 
 
-def as_floats(operands: Sequence[Any]) -> list[Array | None]:
-    return [x and np.asarray(x.value, np.float64) for x in operands]
-
-
-def has_channels(op: Operation, operands: Sequence[Any]) -> bool:
-    """Integers and comparisons mostly run along positions, which no input could each turn."""
-    name = op.node.op_type
-    is_wide = name in ("ReduceMax", "ReduceMin") and operands[0].value.size > FEW_CHOICES
-    return name in KEYED or is_wide or (bool(operands[0].unit) and name not in (*TESTING, *SATURATING))
-
-
-class Coverage:
-    """The best score of each branch, and whether it ever changed. One that never does is not the inputs' to take."""
-
-    def __init__(self) -> None:
-        self.best, self.moves = Scores(), Scores()
-        self.waived: set[Branch] = set()
-
-    @property
-    def selections(self) -> dict[Branch, int]:
-        """How many candidates each has. A ranking of few is not among them, since each may lead down its own path."""
-        sizes = {branch: score.size for branch, score in self.best.items() if branch.operator in SELECTING}
-        return {each: n for each, n in sizes.items() if n > (FEW_CHOICES if each.operator in RANKING else 1)}
-
-    @property
-    def stands_still(self) -> bool:
-        """Whether some branch is untaken, and its score has never changed."""
-        return any(((score < 0) & ~self.moves[branch]).any() for branch, score in self.best.items())
-
-    def stir(self, scores: Scores) -> None:
-        """Note what changed on values that cannot occur, and so take no branch."""
-        for branch, score in scores.items():
-            if branch in self.best and score.shape == self.best[branch].shape:
-                self.moves[branch] |= score != self.best[branch]
-
-    def add(self, scores: Scores) -> None:
-        for branch, score in scores.items():
-            if branch not in self.best:
-                self.best[branch], self.moves[branch] = score, np.zeros(score.shape, bool)
-            elif score.shape == self.best[branch].shape:
-                self.moves[branch] |= score != self.best[branch]
-                self.best[branch] = np.maximum(self.best[branch], score)
-
-    def untaken(self, reachable: Scores) -> list[tuple[Branch, int]]:
-        """The branches and channels that are left, nearest first, but for those that are shown to be out of reach."""
-        left = []
-        for branch, score in self.best.items():
-            is_open = (score < 0) & self.moves[branch] & (branch not in self.waived)
-            if branch in reachable and reachable[branch].shape == score.shape:
-                is_open &= reachable[branch] >= 0
-            channels = np.flatnonzero(is_open)
-            nearest = channels[np.argsort(-score[channels])[:MOST_CHANNELS]]
-            left += [(score[channel], branch, int(channel)) for channel in nearest]
-        return [(branch, channel) for _, branch, channel in sorted(left, reverse=True)]
+def nearness(lookup: Lookup, keys: Array, ends: Ends) -> Array:
+    """For each of these keys, minus its distance from the nearest index."""
+    low, high = ends(lookup.index)
+    if not low.size:
+        return np.full(keys.shape, -np.inf)
+    size = len(lookup.keys) if isinstance(lookup.keys, range) else 0
+    if low is not high:
+        return np.asarray(
+            np.minimum(np.maximum(*(np.minimum(k - low.min(), high.max() - k) for k in (keys, keys - size))), 0)
+        )
+    read = np.unique(np.where(low < 0, low + size, low))
+    above = np.searchsorted(read, keys).clip(0, len(read) - 1)
+    return np.asarray(-np.fmin(np.abs(read[above] - keys), np.abs(read[(above - 1).clip(0)] - keys)))

@@ -3,17 +3,23 @@
 So the search goes there: it halves the line between two feeds on which a step of the original comes out differently.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise, product
 from typing import NamedTuple
 
 import numpy as np
 
 from ....base.dtypes import is_float
 from ....model.model import Array, Feed
+from ...plan.values import Domain
+from ...prepare.narrowing.ranges import between
 
-CLOSE = 1e-5  # of the inputs' size. Nearer to an edge, a constant's rounding decides
-MOST_HALVINGS = 48
-FEW = 1 / 4  # of the margins. If more differ, the rewrite has restated the step, and if fewer, it has moved some edges
+NEAREST = 1e-5  # of the inputs' size. Nearer to an edge, a constant's rounding decides
+MOST_MARGINS = 1 << 22  # that are kept
+MOST_HALVINGS, SECANTS = 48, 3
+SOME_EDGES = (
+    1 / 4
+)  # of the margins. If more differ, the rewrite has restated the step, and if fewer, it has moved some edges
 
 
 class Sample(NamedTuple):
@@ -33,7 +39,23 @@ class Sample(NamedTuple):
     def is_changed(self) -> bool:
         """Whether the two sides have other steps, or margins that lie further apart than halving can tell."""
         size = np.abs(np.nan_to_num(self.old, posinf=0, neginf=0)).max(initial=0)
-        return self.old.shape != self.new.shape or bool(self.gap > CLOSE * size)
+        return self.old.shape != self.new.shape or bool(self.gap > NEAREST * size)
+
+
+class Samples:
+    """It keeps the `first` few, and those on which some margin has a sign for the first time."""
+
+    def __init__(self, first: int) -> None:
+        self.first, self.kept, self._signs = first, list[Sample](), np.zeros((2, 0), bool)
+        self.latest: Sample | None = None
+
+    def add(self, sample: Sample) -> None:
+        self.latest, margins = sample, np.concatenate(sample[1:])
+        signs = np.array([margins > 0, margins < 0])
+        known = self._signs if self._signs.shape == signs.shape else np.zeros_like(signs)
+        if len(self.kept) < self.first or (len(self.kept) * margins.size < MOST_MARGINS and (signs & ~known).any()):
+            self.kept.append(sample)
+            self._signs = known | signs
 
 
 def has_unreached_edges(samples: Sequence[Sample]) -> bool:
@@ -42,8 +64,67 @@ def has_unreached_edges(samples: Sequence[Sample]) -> bool:
     if not alike or not alike[0].old.size:
         return False
     old, new = (np.nan_to_num(np.array(margins)) for margins in zip(*(each[1:] for each in alike), strict=True))
-    moved = (np.abs(old - new) > CLOSE * np.abs(old).max(1, keepdims=True)).mean(0) > 1 / 2
-    return bool(moved.mean() < FEW and (moved & ((old > 0) == (old[0] > 0)).all(0)).any())
+    moved = (np.abs(old - new) > NEAREST * np.abs(old).max(1, keepdims=True)).mean(0) > 1 / 2
+    stayed = np.logical_and(*(((margins > 0) == (margins[0] > 0)).all(0) for margins in (old, new)))
+    return bool(moved.mean() < SOME_EDGES and (moved & stayed).any())
+
+
+def spikes(domain: Domain, gap: Callable[[Feed], float]) -> Iterator[Feed]:
+    """Feeds in which ever fewer elements of one input stand out: the quarter with the widest gap.
+
+    That ends at an element which only one side reads, and leaves it alone to decide a maximum or a sum.
+    """
+
+    def spiked(name: str, sign: int, places: Array) -> Feed:
+        values = np.asarray(-sign * np.abs(domain.base[name], dtype=np.float64))
+        values.flat[places] += 4 * sign * domain.peaks[name]
+        return domain.base | {name: values}
+
+    for name, sign in product(domain.peaks, (1, -1)):
+        places = np.arange(domain.base[name].size)
+        while len(places) > 1:
+            parts = np.array_split(places, min(4, len(places)))
+            places = parts[np.argmax([gap(spiked(name, sign, part)) for part in parts])]
+            yield spiked(name, sign, places)
+
+
+def visit_lone_kinks(samples: Sequence[Sample], run: Callable[[Feed], Sample | None], most: int) -> None:
+    """Go to the kinks that only one side has. Several may cancel everywhere but between them, as in a narrow hat."""
+    first, random = samples[0], np.random.default_rng(0)
+    alike = [each for each in samples if (each.old.shape, each.new.shape) == (first.old.shape, first.new.shape)]
+    margins = np.array([np.concatenate(each[1:]) for each in alike])
+    is_lone = np.concatenate([_is_missing(first.old, first.new), _is_missing(first.new, first.old)])
+    turning = np.flatnonzero(is_lone & (margins > 0).any(0) & (margins < 0).any(0) & np.isfinite(margins).all(0))
+    visited = list[Feed]()
+    for target in random.permutation(turning)[:most]:
+        column = margins[:, target]
+        ends = [
+            (alike[n].feed, column[n])
+            for n in (np.argmin(np.where(s * column > 0, s * column, np.inf)) for s in (1, -1))
+        ]
+        for _ in range(SECANTS):
+            (a, at_a), (b, at_b) = ends
+            feed = _between(a, b, at_a / (at_a - at_b))
+            if not (found := run(feed)) or len(margin := np.concatenate(found[1:])) != len(is_lone):
+                break
+            if not abs(margin[target]) > NEAREST * min(at_a, -at_b):
+                break
+            ends[int(margin[target] < 0)] = feed, margin[target]
+        visited.append(feed)
+    for a, b in pairwise(visited):
+        run(_between(a, b, 1 / 2))
+
+
+def _between(a: Feed, b: Feed, share: float) -> Feed:
+    names = (name for name, x in a.items() if is_float(x.dtype) and x.shape == b[name].shape)
+    return a | {name: between(a[name], b[name], np.array(share)) for name in names}
+
+
+def _is_missing(own: Array, others: Array) -> Array:
+    """For each margin, whether none of the others is as large."""
+    sizes, known = np.abs(own), np.sort(np.append(np.abs(others), np.inf))
+    nearest = known[np.searchsorted(known, sizes * (1 - NEAREST)).clip(0, len(known) - 1)]
+    return np.asarray(nearest > sizes * (1 + NEAREST))
 
 
 def approach_an_edge(
@@ -58,7 +139,7 @@ def approach_an_edge(
     names = [name for name, x in a.feed.items() if is_float(x.dtype) and x.size and x.shape == b.feed[name].shape]
     near, far = ({name: each.feed[name].astype(np.float64) for name in names} for each in (a, b))
     for _ in range(MOST_HALVINGS):
-        if all(np.abs(near[name] - far[name]).max() <= CLOSE * np.abs(near[name]).max() for name in names):
+        if all(np.abs(near[name] - far[name]).max() <= NEAREST * np.abs(near[name]).max() for name in names):
             return
         middle = {name: (near[name] + far[name]) / 2 for name in names}
         if not (found := run(a.feed | middle)) or found.old.shape != a.old.shape:

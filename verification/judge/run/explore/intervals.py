@@ -7,7 +7,7 @@ its bounds never vary along an axis whose size can. They then hold at every size
 so a rule that turns one into a number must know that none can arrive.
 """
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
 from typing import Any
@@ -21,15 +21,18 @@ from ....model.index import MEASURING, Index
 from ....model.model import Array, Feed
 from ....reference.bounded_tensor import Tensor
 from ....reference.evaluator import EvaluationError, Evaluator, attributes_of
-from ....reference.modes import ValuesOnly
+from ....reference.kinds import Decision, Lookup, watched_by
+from ....reference.modes import PARTIAL, ValuesOnly
 from ....reference.operation import CannotJudge, Definitions, Operation
 from ....reference.ops.casts import rounded_to
 from ....reference.ops.control import TooLong
+from ...plan.filters import behind_filters
+from ...plan.values import Interval
+from ...plan.watching import MOST_TURNS, Place, first_result
 from ...prepare.inputs.roles import MOVING, TESTING
 from ...prepare.narrowing.ranges import integer_limits
-from . import branches
+from .branches import Branch, Scorer, Scores, Way, as_they_are, nearness
 
-Interval = tuple[Array, Array]
 Ends = Sequence[tuple[Any, Any]]  # for each result that is bounded
 # Each element of the result is one of the first operand's, whatever the other operands are.
 PICKING = (MOVING - {"Cast"}) | {"Gather", "Split", "Tile"}
@@ -42,6 +45,7 @@ RISING = {
 }
 VARIADIC = {"Add", "Clip", "Concat", "Max", "Mean", "Min", "Sum"}
 RANGES = {"Cos": (-1, 1), "Sin": (-1, 1), "HardSigmoid": (0, 1), "Softmax": (0, 1), "LogSoftmax": (-np.inf, 0)}
+FUSED_RANGES = {b"Relu": (0, np.inf), b"Sigmoid": (0, 1), b"HardSigmoid": (0, 1), b"Tanh": (-1, 1)}
 NORMS = "ReduceL1", "ReduceL2", "ReduceSumSquare"
 LOWEST = {"Gelu": -0.1701, "HardSwish": -0.375, "Mish": -0.31}  # each lies between this, or 0, and its input
 EXACT_INTEGERS = 2.0**53  # float64 holds every integer below
@@ -55,10 +59,38 @@ class Intervals:
     def __init__(self, index: Index, definitions: Definitions, feed: Feed, resized: Iterable[str] = ()) -> None:
         self.index, self.feed, self.resized = index, feed, set(resized)
         self.evaluator = Evaluator(index.model, ValuesOnly(), definitions)
-        self.scores = branches.Scores()  # the most that each branch can score
         self.numbers = set[str]()  # the tensors that are finite, and never NaN
+        self.undefined = set[str]()  # results of a function beyond its domain, such as a root of what may be negative
+        self.filtered = behind_filters(index)  # these may be empty
 
-    def of(self, given: Mapping[str, Interval], wanted: Container[str] = (), model: int = 0) -> dict[str, Interval]:
+    def scores(self, given: Mapping[str, Interval], scorer: Scorer, rows: Mapping[Branch, Array]) -> Scores:
+        """The most that each branch can score. Only a decision on a node's own operands is bounded."""
+        scores, heard = Scores(), _Listener()
+
+        def score(node: NodeProto, known: Mapping[int, Interval]) -> None:
+            def ends(x: Tensor | float) -> Interval:
+                if not isinstance(x, Tensor):
+                    return as_they_are(x)
+                return known.get(id(x)) or _anything(x)
+
+            if any(traverse.subgraphs(node)):  # their decisions have other places
+                return
+            for place, decision in heard.of(node):
+                reads = Branch(scorer.side, traverse.label(node), place, Way.READS)
+                if isinstance(decision, Lookup) and reads in rows:
+                    scores[reads] = nearness(decision, rows[reads], ends)
+                scores.update(scorer.scores(traverse.label(node), place, decision, ends))
+
+        self.of(given, (), heard, score)
+        return scores
+
+    def of(
+        self,
+        given: Mapping[str, Interval],
+        wanted: Container[str] = (),
+        listener: "_Listener | None" = None,
+        score: Callable[[NodeProto, Mapping[int, Interval]], None] | None = None,
+    ) -> dict[str, Interval]:
         """The intervals of the `wanted` tensors. An input that is not `given` may be anything, as may an override."""
         scope, known = self.evaluator.scope(self.feed), dict[str, Interval]()  # of all that is no constant
         for name in (*self.index.model.required, *self.index.model.overridable):
@@ -66,14 +98,24 @@ class Intervals:
         self.numbers |= {name for name, ends in known.items() if _is_finite(ends)}
         with np.errstate(all="ignore"), suppress(EvaluationError, CannotJudge, TooLong):
             for node, finished in self.index.model.schedule:
-                self.evaluator.step(node, scope)
+                with watched_by(listener and listener.anew()):
+                    self.evaluator.step(node, scope)
+                if score and self.index.is_computing(node):
+                    operands = {
+                        name: x for name in node.input if name and _is_numeric(x := self.evaluator.read(name, scope))
+                    }
+                    score(node, {id(x): self._bounds(name, x, known) for name, x in operands.items()})
                 if self._varies(node, known):
-                    known |= self._step(node, scope, known, model)
+                    known |= self._step(node, scope, known)
                 for name in finished:
                     scope.pop(name, None)
                     if name not in wanted:
                         known.pop(name, None)
-        return {name: interval for name, interval in known.items() if name in wanted}
+        return {name: interval for name, interval in known.items() if name in wanted and name not in self.undefined}
+
+    def _bounds(self, name: str, x: Tensor, known: Mapping[str, Interval]) -> Interval:
+        """For a decision. A NaN goes whichever way its operator sends it."""
+        return _anything(x) if name in self.undefined else known.get(name) or as_they_are(x)
 
     def _varies(self, node: NodeProto, known: Container[str]) -> bool:
         if node.op_type == "CastLike":  # it reads only the type of its second operand
@@ -81,7 +123,7 @@ class Intervals:
         varying = self.resized if node.op_type in MEASURING else known
         return self.index.is_computing(node) or any(name in varying for name in traverse.reads(node))
 
-    def _step(self, node: NodeProto, scope: Any, known: dict[str, Interval], model: int) -> dict[str, Interval]:
+    def _step(self, node: NodeProto, scope: Any, known: dict[str, Interval]) -> dict[str, Interval]:
         results = {name: scope[name] for name in node.output if name}
         intervals = {name: _anything(result) for name, result in results.items()}
         if node.op_type in MEASURING:
@@ -93,9 +135,10 @@ class Intervals:
         opset = self.evaluator.opsets.get(node.domain, 1)
         op = Operation(node, attributes_of(node), opset, ValuesOnly(), self.index.model)
         rule, found = _Rule(self, op, operands, known, next(iter(results.values()))), list[tuple[Any, Any]]()
-        self._score(rule, model)
         with suppress(ValueError, LookupError, TypeError, NotImplementedError):  # a form that no rule foresees
             found += rule.intervals()
+        if rule.leaves_its_domain or (rule.name in PICKING and node.input[0] in self.undefined):
+            self.undefined.update(name for name, y in results.items() if y.unit)
         if not found or rule.is_resized:
             self.resized.update(results)
         for name, (low, high) in zip(node.output, found, strict=False):
@@ -105,18 +148,25 @@ class Intervals:
                     self.numbers.add(name)
         return intervals
 
-    def _score(self, rule: "_Rule", model: int) -> None:
-        op = rule.op
-        if traverse.qualified(op.node) in branches.BRANCHING - {"And", "Or"} and self.index.is_computing(op.node):
-            images = any("Conv" in name for name in self.index.model.operators)
-            with suppress(ValueError, OverflowError):  # such as the k of a TopK that may be any number
-                margins = [
-                    (np.where(np.isnan(a), -np.inf, a), np.where(np.isnan(b), np.inf, b))
-                    for a, b in branches.margins(op, rule.lows, rule.highs)
-                ]
-                self.scores |= branches.scored(
-                    model, op.node, margins, branches.has_channels(op, rule.operands), images
-                )
+
+class _Listener:
+    """Keeps the decisions of one node."""
+
+    def __init__(self) -> None:
+        self.section, self.decisions = 0, list[Decision]()
+
+    def __call__(self, decision: Decision) -> None:
+        if not self.section:
+            self.decisions.append(decision)
+
+    def anew(self) -> "_Listener":
+        self.section, self.decisions = 0, []
+        return self
+
+    def of(self, node: NodeProto) -> list[tuple[Place, Decision]]:
+        """None if there are so many that they share their places."""
+        numbered = enumerate(self.decisions, 1) if len(self.decisions) < MOST_TURNS else ()
+        return [(Place(first_result(node), 0, turn), decision) for turn, decision in numbered]
 
 
 def _is_numeric(x: Any) -> bool:
@@ -162,7 +212,7 @@ class _Rule:
         self.owner, self.op, self.operands, self.result = owner, op, operands, result
         self.name, names = traverse.qualified(op.node).removeprefix("com.microsoft::"), op.node.input
         self.varies = [name in known for name in names]
-        exact: list[Any] = branches.as_floats(operands)
+        exact: list[Any] = [x and as_they_are(x)[0] for x in operands]
         self.lows, self.highs = (
             [known[name][end] if name in known else x for name, x in zip(names, exact, strict=True)] for end in (0, 1)
         )
@@ -177,9 +227,13 @@ class _Rule:
         )
 
     @property
+    def leaves_its_domain(self) -> bool:
+        return self.name in PARTIAL and (self.name not in ("Log", "Sqrt") or bool((self.lows[0] < 0).any()))
+
+    @property
     def gives_numbers(self) -> bool:
         """Whether no NaN can come of it, if its bounds are finite."""
-        if self.name in ("Log", "Sqrt") and (self.lows[0] < 0).any():
+        if self.leaves_its_domain:
             return False
         return self.has_numbers and not ("Normalization" in self.name and self.op.get("epsilon", 1) <= 0)
 
@@ -198,6 +252,16 @@ class _Rule:
         name, lows, highs, low, high = self.name, self.lows, self.highs, self.lows[0], self.highs[0]
         if self.op.get("broadcast") or self.op.get("training_mode"):  # an old way to align axes, and a batch's own mean
             return ()
+        if name.startswith(("Reduce", "Global")) and self.op.node.input[0] in self.owner.filtered:
+            return ()
+        if (fused := self.op.get("activation")) in FUSED_RANGES and name in ("FusedConv", "FusedGemm"):
+            return [FUSED_RANGES[fused]]
+        if name == "Mod" and self.only_first and np.all(lows[1] > 0):
+            most = lows[1] - (not self.result.unit)
+            return [(np.where(low < 0, -most, 0) if self.op.get("fmod") else 0, most)]
+        if name in ("ArgMax", "ArgMin", "TopK"):
+            last = LARGEST_SIZE if self.is_resized else low.shape[self.op.get("axis", -(name == "TopK"))] - 1
+            return [*([(low.min(), high.max())] if name == "TopK" else []), (0, last)]
         if name in RANGES:
             return [RANGES[name]]
         if name in NORMS and self.result.unit:

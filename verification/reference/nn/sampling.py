@@ -1,6 +1,10 @@
-"""RoiAlign. In its `max` mode `onnx.reference` and the CPU take the largest weighted corner, against the text."""
+"""The operators that sample an image between its pixels: RoiAlign and GridSample.
+
+In RoiAlign's `max` mode, `onnx.reference` and the CPU take the largest weighted corner, against the text.
+"""
 
 import math
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,6 +13,7 @@ from onnx import helper
 from ...model.model import Array, Feed
 from ..bounded_tensor import Tensor
 from ..fallback import observed
+from ..kinds import Curve, Opaque, declare
 from ..operation import Definitions, Operation, require
 
 
@@ -30,6 +35,9 @@ def _roi_align(op: Operation, x: Tensor, boxes: Tensor, images: Tensor) -> list[
     scale, takes_largest = op.get("spatial_scale", 1.0), op.get("mode", b"avg") == b"max"
     shifts = op.opset >= 16 and op.get("coordinate_transformation_mode", b"half_pixel") == b"half_pixel"
 
+    if takes_largest:
+        declare(Opaque([x, boxes, images]))
+
     def aligned(feed: Feed) -> list[Array]:
         features, corners, indices = feed.values()
         y = np.zeros((len(indices), x.shape[1], *bins))
@@ -47,4 +55,47 @@ def _roi_align(op: Operation, x: Tensor, boxes: Tensor, images: Tensor) -> list[
     return observed(op, [x, boxes, images], lambda feeds: [*map(aligned, feeds)], types)
 
 
-DEFINITIONS: Definitions = {"RoiAlign": _roi_align}
+def _places(op: Operation, grid: Array, size: int) -> Array:
+    """In pixels, along an axis of this size."""
+    margin = 0.0 if op.get("align_corners") else 0.5
+    width, padding = size - 1 + 2 * margin, op.get("padding_mode", b"zeros")
+    places = (grid + 1) / 2 * width - margin
+    if padding == b"reflection" and width:
+        places = width - np.abs((places + margin) % (2 * width) - width) - margin
+    return np.asarray(np.clip(places, *((-2, size + 1) if padding == b"zeros" else (0, size - 1))))
+
+
+def _grid_sample(op: Operation, x: Tensor, grid: Tensor) -> list[Any]:
+    sizes, mode = x.shape[2:], op.get("mode", b"linear")
+    if b"cubic" in mode or not (x.unit and x.value.size and np.isfinite(grid.value).all()):
+        raise NotImplementedError("a cubic GridSample, or one of integers or at no place")
+    fits = len(grid.shape) == len(x.shape) and (grid.shape[0], grid.shape[-1]) == (x.shape[0], len(sizes))
+    require(fits, f"a grid of {grid.shape} does not fit {x.shape}")
+    declare(Curve(grid, -1, 1))
+
+    def sampled(feed: Feed) -> list[Array]:
+        image, points = feed.values()
+        taps = []
+        for axis, size in enumerate(sizes):
+            places = _places(op, np.nan_to_num(points[..., -1 - axis]), size)
+            below = np.floor(places)
+            pairs = (
+                [(np.rint(places), 1)]
+                if mode == b"nearest"
+                else [(below, below + 1 - places), (below + 1, places - below)]
+            )
+            taps.append(
+                [(at.clip(0, size - 1).astype(int), weight * ((at >= 0) & (at < size))) for at, weight in pairs]
+            )
+        batch = np.arange(len(image)).reshape(-1, *[1] * len(sizes))
+        terms = (
+            np.moveaxis(image, 1, -1)[batch, *(at for at, _ in corner)]
+            * np.prod([weight for _, weight in corner], 0)[..., None]
+            for corner in product(*taps)
+        )
+        return [np.moveaxis(np.asarray(sum(terms)), -1, 1)]
+
+    return observed(op, [x, grid], lambda feeds: [*map(sampled, feeds)], [helper.np_dtype_to_tensor_dtype(x.dtype)])
+
+
+DEFINITIONS: Definitions = {"RoiAlign": _roi_align, "GridSample": _grid_sample}

@@ -1,0 +1,193 @@
+"""Wrong rewrites that agree on ordinary inputs, each under the goal that finds it, and right ones that look alike."""
+
+import numpy as np
+
+from rewrite_pairs import OPEN, X, having
+
+RANDOM = np.random.default_rng(0)
+VECTOR, TOKENS = "(float[n] x) => (float[m] y)", "(int64[1, 4] i) => (float[1, 4, 2] y)"
+SIZE = "s = Shape(x) n = Gather(s, 0) "
+TWO_SIZES = SIZE + "w = Gather(s, 1) "
+# It is positive only within 1 of the point c.
+NEAR = "d = Sub(x, c) q = Mul(d, d) t = ReduceSum(q) near = Sub(1., t) "
+CENTRE = {"c": RANDOM.normal(0, 2, (2, 8)).astype("f4")}
+W, TABLE = (RANDOM.normal(0, 1, shape).astype("f4") for shape in ((8, 8), (20000, 2)))
+QUIET = np.float32([0, 0, 0, -3e5, 0, 0, 0, 0])
+KNOTS, HAT = np.float32([[*range(9), 37.125, 37.25, 37.375]]), np.float32([[1]] * 9 + [[800], [-1600], [800]])
+
+
+def pair(before, after, signature=X, opset=17, **arrays):
+    models = having(before, signature, **arrays), having(after, signature, **arrays)
+    for each in models:
+        each.opset_import[0].version = opset
+    return models
+
+
+def changed(array, place, factor=1.5):
+    other = array.copy()
+    other[place] *= factor
+    return other
+
+
+def either(condition, then, otherwise="v = Identity(x)"):
+    branches = f"then_branch = a () => (float[] u) {{{then}}}, else_branch = b () => (float[] v) {{{otherwise}}}"
+    return f"{condition} y = If(k)<{branches}>"
+
+
+def doubled_if(condition, signature=OPEN):
+    return pair(f"{condition} f = Where(k, 2., 1.) y = Mul(x, f)", "y = Identity(x)", signature)
+
+
+DECISIONS = {
+    "a Relu inside a FusedGemm": pair(
+        "g = Gemm(x, w, b) y = Relu(g)",
+        'y = com.microsoft.FusedGemm<activation = "Relu">(x, v, b)',
+        w=100 * W,
+        v=100 * changed(W, (..., 3)),
+        b=QUIET,
+    ),
+    "a quiet neuron before a Gelu": pair(
+        "g = Gemm(x, w, b) h = com.microsoft.Gelu(g) y = MatMul(h, w)",
+        "g = Gemm(x, w, b) h = com.microsoft.Gelu(g) y = MatMul(h, v)",
+        w=W,
+        v=changed(W, 3, 0),
+        b=QUIET / 10,
+    ),
+    "a gate that is a rounding": pair(
+        NEAR + "e = Sub(2., near) r = Reciprocal(e) g = Round(r) y = Add(x, g)", "y = Identity(x)", **CENTRE
+    ),
+    "a Clip on a rare path": pair(
+        *(either(NEAR + "k = Greater(near, 0.)", u) for u in ("u = Clip(z, -9., 9.)", "u = Identity(z)")),
+        "(float[2, 8] x, float[2, 8] z) => (float[2, 8] y)",
+        **CENTRE,
+    ),
+    "a Clip that a Where hides": pair(
+        *(
+            NEAR + f"{gate} y = Where(k, u, x)"
+            for gate in ("k = Greater(near, 0.) u = Clip(z, -9., 9.)", "k = Less(0., near) u = Identity(z)")
+        ),
+        "(float[2, 8] x, float[2, 8] z) => (float[2, 8] y)",
+        **CENTRE,
+    ),
+    "kinks that cancel but for a narrow hat": pair(
+        "z = Sub(x, k) h = Relu(z) y = MatMul(h, w)",
+        "z = Sub(x, l) h = Relu(z) y = MatMul(h, v)",
+        "(float[1, 1] x) => (float[1, 1] y)",
+        k=KNOTS,
+        w=HAT,
+        l=KNOTS[:, :2],
+        v=HAT[:2],
+    ),
+    "a guard against a root of less than 0": pair(
+        NEAR + "n = Neg(near) r = Sqrt(n) k = IsNaN(r) f = Where(k, 0., r) y = Add(x, f)",
+        NEAR + "n = Neg(near) r = Sqrt(n) y = Add(x, r)",
+        **CENTRE,
+    ),
+    "an exponential that overflows for a good match": pair(
+        "n = LpNormalization(x) m = MatMul(n, w) y = Softmax(m)",
+        "n = LpNormalization(x) m = MatMul(n, w) e = Exp(m) s = ReduceSum(e, [1]) y = Div(e, s)",
+        "(float[2, 64] x) => (float[2, 3] y)",
+        w=np.float32(12.5 * RANDOM.choice([-1, 1], (64, 3))),
+    ),
+    "a scale of QuantizeLinear that is nearly right": pair(
+        *(f"q = QuantizeLinear(x, {scale}) y = Cast<to = 1>(q)" for scale in ("0.03", "0.030003")),
+        "(float[2] x) => (float[2] y)",
+    ),
+    "one update of many under a maximum": pair(
+        'y = ScatterElements<reduction = "max">(z, i, x)',
+        'u = Slice(x, [0], [199]) y = ScatterElements<reduction = "max">(z, j, u)',
+        "(float[200] x) => (float[1] y)",
+        opset=18,
+        z=np.float32([0]),
+        i=np.zeros(200, int),
+        j=np.zeros(199, int),
+    ),
+    "one factor of a product that underflows": pair(
+        "s = Sigmoid(x) y = ReduceProd(s)",
+        "s = Sigmoid(x) u = Slice(s, [0], [399]) y = ReduceProd(u)",
+        "(float[400] x) => (float[1] y)",
+    ),
+    "one key of a list": pair(
+        *(f"u = Unsqueeze(i, [2]) e = Equal(u, {keys}) f = Cast<to = 1>(e) y = ReduceSum(f, [2])" for keys in "kl"),
+        "(int64[1, 4] i) => (float[1, 4, 1] y)",
+        k=1000 + 37 * np.arange(100),
+        l=1000 + 37 * np.arange(99),
+    ),
+    "a row of a table behind a Transpose": pair(
+        *(f"t = Transpose({name}) y = Gather(t, i)" for name in "ef"), TOKENS, e=TABLE.T, f=changed(TABLE, 12345).T
+    ),
+}
+SIZES = {
+    "a remainder": doubled_if(SIZE + "r = Mod(n, 1000) k = Equal(r, 777)"),
+    "a square": doubled_if(SIZE + "q = Mul(n, n) k = Equal(q, 549081)"),
+    "two sizes at once": doubled_if(TWO_SIZES + "a = Greater(n, 700) b = Greater(w, 900) k = And(a, b)"),
+    "the lesser of two sizes": doubled_if(TWO_SIZES + "l = Min(n, w) k = Greater(l, 800)"),
+    "a size and a value": pair(
+        *(either(SIZE + "q = Mul(n, 3) k = Greater(q, 1500)", u) for u in ("u = Clip(x, -9., 9.)", "u = Identity(x)")),
+        VECTOR,
+    ),
+    "a size and a flag": pair(
+        *(either("", "u = Neg(x)", v) for v in ("v = Identity(x)", "v = Slice(x, [0], [128])")),
+        "(float[n] x, bool k) => (float[m] y)",
+    ),
+    "a row for one length": pair(
+        *(SIZE + f"b = Div(n, 100) f = Gather({name}, b) y = Mul(x, f)" for name in "tu"),
+        VECTOR,
+        t=np.arange(64, dtype="f4"),
+        u=changed(np.arange(64, dtype="f4"), 14),
+    ),
+    "a cap behind a filter": pair(
+        *(f"g = Greater(x, 3.) k = Compress(x, g) {y}" for y in ("y = Slice(k, [0], [300])", "y = Identity(k)")), VECTOR
+    ),
+    "a count beyond a byte": pair(
+        "r = Range(0, n, 1) y = Cast<to = 1>(r)",
+        "r = Range(0, n, 1) b = Cast<to = 2>(r) y = Cast<to = 1>(b)",
+        "(int64 n) => (float[m] y)",
+    ),
+}
+GUESSES = {
+    "an index behind a division": pair(
+        "b = Div(i, 16) y = Gather(t, b)",
+        "c = Cast<to = 3>(i) j = Cast<to = 7>(c) b = Div(j, 16) y = Gather(t, b)",
+        TOKENS,
+        t=TABLE[:32],
+    ),
+    "a divisor of 0 that is then raised": pair(
+        *(f"d = Add(n, 1) q = Div(9, d) {k} y = Where(k, 0, q)" for k in ("k = LessOrEqual(n, 0)", "k = Less(n, 0)")),
+        "(int64[1] n) => (int64[1] y)",
+    ),
+    "a mask whose last axis is 1": pair(
+        "f = Where(m, x, -1000000.) y = Softmax<axis = 1>(f)",
+        "y = Softmax<axis = 1>(x)",
+        "(float[2, 8, 1] x, bool[2, 8, 1] m) => (float[2, 8, 1] y)",
+    ),
+    "an override of the other sign": pair(
+        "a = Abs(g) y = Mul(x, a)", "y = Mul(x, g)", "(float[2, 8] x, float g) => (float[2, 8] y)", g=np.float32(2)
+    ),
+}
+WRONG = DECISIONS | SIZES | GUESSES
+RIGHT = {
+    "a Relu that is fused": pair(
+        "g = Gemm(x, w, b) y = Relu(g)", 'y = com.microsoft.FusedGemm<activation = "Relu">(x, w, b)', w=W, b=QUIET
+    ),
+    "a branch that is inlined, with a decision that nothing turns": pair(
+        either("k = Equal(8, 8)", "s = Atan(x) u = Min(s, 2.)"),
+        "s = Atan(x) y = Min(s, 2.)",
+    ),
+    "tables that are merged": pair(
+        "j = Mod(i, 100) y = Gather(t, j)",
+        "j = Mod(i, 100) k = Add(j, 50) y = Gather(u, k)",
+        TOKENS,
+        t=TABLE[50:150],
+        u=TABLE[:150],
+    ),
+    "a Reshape whose shape is an input": pair(
+        "r = Reshape(x, s) y = Reshape(r, [16])", "y = Reshape(x, [16])", "(float[2, 8] x, int64[3] s) => (float[16] y)"
+    ),
+    "inputs that are declared empty": pair(
+        "y = Concat<axis = 1>(x, z)", "y = Identity(x)", "(float[n, 0] x, float[n, 0] z) => (float[n, 0] y)"
+    ),
+    "a Clip behind a remainder": pair(
+        "r = Mod(i, 100) y = Clip(r, 0, 99)", "y = Mod(i, 100)", "(int64[4] i) => (int64[4] y)"
+    ),
+}

@@ -1,0 +1,78 @@
+"""Each kind of goal finds the faults that it is there for, and lets right rewrites pass."""
+
+import numpy as np
+import pytest
+from onnx import numpy_helper
+
+from fusecheck.generators.operators import built, operators
+from fusecheck.verification.judge.cut.work import Meter
+from fusecheck.verification.judge.plan.watching import Watched
+from fusecheck.verification.judge.run import sweep
+from fusecheck.verification.model.model import Model
+from fusecheck.verification.reference.evaluator import rejection
+from fusecheck.verification.reference.kinds import Extent, Lookup
+from fusecheck.verification.reference.ops import declared
+from fusecheck.verification.reference.registry import OPERATORS
+from hidden_faults import RIGHT, WRONG, pair
+from rewrite_pairs import OPEN
+from support import checked
+
+
+@pytest.mark.parametrize("name", WRONG)
+def test_a_hidden_fault_is_found(name):
+    assert [str(finding.kind) for finding in checked(*WRONG[name]).findings] == ["wrong"]
+
+
+@pytest.mark.parametrize("name", RIGHT)
+def test_a_right_rewrite_meets_all_its_goals(name):
+    judgement = checked(*RIGHT[name])
+    assert (judgement.verdict.status, judgement.ledger.done) == ("passed", len(judgement.ledger.results))
+
+
+def test_an_operator_that_declares_nothing_is_opaque(monkeypatch):
+    models = pair("n = Neg(x) y = Atan(n)", "a = Atan(x) y = Neg(a)")
+    assert checked(*models).verdict.passed
+    monkeypatch.delitem(declared.KINDS, "Atan")
+    assert "cannot follow its decisions" in checked(*models).unmet[0]
+
+
+def test_a_length_beyond_2048_is_tried():
+    assert 2049 in checked(*pair("y = Mul(x, 2.)", "y = Add(x, x)", OPEN)).sizes["s"]
+
+
+def test_a_table_that_is_too_long_to_read_is_an_assumption(monkeypatch):
+    count = "s = Shape(x) n = Gather(s, 1) r = Range(0, n, 1) "
+    before, after = pair(count + "f = Cast<to = 1>(r) y = Add(x, f)", count + "f = Gather(t, r) y = Add(x, f)", OPEN)
+    after.graph.initializer.append(numpy_helper.from_array(np.arange(10**5, dtype="f4"), "t"))
+    monkeypatch.setattr(sweep, "TABLE_WORK", 0)
+    monkeypatch.setattr(sweep.Costs, "of", lambda _, feed, *__: 1e3 * feed["x"].size)
+    judgement = checked(before, after)
+    assert judgement.assumptions == [f"the dimension s is at most {judgement.sizes['s'][-1]}"]
+
+
+class Listening(Watched):
+    def __init__(self, model, feed):
+        self.heard = []
+        super().__init__(model, feed, OPERATORS, Meter())
+
+    def note(self, place, decision):
+        self.heard += [] if isinstance(decision, Extent | Lookup) else [decision]
+
+
+def test_a_definition_that_declares_nothing_is_smooth():
+    """Along a line, a kink or a step shows as one second difference that is far larger than its neighbours."""
+    rough, smooth = [], 0
+    for name in sorted(OPERATORS.keys() & operators().keys()):
+        graph = built(name, {"type": "float32"})
+        model, random = Model(graph.model), np.random.default_rng(0)
+        first = next((key for key, x in graph.feed.items() if x.dtype.kind == "f"), None)
+        if not first or rejection(model, graph.feed) or Listening(model, graph.feed).heard:
+            continue
+        start, step = random.normal(0, 1, (2, *graph.feed[first].shape))
+        line = [Listening(model, graph.feed | {first: start + t * step}).outputs for t in np.linspace(-1, 1, 33)]
+        values = np.array([next(iter(y.values())).value.ravel() for y in line], float)
+        if np.isfinite(values).all():
+            bends = np.abs(np.diff(values, 2, 0))
+            smooth += 1
+            rough += [name] * bool(((bends.max(0) > 1e-6) & (np.median(bends, 0) < 1e-12)).any())
+    assert (rough, smooth > 40) == ([], True)

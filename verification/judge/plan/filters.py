@@ -1,0 +1,68 @@
+"""Sizes that depend on the data, as behind NonZero. Each owes nothing, one element and many."""
+
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+
+import numpy as np
+
+from ...model.index import Index
+from ...model.model import Feed
+from ...reference.evaluator import EvaluationError
+from ...reference.ops.control import TooLong
+from ...reference.ops.declared import has_size_from_data
+from ..cut.traces import Traces
+
+HALVINGS, HALVING_WORK = 12, 1e7  # for each filter, and for all
+
+
+def filters(index: Index, tensors: Iterable[str]) -> list[str]:
+    """The results with such a size, from which these tensors are computed."""
+    nodes = (index.nodes[place] for place in index.cone(tensors, lambda _: False)[0])
+    return [node.output[0] for node in nodes if has_size_from_data(node) and index.is_computing(node)]
+
+
+def behind_filters(index: Index) -> set[str]:
+    behind = set[str]()
+    for node, reads in zip(index.nodes, index.reads, strict=True):
+        if has_size_from_data(node) or not behind.isdisjoint(reads):
+            behind.update(node.output)
+    return behind
+
+
+def fullest(traces: Traces, name: str) -> int | None:
+    """The traced feed on which most gets through, if anything ever does. The first is preferred if it has half."""
+    counts = _counts(traces, name)
+    most = max(_like_the_first(traces), key=counts.__getitem__)
+    if not counts[most]:
+        return int(np.argmax(counts)) if any(counts) else None
+    return 0 if 2 * counts[0] > counts[most] else most
+
+
+def trace_few(traces: Traces, names: Iterable[str]) -> None:
+    """Trace feeds between the emptiest and the fullest, towards one on which a single element gets through."""
+    end = traces.work + HALVING_WORK
+    for name in names:
+        counts, alike = _counts(traces, name), _like_the_first(traces)
+        least, most = min(alike, key=counts.__getitem__), max(alike, key=counts.__getitem__)
+        low, high = 0.0, 1.0
+        for _ in range(HALVINGS if counts[most] > counts[least] else 0):
+            if traces.work * (1 + 1 / len(traces.feeds)) > end:
+                return
+            with suppress(EvaluationError, TooLong):
+                traces.add(_mixed(traces.feeds[least], traces.feeds[most], middle := (low + high) / 2))
+            low, high = (middle, high) if _counts(traces, name)[-1] == counts[least] else (low, middle)
+
+
+def _counts(traces: Traces, name: str) -> list[int]:
+    return [math.prod(shapes.get(name, (0,))) for shapes in traces.shapes]
+
+
+def _like_the_first(traces: Traces) -> list[int]:
+    shapes = [{name: x.shape for name, x in feed.items()} for feed in traces.feeds]
+    return [number for number, each in enumerate(shapes) if each == shapes[0]]
+
+
+def _mixed(a: Feed, b: Feed, share: float) -> Feed:
+    """The first `share` of each input's elements are those of `b`."""
+    return {name: np.where(np.arange(x.size).reshape(x.shape) < share * x.size, b[name], x) for name, x in a.items()}

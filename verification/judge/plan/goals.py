@@ -1,0 +1,111 @@
+"""The plan: all that a rewrite owes before it passes. It follows from the two models and the options alone."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import islice
+
+from ...model.model import Feed, Model
+from ...reference.evaluator import EvaluationError
+from ...reference.ops.control import TooLong
+from ..cut.regions import Region, Regions
+from ..request import Request
+from .dimensions import Dimension, Sweep
+from .filters import behind_filters, filters, fullest, trace_few
+from .ledger import Aim, Done, Goal, Incomplete, Result
+from .sizes import Derivation, Edges, Key
+from .watching import first_result
+
+MOST_CLASSES = 8  # of sizes, at which one region is explored
+MOST_SWEEPS = 3  # with a flag turned, and as many with values that fill a filter
+
+
+@dataclass
+class Plan:
+    """Only a `thorough` one owes free values and sizes. `parts` are those of both models that lead to a change.
+
+    Regions are explored from the traced feed `start`, and from those in `classes` on which their decisions differ.
+    """
+
+    regions: Regions
+    thorough: bool
+    parts: Sequence[Model] = ()
+    start: int = 0
+    sweeps: list[tuple[Sweep, dict[Dimension, Edges]]] = field(default_factory=list)
+    classes: list[tuple[int, dict[Key, int]]] = field(default_factory=list)
+    filled: dict[str, int | None] = field(default_factory=dict)  # for each filter, the feed that fills it most
+
+    @cached_property
+    def changed(self) -> list[Region]:
+        return [self.regions.region(cuts) for cuts in self.regions.changed()]
+
+    def goals(self) -> Iterator[Goal]:
+        if not self.thorough:
+            yield from (Goal(Aim.AGREEMENT, cuts[0].before, 0, cuts) for cuts in self.regions.changed())
+            return
+        for region in self.changed:
+            yield from self.goals_of(region)
+        for turn, (inputs, _) in enumerate(self.sweeps):
+            yield from (Goal(Aim.SIZES, str(dimension), turn) for dimension in inputs.dimensions)
+            yield from (Goal(Aim.COUNTS, name, turn) for name in inputs.counting)
+            yield Goal(Aim.SIZES, "all dimensions", turn)
+        yield from (Goal(Aim.FILTER, name) for name in self.filled)
+
+    def goals_of(self, region: Region) -> list[Goal]:
+        place = region.cuts[0].before
+        starts = self.starts(region) if self.thorough else []
+        return [Goal(Aim.AGREEMENT, place, 0, region.cuts), *(Goal(Aim.VALUES, place, n, region.cuts) for n in starts)]
+
+    def starts(self, region: Region) -> list[int]:
+        """A traced feed for each way that sizes send the region's decisions."""
+        own = [{first_result(node) for node in side.nodes} for side in (region.before, region.after)]
+        found: dict[object, int] = {frozenset(): self.start}
+        for number, ways in self.classes:
+            found.setdefault(frozenset(each for each in ways.items() if each[0].tensor in own[each[0].side]), number)
+        shapes = self.regions.cut_points.traces.shapes[self.start]
+        is_starved = self.filled and any(0 in shapes.get(name, ()) for name in region.inputs)
+        sources = region.before.index.sources(region.inputs) | set(region.inputs) if is_starved else set()
+        filling = (number for name, number in self.filled.items() if name in sources and number is not None)
+        return list(dict.fromkeys([*list(found.values())[:MOST_CLASSES], *filling]))
+
+    def results_of_filters(self) -> Iterator[tuple[Goal, Result]]:
+        for name, number in self.filled.items():
+            empty = Incomplete(f"{name!r} was empty on every input; give --inputs for which it is not")
+            yield Goal(Aim.FILTER, name), empty if number is None else Done()
+
+
+def planned(regions: Regions, request: Request, parts: Sequence[Model]) -> Plan:
+    """With sizes, if there are `parts`. Feeds at derived sizes are traced, so regions are compared on them too."""
+    plan, cut_points = Plan(regions, request.budget.in_detail, parts), regions.cut_points
+    if not parts:
+        return plan
+    traces, old, sides = cut_points.traces, cut_points.old, (cut_points.old, cut_points.new)
+
+    def traced(feed: Feed) -> int | None:
+        with suppress(EvaluationError, TooLong):
+            traces.add(feed)
+            return len(traces.feeds) - 1
+        return None
+
+    changed = plan.changed
+    if plan.thorough:
+        plan.filled = {name: fullest(traces, name) for name in filters(old, (n for r in changed for n in r.inputs))}
+        trace_few(traces, plan.filled)
+    nodes = [{first_result(node) for r in changed for node in (r.before, r.after)[side].nodes} for side in (0, 1)]
+    models = [side.model for side in sides]
+    derivation = Derivation(models, nodes, [*map(behind_filters, sides)], traces.definitions)
+    sweep = partial(Sweep, old.model, dims=request.dims, assumptions=request.assumptions(old.model))
+    ordinary = sweep(traces.feeds[0])
+    flagged = [*map(sweep, islice(ordinary.with_other_flags(), MOST_SWEEPS if plan.thorough else 0))]
+    filling = [sweep(traces.feeds[n]) for n in islice(dict.fromkeys(filter(None, plan.filled.values())), MOST_SWEEPS)]
+    for inputs in ordinary, *flagged, *filling:
+        edges = derivation.edges(inputs) if changed else {}
+        if inputs not in filling or any(each.owed or each.tables for each in edges.values()):
+            plan.sweeps.append((inputs, edges))
+        distinct = {frozenset(ways.items()): (feed, ways) for each in edges.values() for feed, ways in each.classes}
+        plan.classes += [(n, ways) for feed, ways in distinct.values() if (n := traced(feed)) is not None]
+    small, first = ordinary.small(), traces.feeds[0]
+    if 4 * sum(x.size for x in small.values()) < sum(x.size for x in first.values()):
+        plan.start = traced(small) or 0
+    return plan

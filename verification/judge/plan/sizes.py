@@ -1,0 +1,316 @@
+"""Derives the sizes at which a changed region decides otherwise: a clamp, a comparison, a remainder, a window.
+
+Both models are evaluated at a few small sizes, and each decision in a changed region gives its margin. One whose margin
+does not depend on the values follows from the sizes. The size at which it crosses 0 is an *edge*. It is extrapolated,
+and then narrowed down by evaluating there, as long as that is cheap.
+"""
+
+import math
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...model.model import Array, Feed, Model
+from ...reference.bounded_tensor import Tensor
+from ...reference.evaluator import EvaluationError, signature
+from ...reference.kinds import Decision, Equality, Extent, Lookup, Staircase, Threshold
+from ...reference.operation import CannotJudge, Definitions, Operation
+from ...reference.ops.control import TooLong
+from ...reference.weights import Weights
+from ..cut.work import Allowance, Meter
+from .dimensions import EVERY_DIMENSION, Dimension, Sweep
+from .watching import Place, Watched, first_result
+
+FIRST_SIZE, SECOND_SIZE, THIRD_SIZE = 2, 17, 129  # the third shows a slope behind strides
+FARTHEST_EDGE = 1 << 20  # larger numbers stand for "to the end"
+CHEAP, SEEKING_WORK = 3e7, 2e8  # for one more size, and for all of one dimension
+MOST_SIZES = 48  # of one dimension
+LEAP = 8  # times the largest size so far, so that the work of the next can be foreseen
+FEW_ROWS = 256
+EVERY = Dimension(EVERY_DIMENSION, is_length=False)
+
+
+class Key(NamedTuple):
+    """The least (0) or the greatest (1) margin of a decision, in or beneath the node that makes `tensor`."""
+
+    side: int
+    tensor: str
+    place: Place
+    end: int
+
+
+class Margin(NamedTuple):
+    """A `switch` compares single numbers, and so may choose between two paths."""
+
+    value: float
+    kind: type
+    switch: bool = False
+    table: Array | None = None
+
+    @property
+    def way(self) -> int:
+        return int(np.sign(self.value)) if self.kind is Equality or self.switch else int(self.value > 0)
+
+
+Margins = dict[Key, Margin]
+
+
+@dataclass
+class Edges:
+    """Of one dimension. An edge that is `shared` is the same in both models, and switches no path.
+
+    `classes` are cheap feeds beyond the edges, each with how the decisions that differ from the first size went.
+    """
+
+    owed: set[int] = field(default_factory=set)
+    shared: set[int] = field(default_factory=set)
+    tables: set[int] = field(default_factory=set)  # the sizes at which a changed table is read to its end
+    classes: list[tuple[Feed, dict[Key, int]]] = field(default_factory=list)
+    switches: set[int] = field(default_factory=set)  # those of the owed ones at which a path may change
+    moved: set[Key] = field(default_factory=set)  # the decisions that have an edge
+    has_new_arithmetic: bool = False  # some decision on sizes is in one model only
+
+    @property
+    def sizes(self) -> set[int]:
+        return self.owed | self.shared | self.tables
+
+
+@dataclass
+class Derivation:
+    """`changed` has each side's nodes in changed regions, by their first results. Those `behind_filters` are noisy."""
+
+    models: Sequence[Model]
+    changed: Sequence[Container[str]]
+    behind_filters: Sequence[Container[str]]
+    definitions: Definitions
+    meter: Meter = field(default_factory=Meter)
+    _at_first: Container[Key] = ()  # the decisions at the first sizes, and the work of that run
+    _first_work: float = 0.0
+
+    def edges(self, inputs: Sweep) -> dict[Dimension, Edges]:
+        dimensions = inputs.dimensions
+        for others in (FIRST_SIZE, 0) if dimensions else ():
+            feed, work = inputs.at({}, others, "none"), self.meter.work
+            if feed and (margins := self._margins(feed)) is not None:
+                self._at_first, self._first_work = margins.keys(), self.meter.work - work
+                if not margins or (self._first_work > CHEAP and self._are_shared(margins, inputs, others)):
+                    return {}
+                first = {key: margins[key] for key in self._from_sizes(margins, inputs, feed)}
+                edges = {dimension: self._along(inputs, dimension, others, first) for dimension in dimensions}
+                # A switch that no dimension moves alone may follow the least of them.
+                left = {k: m for k, m in first.items() if m.switch and not any(k in e.moved for e in edges.values())}
+                if left and others and dimensions[1:]:
+                    edges[EVERY] = self._along(inputs, EVERY, others, left)
+                return edges
+        return {}
+
+    def _are_shared(self, margins: Margins, inputs: Sweep, others: int) -> bool:
+        """Whether both models have every margin that moves as all sizes grow, and none is a switch.
+
+        Their edges would not be owed, so a large model is spared the search for them.
+        """
+        larger = {
+            each: (others or inputs.first_size(each)) + (3 if each.is_length else 1) for each in inputs.dimensions
+        }
+        feed = inputs.at(larger, others, "none")
+        if not (found := feed and self._margins(feed)):
+            return False
+        series = _series({0: margins, 1: found})
+        moving = (key for key, each in series.items() if each[0][1].value != each[-1][1].value)
+        return _shared(series).issuperset(moving)
+
+    def _margins(self, feed: Feed) -> Margins | None:
+        """None if the original rejects the feed. If the result does, the sweep will show that."""
+        found: Margins | None = None
+        with suppress(EvaluationError, CannotJudge, TooLong):
+            for side, model in enumerate(self.models):
+                found = (found or {}) | _Listening(side, self.changed[side], model, feed, self).margins
+        return found
+
+    def _from_sizes(self, margins: Margins, inputs: Sweep, feed: Feed) -> list[Key]:
+        """Those that stay as they are on other values."""
+        other = self._margins(inputs.other_values(feed)) or margins
+        return [
+            key
+            for key, margin in margins.items()
+            if (key in other and other[key].value == margin.value) or self._is_counted(key, margin)
+        ]
+
+    def _is_counted(self, key: Key, margin: Margin) -> bool:
+        return key.tensor in self.behind_filters[key.side] and (margin.kind is Extent or margin.switch)
+
+    def _along(self, inputs: Sweep, dimension: Dimension, others: int, first: Margins) -> Edges:
+        start = others or inputs.first_size(dimension)
+        seen: dict[int, Margins | None] = {start: first}
+        feeds, works, allowance = dict[int, Feed](), {start: self._first_work}, Allowance(self.meter, SEEKING_WORK)
+
+        def visit(size: int, is_owed: bool = False) -> bool:
+            if not is_owed:
+                size = min(size, LEAP * max(seen))
+                if len(seen) >= MOST_SIZES or allowance.is_spent or _foreseen(works, size) > CHEAP:
+                    return False
+            if size in seen or not (feed := inputs.at({dimension: size}, others, "none")):
+                return False
+            spent, found = self.meter.work, self._margins(feed)
+            if found is not None:
+                feeds[size], works[size] = feed, self.meter.work - spent
+                # A decision that is new lies in a branch that the first size does not take.
+                new = (k for k, m in found.items() if k not in self._at_first and (m.switch or m.kind is Extent))
+                found = {key: found[key] for key in (*first, *new) if key in found}
+            seen[size] = found
+            return True
+
+        if not first:
+            return Edges()
+        for size in (
+            (SECOND_SIZE if dimension.is_length else 5, 2 * start) if others else (2 * start, start // 2, start + 1)
+        ):
+            if size and visit(size, is_owed=True) and seen[size] is not None:
+                break
+        if not any(len({margin.value for _, margin in series}) > 1 for series in _series(seen).values()):
+            visit(THIRD_SIZE)
+        while sum(map(visit, _next_sizes(seen, start))):
+            pass
+        edges = _found(seen)
+        for size in sorted(edges.sizes):
+            visit(size + 1)
+        for size, margins in sorted(seen.items(), key=lambda each: each[0], reverse=True):
+            ways = {k: m.way for k, m in (margins or {}).items() if k in first and m.way != first[k].way}
+            if ways and size in feeds and works[size] <= CHEAP:
+                edges.classes.insert(0, (feeds[size], ways))
+        return edges
+
+
+def _foreseen(works: Mapping[int, float], size: int) -> float:
+    """The work at this size, if it goes on growing by the same power."""
+    *_, smaller, largest = [0, *sorted(works)]
+    if size <= largest:
+        return works[min(each for each in works if each >= size)]
+    power = math.log(works[largest] / works[smaller], largest / smaller) if smaller else 2
+    return float(works[largest] * (size / largest) ** min(max(power, 1), 3))
+
+
+def _series(seen: Mapping[int, Margins | None]) -> dict[Key, list[tuple[int, Margin]]]:
+    series: dict[Key, list[tuple[int, Margin]]] = {}
+    for size in sorted(seen):
+        for key, margin in (seen[size] or {}).items():
+            if math.isfinite(margin.value):
+                series.setdefault(key, []).append((size, margin))
+    return series
+
+
+def _roots(series: Sequence[tuple[int, Margin]]) -> Iterator[tuple[float, int, float]]:
+    """Where the margin crosses 0, or would if it went on as at either end, with the sizes between which that is."""
+    points = [(size, margin.value) for size, margin in series]
+    while points[2:] and points[-1][1] == points[-2][1] and points[-1][0] - points[-2][0] <= 2:
+        points.pop()  # a margin that goes in steps has not come to rest just because neighbours are level
+    for place, ((a, at_a), (b, at_b)) in enumerate(pairwise(points)):
+        if at_a != at_b:
+            root = a + (b - a) * at_a / (at_a - at_b)
+            if a <= root <= b:
+                yield root, a, b
+            elif b < root < FARTHEST_EDGE and place == len(points) - 2:
+                yield root, b, math.inf
+            elif 1 <= root < a and place == 0:
+                yield root, 0, a
+
+
+def _next_sizes(seen: Mapping[int, Margins | None], start: int) -> list[int]:
+    """Each root, and the middle of a wide bracket too, towards which a curved margin would only creep."""
+    sizes, shared = set[int](), _shared(every := _series(seen))
+    for series in (series for key, series in every.items() if key not in shared or series[0][1].kind is not Lookup):
+        for root, low, high in _roots(series):
+            if root > start or series[0][1].kind is not Extent:
+                middle = [(low + high) / 2] if 16 < high - low < math.inf and root != round(root) else []
+                sizes |= {size for size in map(round, (root, root + 1, *middle)) if low < size < high}
+    return sorted(sizes)
+
+
+def _found(seen: Mapping[int, Margins | None]) -> Edges:
+    edges, shared = Edges(), _shared(every := _series(seen))
+    for key, series in every.items():
+        margin, roots = series[0][1], {round(root) for root, *_ in _roots(series) if root > 1}
+        if roots:
+            edges.moved.add(key)
+        if margin.switch:
+            edges.switches |= roots
+        if key in shared:
+            edges.shared |= roots if margin.table is None or len(margin.table) > 1 else set()
+            continue
+        (edges.owed if margin.table is None else edges.tables).update(roots)
+        moves = len({each.value for _, each in series}) > 1
+        edges.has_new_arithmetic |= moves and margin.kind not in (Extent, Lookup)
+    edges.shared -= edges.owed
+    return edges
+
+
+def _shared(every: Mapping[Key, Sequence[tuple[int, Margin]]]) -> set[Key]:
+    """Those that are no switch, and whose margins some decision of the other model has too, on the same table."""
+    spellings: dict[tuple[int, object], list[Margin]] = {}
+    for key, series in every.items():
+        spellings.setdefault((key.side, _course(series)), []).append(series[0][1])
+    return {
+        key
+        for key, series in every.items()
+        if not series[0][1].switch
+        and any(_is_same_table(series[0][1], other) for other in spellings.get((1 - key.side, _course(series)), ()))
+    }
+
+
+def _course(series: Sequence[tuple[int, Margin]]) -> object:
+    return tuple((size, abs(margin.value)) for size, margin in series)
+
+
+def _is_same_table(a: Margin, b: Margin) -> bool:
+    return a.table is b.table or (a.table is not None and b.table is not None and np.array_equal(a.table, b.table))
+
+
+class _Listening(Watched):
+    """Only sizes matter here, so the layers of a model share the results of their large products."""
+
+    def __init__(self, side: int, changed: Container[str], model: Model, feed: Feed, owner: Derivation) -> None:
+        self.side, self.changed, self.margins = side, changed, Margins()
+        self._products, self._heard = dict[object, Any](), 0
+        super().__init__(model, feed, owner.definitions, owner.meter)
+
+    def note(self, place: Place, decision: Decision) -> None:
+        self._heard += 1
+        if (tensor := first_result(self.path[0])) in self.changed:
+            for end, margin in enumerate(_margins(decision)):
+                self.margins[Key(self.side, tensor, place, end)] = margin
+
+    def call(self, op: Operation, operands: list[Any], *context: Any, **named: Any) -> Any:
+        if not any(isinstance(x, Weights) for x in operands[1:]):
+            return super().call(op, operands, *context, **named)
+        key = signature(op.node), *((x.shape, x.dtype) for x in operands if isinstance(x, Tensor))
+        if key in self._products:
+            return self._products[key]
+        heard, results = self._heard, super().call(op, operands, *context, **named)
+        if heard == self._heard:
+            self._products[key] = results
+        return results
+
+
+def _margins(decision: Decision) -> list[Margin]:
+    match decision:
+        case Extent(margin, table):
+            return [Margin(float(margin), Extent, table=table)]
+        case Lookup(index, keys, table) if table is not None and index.value.size:
+            # A single index reads each row at another size.
+            rows = range(len(keys)) if index.value.size == 1 and len(keys) <= FEW_ROWS else [len(keys) - 1]
+            return [
+                Margin(float(index.value.max()) - row, Lookup, table=table[row : row + 1] if rows[1:] else table)
+                for row in rows
+            ]
+        case Staircase(x) if x.value.size:
+            return [Margin(float(np.abs(x.value).max()) - 1, Staircase)]
+        case Threshold(a, b) | Equality(a, b):
+            gaps = np.subtract(a.value, b.value if isinstance(b, Tensor) else b, dtype=np.float64)
+            is_switch = gaps.size == 1 and decision.answer is not None
+            ends = [] if not gaps.size else [gaps.min()] if gaps.size == 1 else [gaps.min(), gaps.max()]
+            return [Margin(float(end), type(decision), is_switch) for end in ends]
+    return []

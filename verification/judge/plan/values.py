@@ -1,0 +1,174 @@
+"""The *free values* that every changed region owes: those that its model did not happen to produce."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from ...base.dtypes import is_float
+from ...model.model import Array, Feed
+from ...reference.bounded_tensor import Tensor
+from ...reference.modes import PARTIAL
+from ..cut.regions import Region
+from ..prepare.inputs.dictionary import LARGEST, THRESHOLDS, numbers_of, telling_numbers
+from ..prepare.inputs.filler import Filler
+from ..prepare.inputs.roles import Role
+from ..prepare.narrowing.assumptions import Assumption, constrained
+from ..prepare.narrowing.ranges import between
+from . import probes
+
+Interval = tuple[Array, Array]
+WIDER = 16  # than the activations that were seen, unless a threshold lies further out
+FEW_ELEMENTS = 16
+FEWEST_DRAWS, MOST_DRAWS, DRAWING_WORK = 1, 22, 1e6  # beyond those that every region gets; the work is in elements
+
+
+class Domain:
+    """What a region's inputs may hold: `base`, with other values in the `free` ones, within bounds and assumptions."""
+
+    def __init__(
+        self, region: Region, number: int, bounds: Mapping[str, Interval], assumptions: Sequence[Assumption]
+    ) -> None:
+        self.region, self.bounds, self.assumptions = region, bounds, assumptions
+        self.base, self.filler = region.feed(number), Filler(region.models[0], daring=True)
+        self.filler.uses |= {name: use for name, use in region.regions.uses.items() if name in self.filler.uses}
+        self.free = [name for name in self.filler.uses if name in self.base and self._is_free(name)]
+        self.random, self.open_sizes = self.filler.random, region.regions.cut_points.traces.open_sizes(number)
+
+    def _is_free(self, name: str) -> bool:
+        """Not a mask or a size that the model derives, nor what goes into one that only one side reads."""
+        region, role = self.region, self.filler.uses[name].role
+        cut_points, array = region.regions.cut_points, self.base[name]
+        old = cut_points.old
+        lone = {cut_points.first[number] for number in region.before.read ^ region.after.read} & old.producers.keys()
+        lone = {each for each in lone if not region.regions.depends_on_floats(each)}
+        if name in lone or (lone and name in old.sources(lone)):
+            return False
+        if name in old.model.required:
+            return role in (Role.FREE, Role.INDEX, Role.MASK, Role.POSITION, Role.DIVISOR)
+        if is_float(array.dtype):
+            return not region.regions.is_derived_mask(name)
+        is_mask = array.dtype == bool and array.size > 1 and region.regions.is_derived_mask(name)
+        return role in (Role.FREE, Role.INDEX, Role.DIVISOR) and not is_mask
+
+    @cached_property
+    def peaks(self) -> dict[str, float]:
+        """The size of each free float's own activations."""
+        floats = (name for name in self.free if is_float(self.base[name].dtype))
+        return {name: Tensor(self.base[name], self.base[name].dtype).peak or 1.0 for name in floats}
+
+    def allowed(self, feed: Feed) -> Feed:
+        """The nearest feed that may occur."""
+        feed = constrained(feed, self.assumptions)
+        for name, (low, high) in self.bounds.items():
+            if name in self.free and feed[name].dtype.kind != "O":
+                if feed[name].shape != low.shape:
+                    low, high = low.min(initial=0), high.max(initial=0)
+                outside = (feed[name] < low) | (feed[name] > high)
+                with np.errstate(invalid="ignore"):  # a bound that is no value of the type has nothing outside
+                    inside = np.clip(feed[name], low, high).astype(feed[name].dtype)
+                feed = feed | {name: np.where(outside, inside, feed[name])}
+        return feed
+
+    def noise(self, peaks: float) -> list[Feed]:
+        """With a deviation of so many peaks, and then its negative, so that a linear function takes both signs."""
+        noise = {name: self.random.normal(0, peaks * peak, self.base[name].shape) for name, peak in self.peaks.items()}
+        return [self.base | {name: np.asarray(sign * x) for name, x in noise.items()} for sign in (1, -1) if noise]
+
+    def integers(self) -> Feed:
+        shapes = {name: list(self.base[name].shape) for name in self.free if name not in self.peaks}
+        return self.filler.feed(shapes, self.filler.ordinary(2), "holes")
+
+
+def owed_values(domain: Domain, thorough: bool) -> Iterator[Feed]:
+    """Both signs, zeros, every magnitude and ties. A small region gets more, around the numbers of both graphs."""
+    if not domain.free:
+        return
+    base, models = domain.base, domain.region.models
+    work = sum(x.size for x in base.values()) + models[0].weight_count / 16 + 1000 * len(domain.region.before.nodes)
+    count = int(np.clip(DRAWING_WORK / work - 2, FEWEST_DRAWS, MOST_DRAWS))
+    thresholds = (4 * abs(x) for x in numbers_of(models, THRESHOLDS))
+    reach = min(max([WIDER * max(domain.peaks.values(), default=1), *thresholds]), sys.float_info.max)
+    yield from _within_bounds(domain, 1 + count // 3)
+    yield from domain.noise(WIDER / 4)
+    yield base | {name: np.zeros(base[name].shape) for name in domain.peaks}
+    if thorough:
+        yield from _floats(domain, max(reach, LARGEST))
+        yield from _coincidences(domain)
+        yield from _undefined(domain)
+    shapes = {name: list(base[name].shape) for name in domain.free}
+    for number, draw in enumerate(islice(probes.draws(domain.random, telling_numbers(models), reach), count)):
+        with np.errstate(over="ignore"):
+            drawn = domain.filler.feed(shapes, draw, probes.PADDINGS[number % len(probes.PADDINGS)])
+        yield base | {name: np.nan_to_num(x) if x.dtype.kind == "f" else x for name, x in drawn.items()}
+
+
+def around(domain: Domain, feed: Feed) -> Iterator[Feed]:
+    """The feed with one input at a time scaled, or drawn anew in whole or in part."""
+    random, integers = domain.random, domain.integers()
+    for name in (name for name in domain.free if feed[name].shape == domain.base[name].shape):
+        if name not in domain.peaks:
+            yield feed | {name: integers[name]}
+            continue
+        noise = random.normal(0, WIDER * domain.peaks[name], feed[name].shape)
+        half = random.random(noise.shape) < 1 / 2
+        scaled = (scale * feed[name].astype(np.float64) for scale in (-1, 1 / WIDER, WIDER, WIDER**2))
+        yield from (feed | {name: np.asarray(x)} for x in (*scaled, noise, -noise, np.where(half, noise, feed[name])))
+
+
+def _undefined(domain: Domain) -> Iterator[Feed]:
+    """NaN, in the result of a function that is not defined everywhere, unless its interval has ruled that out."""
+    old = domain.region.before.index
+    for name in (name for name in domain.peaks if name in old.producers and name not in domain.bounds):
+        if old.nodes[old.producers[name]].op_type in PARTIAL:
+            values = np.array(domain.base[name], np.float64)
+            values.flat[:1] = np.nan
+            yield domain.base | {name: values}
+
+
+def _within_bounds(domain: Domain, count: int) -> Iterator[Feed]:
+    """Uniform over the intervals. Other draws are clipped to them, which leaves only the ends of a narrow one."""
+    random = np.random.default_rng(0)
+    bounds = {
+        name: (low, high)
+        for name, (low, high) in domain.bounds.items()
+        if name in domain.peaks and low.shape == domain.base[name].shape and np.isfinite([low, high]).all()
+    }
+    for _ in range(count if bounds else 0):
+        yield domain.base | {name: between(*ends, random.random(ends[0].shape)) for name, ends in bounds.items()}
+
+
+def _floats(domain: Domain, reach: float) -> Iterator[Feed]:
+    """A sum or a product of many elements is ordinary unless they all lean one way, so those that do are owed too."""
+    random = domain.random
+    ways = (
+        lambda shape, _: random.choice([-1, 1], shape) * 10 ** random.uniform(-6, np.log10(reach), shape),
+        lambda shape, peak: peak * random.uniform(0, WIDER, shape),
+        lambda shape, peak: peak * random.uniform(-WIDER, 0, shape),
+        lambda shape, peak: random.normal(0, 1e-4 * peak, shape),
+        lambda shape, _: random.normal(1, 0.02, shape),
+    )
+    for way in ways if domain.peaks else ():
+        yield domain.base | {name: np.asarray(way(domain.base[name].shape, p)) for name, p in domain.peaks.items()}
+    # One draw of a few elements holds only a few magnitudes.
+    few = {name: domain.base[name].shape for name in domain.peaks if domain.base[name].size < FEW_ELEMENTS}
+    for size in np.geomspace(1e-4, reach, 9) if few else ():
+        drawn = {name: size * random.choice([-1, 1], s) * random.uniform(0.5, 1, s) for name, s in few.items()}
+        yield from (domain.base | {name: np.asarray(sign * x) for name, x in drawn.items()} for sign in (1, -1))
+
+
+def _coincidences(domain: Domain) -> Iterator[Feed]:
+    """Ties within each input, repeated indices among them, and then inputs that are equal."""
+    base, random = domain.base, domain.random
+    names = [name for name in domain.free if base[name].size and domain.filler.uses[name].role != Role.MASK]
+    yield base | {
+        name: np.asarray(random.choice(random.choice(base[name].ravel(), 2), base[name].shape)) for name in names
+    }
+    kinds = {name: (base[name].shape, base[name].dtype, domain.filler.uses[name]) for name in names}
+    first: dict[object, str] = {}
+    for name in names:
+        first.setdefault(kinds[name], name)
+    if len(first) < len(names):
+        yield base | {name: base[first[kinds[name]]] for name in names}

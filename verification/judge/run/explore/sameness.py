@@ -1,0 +1,109 @@
+"""The argument that needs no search: the same node on equal operands gives the same result.
+
+It is the only one for an *opaque* operator, which declares nothing of how it decides. It also settles a region whose
+nodes have only moved, as out of an If with a constant condition.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import NodeProto
+
+from ....model.index import MEASURING
+from ....model.model import Array, Feed, Model
+from ....model.traverse import label, qualified, subgraphs
+from ....reference.bounded_tensor import Tensor
+from ....reference.evaluator import Evaluation, EvaluationError, Scope, signature
+from ....reference.modes import ValuesOnly
+from ....reference.operation import CannotJudge, Definitions, Operation
+from ....reference.ops.control import TooLong
+from ..compare.tolerance import relative_gap
+
+SAME = 1e-6  # of an operand's size; folding constants moves it by less
+
+
+class Call(NamedTuple):
+    node: NodeProto
+    operands: list[Array]
+
+
+def without_twin(old: Sequence[Call], new: Sequence[Call]) -> str:
+    """The first opaque node that lacks one on the other side, in words."""
+    for own, others in (old, new), (new, old):
+        for each in own:
+            if not any(_are_twins(each, other) for other in others):
+                return f"{label(each.node)} or its operands changed, and the search cannot follow its decisions"
+    return ""
+
+
+def _are_twins(a: Call, b: Call) -> bool:
+    alike = signature(a.node) == signature(b.node) and len(a.operands) == len(b.operands)
+    return alike and all(relative_gap(x, y) <= SAME for x, y in zip(a.operands, b.operands, strict=True))
+
+
+@dataclass(eq=False)
+class _Origin:
+    """How a tensor follows from the inputs. An operand without one is a constant at these sizes."""
+
+    operation: Hashable
+    operands: Sequence["_Origin | Tensor | None"] = ()
+
+
+class _Unfolding(Evaluation):
+    """Notes the origin of each tensor. A copy, and an If whose condition is a constant, hand theirs on as it is."""
+
+    def __init__(self, model: Model, feed: Feed, definitions: Definitions) -> None:
+        self.origins: dict[int, tuple[Tensor, _Origin]] = {}  # by the id of a tensor, which is kept
+        super().__init__(model, feed, ValuesOnly(), definitions)
+
+    def scope(self, feed: Mapping[str, Array]) -> Scope:
+        scope = super().scope(feed)
+        for name in self.model.inputs & scope.keys():
+            tensor = self.read(name, scope)
+            self.origins[id(tensor)] = tensor, _Origin(name)
+        return scope
+
+    def of(self, x: Any) -> "_Origin | Tensor | None":
+        if x is not None and not isinstance(x, Tensor):
+            raise CannotJudge("it has a sequence")
+        return self.origins[id(x)][1] if id(x) in self.origins else x
+
+    def call(self, op: Operation, operands: list[Any], *context: Any, **named: Any) -> Any:
+        node, sources = op.node, [*map(self.of, operands)]
+        origins = [each for each in sources if isinstance(each, _Origin)]
+        if any(subgraphs(node)) and (origins or qualified(node) != "If"):
+            raise CannotJudge("its path may depend on the values")
+        results = super().call(op, operands, *context, **named)
+        if origins and (qualified(node) not in MEASURING or origins[0].operands):
+            for slot, y in enumerate(results if isinstance(results, list) else [results]):
+                if isinstance(self.of(y), Tensor):
+                    self.origins[id(y)] = y, _Origin((signature(node), op.opset, len(node.output), slot), sources)
+        return results
+
+
+def has_only_moved(models: Sequence[Model], feed: Feed, definitions: Definitions) -> bool:
+    """Whether, at the sizes of this feed, both apply the same nodes to the inputs and to equal constants."""
+    nested = any(name in model.operators for model in models for name in ("If", "Identity"))
+    if any(model.proto.functions for model in models) or not (nested or models[0].operators != models[1].operators):
+        return False
+    try:
+        old, new = (_Unfolding(model, feed, definitions) for model in models)
+    except (EvaluationError, CannotJudge, TooLong):
+        return False
+    pending, seen = [(old.of(y), new.of(new.outputs[name])) for name, y in old.outputs.items()], set()
+    for a, b in pending:
+        if (key := (id(a), id(b))) in seen:
+            continue
+        seen.add(key)
+        if isinstance(a, _Origin) and isinstance(b, _Origin):
+            if a.operation != b.operation or len(a.operands) != len(b.operands):
+                return False
+            pending += zip(a.operands, b.operands, strict=True)
+        elif isinstance(a, Tensor) and isinstance(b, Tensor):
+            if a.dtype != b.dtype or not np.array_equal(a.value, b.value):
+                return False
+        elif a is not b:
+            return False
+    return not (old.unknown or new.unknown)

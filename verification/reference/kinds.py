@@ -1,0 +1,210 @@
+"""What an operation decides, as its definition declares it while it is evaluated.
+
+A smooth function shows a fault on nearly any input. One with a kink, a step or a flat part can hide it, so the judge
+must know where those are. They are declared where they are computed: a Relu inside a FusedGemm owes what a Relu does.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+import numpy as np
+
+from ..model.model import Array
+
+if TYPE_CHECKING:
+    from .bounded_tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """`x` lies above or below `at`. The two sides of a kink meet at a `tie`, which then belongs to neither."""
+
+    x: Tensor
+    at: Tensor | float
+    tie: Literal["above", "below", "neither"] = "neither"
+    answer: Tensor | None = None  # of a comparison, which is true above
+
+    @property
+    def is_step(self) -> bool:
+        return self.tie != "neither"
+
+
+@dataclass(frozen=True)
+class Equality:
+    a: Tensor
+    b: Tensor | float
+    answer: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Logic:
+    """Conditions that must also hold together. `join` gives the margin of the answer from theirs."""
+
+    parts: Sequence[Tensor]
+    join: Callable[..., Array]
+    answer: Tensor
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A function that is flat to the last digits unless `x` lies between these two. The middle third is steepest."""
+
+    x: Tensor
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Overflow:
+    """The result leaves its type once `x` exceeds `at`."""
+
+    x: Tensor
+    at: float
+
+
+@dataclass(frozen=True)
+class Undefined:
+    """The result is NaN where `x` is negative."""
+
+    x: Tensor
+
+
+@dataclass(frozen=True)
+class Staircase:
+    """A step at every whole number plus `offset`."""
+
+    x: Tensor
+    offset: float = 0.0
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The `count` largest, or with a `sign` of −1 the smallest, of each row of candidates that `rows` makes of `x`."""
+
+    x: Tensor
+    rows: Callable[[Array], Array]
+    sign: int = 1
+    count: int = 1
+    axis: int | None = None  # along which their places are read. Without one, only the winner's value is
+
+
+@dataclass(frozen=True)
+class Race:
+    """Candidates in groups of any size. Each has won if it is not `behind` the best of its group."""
+
+    behind: Array
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """`index` picks among `keys`, each of which has its entry along the first axis of `table`, if that is stored."""
+
+    index: Tensor
+    keys: Array | range  # an index into a range may count from its end
+    table: Array | None = None
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Something changes at the size at which `margin` is 0, such as whether an end of a Slice lies in its `table`."""
+
+    margin: float
+    table: Array | None = None
+
+
+@dataclass(frozen=True)
+class Opaque:
+    """Nothing is known of how the operation decides."""
+
+    operands: Sequence[Any]
+
+
+Decision = (
+    Threshold | Equality | Logic | Curve | Overflow | Undefined | Staircase | Ranking | Race | Lookup | Extent | Opaque
+)
+Kind = Callable[["Tensor"], Sequence[Decision]]  # of a function: what it decides about its argument
+
+
+class Watcher(Protocol):
+    section: int
+
+    def __call__(self, decision: Decision) -> Array | None:
+        """It may answer a Ranking with other values: for its operand if places are read, or else for its result."""
+
+
+_WATCHER = ContextVar[Watcher | None]("watcher", default=None)
+
+
+@contextmanager
+def watched_by(watcher: Watcher | None) -> Iterator[None]:
+    token = _WATCHER.set(watcher)
+    try:
+        yield
+    finally:
+        _WATCHER.reset(token)
+
+
+def is_watched() -> bool:
+    return _WATCHER.get() is not None
+
+
+def declare(*decisions: Decision) -> Array | None:
+    """The watcher's answer to the last of them. Without a watcher nothing happens."""
+    watcher, answer = _WATCHER.get(), None
+    for decision in decisions:
+        answer = watcher(decision) if watcher else None
+    return answer
+
+
+def begin_section(number: int) -> None:
+    """The node's next decisions are those of its part `number`, such as an expert that not every input reaches."""
+    if watcher := _WATCHER.get():
+        watcher.section = number + 1
+
+
+def smooth(_: Tensor) -> Sequence[Decision]:
+    return ()
+
+
+def from_zero(x: Tensor) -> Sequence[Decision]:
+    return [Undefined(x)]
+
+
+def kinks(*places: float) -> Kind:
+    return lambda x: [Threshold(x, at) for at in places]
+
+
+def jump(at: float) -> Kind:
+    return lambda x: [Threshold(x, at, "below")]
+
+
+def saturates(low: float, high: float = np.inf) -> Kind:
+    return lambda x: [Curve(x, low, high)]
+
+
+def steps(offset: float = 0.0) -> Kind:
+    return lambda x: [Staircase(x, offset)]
+
+
+def extreme(axes: Sequence[int], sign: int) -> Kind:
+    """The largest, or the smallest, over these axes."""
+    return lambda x: [Ranking(x, along(axes), sign)]
+
+
+def along(axes: Sequence[int]) -> Callable[[Array], Array]:
+    def rows(array: Array) -> Array:
+        width = int(np.prod([array.shape[axis] for axis in axes]))
+        return np.moveaxis(array, axes, range(-len(axes), 0)).reshape(array.size // max(width, 1), width)
+
+    return rows
+
+
+def ranked(x: Tensor, axis: int, sign: int = 1, count: int = 1) -> Tensor:
+    """The tensor to rank, for an operation that reads the places of its largest elements."""
+    other = declare(Ranking(x, along([axis]), sign, count, axis))
+    return x if other is None else x.like(other)

@@ -1,0 +1,205 @@
+"""The kinds of the operators that have no definition here, and whose values come from `onnx.reference` or a kernel.
+
+An operator that declares nothing is opaque.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, numpy_helper
+
+from ...model.model import Array
+from ...model.traverse import qualified
+from ..bounded_tensor import Tensor
+from ..kinds import (
+    Curve,
+    Equality,
+    Extent,
+    Logic,
+    Lookup,
+    Opaque,
+    Race,
+    Staircase,
+    Threshold,
+    declare,
+    is_watched,
+    ranked,
+)
+from ..operation import Operation, require
+from .activations import FLAT_EXP, sigmoid
+from .movement import looks_up
+from .reductions import reduced_axes
+
+Declaration = Callable[..., Any]  # from an Operation and its operands to None, or to the first operand to go on with
+
+
+def declared(op: Operation, operands: list[Any]) -> list[Any]:
+    """Declare what the node decides. Gives the operands to compute it with."""
+    if not is_watched():
+        return operands
+    first = KINDS.get(qualified(op.node), _opaque)(op, *operands)
+    return [first, *operands[1:]] if isinstance(first, Tensor) else operands
+
+
+def has_size_from_data(node: NodeProto) -> bool:
+    """Whether the shape of a result may depend on the values of any operand."""
+    return KINDS.get(qualified(node)) in (_filter, _unique) or node.op_type == "NonMaxSuppression"
+
+
+def keys_of(node: NodeProto) -> Array:
+    """The numbers that an encoder of ai.onnx.ml looks its input up in."""
+    for a in (a for a in node.attribute if a.name.startswith(("keys_", "cats_"))):
+        keys = numpy_helper.to_array(a.t) if a.HasField("t") else np.array(a.ints or a.floats)
+        if keys.size and keys.dtype.kind in "fi":
+            return keys
+    return np.arange(0)
+
+
+def _opaque(_: Operation, *operands: Any) -> None:
+    declare(Opaque(operands))
+
+
+def _smooth(*_: Any) -> None:
+    """It is smooth, or only moves its operands, or works on each bit of integers, which owe values of their own."""
+
+
+def _top(op: Operation, x: Tensor, k: Tensor | None = None) -> Tensor:
+    count, axis = op.get("k") if k is None else int(k.value.item()), op.get("axis", -1)
+    declare(Extent(x.shape[axis] - count))
+    return ranked(x, axis, 1 if op.get("largest", 1) else -1, count)
+
+
+def _product(op: Operation, x: Tensor, operand: Tensor | None = None) -> None:
+    """A product of many factors is flat where it underflows, and a zero hides the other factors."""
+    if x.unit:
+        logarithms = np.log(np.abs(x.value)).sum(tuple(reduced_axes(op, x, operand)), keepdims=True)
+        declare(Curve(x.like(logarithms), FLAT_EXP, -FLAT_EXP))
+
+
+def _gather(op: Operation, x: Tensor, index: Tensor) -> None:
+    looks_up(x, index, op.get("axis", 0))
+
+
+def _gather_nd(op: Operation, x: Tensor, index: Tensor) -> None:
+    for place in range(index.shape[-1]):
+        looks_up(x, index[..., place], op.get("batch_dims", 0) + place)
+
+
+def _scatter(op: Operation, x: Tensor, index: Tensor, updates: Tensor) -> None:
+    """An update that takes a maximum counts only where it beats the old value, and the others with its index."""
+    if not (sign := {b"max": 1, b"min": -1}.get(op.get("reduction"))) or not updates.value.size:
+        return
+    places = np.arange(x.value.size).reshape(x.shape)
+    if op.node.op_type == "ScatterND":
+        places = places[*np.moveaxis(index.value, -1, 0)]
+    else:
+        grid = list(np.indices(index.shape))
+        grid[op.get("axis", 0)] = index.value
+        places = places[*grid]
+    best = sign * x.value.astype(np.float64).ravel()
+    np.maximum.at(best, places, sign * updates.value.astype(np.float64))
+    behind = sign * updates.value - best[places]
+    is_alone = np.bincount(places[behind == 0], minlength=x.value.size)[places] == 1
+    declare(Threshold(updates, x.like(x.value.ravel()[places])), Race(np.where(is_alone, behind, behind - 1e-300)))
+
+
+def _one_hot(op: Operation, index: Tensor, depth: Tensor, _: Tensor) -> None:
+    if index.unit:
+        declare(Staircase(index))
+
+
+def _filter(op: Operation, x: Tensor, condition: Tensor | None = None) -> None:
+    if (kept := condition or x).dtype.kind != "O":
+        declare(Equality(kept, 0))
+
+
+def _unique(*_: Any) -> None:
+    """It turns on ties alone, which every region owes."""
+
+
+def _remainder(_: Operation, x: Tensor, divisor: Tensor) -> None:
+    require(x.unit or divisor.value.all(), "it divides by 0")
+    declare(Staircase(x.like(x.value / divisor.value.astype(np.float64))))
+
+
+def _shrink(op: Operation, x: Tensor) -> None:
+    declare(Threshold(x, op.get("lambd", 0.5), "below"), Threshold(x, -op.get("lambd", 0.5), "above"))
+
+
+def _triangle(_: Operation, x: Tensor, k: Tensor | None = None) -> None:
+    diagonal = 0 if k is None else int(k.value.item())
+    declare(Extent(x.shape[-1] - diagonal), Extent(x.shape[-2] + diagonal))
+
+
+def _crop_or_pad(op: Operation, x: Tensor, shape: Tensor) -> None:
+    axes = op.get("axes") or range(len(x.shape))
+    declare(*(Extent(x.shape[axis] - size) for axis, size in zip(axes, shape.value.tolist(), strict=False)))
+
+
+def _sampled(_: Operation, x: Tensor, grid: Tensor) -> None:
+    """Outside the image a sample reads the padding."""
+    declare(Curve(grid, -1, 1))
+
+
+def _either(_: Operation, a: Tensor, b: Tensor) -> None:
+    declare(Logic([a, b], lambda p, q: np.minimum(np.maximum(p, q), -np.minimum(p, q)), a.like(a.value ^ b.value)))
+
+
+def _gated(_: Operation, x: Tensor, *__: Any) -> None:
+    sigmoid(x)
+
+
+def _encoder(op: Operation, x: Tensor) -> None:
+    if x.dtype.kind != "O":
+        declare(Lookup(x, np.unique(keys_of(op.node))))
+        return
+    texts = op.get("keys_strings") or op.get("cats_strings") or ()
+    places = {text.decode(errors="replace"): place for place, text in enumerate(texts)}
+    found = np.array([places.get(text, np.nan) for text in x.value.ravel()], float)
+    declare(Lookup(Tensor(found[~np.isnan(found)], found.dtype), np.array([*places.values()])))
+
+
+def _each(declaration: Declaration, names: str, domain: str = "") -> dict[str, Declaration]:
+    return {f"{domain}::{name}" if domain else name: declaration for name in names.split()}
+
+
+KINDS: dict[str, Declaration] = {
+    **_each(_smooth, "Acos Acosh Asin Asinh Atan Atanh Cosh Expm1 Log1p Sinh Tan"),
+    **_each(_smooth, "AffineGrid Col2Im CumSum DeformConv Det DFT GlobalLpPool LpNormalization Resize STFT Upsample"),
+    **_each(_smooth, "BlackmanWindow EyeLike HammingWindow HannWindow MelWeightMatrix"),
+    **_each(_smooth, "BatchNormalization Einsum"),  # in the forms that we do not define
+    **_each(_smooth, "DepthToSpace MaxUnpool SpaceToDepth StringConcat TensorScatter"),
+    **_each(_smooth, "BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor"),
+    **_each(_smooth, "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss"),
+    **_each(_smooth, "Affine Crop ImageScaler MemcpyFromHost MemcpyToHost Scale"),
+    **_each(_smooth, "FeatureVectorizer LinearRegressor Normalizer Scaler", "ai.onnx.ml"),
+    **_each(_smooth, "ArrayFeatureExtractor", "ai.onnx.ml"),
+    **_each(_smooth, "CDist ConvTransposeWithDynamicPads ExpandDims Inverse Pad Range UnfoldTensor", "com.microsoft"),
+    **_each(_smooth, "MatMulBnb4 MatMulFpQ4 MatMulInteger16", "com.microsoft"),
+    # A session writes these for the operator of the same name, whose decisions the other side declares.
+    **_each(_smooth, "AveragePool Conv GlobalAveragePool GlobalMaxPool MaxPool Upsample", "com.microsoft.nchwc"),
+    **_each(_smooth, "ReorderInput ReorderOutput", "com.microsoft.nchwc"),
+    **_each(_smooth, "NhwcMaxPool", "com.microsoft"),
+    **_each(_scatter, "Scatter ScatterElements ScatterND"),
+    **_each(_filter, "Compress NonZero"),
+    **_each(_gather_nd, "GatherND com.microsoft::GatherND"),
+    **_each(_sampled, "GridSample com.microsoft::GridSample"),
+    **_each(_triangle, "Trilu com.microsoft::Trilu"),
+    **_each(_unique, "Unique com.microsoft::Unique"),
+    **_each(_encoder, "CategoryMapper LabelEncoder OneHotEncoder", "ai.onnx.ml"),
+    "ai.onnx.ml::Binarizer": lambda op, x: declare(Threshold(x, op.get("threshold", 0.0), "below")),
+    "ai.onnx.ml::Imputer": lambda op, x: declare(
+        Equality(x, op.get("replaced_value_float", op.get("replaced_value_int64", 0)))
+    ),
+    "Celu": lambda _, x: declare(Threshold(x, 0)),
+    "CenterCropPad": _crop_or_pad,
+    "GatherElements": _gather,
+    "Mod": _remainder,
+    "OneHot": _one_hot,
+    "ReduceProd": _product,
+    "Shrink": _shrink,
+    "SwiGLU": _gated,
+    "TopK": _top,
+    "Xor": _either,
+}
