@@ -39,7 +39,7 @@ class Budget:
 
     first_probes: int = 256
     further_probes: int = 0  # from the rest of the list, and other ones for each model
-    # Run each region on the devices, and meet its obligations. Otherwise only the whole is run, and a region is
+    # Run each region on the devices, and meet all its goals. Otherwise only the whole is run, and a region is
     # searched only if the rewrite has moved a threshold.
     in_detail: bool = True
     sweeping_work: float = 5e7  # for each open dimension, on sizes beyond those owed; with none there is no search

@@ -24,7 +24,7 @@ from .sweep import Swept, swept
 
 
 def sweep_sizes(models: Sequence[Model], plan: Plan, request: Request, ledger: Ledger) -> Swept:
-    """Its suspects become probes. A loss has its own limit, so the CPU's word on a lossy rewrite counts for nothing."""
+    """Its suspects become probes."""
     if not plan.sweeps:
         return Swept()
     request.progress("Sweeping sizes", 0, 0)
@@ -34,7 +34,7 @@ def sweep_sizes(models: Sequence[Model], plan: Plan, request: Request, ledger: L
             plan.regions.cut_points.traces.add(feed)
     if plan.thorough:
         for goal, result in *found.results.items(), *plan.results_of_filters():
-            ledger.record(goal, Done() if plan.regions.terms.lossy and goal.aim != Aim.FILTER else result)
+            ledger.record(goal, result)
     return found
 
 

@@ -70,9 +70,7 @@ def swept(models: Sequence[Model], plan: Plan, cpu: Runtime | None, work: float)
     )
     by_reference = partial(_by_reference, models, traces.definitions)
     with _runner(models, traces.feeds[0], cpu, by_reference) as run:
-        search = _Sweeper(
-            models, run, by_reference, Costs(models, traces, run is not by_reference), work, plan.thorough
-        )
+        search = _Sweeper(models, run, by_reference, Costs(models, traces, run is not by_reference), work, plan)
         search.begin()
         for turn, (inputs, edges) in enumerate(plan.sweeps):
             for dimension in inputs.dimensions:
@@ -111,10 +109,10 @@ def _runner(models: Sequence[Model], first: Feed, cpu: Runtime | None, by_refere
 
 class _Sweeper:
     def __init__(
-        self, models: Sequence[Model], run: Runner, by_reference: Runner, costs: Costs, work: float, thorough: bool
+        self, models: Sequence[Model], run: Runner, by_reference: Runner, costs: Costs, work: float, plan: Plan
     ) -> None:
         self.models, self.run, self.by_reference = models, run, by_reference
-        self.costs, self.work, self.thorough = costs, work, thorough
+        self.costs, self.work, self.thorough, self.lossy = costs, work, plan.thorough, plan.regions.terms.lossy
         self.result, self.limit, self.largest, self.is_misdeclared = Swept(), np.inf, 0.0, False
         self.most_work = max(MOST_WORK, 4 * costs.of(costs.first))
         self.reasons: list[str] = []  # why the present goal is incomplete
@@ -156,12 +154,9 @@ class _Sweeper:
             self.is_misdeclared = True
         # Few kernels take an empty tensor, and some then leave their results unwritten. So float64 has the say there.
         is_full = all(x.size for x in feed.values())
-        if (
-            what
-            and gap > CLEARLY
-            and is_full
-            and (any(_clearly_differ(*each) for each in pairs) or (not pairs and self._is_valid(feed)))
-        ):
+        # A loss has its own limit, by which the suspects are judged.
+        differing = (a.shape != b.shape if self.lossy else _clearly_differ(a, b) for a, b in pairs)
+        if what and gap > CLEARLY and is_full and (any(differing) or (not pairs and self._is_valid(feed))):
             how = "clearly differ" if pairs else "differ, as the result does not run"
             self.reasons.append(f"the two models {how} with {what}; fix a size with --dim if that cannot occur")
         return gap

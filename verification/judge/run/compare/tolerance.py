@@ -55,7 +55,9 @@ class Comparison:
         agree = not self._first(self._slack) if borrowed else self._agree_to_noise()
         if not agree and (found := self._beyond_tolerance()):
             self._require_a_model_of_the_loss()
-            return None if self._scores_pass_the_fill() else found
+            if self._scores_pass_the_fill():
+                raise CannotJudge("the original's scores overflow float16, so its mask hides nothing")
+            return found
         found = self._lost() if self.terms.lossy else self._computed_badly()
         return found and replace(found, in_own_types=True)
 
