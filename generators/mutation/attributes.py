@@ -80,7 +80,7 @@ def _legal(d: Draft, name: str, now: Any) -> Sequence[Any]:
             return [*map(numpy_helper.from_array, fills)]
         case "hidden_size" | "num_outputs":
             return ()
-        case "saturate" if "Cast" in d.op:  # the CPU provider takes another value only for float8
+        case "saturate" | "round_mode" if "Cast" in d.op:  # these apply only to float8
             return ()
     if name in TYPED:
         return [helper.np_dtype_to_tensor_dtype(np.dtype(dtype)) for dtype in TYPES]

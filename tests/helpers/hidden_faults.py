@@ -83,6 +83,16 @@ DECISIONS = {
         NEAR + "n = Neg(near) r = Sqrt(n) y = Add(x, r)",
         **CENTRE,
     ),
+    "a NaN some way behind its root": pair(
+        *(
+            NEAR + f"n = Neg(near) r = Sqrt(n) u = Mul(r, 2.) {f} y = Add(x, f)"
+            for f in ("k = Greater(u, 4.) f = Where(k, u, 4.)", "f = Max(u, 4.)")
+        ),
+        **CENTRE,
+    ),
+    "the sign of a zero that divides": pair(
+        *(f"{d} q = Div(3., d) y = Atan(q)" for d in ("d = Sub(0., x)", "d = Neg(x)"))
+    ),
     "an exponential that overflows for a good match": pair(
         "n = LpNormalization(x) m = MatMul(n, w) y = Softmax(m)",
         "n = LpNormalization(x) m = MatMul(n, w) e = Exp(m) s = ReduceSum(e, [1]) y = Div(e, s)",
@@ -130,6 +140,14 @@ SIZES = {
         *(either("", "u = Neg(x)", v) for v in ("v = Identity(x)", "v = Slice(x, [0], [128])")),
         "(float[n] x, bool k) => (float[m] y)",
     ),
+    "a size behind a count": pair(
+        *(
+            either("k = Greater(step, 1000)", u, "v = Neg(x)")
+            for u in ("u = Slice(x, [-512], [9223372036854775807])", "u = Identity(x)")
+        ),
+        "(float[n] x, int64 step) => (float[m] y)",
+    ),
+    "an empty batch": pair("y = Flatten(x)", "y = Reshape(x, [0, -1])", "(float[n, 3, 4] x) => (float[n, 12] y)"),
     "a row for one length": pair(
         *(SIZE + f"b = Div(n, 100) f = Gather({name}, b) y = Mul(x, f)" for name in "tu"),
         VECTOR,
@@ -155,6 +173,20 @@ GUESSES = {
     "a divisor of 0 that is then raised": pair(
         *(f"d = Add(n, 1) q = Div(9, d) {k} y = Where(k, 0, q)" for k in ("k = LessOrEqual(n, 0)", "k = Less(n, 0)")),
         "(int64[1] n) => (int64[1] y)",
+    ),
+    "an index on the path that does not read it": pair(
+        either("", "g = Gather(t, i) u = Add(x, g)"),
+        "g = Gather(t, i) u = Add(x, g) y = Where(k, u, x)",
+        "(float[8] x, int64 i, bool k) => (float[8] y)",
+        t=W,
+    ),
+    "an index into an input": pair(
+        "y = Gather(x, i)",
+        "c = Cast<to = 3>(i) j = Cast<to = 7>(c) y = Gather(x, j)",
+        "(float[n] x, int64[9] i) => (float[9] y)",
+    ),
+    "a distance from 1 that is no mask": pair(
+        "d = Sub(1., x) a = Abs(d) t = Mul(a, -4.) y = Softmax(t)", "t = Mul(x, 4.) y = Softmax(t)"
     ),
     "a mask whose last axis is 1": pair(
         "f = Where(m, x, -1000000.) y = Softmax<axis = 1>(f)",

@@ -226,7 +226,7 @@ def test_a_window_beyond_the_longest_length_is_not_silent():
     judgement = checked(
         *pair("t = Slice(x, [-4000000], [99999999], [1]) " + mean.format("t"), mean.format("x"), signature)
     )
-    assert (judgement.verdict.status, "sizes near 3999999" in judgement.unmet[0]) == ("not verified", True)
+    assert judgement.assumptions == ["the dimension s is at most 1048576"]
 
 
 def test_given_tokens_do_not_narrow_the_rows():

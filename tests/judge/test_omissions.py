@@ -141,7 +141,8 @@ def test_given_inputs_do_not_switch_probes_off():
 
 def test_the_guess_of_a_mask_is_stated():
     judgement = checked(*pair(BIAS, BIAS.replace("Sub(1., k)", "Sub(k, 1.)").replace("-10000.", "10000."), MASKED))
-    assert (judgement.verdict.status, judgement.assumptions) == ("passed", ["m holds only 0 and 1"])
+    assert judgement.verdict.passed
+    assert judgement.assumptions == ["m holds only 0 and 1", "m masks no whole row"]
 
 
 @pytest.mark.parametrize(

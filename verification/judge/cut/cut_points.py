@@ -96,6 +96,8 @@ class CutPoints:
                 by_shape[self._shapes(name)].append(name)
         self._by_shape = {shapes: _Candidates(names, old, traces, self.feeds) for shapes, names in by_shape.items()}
         self._branching = {name for node in old.nodes if any(subgraphs(node)) for name in node.output}
+        # At a cut −0 equals 0, which a division tells apart.
+        self._divisors = {node.input[-1] for node in new.nodes if node.op_type in ("Div", "Reciprocal") and node.input}
         self.cuts = self._walk(new.data if lossy else set())
         if not lossy and (lost := self._lost()):
             self.cuts = self._walk(lost)
@@ -192,6 +194,8 @@ class CutPoints:
         if not known:
             return cut(name, 0) if free and not tensors and self._is_traced(name) else None
         if tensors[0].dtype.kind == "O" or all(not v.size or alike(v, v.flat[0]).all() for v in values):
+            return None
+        if name in self._divisors and tensors[0].unit and not self.lossy:
             return None
         # The original computes it twice, and the result still does. Another tensor would be equal only by chance.
         earlier = self.first.get(self.numbers[name], name) if twin and self.numbers[name] in taken else name

@@ -1,5 +1,6 @@
 """What lies between cuts, as small pairs of models."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ from ...model.extract import Link, Port, cut_out
 from ...model.index import Index
 from ...model.model import Feed, Model
 from ...model.traverse import label
+from ...reference.modes import PARTIAL
 from ..finding import Finding
 from ..pair import Pair, Terms
 from ..prepare.inputs.roles import TABLES, Use, Uses
@@ -78,6 +80,16 @@ class Regions:
     def uses(self) -> dict[str, Use]:
         """What the original does with each of its inputs. A region sees too little to tell."""
         return Uses(self.cut_points.old.model).of
+
+    @cached_property
+    def undefined(self) -> set[str]:
+        """The tensors that a function beyond its domain may fill with NaN. A norm's statistics are taken to be safe."""
+        old, traces, found = self.cut_points.old, self.cut_points.traces, set[str]()
+        sizes = {name: math.prod(shape) for name, shape in traces.shapes[0].items() if is_float(traces.dtypes[name])}
+        for node, reads in zip(old.nodes, old.reads, strict=True):
+            largest = math.inf if node.op_type in PARTIAL else max((sizes[x] for x in reads if x in found), default=0)
+            found.update(name for name in node.output if 0 < sizes.get(name, 0) <= largest)
+        return found
 
     def is_derived_mask(self, name: str) -> bool:
         """Whether the original makes it from integers, without a table, and it took just two values."""

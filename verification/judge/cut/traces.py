@@ -15,6 +15,7 @@ from ...reference.bounded_tensor import Tensor
 from ...reference.evaluator import EvaluationError, Evaluator, why_unknown
 from ...reference.modes import ValuesOnly
 from ...reference.operation import CannotJudge, Definitions
+from ...reference.ops.control import TooLong
 from .work import WORK_OF_A_NODE
 
 BYTES_IN_MEMORY = 32 << 20
@@ -41,8 +42,9 @@ class Traces:
     def _file(self) -> BinaryIO:
         return tempfile.TemporaryFile()
 
-    def add(self, feed: Feed) -> None:
-        """Evaluate the model on one more input. Raises EvaluationError, and then keeps nothing."""
+    def add(self, feed: Feed, most_work: float = math.inf) -> None:
+        """Evaluate the model on one more input. Raises EvaluationError or TooLong, and then keeps nothing."""
+        end = self.work + most_work
         model, tensors = self.index.model, dict[str, Array | int]()
         evaluator, shapes, samples = Evaluator(model, ValuesOnly(), self.definitions), {}, {}
         scope, wanted = evaluator.scope(feed), self.index.data | set(model.outputs)
@@ -50,6 +52,8 @@ class Traces:
         def keep(name: str) -> None:
             if name in scope and isinstance(tensor := evaluator.read(name, scope), Tensor):
                 self.work += WORK_OF_A_NODE + math.prod(tensor.shape) // (1 if name in wanted else 4)
+                if self.work > end:
+                    raise TooLong("its tensors outgrow the work that is allowed")
                 if name in wanted:
                     self.dtypes[name], shapes[name] = tensor.dtype, tensor.shape
                     if len(self.feeds) < SAMPLED_FEEDS:
@@ -92,6 +96,11 @@ class Traces:
         required, feed = self.index.model.required, self.feeds[number]
         dims = (zip(required[n].tensor_type.shape.dim, feed[n].shape, strict=False) for n in self.resized)
         return {size for pairs in dims for dim, size in pairs if dim.dim_value <= 0}
+
+    def like_the_first(self) -> list[int]:
+        """The feeds that have its shapes."""
+        shapes = [{name: x.shape for name, x in feed.items()} for feed in self.feeds]
+        return [number for number, each in enumerate(shapes) if each == shapes[0]]
 
     def is_mask(self, name: str) -> bool:
         """Whether the tensor took just two values, on all inputs. One that took a single value may only be rare."""

@@ -33,7 +33,7 @@ def behind_filters(index: Index) -> set[str]:
 def fullest(traces: Traces, name: str) -> int | None:
     """The traced feed on which most gets through, if anything ever does. The first is preferred if it has half."""
     counts = _counts(traces, name)
-    most = max(_like_the_first(traces), key=counts.__getitem__)
+    most = max(traces.like_the_first(), key=counts.__getitem__)
     if not counts[most]:
         return int(np.argmax(counts)) if any(counts) else None
     return 0 if 2 * counts[0] > counts[most] else most
@@ -43,7 +43,7 @@ def trace_few(traces: Traces, names: Iterable[str]) -> None:
     """Trace feeds between the emptiest and the fullest, towards one on which a single element gets through."""
     end = traces.work + HALVING_WORK
     for name in names:
-        counts, alike = _counts(traces, name), _like_the_first(traces)
+        counts, alike = _counts(traces, name), traces.like_the_first()
         least, most = min(alike, key=counts.__getitem__), max(alike, key=counts.__getitem__)
         low, high = 0.0, 1.0
         for _ in range(HALVINGS if counts[most] > counts[least] else 0):
@@ -56,11 +56,6 @@ def trace_few(traces: Traces, names: Iterable[str]) -> None:
 
 def _counts(traces: Traces, name: str) -> list[int]:
     return [math.prod(shapes.get(name, (0,))) for shapes in traces.shapes]
-
-
-def _like_the_first(traces: Traces) -> list[int]:
-    shapes = [{name: x.shape for name, x in feed.items()} for feed in traces.feeds]
-    return [number for number, each in enumerate(shapes) if each == shapes[0]]
 
 
 def _mixed(a: Feed, b: Feed, share: float) -> Feed:

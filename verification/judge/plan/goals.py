@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from itertools import islice
 
 from ...model.model import Feed, Model
+from ...model.traverse import subgraphs
 from ...reference.evaluator import EvaluationError
 from ...reference.ops.control import TooLong
 from ..cut.regions import Region, Regions
@@ -14,18 +15,19 @@ from ..request import Request
 from .dimensions import Dimension, Sweep
 from .filters import behind_filters, filters, fullest, trace_few
 from .ledger import Aim, Done, Goal, Incomplete, Result
+from .paths import Path, conditions, other_paths
 from .sizes import Derivation, Edges, Key
 from .watching import first_result
 
 MOST_CLASSES = 8  # of sizes, at which one region is explored
-MOST_SWEEPS = 3  # with a flag turned, and as many with values that fill a filter
+MOST_SWEEPS = 4  # down other paths, and as many with values that fill a filter
 
 
 @dataclass
 class Plan:
     """Only a `thorough` one owes free values and sizes. `parts` are those of both models that lead to a change.
 
-    Regions are explored from the traced feed `start`, and from those in `classes` on which their decisions differ.
+    Regions are explored from the traced feed `start`, and from those in `classes` and `paths` that decide otherwise.
     """
 
     regions: Regions
@@ -34,6 +36,7 @@ class Plan:
     start: int = 0
     sweeps: list[tuple[Sweep, dict[Dimension, Edges]]] = field(default_factory=list)
     classes: list[tuple[int, dict[Key, int]]] = field(default_factory=list)
+    paths: dict[int, Path] = field(default_factory=dict)
     filled: dict[str, int | None] = field(default_factory=dict)  # for each filter, the feed that fills it most
 
     @cached_property
@@ -58,11 +61,16 @@ class Plan:
         return [Goal(Aim.AGREEMENT, place, 0, region.cuts), *(Goal(Aim.VALUES, place, n, region.cuts) for n in starts)]
 
     def starts(self, region: Region) -> list[int]:
-        """A traced feed for each way that sizes send the region's decisions."""
+        """A traced feed for each way that sizes send the region's decisions, and for each way through its branches."""
         own = [{first_result(node) for node in side.nodes} for side in (region.before, region.after)]
         found: dict[object, int] = {frozenset(): self.start}
         for number, ways in self.classes:
             found.setdefault(frozenset(each for each in ways.items() if each[0].tensor in own[each[0].side]), number)
+        if any(any(subgraphs(node)) for side in (region.before, region.after) for node in side.nodes):
+            for number, path in self.paths.items():
+                found.setdefault(
+                    frozenset(each for each in path.items() if each[0] in {*own[0], *region.inputs}), number
+                )
         shapes = self.regions.cut_points.traces.shapes[self.start]
         is_starved = self.filled and any(0 in shapes.get(name, ()) for name in region.inputs)
         sources = region.before.index.sources(region.inputs) | set(region.inputs) if is_starved else set()
@@ -97,9 +105,13 @@ def planned(regions: Regions, request: Request, parts: Sequence[Model]) -> Plan:
     derivation = Derivation(models, nodes, [*map(behind_filters, sides)], traces.definitions)
     sweep = partial(Sweep, old.model, dims=request.dims, assumptions=request.assumptions(old.model))
     ordinary = sweep(traces.feeds[0])
-    flagged = [*map(sweep, islice(ordinary.with_other_flags(), MOST_SWEEPS if plan.thorough else 0))]
+    if plan.thorough:
+        for feed in islice(ordinary.with_other_flags(), MOST_SWEEPS):
+            traced(feed)
+        plan.paths = other_paths(traces, conditions(traces, cut_points.changed_outputs()))
+    turned = [sweep(traces.feeds[n]) for n in sorted(plan.paths, key=lambda n: len(plan.paths[n]))[:MOST_SWEEPS]]
     filling = [sweep(traces.feeds[n]) for n in islice(dict.fromkeys(filter(None, plan.filled.values())), MOST_SWEEPS)]
-    for inputs in ordinary, *flagged, *filling:
+    for inputs in ordinary, *turned, *filling:
         edges = derivation.edges(inputs) if changed else {}
         if inputs not in filling or any(each.owed or each.tables for each in edges.values()):
             plan.sweeps.append((inputs, edges))

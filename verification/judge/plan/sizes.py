@@ -26,7 +26,8 @@ from .dimensions import EVERY_DIMENSION, Dimension, Sweep
 from .watching import Place, Watched, first_result
 
 FIRST_SIZE, SECOND_SIZE, THIRD_SIZE = 2, 17, 129  # the third shows a slope behind strides
-FARTHEST_EDGE = 1 << 20  # larger numbers stand for "to the end"
+FARTHEST_EDGE = 1 << 20  # that is tried
+NO_EDGE = 1 << 30  # larger numbers stand for "to the end"
 CHEAP, SEEKING_WORK = 3e7, 2e8  # for one more size, and for all of one dimension
 MOST_SIZES = 48  # of one dimension
 LEAP = 8  # times the largest size so far, so that the work of the next can be foreseen
@@ -72,6 +73,7 @@ class Edges:
     classes: list[tuple[Feed, dict[Key, int]]] = field(default_factory=list)
     switches: set[int] = field(default_factory=set)  # those of the owed ones at which a path may change
     moved: set[Key] = field(default_factory=set)  # the decisions that have an edge
+    goes_further: bool = False  # one model has an edge beyond the farthest
     has_new_arithmetic: bool = False  # some decision on sizes is in one model only
 
     @property
@@ -213,7 +215,7 @@ def _roots(series: Sequence[tuple[int, Margin]]) -> Iterator[tuple[float, int, f
             root = a + (b - a) * at_a / (at_a - at_b)
             if a <= root <= b:
                 yield root, a, b
-            elif b < root < FARTHEST_EDGE and place == len(points) - 2:
+            elif b < root < NO_EDGE and place == len(points) - 2:
                 yield root, b, math.inf
             elif 1 <= root < a and place == 0:
                 yield root, 0, a
@@ -224,7 +226,7 @@ def _next_sizes(seen: Mapping[int, Margins | None], start: int) -> list[int]:
     sizes, shared = set[int](), _shared(every := _series(seen))
     for series in (series for key, series in every.items() if key not in shared or series[0][1].kind is not Lookup):
         for root, low, high in _roots(series):
-            if root > start or series[0][1].kind is not Extent:
+            if root < FARTHEST_EDGE and (root > start or series[0][1].kind is not Extent):
                 middle = [(low + high) / 2] if 16 < high - low < math.inf and root != round(root) else []
                 sizes |= {size for size in map(round, (root, root + 1, *middle)) if low < size < high}
     return sorted(sizes)
@@ -234,7 +236,9 @@ def _found(seen: Mapping[int, Margins | None]) -> Edges:
     edges, shared = Edges(), _shared(every := _series(seen))
     for key, series in every.items():
         margin, roots = series[0][1], {round(root) for root, *_ in _roots(series) if root > 1}
-        if roots:
+        far = {root for root in roots if root >= FARTHEST_EDGE}
+        edges.goes_further |= bool(far) and key not in shared and (margin.switch or margin.kind is Extent)
+        if roots := roots - far:
             edges.moved.add(key)
         if margin.switch:
             edges.switches |= roots

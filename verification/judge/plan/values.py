@@ -1,7 +1,7 @@
 """The *free values* that every changed region owes: those that its model did not happen to produce."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from itertools import islice
 
@@ -10,7 +10,6 @@ import numpy as np
 from ...base.dtypes import is_float
 from ...model.model import Array, Feed
 from ...reference.bounded_tensor import Tensor
-from ...reference.modes import PARTIAL
 from ..cut.regions import Region
 from ..prepare.inputs.dictionary import LARGEST, THRESHOLDS, numbers_of, telling_numbers
 from ..prepare.inputs.filler import Filler
@@ -26,11 +25,20 @@ FEWEST_DRAWS, MOST_DRAWS, DRAWING_WORK = 1, 22, 1e6  # beyond those that every r
 
 
 class Domain:
-    """What a region's inputs may hold: `base`, with other values in the `free` ones, within bounds and assumptions."""
+    """What a region's inputs may hold: `base`, with other values in the `free` ones, within bounds and assumptions.
+
+    Intervals may have shown that some are `defined`, which means that no function before them leaves its domain.
+    """
 
     def __init__(
-        self, region: Region, number: int, bounds: Mapping[str, Interval], assumptions: Sequence[Assumption]
+        self,
+        region: Region,
+        number: int,
+        bounds: Mapping[str, Interval],
+        assumptions: Sequence[Assumption],
+        defined: Set[str] = frozenset(),
     ) -> None:
+        self.undefined = region.regions.undefined.intersection(region.inputs) - defined
         self.region, self.bounds, self.assumptions = region, bounds, assumptions
         self.base, self.filler = region.feed(number), Filler(region.models[0], daring=True)
         self.filler.uses |= {name: use for name, use in region.regions.uses.items() if name in self.filler.uses}
@@ -119,13 +127,11 @@ def around(domain: Domain, feed: Feed) -> Iterator[Feed]:
 
 
 def _undefined(domain: Domain) -> Iterator[Feed]:
-    """NaN, in the result of a function that is not defined everywhere, unless its interval has ruled that out."""
-    old = domain.region.before.index
-    for name in (name for name in domain.peaks if name in old.producers and name not in domain.bounds):
-        if old.nodes[old.producers[name]].op_type in PARTIAL:
-            values = np.array(domain.base[name], np.float64)
-            values.flat[:1] = np.nan
-            yield domain.base | {name: values}
+    """NaN, behind a function that is not defined everywhere."""
+    for name in (name for name in domain.peaks if name in domain.undefined):
+        values = np.array(domain.base[name], np.float64)
+        values.flat[:1] = np.nan
+        yield domain.base | {name: values}
 
 
 def _within_bounds(domain: Domain, count: int) -> Iterator[Feed]:

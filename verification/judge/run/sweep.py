@@ -42,7 +42,7 @@ OWED_COUNTS = 4  # of each input
 SMALL = 8  # up to this size, the other dimensions are tried at 2 as well as at 1
 MOST_WEIGHTS = 1 << 29  # of both models; more are not held in memory together
 MOST_WORK = 3e9  # at one size that is owed, unless the first feed takes nearly as much
-TABLE_WORK = 4e8  # at the size that reads all of a new table. Beyond that, the verdict states how far it got
+TABLE_WORK = 8e8  # at the size that reads all of a new table. Beyond that, the verdict states how far it got
 LONG = 256  # beyond this size it is worth finding out whether the work grows only linearly
 MOST_SHARED = 4  # edges that both models have, and that are tried out of turn
 DENSE_SIZES = frozenset(range(600))
@@ -134,7 +134,10 @@ class _Sweeper:
         Unless the feed is described as `what`, a gap only makes it a suspect.
         """
         old = self.run(0, feed)
-        if not old or not all(isinstance(y, np.ndarray) for y in old.values()) or not any(y.size for y in old.values()):
+        if not old or not all(isinstance(y, np.ndarray) for y in old.values()):
+            return None
+        if not any(y.size for y in old.values()):
+            self._compare_empty(feed, old)
             return None
         new = self.run(1, feed)
         self.elements += sum(y.size for y in old.values())
@@ -160,6 +163,12 @@ class _Sweeper:
             how = "clearly differ" if pairs else "differ, as the result does not run"
             self.reasons.append(f"the two models {how} with {what}; fix a size with --dim if that cannot occur")
         return gap
+
+    def _compare_empty(self, feed: Feed, old: Feed) -> None:
+        """The result must run on an empty batch too, and give nothing in the same shapes."""
+        new = self.run(1, feed) if self.thorough else old
+        if not new or any(np.shape(new.get(name, y)) != y.shape for name, y in old.items()):
+            self.result.suspects.append(feed)
 
     def _is_valid(self, feed: Feed) -> bool:
         """Whether the original takes it by the standard too. Kernels let some shapes pass that do not fit."""
@@ -215,6 +224,8 @@ class _Sweeper:
         last = max(self.result.sizes[str(dimension)], default=0)
         if last and self.thorough and self.largest_tried < max(edges.tables, default=0):
             self.result.assumptions.append(f"the dimension {dimension} is at most {last}")
+        elif edges.goes_further and self.thorough:
+            self.result.assumptions.append(f"the dimension {dimension} is at most {FARTHEST_EDGE}")
 
     def on_other_values(self, inputs: Sweep, dimension: Dimension, numbers: Sequence[float] | None) -> None:
         """A long input with unusual values. Those may overflow on the CPU, so they are only suspects."""

@@ -24,6 +24,7 @@ from ..request import Budget, Request
 
 FEWEST_PROBES = 4  # however large the model is
 PROBING_WORK = 4e7  # elements, over all of the original's tensors: a few seconds
+OUTGROWN = 3  # times the work of a feed. Where sizes follow from the values, a probe is given up there
 BESIDE_INPUTS = 1, 2e6  # both again, if the user's own inputs already show how far each float goes
 
 
@@ -59,17 +60,20 @@ def trace_probes(cut_points: CutPoints, request: Request) -> int:
     covering = over_ranges(old.model, traces.feeds[0], assumptions, telling_numbers(parts) if request.ranges else ())
     if request.max_loss is not None:  # a narrower type loses all of a tiny value, so those are no evidence
         covering = islice(covering, 1)
+    lost = old.model.overridable.keys() - new.model.inputs
     fewest, work = BESIDE_INPUTS if _are_bounded(old.model, request) else (FEWEST_PROBES, PROBING_WORK)
     for probe in filter(None, chain.from_iterable(zip_longest(covering, listed))):
         count, spent = len(traces.feeds) - feeds, traces.work - start + start / feeds
         if count >= fewest and spent >= work:
             break
         feed = placed(probe(), assumptions, random)
+        if not lost.isdisjoint(feed):  # it overrides what the result lacks, which is a finding of its own
+            continue
         growth = sum(array.size for array in feed.values()) / max(elements)
         if spent + activations * max(growth - 1, 0) < work or (count < fewest and growth <= 2):
             request.progress("Evaluating the model on probes", count, 0)
             with suppress(EvaluationError, TooLong):
-                traces.add(feed)
+                traces.add(feed, max(work, OUTGROWN * start / feeds))
     return len(traces.feeds) - feeds
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from ..bounded_tensor import Tensor
 from ..operation import Definition, Definitions, Operation, require
 from ..ops import arithmetic
+from ..ops.reductions import softmax
 from .products import bilinear, matmul
 
 
@@ -51,6 +52,13 @@ def _fused_matmul(op: Operation, a: Tensor, b: Tensor) -> Tensor:
     return _scaled(op, matmul(_oriented(op, a, "A"), _oriented(op, b, "B")), "alpha")
 
 
+def _fused_matmul_activation(op: Operation, a: Tensor, b: Tensor) -> Tensor:
+    """A DirectML session writes it for a product and its Softmax."""
+    if op.get("activation") != b"Softmax":
+        raise NotImplementedError
+    return softmax(_fused_matmul(op, a, b), [op.get("activation_axis", -1)])
+
+
 def gemm(op: Operation, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
     any_rank = op.opset >= 29 and not op.node.domain
     require(
@@ -83,6 +91,7 @@ DEFINITIONS: Definitions = {
     "Gemm": gemm,
     "Einsum": _einsum,
     "com.microsoft::FusedMatMul": _fused_matmul,
+    "com.microsoft::FusedMatMulActivation": _fused_matmul_activation,
     "com.microsoft::TransposeMatMul": _fused_matmul,
     "com.microsoft::FusedGemm": _fused_gemm,
 }

@@ -49,6 +49,7 @@ def _dropout(op: Operation, x: Tensor, ratio: Tensor | None = None, training: Te
 def _reshape(op: Operation, x: Tensor, shape: Tensor | None = None) -> Tensor:
     sizes = op.integers("shape", shape)
     if not op.get("allowzero"):
+        require(all(sizes[len(x.shape) :]), "a size of 0 would copy an axis that its input lacks")
         sizes = [size or x.shape[axis] for axis, size in enumerate(sizes)]
     return x.moved(lambda array: array.reshape(sizes))
 

@@ -12,6 +12,7 @@ from .roles import Role, Use, Uses
 
 SPREADS = (1.0, 0.01, 6.0)  # the second shows a wrong ε, and the third the tails of an activation
 INTEGERS = ((0, 4), (0, 2), (-50, 50))
+FEW_FACTORS = 4  # so few numbers that stretch a result are kept near 1, which keeps it small
 FARTHEST = 1 << 15  # position
 Draw = Callable[[np.dtype[Any], list[int]], Any]  # the values of an input that may hold any
 
@@ -58,7 +59,9 @@ class Filler:
             case Role.MASK:
                 return mask(shape, padding, self.random)
             case Role.INDEX:
-                limit = use.limit or (int(self.random.choice([2, 5, 8])) if self.daring else 2)
+                rows = [size for name, axis in use.tables for size in shapes.get(name, [])[axis:][:1]]
+                unknown = int(self.random.choice([2, 5, 8])) if self.daring else 2
+                limit = min(filter(None, [use.limit, *rows]), default=unknown)
                 return self.random.integers(0, min(limit, np.iinfo(dtype).max if dtype.kind in "iu" else 256), shape)
             case Role.BOUND if self.daring:
                 return np.where(
@@ -81,6 +84,8 @@ class Filler:
             case Role.LAST_TOKEN | Role.ALL_TOKENS:
                 new = next((s[1] for s in shapes.values() if len(s) in (2, 3)), 1)
                 return new + next((s[2] for s in shapes.values() if len(s) == 4), 0) - (use.role == Role.LAST_TOKEN)
+            case Role.FREE if use.stretches and not self.daring and math.prod(shape) <= FEW_FACTORS:
+                return self.random.uniform(0.7, 1.1, shape)
             case Role.DIVISOR:  # the lowest integer over −1 is no more defined than a division by zero
                 values = np.asarray(draw(dtype, shape)).astype(dtype)
                 return np.where((values == 0) | (values == -1), 3, values)

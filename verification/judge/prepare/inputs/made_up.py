@@ -55,13 +55,17 @@ def _by_spread(filler: Filler, definitions: Definitions, rounds: int, dims: Dims
     free = any(
         use.role == Role.FREE and not is_float(np.dtype(model.input_types[name])) for name, use in filler.uses.items()
     )
-    counts, feeds = any(use.role in (Role.SIZE, Role.BOUND) for use in filler.uses.values()), []
+    guessed = (use for use in filler.uses.values() if use.role != Role.INDEX or not (use.limit and use.is_direct))
+    counts, feeds = any(use.role in (Role.SIZE, Role.BOUND, Role.INDEX) for use in guessed), list[Feed]()
     for index, shape in zip(range(rounds), cycle(shapes)):
         feed = filler.feed(shape, filler.ordinary(index, gentle))
         for _ in range(REDRAWS if (index and free) or counts else 0):  # for a use of an integer that was not seen
             if not rejects(feed):
                 break
             feed = filler.feed(shape, filler.ordinary(index, gentle, small=True))
+        else:
+            if feeds and counts and rejects(feed):
+                continue
         feeds.append(feed)
     return feeds
 

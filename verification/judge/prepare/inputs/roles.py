@@ -19,6 +19,7 @@ from .constants import folded
 MIXING = frozenset({"Conv", "ConvTranspose", "Einsum", "FusedConv", "FusedGemm", "FusedMatMul", "Gemm", "MatMul"})
 MOVING = frozenset({"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
 TESTING = frozenset({"And", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Or"})
+HIDING = 16  # a score that is lowered by less still counts
 RECURRENT = "GRU", "LSTM", "RNN"
 # The operands of each operator that are one of these.
 MASKS = {"Attention": (3,), "MultiHeadAttention": (4,), "EmbedLayerNormalization": (7,), "QAttention": (5,)}
@@ -76,6 +77,8 @@ class Use:
     inferring: bool = False  # it is the shape of a Reshape, in which −1 stands for the rest
     splits: tuple[str, int] | None = None  # the input and the axis to whose size it adds up
     is_direct: bool = True  # as an index. Behind arithmetic, the rows of its table say little of its range
+    tables: tuple[tuple[str, int], ...] = ()  # the inputs in which it is looked up, each with an axis
+    stretches: bool = False  # it is a float from which a size is computed, such as the speed of a voice
 
 
 def has_fixed_scales(model: Model) -> bool:
@@ -104,14 +107,18 @@ class Uses:
         whole = dtype is not None and not is_float(dtype)
         roles, limits, special, guarded, reached = {Role.FREE}, [], False, False, list(self._reached(name))
         readers = [node for node, *_ in reached if node.op_type in ("Mul", "Where")]
-        is_direct = False
+        may_hide = dtype == np.dtype(bool) or any(self._may_hide(node, slot) for node, slot, *_ in reached)
+        is_direct, tables = False, list[tuple[str, int]]()
         for node, slot, moved, tested in reached:
             operator = node.op_type
             if slot in TABLES.get(operator, ()) and not tested and (whole or moved):
                 limits.append(self._rows(node, TABLES[operator][slot]))
                 roles.add(Role.INDEX)
                 is_direct |= moved
-            if (operator == "Softmax" and tested) or (slot in MASKS.get(operator, ()) and (whole or tested)):
+                tables += self._open_rows(node, TABLES[operator][slot]) if moved else []
+            if (operator == "Softmax" and tested and may_hide) or (
+                slot in MASKS.get(operator, ()) and (whole or tested)
+            ):
                 roles.add(Role.MASK if len(self.shapes[name]) > 1 or dtype == np.dtype(bool) else Role.SIZE)
             if slot in SIZES.get(operator, ()) and (whole or moved):
                 if operator in RECURRENT:
@@ -146,7 +153,17 @@ class Uses:
             inferring,
             next(splits, None),
             is_direct,
+            tuple(tables),
+            not whole and any(slot in SIZES.get(node.op_type, ()) for node, slot, *_ in reached),
         )
+
+    def _may_hide(self, node: NodeProto, slot: int) -> bool:
+        """Whether it may take a score out of a Softmax. A factor that is known to be small cannot."""
+        others = (self._uniform(name) for place, name in enumerate(node.input) if place != slot)
+        scales = node.op_type in ("Div", "Mul", "Where") and any(
+            x is None or not 1 / HIDING < abs(x or 1) < HIDING for x in others
+        )
+        return scales or node.op_type in ("Log", "Reciprocal")
 
     def _reached(self, name: str) -> Iterator[tuple[NodeProto, int, bool, bool]]:
         """Each operand that its values reach, with whether they were only moved, and whether they became yes or no."""
@@ -194,6 +211,13 @@ class Uses:
             is_spread = node and node.op_type in (*MOVING, "CastLike", "Tile") and node.input[0] != name
             return self._uniform(node.input[0]) if node and is_spread else None
         return float(array.flat[0]) if array.size and (array == array.flat[0]).all() else None
+
+    def _open_rows(self, node: NodeProto, table: int) -> list[tuple[str, int]]:
+        if table >= len(node.input) or (name := node.input[table]) not in self.model.required:
+            return []
+        first = next((a.i for a in node.attribute if a.name in ("axis", "batch_dims")), 0)
+        width = (self.shapes.get(node.input[1]) or [0])[-1] if node.op_type.endswith("ND") else 1
+        return [(name, axis) for axis in range(first, first + width)]
 
     def _rows(self, node: NodeProto, table: int) -> int:
         shape = self.shapes.get(node.input[table], []) if table < len(node.input) else []

@@ -12,7 +12,7 @@ are four ways on:
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -47,6 +47,13 @@ class Proposer(Protocol):
         """Inputs of the model that lead to what was left open in a region, and in ever wider ones."""
 
 
+class _Known(NamedTuple):
+    """What intervals show of the cuts. Those that are `tainted` may also be NaN."""
+
+    bounds: dict[str, Interval]
+    tainted: set[str]
+
+
 class Arguments:
     """Explorations start from the traced feed `number`. Regions of one structure share theirs.
 
@@ -65,7 +72,7 @@ class Arguments:
         self.reach, self.proposer = reach, proposer
         self.old, self.traces = regions.cut_points.old, regions.cut_points.traces
         self._done: set[Hashable] = set()
-        self._intervals: dict[bool, dict[str, Interval]] = {}
+        self._intervals: dict[bool, _Known] = {}
 
     def settle(self, region: Region, differs: bool) -> Result:
         """If it `differs`, and no output was seen to, all that lies behind it must be shown to hide that."""
@@ -78,7 +85,7 @@ class Arguments:
         found = self._explored(region)
         direct = (each for each in self.assumptions if each.name in region.inputs)
         if not found.is_clean and (forms := [each for each in direct if not isinstance(each, Within)]):
-            found = self._explored(region, {}, forms)
+            found = self._explored(region, None, forms)
         if found.is_clean:
             if not (found.hides_weights or found.domain.assumptions):
                 self._done.add(key)
@@ -104,9 +111,10 @@ class Arguments:
         return self._judged_on(region, self.proposer.substituted(found, self.number))
 
     def _explored(
-        self, region: Region, bounds: Mapping[str, Interval] | None = None, assumptions: Sequence[Assumption] = ()
+        self, region: Region, known: _Known | None = None, assumptions: Sequence[Assumption] = ()
     ) -> Exploration:
-        domain = Domain(region, self.number, bounds or {}, assumptions)
+        bounds = {name: known.bounds[name] for name in region.inputs if name in known.bounds} if known else {}
+        domain = Domain(region, self.number, bounds, assumptions, bounds.keys() - (known.tainted if known else ()))
         return explored(domain, lambda each: self.proposer.inside(each, True))
 
     def _bounded(self, region: Region) -> tuple[Exploration, Done | None]:
@@ -114,13 +122,12 @@ class Arguments:
         sources = self.old.sources(region.inputs) | set(region.inputs)
         relevant = [each for each in self.assumptions if each.name in sources]
         for assumptions in ([], relevant) if relevant else ([],):
-            known = self._bounds(bool(assumptions))
-            found = self._explored(region, {name: known[name] for name in region.inputs if name in known}, assumptions)
+            found = self._explored(region, self._known(bool(assumptions)), assumptions)
             if found.is_clean:
                 return found, Done(tuple(assumptions))
         return found, None
 
-    def _bounds(self, assuming: bool) -> dict[str, Interval]:
+    def _known(self, assuming: bool) -> _Known:
         if assuming not in self._intervals:
             feed = self.traces.feeds[self.number]
             ranges = {name: (-reach, reach) for name, reach in self.reach.items()}
@@ -133,7 +140,7 @@ class Arguments:
             }
             cuts = {self.regions.cut_points.first.get(cut.number, "") for cut in self.regions.cut_points.cuts}
             intervals = Intervals(self.old, self.traces.definitions, feed, self.traces.resized)
-            self._intervals[assuming] = intervals.of(given, cuts)
+            self._intervals[assuming] = _Known(intervals.of(given, cuts), intervals.tainted)
         return self._intervals[assuming]
 
     def _further_back(self, failed: list[Exploration]) -> Done | None:

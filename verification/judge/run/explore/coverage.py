@@ -36,8 +36,8 @@ class Coverage:
 
     @property
     def stands_still(self) -> bool:
-        """Whether some branch is untaken, and its score has never changed."""
-        owed = (branch for branch in self.best if branch.way not in (Way.OVERFLOWS, *self.idle))
+        """Whether some branch is untaken, and its score has never changed. A row that is so follows the sizes."""
+        owed = (branch for branch in self.best if branch.way not in (Way.OVERFLOWS, Way.READS, *self.idle))
         return any(((self.best[branch] < 0) & ~self.moves[branch]).any() for branch in owed)
 
     def rare_feeds(self) -> list[Feed]:

@@ -61,6 +61,7 @@ class Intervals:
         self.evaluator = Evaluator(index.model, ValuesOnly(), definitions)
         self.numbers = set[str]()  # the tensors that are finite, and never NaN
         self.undefined = set[str]()  # results of a function beyond its domain, such as a root of what may be negative
+        self.tainted = set[str]()  # those, and all that is computed from them
         self.filtered = behind_filters(index)  # these may be empty
 
     def scores(self, given: Mapping[str, Interval], scorer: Scorer, rows: Mapping[Branch, Array]) -> Scores:
@@ -107,6 +108,8 @@ class Intervals:
                     score(node, {id(x): self._bounds(name, x, known) for name, x in operands.items()})
                 if self._varies(node, known):
                     known |= self._step(node, scope, known)
+                if not (self.undefined.isdisjoint(node.output) and self.tainted.isdisjoint(traverse.reads(node))):
+                    self.tainted.update(node.output)
                 for name in finished:
                     scope.pop(name, None)
                     if name not in wanted:
