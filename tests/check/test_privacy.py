@@ -286,10 +286,10 @@ def test_fuzzing_from_a_model_and_its_replay_give_no_weight(subject, capfd):
     onnx.save(keeping("initializer", "y = Mul(x, w)"), "m.onnx")
     options = *CPU, *PAGES, "--junit", "said.xml", "--markdown", "said.md", "--workers", 1, "--out", "out"
     assert fusecheck("fuzz", "--from", "m.onnx", "--subject", subject, "--time", "1s", *options) == 1
-    saved = next(path.parent for path in Path("out").glob("*/before.onnx") if holds_marks(path))
-    assert fusecheck("replay", saved, "--subject", subject) == 1
+    saved = [path.parent for path in Path("out").glob("*/before.onnx") if holds_marks(path)]
+    assert fusecheck("replay", saved[0], "--subject", subject) == 1
     assert "Mul" in assert_nothing_leaks(capfd)
-    assert (saved / "share").exists()
+    assert any((folder / "share").exists() for folder in saved)  # a faster machine gets to further findings
 
 
 def test_a_generated_case_still_shows_its_numbers(capfd):

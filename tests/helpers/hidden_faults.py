@@ -10,10 +10,11 @@ SIZE = "s = Shape(x) n = Gather(s, 0) "
 TWO_SIZES = SIZE + "w = Gather(s, 1) "
 # It is positive only within 1 of the point c.
 NEAR = "d = Sub(x, c) q = Mul(d, d) t = ReduceSum(q) near = Sub(1., t) "
+SMOOTH = "e = Div(z, 300.) p = Pow(e, 16.) u = Add(z, p)"
 CENTRE = {"c": RANDOM.normal(0, 2, (2, 8)).astype("f4")}
 W, TABLE = (RANDOM.normal(0, 1, shape).astype("f4") for shape in ((8, 8), (20000, 2)))
 QUIET = np.float32([0, 0, 0, -3e5, 0, 0, 0, 0])
-KNOTS, HAT = np.float32([[*range(9), 37.125, 37.25, 37.375]]), np.float32([[1]] * 9 + [[800], [-1600], [800]])
+KNOTS, HAT = np.float32([[*range(9), 37.25, 37.2578125, 37.265625]]), np.float32([[1]] * 9 + [[8e3], [-16e3], [8e3]])
 
 
 def pair(before, after, signature=X, opset=17, **arrays):
@@ -61,6 +62,16 @@ DECISIONS = {
         "(float[2, 8] x, float[2, 8] z) => (float[2, 8] y)",
         **CENTRE,
     ),
+    "a smooth term on a rare path": pair(
+        *(either(NEAR + "k = Greater(near, 0.)", u) for u in (SMOOTH, "u = Identity(z)")),
+        "(float[2, 8] x, float[2, 8] z) => (float[2, 8] y)",
+        **CENTRE,
+    ),
+    "a smooth term for one key": pair(
+        either("k = Equal(i, 77777)", SMOOTH),
+        either("k = Equal(77777, i)", "u = Identity(z)"),
+        "(float[2, 8] x, float[2, 8] z, int64 i) => (float[2, 8] y)",
+    ),
     "a Clip that a Where hides": pair(
         *(
             NEAR + f"{gate} y = Where(k, u, x)"
@@ -75,8 +86,8 @@ DECISIONS = {
         "(float[1, 1] x) => (float[1, 1] y)",
         k=KNOTS,
         w=HAT,
-        l=KNOTS[:, :2],
-        v=HAT[:2],
+        l=KNOTS[:, :9],
+        v=HAT[:9],
     ),
     "a guard against a root of less than 0": pair(
         NEAR + "n = Neg(near) r = Sqrt(n) k = IsNaN(r) f = Where(k, 0., r) y = Add(x, f)",

@@ -66,7 +66,7 @@ def test_a_definition_that_declares_nothing_is_smooth():
         graph = built(name, {"type": "float32"})
         model, random = Model(graph.model), np.random.default_rng(0)
         first = next((key for key, x in graph.feed.items() if x.dtype.kind == "f"), None)
-        if not first or "MoE" in name or rejection(model, graph.feed) or Listening(model, graph.feed).heard:
+        if not first or name.endswith("QMoE") or rejection(model, graph.feed) or Listening(model, graph.feed).heard:
             continue
         start, step = random.normal(0, 1, (2, *graph.feed[first].shape))
         line = [Listening(model, graph.feed | {first: start + t * step}).outputs for t in np.linspace(-1, 1, 33)]

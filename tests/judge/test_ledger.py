@@ -12,7 +12,7 @@ from onnx import compose, helper
 
 from fusecheck.verification.judge import judge, judgement
 from fusecheck.verification.judge.finding import Finding, Kind
-from fusecheck.verification.judge.plan import goals, sizes
+from fusecheck.verification.judge.plan import goals, sizes, values
 from fusecheck.verification.judge.plan.ledger import Aim, Done, Goal, Incomplete, Ledger, Witness
 from fusecheck.verification.judge.propose import climb, inside, witnesses
 from fusecheck.verification.judge.run import search, sweep
@@ -175,10 +175,12 @@ MUTANTS = {
     "derived sizes": (patch.object(sizes.Derivation, "edges", lambda *_: {}), SIZES["a square"]),
     "values at those sizes": (patch.object(goals, "MOST_CLASSES", 1), SIZES["a size and a value"]),
     "two sizes": (patch.object(sweep._Sweeper, "together", nothing), SIZES["two sizes at once"]),
+    "paths": (patch.object(goals, "other_paths", lambda *_: {}), SIZES["a size behind a count"]),
+    "empty results": (patch.object(sweep._Sweeper, "_compare_empty", nothing), SIZES["an empty batch"]),
     "flags": (patch.object(goals, "MOST_SWEEPS", 0), SIZES["a size and a flag"]),
     "counts": (patch.object(sweep._Sweeper, "count", nothing), SIZES["a count beyond a byte"]),
     "branches": (patch.object(branches.Scorer, "scores", lambda *_: {}), DECISIONS["a gate that is a rounding"]),
-    "gates": (patch.object(exploration, "MOST_GATES", 0), DECISIONS["a Clip that a Where hides"]),
+    "gates": (patch.object(exploration, "MOST_GATES", 0), DECISIONS["a smooth term for one key"]),
     "kinks": (patch.object(exploration, "MOST_KINKS", 0), DECISIONS["kinks that cancel but for a narrow hat"]),
     "rows": (
         patch.object(observer.Observer, "_lookups", lambda *_: {}),
@@ -189,8 +191,14 @@ MUTANTS = {
 
 
 @pytest.mark.parametrize("name", MUTANTS)
-def test_each_part_of_the_plan_is_needed_by_a_test(name):
+def test_each_part_of_the_plan_is_needed_by_a_test(name, monkeypatch):
     mutant, models = MUTANTS[name]
+    # These would find some of the faults by another way.
+    monkeypatch.setattr(witnesses, "owed_integers", nothing)
+    if name in ("gates", "kinks"):
+        monkeypatch.setattr(judge, "trace_probes", nothing)
+        monkeypatch.setattr(values, "telling_numbers", lambda _: [1.0])
+    assert status(*models) == "failed"
     with mutant:
         assert status(*models) != "failed"
 

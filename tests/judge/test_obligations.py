@@ -5,7 +5,7 @@ import onnx
 import pytest
 from planting import planted
 
-from fusecheck.verification.judge.prepare.inputs.roles import Role, Uses
+from fusecheck.verification.judge.prepare.inputs.roles import Role, uses_of
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.testing import assert_equivalent
 from rewrite_pairs import BIAS, MASKED, OPEN, X, having, spelt
@@ -255,7 +255,7 @@ def test_the_form_of_a_given_mask_is_stated(folder, capsys):
 @pytest.mark.parametrize("one", ["Sub(1., f)", "Sub(k, f)"])
 def test_a_mask_is_known_however_its_constant_is_written(one):
     body = f"f = Cast<to = 1>(m) k = CastLike(1., x) d = {one} b = Mul(d, -1000.) s = Add(x, b) y = Softmax(s)"
-    assert Uses(Model(spelt(body, MASKED))).of["m"].role == Role.MASK
+    assert uses_of(Model(spelt(body, MASKED)))["m"].role == Role.MASK
 
 
 def test_no_planted_fault_passes():

@@ -8,7 +8,7 @@ import pytest
 
 from fusecheck.verification.judge.cut.twins import _moves
 from fusecheck.verification.judge.plan.watching import Place
-from fusecheck.verification.judge.prepare.inputs.roles import Role, Uses
+from fusecheck.verification.judge.prepare.inputs.roles import Role, uses_of
 from fusecheck.verification.judge.propose import inside
 from fusecheck.verification.judge.run import sweep
 from fusecheck.verification.judge.run.explore import exploration
@@ -158,7 +158,7 @@ def test_the_guess_of_a_mask_is_stated():
 )
 def test_a_mask_is_known_in_any_spelling(flipped):
     body = f"f = Cast<to = 1>(m) {flipped} b = Mul(d, -1000.) s = Add(x, b) y = Softmax(s)"
-    assert Uses(Model(spelt(body, MASKED))).of["m"].role == Role.MASK
+    assert uses_of(Model(spelt(body, MASKED)))["m"].role == Role.MASK
 
 
 def branching(condition, first, signature, **arrays):

@@ -1,5 +1,6 @@
 """What `check` and `audit` share."""
 
+import gc
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -21,6 +22,7 @@ from ..reproducers.formats import REGION_FILE
 from ..runtimes.pool import Runtimes
 
 T = TypeVar("T")
+YOUNG_OBJECTS = 50_000  # between collections. An evaluation makes many, and hardly any cycles
 
 
 def check_repair(options: Namespace, model: Model, request: Request) -> None:
@@ -41,6 +43,7 @@ def requested(options: Namespace, what: str, *paths: Path) -> Iterator[tuple[lis
     """The models and the request. Bad input is refused before any runtime starts."""
     # Once it has freed a block this large, glibc reuses smaller ones instead of mapping each anew.
     np.empty(31 << 20, np.uint8)
+    gc.set_threshold(YOUNG_OBJECTS)
     with closing(Runtimes()) as pool, showing_progress() as progress:
         models, dims = [load(path, options.loop_trips, lean=True) for path in paths], _each_once(options.dim, "--dim")
         inputs = from_files.from_files(options.inputs, models[0], dims)

@@ -3,11 +3,11 @@
 import copy
 import math
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,8 @@ SMALL = 1 << 14  # elements
 FEW_NUMBERS = 8
 RANDOM = "Random", "Multinomial", "Bernoulli"
 BINARY = "protobuf"
+P = TypeVar("P")
+T = TypeVar("T")
 
 
 def format_of(path: Path) -> str:
@@ -45,6 +47,17 @@ class Model:
     path: Path | None = None
     most_trips: int = MOST_TRIPS
     origin: Path | None = None
+
+    def __post_init__(self) -> None:
+        self._decoded: dict[int, tuple[object, Any]] = {}
+
+    def decoded(self, part: P, decode: Callable[[P], T]) -> T:
+        """What `decode` makes of a node or a tensor. That is done once, since reading protos is slow."""
+        known = self._decoded.get(id(part))
+        if known is None or known[0] is not part:
+            known = self._decoded[id(part)] = part, decode(part)
+        result: T = known[1]
+        return result
 
     @property
     def folder(self) -> str:
@@ -123,6 +136,15 @@ class Model:
         if node.op_type == "Dropout" and any(node.input[2:]):
             return node.input[2] in self.inputs or bool(np.any(self.small_constants.get(node.input[2], True)))
         return node.op_type.startswith(RANDOM)
+
+    @cached_property
+    def initializers(self) -> dict[str, TensorProto]:
+        return {tensor.name: tensor for tensor in self.proto.graph.initializer}
+
+    def shared_array(self, tensor: TensorProto) -> Array:
+        """It may not be written to. A small one is kept."""
+        small = self.decoded(tensor, lambda t: self.array(t) if math.prod(t.dims) <= SMALL else None)
+        return self.array(tensor) if small is None else small
 
     def array(self, tensor: TensorProto) -> Array:
         """Large float weights in a file are mapped, so that only what is used is read."""

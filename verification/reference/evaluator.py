@@ -9,11 +9,11 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, OperatorSetIdProto, defs, helper
+from onnx import GraphProto, NodeProto, OperatorSetIdProto, TensorProto, defs, helper
 
 from ..base.errors import BadInput
 from ..model.model import RANDOM, Array, Feed, Model
-from ..model.traverse import label, qualified
+from ..model.traverse import label, qualified, subgraphs
 from ..privacy.quotes import without_values
 from .bounded_tensor import Tensor
 from .fallback import by_onnx_reference
@@ -37,6 +37,21 @@ class EvaluationError(Exception):
     """A node breaks its operator's contract on these inputs."""
 
 
+class _Decoded:
+    """A node's fields. It `is_plain` if its definition needs nothing but its operands and these attributes."""
+
+    def __init__(self, node: NodeProto) -> None:
+        self.inputs, self.outputs, self.attributes = [*node.input], [*node.output], attributes_of(node)
+        self.operator, self.domain, self.name = node.op_type, node.domain, qualified(node)
+        self.has_references = any(a.ref_attr_name for a in node.attribute)
+        self.is_plain = not (self.has_references or any(subgraphs(node)) or "broadcast" in self.attributes)
+        self.is_plain &= not _has_odd_flag(self.attributes)
+
+
+def _has_odd_flag(attributes: Mapping[str, Any]) -> bool:
+    return any(flag in FLAGS and value not in (0, 1) for flag, value in attributes.items())
+
+
 class Evaluator:
     """`unknown` lists the nodes with no definition here, each of which was replaced by an arbitrary function.
 
@@ -56,7 +71,7 @@ class Evaluator:
     def scope(self, feed: Mapping[str, Array]) -> Scope:
         types = self.model.input_types
         given = {name: partial(self.mode.given, feed[name], types[name]) for name in types if name in feed}
-        return self._stored(self.model.proto.graph) | given
+        return self._stored(self.model.proto.graph, self.model.initializers) | given
 
     def step(self, node: NodeProto, scope: Scope) -> None:
         with np.errstate(all="ignore"):
@@ -70,20 +85,22 @@ class Evaluator:
             value = scope[name] = value()
         return value
 
-    def _stored(self, graph: GraphProto) -> dict[str, Any]:
+    def _stored(self, graph: GraphProto, tensors: Mapping[str, TensorProto]) -> dict[str, Any]:
         def constant(read: Callable[[Any], Array], tensor: Any) -> Tensor:
             return self.mode.constant(read(tensor))
 
         dense = partial(movement.dense, model=self.model)
-        return {tensor.name: partial(constant, self.model.array, tensor) for tensor in graph.initializer} | {
+        return {name: partial(constant, self.model.shared_array, tensor) for name, tensor in tensors.items()} | {
             sparse.values.name: partial(constant, dense, sparse) for sparse in graph.sparse_initializer
         }
 
     def _step(self, node: NodeProto, scope: Scope, opsets: dict[str, int], arguments: dict[str, Any]) -> None:
-        operands = [self.read(name, scope) if name else None for name in node.input]
-        op = Operation(node, attributes_of(node, arguments), opsets.get(node.domain, 1), self.mode, self.model)
+        fields = self.model.decoded(node, _Decoded)
+        operands = [self.read(name, scope) if name else None for name in fields.inputs]
+        attributes = attributes_of(node, arguments) if fields.has_references else fields.attributes
+        op = Operation(node, attributes, opsets.get(fields.domain, 1), self.mode, self.model)
         try:
-            results = self.call(op, self.mode.taken(node.op_type, operands), scope, opsets, arguments)
+            results = self.call(op, self.mode.taken(fields.operator, operands), scope, opsets, arguments)
         except NotImplementedError:
             results = self._stand_in(op, operands)
         except (EvaluationError, CannotJudge, BadInput, MemoryError, OSError):
@@ -92,8 +109,8 @@ class Evaluator:
             if not self._is_rejection(op, operands, error):
                 raise CannotJudge(f"the reference raised {type(error).__name__} at {label(node)}") from error
             raise EvaluationError(f"{label(node)} cannot run: {without_values(str(error))}") from error
-        operator, tensors = node.op_type, [operand for operand in operands if isinstance(operand, Tensor)]
-        for name, result in zip(node.output, results if type(results) is list else [results], strict=False):
+        operator, tensors = fields.operator, [operand for operand in operands if isinstance(operand, Tensor)]
+        for name, result in zip(fields.outputs, results if type(results) is list else [results], strict=False):
             scope[name] = self.mode.settled(operator, tensors, result) if isinstance(result, Tensor) else result
 
     def _is_rejection(self, op: Operation, operands: list[Any], error: Exception) -> bool:
@@ -103,11 +120,12 @@ class Evaluator:
         return bool(triage(op, operands, error)) if triage else isinstance(error, MISFITS)
 
     def call(self, op: Operation, operands: list[Any], scope: Scope, opsets: dict[str, int], arguments: Any) -> Any:
-        node, name = op.node, qualified(op.node)
+        node, fields = op.node, self.model.decoded(op.node, _Decoded)
+        name = fields.name
 
         def body(graph: GraphProto, *values: Any) -> list[Any]:
             given = dict(zip((entry.name for entry in graph.input), values, strict=False))
-            inner = ChainMap(self._stored(graph) | given, scope)
+            inner = ChainMap(self._stored(graph, {tensor.name: tensor for tensor in graph.initializer}) | given, scope)
             for each in graph.node:
                 self._step(each, inner, opsets, arguments)
             return [self.read(entry.name, inner) for entry in graph.output]
@@ -118,23 +136,26 @@ class Evaluator:
             for each in function.node:
                 self._step(each, local, opsets | _opsets(function.opset_import), defaults | op.attributes)
             return [self.read(output, local) for output in function.output]
-        if node.domain == channels_last.DOMAIN and name not in self.definitions:
+        if fields.domain == channels_last.DOMAIN and name not in self.definitions:
             call = partial(self.call, scope=scope, opsets=opsets, arguments=arguments)
             return channels_last.evaluated(op, operands, opsets[""], call)
         if name in control.DEFINITIONS:
             return control.DEFINITIONS[name](op, body, *operands)
-        if op.opset < 7 and not node.domain and op.get("broadcast") and "axis" in op.attributes:
-            rest = len(operands[0].shape) - op.attributes["axis"] - len(operands[1].shape)
-            operands[1] = operands[1].reshaped(*operands[1].shape, *[1] * rest)
-        if any(isinstance(value, GraphProto) for value in op.attributes.values()):
-            raise NotImplementedError
-        if any(flag in FLAGS and value not in (0, 1) for flag, value in op.attributes.items()):
-            return self._by_kernel(op, declared(op, operands))
-        with suppress(NotImplementedError):
-            if name in self.definitions:
-                results = self.definitions[name](op, *operands)
+        if not fields.is_plain:
+            if op.opset < 7 and not node.domain and op.get("broadcast") and "axis" in op.attributes:
+                rest = len(operands[0].shape) - op.attributes["axis"] - len(operands[1].shape)
+                operands[1] = operands[1].reshaped(*operands[1].shape, *[1] * rest)
+            if any(isinstance(value, GraphProto) for value in op.attributes.values()):
+                raise NotImplementedError
+            if _has_odd_flag(op.attributes):
+                return self._by_kernel(op, declared(op, operands))
+        if definition := self.definitions.get(name):
+            try:
+                results = definition(op, *operands)
                 op.require_all_read()
                 return results
+            except NotImplementedError:
+                pass
         operands = declared(op, operands)
         with suppress(NotImplementedError):
             results = by_onnx_reference(op, *operands)

@@ -77,8 +77,9 @@ class Operation:
 
     def require_all_read(self) -> None:
         """A definition that overlooked an attribute has computed another operator, unless that has its default."""
-        for name in self.attributes.keys() - self.attributes.read - READ_WHERE_RELEVANT:
-            if self.attributes[name] != _default(self.node.op_type, self.node.domain, self.opset, name):
+        for name, value in self.attributes.items():
+            is_read = name in self.attributes.read or name in READ_WHERE_RELEVANT
+            if not is_read and value != _default(self.node.op_type, self.node.domain, self.opset, name):
                 raise NotImplementedError(f"the attribute {name}")
 
     def integers(self, name: str, operand: Tensor | None) -> Any:

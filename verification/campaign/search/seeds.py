@@ -19,7 +19,7 @@ from ...judge.cut.traces import Traces
 from ...judge.finding import Finding
 from ...judge.pair import Terms
 from ...judge.prepare.inputs.made_up import made_up
-from ...judge.prepare.inputs.roles import Role, Uses
+from ...judge.prepare.inputs.roles import Role, uses_of
 from ...model import model_files
 from ...model.adapters import with_tensors_only
 from ...model.index import Index
@@ -105,7 +105,7 @@ def _seed(state: WorkerState, name: str, model: Model, feed: Feed) -> Seed:
     ports = [declared[tensor] for tensor in model.required], source.graph.output
     graph = helper.make_graph(index.nodes, "seed", *ports, source.graph.initializer, value_info=[*declared.values()])
     proto = ModelProto(graph=graph, opset_import=source.opset_import)
-    roles = Uses(model).of
+    roles = uses_of(model)
     fixed = {n: a for n, a in feed.items() if n in roles and (roles[n].role != Role.FREE and not is_float(a.dtype))}
     seed = Seed(name, proto.SerializeToString(), fixed, annotated=bool(model.proto.graph.value_info))
     valid_case(state, seed.pattern, Recipe(source=seed))

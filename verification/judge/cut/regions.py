@@ -16,7 +16,7 @@ from ...model.traverse import label
 from ...reference.modes import PARTIAL
 from ..finding import Finding
 from ..pair import Pair, Terms
-from ..prepare.inputs.roles import TABLES, Use, Uses
+from ..prepare.inputs.roles import TABLES, Use, uses_of
 from ..run.compare.device import ADAPTERS
 from .cut_points import Cut, CutPoints
 
@@ -79,7 +79,7 @@ class Regions:
     @cached_property
     def uses(self) -> dict[str, Use]:
         """What the original does with each of its inputs. A region sees too little to tell."""
-        return Uses(self.cut_points.old.model).of
+        return uses_of(self.cut_points.old.model)
 
     @cached_property
     def undefined(self) -> set[str]:

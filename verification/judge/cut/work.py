@@ -46,18 +46,15 @@ class Metered(Evaluation):
     def __init__(
         self, model: Model, feed: Mapping[str, Array], definitions: Definitions, meter: Meter, mode: Mode | None = None
     ) -> None:
-        self.meter, self.sizes = meter, dict[str, int]()
+        self.meter, self.sizes = meter, dict[int, int]()
         super().__init__(model, feed, mode or ValuesOnly(), definitions)
 
     def call(self, op: Operation, operands: list[Any], *context: Any, **named: Any) -> Any:
         self.meter.work += WORK_OF_A_NODE + _elements(operands) / 4
         results = super().call(op, operands, *context, **named)
-        size = self.sizes["".join(op.node.output)] = _elements(results if isinstance(results, list) else [results])
-        self.meter.work += (
-            size
-            if qualified(op.node) in OPERATORS or any(subgraphs(op.node))
-            else BORROWED * (size + WORK_OF_A_NODE / 4)
-        )
+        size = self.sizes[id(op.node)] = _elements(results if isinstance(results, list) else [results])
+        is_ours = qualified(op.node) in OPERATORS or any(subgraphs(op.node))
+        self.meter.work += size if is_ours else BORROWED * (size + WORK_OF_A_NODE / 4)
         return results
 
     def _by_kernel(self, op: Operation, operands: list[Any]) -> Any:
@@ -66,4 +63,4 @@ class Metered(Evaluation):
 
 
 def _elements(values: list[Any]) -> int:
-    return sum(math.prod(x.shape) for x in values if isinstance(x, Tensor))
+    return sum([math.prod(x.shape) for x in values if isinstance(x, Tensor)])

@@ -10,7 +10,7 @@ from ...model.model import Array, Feed
 from ...reference.evaluator import rejection
 from ...reference.ops.declared import keys_of
 from ..prepare.inputs.dictionary import MOST_NUMBERS, numbers_of
-from ..prepare.inputs.roles import Role, Uses
+from ..prepare.inputs.roles import Role, uses_of
 from ..prepare.narrowing.ranges import integer_limits
 from .values import Domain
 
@@ -59,7 +59,7 @@ def _beyond_the_guess(domain: Domain, name: str) -> Iterator[Feed]:
     use, given, region = domain.filler.uses[name], domain.base[name], domain.region
     if use.role not in (Role.INDEX, Role.DIVISOR) or given.dtype.kind == "O":
         return
-    if use.role == Role.INDEX and (name in region.before.index.producers or Uses(region.models[0]).of[name] != use):
+    if use.role == Role.INDEX and (name in region.before.index.producers or uses_of(region.models[0])[name] != use):
         return  # what rejects them lies outside this region
     limits, ladder = np.iinfo(given.dtype), [use.limit, *(2**bits for bits in range(3, 33) if 2**bits > use.limit)]
     for values in ([0], [-1]) if use.role == Role.DIVISOR else (ladder, [~value for value in ladder]):

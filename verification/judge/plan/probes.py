@@ -17,7 +17,7 @@ from ..prepare.inputs.dictionary import MOST_NUMBERS, WINDOWS, float_range, numb
 from ..prepare.inputs.filler import Draw, Filler, mask
 from ..prepare.inputs.input_shapes import Dims, sizer, symbols, variants, with_widths
 from ..prepare.inputs.made_up import MOST_ELEMENTS
-from ..prepare.inputs.roles import TABLES, Role, Uses
+from ..prepare.inputs.roles import TABLES, Role, uses_of
 from ..prepare.narrowing.ranges import integer_limits
 
 LONGEST, LONGEST_ATTENDED = 65536, 1024  # the work of attention grows with the square
@@ -149,7 +149,7 @@ def _shapes(model: Model, changed: Sequence[Model], dims: Dims, first: Shapes) -
 
 def _unusual(filler: Filler, changed: Model, after: Model, first: Feed) -> Iterator[Probe]:
     """Indices from the end, and NaN, infinities and empty rows where the original looks for them."""
-    uses, random = filler.uses if changed is filler.model else Uses(changed).of, filler.random
+    uses, random = filler.uses if changed is filler.model else uses_of(changed), filler.random
 
     def with_empty_row(name: str) -> Feed:
         emptied = first[name].copy()

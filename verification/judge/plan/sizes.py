@@ -99,7 +99,7 @@ class Derivation:
             feed, work = inputs.at({}, others, "none"), self.meter.work
             if feed and (margins := self._margins(feed)) is not None:
                 self._at_first, self._first_work = margins.keys(), self.meter.work - work
-                if not margins or (self._first_work > CHEAP and self._are_shared(margins, inputs, others)):
+                if not margins or (self._first_work > SEEKING_WORK / 2 and self._are_shared(margins, inputs, others)):
                     return {}
                 first = {key: margins[key] for key in self._from_sizes(margins, inputs, feed)}
                 edges = {dimension: self._along(inputs, dimension, others, first) for dimension in dimensions}

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...base.dtypes import is_float
 from ...model.model import Array, Feed
+from ...model.traverse import reads
 from ...reference.bounded_tensor import Tensor
 from ..cut.regions import Region
 from ..prepare.inputs.dictionary import LARGEST, THRESHOLDS, numbers_of, telling_numbers
@@ -54,12 +55,25 @@ class Domain:
         lone = {each for each in lone if not region.regions.depends_on_floats(each)}
         if name in lone or (lone and name in old.sources(lone)):
             return False
+        if role == Role.INDEX and name in self._incidental:
+            return False
         if name in old.model.required:
             return role in (Role.FREE, Role.INDEX, Role.MASK, Role.POSITION, Role.DIVISOR)
         if is_float(array.dtype):
             return not region.regions.is_derived_mask(name)
         is_mask = array.dtype == bool and array.size > 1 and region.regions.is_derived_mask(name)
         return role in (Role.FREE, Role.INDEX, Role.DIVISOR) and not is_mask
+
+    @cached_property
+    def _incidental(self) -> set[str]:
+        """The inputs of a node that ends an earlier region, and owes their values there, if nothing else reads them."""
+        region, first = self.region, self.region.regions.cut_points.first
+        own = {cut.after for cut in region.cuts}
+        for node in reversed(region.after.nodes):
+            if not (own.isdisjoint(node.output) or any(map(region.after.is_edge, node.output))):
+                own.update(reads(node))
+        others = {cut.number for name, cut in region.after.sources.items() if name not in own}
+        return {first[number] for number in others - region.before.read}
 
     @cached_property
     def peaks(self) -> dict[str, float]:
@@ -91,6 +105,15 @@ class Domain:
 
 
 def owed_values(domain: Domain, thorough: bool) -> Iterator[Feed]:
+    """Each single yes or no may choose a path, so all values are owed on both its sides."""
+    flags = [name for name in domain.free if domain.base[name].dtype.kind == "b" and domain.base[name].size == 1]
+    for feed in _values(domain, thorough):
+        yield feed
+        if thorough:
+            yield from (feed | {name: np.asarray(~feed[name])} for name in flags)
+
+
+def _values(domain: Domain, thorough: bool) -> Iterator[Feed]:
     """Both signs, zeros, every magnitude and ties. A small region gets more, around the numbers of both graphs."""
     if not domain.free:
         return

@@ -13,7 +13,7 @@ from onnx import helper
 from ...model.model import Array, Feed
 from ..bounded_tensor import Tensor
 from ..fallback import observed
-from ..kinds import Curve, Opaque, declare
+from ..kinds import Curve, Opaque, Staircase, declare
 from ..operation import Definitions, Operation, require
 
 
@@ -37,6 +37,8 @@ def _roi_align(op: Operation, x: Tensor, boxes: Tensor, images: Tensor) -> list[
 
     if takes_largest:
         declare(Opaque([x, boxes, images]))
+    elif not samples:  # a bin gets a sample for each pixel that it has begun
+        declare(Staircase(boxes.like((boxes.value[:, [3, 2]] - boxes.value[:, [1, 0]]) * scale / bins)))
 
     def aligned(feed: Feed) -> list[Array]:
         features, corners, indices = feed.values()

@@ -17,7 +17,7 @@ def _constant(op: Operation) -> Tensor:
     [name] = op.attributes
     value = op.attributes[name]
     if name == "value":
-        return op.mode.constant(op.model.array(value))
+        return op.mode.constant(op.model.shared_array(value))
     if name == "sparse_value":
         return op.mode.constant(dense(value, op.model))
     return op.mode.constant(np.array(value, np.float32 if "float" in name else INT64 if "int" in name else object))

@@ -14,7 +14,7 @@ from ....model import traverse
 from ....model.model import Array, Feed, Model, Shapes
 from ....runtimes.ort.caches import Cache, caches, dimension_names
 from .filler import Filler
-from .roles import Role, Use, Uses
+from .roles import Role, Use, uses_of
 
 WIDEST_HEAD = 512
 _FOUND = WeakKeyDictionary[Model, "Decoder | None"]()
@@ -187,7 +187,7 @@ def _decoder(model: Model) -> Decoder | None:
         cache.past: cache for cache in caches(model) if cache.axis and symbols[cache.past][cache.axis] is not None
     }
     heads = [name for name in symbols if len(symbols[name]) == 4 and symbols[name][2] is not None]
-    uses = Uses(model).of if growing or heads else {}
+    uses = uses_of(model) if growing or heads else {}
     rows = [
         name for name in uses if name not in growing and len(symbols[name]) in (2, 3) and uses[name].role != Role.MASK
     ]

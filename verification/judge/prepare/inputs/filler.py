@@ -8,7 +8,7 @@ import numpy as np
 
 from ....base.dtypes import is_float
 from ....model.model import Array, Feed, Model, Shapes
-from .roles import Role, Use, Uses
+from .roles import Role, Use, uses_of
 
 SPREADS = (1.0, 0.01, 6.0)  # the second shows a wrong ε, and the third the tails of an activation
 INTEGERS = ((0, 4), (0, 2), (-50, 50))
@@ -21,7 +21,7 @@ class Filler:
     """Gives each input values that its use allows. A `daring` one also gives those that the model may reject."""
 
     def __init__(self, model: Model, daring: bool = False) -> None:
-        self.model, self.uses, self.random, self.daring = model, Uses(model).of, np.random.default_rng(0), daring
+        self.model, self.uses, self.random, self.daring = model, uses_of(model), np.random.default_rng(0), daring
 
     def feed(self, shapes: Shapes, draw: Draw, padding: str = "right") -> Feed:
         feed = {}

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from onnx import NodeProto, TensorProto
@@ -86,7 +87,16 @@ def has_fixed_scales(model: Model) -> bool:
     return any(re.search(r"(^|::)(QuantizeLinear|QLinear|QGemm)", name) for name in model.operators)
 
 
-class Uses:
+def uses_of(model: Model) -> dict[str, Use]:
+    if model not in _KNOWN:
+        _KNOWN[model] = _Uses(model).of
+    return dict(_KNOWN[model])
+
+
+_KNOWN = WeakKeyDictionary[Model, dict[str, Use]]()
+
+
+class _Uses:
     def __init__(self, model: Model) -> None:
         self.model = model = Index(model).model if model.proto.functions else model
         self.constants = folded(model)

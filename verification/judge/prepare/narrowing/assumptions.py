@@ -11,7 +11,7 @@ import numpy as np
 from ....base.dtypes import is_float
 from ....model.model import Array, Feed, Model
 from ....privacy.quotes import coarse
-from ..inputs.roles import Role, Use, Uses
+from ..inputs.roles import Role, Use, uses_of
 from .ranges import Ranges, Within, stated_ranges
 
 NEARLY_CONSTANT = 1e-4  # of the values' size, or of 1. A smaller spread is noise on a dummy, and shows no range
@@ -68,7 +68,7 @@ def assumed(model: Model, feeds: Sequence[Feed], ranges: Ranges, lossy: bool = F
 
     What a `lossy` rewrite makes of an angle depends on its size, so positions then keep to their range too.
     """
-    uses = Uses(model).of if feeds or ranges else {}
+    uses = uses_of(model) if feeds or ranges else {}
     found: list[Assumption] = [_in_table(each, uses[each.name]) for each in stated_ranges(model, ranges)]
     # Tokens come first, and are no positions even if someone has counted them up.
     tokens = next((name for name, use in uses.items() if use.role == Role.INDEX), None)

@@ -9,7 +9,7 @@ from ....base.dtypes import is_float
 from ....model.model import Array, Feed, Model
 from ..inputs.decoder import Decoder
 from ..inputs.filler import Filler
-from ..inputs.roles import Role, Uses
+from ..inputs.roles import Role, uses_of
 from .assumptions import Assumption, constrained, is_dummy, placed
 from .ranges import Within
 
@@ -58,7 +58,7 @@ def over_ranges(
 ) -> Iterator[Callable[[], Feed]]:
     """Probes that cover the stated ranges. The first is uniform over them, and `numbers` are the graphs' own."""
     ranges = [each for each in assumptions if isinstance(each, Within) and each.stated and each.low < each.high]
-    uses, random = Uses(model).of if ranges else {}, np.random.default_rng(0)
+    uses, random = uses_of(model) if ranges else {}, np.random.default_rng(0)
     ways = {
         each.name: list(each.draws(random, first[each.name].shape, first[each.name].dtype, numbers))
         for each in ranges

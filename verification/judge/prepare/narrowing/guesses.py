@@ -6,12 +6,12 @@ import numpy as np
 
 from ....model.model import Feed, Model
 from ..inputs.filler import FARTHEST
-from ..inputs.roles import Role, Uses
+from ..inputs.roles import Role, uses_of
 
 
 def guesses(model: Model, names: Container[str], tried: Sequence[Feed]) -> Iterator[str]:
     """For those of the inputs `names` that no feed of the `tried` ones took beyond the guess."""
-    for name, use in Uses(model).of.items():
+    for name, use in uses_of(model).items():
         arrays = [feed[name] for feed in tried if name in names and feed[name].size]
         if not arrays:
             continue

@@ -71,25 +71,26 @@ class Arguments:
         self.regions, self.number, self.assumptions = regions, number, assumptions
         self.reach, self.proposer = reach, proposer
         self.old, self.traces = regions.cut_points.old, regions.cut_points.traces
-        self._done: set[Hashable] = set()
+        self._done: dict[Hashable, Done] = {}
+        self._searched: set[Hashable] = set()  # quickly
         self._intervals: dict[bool, _Known] = {}
 
     def settle(self, region: Region, differs: bool) -> Result:
         """If it `differs`, and no output was seen to, all that lies behind it must be shown to hide that."""
         if differs:
             return self._in_context(region)
-        if (key := structure(region, self.number)) in self._done:
-            return Done()
+        direct = [each for each in self.assumptions if each.name in region.inputs and not isinstance(each, Within)]
+        places = ((region.inputs.index(each.name), each.name) for each in direct)
+        if (key := (structure(region, self.number), *places)) in self._done:
+            return self._done[key]
         if has_only_moved(region.models, region.feed(self.number), self.traces.definitions):
             return Done()
         found = self._explored(region)
-        direct = (each for each in self.assumptions if each.name in region.inputs)
-        if not found.is_clean and (forms := [each for each in direct if not isinstance(each, Within)]):
-            found = self._explored(region, None, forms)
+        if not found.is_clean and direct:
+            found = self._explored(region, None, direct)
         if found.is_clean:
-            if not (found.hides_weights or found.domain.assumptions):
-                self._done.add(key)
-            return Done(tuple(found.domain.assumptions))
+            result = Done(tuple(found.domain.assumptions))
+            return result if found.hides_weights else self._done.setdefault(key, result)
         found, done = self._bounded(region)
         if settled := done or self._judged_on(region, self.proposer.substituted(found, self.number)):
             return settled
@@ -102,12 +103,12 @@ class Arguments:
 
     def witness(self, region: Region) -> Witness | None:
         """A quick search on free values, which can only add a finding."""
-        if (key := structure(region, self.number)) in self._done:
+        if (key := structure(region, self.number)) in self._searched:
             return None
         domain = Domain(region, self.number, {}, ())
         found = explored(domain, lambda each: self.proposer.inside(each, False), thorough=False)
         if found.is_clean and not found.hides_weights:
-            self._done.add(key)  # nothing is settled after a quick search
+            self._searched.add(key)
         return self._judged_on(region, self.proposer.substituted(found, self.number))
 
     def _explored(

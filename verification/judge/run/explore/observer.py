@@ -13,7 +13,6 @@ from ...cut.twins import changes_weights
 from ...cut.work import EXACT_COMPARISON, Meter
 from ...pair import Pair
 from ...plan.values import Domain
-from ...plan.watching import first_result
 from ...prepare.inputs.roles import Role
 from ..compare.equivalence import compare
 from ..compare.tolerance import FAR_SHARE, relative_gap
@@ -45,10 +44,6 @@ class Observer:
         self.steps, self.kinks = Samples(32), Samples(2)
         self.compared = 0  # feeds that counted
         self.gap, self._acquitted = 0.0, np.inf
-        # These nodes end an earlier region, which has owed their rows.
-        self._judged = {
-            first_result(n) for n in self.region.after.nodes if any(map(self.region.after.is_edge, n.output))
-        }
         self._kept: tuple[Scope, Scope] = {}, {}
 
     def start(self, ordinary: Feed) -> None:
@@ -113,8 +108,6 @@ class Observer:
         scores = Scores()
         for own, other in (new, old), (old, new):
             for branch, lookup in own.lookups:
-                if own is new and branch.place.tensor in self._judged:
-                    continue
                 if branch not in self.rows:
                     is_covered = own is old and lookup.table is not None and any(each.model for each in scores)
                     self.rows[branch] = np.arange(0) if is_covered else _changed_rows(lookup, own, other)
