@@ -128,6 +128,17 @@ DECISIONS = {
         "s = Sigmoid(x) u = Slice(s, [0], [399]) y = ReduceProd(u)",
         "(float[400] x) => (float[1] y)",
     ),
+    "a sum of squares in a narrower type": pair(
+        "c = Cast<to = 7>(x) q = Mul(c, c) y = ReduceSum(q)",
+        "c = Cast<to = 6>(x) q = Mul(c, c) s = ReduceSum(q) y = Cast<to = 7>(s)",
+        "(uint8[h, w] x) => (int64[1, 1] y)",
+    ),
+    "a quotient of integers by way of floats": pair(
+        "c = Cast<to = 6>(a) d = Cast<to = 6>(b) e = Add(d, one) y = Div(c, e)",
+        "c = Cast<to = 1>(a) d = Cast<to = 1>(b) e = Add(d, 1.) r = Reciprocal(e) f = Mul(c, r) y = Cast<to = 6>(f)",
+        "(uint8[16] a, uint8[1] b) => (int32[16] y)",
+        one=np.int32(1),
+    ),
     "one key of a list": pair(
         *(f"u = Unsqueeze(i, [2]) e = Equal(u, {keys}) f = Cast<to = 1>(e) y = ReduceSum(f, [2])" for keys in "kl"),
         "(int64[1, 4] i) => (float[1, 4, 1] y)",
@@ -157,6 +168,16 @@ SIZES = {
             for u in ("u = Slice(x, [-512], [9223372036854775807])", "u = Identity(x)")
         ),
         "(float[n] x, int64 step) => (float[m] y)",
+    ),
+    "a power that leaves its type at some length": pair(
+        "y = Identity(x)",
+        SIZE + "r = Range(0, n, 1) f = Cast<to = 1>(r) p = Pow(0.99, f) q = Div(x, p) y = Mul(q, p)",
+        VECTOR,
+    ),
+    "two counts at once": pair(
+        "a = Mul(h, w) y = Range(0, a, 1)",
+        "d = Mul(h, w) a = Min(d, 250000) y = Range(0, a, 1)",
+        "(int64 h, int64 w) => (int64[m] y)",
     ),
     "an empty batch": pair("y = Flatten(x)", "y = Reshape(x, [0, -1])", "(float[n, 3, 4] x) => (float[n, 12] y)"),
     "a row for one length": pair(
@@ -204,6 +225,12 @@ GUESSES = {
         "y = Softmax<axis = 1>(x)",
         "(float[2, 8, 1] x, bool[2, 8, 1] m) => (float[2, 8, 1] y)",
     ),
+    "an override that counts from the end": pair(
+        "y = Gather(x, k)",
+        "e = Add(k, 1) y = Slice(x, k, e)",
+        "(float[8] x, int64[1] k) => (float[m] y)",
+        k=np.int64([2]),
+    ),
     "an override of the other sign": pair(
         "a = Abs(g) y = Mul(x, a)", "y = Mul(x, g)", "(float[2, 8] x, float g) => (float[2, 8] y)", g=np.float32(2)
     ),
@@ -229,6 +256,11 @@ RIGHT = {
     ),
     "inputs that are declared empty": pair(
         "y = Concat<axis = 1>(x, z)", "y = Identity(x)", "(float[n, 0] x, float[n, 0] z) => (float[n, 0] y)"
+    ),
+    "a narrower sum over a fixed axis": pair(
+        "c = Cast<to = 7>(x) q = Mul(c, c) y = ReduceSum(q, [1])",
+        "c = Cast<to = 6>(x) q = Mul(c, c) s = ReduceSum(q, [1]) y = Cast<to = 7>(s)",
+        "(uint8[n, 256] x) => (int64[n, 1] y)",
     ),
     "a Clip behind a remainder": pair(
         "r = Mod(i, 100) y = Clip(r, 0, 99)", "y = Mod(i, 100)", "(int64[4] i) => (int64[4] y)"

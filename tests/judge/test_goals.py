@@ -76,3 +76,22 @@ def test_a_definition_that_declares_nothing_is_smooth():
             smooth += 1
             rough += [name] * bool(((bends.max(0) > 1e-6) & (np.median(bends, 0) < 1e-12)).any())
     assert (rough, smooth > 40) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("after", "signature", "ranges"),
+    [
+        ("m = Mul(t, 203613265) s = Div(m, 17592186044416) y = Identity(s)", "(int64[4] t)", {"t": (0, 2e9)}),
+        ("f = Cast<to = 1>(t) d = Div(f, 86400.) y = Cast<to = 7>(d)", "(int64[4] t)", {"t": (1.7e9, 1.8e9)}),
+    ],
+)
+def test_the_edges_of_steps_are_sought_between_wide_integers(after, signature, ranges):
+    models = pair("y = Div(t, 86400)", after, signature + " => (int64[4] y)")
+    assert checked(*models, ranges=ranges).verdict.status == "failed"
+
+
+def test_a_nan_that_the_original_gets_from_its_own_overflow_accuses_nobody():
+    odd = np.arange(8, dtype="f4") % 2
+    cast = "b = Mul(x, 30.) h = Cast<to = 10>(b) f = Cast<to = 1>(h) "
+    models = pair(cast + "m = Mul(f, k) y = Tanh(m)", cast + "m = Where(c, f, 0.) y = Tanh(m)", k=odd, c=odd > 0)
+    assert not checked(*models).findings

@@ -208,5 +208,7 @@ def test_what_ordinary_inputs_do_not_reach_is_no_pass(name):
 
 def test_a_tie_takes_neither_side_of_a_kink():
     kink = Threshold(Tensor([[-1.0], [0.0]], np.dtype(float)), 0)
-    scores = Scorer(0, Model(spelt("y = Relu(x)", X)), (), False).scores("Relu", Place("y", 0, 1), kink, as_they_are)
+    scores = Scorer(0, Model(spelt("y = Relu(x)", X)), (), False, False).scores(
+        "Relu", Place("y", 0, 1), kink, as_they_are
+    )
     assert {branch.way: bool(score >= 0) for branch, [score] in scores.items()} == {Way.BELOW: True, Way.ABOVE: False}

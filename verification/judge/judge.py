@@ -273,7 +273,7 @@ class _Judging:
         request, regions = self.request, plan.regions
         reach = float_reach(regions, assumptions := request.assumptions(regions.cut_points.old.model))
         self.result.reach = max(reach.values(), default=0.0)
-        proposer = Witnesses(regions, assumptions, reach)
+        proposer = Witnesses(regions, assumptions, reach, request.dims)
         search = RegionSearch(plan, assumptions, reach, proposer, request.cpu if doubts_reference else None)
         for done, (region, differs, summary) in enumerate(owing):
             request.progress("Exploring regions on free values", done, len(owing))

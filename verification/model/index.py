@@ -5,15 +5,17 @@ import hashlib
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import onnx
 import onnx.inliner
-from onnx import AttributeProto, ModelProto, NodeProto, TensorProto
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper
+
+from fusecheck.fusions.ir.external_data import loaded
 
 from . import traverse
-from .model import SMALL, Model
+from .model import SMALL, Model, Shapes
 
 MEASURING = "Shape", "Size"
 
@@ -65,6 +67,24 @@ class Index:
     def sources(self, names: Iterable[str]) -> set[str]:
         """Every tensor that these are computed from."""
         return {name for place in self.cone(names, lambda _: False)[0] for name in self.reads[place]}
+
+    @cached_property
+    def fixed_sizes(self) -> Shapes:
+        """The sizes that follow from the inputs' declarations, with 0 for each that may vary."""
+        proto = ModelProto(ir_version=self.model.proto.ir_version, opset_import=self.model.proto.opset_import)
+        proto.graph.node.extend(self.nodes)
+        proto.graph.input.extend(self.model.proto.graph.input)
+        for name, tensor in self.stored.items():
+            if name not in self.model.overridable and math.prod(tensor.dims) <= SMALL:
+                proto.graph.initializer.append(loaded(tensor, self.model.folder))
+            elif name not in self.model.inputs:
+                proto.graph.input.append(helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
+        with suppress(onnx.shape_inference.InferenceError):
+            proto = onnx.shape_inference.infer_shapes(proto)
+        types = {entry.name: entry.type.tensor_type for entry in (*proto.graph.input, *proto.graph.value_info)}
+        return {
+            name: [max(dim.dim_value, 0) for dim in t.shape.dim] for name, t in types.items() if t.HasField("shape")
+        }
 
     def outline(self, outputs: Sequence[str]) -> Model:
         """The nodes that these outputs need, to be read and not run: large weights keep only their shapes."""

@@ -22,7 +22,7 @@ import ml_dtypes
 import numpy as np
 
 from ..model.model import Array
-from .kinds import Kind, Staircase, declare, is_watched
+from .kinds import Kind, Staircase, declare, declare_wrap, is_watched
 
 Variance = Array | float
 FLOAT64_NOISE = 512 * 2.0**-52  # what two ways of computing one formula in float64 may differ by, per operation
@@ -160,14 +160,20 @@ class Tensor:
 
     def __add__(self, other: Tensor | float) -> Tensor:
         other = self._with(other)
+        if self.unit is None:
+            declare_wrap(np.add, self, other)
         return self._result(other, self.value + other.value, self.variance + other.variance)
 
     def __sub__(self, other: Tensor | float) -> Tensor:
         other = self._with(other)
+        if self.unit is None:
+            declare_wrap(np.subtract, self, other)
         return self._result(other, self.value - other.value, self.variance + other.variance)
 
     def __mul__(self, other: Tensor | float) -> Tensor:
         other = self._with(other)
+        if self.unit is None:
+            declare_wrap(np.multiply, self, other)
         variance = self.scaled(other.value) + other.scaled(self.value)
         if not (self.is_exact or other.is_exact):  # it decides where both factors are zero
             variance = variance + self.variance * other.variance
@@ -234,6 +240,7 @@ class Tensor:
         count = math.prod(self.shape[axis] for axis in axes)
         divisor = count if mean else 1
         if self.unit is None:
+            declare_wrap(lambda array: total(array) / divisor, self)
             return self.like((total(self.value) / divisor if mean else total(self.value)).astype(self.dtype))
         if self.unit is EXACT and self.is_exact:
             return self.like(total(self.value) / divisor)

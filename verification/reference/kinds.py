@@ -68,6 +68,19 @@ class Overflow:
 
 
 @dataclass(frozen=True)
+class Wrap:
+    """Arithmetic in a narrow integer type wraps around where its `exact` result lies beyond that type."""
+
+    exact: Array
+    dtype: np.dtype[Any]
+
+    @property
+    def margin(self) -> Array:
+        limits = np.iinfo(self.dtype)
+        return np.asarray(np.maximum(self.exact - limits.max, limits.min - self.exact) - 1)
+
+
+@dataclass(frozen=True)
 class Undefined:
     """The result is NaN where `x` is negative."""
 
@@ -125,7 +138,19 @@ class Opaque:
 
 
 Decision = (
-    Threshold | Equality | Logic | Curve | Overflow | Undefined | Staircase | Ranking | Race | Lookup | Extent | Opaque
+    Threshold
+    | Equality
+    | Logic
+    | Curve
+    | Overflow
+    | Wrap
+    | Undefined
+    | Staircase
+    | Ranking
+    | Race
+    | Lookup
+    | Extent
+    | Opaque
 )
 Kind = Callable[["Tensor"], Sequence[Decision]]  # of a function: what it decides about its argument
 
@@ -159,6 +184,12 @@ def declare(*decisions: Decision) -> Array | None:
     for decision in decisions:
         answer = watcher(decision) if watcher else None
     return answer
+
+
+def declare_wrap(function: Callable[..., Array], *operands: Tensor) -> None:
+    """For a function that computes in the type of its operands."""
+    if (dtype := operands[0].dtype).kind in "iu" and dtype.itemsize < 8 and is_watched():
+        declare(Wrap(np.asarray(function(*(x.value.astype(np.float64) for x in operands))), dtype))
 
 
 def begin_section(number: int) -> None:

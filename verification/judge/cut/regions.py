@@ -11,7 +11,7 @@ from onnx import NodeProto
 from ...base.dtypes import is_float
 from ...model.extract import Link, Port, cut_out
 from ...model.index import Index
-from ...model.model import Feed, Model
+from ...model.model import Feed, Model, Shapes
 from ...model.traverse import label
 from ...reference.modes import PARTIAL
 from ..finding import Finding
@@ -200,6 +200,11 @@ class Region:
                 name += "'"
             outputs[name] = cut
         return outputs
+
+    def fixed_sizes(self, side: Side) -> Shapes:
+        """Those of the side's tensors that no input can change. The others are 0."""
+        old = self.before.index.fixed_sizes
+        return side.index.fixed_sizes | {name: old.get(name, []) for name in self.inputs}
 
     def located(self, finding: Finding) -> Finding:
         """The finding, with this region's nodes. An output of a region is mostly no output of its model."""

@@ -100,8 +100,10 @@ class _Trial:
             return np.array([np.inf])
         with np.errstate(all="ignore"):
             pairs = zip(self.truth, found, strict=True)
-            gaps = (a != b if a.dtype.kind in "bO" else np.where(a == b, 0, b.astype(np.float64) - a) for a, b in pairs)
-            return np.nan_to_num(np.concatenate([np.ravel(gap) for gap in gaps], dtype=np.float64), posinf=np.inf)
+            gaps = (
+                a != b if a.dtype.kind in "bO" else np.where(a == b, 0, b.real.astype(np.float64) - a) for a, b in pairs
+            )
+            return np.nan_to_num(np.concatenate([np.ravel(gap).real for gap in gaps], dtype=np.float64), posinf=np.inf)
 
     def _changed(self, change: Change) -> Model:
         self.meter.work += self.work_of_both / 2  # for the copy

@@ -25,6 +25,7 @@ FEW_COUNTS, MOST_COUNTS = 8, 64  # an integer input with no more may be a count;
 LARGE_COUNTS = 65, 129, 257, -129, -257, 1025, 4097, 32769, 65537
 SCALES = 0.25, 0.6, 1.5, 9, 17
 MOST_GROWTH = 1 << 16  # the product of an input's sizes
+JOINT_GROWTH = 1 << 18  # that of all inputs together
 LARGE = 16  # times ordinary values
 EVERY_DIMENSION = "every open dimension"
 AXES_OF_AN_IMAGE = "every open dimension but the first"
@@ -176,6 +177,24 @@ class Sweep:
             alone = 1 < given.size <= MOST_COUNTS and (is_large or abs(value) <= 4)
             for where in [*([] if is_large else [places >= 0]), *(places == n for n in range(given.size * alone))]:
                 yield constrained(feed | {name: np.where(where, given.dtype.type(value), given)}, self.assumptions)
+
+    def corners(self) -> Iterator[Feed]:
+        """All counts large at once. With stated ranges, every input at its top, and then at its bottom."""
+        uses, ranges = self.filler.uses, {r.name: r for r in self.assumptions if isinstance(r, Within) and r.stated}
+        sizes = [name for name in self.counting if uses[name].role in (Role.SIZE, Role.BOUND)]
+        most = round(JOINT_GROWTH ** (1 / max(sum(self.first[name].size for name in sizes), 2)))
+        large: dict[str, float] = {name: most for name in sizes if self.first[name].dtype.kind in "iu"}
+        others = [name for name in ranges if uses[name].role == Role.FREE and name not in sizes]
+        corners = [large] * (len(large) > 1) + [
+            large | {name: getattr(ranges[name], end) for name in others} for end in ("high", "low") if large and others
+        ]
+        for corner in corners:
+            with np.errstate(all="ignore"):
+                filled = {
+                    name: np.full(self.first[name].shape, x).astype(self.first[name].dtype)
+                    for name, x in corner.items()
+                }
+            yield constrained(self.first | filled, self.assumptions)
 
     def unusual(self, blank: Feed, numbers: Sequence[float]) -> Iterator[Feed]:
         """With these shapes, and large values or one of the `numbers` everywhere, so that a count or a sum grows."""

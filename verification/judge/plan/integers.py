@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -37,8 +38,15 @@ def owed_integers(domain: Domain, rows: Sequence[Array], differs: Callable[[Feed
             return f"not all {len(values):,} values of {name!r} were tried"
         if any(map(differs, _beyond_the_guess(domain, name))):
             return ""
-    any(map(differs, _pairs(domain, [n for n in names if uses[n].role == Role.FREE])))
+    any(map(differs, _pairs(domain, [n for n in names if uses[n].role in (Role.FREE, Role.DIVISOR)])))
     return ""
+
+
+def wide_integers(domain: Domain) -> list[str]:
+    """The free ones that have too many values to try them all."""
+    names = (name for name in domain.free if domain.filler.uses[name].role in (Role.FREE, Role.DIVISOR))
+    whole = (name for name in names if domain.base[name].dtype.kind in "iu" and domain.base[name].size)
+    return [name for name in whole if (limits := _limits(domain, name))[1] - limits[0] >= FEW_VALUES]
 
 
 def most_runs(domain: Domain) -> int:
@@ -70,16 +78,24 @@ def _beyond_the_guess(domain: Domain, name: str) -> Iterator[Feed]:
 
 
 def _pairs(domain: Domain, names: list[str]) -> Iterator[Feed]:
-    """Every pair of values of two inputs of one shape, such as bytes, if a few runs can hold them all."""
-    values = [each for name in names if len(names) == 2 and (each := _all_values(domain, name)) is not None]
-    if len(values) != 2 or len(values[0]) * len(values[1]) > FEW_VALUES:
+    """Every pair of values of two inputs, such as bytes, as far as a few runs hold them. Of wider ones, the first."""
+    if len(names) != 2 or any(domain.base[name].dtype.kind == "O" for name in names):
         return
-    (first, second), (a, b) = names, (grid.ravel() for grid in np.meshgrid(*values))
-    given = domain.base[first]
+    first, second = names = sorted(names, key=lambda name: -domain.base[name].size)
+    values = [each for name in names if (each := _all_values(domain, name)) is not None]
+    if len(values) != 2 or len(values[0]) * len(values[1]) > FEW_VALUES:
+        values = [np.arange(1, FIRST_ROWS + 1)] * 2
+    given, (a, b) = domain.base[first], (grid.ravel() for grid in np.meshgrid(*values))
+    if given.shape != domain.base[second].shape:
+        fixed = (np.full_like(domain.base[second], value) for value in values[1])
+        batches = [*in_batches(domain, first, values[0])]
+        every = (feed | {second: np.resize(x, feed[second].shape)} for x in fixed for feed in batches)
+        yield from islice(every, most_runs(domain))
+        return
     copies = max(min(CHUNK, len(a)) // given.size, 1)
     if not (given.ndim and _takes(domain, _batch(domain, first, a, copies))):
         copies = 1
-    if given.shape == domain.base[second].shape and len(a) <= most_runs(domain) * copies * given.size:
+    if len(a) <= most_runs(domain) * copies * given.size:
         for start in range(0, len(a), copies * given.size):
             other = _batch(domain, second, b[start:], copies)[second]
             yield _batch(domain, first, a[start:], copies) | {second: other}

@@ -176,8 +176,10 @@ def _unusual(filler: Filler, changed: Model, after: Model, first: Feed) -> Itera
     )
     for tensor in (t for t in stored if changed.small_constants[t.name].dtype.kind in "iu"):
         default = changed.small_constants[tensor.name]
+        others = default + 1, default // 2, ~default, ~np.zeros_like(default)
         yield from (
-            partial(dict, first | {tensor.name: np.asarray(x, default.dtype)}) for x in (default + 1, default // 2)
+            partial(dict, first | {tensor.name: np.asarray(x, default.dtype)})
+            for x in others[: 2 if default.dtype.kind == "u" else None]
         )
     used = {name for node in all_nodes(changed.proto) for name in node.input}
     floats = {

@@ -17,7 +17,7 @@ import numpy as np
 from ...model.model import Array, Feed, Model
 from ...reference.bounded_tensor import Tensor
 from ...reference.evaluator import EvaluationError, signature
-from ...reference.kinds import Decision, Equality, Extent, Lookup, Staircase, Threshold
+from ...reference.kinds import Decision, Equality, Extent, Lookup, Overflow, Staircase, Threshold, Wrap
 from ...reference.operation import CannotJudge, Definitions, Operation
 from ...reference.ops.control import TooLong
 from ...reference.weights import Weights
@@ -310,6 +310,10 @@ def _margins(decision: Decision) -> list[Margin]:
                 Margin(float(index.value.max()) - row, Lookup, table=table[row : row + 1] if rows[1:] else table)
                 for row in rows
             ]
+        case Overflow(x, at) if x.value.size:
+            return [Margin(float(x.value.max()) - at, Extent)]
+        case Wrap(exact, dtype) if exact.size and dtype.itemsize <= 2:
+            return [Margin(float(decision.margin.max()), Extent)]
         case Staircase(x) if x.value.size:
             return [Margin(float(np.abs(x.value).max()) - 1, Staircase)]
         case Threshold(a, b) | Equality(a, b):

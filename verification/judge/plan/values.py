@@ -163,10 +163,22 @@ def _within_bounds(domain: Domain, count: int) -> Iterator[Feed]:
     bounds = {
         name: (low, high)
         for name, (low, high) in domain.bounds.items()
-        if name in domain.peaks and low.shape == domain.base[name].shape and np.isfinite([low, high]).all()
+        if name in domain.free
+        and low.shape == domain.base[name].shape
+        and np.isfinite([low, high]).all()
+        and (
+            name in domain.peaks
+            or (domain.filler.uses[name].role == Role.FREE and np.abs([low, high]).max(initial=0) < 2**53)
+        )
     }
     for _ in range(count if bounds else 0):
-        yield domain.base | {name: between(*ends, random.random(ends[0].shape)) for name, ends in bounds.items()}
+        drawn = {name: between(*ends, random.random(ends[0].shape)) for name, ends in bounds.items()}
+        whole = {
+            name: np.asarray(np.rint(x), domain.base[name].dtype)
+            for name, x in drawn.items()
+            if name not in domain.peaks
+        }
+        yield domain.base | drawn | whole
 
 
 def _floats(domain: Domain, reach: float) -> Iterator[Feed]:

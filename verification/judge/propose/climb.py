@@ -123,6 +123,10 @@ class Climb:
             if score >= 0 or self.is_spent or not (others := self.integers()):
                 break
             name = self.random.choice(list(others))
+            if (dtype := feed[name].dtype).kind in "iu" and dtype.itemsize <= 2 and self.random.random() < 1 / 2:
+                others[name] = self.random.choice(
+                    np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype), feed[name].shape
+                )
             changed = self.random.random(feed[name].shape) < 1.5 / max(min(feed[name].size, 16), 1)
             mutant = self.allowed(feed | {name: np.where(changed, others[name], feed[name])})
             if (reached := self._scores(mutant, [target])[0]) >= score:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice, product, takewhile
 
 import numpy as np
@@ -14,17 +15,20 @@ from ...reference.evaluator import EvaluationError
 from ...reference.operation import CannotJudge
 from ...reference.ops.control import TooLong
 from ..cut.regions import Regions
-from ..cut.work import Allowance, Meter, Metered
+from ..cut.work import WORK_OF_A_NODE, Allowance, Meter, Metered
+from ..plan.dimensions import Sweep
 from ..plan.integers import in_batches, owed_integers
 from ..plan.values import Domain
 from ..plan.watching import Place
 from ..prepare.inputs.filler import Filler
+from ..prepare.inputs.input_shapes import Dims
 from ..prepare.inputs.roles import Role
 from ..prepare.narrowing.assumptions import Assumption, constrained
 from ..run.explore.branches import Branch, Scores, Way
 from ..run.explore.coverage import Target
 from ..run.explore.exploration import Exploration
 from .climb import Climb
+from .extremes import far_out
 from .inside import towards_branches
 
 CLIMBING_WORK, ALL_CLIMBING_WORK = 2e8, 12e8  # over the model's inputs: for one climb, and for all
@@ -34,7 +38,10 @@ GAP, NEARNESS = (Branch(-1, name, Place("", 0, 0), Way.ABOVE) for name in ("gap"
 
 
 class Witnesses:
-    def __init__(self, regions: Regions, assumptions: Sequence[Assumption], reach: Mapping[str, float]) -> None:
+    def __init__(
+        self, regions: Regions, assumptions: Sequence[Assumption], reach: Mapping[str, float], dims: Dims
+    ) -> None:
+        self.dims = dims
         self.regions, self.assumptions, self.reach = regions, assumptions, reach
         self.old, self.traces, self.meter = regions.cut_points.old, regions.cut_points.traces, Meter()
 
@@ -61,6 +68,15 @@ class Witnesses:
         for start in dict.fromkeys([number, self._longer(number)]):
             if self.meter.work < ALL_CLIMBING_WORK:
                 yield from self._through_branches(failed[0], start)
+        yield from self._far_out
+
+    @cached_property
+    def _far_out(self) -> Iterator[Feed]:
+        """They are proposed once, and then serve every region as probes."""
+        feeds = far_out(Sweep(self.old.model, self.traces.feeds[0], self.dims, self.assumptions))
+        elements = sum(x.size for x in self.traces.feeds[0].values()) + 1
+        work = self.traces.work / len(self.traces.feeds) - WORK_OF_A_NODE * len(self.old.nodes)
+        return (self._allowed(f) for f in feeds if work * sum(x.size for x in f.values()) / elements < CLIMBING_WORK)
 
     def _allowed(self, feed: Feed) -> Feed:
         with np.errstate(over="ignore"):

@@ -83,6 +83,8 @@ def swept(models: Sequence[Model], plan: Plan, cpu: Runtime | None, work: float)
                 search.count(inputs, name, numbers, work / len(inputs.counting))
                 search.close(Goal(Aim.COUNTS, name, turn))
             search.together(inputs, edges)
+            for feed in inputs.corners() if plan.thorough else ():
+                search.compare(feed, "")
             search.close(Goal(Aim.SIZES, "all dimensions", turn))
     # The sizes are reported. One that only a constant of the model suggested would give that constant away.
     search.result.sizes = {name: [n for n in ran if n in public] for name, ran in search.result.sizes.items()}

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...model.model import Array
 from ..bounded_tensor import EXACT, Tensor, joined
+from ..kinds import declare_wrap
 
 MANY_TERMS = 256
 MOST_AT_ONCE = 1 << 20  # weights in one product
@@ -17,6 +18,7 @@ MOST_AT_ONCE = 1 << 20  # weights in one product
 def bilinear(product: Callable[[Array, Array], Array], a: Tensor, b: Tensor, terms: int) -> Tensor:
     """A MatMul or its like, each of whose results sums `terms` products."""
     value = product(a.value, a._with(b).value)
+    declare_wrap(product, a, b)
     if a.unit is None or (a.unit is EXACT and a.is_exact and b.is_exact):
         return a.like(value)
     # Each addition loses up to half a unit of a partial sum, which can be as large as the terms or the total.

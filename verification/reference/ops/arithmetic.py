@@ -13,7 +13,9 @@ from ..kinds import (
     Decision,
     Equality,
     Logic,
+    Overflow,
     Ranking,
+    Staircase,
     Threshold,
     along,
     declare,
@@ -25,7 +27,7 @@ from ..kinds import (
     smooth,
     steps,
 )
-from ..operation import Definitions, Operation
+from ..operation import Definitions, Operation, require
 from ..weights import LARGE
 from .activations import FLAT_ERF, FLAT_EXP, TRANSCENDENTAL_ULPS, erf, exp, may_swap, sigmoid, tanh
 from .casts import rounded_to, to_integer
@@ -137,6 +139,9 @@ def _clip(op: Operation, x: Tensor, low: Tensor | None = None, high: Tensor | No
 def _pow(_: Operation, x: Tensor, exponent: Tensor) -> Tensor:
     if x.unit is None:
         return to_integer(Tensor(np.power(x.value.astype(np.float64), exponent.value), np.dtype(float), EXACT), x.dtype)
+    if is_watched() and exponent.value.size > 1:  # a power of a decay leaves its type, one way or the other
+        logarithm = np.abs(exponent.value * np.log(np.abs(np.where(x.value, x.value, 1))))
+        declare(Overflow(x.like(logarithm), np.log(precision(x.dtype).largest)))
     whole = exponent.value.item() if exponent.shape == () and exponent.value in (2, 3) else 0  # many times faster
     y = x.apply(lambda v: (v * v if whole == 2 else v * v * v) if whole else np.power(v, exponent.value), smooth)
     if x.unit is EXACT and exponent.is_exact:
@@ -148,6 +153,16 @@ def _pow(_: Operation, x: Tensor, exponent: Tensor) -> Tensor:
     if (exponent.value < 0).any():
         y.variance = np.where((exponent.value < 0) & (x.min_abs == 0), np.inf, y.variance)
     return y
+
+
+def _remainder(op: Operation, x: Tensor, divisor: Tensor) -> Tensor:
+    """Of exact integers. `onnx.reference` has the rest."""
+    if x.dtype.kind not in "iu" or x.dtype != divisor.dtype or not (x.is_exact and divisor.is_exact):
+        raise NotImplementedError
+    require(divisor.value.all(), "it divides by 0")
+    if is_watched():
+        declare(Staircase(x.like(x.value / divisor.value)))
+    return x.like((np.fmod if op.get("fmod") else np.mod)(x.value, divisor.value))
 
 
 def _comparison(
@@ -189,6 +204,7 @@ DEFINITIONS: Definitions = {
     "Sub": lambda _, a, b: _shifted(a, b, -1),
     "Mul": lambda _, a, b: _exact_if_whole(a * b, a, b),
     "Div": lambda _, a, b: a / b,
+    "Mod": _remainder,
     "Mean": lambda _, *terms: reduce(Tensor.__add__, terms) / len(terms),
     "Sum": lambda _, *terms: reduce(Tensor.__add__, terms),
     "Neg": lambda _, x: x.like(-x.value, x.variance),

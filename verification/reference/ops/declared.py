@@ -23,6 +23,7 @@ from ..kinds import (
     Staircase,
     Threshold,
     declare,
+    declare_wrap,
     is_watched,
     ranked,
 )
@@ -166,7 +167,7 @@ def _each(declaration: Declaration, names: str, domain: str = "") -> dict[str, D
 
 KINDS: dict[str, Declaration] = {
     **_each(_smooth, "Acos Acosh Asin Asinh Atan Atanh Cosh Expm1 Log1p Sinh Tan"),
-    **_each(_smooth, "AffineGrid Col2Im CumSum DeformConv Det DFT GlobalLpPool LpNormalization Resize STFT Upsample"),
+    **_each(_smooth, "AffineGrid Col2Im DeformConv Det DFT GlobalLpPool LpNormalization Resize STFT Upsample"),
     **_each(_smooth, "BlackmanWindow EyeLike HammingWindow HannWindow MelWeightMatrix"),
     **_each(_smooth, "BatchNormalization Einsum"),  # in the forms that we do not define
     **_each(_smooth, "DepthToSpace MaxUnpool SpaceToDepth StringConcat TensorScatter"),
@@ -194,6 +195,7 @@ KINDS: dict[str, Declaration] = {
     ),
     "Celu": lambda _, x: declare(Threshold(x, 0)),
     "CenterCropPad": _crop_or_pad,
+    "CumSum": lambda _, x, axis: declare_wrap(lambda array: array.sum(axis.value.item()), x),
     "GatherElements": _gather,
     "Mod": _remainder,
     "OneHot": _one_hot,

@@ -61,7 +61,9 @@ def _shifted(original: Feed, old: Outputs, new: Outputs) -> Feed:
     """The original's results, with the same errors around another truth."""
     with np.errstate(all="ignore"):
         return {
-            name: original[name] - old[name].value + truth.value if truth.unit else original[name]
+            name: original[name] - old[name].value + truth.value
+            if truth.unit and original[name].shape == truth.shape
+            else original[name]
             for name, truth in new.items()
             if name in original
         }

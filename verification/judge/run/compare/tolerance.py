@@ -214,15 +214,23 @@ class Comparison:
         if not (agree | np.isfinite(gap)).all() and self._overflowing:
             original = self.before.outputs[name]
             agree |= ~np.isfinite(gap) & (np.isinf(original.error) | ~np.isfinite(original.value))
-        if not agree.all() and any(is_float(x.dtype) and np.isinf(x).any() for x in self.feed.values()):
+        if not agree.all() and (infinite := [x for x in self.feed.values() if is_float(x.dtype) and np.isinf(x).any()]):
             # An earlier overflow meets a factor that only the original rounds to 0.
             agree |= np.isnan(expected.value) & np.isinf(found.value)
+            # Unless the original expects infinities, it has already failed where they came about.
+            if any(map(_fills_float16, infinite)) and not self.pair.before.operators.keys() & {"IsInf", "IsNaN"}:
+                agree |= np.isnan(expected.value) | np.isnan(found.value)
         if agree.all():
             return None
         worst = np.unravel_index(np.where(agree, -1, np.nan_to_num(gap, nan=np.inf)).argmax(), gap.shape)
         error, index = float(np.nan_to_num(gap[worst], nan=np.inf, posinf=np.inf)), tuple(map(int, worst))
         was, now = float(expected.value[worst]), float(found.value[worst])
         return Difference(name, Measure.ELEMENT, error, float(allowed[worst]), index, found=now, expected=was)
+
+
+def _fills_float16(x: Array) -> bool:
+    """Whether its finite numbers reach up to the end of that type. A mask's −∞ stands among ordinary ones."""
+    return 1 / 16 < Tensor(x, x.dtype).peak / precision(HALF).largest <= 1
 
 
 def alike(a: Array, b: Array) -> Array:

@@ -34,6 +34,9 @@ from .sameness import has_only_moved
 STEPS_BACK, MOST_STEPS, MOST_ADDED = 4, 16, 128  # further steps follow only guilty inputs, and add so many nodes
 
 
+MOST_TRACING = 2e8  # for a proposed input, unless the model takes nearly as much for any
+
+
 class Proposer(Protocol):
     """It suggests inputs, and can close no goal. `number` is that of the traced feed from which it starts."""
 
@@ -140,7 +143,9 @@ class Arguments:
                 for name, (low, high) in ranges.items()
             }
             cuts = {self.regions.cut_points.first.get(cut.number, "") for cut in self.regions.cut_points.cuts}
-            intervals = Intervals(self.old, self.traces.definitions, feed, self.traces.resized)
+            intervals = Intervals(
+                self.old, self.traces.definitions, feed, self.traces.resized, lambda: self.old.fixed_sizes
+            )
             self._intervals[assuming] = _Known(intervals.of(given, cuts), intervals.tainted)
         return self._intervals[assuming]
 
@@ -178,7 +183,7 @@ class Arguments:
     def _judged_on(self, region: Region, feeds: Iterable[Feed]) -> Witness | None:
         for feed in feeds:
             with suppress(EvaluationError, TooLong):
-                self.traces.add(feed)
+                self.traces.add(feed, max(MOST_TRACING, 8 * self.traces.work / len(self.traces.feeds)))
             if finding := judged_again(region).finding:
                 return Witness(finding)
         return None

@@ -28,6 +28,7 @@ from ....reference.kinds import (
     Staircase,
     Threshold,
     Undefined,
+    Wrap,
 )
 from ...plan.watching import Place
 
@@ -48,6 +49,7 @@ class Way(StrEnum):
     STEPS = "never left its step"
     UNDEFINED = "may give NaN, and never did"
     OVERFLOWS = "may overflow, and never did"
+    WRAPS = "may wrap around in its narrower type, and never did"
     WINS = "never picked some of its candidates"
     RANKS = "never ranked some of its candidates first"
     LEADS = "never took some of its updates"
@@ -74,13 +76,15 @@ Scores = dict[Branch, Array]  # with an entry for each channel
 class Scorer:
     """For one side of a region. `open_sizes` are those of its open dimensions, along which all places are alike.
 
-    If it `has_masks`, what lies as far out as a mask's huge numbers is taken to be masked.
+    If it `has_masks`, what lies as far out as a mask's huge numbers is taken to be masked. If it `has_integers`
+    that are too wide to be tried in full, their comparisons are steps like those of floats.
     """
 
     side: int
     model: Model
     open_sizes: Container[int]
     has_masks: bool
+    has_integers: bool
     levels: dict[Place, Array] = field(default_factory=dict)  # the step on which each element was first seen
 
     def scores(self, node: str, place: Place, decision: Decision, ends: Ends) -> Scores:
@@ -125,6 +129,8 @@ class Scorer:
                 yield Way.UNDEFINED, -ends(x)[0] - TIE
             case Overflow(x, at):
                 yield Way.OVERFLOWS, ends(x)[1] - at - TIE
+            case Wrap() if ends is as_they_are:
+                yield Way.WRAPS, decision.margin
             case Ranking(x):
                 yield Way.WINS if decision.axis is None else Way.RANKS, leads(decision, *ends(x))
             case Race(behind) if ends is as_they_are:

@@ -82,7 +82,7 @@ class Coverage:
                 continue
             if not self.by_channel and branch.way in ALONG_WEIGHTS and (score >= 0).any():
                 continue
-            twins = self._twins(branch)
+            twins = self._twins(branch) if branch.way != Way.WRAPS else [branch]
             if branch.way == Way.OVERFLOWS and not all(twin.model for twin in twins):  # only a new one is owed
                 continue
             for twin in twins:

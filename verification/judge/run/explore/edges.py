@@ -16,7 +16,7 @@ from ...prepare.narrowing.ranges import between
 
 NEAREST = 1e-5  # of the inputs' size. Nearer to an edge, a constant's rounding decides
 MOST_MARGINS = 1 << 22  # that are kept
-MOST_HALVINGS, SECANTS = 48, 3
+MOST_HALVINGS, SECANTS = 64, 3
 SOME_EDGES = (
     1 / 4
 )  # of the margins. If more differ, the rewrite has restated the step, and if fewer, it has moved some edges
@@ -128,7 +128,10 @@ def _is_missing(own: Array, others: Array) -> Array:
 
 
 def approach_an_edge(
-    samples: Sequence[Sample], run: Callable[[Feed], Sample | None], random: np.random.Generator
+    samples: Sequence[Sample],
+    integers: Sequence[str],
+    run: Callable[[Feed], Sample | None],
+    random: np.random.Generator,
 ) -> None:
     """Between two of the samples. Where the two sides have margins that correspond, those that differ are preferred."""
     a, b = (samples[n] for n in random.choice(len(samples), 2, replace=False))
@@ -136,12 +139,21 @@ def approach_an_edge(
         return
     apart = np.nan_to_num(np.abs(a.old - a.new)[flips]) if a.old.shape == a.new.shape else 0
     target = flips[np.argmax((apart + 1e-300) * random.random(len(flips)))]
-    names = [name for name, x in a.feed.items() if is_float(x.dtype) and x.size and x.shape == b.feed[name].shape]
-    near, far = ({name: each.feed[name].astype(np.float64) for name in names} for each in (a, b))
+    near, far = a.feed, b.feed
+    alike = (name for name, x in near.items() if x.size and x.shape == far[name].shape)
+    names = [name for name in alike if name in integers or is_float(near[name].dtype)]
     for _ in range(MOST_HALVINGS):
-        if all(np.abs(near[name] - far[name]).max() <= NEAREST * np.abs(near[name]).max() for name in names):
+        if not (middle := {name: x for name in names if (x := _middle(near[name], far[name])) is not None}):
             return
-        middle = {name: (near[name] + far[name]) / 2 for name in names}
-        if not (found := run(a.feed | middle)) or found.old.shape != a.old.shape:
+        if not (found := run(near | middle)) or found.old.shape != a.old.shape:
             return
-        near, far = (middle, far) if (found.old[target] > 0) == (a.old[target] > 0) else (near, middle)
+        near, far = (near | middle, far) if (found.old[target] > 0) == (a.old[target] > 0) else (near, far | middle)
+
+
+def _middle(a: Array, b: Array) -> Array | None:
+    """None if they are as near as they need to be."""
+    if not is_float(a.dtype):
+        middle = np.asarray((a >> 1) + (b >> 1) + (a & b & 1))
+        return middle if ((middle != a) & (middle != b)).any() else None
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    return np.asarray((a + b) / 2) if np.abs(a - b).max() > NEAREST * np.abs(a).max() else None

@@ -1,14 +1,14 @@
 """Explores one region: on the values that it owes, and then on whatever is proposed, until every branch is taken."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
 
 from ....model.model import Feed
 from ...cut.work import Allowance, Meter
-from ...plan.integers import in_batches, most_runs, owed_integers
+from ...plan.integers import in_batches, most_runs, owed_integers, wide_integers
 from ...plan.values import MOST_DRAWS, Domain, around, owed_values
 from ...prepare.inputs.roles import Role
 from .blend import blends_agree
@@ -81,8 +81,11 @@ class Exploration:
         traces = region.regions.cut_points.traces
         varies = (len({shapes.get(name) for shapes in traces.shapes}) > 1 for name in region.inputs)
         resized = region.inputs if traces.resized or any(varies) else ()
-        for scorer, index in zip(self.observer.scorers, self.observer.indexes, strict=True):
-            intervals = Intervals(index, region.regions.terms.definitions, self.domain.base, resized)
+        for scorer, index, side in zip(
+            self.observer.scorers, self.observer.indexes, (region.before, region.after), strict=True
+        ):
+            sizes = partial(region.fixed_sizes, side)
+            intervals = Intervals(index, region.regions.terms.definitions, self.domain.base, resized, sizes)
             scores |= intervals.scores(self.domain.bounds, scorer, self.observer.rows)
         return scores
 
@@ -179,7 +182,8 @@ def _at_edges(found: Exploration) -> str:
     """If the rewrite changed what goes into a step, the spikes and the first edges are tried whatever they cost."""
     domain, observer = found.domain, found.observer
     samples, allowance, is_owed = observer.steps.kept[:], Allowance(observer.meter, EDGE_WORK), True
-    if len(samples) < 2 or not any(each.is_changed for each in samples):
+    integers = wide_integers(domain)  # between them, any gap may turn a step
+    if len(samples) < 2 or not any(each.is_changed or (integers and each.gap) for each in samples):
         return ""
 
     def run(feed: Feed) -> Sample | None:
@@ -194,5 +198,5 @@ def _at_edges(found: Exploration) -> str:
                 break
     for number in range(MOST_EDGES):
         is_owed = number < FEWEST_EDGES
-        approach_an_edge(samples, run, np.random.default_rng(number))
+        approach_an_edge(samples, integers, run, np.random.default_rng(number))
     return "it changes what goes into a step, whose edge was not reached" if has_unreached_edges(samples) else ""

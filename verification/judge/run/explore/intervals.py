@@ -7,9 +7,10 @@ its bounds never vary along an axis whose size can. They then hold at every size
 so a rule that turns one into a number must know that none can arrive.
 """
 
+import math
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,15 @@ from onnx import NodeProto
 from ....base.dtypes import is_float
 from ....model import traverse
 from ....model.index import MEASURING, Index
-from ....model.model import Array, Feed
+from ....model.model import Array, Feed, Shapes
 from ....reference.bounded_tensor import Tensor
 from ....reference.evaluator import EvaluationError, Evaluator, attributes_of
-from ....reference.kinds import Decision, Lookup, watched_by
+from ....reference.kinds import Decision, Lookup, Wrap, watched_by
 from ....reference.modes import PARTIAL, ValuesOnly
 from ....reference.operation import CannotJudge, Definitions, Operation
 from ....reference.ops.casts import rounded_to
 from ....reference.ops.control import TooLong
+from ....reference.ops.reductions import reduced_axes
 from ...plan.filters import behind_filters
 from ...plan.values import Interval
 from ...plan.watching import MOST_TURNS, Place, first_result
@@ -50,18 +52,28 @@ NORMS = "ReduceL1", "ReduceL2", "ReduceSumSquare"
 LOWEST = {"Gelu": -0.1701, "HardSwish": -0.375, "Mish": -0.31}  # each lies between this, or 0, and its input
 EXACT_INTEGERS = 2.0**53  # float64 holds every integer below
 LARGEST_SIZE = 2.0**40
+MOST_TERMS = 2.0**31 - 1  # of a sum. Runtimes count elements in 32 bits
 SLACK = 1e-12  # for float64's own rounding, where a bound is computed in another way than the values
 
 
 class Intervals:
-    """`feed` gives the shapes. The inputs that are `resized` may have others."""
+    """`feed` gives the shapes. The inputs that are `resized` may have others, but for the `sizes` that are not 0."""
 
-    def __init__(self, index: Index, definitions: Definitions, feed: Feed, resized: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        index: Index,
+        definitions: Definitions,
+        feed: Feed,
+        resized: Iterable[str] = (),
+        sizes: Callable[[], Shapes] = dict,
+    ) -> None:
+        self.sizes = cache(sizes)
         self.index, self.feed, self.resized = index, feed, set(resized)
         self.evaluator = Evaluator(index.model, ValuesOnly(), definitions)
         self.numbers = set[str]()  # the tensors that are finite, and never NaN
         self.undefined = set[str]()  # results of a function beyond its domain, such as a root of what may be negative
         self.tainted = set[str]()  # those, and all that is computed from them
+        self.contained = set[str]()  # the integers whose exact values stay within their type
         self.filtered = behind_filters(index)  # these may be empty
 
     def scores(self, given: Mapping[str, Interval], scorer: Scorer, rows: Mapping[Branch, Array]) -> Scores:
@@ -77,6 +89,8 @@ class Intervals:
             if any(traverse.subgraphs(node)):  # their decisions have other places
                 return
             for place, decision in heard.of(node):
+                if isinstance(decision, Wrap) and node.output[0] in self.contained:
+                    scores[Branch(scorer.side, traverse.label(node), place, Way.WRAPS)] = np.array([-1.0])
                 reads = Branch(scorer.side, traverse.label(node), place, Way.READS)
                 if isinstance(decision, Lookup) and reads in rows:
                     scores[reads] = nearness(decision, rows[reads], ends)
@@ -101,13 +115,13 @@ class Intervals:
             for node, finished in self.index.model.schedule:
                 with watched_by(listener and listener.anew()):
                     self.evaluator.step(node, scope)
+                if self._varies(node, known):
+                    known |= self._step(node, scope, known)
                 if score and self.index.is_computing(node):
                     operands = {
                         name: x for name in node.input if name and _is_numeric(x := self.evaluator.read(name, scope))
                     }
                     score(node, {id(x): self._bounds(name, x, known) for name, x in operands.items()})
-                if self._varies(node, known):
-                    known |= self._step(node, scope, known)
                 if not (self.undefined.isdisjoint(node.output) and self.tainted.isdisjoint(traverse.reads(node))):
                     self.tainted.update(node.output)
                 for name in finished:
@@ -147,6 +161,8 @@ class Intervals:
         for name, (low, high) in zip(node.output, found, strict=False):
             if name in intervals:
                 intervals[name] = _in_type(results[name], low, high, rule.name in (*PICKING, *EXTREME, "Where"))
+                if not results[name].unit and _is_within(results[name], low, high):
+                    self.contained.add(name)
                 if _is_finite(intervals[name]) and (rule.gives_numbers or not results[name].unit):
                     self.numbers.add(name)
         return intervals
@@ -186,13 +202,18 @@ def _anything(x: Any) -> Interval:
     return np.broadcast_to(np.float64(low), shape), np.broadcast_to(np.float64(high), shape)
 
 
+def _is_within(y: Tensor, low: Any, high: Any) -> bool:
+    least, most = _anything(y)
+    return bool(np.all(low >= least) and np.all(high <= most))
+
+
 def _in_type(y: Tensor, low: Any, high: Any, is_picked: bool) -> Interval:
     """An integer is rounded either way. One that may overflow, or that float64 cannot follow, may be anything."""
     least, most = _anything(y)
     if not y.unit:
         low, high = np.floor(np.asarray(low, float)), np.ceil(np.asarray(high, float))
         is_followed = is_picked or (np.all(low > -EXACT_INTEGERS) and np.all(high < EXACT_INTEGERS))
-        if not (is_followed and np.all(low >= least) and np.all(high <= most)):
+        if not (is_followed and _is_within(y, low, high)):
             return least, most
     return np.fmax(least, low), np.fmin(most, high)  # these pass over a NaN
 
@@ -311,7 +332,9 @@ class _Rule:
             axes = (0, *range(2, low.ndim))
             return [(low.min(axes, keepdims=True), high.max(axes, keepdims=True))]
         if name == "ReduceSum":
-            return [(0 if low.min() >= 0 else -np.inf, 0 if high.max() <= 0 else np.inf)]
+            sizes = self.owner.sizes().get(self.op.node.input[0], [0] * low.ndim)
+            terms = math.prod(sizes[axis] for axis in reduced_axes(self.op, *self.operands)) or MOST_TERMS
+            return [(min(low.min(), 0) * terms, max(high.max(), 0) * terms)]
         return [self._convolved()] if name == "Conv" else ()
 
     def _interpolated(self) -> Ends:

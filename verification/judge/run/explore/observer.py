@@ -12,6 +12,7 @@ from ...cut.regions import Region
 from ...cut.twins import changes_weights
 from ...cut.work import EXACT_COMPARISON, Meter
 from ...pair import Pair
+from ...plan.integers import wide_integers
 from ...plan.values import Domain
 from ...prepare.inputs.roles import Role
 from ..compare.equivalence import compare
@@ -36,7 +37,10 @@ class Observer:
         self.indexes = [Index(model) for model in self.region.models]
         uses = domain.filler.uses
         has_masks = any(name not in domain.free or uses[name].role == Role.MASK for name in uses)
-        self.scorers = [Scorer(n, each.model, domain.open_sizes, has_masks) for n, each in enumerate(self.indexes)]
+        self.scorers = [
+            Scorer(n, each.model, domain.open_sizes, has_masks, bool(wide_integers(domain)))
+            for n, each in enumerate(self.indexes)
+        ]
         self.rows: dict[Branch, Array] = {}  # those that each lookup owes
         self.tables = set[int]()  # the rows of each stored one
         self.differing: Feed | None = None
@@ -55,8 +59,9 @@ class Observer:
         """Of the original and the result, as far as they take the feed."""
         runs = list[Recording]()
         for scorer, index, kept in zip(self.scorers, self.indexes, self._kept, strict=True):
+            width = runs[0].narrowest if runs else 0
             try:
-                runs.append(Recording(scorer, index, feed, self.region.regions.terms, self.meter, kept))
+                runs.append(Recording(scorer, index, feed, self.region.regions.terms, self.meter, kept, width))
             except (EvaluationError, TooLong):
                 break
             except CannotJudge as error:

@@ -7,7 +7,7 @@ from ....model.model import Array, Feed
 from ....model.traverse import label
 from ....reference.bounded_tensor import Tensor
 from ....reference.evaluator import Scope
-from ....reference.kinds import Decision, Equality, Extent, Logic, Lookup, Opaque, Ranking, Staircase, Threshold
+from ....reference.kinds import Decision, Equality, Extent, Logic, Lookup, Opaque, Ranking, Staircase, Threshold, Wrap
 from ...cut.work import WORK_OF_A_NODE, Meter
 from ...pair import Terms
 from ...plan.watching import Place, Watched, first_result
@@ -18,9 +18,15 @@ SCORING = 6  # times the work of the node itself
 
 
 class Recording(Watched):
-    """It notes only what depends on the inputs' values. Of a lossy rewrite's opaque nodes it notes stored operands."""
+    """It notes only what depends on the inputs' values. Of a lossy rewrite's opaque nodes it notes stored operands.
 
-    def __init__(self, scorer: Scorer, index: Index, feed: Feed, terms: Terms, meter: Meter, kept: Scope) -> None:
+    Integer arithmetic owes a wrap only in a type that is narrower than `judged_width`, which is the original's.
+    """
+
+    def __init__(
+        self, scorer: Scorer, index: Index, feed: Feed, terms: Terms, meter: Meter, kept: Scope, judged_width: int
+    ) -> None:
+        self.judged_width, self.narrowest = judged_width, 8  # in bytes, of its integer arithmetic
         self.scorer, self.index, self.lossy = scorer, index, terms.lossy
         self.scores, self.opaque = Scores(), list[Call]()
         self.lookups: list[tuple[Branch, Lookup]] = []
@@ -50,6 +56,10 @@ class Recording(Watched):
                         decision,
                     )
                 )
+            case Wrap(_, dtype):
+                self.narrowest = min(self.narrowest, dtype.itemsize)
+                if dtype.itemsize < self.judged_width:
+                    self._score(place, decision)
             case Staircase(x, offset):
                 if not self.lossy:
                     self._score(place, decision)
@@ -77,6 +87,8 @@ class Recording(Watched):
                     margin = as_they_are(a)[0] - as_they_are(b)[0]
                     if a.unit and isinstance(decision, Threshold):
                         (self.steps if decision.is_step else self.kinks).append(np.ravel(margin))
+                    elif self.scorer.has_integers and isinstance(decision, Threshold):
+                        self.steps.append(np.ravel(margin) + (0.5 if decision.tie == "above" else -0.5))
                     if answer:
                         gap = np.maximum(np.abs(margin), TIE)
                         self._truths[id(answer)] = answer, np.where(answer.value, gap, -gap)
