@@ -231,6 +231,12 @@ GUESSES = {
         "(float[8] x, int64[1] k) => (float[m] y)",
         k=np.int64([2]),
     ),
+    "an override of another size": pair(
+        "m = ReduceMean(p) y = Add(x, m)",
+        "s = ReduceSum(p) m = Div(s, 2.) y = Add(x, m)",
+        "(float[2, 8] x, float[k] p) => (float[2, 8] y)",
+        p=np.float32([1, 2]),
+    ),
     "an override of the other sign": pair(
         "a = Abs(g) y = Mul(x, a)", "y = Mul(x, g)", "(float[2, 8] x, float g) => (float[2, 8] y)", g=np.float32(2)
     ),

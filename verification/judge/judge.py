@@ -122,11 +122,11 @@ class _Judging:
             swept = sweep_sizes((pair.before, pair.after), plan, self.request, self.ledger)
             result.sizes, result.probes = swept.sizes, result.probes + len(traces.feeds) - len(pair.feeds)
             result.assumptions += swept.assumptions
-            if self.request.budget.in_detail:
-                self._state_guesses(regions.cut_points)
             owing = self._agree(plan)
             if plan.parts and (plan.thorough or not self.is_faulty):
                 self._explore(plan, owing, doubts_reference=swept.gap > SUSPECT and not pair.terms.lossy)
+            if plan.thorough:
+                self._state_guesses(regions.cut_points)
             if self.is_faulty:
                 return self._not_run(FAULTY)
             declared = (interface.misdeclared(pair.before, pair.after, shapes) for shapes in traces.shapes)

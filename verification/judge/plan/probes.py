@@ -11,7 +11,7 @@ import ml_dtypes
 import numpy as np
 
 from ...base.dtypes import is_float
-from ...model.model import Array, Feed, Model, Shapes
+from ...model.model import SMALL, Array, Feed, Model, Shapes
 from ...model.traverse import all_nodes, reads
 from ..prepare.inputs.dictionary import MOST_NUMBERS, WINDOWS, float_range, numbers_of, telling_numbers
 from ..prepare.inputs.filler import Draw, Filler, mask
@@ -22,6 +22,7 @@ from ..prepare.narrowing.ranges import integer_limits
 
 LONGEST, LONGEST_ATTENDED = 65536, 1024  # the work of attention grows with the square
 OVERRIDES = -1, 0, 1e-3, 100  # times a default
+OVERRIDING_SIZES = 1, 5, 19
 PADDINGS = "left", "holes", "none", "right"
 # Means and spreads. A mean far from zero also makes all values one sign.
 LADDER = (
@@ -169,33 +170,38 @@ def _unusual(filler: Filler, changed: Model, after: Model, first: Feed) -> Itera
     if expecting := [name for name, use in uses.items() if use.special and use.role != Role.MASK]:
         for specials in [np.nan], [np.inf], [-np.inf], [np.nan, np.inf, -np.inf]:
             yield from (partial(with_specials, expecting, specials, share) for share in (0.1, 0.5, 1))
-    stored = (
-        t
-        for t in changed.proto.graph.initializer
-        if t.name in changed.overridable and t.name in changed.small_constants
-    )
-    for tensor in (t for t in stored if changed.small_constants[t.name].dtype.kind in "iu"):
-        default = changed.small_constants[tensor.name]
-        others = default + 1, default // 2, ~default, ~np.zeros_like(default)
-        yield from (
-            partial(dict, first | {tensor.name: np.asarray(x, default.dtype)})
-            for x in others[: 2 if default.dtype.kind == "u" else None]
-        )
-    used = {name for node in all_nodes(changed.proto) for name in node.input}
-    floats = {
-        n: x for n, x in changed.small_constants.items() if n in changed.overridable and n in used and is_float(x.dtype)
-    }
-    for names, factor in product([[*floats], *([name] for name in floats if 1 < len(floats) <= 4)], OVERRIDES):
-        if names:
-            yield partial(
-                dict,
-                first | {n: np.asarray(factor * np.where(floats[n], floats[n], 1), floats[n].dtype) for n in names},
-            )
+    yield from (partial(dict, first | overrides) for overrides in _overrides(changed))
     # A fused lookup takes tokens or positions, and defines no index from the end. The verdict then says so.
     gained = {name.rpartition("::")[2] for name in after.operators - changed.operators}
     if all(name.startswith(("Gather", "Scatter")) for name in gained & TABLES.keys()):
         signed = (name for name, use in uses.items() if use.role == Role.INDEX and first[name].dtype.kind == "i")
         yield from (partial(dict, first | {name: np.asarray(~first[name])}) for name in signed)
+
+
+def _overrides(model: Model) -> Iterator[Feed]:
+    """Other values for the initializers that a caller may replace, and other sizes where those are open."""
+    used = {name for node in all_nodes(model.proto) for name in node.input}
+    small = {name: x for name, x in model.small_constants.items() if name in model.overridable and name in used}
+    for name, x in ((name, x) for name, x in small.items() if x.dtype.kind in "iu"):
+        negative = (~x, ~np.zeros_like(x)) if x.dtype.kind == "i" else ()
+        yield from ({name: np.asarray(other, x.dtype)} for other in (x + 1, x // 2, *negative))
+    floats = {name: np.where(x, x, 1).astype(x.dtype) for name, x in small.items() if is_float(x.dtype)}
+    for names, factor in product([[*floats], *([name] for name in floats if 1 < len(floats) <= 4)], OVERRIDES):
+        if names:
+            yield {name: np.asarray(factor * floats[name], floats[name].dtype) for name in names}
+    stored = (t for name, t in model.initializers.items() if name in model.overridable and name in used)
+    defaults = {tensor.name: model.array(tensor) for tensor in stored if 0 < math.prod(tensor.dims) <= SMALL}
+    for size in OVERRIDING_SIZES:
+        declared = {name: model.overridable[name].tensor_type.shape.dim for name in defaults}
+        shapes = {
+            name: [dim.dim_value if dim.dim_value > 0 else size for dim in dims] for name, dims in declared.items()
+        }
+        resized = {
+            name: np.resize(x, shapes[name]) for name, x in defaults.items() if shapes[name] not in ([], [*x.shape])
+        }
+        if len(resized) > 1:
+            yield resized
+        yield from ({name: x} for name, x in resized.items())
 
 
 def _downstream(model: Model, names: Iterable[str]) -> set[str]:

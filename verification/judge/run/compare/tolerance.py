@@ -215,8 +215,8 @@ class Comparison:
             original = self.before.outputs[name]
             agree |= ~np.isfinite(gap) & (np.isinf(original.error) | ~np.isfinite(original.value))
         if not agree.all() and (infinite := [x for x in self.feed.values() if is_float(x.dtype) and np.isinf(x).any()]):
-            # An earlier overflow meets a factor that only the original rounds to 0.
-            agree |= np.isnan(expected.value) & np.isinf(found.value)
+            # The original has lost these elements to an earlier overflow. A −∞ may be a mask's, and then is meant.
+            agree |= np.isnan(expected.value) & (np.isinf(found.value) | any(np.isposinf(x).any() for x in infinite))
             # Unless the original expects infinities, it has already failed where they came about.
             if any(map(_fills_float16, infinite)) and not self.pair.before.operators.keys() & {"IsInf", "IsNaN"}:
                 agree |= np.isnan(expected.value) | np.isnan(found.value)
