@@ -4,6 +4,7 @@ import gc
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from onnx import ModelProto, helper
@@ -13,13 +14,14 @@ from .ir.functions import graphs
 from .ir.graph import Graph, Node, Value
 from .match.scalar_matcher import Site
 from .rewrite import apply
-from .rewrite.extract_site import excerpt
+from .rewrite.extract_site import Seen, excerpt
 from .rewrite.reorder import overtaken
 from .rewrite.rule import Replacement, Rule
 from .rules import RULES
 from .targets import KERNELS, Target
 
-Verifier = Callable[[str, ModelProto, ModelProto], str | None]
+# It gets a pattern and a way to cut out the site, perhaps with tensors that a run of the model was seen to have.
+Verifier = Callable[[str, Callable[[Seen], tuple[ModelProto, ModelProto]]], str | None]
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ def fuse_in_place(
     folder: str = "",
     verify: Verifier | None = None,
 ) -> Result:
-    """`folder` holds the external data. `verify` gets each site, before and after, and may object."""
+    """`folder` holds the external data. `verify` gets each site, and may object."""
     if target.name not in KERNELS:
         raise ValueError(f"unknown target {target.name!r}; choose from {', '.join(KERNELS)}")
     result = Result(model, [], [])
@@ -164,8 +166,8 @@ class _Run:
         if isinstance(result, Value):
             apply.check_bypass(site.root, result)
         if self.verify:
-            pair = excerpt(new, result.name if isinstance(result, Value) else str(result))
-            if objection := self.verify(rule.pattern, *pair):
+            cut_out = partial(excerpt, new, result.name if isinstance(result, Value) else str(result))
+            if objection := self.verify(rule.pattern, cut_out):
                 raise Refused("verification", objection)
 
         absorbed = [self.fused.pop(node) for node in site.nodes if new.main and node in self.fused]

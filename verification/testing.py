@@ -28,6 +28,7 @@ from .campaign.trial import try_where_it_runs
 from .campaign.workers.worker_state import WorkerState
 from .judge.finding import Finding
 from .judge.judgement import Judgement
+from .judge.prepare.dropped import without
 from .judge.prepare.inputs import from_files
 from .judge.prepare.narrowing.ranges import stated_ranges
 from .judge.request import Request, Rewrite, loss_limit
@@ -36,6 +37,7 @@ from .pytest_plugin.certification_test import Certification
 from .pytest_plugin.corpus import save_pair
 from .pytest_plugin.options import CORPUS
 from .pytest_plugin.pairs import explanation, judged, opened, worker_state
+from .reference.registry import OPERATORS
 from .reports import check as reports
 from .subjects.loading import reference_to
 from .subjects.rules import rule_names
@@ -145,11 +147,13 @@ def assert_equivalent(
     runtimes: Sequence[str] = (),
     allow_lossy: bool = False,
     max_loss: float | None = None,
+    dropped: Sequence[str] = (),
 ) -> None:
     """Assert that `fusecheck check` passes the pair. What it cannot verify fails too.
 
     Named `runtimes` must all run it. Without any, the CPU does, and DirectML where the CPU has no kernel.
     With `allow_lossy`, each output may lose `max_loss` of its size, by default 0.1, and its loss is printed.
+    The inputs and outputs named in `dropped` may be missing from `after`.
     Each assumption from `inputs` or `ranges` gives a warning. Values that make no sense raise ValueError.
     """
     __tracebackhide__ = True
@@ -158,14 +162,21 @@ def assert_equivalent(
     if isinstance(after, ModelProto) and after is before:
         raise ValueError("both are the same object; an optimizer that edits in place must be given a copy")
     try:
-        pair = Rewrite(opened(before), opened(after))
+        old, new = opened(before), opened(after)
         with _as_value_error():
+            old, implied = without(old, new, dropped, OPERATORS)
+            pair = Rewrite(old, new)
             stated_ranges(pair.before, ranges)
         feeds = [
-            (f"inputs[{n}]", from_files.fitted(list(feed.items()), pair.before, {}, f"inputs[{n}]"))
+            (
+                f"inputs[{n}]",
+                from_files.fitted(
+                    [each for each in feed.items() if each[0] not in dropped], pair.before, {}, f"inputs[{n}]"
+                ),
+            )
             for n, feed in enumerate(inputs)
         ]
-        judgement = judged(pair, runtimes, Request((), inputs=feeds, ranges=ranges, max_loss=max_loss))
+        judgement = judged(pair, runtimes, Request((), inputs=feeds, ranges=ranges, max_loss=max_loss, implied=implied))
     except BadInput as error:
         raise AssertionError(printable(f"could not judge: {error}")) from None
     for line in reports.losses(judgement):

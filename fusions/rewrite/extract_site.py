@@ -1,7 +1,7 @@
 """One site as a pair of small standalone models, so that a rewrite can be checked before it is made."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,12 @@ from .rule import Replacement
 
 LARGEST_INPUT = 1 << 16
 SMALL_SIZE = 3
+Seen = Mapping[str, Array]  # tensors by name, of which only the shapes and the sizes that they hold are read
 
 
-def excerpt(new: Replacement, result: str) -> tuple[ModelProto, ModelProto]:
+def excerpt(new: Replacement, result: str, seen: Seen) -> tuple[ModelProto, ModelProto]:
     """The site before and after. Names are positional, so that equal sites give equal models."""
-    site, sizes, results = new.site, _Sizes(new), [new.site.root, *new.site.extras]
+    site, sizes, results = new.site, _Sizes(new, seen), [new.site.root, *new.site.extras]
     old = [_resolved(node) for node in in_order(sorted(site.nodes, key=lambda node: node.order))]
     links = zip([result, *new.extras], results, strict=True)
     added = [*new.nodes, *(helper.make_node("Identity", [name], [value.name]) for name, value in links)]
@@ -146,14 +147,33 @@ class _Operands:
         )
 
 
-class _Sizes:
-    """Chooses concrete sizes: small ones for symbols, and for the axes of a large input that no weight fixes."""
+def _sizes_of_symbols(new: Replacement, seen: Seen) -> Iterator[tuple[Dim, int]]:
+    """From the tensors of the site, and all that lie before it."""
+    pending = [value for node in new.site.nodes for value in node.inputs]
+    visited = set(pending)
+    for value in pending:
+        if (array := seen.get(value.name)) is not None:
+            yield from zip(value.shape or (), array.shape, strict=False)
+            if _holds_sizes(value) and array.ndim <= 1:
+                yield from zip(dimensions(value) or (), array.ravel().tolist(), strict=False)
+        earlier = [each for each in (value.producer.inputs if value.producer else ()) if each not in visited]
+        visited.update(earlier)
+        pending += earlier
 
-    def __init__(self, new: Replacement) -> None:
+
+class _Sizes:
+    """Chooses concrete sizes: small ones for symbols, and for the axes of a large input that no weight fixes.
+
+    Exporters may give one size several names. A symbol whose size was `seen` therefore keeps that.
+    """
+
+    def __init__(self, new: Replacement, seen: Seen) -> None:
         self.chosen: dict[Dim, int] = {}
         self.smaller, self.same = new.smaller, dict[Dim, Dim]()
         for pair in new.equal:
             self._equate(*pair)
+        for dim, size in _sizes_of_symbols(new, seen) if seen else ():
+            self.chosen.setdefault(self._resolved(dim), size)
         self.x = new.site.x.shape or ()
         self.shrunk: set[int] = set()
         if math.prod(dim for dim in self.x if isinstance(dim, int)) > LARGEST_INPUT:

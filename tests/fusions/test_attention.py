@@ -90,7 +90,7 @@ def test_check_finds_no_input_on_which_an_empty_row_or_a_nan_differs(target, gua
     ],
 )
 def test_each_site_can_be_cut_out_and_checked(pattern, pins):
-    checks = SiteChecks([], "directml")
+    checks = SiteChecks([], "directml", pytest.fail)
     proto = case(pattern, **{"dimensions": "symbolic"} | pins).model
     result = fuse_in_place(proto, Target("directml", False, False), verify=checks)
     assert pattern in [fusion.pattern for fusion in result.fused], result.refused
@@ -103,11 +103,11 @@ def test_a_long_site_is_checked_on_few_tokens():
     )
     body = """h = Reshape(x, a) q = Transpose<perm = [0, 2, 1, 3]>(h) k = Transpose<perm = [0, 2, 3, 1]>(h)
         s = MatMul(q, k) p = Softmax(s) o = MatMul(p, q) t = Transpose<perm = [0, 2, 1, 3]>(o) y = Reshape(t, b)"""
-    checks, sizes = SiteChecks([], "cpu"), []
+    checks, sizes = SiteChecks([], "cpu", pytest.fail), []
 
-    def verify(pattern, before, after):
-        sizes.extend(array.size for feed in made_up(before) for array in feed.values())
-        return checks(pattern, before, after)
+    def verify(pattern, cut_out):
+        sizes.extend(array.size for feed in made_up(cut_out({})[0]) for array in feed.values())
+        return checks(pattern, cut_out)
 
     result = fuse_in_place(model(body, signature), Target("cpu", False, False), verify=verify)
     assert operators(result.model) == ["MultiHeadAttention"]

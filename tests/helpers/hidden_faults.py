@@ -231,6 +231,13 @@ GUESSES = {
         "(float[8] x, int64[1] k) => (float[m] y)",
         k=np.int64([2]),
     ),
+    "an override that is not uniform": pair(
+        "g = Mul(x, s) y = MatMul(g, w)",
+        "g = MatMul(x, w) y = Mul(g, s)",
+        "(float[2, 8] x, float[8] s) => (float[2, 8] y)",
+        s=np.ones(8, "f4"),
+        w=W,
+    ),
     "an override of another size": pair(
         "m = ReduceMean(p) y = Add(x, m)",
         "s = ReduceSum(p) m = Div(s, 2.) y = Add(x, m)",

@@ -56,6 +56,25 @@ def grouped(*optional, past=0, tokens=4, batch=2, **attributes):
     )
 
 
+def cached(tokens, held, capacity, batch=1, bits=0, scales=(1,), **attributes):
+    """GroupQueryAttention on a cache of that capacity, after `held` tokens."""
+    cache = [{0: f, 8: i8, 4: u8}[bits](batch, 2, capacity, 8 if bits == 4 else 16) for _ in "kv"]
+    lengths = np.int32([held + tokens - 1] * batch), np.int32(held + tokens)
+    operands = f(batch, tokens, 64), f(batch, tokens, 32), f(batch, tokens, 32), *cache, *lengths
+    if bits:
+        operands += (*[None] * 5, *((1 + np.abs(f(*scales))) / 2**bits * 2 for _ in "kv"))
+        kind = "PER_TENSOR" if scales == (1,) else "PER_CHANNEL"
+        attributes |= {"k_quant_type": kind, "v_quant_type": kind, "kv_cache_bit_width": bits}
+    return node(".GroupQueryAttention", *operands, outputs=3, num_heads=4, kv_num_heads=2, **attributes)
+
+
+def linear_attention(*optional, heads=(2, 2), keys=2, **attributes):
+    qkv = f(2, 5, 4 * heads[0]), f(2, 5, 4 * keys) / 2, f(2, 5, 3 * heads[1])
+    return node(
+        ".LinearAttention", *qkv, *optional, outputs=2, q_num_heads=heads[0], kv_num_heads=heads[1], **attributes
+    )
+
+
 def n_bits(*optional, bits=4, depth=64, **attributes):
     blocks = -(-depth // 32)
     operands = f(2, 3, depth), u8(8, blocks, 4 * bits), f(8, blocks), *optional
@@ -118,6 +137,23 @@ FORMS = {
     "multi-head, packed": node(".MultiHeadAttention", f(2, 4, 2, 3, 8), num_heads=2),
     "multi-head, packed keys": node(".MultiHeadAttention", f(2, 4, 16), f(2, 5, 2, 2, 8), num_heads=2),
     "grouped": grouped(scale=0.2),
+    "grouped, sliding cache": cached(1, 11, 6, 2, sliding_window_cache=1, local_window_size=4),
+    "grouped, sliding cache and a long step": cached(9, 3, 4, sliding_window_cache=1, local_window_size=4),
+    "grouped, sliding cache with room": cached(2, 6, 8, sliding_window_cache=1, local_window_size=3),
+    "grouped, 8-bit cache": cached(1, 3, 3, 2, 8),
+    "grouped, 8-bit cache by channel": cached(3, 0, 3, 2, 8, (1, 2, 1, 16)),
+    "grouped, 4-bit cache": cached(2, 3, 3, 1, 4),
+    "linear attention, plain": linear_attention(update_rule="linear"),
+    "linear attention, gated": linear_attention(f(2, 2, 4, 3), -np.abs(f(2, 5, 8)), heads=(4, 2), update_rule="gated"),
+    "linear attention, delta": linear_attention(None, None, f(2, 5, 1) / 2, update_rule="delta", scale=0.3),
+    "linear attention, more values": linear_attention(f(2, 4, 4, 3), -np.abs(f(2, 5, 4)), f(2, 5, 4) / 2, heads=(2, 4)),
+    "causal convolution": node(".CausalConvWithState", f(2, 3, 5), f(3, 1, 4), outputs=2),
+    "causal convolution, with a state": node(
+        ".CausalConvWithState", f(2, 3, 2), f(3, 1, 3), f(3), f(2, 3, 4), outputs=2, activation="silu", dilation=2
+    ),
+    "causal convolution, channels last": node(
+        ".CausalConvWithState", f(2, 5, 3), f(3, 1, 3), None, f(2, 2, 3), outputs=2, channels_last=1
+    ),
     "grouped, past": grouped(past=3, tokens=1),
     "grouped, past and several tokens": grouped(past=3, tokens=2, batch=1),
     "grouped, scale 0": grouped(scale=0.0),

@@ -2,7 +2,7 @@
 
 import gc
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -11,12 +11,14 @@ import numpy as np
 
 from ..base.errors import BadInput, BeyondLimit
 from ..base.files import check_outputs
+from ..judge.prepare.dropped import without
 from ..judge.prepare.inputs import from_files
 from ..judge.prepare.narrowing.ranges import stated_ranges
 from ..judge.request import Request
 from ..model.model import Model
 from ..model.model_files import data_file_for, files_of, load
 from ..reference.ops.control import TooLong
+from ..reference.registry import OPERATORS
 from ..reports.console import showing_progress
 from ..reproducers.formats import REGION_FILE
 from ..runtimes.pool import Runtimes
@@ -39,22 +41,37 @@ def _each_once(entries: list[tuple[str, T]], option: str) -> dict[str, T]:
 
 
 @contextmanager
-def requested(options: Namespace, what: str, *paths: Path) -> Iterator[tuple[list[Model], Request]]:
+def requested(
+    options: Namespace, what: str, *paths: Path, dropped: Sequence[str] = ()
+) -> Iterator[tuple[list[Model], Request]]:
     """The models and the request. Bad input is refused before any runtime starts."""
     # Once it has freed a block this large, glibc reuses smaller ones instead of mapping each anew.
     np.empty(31 << 20, np.uint8)
     gc.set_threshold(YOUNG_OBJECTS)
     with closing(Runtimes()) as pool, showing_progress() as progress:
         models, dims = [load(path, options.loop_trips, lean=True) for path in paths], _each_once(options.dim, "--dim")
-        inputs = from_files.from_files(options.inputs, models[0], dims)
+        whole, implied = models[0], list[str]()
         files = [*(file for model in models for file in files_of(model)), *from_files.input_files(options.inputs)]
+        if dropped:
+            models[0], implied = without(whole, models[1], dropped, OPERATORS)
+        inputs = from_files.for_either(options.inputs, models[0], whole, dims)
         stated_ranges(models[0], ranges := _each_once(options.range, "--range"))
         check_outputs([options.json, options.html, options.out and options.out / REGION_FILE], files)
         runtimes, absent = pool.select(options.runtime, options.strict)
         try:
             yield (
                 models,
-                Request(runtimes, bool(options.runtime), absent, inputs, dims, ranges, progress=progress, files=files),
+                Request(
+                    runtimes,
+                    bool(options.runtime),
+                    absent,
+                    inputs,
+                    dims,
+                    ranges,
+                    progress=progress,
+                    implied=implied,
+                    files=files,
+                ),
             )
         except TooLong as error:
             raise BeyondLimit(f"{what}: {error}; raise --loop-trips if it is meant to") from error

@@ -152,6 +152,9 @@ def parser() -> argparse.ArgumentParser:
     check.add_argument(
         "--max-loss", type=fraction, metavar="FRACTION", help="the most that an output may then lose, up to 1 (0.1)"
     )
+    check.add_argument(
+        "--dropped", action="append", default=[], metavar="NAME", help="an input or output that AFTER may lack"
+    )
     check.add_argument("--repair", type=path, metavar="OUT.onnx", help="write AFTER with its faulty regions put back")
     audit.add_argument("model", type=path, metavar="MODEL.onnx")
     audit.add_argument("--repair", type=path, metavar="OUT.onnx", help="write the model with its guilty nodes respelt")

@@ -26,6 +26,7 @@ from .pair import Pair, Terms
 from .plan.goals import Plan, planned
 from .plan.ledger import Aim, Done, Goal, Incomplete, Result, Witness
 from .prepare import interface, validity
+from .prepare.inputs.decoder import ONE_AT_A_TIME, newly_grouped
 from .prepare.inputs.roles import has_fixed_scales
 from .prepare.narrowing.guesses import guesses
 from .propose.windows import moves_thresholds
@@ -74,7 +75,8 @@ class _Judging:
         self.plain = with_tensors_only(rewrite.before)
         terms = Terms(definitions, rewrite.irrationals, rewrite.target, request.max_loss, _takes_nothing(self.plain))
         gentle = terms.lossy and has_fixed_scales(rewrite.after)
-        feeds = list(rewrite.feeds) or request.feeds(self.plain, definitions, gentle)
+        singly = request.budget.in_detail and bool(newly_grouped(self.plain, rewrite.after))
+        feeds = list(rewrite.feeds) or request.feeds(self.plain, definitions, gentle, singly)
         shapes = [{name: list(array.shape) for name, array in feed.items()} for feed in feeds]
         feeds = request.with_further_feeds(self.plain, feeds, definitions, gentle)
         self.pair = Pair(rewrite.before, rewrite.after, feeds, terms)
@@ -82,7 +84,7 @@ class _Judging:
         measurements = {runtime.name: Measurement() for runtime in request.runtimes}
         self.result = Judgement(measurements, request.requested, rewrite.generated, request.unavailable)
         self.result.feeds, self.result.probes = shapes, len(feeds) - len(shapes)
-        self.result.assumptions = request.narrowing(self.plain, gentle)
+        self.result.assumptions = [*request.narrowing(self.plain, gentle), *([ONE_AT_A_TIME] if singly else [])]
         self.ledger = self.result.ledger
         self.ledger.add([REFERENCE, VALIDITY, INTERFACE, PLAN, *([LOSS] if terms.lossy else [])])
         self.ledger.add(Goal(Aim.RUN, runtime.name) for runtime in request.runtimes)
@@ -189,7 +191,7 @@ class _Judging:
         if finding := interface.changed(pair):
             self.result.findings.append(finding)
             if not interface.takes_same_inputs(pair):
-                self.result.unjudged = "the two take different inputs"
+                self.result.unjudged = "the two take different inputs; give --dropped for one that the result implies"
                 return False
             # An initializer that can no longer be overridden is an interface change, and not also a wrong result.
             frozen = pair.before.overridable.keys() - pair.after.inputs

@@ -78,6 +78,7 @@ class Request:
     budget: Budget = THOROUGH
     kernels: Sequence[Runtime] = ()  # further runtimes, only to stand in for operators that the reference lacks
     progress: Progress = lambda *_: None
+    implied: Sequence[str] = ()  # what is assumed of the inputs and outputs that the original has given up
     files: Sequence[Path] = ()  # that the models and the inputs were read from
 
     @property
@@ -85,12 +86,12 @@ class Request:
         """The runtime that says which inputs a model takes."""
         return next((runtime.arbiter() or runtime for runtime in (*self.runtimes, *self.kernels)), None)
 
-    def feeds(self, model: Model, definitions: Definitions, gentle: bool = False) -> list[Feed]:
+    def feeds(self, model: Model, definitions: Definitions, gentle: bool = False, singly: bool = False) -> list[Feed]:
         check_dims(model, self.dims)
         if self.inputs:
             return [feed for _, feed in self.inputs]
-        feeds, assumptions = made_up(model, definitions, dims=self.dims, gentle=gentle), self.assumptions(model)
-        if not assumptions:
+        feeds = made_up(model, definitions, dims=self.dims, gentle=gentle, singly=singly)
+        if not (assumptions := self.assumptions(model)):
             return feeds
         random = np.random.default_rng(0)
         varied = ((placed(feed, assumptions, random), feed) for feed in feeds)
@@ -122,6 +123,7 @@ class Request:
         assumptions = self.assumptions(model)
         shown = [each for each in assumptions if isinstance(each, Within) and not each.stated]
         return [
+            *self.implied,
             *(f"the dimension {name} is {size}" for name, size in self.dims.items()),
             *(str(each) for each in assumptions if each not in shown),
             *([CALIBRATED] if gentle else []),

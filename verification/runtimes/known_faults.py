@@ -10,14 +10,14 @@ from packaging.version import Version
 
 from ..model.model import Feed, Model
 from ..reference.bounded_tensor import Tensor
-from ..reference.operation import Definition, Operation, filled
+from ..reference.operation import CannotJudge, Definition, Operation, filled
 from ..reference.registry import OPERATORS
 
 MOST_OPERANDS = 20
 
 
-class Unrunnable(Exception):
-    """The kernel does not take these operands."""
+class Unrunnable(CannotJudge):
+    """The kernel does not take these operands. The evaluator hands this on, as it is no bug of a definition."""
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ def run(options: Namespace) -> int:
     check_out(options.out)
     what, names = f"checking {options.before} against {options.after}", [str(options.before), str(options.after)]
     max_loss = loss_limit(options.allow_lossy, options.max_loss)
-    with requested(options, what, options.before, options.after) as ([before, after], request):
+    with requested(options, what, options.before, options.after, dropped=options.dropped) as ([before, after], request):
         request = replace(request, max_loss=max_loss)
         if options.repair:
             check_repair(options, after, request)

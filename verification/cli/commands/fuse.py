@@ -39,7 +39,7 @@ def _fuse(options: Namespace, runtimes: list[Runtime]) -> int:
     # Naming the input as the output is the one way to ask for it to be replaced.
     in_place = model_files.replaces_itself(model, options.output)
     check_outputs([options.output, data, options.json], inputs[1:] if in_place else inputs)
-    checks = SiteChecks(runtimes, options.target)
+    checks = SiteChecks(runtimes, options.target, lambda: model_files.load(options.input))
     target = Target(options.target, options.allow_inexact, options.channels_last)
     try:
         result = fuse_in_place(model.proto, target, folder=model.folder, verify=checks)

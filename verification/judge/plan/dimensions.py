@@ -12,7 +12,7 @@ from ...base.dtypes import is_float
 from ...model.model import Array, Feed, Model, Shapes
 from ..prepare.inputs.decoder import Decoder
 from ..prepare.inputs.filler import Filler
-from ..prepare.inputs.input_shapes import Dims, sized, sizer, symbols, with_widths
+from ..prepare.inputs.input_shapes import Dims, sized, sizer, symbols, terms_of, with_widths
 from ..prepare.inputs.made_up import MOST_ELEMENTS
 from ..prepare.inputs.roles import Role, Use
 from ..prepare.narrowing.assumptions import Assumption, constrained, placed
@@ -49,8 +49,7 @@ class Sweep:
 
     def __init__(self, model: Model, first: Feed, dims: Dims, assumptions: Sequence[Assumption]) -> None:
         self.model, self.first, self.dims, self.assumptions = model, first, with_widths(model, dims, first), assumptions
-        shapes, decoder = {name: list(first[name].shape) for name in model.required}, Decoder.of(model)
-        self.decoder = decoder if decoder and decoder.may_tie(dims) and decoder.tied(shapes) == shapes else None
+        self.decoder = Decoder.tying(model, dims, {name: list(first[name].shape) for name in model.required})
         self.filler, self.paddings = Filler(model), cycle(PADDINGS)
         self.rank = max((first[name].ndim for name in model.required), default=0)
 
@@ -72,9 +71,8 @@ class Sweep:
         if decoder := self.decoder:  # one past stands for all, and the masks follow
             name, axis = next(iter(decoder.pasts.items()))
             past, tokens = decoder.symbols[name][axis], decoder.symbols[decoder.tokens][1]
-            free = [
-                each for each in found if each.name == tokens or each.name not in {*decoder.pasts, *decoder.lengths}
-            ]
+            tied = {*decoder.pasts, *(term for symbol in decoder.lengths for term in (symbol, *terms_of(symbol or "")))}
+            free = [each for each in found if each.name == tokens or each.name not in tied - {""}]
             return [
                 *dict.fromkeys(free),
                 *([] if past in self.dims else [Dimension(past) if past else Dimension(name, axis)]),

@@ -13,6 +13,7 @@ import numpy as np
 from ...base.dtypes import is_float
 from ...model.model import SMALL, Array, Feed, Model, Shapes
 from ...model.traverse import all_nodes, reads
+from ..prepare.inputs.decoder import Decoder
 from ..prepare.inputs.dictionary import MOST_NUMBERS, WINDOWS, float_range, numbers_of, telling_numbers
 from ..prepare.inputs.filler import Draw, Filler, mask
 from ..prepare.inputs.input_shapes import Dims, sizer, symbols, variants, with_widths
@@ -140,9 +141,10 @@ def _shapes(model: Model, changed: Sequence[Model], dims: Dims, first: Shapes) -
     long = [({name: length}, sizer(1, 5)) for length in lengths for name in names] + [
         ({}, sizer(1, n)) for n in lengths
     ]
-    seen = [first]
+    seen, decoder = [first], Decoder.tying(model, dims, first)
     for fixed, size in filter(None, chain.from_iterable(zip_longest(single, long))):
         for shapes in variants(model, {**fixed, **dims}, size, max(map(len, first.values()), default=0)):
+            shapes = decoder.tied(shapes) if decoder else shapes
             if shapes not in seen and max(map(math.prod, shapes.values())) <= MOST_ELEMENTS >> 6:
                 seen.append(shapes)
                 yield shapes
@@ -191,6 +193,11 @@ def _overrides(model: Model) -> Iterator[Feed]:
             yield {name: np.asarray(factor * floats[name], floats[name].dtype) for name in names}
     stored = (t for name, t in model.initializers.items() if name in model.overridable and name in used)
     defaults = {tensor.name: model.array(tensor) for tensor in stored if 0 < math.prod(tensor.dims) <= SMALL}
+    # A default that is uniform, or sorted, says nothing of what replaces it.
+    random = np.random.default_rng(0)
+    if lists := {name: x for name, x in defaults.items() if is_float(x.dtype) and x.size > 1}:
+        for low in 0.5, -2:
+            yield {n: (np.where(x, x, 1) * random.uniform(low, 2, x.shape)).astype(x.dtype) for n, x in lists.items()}
     for size in OVERRIDING_SIZES:
         declared = {name: model.overridable[name].tensor_type.shape.dim for name in defaults}
         shapes = {

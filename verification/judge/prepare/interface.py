@@ -6,6 +6,7 @@ from onnx import TypeProto
 
 from ...base.text import type_text
 from ...model.model import Model
+from ...model.traverse import reads
 from ..finding import Finding, Kind
 from ..pair import Pair
 
@@ -80,8 +81,10 @@ def misdeclared(before: Model, after: Model, shapes: Mapping[str, tuple[int, ...
 
 
 def takes_same_inputs(pair: Pair) -> bool:
-    """Whether the original's inputs are enough to run the result."""
-    required = pair.before.required
+    """Whether the original's inputs are enough to run the result, which takes all that the original reads."""
+    required, read = pair.before.required, {name for node in pair.before.proto.graph.node for name in reads(node)}
+    if (required.keys() & read) - pair.after.inputs:
+        return False
     return all(required.get(name) == type_ for name, type_ in pair.after.required.items())
 
 

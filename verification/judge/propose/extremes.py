@@ -32,4 +32,4 @@ def _leaning(x: Array, sign: int) -> Array:
         return np.asarray(sign * LARGE * (1 + np.abs(x)))
     if x.dtype.kind in "iu" and x.itemsize <= 2:
         return np.full_like(x, np.iinfo(x.dtype).max if sign > 0 else np.iinfo(x.dtype).min)
-    return x
+    return np.full_like(x, sign > 0) if x.dtype.kind == "b" else x

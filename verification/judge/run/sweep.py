@@ -24,6 +24,7 @@ from ..plan.dimensions import POWERS, SMALL_SIZES, Dimension, Sweep, sizes_aroun
 from ..plan.goals import Plan
 from ..plan.ledger import Aim, Done, Goal, Incomplete, Result
 from ..plan.sizes import EVERY, FARTHEST_EDGE, Edges
+from ..prepare.inputs.decoder import newly_grouped
 from ..prepare.inputs.dictionary import THRESHOLDS, numbers_of
 from ..prepare.interface import misdeclared
 from .compare.tolerance import loss, relative_gap
@@ -117,6 +118,7 @@ class _Sweeper:
         self.costs, self.work, self.thorough, self.lossy = costs, work, plan.thorough, plan.regions.terms.lossy
         self.result, self.limit, self.largest, self.is_misdeclared = Swept(), np.inf, 0.0, False
         self.most_work = max(MOST_WORK, 4 * costs.of(costs.first))
+        self.grouped = newly_grouped(*models) if plan.thorough else None
         self.reasons: list[str] = []  # why the present goal is incomplete
         self.largest_tried = 0  # of the present dimension
         self.unforeseen = 0.0  # the work of asking the reference, so far
@@ -135,6 +137,8 @@ class _Sweeper:
 
         Unless the feed is described as `what`, a gap only makes it a suspect.
         """
+        if self.grouped and self.grouped.continues_a_batch(feed):  # the verdict states that
+            return None
         old = self.run(0, feed)
         if not old or not all(isinstance(y, np.ndarray) for y in old.values()):
             return None

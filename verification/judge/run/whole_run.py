@@ -42,7 +42,8 @@ def run_whole(runtime: Runtime, pair: Pair, truths: Mapping[str, Array]) -> tupl
         return {name: loss(truths[name], y) if truths[name].shape == y.shape else np.inf for name, y in found.items()}
 
     if (result := run(pair.after)).failure:
-        found = device.failure(loader, replace(pair, feeds=feeds), run(pair.before), result)
+        first = replace(pair, feeds=feeds)
+        found = device.refused(loader, first, result) or device.failure(loader, first, run(pair.before), result)
         if found.finding and (cause := loader.known_failure(pair.after)):
             found.finding = replace(found.finding, kind=Kind.KERNEL, cause=cause, known_in="a session")
         return found, 0

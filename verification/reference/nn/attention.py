@@ -12,14 +12,13 @@ from ..operation import CannotJudge, Definition, Definitions, Operation, filled,
 from ..ops.activations import tanh
 from ..ops.movement import looks_up
 from ..ops.reductions import softmax
-from .fused import normalized
 from .products import matmul
 
 MASK_FILTER_VALUE = -10000.0
 NUDGE = 2.0**-14  # a step that float32 can take, and that is still small
 
 
-def _heads(x: Tensor, count: int) -> Tensor:
+def split_heads(x: Tensor, count: int) -> Tensor:
     """A tensor of rank 4 has its heads already."""
     if len(x.shape) == 4:
         return x
@@ -27,19 +26,19 @@ def _heads(x: Tensor, count: int) -> Tensor:
     return x.reshaped(*x.shape[:2], count, x.shape[2] // count).transposed(0, 2, 1, 3)
 
 
-def _merged(x: Tensor) -> Tensor:
+def merged(x: Tensor) -> Tensor:
     batch, heads, tokens, width = x.shape
     return x.transposed(0, 2, 1, 3).reshaped(batch, tokens, heads * width)
 
 
-def _shared(x: Tensor, heads: int) -> Tensor:
+def shared_by(x: Tensor, heads: int) -> Tensor:
     require(heads % x.shape[1] == 0, f"{x.shape[1]} key heads do not divide {heads} query heads")
     return x if x.shape[1] == heads else x.moved(lambda array: array.repeat(heads // x.shape[1], 1))
 
 
-def _scores(op: Operation, q: Tensor, k: Tensor) -> Tensor:
+def scaled_scores(op: Operation, q: Tensor, k: Tensor) -> Tensor:
     require(q.shape[3], "its heads have no width")
-    products = matmul(q, _shared(k, q.shape[1]).transposed(0, 1, 3, 2))
+    products = matmul(q, shared_by(k, q.shape[1]).transposed(0, 1, 3, 2))
     # Only ONNX Runtime's own operators take a scale of 0 for their default.
     if op.get("scale") is None or (op.get("scale") == 0 and op.node.domain == "com.microsoft"):
         return products * (1 / math.sqrt(q.shape[3]))
@@ -48,72 +47,72 @@ def _scores(op: Operation, q: Tensor, k: Tensor) -> Tensor:
     return products * scale.like(scale.value, scale.variance * k.shape[2])
 
 
-def _capped(op: Operation, scores: Tensor) -> Tensor:
+def capped(op: Operation, scores: Tensor) -> Tensor:
     if not op.get("softcap"):
         return scores
     cap = op.number("softcap", 0, scores)
     return tanh(scores / cap) * cap
 
 
-def _biased(scores: Tensor, bias: Tensor | None) -> Tensor:
+def biased(scores: Tensor, bias: Tensor | None) -> Tensor:
     if bias is None:
         return scores
     require(np.broadcast_shapes(scores.shape, bias.shape) == scores.shape, f"a bias {bias.shape} on {scores.shape}")
     return scores + scores.like(bias.value.astype(np.float64), bias.variance)
 
 
-def _only(scores: Tensor, allowed: Any) -> Tensor:
+def only(scores: Tensor, allowed: Any) -> Tensor:
     variance = 0.0 if scores.is_exact else np.where(allowed, scores.variances, 0)
     return scores.like(np.where(allowed, scores.value, -np.inf), variance)
 
 
-def _distances(scores: Tensor, offset: Any) -> Array:
+def distances_of(scores: Tensor, offset: Any) -> Array:
     """How far each key lies behind its query, where `offset` keys of each sample precede the first query."""
     queries, keys = np.ogrid[: scores.shape[2], : scores.shape[3]]
     return np.asarray(queries + np.reshape(offset, (-1, 1, 1, 1)) - keys)
 
 
-def _declare_window(distances: Array, window: int) -> None:
+def declare_window(distances: Array, window: int) -> None:
     if window > 0:
         declare(Extent(float(distances.max(initial=0)) - window))
 
 
-def _mixed(weights: Tensor, v: Tensor) -> Tensor:
-    return matmul(weights, _shared(weights.like(v.value, v.variance), weights.shape[1]))
+def mixed(weights: Tensor, v: Tensor) -> Tensor:
+    return matmul(weights, shared_by(weights.like(v.value, v.variance), weights.shape[1]))
 
 
-def _appended(past: Tensor | None, x: Tensor) -> Tensor:
+def appended(past: Tensor | None, x: Tensor) -> Tensor:
     return x if past is None else joined([past, x], 2)
 
 
 def _standard(op: Operation, query: Tensor, key: Tensor, value: Tensor, *optional: Tensor | None) -> list[Tensor]:
     mask, past_key, past_value, lengths = filled(optional, 4)
-    q, shared = _heads(query, op.get("q_num_heads", 0)), op.get("kv_num_heads", 0)
-    k, v = _appended(past_key, _heads(key, shared)), _appended(past_value, _heads(value, shared))
+    q, shared = split_heads(query, op.get("q_num_heads", 0)), op.get("kv_num_heads", 0)
+    k, v = appended(past_key, split_heads(key, shared)), appended(past_value, split_heads(value, shared))
     if op.get("softmax_precision") in (10, 16) and q.dtype.itemsize > 2:
         raise NotImplementedError("Attention with a narrower Softmax")
-    stages = [_scores(op, q, k)]
-    stages.append(scores := _capped(op, stages[0]))
+    stages = [scaled_scores(op, q, k)]
+    stages.append(scores := capped(op, stages[0]))
     if mask is not None:
         bias = mask if mask.dtype != bool else q.like(np.where(mask.value, 0, -np.inf))
         if op.opset >= 24 and mask.shape:  # a short mask is padded, even one of a single column. Earlier it broadcasts
             missing = q.like(np.full((*mask.shape[:-1], k.shape[2] - mask.shape[-1]), -np.inf))
             bias = joined([missing.like(bias.value, bias.variance), missing], -1)
-        scores = _biased(scores, bias)
+        scores = biased(scores, bias)
     offset = past_key.shape[2] if past_key else 0 if lengths is None else lengths.value - q.shape[2]
-    behind, left, right = _distances(scores, offset), op.get("left_window_size", -1), op.get("right_window_size", -1)
+    behind, left, right = distances_of(scores, offset), op.get("left_window_size", -1), op.get("right_window_size", -1)
     right = 0 if op.get("is_causal") else right
-    _declare_window(behind, left)
-    _declare_window(-behind, right)
+    declare_window(behind, left)
+    declare_window(-behind, right)
     allowed = ((left < 0) | (behind <= left)) & ((right < 0) | (behind >= -right))
     if lengths is not None:
         allowed = allowed & (np.arange(k.shape[2]) < lengths.value.reshape(-1, 1, 1, 1))
-    stages.append(scores := _only(scores, allowed))
+    stages.append(scores := only(scores, allowed))
     weights, sees = softmax(scores, [3]), ~np.isneginf(scores.value).all(3, keepdims=True)
     variance = 0.0 if weights.is_exact else np.where(sees, weights.variances, 0)
     stages.append(weights := weights.like(np.where(sees, weights.value, 0), variance))
-    y = _mixed(weights, v)
-    return [y if len(query.shape) == 4 else _merged(y), k, v, stages[op.get("qk_matmul_output_mode", 0)]]
+    y = mixed(weights, v)
+    return [y if len(query.shape) == 4 else merged(y), k, v, stages[op.get("qk_matmul_output_mode", 0)]]
 
 
 def _padding(mask: Array, batch: int, queries: int, keys: int) -> Array:
@@ -128,13 +127,13 @@ def _padding(mask: Array, batch: int, queries: int, keys: int) -> Array:
 
 
 def _contrib(op: Operation, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, bias: Tensor | None) -> Tensor:
-    scores = _biased(_scores(op, q, k), bias)
+    scores = biased(scaled_scores(op, q, k), bias)
     if mask is not None:
         counts = _padding(mask.value, q.shape[0], q.shape[2], k.shape[2])
-        scores = _biased(scores, q.like(np.where(counts, 0, op.get("mask_filter_value", MASK_FILTER_VALUE))))
+        scores = biased(scores, q.like(np.where(counts, 0, op.get("mask_filter_value", MASK_FILTER_VALUE))))
     if op.get("unidirectional"):
-        scores = _only(scores, _distances(scores, k.shape[2] - q.shape[2]) >= 0)
-    return _merged(_mixed(softmax(scores, [3]), v))
+        scores = only(scores, distances_of(scores, k.shape[2] - q.shape[2]) >= 0)
+    return merged(mixed(softmax(scores, [3]), v))
 
 
 def projected_attention(op: Operation, qkv: Tensor, mask: Any, past: Any, bias: Any) -> list[Tensor]:
@@ -142,15 +141,15 @@ def projected_attention(op: Operation, qkv: Tensor, mask: Any, past: Any, bias: 
         raise NotImplementedError("Attention with rotary embedding or a shared buffer")
     ends = np.cumsum([0, *op.get("qkv_hidden_sizes", [qkv.shape[-1] // 3] * 3)])
     require(ends[-1] == qkv.shape[-1], f"its weights have {qkv.shape[-1]} columns, not {ends[-1]}")
-    q, k, v = (_heads(qkv[..., part], op.get("num_heads", 0)) for part in map(slice, ends[:-1], ends[1:]))
-    k, v = (k, v) if past is None else (_appended(past[0], k), _appended(past[1], v))
+    q, k, v = (split_heads(qkv[..., part], op.get("num_heads", 0)) for part in map(slice, ends[:-1], ends[1:]))
+    k, v = (k, v) if past is None else (appended(past[0], k), appended(past[1], v))
     return [_contrib(op, q, k, v, mask, bias), *([joined([k[None], v[None]], 0)] if op.wants(1) else [])]
 
 
 def _attention(op: Operation, x: Tensor, weights: Tensor, *optional: Tensor | None) -> list[Tensor]:
     bias, mask, past, attention_bias = filled(optional, 4)
     require(len(x.shape) == 3, f"it needs rank 3, not {x.shape}")
-    return projected_attention(op, _biased(matmul(x, weights), bias), mask, past, attention_bias)
+    return projected_attention(op, biased(matmul(x, weights), bias), mask, past, attention_bias)
 
 
 def _multi_head(op: Operation, query: Tensor, *optional: Any) -> list[Tensor]:
@@ -167,14 +166,14 @@ def _multi_head(op: Operation, query: Tensor, *optional: Any) -> list[Tensor]:
         query = query + bias[:width]
         if len(key.shape) == 3:
             key, value = key + bias[width : 2 * width], value + bias[2 * width :]
-    q, k, v = (_heads(x, op.get("num_heads", 0)) for x in (query, key, value))
+    q, k, v = (split_heads(x, op.get("num_heads", 0)) for x in (query, key, value))
     if op.get("unidirectional") and q.shape[2] != k.shape[2]:
         raise CannotJudge("kernels disagree on which keys are causal where their number is not that of the queries")
-    k, v = _appended(past_key, k), _appended(past_value, v)
+    k, v = appended(past_key, k), appended(past_value, v)
     return [_contrib(op, q, k, v, mask, attention_bias), k, v]
 
 
-def _rotated(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
+def rotated(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
     """The angles are [batch, token, pair]. Channels beyond their pairs stay as they are."""
     pairs = cos.shape[-1]
     require(2 * pairs <= x.shape[3], f"{pairs} angles do not fit heads of width {x.shape[3]}")
@@ -185,7 +184,7 @@ def _rotated(x: Tensor, cos: Tensor, sin: Tensor, interleaved: bool) -> Tensor:
 
 
 def _standard_rotary(op: Operation, x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor | None = None) -> Tensor:
-    heads = _heads(x, op.get("num_heads", 0))
+    heads = split_heads(x, op.get("num_heads", 0))
     pairs = (op.get("rotary_embedding_dim") or heads.shape[3]) // 2
     require(positions is None or (positions.value >= 0).all(), "it takes no negative position")
     if positions:
@@ -193,8 +192,8 @@ def _standard_rotary(op: Operation, x: Tensor, cos: Tensor, sin: Tensor, positio
         looks_up(sin, positions, 0)
     cos, sin = (cache if positions is None else cache[positions.value] for cache in (cos, sin))
     require(len(cos.shape) == 3 and cos.shape[2] >= pairs, f"angles {cos.shape} do not fit {pairs} pairs")
-    y = _rotated(heads, cos[..., :pairs], sin[..., :pairs], op.get("interleaved", 0))
-    return y if len(x.shape) == 4 else _merged(y)
+    y = rotated(heads, cos[..., :pairs], sin[..., :pairs], op.get("interleaved", 0))
+    return y if len(x.shape) == 4 else merged(y)
 
 
 def _rotary(op: Operation, x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -207,69 +206,7 @@ def _rotary(op: Operation, x: Tensor, positions: Tensor, cos: Tensor, sin: Tenso
     return _standard_rotary(op.having(num_heads=heads), x, cos, sin, positions)
 
 
-def _cached(past: Tensor | None, x: Tensor, starts: Array, length: int) -> Tensor:
-    """Each sample's new tokens follow its own past. What the rest of the buffer holds is unspecified."""
-    room = 0 if past is None else past.shape[2]
-    place, start = np.arange(max(length, room)), starts[:, None]
-    source = np.where(place < start, place, np.minimum(place - start, x.shape[2]) + room)[:, None, :, None]
-    require((starts >= 0).all() and (starts <= room).all(), f"the lengths do not fit a past of {room} tokens")
-    padded = joined([_appended(past, x), x.like(np.zeros((*x.shape[:2], 1, x.shape[3])))], 2)
-    return padded.moved(lambda array: np.take_along_axis(array, source, 2))
-
-
-def _unspecified(op: Operation, x: Tensor, lengths: Array) -> Tensor:
-    beyond = (np.arange(x.shape[2]) >= lengths[:, None])[:, None, :, None]
-    return x.like(x.value, np.where(beyond, op.mode.unspecified, x.variances)) if beyond.any() else x
-
-
-def _rms_normalized(op: Operation, part: str, x: Tensor) -> Tensor:
-    name = f"{part}_norm_epsilon" if f"{part}_norm_epsilon" in op.attributes else "qk_norm_epsilon"
-    return normalized(x, [3], op.number(name, 1e-6, x), centre=False)[0]
-
-
-def _grouped_query(op: Operation, query: Tensor, *optional: Any) -> list[Tensor]:
-    key, value, past_key, past_value, last, total, cos, sin, positions, bias, sink, *rest = filled(optional, 20)
-    k_scale, v_scale, q_weight, k_weight, counts = filled(rest, 5)
-    quantizes = k_scale or v_scale or any(op.get(f"{x}_quant_type", b"NONE") != b"NONE" for x in "kv")
-    if quantizes or op.wants(3) or op.get("sliding_window_cache"):
-        raise NotImplementedError("GroupQueryAttention with a quantized or sliding cache")
-    heads, shared, tokens = op.get("num_heads", 0), op.get("kv_num_heads", 0), query.shape[1]
-    if key is None:
-        packed = _heads(query, heads + 2 * shared)
-        q, k, v = packed[:, :heads], packed[:, heads:-shared], packed[:, -shared:]
-    else:
-        q, k, v = _heads(query, heads), _heads(key, shared), _heads(value, shared)
-    lengths = last.value.ravel() + 1
-    require(((lengths > 0) & (lengths <= total.value.item())).all(), "a length lies outside the total length")
-    starts = (lengths - tokens) * (tokens != total.value.item())  # a first prompt is padded on the right
-    if counts:  # so is any chunk whose tokens are counted
-        starts = lengths - counts.value.ravel()
-    if q_weight and k_weight:
-        q, k = _rms_normalized(op, "q", q) * q_weight, _rms_normalized(op, "k", k) * k_weight
-    if op.get("do_rotary"):
-        places = starts[:, None] + np.arange(tokens) if positions is None else positions.value
-        require((places >= 0).all(), "it takes no negative position")
-        if tokens == total.value.item():  # of a first prompt's positions, the kernel reads only the first
-            places = places.flat[0] + np.arange(tokens)[None]
-        looks_up(cos, last.like(places), 0)
-        looks_up(sin, last.like(places), 0)
-        q, k = (_rotated(x, cos[places], sin[places], op.get("rotary_interleaved", 0)) for x in (q, k))
-    filled_to = starts if k.shape[2] else lengths  # a step may bring no new keys, and only read the cache
-    k, v = (_cached(past, x, filled_to, total.value.item()) for past, x in ((past_key, k), (past_value, v)))
-    keys = total.value.item()
-    scores = _biased(_capped(op, _scores(op, q, k[:, :, :keys])), bias and bias[..., :keys])
-    behind, window = _distances(scores, starts), op.get("local_window_size", -1)
-    _declare_window(behind, window)
-    seen = behind >= 0 if op.get("causal", 1) else np.arange(keys) < lengths.reshape(-1, 1, 1, 1)
-    scores = _only(scores, seen & ((window < 0) | (behind < window)))
-    if sink is not None or op.get("smooth_softmax", -1) == 1:  # one more score, which belongs to no value
-        extra = q.like(np.zeros(heads)) if sink is None else sink
-        scores = joined([scores, extra.moved(lambda a: np.broadcast_to(a[:, None, None], (*q.shape[:3], 1)))], 3)
-    y = _unspecified(op, _mixed(softmax(scores, [3])[..., :keys], v[:, :, :keys]), lengths - starts)
-    return [_merged(y), _unspecified(op, k, lengths), _unspecified(op, v, lengths)]
-
-
-def _with_rounded_scale(definition: Definition) -> Definition:
+def with_rounded_scale(definition: Definition) -> Definition:
     """Where a rewrite may have rounded the scale, add what that moves the result by, with all scores at once."""
 
     def run(op: Operation, *operands: Any) -> list[Tensor]:
@@ -283,10 +220,9 @@ def _with_rounded_scale(definition: Definition) -> Definition:
 
 
 DEFINITIONS: Definitions = {
-    "Attention": _with_rounded_scale(_standard),
+    "Attention": with_rounded_scale(_standard),
     "RotaryEmbedding": _standard_rotary,
-    "com.microsoft::Attention": _with_rounded_scale(_attention),
-    "com.microsoft::MultiHeadAttention": _with_rounded_scale(_multi_head),
-    "com.microsoft::GroupQueryAttention": _with_rounded_scale(_grouped_query),
+    "com.microsoft::Attention": with_rounded_scale(_attention),
+    "com.microsoft::MultiHeadAttention": with_rounded_scale(_multi_head),
     "com.microsoft::RotaryEmbedding": _rotary,
 }

@@ -46,14 +46,14 @@ def _steps(op: Operation, x: Tensor, zero: Tensor | None, axis: int | None = Non
     return steps
 
 
-def _real(
+def dequantized(
     op: Operation, x: Tensor, scale: Tensor, zero: Tensor | None, axis: int | None = None, block: int = 0
 ) -> Tensor:
     steps = _steps(op, x, zero, axis, block)
     return scale.like(steps.value, steps.variance) * _aligned(scale, x, axis, block)
 
 
-def _quantized(op: Operation, steps: Tensor, zero: Tensor | None, dtype: np.dtype[Any]) -> Tensor:
+def quantized(op: Operation, steps: Tensor, zero: Tensor | None, dtype: np.dtype[Any]) -> Tensor:
     """Its variance is one step where rounding may tip the result."""
     shift = 0.0 if zero is None else zero.value.astype(np.float64)
 
@@ -74,7 +74,7 @@ def _quantized(op: Operation, steps: Tensor, zero: Tensor | None, dtype: np.dtyp
 
 
 def _requantized(op: Operation, y: Tensor, scale: Tensor, zero: Tensor | None, like: Tensor) -> Tensor:
-    return _quantized(op, y / y.like(scale.value.reshape(()), scale.variance), zero, (zero or like).dtype)
+    return quantized(op, y / y.like(scale.value.reshape(()), scale.variance), zero, (zero or like).dtype)
 
 
 def _quantize(op: Operation, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
@@ -84,23 +84,23 @@ def _quantize(op: Operation, x: Tensor, scale: Tensor, zero: Tensor | None = Non
     if (division := op.get("precision")) and (narrow := helper.tensor_dtype_to_np_dtype(division)).itemsize < 4:
         top, bottom = (rounded_to(each.value, narrow) for each in (x, _aligned(scale, *layout)))
         steps = steps.like(rounded_to(top / bottom, narrow), steps.variance)
-    return _quantized(op, steps, zero and _aligned(zero, *layout), dtype)
+    return quantized(op, steps, zero and _aligned(zero, *layout), dtype)
 
 
 def _dequantize(op: Operation, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
     if op.get("output_dtype"):
         dtype = helper.tensor_dtype_to_np_dtype(op.attributes["output_dtype"])
         scale = Tensor(scale.value, dtype, op.mode.unit(dtype), scale.variance)
-    return _real(op, x, scale, zero, op.get("axis", 1), op.get("block_size", 0))
+    return dequantized(op, x, scale, zero, op.get("axis", 1), op.get("block_size", 0))
 
 
 def _dynamic(op: Operation, x: Tensor) -> list[Tensor]:
     # These hide no element, since each goes into the result by itself too.
     low, high = (x.select(partial(end, initial=0), smooth) for end in (np.min, np.max))
     scale = (high - low) / 255 if high.value > low.value else x.like(1.0)
-    zero = _quantized(op, low * -1.0 / scale, None, UINT8)
+    zero = quantized(op, low * -1.0 / scale, None, UINT8)
     # Another zero point shifts every value alike, and is subtracted again.
-    return [_quantized(op, x / scale, zero.like(zero.value), UINT8), scale, zero.like(zero.value)]
+    return [quantized(op, x / scale, zero.like(zero.value), UINT8), scale, zero.like(zero.value)]
 
 
 def _counted(y: Tensor) -> Tensor:
@@ -119,7 +119,7 @@ def _matmul_to_float(op: Operation, a: Tensor, b: Tensor, a_scale: Tensor, b_sca
     a_zero, b_zero, bias = filled(optional, 3)
     if b_scale.value.size == 1 < a_scale.value.size:  # the kernel takes them in either order
         a_scale, b_scale = b_scale, a_scale
-    y = matmul(_real(op, a, a_scale, a_zero, -2), _real(op, b, b_scale, b_zero))
+    y = matmul(dequantized(op, a, a_scale, a_zero, -2), dequantized(op, b, b_scale, b_zero))
     return y if bias is None else y + bias
 
 
@@ -129,14 +129,14 @@ def _dynamic_matmul(op: Operation, x: Tensor, b: Tensor, b_scale: Tensor, *optio
 
 
 def _linear_matmul(op: Operation, *operands: Any) -> Tensor:
-    y = matmul(_real(op, *operands[:3], axis=-2), _real(op, *operands[3:6]))  # type: ignore[misc]
+    y = matmul(dequantized(op, *operands[:3], axis=-2), dequantized(op, *operands[3:6]))  # type: ignore[misc]
     return _requantized(op, y, operands[6], operands[7], operands[0])
 
 
 def _linear_conv(op: Operation, *operands: Any) -> Tensor:
     x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, bias = filled(operands, 9)
-    weights, offset = _real(op, w, w_scale, w_zero, 0), bias and _real(op, bias, x_scale * w_scale, None, 0)
-    y = _in_layout(lambda _, image: conv(op, image, weights, offset))(op, _real(op, x, x_scale, x_zero))
+    weights, offset = dequantized(op, w, w_scale, w_zero, 0), bias and dequantized(op, bias, x_scale * w_scale, None, 0)
+    y = _in_layout(lambda _, image: conv(op, image, weights, offset))(op, dequantized(op, x, x_scale, x_zero))
     return _requantized(op, y, y_scale, y_zero, x)
 
 
@@ -144,8 +144,8 @@ def _gemm(op: Operation, *operands: Any) -> Tensor:
     a, a_scale, a_zero, b, b_scale, b_zero, c, y_scale, y_zero = filled(operands, 9)
     if bool(y_scale) != bool(y_zero):
         raise NotImplementedError("QGemm with only a scale, or only a zero point, for its result")
-    offset = c and _real(op, c, a_scale * b_scale, None)
-    factors = _real(op, a, a_scale, a_zero), _real(op, b, b_scale, b_zero, 0 if op.get("transB") else 1)
+    offset = c and dequantized(op, c, a_scale * b_scale, None)
+    factors = dequantized(op, a, a_scale, a_zero), dequantized(op, b, b_scale, b_zero, 0 if op.get("transB") else 1)
     y = gemm(op.having(beta=op.get("alpha", 1.0)), *factors, offset)
     return y if y_scale is None else _requantized(op, y, y_scale, y_zero, a)
 
@@ -166,7 +166,7 @@ def _linear(function: Definition, arity: int = 1) -> Definition:
     """Each operand comes with its scale and zero point, and those of the result come last."""
 
     def run(op: Operation, *operands: Any) -> Tensor:
-        reals = [_real(op, *operands[start : start + 3]) for start in range(0, 3 * arity, 3)]
+        reals = [dequantized(op, *operands[start : start + 3]) for start in range(0, 3 * arity, 3)]
         scale, zero = filled(operands[3 * arity :], 2)
         return _requantized(op, function(op, *reals), scale, zero, operands[0])
 
@@ -174,7 +174,7 @@ def _linear(function: Definition, arity: int = 1) -> Definition:
 
 
 def _concat(op: Operation, scale: Tensor, zero: Tensor, *operands: Any) -> Tensor:
-    reals = [_real(op, *operands[start : start + 3]) for start in range(0, len(operands), 3)]
+    reals = [dequantized(op, *operands[start : start + 3]) for start in range(0, len(operands), 3)]
     return _requantized(op, joined(reals, op.attributes["axis"]), scale, zero, zero)
 
 
@@ -251,7 +251,7 @@ def _dynamic_lstm(op: Operation, x: Tensor, w: Tensor, r: Tensor, *operands: Any
 
     def real(steps: Tensor, *parameters: Tensor) -> Tensor:
         scale, zero = (each.reshaped(steps.shape[0], 1, -1) for each in parameters)
-        return _real(op, steps, scale, zero).transposed(0, 2, 1)
+        return dequantized(op, steps, scale, zero).transposed(0, 2, 1)
 
     def in_bytes(a: Tensor) -> Tensor:
         step = (a.value.max(initial=0) - a.value.min(initial=0)) / 255
@@ -295,7 +295,7 @@ def _gather_blocks(op: Operation, data: Tensor, index: Tensor, scales: Tensor, z
     if data.dtype == UINT8:
         middle = data.like(np.full(scales.shape, 2 ** (bits - 1)))
         numbers, zeros = _fields(numbers, bits), zeros.moved(lambda array: _fields(array, bits)) if zeros else middle
-    y = _real(op, op.mode.constant(numbers), scales, zeros, along, block)
+    y = dequantized(op, op.mode.constant(numbers), scales, zeros, along, block)
     y = y.moved(lambda array: np.where(is_inside.reshape(-1, *[1] * (rank - axis - 1)), array, 0))
     return y.reshaped(*y.shape[:axis], *index.shape, *y.shape[axis + 1 :])
 

@@ -170,7 +170,7 @@ KINDS: dict[str, Declaration] = {
     **_each(_smooth, "AffineGrid Col2Im DeformConv Det DFT GlobalLpPool LpNormalization Resize STFT Upsample"),
     **_each(_smooth, "BlackmanWindow EyeLike HammingWindow HannWindow MelWeightMatrix"),
     **_each(_smooth, "BatchNormalization Einsum"),  # in the forms that we do not define
-    **_each(_smooth, "DepthToSpace MaxUnpool SpaceToDepth StringConcat TensorScatter"),
+    **_each(_smooth, "DepthToSpace MaxUnpool SpaceToDepth TensorScatter"),
     **_each(_smooth, "BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor"),
     **_each(_smooth, "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss"),
     **_each(_smooth, "Affine Crop ImageScaler MemcpyFromHost MemcpyToHost Scale"),

@@ -17,6 +17,7 @@ from .filler import Filler
 from .roles import Role, Use, uses_of
 
 WIDEST_HEAD = 512
+ONE_AT_A_TIME = "a batch with a past goes on one token at a time"
 _FOUND = WeakKeyDictionary[Model, "Decoder | None"]()
 
 
@@ -34,6 +35,12 @@ class Decoder:
         if model not in _FOUND:
             _FOUND[model] = _decoder(model)
         return _FOUND[model]
+
+    @staticmethod
+    def tying(model: Model, dims: Container[str | None], shapes: Shapes) -> "Decoder | None":
+        """Unless the user's sizes, or the `shapes` of an ordinary feed, say that its lengths do not add up."""
+        decoder = Decoder.of(model)
+        return decoder if decoder and decoder.may_tie(dims) and decoder.tied(shapes) == shapes else None
 
     @cached_property
     def pasts(self) -> dict[str, int]:
@@ -131,6 +138,11 @@ class Decoder:
     def can_step(self) -> bool:
         return bool(self.caches[0].present)
 
+    def continues_a_batch(self, feed: Feed) -> bool:
+        """Whether it adds several tokens to each of several pasts, which GroupQueryAttention's kernels refuse."""
+        past: int = feed[self.caches[0].past].shape[self.caches[0].axis]
+        return past > 0 and all(size > 1 for size in feed[self.tokens].shape[:2])
+
     def held(self, feed: Feed) -> int:
         """The tokens of the past and the new ones together."""
         past = feed[self.caches[0].past].shape[self.caches[0].axis]
@@ -179,6 +191,12 @@ class Decoder:
         """With each past that can be shared at the start of a buffer for `room` more tokens."""
         shared = (cache for cache in self.caches if cache.can_share)
         return feed | {c.past: np.pad(feed[c.past], [(0, 0), (0, 0), (0, room), (0, 0)]) for c in shared}
+
+
+def newly_grouped(before: Model, after: Model) -> Decoder | None:
+    """The original's decoder, if only the result has GroupQueryAttention."""
+    decoder = Decoder.of(before) if "com.microsoft::GroupQueryAttention" in after.operators else None
+    return decoder if decoder and not decoder.can_share else None
 
 
 def _decoder(model: Model) -> Decoder | None:

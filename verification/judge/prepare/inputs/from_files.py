@@ -40,6 +40,17 @@ def from_files(paths: Sequence[Path], model: Model, dims: Dims) -> list[tuple[st
     return sets
 
 
+def for_either(paths: Sequence[Path], model: Model, whole: Model, dims: Dims) -> list[tuple[str, Feed]]:
+    """The inputs of `model`. They may be those of the `whole` one, of which it has dropped some."""
+    try:
+        return from_files(paths, model, dims)
+    except BadInput:
+        if model is whole:
+            raise
+    sets = from_files(paths, whole, dims)
+    return [(source, {name: x for name, x in feed.items() if name in model.inputs}) for source, feed in sets]
+
+
 def input_files(paths: Sequence[Path]) -> Iterator[Path]:
     """Every file that `from_files` may read."""
     for path in _with_sets_apart(paths):

@@ -15,7 +15,7 @@ Dims = Mapping[str, int]
 
 def symbols(model: Model) -> Counter[str]:
     dims = (dim.dim_param for type_ in model.required.values() for dim in type_.tensor_type.shape.dim)
-    return Counter(term for symbol in dims for term in _terms(symbol) if term and not term.isdecimal())
+    return Counter(term for symbol in dims for term in terms_of(symbol) if term and not term.isdecimal())
 
 
 def check_dims(model: Model, dims: Dims) -> None:
@@ -76,7 +76,7 @@ def sized(model: Model, dims: Dims, size: Sizer, rank: int = 3) -> Shapes:
     return {name: _shape(model, name, rank, dims, once) for name in model.required}
 
 
-def _terms(symbol: str) -> list[str]:
+def terms_of(symbol: str) -> list[str]:
     return re.split(r"\s*\+\s*", symbol)
 
 
@@ -90,7 +90,7 @@ def _shape(model: Model, name: str, rank: int, dims: Dims, size: Sizer) -> list[
     def of(symbol: str, axis: int) -> int:
         if symbol in dims:
             return dims[symbol]
-        if len(terms := _terms(symbol)) > 1:
+        if len(terms := terms_of(symbol)) > 1:
             return sum(of(term, axis) for term in terms)
         return int(symbol) if symbol.isdecimal() else size(symbol or str(axis), axis, len(tensor.shape.dim))
 

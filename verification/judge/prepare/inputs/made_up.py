@@ -34,10 +34,15 @@ def made_up(
     rounds: int = len(SPREADS),
     dims: Dims = MappingProxyType({}),
     gentle: bool = False,
+    singly: bool = False,
 ) -> list[Feed]:
-    """One feed for each spread, or a decoder's prompt and steps, and one that overrides initializers."""
+    """One feed for each spread, or a decoder's prompt and steps, and one that overrides initializers.
+
+    A decoder that goes on `singly` gets one new token in a step.
+    """
     filler = Filler(model)
-    feeds = _conversation(filler, definitions, dims)[:rounds] or _by_spread(filler, definitions, rounds, dims, gentle)
+    feeds = _conversation(filler, definitions, dims, singly)[:rounds]
+    feeds = feeds or _by_spread(filler, definitions, rounds, dims, gentle)
     stored = (tensor for tensor in model.proto.graph.initializer if tensor.name in model.overridable)
     defaults = {tensor.name: model.array(tensor) for tensor in stored}
     overrides = {
@@ -70,7 +75,7 @@ def _by_spread(filler: Filler, definitions: Definitions, rounds: int, dims: Dims
     return feeds
 
 
-def _conversation(filler: Filler, definitions: Definitions, dims: Dims) -> list[Feed]:
+def _conversation(filler: Filler, definitions: Definitions, dims: Dims, singly: bool) -> list[Feed]:
     """A step, the prompt before it, and a step far along. The step comes first, since searches start from that feed.
 
     There are none unless the model is a decoder that takes an empty past, and the user has left its lengths open.
@@ -78,7 +83,7 @@ def _conversation(filler: Filler, definitions: Definitions, dims: Dims) -> list[
     model, rejects = filler.model, partial(rejection, filler.model, definitions=definitions)
     if not (decoder := Decoder.of(model)) or not decoder.can_step or decoder.lengths & dims.keys():
         return []
-    counts = (1,) if decoder.can_share else (3, 1)  # GroupQueryAttention continues a batch by one token only
+    counts = (1,) if singly or decoder.can_share else (3, 1)  # GroupQueryAttention continues a batch by one token only
     if (length := decoder.symbols[decoder.tokens][1] or "") in dims:
         counts = (dims[length],)
     for widths in decoder.likely_widths(model) if decoder.widths.keys() - dims.keys() else [{}]:

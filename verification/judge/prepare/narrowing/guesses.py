@@ -5,12 +5,18 @@ from collections.abc import Container, Iterator, Sequence
 import numpy as np
 
 from ....model.model import Feed, Model
+from ....reference.evaluator import rejection
+from ..inputs.decoder import Decoder
 from ..inputs.filler import FARTHEST
 from ..inputs.roles import Role, uses_of
 
 
 def guesses(model: Model, names: Container[str], tried: Sequence[Feed]) -> Iterator[str]:
     """For those of the inputs `names` that no feed of the `tried` ones took beyond the guess."""
+    decoder = Decoder.tying(model, (), {name: list(tried[0][name].shape) for name in model.required})
+    for name in (name for name in decoder.masks if name in names and tried[0][name].shape[-1] > 2) if decoder else ():
+        if not rejection(model, tried[0] | {name: tried[0][name][..., 1:]}):
+            yield f"{name} covers the past and the new tokens"
     for name, use in uses_of(model).items():
         arrays = [feed[name] for feed in tried if name in names and feed[name].size]
         if not arrays:

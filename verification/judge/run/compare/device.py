@@ -114,7 +114,7 @@ def _worst(modes: dict[str, Measurement]) -> Measurement:
 
 def _measured(device: Runtime, pair: Pair, truth: Equivalence, original: Execution, run: Execution) -> Measurement:
     if run.failure:
-        return _refused(device, pair, run) or failure(device, pair, original, run)
+        return refused(device, pair, run) or failure(device, pair, original, run)
     on_cpu = sorted({node.operator for node in run.placement if not node.on_device})
     if strayed := _strayed(pair, run):
         return Measurement(f"{', '.join(sorted(strayed))} fell back to the CPU", on_cpu=on_cpu, fell_back=True)
@@ -191,7 +191,7 @@ def _moved(judged: Tensor, stored: Tensor) -> Tensor:
     return judged.like(np.where(near, stored.value, judged.value), judged.variance)
 
 
-def _refused(device: Runtime, pair: Pair, run: Execution) -> Measurement | None:
+def refused(device: Runtime, pair: Pair, run: Execution) -> Measurement | None:
     if not (known := known_refusal(device, pair)):
         return None
     finding = replace(_failing(Kind.KERNEL, device, run), cause=known.cause, known_in=known.operator)
