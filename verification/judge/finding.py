@@ -137,6 +137,7 @@ class Finding:
     operators: Sequence[str] = ()
     nodes: Sequence[str] = ()
     replacement: Sequence[str] = ()  # what the rewrite made of the nodes
+    change: str = ""  # how the two differ, in words
 
     # What a runtime saw.
     runtime: str = ""

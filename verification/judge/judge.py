@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 
 from ..model.adapters import with_floats_of, with_tensors_only
 from ..model.index import Index
@@ -19,7 +19,7 @@ from ..runtimes.triage import Triage
 from .cut.cut_points import CutPoints
 from .cut.regions import Region, Regions
 from .cut.traces import Traces
-from .decide.diagnose import diagnosed
+from .decide.diagnose import diagnosed, why_invalid, why_missing
 from .finding import Counterexample, Finding, Kind, gist
 from .judgement import Judgement, RegionResult, RegionStatus, Span
 from .pair import Pair, Terms
@@ -37,7 +37,7 @@ from .run.compare.device_bound import LARGEST_RATIO
 from .run.compare.equivalence import Equivalence, compare
 from .run.device_runs import DeviceQueue
 from .run.losses import beyond_limit, measure_losses
-from .run.refine import RegionVerdict, judge_regions
+from .run.refine import RegionVerdict, judge_regions, judged_again
 from .run.search import RegionSearch, float_reach, sweep_sizes
 from .run.sweep import SUSPECT
 from .run.tracing import UnfitInput, trace_feeds, trace_probes
@@ -211,13 +211,17 @@ class _Judging:
         [invalid] = self.result.findings
         if invalid.kind != Kind.INVALID:
             return
+        cause = why_missing(traces.index, self.pair.after)
         with suppress(Malformed):
             put_in_order(self.pair.after)
             for judged in judge_regions(self._regions(traces)):
-                self._note(judged)
-            if faults := [finding for finding in self.result.findings if finding is not invalid]:
-                first = replace(faults[0], kind=invalid.kind, cause=invalid.cause, statement=invalid.statement)
-                self.result.findings = [first, *faults[1:]]
+                summary = self._note(judged)
+                if judged.pair and not judged.finding and (rejected := validity.invalid(judged.pair)):
+                    summary.status, summary.reason = RegionStatus.FAULTY, rejected.message
+                    cause = cause or why_invalid(judged.pair)
+        first, *others = [finding for finding in self.result.findings if finding is not invalid] or [invalid]
+        first = replace(first, kind=invalid.kind, cause=invalid.cause, statement=invalid.statement)
+        self.result.findings = [replace(first, diagnosis=first.diagnosis or cause), *others]
 
     def _note(self, judged: RegionVerdict) -> RegionResult:
         result, region, in_detail = self.result, judged.region, self.request.budget.in_detail
@@ -227,8 +231,22 @@ class _Judging:
                 Span(region.cuts, frozenset(name for node in region.before.own for name in node.output))
             )
         if judged.finding:
-            result.add_fault(diagnosed(judged.finding, self.pair.terms) if in_detail else judged.finding)
+            result.add_fault(self._diagnosed(judged.finding, region))
         return summary
+
+    def _diagnosed(self, finding: Finding, region: Region) -> Finding:
+        return diagnosed(finding, self.pair.terms, region.every_feed) if self.request.budget.in_detail else finding
+
+    def _join(self, first: RegionVerdict, second: RegionVerdict) -> None:
+        """Two faulty regions in a row are one fault if one cause explains both, as where a factor has moved."""
+        findings, regions = self.result.findings, first.region.regions
+        examples = [each.finding.counterexample for each in (first, second) if each.finding]
+        own = [finding for finding in findings if any(finding.counterexample is each for each in examples)]
+        if not own[1:] or own[0].diagnosis or second.region.cuts not in regions.readers(first.region.cuts):
+            return
+        joined = regions.region(second.region.cuts, {cut.number for cut in first.region.cuts})
+        if (finding := judged_again(joined).finding) and (finding := self._diagnosed(finding, joined)).diagnosis:
+            self.result.findings = [finding if each is own[0] else each for each in findings if each is not own[1]]
 
     def _agree(self, plan: Plan) -> list[tuple[Region, bool, RegionResult]]:
         """Judge each region on the feeds and probes. A campaign stops at the first fault.
@@ -237,6 +255,7 @@ class _Judging:
         """
         result, request, regions = self.result, self.request, plan.regions
         owing, total = list[tuple[Region, bool, RegionResult]](), len(regions.changed())
+        faulty = list[RegionVerdict]()
         result.unchanged_nodes = len(regions.ends) - total - len(self.pair.after.required)
         for judged in judge_regions(regions):
             request.progress("Judging regions", len(result.regions), total)
@@ -250,6 +269,7 @@ class _Judging:
                 self.ledger.record(agreement, Witness(judged.finding))
                 self.is_faulty = True
                 if plan.thorough:
+                    faulty.append(judged)
                     continue
                 break
             if found.unjudged:
@@ -258,14 +278,16 @@ class _Judging:
                 if not result.unjudged:
                     result.unjudged, result.undefined = summary.reason + place, found.undefined
             elif found.unprobed and plan.thorough:
-                self._record(agreement, Incomplete(found.unprobed), summary)
+                self._record(agreement, Incomplete(found.unprobed), region, summary)
             else:
-                self._record(agreement, Done(), summary)
+                self._record(agreement, Done(), region, summary)
                 owing.append((region, bool(found.excused), summary))
             if region.is_whole and region.outputs.keys() == set(self.pair.before.outputs):
                 self.whole = found
             if plan.thorough and request.runtimes and judged.pair and found.truths and not self.is_faulty:
                 self.queue.add(judged.pair, found, partial(self._record_region, region, summary))
+        for first, second in pairwise(faulty):
+            self._join(first, second)
         if self.is_faulty:
             result.unjudged = ""
         return owing
@@ -281,18 +303,18 @@ class _Judging:
             request.progress("Exploring regions on free values", done, len(owing))
             if plan.thorough and not self.is_faulty:
                 for goal, result in search.settle(region, differs):
-                    self._record(goal, result, summary)
+                    self._record(goal, result, region, summary)
             elif witness := search.from_feed(plan.start).witness(region):
-                self._record(plan.goals_of(region)[0], witness, summary)
+                self._record(plan.goals_of(region)[0], witness, region, summary)
                 if not plan.thorough:
                     break
 
-    def _record(self, goal: Goal, result: Result, summary: RegionResult) -> None:
+    def _record(self, goal: Goal, result: Result, region: Region, summary: RegionResult) -> None:
         """What a search made of one of a region's goals."""
         match result:
             case Witness(finding):
                 summary.status, summary.reason, self.is_faulty = RegionStatus.FAULTY, finding.message, True
-                self.result.add_fault(diagnosed(finding, self.pair.terms) if self.request.budget.in_detail else finding)
+                self.result.add_fault(self._diagnosed(finding, region))
             case Incomplete(reason):
                 if summary.status != RegionStatus.FAULTY:
                     summary.status, summary.reason = RegionStatus.NOT_VERIFIED, reason
@@ -330,8 +352,10 @@ class _Judging:
         if too_large := is_too_large(pair.after):
             result.notes.append("The result is over 2 GB, so its regions were run, and the whole only loaded.")
         compared = 0
+        # On the first feed that gives anything to compare.
+        number = next((n for n in range(len(pair.feeds)) if any(y.size for y in traces.outputs(n).values())), 0)
         for runtime in self.request.runtimes:
-            found, elements = run_whole(runtime, pair, traces.outputs(0))
+            found, elements = run_whole(runtime, replace(pair, feeds=pair.feeds[number:]), traces.outputs(number))
             compared = max(compared, elements)
             if self.drawing and not found.not_run:  # its random operators must run too
                 real, _ = run_whole(runtime, self.drawing, {})
@@ -404,4 +428,5 @@ def _summary(judged: RegionVerdict) -> RegionResult:
         reason,
         sorted(found.rests_on),
         min(found.loss, LARGEST_RATIO) if lossy else None,
+        region.change,
     )

@@ -41,6 +41,7 @@ class RegionResult:
     reason: str
     rests_on: list[str]
     loss: float | None
+    change: str
     ratios: dict[str, float] = field(default_factory=dict)
     not_run: dict[str, str] = field(default_factory=dict)
 

@@ -84,3 +84,14 @@ def named_tensors(model: ModelProto) -> Iterator[tuple[str, TensorProto]]:
     for node in all_nodes(model):
         if node.op_type == "Constant":
             yield from ((node.output[0], a.t) for a in node.attribute if a.HasField("t"))
+
+
+def defined(graph: GraphProto) -> set[str]:
+    stored = (tensor.name for tensor in (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)))
+    return {"", *stored, *(entry.name for entry in graph.input), *(name for node in graph.node for name in node.output)}
+
+
+def undefined(graph: GraphProto) -> list[str]:
+    """The tensors that its nodes or its outputs need, and that nothing gives."""
+    needed, there = (*(e.name for e in graph.output), *(n for node in graph.node for n in reads(node))), defined(graph)
+    return [name for name in dict.fromkeys(needed) if name not in there]

@@ -21,7 +21,7 @@ from ..model.toposort import Malformed
 from ..reference.evaluator import EvaluationError
 from ..reference.operation import CannotJudge
 from ..runtimes.kernel_fallback import with_kernels
-from .splice import Spliced, spliced
+from .splice import Spliced, completed, spliced
 
 ROUNDS = 4  # a fault may hide behind another
 
@@ -44,9 +44,12 @@ def repair(before: Model, after: Model, judgement: Judgement, request: Request) 
     old, restored = Index(before), list[str]()
     if lost := lost_metadata(before, after):
         after = _with_metadata(after, lost)
+    if filled := completed(old, after):
+        after, restored = filled.model, filled.restored
+    if lost or filled:
         [judgement] = judge([Rewrite(before, after)], request)
         if judgement.verdict.passed:
-            return Repair(judgement, after, metadata=list(lost))
+            return Repair(judgement, after, restored=restored, metadata=list(lost))
     for _ in range(ROUNDS):
         if any(finding.kind == Kind.INTERFACE for finding in judgement.findings):
             return Repair(judgement, obstacle="putting regions back cannot mend an interface")

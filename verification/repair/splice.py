@@ -3,6 +3,7 @@
 import copy
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,7 @@ from ..model import traverse
 from ..model.extract import Link, Port, cut_out, rename
 from ..model.index import Index
 from ..model.model import Model
-from ..model.toposort import put_in_order
+from ..model.toposort import Malformed, put_in_order
 
 ADAPTED = r" \((draw \d+|narrow)\)$"  # what the judge's adapters append to a tensor's name
 
@@ -62,6 +63,22 @@ def spliced(
     prune(proto.graph)
     nodes = (old.nodes[place] for place in places)
     return Spliced(model, [node.name or node.output[0] for node in nodes if old.is_computing(node)])
+
+
+def completed(old: Index, new: Model) -> Spliced | None:
+    """With the original's nodes and weights for the tensors that it needs and lacks, if there are such."""
+    there = traverse.defined(new.proto.graph)
+    lacking = [name for name in traverse.undefined(new.proto.graph) if name in old.producers or name in old.stored]
+    places, edge = old.cone(lacking, there.__contains__)
+    if not lacking or any(name and name in there for place in places for name in old.nodes[place].output):
+        return None
+    proto, weights = copy.deepcopy(new.proto), [name for name in {*lacking, *edge} - there if name in old.stored]
+    proto.graph.node.extend(old.nodes[place] for place in places)
+    proto.graph.initializer.extend(loaded(old.stored[name], old.model.folder) for name in sorted(weights))
+    with suppress(Malformed):
+        put_in_order(model := new.derived(proto))
+        return Spliced(model, [*(old.nodes[place].name or old.nodes[place].output[0] for place in places), *weights])
+    return None
 
 
 def _real(name: str) -> str:

@@ -94,6 +94,7 @@ def _fields(finding: Finding) -> dict[str, object]:
         "runtime": finding.runtime,
         "known": finding.known,
         "cause": finding.diagnosis and finding.diagnosis.words,
+        "change": finding.change,
         "count": 1 + len(finding.also_at),
         "tensors": [place["tensor"], *finding.also_at] if place else [],
         "before": finding.nodes,
@@ -143,6 +144,8 @@ def findings(judgement: Judgement) -> Iterator[str]:
         yield f"  {finding.message}"
         if finding.diagnosis:
             yield f"  {wording.cause(finding.diagnosis)}"
+        elif finding.change and not finding.runtime:
+            yield f"  No cause was found. The rewrite {finding.change}."
         if place := divergence(finding):
             yield f"  The first tensor that diverges is {place['tensor']!r}."
             for side, nodes in ("before", finding.nodes), ("after", finding.replacement):
@@ -169,7 +172,8 @@ def show(report: CheckReport, saved: Path | None) -> None:
     kinds = sorted(_kinds(judgement), key=lambda kind: kind[1][0].status not in passing)
     if rest := kinds[:-MOST_KINDS]:
         say(f"{sum(len(regions) for _, regions in rest)} regions of {len(rest)} further kinds; --html lists them")
-    for line in *(line for line, _ in kinds[-MOST_KINDS:]), *_details(report), *findings(judgement):
+    listed = (text for line, regions in kinds[-MOST_KINDS:] for text in (line, f"  {regions[0].change}"))
+    for line in *listed, *_details(report), *findings(judgement):
         say(line)
     if saved:
         say(f"  Reproduce: {wording.command('python', str(saved / 'reproduce.py'))}")

@@ -21,7 +21,7 @@ from ..run.compare.device import ADAPTERS
 from .cut_points import Cut, CutPoints
 
 MOST_ADDED = 64  # nodes, so that both sides start from the same tensors
-MOST_LISTED = 12
+MOST_LISTED, MOST_KINDS = 12, 6
 
 
 @dataclass(frozen=True)
@@ -184,6 +184,29 @@ class Region:
         return " + ".join([*names[:3], "others"] if len(names) > 3 else names) or "a constant"
 
     @cached_property
+    def change(self) -> str:
+        """What the rewrite does here, in words."""
+        old, new = self.before.operators, self.after.operators
+        parts = [
+            f"{word} {', '.join(name if n == 1 else f'{n} {name}' for name, n in counts.most_common(MOST_KINDS))}"
+            + (" and others" if len(counts) > MOST_KINDS else "")
+            for word, counts in (("removes", old - new), ("adds", new - old))
+            if counts
+        ]
+        settings = [
+            {
+                (node.op_type, a.name, a.SerializeToString())
+                for node in side.nodes
+                for a in node.attribute
+                if node.op_type in old & new
+            }
+            for side in (self.before, self.after)
+        ]
+        if names := sorted({f"{name} of {operator}" for operator, name, _ in settings[0] ^ settings[1]}):
+            parts.append(f"changes {', '.join(names[:MOST_KINDS])}")
+        return "; ".join(parts) or "changes constants or operands"
+
+    @cached_property
     def inputs(self) -> list[str]:
         """The tensors where it begins, by their names in the original."""
         first = self.regions.cut_points.first
@@ -214,7 +237,8 @@ class Region:
         old, new = self.before.listed(self.after), self.after.listed(self.before)
         operators = finding.operators or list(dict.fromkeys(node.op_type for node in (*new, *old)))
         nodes, replacement = [*map(label, old)], [*map(label, new)]
-        return replace(finding, difference=difference, operators=operators, nodes=nodes, replacement=replacement)
+        finding = replace(finding, difference=difference, operators=operators, change=self.change)
+        return replace(finding, nodes=nodes, replacement=replacement)
 
     @property
     def is_whole(self) -> bool:
@@ -263,6 +287,9 @@ class Region:
         overridable = (name for model in self.models for name in model.overridable)
         overrides = {name: traces.feeds[number][name] for name in overridable if name in traces.feeds[number]}
         return overrides | {name: traces.value(number, name) for name in self.inputs if traces.has(number, name)}
+
+    def every_feed(self) -> Iterator[Feed]:
+        return map(self.feed, range(len(self.regions.cut_points.traces.feeds)))
 
     def pair(self) -> Pair:
         cut_points, feeds = self.regions.cut_points, self.regions.feeds

@@ -1,7 +1,7 @@
 """Finds the cause of a fault by trying. An edit of the region names the cause only if the difference is then gone."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, takewhile
@@ -10,7 +10,8 @@ import numpy as np
 from onnx import NodeProto
 
 from ...model import traverse
-from ...model.model import Array, Model
+from ...model.index import Index, Numbering
+from ...model.model import Array, Feed, Model
 from ...reference.bounded_tensor import Tensor, precision
 from ...reference.evaluator import Evaluation, EvaluationError
 from ...reference.modes import ValuesOnly
@@ -21,36 +22,80 @@ from ..cut.regions import MOST_LISTED
 from ..cut.work import EXACT_COMPARISON, Meter, Metered
 from ..finding import Diagnosis, Finding
 from ..pair import Pair, Terms
+from ..prepare.validity import invalid
 from ..run.compare.equivalence import compare
 from .edits import Change, Edit, Edits, Number
+from .mishaps import mishaps, scalings
 
 MOST_WORK = 4e8  # on the edits of one region
 SECANT_STEPS, DIGITS = 8, 8
 FACTORS = 1, 2, 1 / 2, 4, 1 / 4, 16, 1 / 16
 
 
-def diagnosed(finding: Finding, terms: Terms) -> Finding:
-    """The finding with its cause, if one is found. That also narrows a large region, or a subgraph, to one node."""
+def diagnosed(finding: Finding, terms: Terms, others: Callable[[], Iterable[Feed]] = tuple) -> Finding:
+    """The finding with its cause, if one is found. That also narrows a large region, or a subgraph, to one node.
+
+    A cause must remove the difference on the region's `others` inputs too.
+    """
     if not (example := finding.counterexample) or not example.after:
         return finding
-    trial = _Trial(Pair(example.before, example.after, list(example.feeds), terms))
+    trial = _Trial(Pair(example.before, example.after, list(example.feeds), terms), others)
     if finding.difference and finding.difference.in_own_types:
         return replace(finding, diagnosis=trial.overflow())
     edits = Edits(example.before, example.after)
-    numbers = takewhile(lambda _: not trial.is_spent, edits.numbers())
-    for edit in chain(edits.discrete(), chain.from_iterable(map(trial.solved, numbers))):
-        if trial.is_spent:
-            break
-        if trial.undoes(edit.change):
-            nodes = list(traverse.all_nodes(example.after.proto))
-            node = nodes[edit.place]
-            finding = replace(
-                finding, diagnosis=Diagnosis(edit.words, traverse.label(node), (node.op_type, edit.words))
-            )
-            if len(nodes) > len(example.after.proto.graph.node) or len(finding.replacement) == MOST_LISTED:
-                return _narrowed(finding, node, example.before)
+    numbers, factors = (
+        chain.from_iterable(map(trial.solved, takewhile(lambda _: not trial.is_spent, each)))
+        for each in (edits.numbers(), edits.factors())
+    )
+    of_the_original = mishaps(example.before, example.after), scalings(example.before)
+    for side, each in (
+        (1, edits.discrete()),
+        (0, of_the_original[0]),
+        (1, numbers),
+        (0, of_the_original[1]),
+        (1, factors),
+    ):
+        edit = next(
+            (edit for edit in takewhile(lambda _: not trial.is_spent, each) if trial.undoes(edit.change, side)), None
+        )
+        if edit:
+            model = (example.before, example.after)[side]
+            nodes = list(traverse.all_nodes(model.proto))
+            finding = replace(finding, diagnosis=_diagnosis(edit, nodes[edit.place]))
+            if side and (len(nodes) > len(model.proto.graph.node) or len(finding.replacement) == MOST_LISTED):
+                return _narrowed(finding, nodes[edit.place], example.before)
             break
     return finding
+
+
+def why_invalid(pair: Pair) -> Diagnosis | None:
+    """For a region that the checker rejects."""
+    for edit in Edits(pair.before, pair.after).retyped():
+        edit.change(proto := copy.deepcopy(pair.after.proto))
+        changed = replace(pair, after=pair.after.derived(proto), probes=())
+        if not invalid(changed) and not ((found := compare(changed)).finding or found.unjudged):
+            return _diagnosis(edit, list(traverse.all_nodes(pair.after.proto))[edit.place])
+    return None
+
+
+def why_missing(old: Index, after: Model) -> Diagnosis | None:
+    """For a tensor that nothing computes, as the result has kept only another that is the same."""
+    numbering, there = Numbering(old, {}), traverse.defined(after.proto.graph)
+    for node in old.nodes:
+        numbering.number(node)
+    for name in (name for name in traverse.undefined(after.proto.graph) if name in old.producers):
+        if twin := next(
+            (n for n, number in numbering.numbers.items() if number == numbering.numbers[name] and n in there), ""
+        ):
+            words = f"{name!r} was merged with {twin!r}, which is the same, and nothing computes it any more"
+            return Diagnosis(words, traverse.label(old.nodes[old.producers[name]]), ("merged", ""))
+    return None
+
+
+def _diagnosis(edit: Edit, node: NodeProto) -> Diagnosis:
+    """A region marks the names that it needs for its own ports."""
+    named = NodeProto(op_type=node.op_type, name=node.name, output=[name.rstrip("'") for name in node.output])
+    return Diagnosis(edit.words, traverse.label(named), (node.op_type, edit.words))
 
 
 def _narrowed(finding: Finding, node: NodeProto, before: Model) -> Finding:
@@ -76,8 +121,8 @@ def _evaluation(model: Model, pair: Pair, meter: Meter) -> Evaluation | None:
 class _Trial:
     """`errors` are the region's, on the input that shows the fault."""
 
-    def __init__(self, pair: Pair) -> None:
-        self.meter = Meter()
+    def __init__(self, pair: Pair, others: Callable[[], Iterable[Feed]]) -> None:
+        self.meter, self.others = Meter(), others
         runs = [_evaluation(model, pair, self.meter) for model in (pair.before, pair.after)]
         self.work_of_both = self.meter.work
         if not any(run and run.borrowed for run in runs):  # a kernel would be asked about each edit that makes nonsense
@@ -94,32 +139,40 @@ class _Trial:
         run = _evaluation(model, self.pair, self.meter)
         return [tensor.value for tensor in run.outputs.values()] if run else []
 
-    def _errors(self, model: Model) -> Array:
-        found = self._values(model)
-        if not found or [x.shape for x in found] != [x.shape for x in self.truth]:
+    def _errors(self, model: Model, original: Model | None = None) -> Array:
+        found, truth = self._values(model), self._values(original) if original else self.truth
+        if not found or [x.shape for x in found] != [x.shape for x in truth]:
             return np.array([np.inf])
         with np.errstate(all="ignore"):
-            pairs = zip(self.truth, found, strict=True)
+            pairs = zip(truth, found, strict=True)
             gaps = (
                 a != b if a.dtype.kind in "bO" else np.where(a == b, 0, b.real.astype(np.float64) - a) for a, b in pairs
             )
             return np.nan_to_num(np.concatenate([np.ravel(gap).real for gap in gaps], dtype=np.float64), posinf=np.inf)
 
-    def _changed(self, change: Change) -> Model:
+    def _changed(self, change: Change, side: int = 1) -> Model:
         self.meter.work += self.work_of_both / 2  # for the copy
-        change(proto := copy.deepcopy(self.pair.after.proto))
-        return self.pair.after.derived(proto)
+        model = self.pair.after if side else self.pair.before
+        change(proto := copy.deepcopy(model.proto))
+        return model.derived(proto)
 
-    def undoes(self, change: Change) -> bool:
+    def undoes(self, change: Change, side: int) -> bool:
         """It must be far nearer than before, and not just within what rounding or a loss allows."""
-        changed = self._changed(change)
+        changed = self._changed(change, side)
+        before, after = (self.pair.before, changed) if side else (changed, self.pair.after)
         with np.errstate(over="ignore"):
             gain = 2 if self.pair.terms.lossy else 16
-            if not gain * np.linalg.norm(self._errors(changed)) < np.linalg.norm(self.errors):
+            if not gain * np.linalg.norm(self._errors(after, None if side else before)) < np.linalg.norm(self.errors):
                 return False
         self.meter.work += EXACT_COMPARISON * self.work_of_both
-        result = compare(replace(self.pair, after=changed))
+        result = compare(replace(self.pair, before=before, after=after, probes=chain(self._turned(), self.others())))
         return not (result.finding or result.unjudged)
+
+    def _turned(self) -> Iterator[Feed]:
+        """The witness with its sizes on other axes, since an edit may only move a fault to one of those."""
+        feed = self.pair.feeds[0]
+        for step in range(1, max((x.ndim for x in feed.values()), default=0)):
+            yield {name: np.resize(x, np.roll(x.shape, step)) if x.ndim else x for name, x in feed.items()}
 
     def solved(self, number: Number) -> Iterator[Edit]:
         """The value that the secant method finds for it, with as few digits as will do.
@@ -135,7 +188,7 @@ class _Trial:
         starts = [(number.value or 1e-2) * factor for factor in FACTORS]
         with np.errstate(all="ignore"):
             start = min(starts, key=lambda x: float(np.linalg.norm(self._errors(self._changed(number.change(x))))))
-        if self.pair.terms.lossy and start != starts[0]:
+        if (self.pair.terms.lossy or number.value == 1) and start != starts[0]:
             yield edit(start)
         points = [start, 1.01 * start]
         worst, errors = int(np.abs(self.errors).argmax()), list[float]()

@@ -1,5 +1,6 @@
 """Small changes to the result's side of a faulty region, one of which may undo the fault."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import combinations
@@ -14,7 +15,7 @@ from ...model.model import FEW_NUMBERS, Array, Model
 from ...privacy.data import EPSILON, data_in, has_single_data
 from ...runtimes.ort import schemas
 
-ORDINALS = "first", "second", "third", "fourth", "fifth", "sixth"
+ORDINALS = "first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"
 # For each form of Gelu, the operators that compute the other one.
 TANH_FORM, ERF_FORM = {"FastGelu": ("BiasGelu", "Gelu")}, {"BiasGelu": ("FastGelu",), "Gelu": ("FastGelu",)}
 MOST_NAMED = 3
@@ -48,7 +49,7 @@ def _node(proto: ModelProto, place: int) -> NodeProto:
     return list(traverse.all_nodes(proto))[place]
 
 
-def _setting(place: int, name: str, value: Any) -> Change:
+def setting(place: int, name: str, value: Any) -> Change:
     def change(proto: ModelProto) -> None:
         node = _node(proto, place)
         kept = [helper.make_attribute(name, value), *(a for a in node.attribute if a.name != name)]
@@ -59,7 +60,7 @@ def _setting(place: int, name: str, value: Any) -> Change:
     return change
 
 
-def _storing(arrays: dict[str, Array]) -> Change:
+def storing(arrays: dict[str, Array]) -> Change:
     def change(proto: ModelProto) -> None:
         for name, tensor in list(traverse.named_tensors(proto)):
             if name in arrays:
@@ -67,6 +68,13 @@ def _storing(arrays: dict[str, Array]) -> Change:
                 tensor.CopyFrom(numpy_helper.from_array(np.asarray(arrays[name], dtype), tensor.name))
 
     return change
+
+
+def scaled(x: Array, factor: float) -> Array:
+    """In its own type, which may not hold that."""
+    with np.errstate(all="ignore"):
+        product = x.astype(np.float64) * factor
+        return np.asarray(product if is_float(x.dtype) else np.rint(product)).astype(x.dtype)
 
 
 def _shown(value: Any) -> str:
@@ -85,7 +93,7 @@ class Edits:
 
     def discrete(self) -> Iterator[Edit]:
         """The likeliest and the most telling first."""
-        for kind in self._weights, self._operators, self._attributes, self._operands, self._packed:
+        for kind in self._weights, self._operators, self._attributes, self._operands, self._slots, self._packed:
             for place, node in self.nodes:
                 yield from kind(place, node)
 
@@ -95,12 +103,12 @@ class Edits:
             for name, kind in schemas.attributes(traverse.qualified(node)).items():
                 if kind == AttributeProto.FLOAT:
                     is_data = name in self.hidden_attributes or (self.may_fold and name != EPSILON)
-                    yield Number(name, place, given.get(name), is_data, lambda x, p=place, n=name: _setting(p, n, x))  # type: ignore[misc]
+                    yield Number(name, place, given.get(name), is_data, lambda x, p=place, n=name: setting(p, n, x))  # type: ignore[misc]
             for name in (name for name in node.input if name in self.after.small_constants and name in self.stored):
                 if (array := self.after.small_constants[name]).size == 1 and is_float(array.dtype):
 
                     def change(x: float, name: str = name, array: Array = array) -> Change:
-                        return _storing({name: np.full(array.shape, x)})
+                        return storing({name: np.full(array.shape, x)})
 
                     yield Number(
                         f"the constant of {node.op_type}",
@@ -109,6 +117,33 @@ class Edits:
                         name in self.hidden_tensors,
                         change,
                     )
+
+    def factors(self) -> Iterator[Number]:
+        """Each list of numbers as a whole, with a factor that is 1 now."""
+        for place, node in self.nodes:
+            for name in (name for name in node.input if name in self.stored and math.prod(self.stored[name].dims) > 1):
+                if (array := self.after.array(self.stored[name])).dtype.kind == "f" or array.dtype == np.int32:
+
+                    def change(x: float, name: str = name, array: Array = array) -> Change:
+                        return storing({name: scaled(array, x)})
+
+                    yield Number(repr(name), place, 1.0, True, change)
+
+    def retyped(self) -> Iterator[Edit]:
+        """Each constant that the original has in another type, for one of its readers."""
+        for place, node in self.nodes:
+            for slot, name in ((slot, name) for slot, name in enumerate(node.input) if name in self.stored):
+                found = self.after.array(self.stored[name])
+                for right in (self.before.array(t) for t in self.old.values() if t.dims == self.stored[name].dims):
+                    if right.dtype != found.dtype and "O" not in (right.dtype.kind, found.dtype.kind):
+
+                        def change(
+                            proto: ModelProto, place: int = place, slot: int = slot, right: Array = right
+                        ) -> None:
+                            proto.graph.initializer.append(numpy_helper.from_array(right, "its own constant"))
+                            _node(proto, place).input[slot] = "its own constant"
+
+                        yield Edit(f"{name!r} is {found.dtype}, and {right.dtype} would be right", place, change)
 
     def _weights(self, place: int, node: NodeProto) -> Iterator[Edit]:
         """Each constant that the original has too, but for some of its numbers."""
@@ -132,7 +167,14 @@ class Edits:
                     words = f"{old!r} is {found.tolist()}, and {right.tolist()} would be right"
                 else:
                     words = _where(old, differs)
-                yield Edit(words, place, _storing({name: right}))
+                if differs.mean() > 1 / 2 and self._is_stored_twice(found, old):
+                    words = f"{old!r} was merged with another weight, from which it differs"
+                yield Edit(words, place, storing({name: right}))
+
+    def _is_stored_twice(self, found: Array, old: str) -> bool:
+        """Whether these are the numbers of another of the original's constants than `old`."""
+        others = (t for name, t in self.old.items() if name != old and tuple(t.dims) == found.shape)
+        return found.size > 1 and any(np.array_equal(self.before.array(tensor), found) for tensor in others)
 
     def _operators(self, place: int, node: NodeProto) -> Iterator[Edit]:
         def becoming(op_type: str, domain: str) -> Change:
@@ -146,7 +188,7 @@ class Edits:
                 yield Edit(f"this computes the {form} form", place, becoming(other, node.domain))
         if traverse.qualified(node) == "Gelu":
             for form, other in ("tanh", "none"), ("erf", "tanh"):
-                yield Edit(f"this computes the {form} form", place, _setting(place, "approximate", other))
+                yield Edit(f"this computes the {form} form", place, setting(place, "approximate", other))
         if traverse.qualified(node) in self.after.operators - self.before.operators:
             for domain, _, other in (name.rpartition("::") for name in self.before.operators - self.after.operators):
                 yield Edit(f"this is {node.op_type}, and {other} would be right", place, becoming(other, domain))
@@ -165,7 +207,7 @@ class Edits:
                 words = f"{name} is {now}, and {_shown(value)} would be right"
                 if name in self.hidden_attributes:
                     words = f"the attribute {name} differs"
-                yield Edit(words, place, _setting(place, name, value))
+                yield Edit(words, place, setting(place, name, value))
 
     def _operands(self, place: int, node: NodeProto) -> Iterator[Edit]:
         for a, b in combinations([slot for slot, name in enumerate(node.input[: len(ORDINALS)]) if name], 2):
@@ -177,6 +219,26 @@ class Edits:
             which = "first two" if b == 1 else f"{ORDINALS[a]} and the {ORDINALS[b]}"
             yield Edit(f"the {which} operands are swapped", place, change)
 
+    def _slots(self, place: int, node: NodeProto) -> Iterator[Edit]:
+        """An operand moved into a free slot, or replaced by another of the region's inputs."""
+        given = [*node.input, "", "", ""][: len(ORDINALS)]
+
+        def reading(operands: list[str]) -> Change:
+            def change(proto: ModelProto) -> None:
+                _node(proto, place).input[:] = [*operands, *node.input[len(ORDINALS) :]]
+                while _node(proto, place).input[-1:] == [""]:
+                    del _node(proto, place).input[-1]
+
+            return change
+
+        for slot, name in ((slot, name) for slot, name in enumerate(given) if name):
+            for free in (free for free, other in enumerate(given) if slot and not other):
+                words = f"the {ORDINALS[slot]} operand belongs in the {ORDINALS[free]} place"
+                yield Edit(words, place, reading([{slot: "", free: name}.get(n, x) for n, x in enumerate(given)]))
+            for other in (other for other in self.after.required if other != name and name in self.after.required):
+                words = f"the {ORDINALS[slot]} operand is {name!r}, and {other!r} would be right"
+                yield Edit(words, place, reading([other if n == slot else x for n, x in enumerate(given)]))
+
     def _packed(self, place: int, node: NodeProto) -> Iterator[Edit]:
         """The weights of an attention operator hold those of Q, K and V in a row."""
         names = [n for n in node.input if n in self.stored and self.stored[n].dims and not self.stored[n].dims[-1] % 3]
@@ -184,7 +246,7 @@ class Edits:
             order = [{a: b, b: a}.get(part, part) for part in range(3)]
             parts = {name: np.split(self.after.array(self.stored[name]), 3, -1) for name in names}
             swapped = {name: np.concatenate([thirds[part] for part in order], -1) for name, thirds in parts.items()}
-            yield Edit(f"the weights of {'QKV'[a]} and {'QKV'[b]} are swapped", place, _storing(swapped))
+            yield Edit(f"the weights of {'QKV'[a]} and {'QKV'[b]} are swapped", place, storing(swapped))
 
 
 def _where(name: str, differs: Array) -> str:
