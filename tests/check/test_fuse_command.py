@@ -27,6 +27,13 @@ def test_a_real_export_is_fused_once_and_for_all(any_runtime):
     assert (status, report["passed"], report["runtimes"][any_runtime]["executed"]) == (0, True, True)
 
 
+def test_a_site_whose_sizes_depend_on_each_other_gets_those_of_its_model():
+    """In this export of one Qwen3 layer, with random weights, the mask's length has a name of its own."""
+    status, report = reported("fuse", Path(__file__).with_name("qwen3.onnx"), "-o", "fused.onnx")
+    assert (status, [site["pattern"] for site in report["fused"]].count("attention")) == (0, 1)
+    assert "verification" not in [site["guard"] for site in report["refused"]]
+
+
 def test_it_says_why_a_site_is_left_alone(capsys):
     onnx.save(case("fast-gelu").model, "in.onnx")
     assert fusecheck("fuse", "in.onnx", "-o", "out.onnx") == 0

@@ -95,7 +95,7 @@ def why_missing(old: Index, after: Model) -> Diagnosis | None:
 def _diagnosis(edit: Edit, node: NodeProto) -> Diagnosis:
     """A region marks the names that it needs for its own ports."""
     named = NodeProto(op_type=node.op_type, name=node.name, output=[name.rstrip("'") for name in node.output])
-    return Diagnosis(edit.words, traverse.label(named), (node.op_type, edit.words))
+    return Diagnosis(edit.words, traverse.label(named), (node.op_type, edit.kind or edit.words))
 
 
 def _narrowed(finding: Finding, node: NodeProto, before: Model) -> Finding:

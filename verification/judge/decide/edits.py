@@ -24,11 +24,15 @@ Change = Callable[[ModelProto], None]
 
 @dataclass(frozen=True)
 class Edit:
-    """`words` name the fault that `change` undoes, in the node of that `place` among all of the model's."""
+    """`words` name the fault that `change` undoes, in the node of that `place` among all of the model's.
+
+    Edits of one `kind` are the same fault, although their words name other weights.
+    """
 
     words: str
     place: int
     change: Change
+    kind: str = ""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from onnx import AttributeProto, NodeProto
+from onnx import AttributeProto
 
 from ...base.dtypes import is_float
 from ...model import traverse
@@ -33,12 +33,12 @@ def mishaps(before: Model, after: Model) -> Iterator[Edit]:
             if any(y.dtype == x.dtype and np.array_equal(x, y) for y in kept.values()):
                 continue
             twins = [other for other, y in kept.items() if y.shape == x.shape][:MOST_TWINS]
-            others = {
-                f"the original's {name!r} was merged with {other!r}": kept[other] for other in twins if x.size > 1
-            }
-            for words, value in (dict(_spoilt(node, name, x)) | others).items():
+            merged = [(f"was merged with {other!r}", kept[other]) for other in twins if x.size > 1]
+            if x.size == 1 and node.op_type in ("Add", "Clip", "Max") and 0 < x.item() <= LARGEST_EPSILON:
+                yield Edit(f"the original's epsilon {name!r} is lost", place, storing({name: 0 * x}), "lost epsilon")
+            for fate, value in (*_spoilt(x), *merged):
                 if value.dtype == x.dtype and not np.array_equal(value, x):
-                    yield Edit(words, place, storing({name: value}))
+                    yield Edit(f"the original's {name!r} {fate}", place, storing({name: value}), fate)
 
 
 def scalings(before: Model) -> Iterator[Edit]:
@@ -54,25 +54,23 @@ def scalings(before: Model) -> Iterator[Edit]:
                 for source, factor in ((s, f) for s, f in factors.items() if f not in (0, 1) and math.isfinite(f)):
                     for how, by in ("multiplied", factor), ("divided", 1 / factor):
                         change = storing({name: scaled(x, by)})
-                        yield Edit(f"the original's {name!r} is in effect {how} by {source}", place, change)
+                        yield Edit(f"the original's {name!r} is in effect {how} by {source}", place, change, how)
 
 
-def _spoilt(node: NodeProto, name: str, x: Array) -> list[tuple[str, Array]]:
-    found, subject = list[tuple[str, Array]](), f"the original's {name!r} was"
+def _spoilt(x: Array) -> list[tuple[str, Array]]:
+    found = list[tuple[str, Array]]()
     with np.errstate(all="ignore"):
         if is_float(x.dtype):
-            if x.size == 1 and node.op_type in ("Add", "Clip", "Max") and 0 < x.item() <= LARGEST_EPSILON:
-                found.append((f"the original's epsilon {name!r} is lost", 0 * x))
             largest = np.finfo(np.float16).max
-            found.append((f"{subject} truncated to an integer", np.trunc(x)))
-            found.append((f"{subject} rounded to an integer", np.rint(x)))
-            found.append((f"{subject} saturated to the range of float16", np.clip(x, -largest, largest)))
-            found.append((f"{subject} rounded to float16", x.astype(np.float16)))
+            found.append(("was truncated to an integer", np.trunc(x)))
+            found.append(("was rounded to an integer", np.rint(x)))
+            found.append(("was saturated to the range of float16", np.clip(x, -largest, largest)))
+            found.append(("was rounded to float16", x.astype(np.float16)))
         for narrow in NARROW_INTEGERS if x.dtype.kind in "fiu" else ():
             limits, into = np.iinfo(narrow), np.dtype(narrow)
             found.append(
-                (f"{subject} saturated to the range of {into}", np.clip(x.astype(np.float64), limits.min, limits.max))
+                (f"was saturated to the range of {into}", np.clip(x.astype(np.float64), limits.min, limits.max))
             )
             if x.dtype.kind != "f":
-                found.append((f"{subject} truncated to {into}, and wrapped around", x.astype(narrow)))
+                found.append((f"was truncated to {into}, and wrapped around", x.astype(narrow)))
         return [(words, np.asarray(value).astype(x.dtype)) for words, value in found]

@@ -192,7 +192,9 @@ def _floats(domain: Domain, reach: float) -> Iterator[Feed]:
         lambda shape, _: random.normal(1, 0.02, shape),
     )
     for way in ways if domain.peaks else ():
-        yield domain.base | {name: np.asarray(way(domain.base[name].shape, p)) for name, p in domain.peaks.items()}
+        with np.errstate(over="ignore"):  # a range may end where float64 does, and values are clipped to it later
+            drawn = {name: np.asarray(way(domain.base[name].shape, peak)) for name, peak in domain.peaks.items()}
+        yield domain.base | drawn
     # One draw of a few elements holds only a few magnitudes.
     few = {name: domain.base[name].shape for name in domain.peaks if domain.base[name].size < FEW_ELEMENTS}
     for size in np.geomspace(1e-4, reach, 9) if few else ():
