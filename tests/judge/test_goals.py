@@ -5,8 +5,8 @@ import pytest
 from onnx import numpy_helper
 
 from fusecheck.generators.operators import built, operators
+from fusecheck.verification.judge.cut.watching import Watched
 from fusecheck.verification.judge.cut.work import Meter
-from fusecheck.verification.judge.plan.watching import Watched
 from fusecheck.verification.judge.run import sweep
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.reference.evaluator import rejection

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from fusecheck.verification.judge.cut.twins import _moves
-from fusecheck.verification.judge.plan.watching import Place
+from fusecheck.verification.judge.cut.watching import Place
 from fusecheck.verification.judge.prepare.inputs.roles import Role, uses_of
 from fusecheck.verification.judge.propose import inside
 from fusecheck.verification.judge.run import sweep

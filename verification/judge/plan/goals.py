@@ -11,13 +11,13 @@ from ...model.traverse import subgraphs
 from ...reference.evaluator import EvaluationError
 from ...reference.ops.control import TooLong
 from ..cut.regions import Region, Regions
+from ..cut.watching import first_result
 from ..request import Request
 from .dimensions import Dimension, Sweep
 from .filters import behind_filters, filters, fullest, trace_few
 from .ledger import Aim, Done, Goal, Incomplete, Result
 from .paths import Path, conditions, other_paths
 from .sizes import Derivation, Edges, Key
-from .watching import first_result
 
 MOST_CLASSES = 8  # of sizes, at which one region is explored
 MOST_SWEEPS = 4  # down other paths, and as many with values that fill a filter

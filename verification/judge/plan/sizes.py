@@ -21,9 +21,9 @@ from ...reference.kinds import Decision, Equality, Extent, Lookup, Overflow, Sta
 from ...reference.operation import CannotJudge, Definitions, Operation
 from ...reference.ops.control import TooLong
 from ...reference.weights import Weights
+from ..cut.watching import Place, Watched, first_result
 from ..cut.work import Allowance, Meter
 from .dimensions import EVERY_DIMENSION, Dimension, Sweep
-from .watching import Place, Watched, first_result
 
 FIRST_SIZE, SECOND_SIZE, THIRD_SIZE = 2, 17, 129  # the third shows a slope behind strides
 FARTHEST_EDGE = 1 << 20  # that is tried

@@ -15,11 +15,11 @@ from ...reference.evaluator import EvaluationError
 from ...reference.operation import CannotJudge
 from ...reference.ops.control import TooLong
 from ..cut.regions import Regions
+from ..cut.watching import Place
 from ..cut.work import WORK_OF_A_NODE, Allowance, Meter, Metered
 from ..plan.dimensions import Sweep
 from ..plan.integers import in_batches, owed_integers
 from ..plan.values import Domain
-from ..plan.watching import Place
 from ..prepare.inputs.filler import Filler
 from ..prepare.inputs.input_shapes import Dims
 from ..prepare.inputs.roles import Role

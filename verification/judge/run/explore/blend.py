@@ -13,8 +13,8 @@ from ....reference.evaluator import TRIAGE, EvaluationError
 from ....reference.kinds import Decision, Ranking
 from ....reference.operation import CannotJudge, Definitions
 from ....reference.ops.control import TooLong
+from ...cut.watching import Place, Watched
 from ...cut.work import Meter
-from ...plan.watching import Place, Watched
 from ..compare.tolerance import relative_gap
 from .branches import FEW_CHOICES
 

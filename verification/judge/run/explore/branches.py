@@ -30,7 +30,7 @@ from ....reference.kinds import (
     Undefined,
     Wrap,
 )
-from ...plan.watching import Place
+from ...cut.watching import Place
 
 TIE = 1e-300
 NO_THRESHOLD = 1e30  # a bound this large only keeps infinities out

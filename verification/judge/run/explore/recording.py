@@ -8,9 +8,9 @@ from ....model.traverse import label
 from ....reference.bounded_tensor import Tensor
 from ....reference.evaluator import Scope
 from ....reference.kinds import Decision, Equality, Extent, Logic, Lookup, Opaque, Ranking, Staircase, Threshold, Wrap
+from ...cut.watching import Place, Watched, first_result
 from ...cut.work import WORK_OF_A_NODE, Meter
 from ...pair import Terms
-from ...plan.watching import Place, Watched, first_result
 from .branches import TIE, Branch, Scorer, Scores, Way, as_they_are, leads
 from .sameness import Call
 

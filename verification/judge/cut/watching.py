@@ -13,7 +13,7 @@ from ...reference.kinds import Decision, watched_by
 from ...reference.modes import ValuesOnly
 from ...reference.operation import Definitions, Operation
 from ...reference.tolerant_modes import INDIRECT
-from ..cut.work import Meter, Metered
+from .work import Meter, Metered
 
 MOST_TURNS = 256  # of one node. Later trips of a long Loop share the goals of earlier ones
 MOST_KEPT = 1 << 23  # weights that stay decoded from one run to the next
