@@ -12,7 +12,7 @@ import onnx
 import psutil
 import pytest
 
-from support import FAULTY, fusecheck, model
+from support import FAULTY, fusecheck, model, without_progress
 
 pytestmark = pytest.mark.usefixtures("folder")
 CHECK = "check", "m.onnx", "m.onnx", "--runtime", "cpu"
@@ -45,8 +45,8 @@ def test_time_and_memory(option, value):
     loop(10**12)
     command = [sys.executable, "-c", PROGRAM, *CHECK, "--loop-trips", str(10**12), option, str(value)]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
-    [message] = result.stderr.splitlines()
-    assert (result.returncode, f"raise {option}" in message) == (2, True)
+    [message] = without_progress(result.stderr)
+    assert (result.returncode, f"raise {option}, or fix sizes with --dim" in message) == (2, True)
 
 
 def test_running_out_of_memory_is_no_finding(capsys):

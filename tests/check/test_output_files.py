@@ -14,7 +14,7 @@ import pytest
 from onnx import numpy_helper
 
 from fusecheck.verification.base.scratch import scratch_folder, temporary_name
-from support import COMMAND, FAULTY, GELU, campaign, fusecheck, model, with_weights
+from support import COMMAND, FAULTY, GELU, campaign, fusecheck, model, with_weights, without_progress
 
 pytestmark = pytest.mark.usefixtures("folder")
 posix_only = pytest.mark.skipif(os.name == "nt", reason="it needs POSIX links, modes and limits")
@@ -126,7 +126,7 @@ def test_a_closed_pipe_is_no_finding():
     os.close(reading)
     done = subprocess.run([*COMMAND, "check", "a.onnx", "a.onnx", *CPU], stdout=writing, stderr=subprocess.PIPE)
     os.close(writing)
-    assert (done.returncode, done.stderr) == (141, b"")
+    assert (done.returncode, without_progress(done.stderr.decode())) == (141, [])
 
 
 def test_a_crash_of_ours_is_no_finding(monkeypatch, capsys):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -85,6 +86,34 @@ def test_work_that_is_stuck_or_dies_ends_in_one_line(work, limit, words):
     run = started(work, *CHECK, *limit, *earlier_reports("--json", "--html"))
     [message] = run.communicate(timeout=120)[1].splitlines()
     assert (run.returncode, words in message, says_passed()) == (2, True, False)
+
+
+@linux_only
+def test_work_that_is_stuck_still_shows_its_stage_and_leaves_what_it_found():
+    """The fault in the first region is found, and the second never ends."""
+    onnx.save(model("a = Exp(x) b = Sin(a) y = Add(b, b)"), "m.onnx")
+    onnx.save(model("a = Sinh(x) b = Sin(a) y = Sum(b, b)"), "n.onnx")
+    program = f"""import itertools, os, sys
+from fusecheck.verification.cli import limits, main
+from fusecheck.verification.judge.run.search import RegionSearch
+def stuck(*_):
+    {STUCK}
+RegionSearch.from_feed, limits.FIRST_LINE, limits.NEXT_LINE = stuck, 0, 0
+sys.exit(main())"""
+    options = "check", "m.onnx", "n.onnx", "--runtime", "cpu", "--json", "r.json", "--html", "r.html"
+    run = subprocess.Popen([sys.executable, "-c", program, *options], stderr=subprocess.PIPE, text=True)
+    line = next(line for line in run.stderr if "Exploring" in line)
+    assert re.fullmatch(r"\d+ s: Exploring regions on free values: 0 of 1; \d+ goals done, \d+ left\n", line)
+    os.kill(pid_in("pid"), signal.SIGKILL)
+    run.communicate(timeout=120)
+    report = json.loads(Path("r.json").read_bytes())
+    assert (run.returncode, report["verdict"], report["stage"]) == (
+        2,
+        "not verified",
+        "Exploring regions on free values",
+    )
+    assert [finding["kind"] for finding in report["findings"]] == ["wrong"]
+    assert "on the region of &#x27;y&#x27;" in Path("r.html").read_text()
 
 
 @linux_only

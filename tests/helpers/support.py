@@ -1,6 +1,7 @@
 """Small models, and ways to judge them, for the tests."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -108,3 +109,8 @@ def campaign(subject, *options, command="certify", pattern="gelu"):
     return reported(
         command, "--subject", name, "--pattern", pattern, "--runtime", "cpu", "--workers", 1, *size, *options
     )
+
+
+def without_progress(errors):
+    """The lines of a command's error stream, but for those that a slow machine adds."""
+    return [line for line in errors.splitlines() if not re.match(r"\d+ s: ", line)]

@@ -12,7 +12,7 @@ from .options import parser
 
 INTERRUPTED, CLOSED_PIPE = 130, 141  # as a shell reports those signals
 RESET_LINE = "\r\x1b[K\x1b[?25h"  # erases a line of progress, and shows the cursor again
-NO_MEMORY = "out of memory; use smaller inputs or fewer --workers, or free some memory"
+NO_MEMORY = "out of memory; use smaller sizes or fewer --workers, or free some memory"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -50,29 +50,35 @@ def _run(options: Namespace, supervised: bool) -> int:
     from importlib import import_module
 
     from .limits import allowance, signals_interrupt, start_working_process, supervise
+    from .so_far import name_the_file, unpublish
 
     with signals_interrupt():
         _clear_up(options)
-        if supervised and (allowed := allowance(options)) and (working := start_working_process()):
-            try:
-                return supervise(working, allowed)
-            except BaseException:
-                _clear_up(options)
-                if sys.stderr.isatty():
-                    print(RESET_LINE, end="", file=sys.stderr)
-                raise
+        if supervised and (allowed := allowance(options)):
+            name_the_file()
+            if working := start_working_process():
+                try:
+                    return supervise(working, allowed)
+                except BaseException:
+                    _clear_up(options, has_run=True)
+                    if sys.stderr.isatty():
+                        print(RESET_LINE, end="", file=sys.stderr)
+                    raise
+                finally:
+                    unpublish()
         return int(import_module(f"{__package__}.commands.{options.command}").run(options))
 
 
-def _clear_up(options: Namespace) -> None:
+def _clear_up(options: Namespace, has_run: bool = False) -> None:
     """Deal with what an earlier or a killed run has left."""
     import tempfile
     from pathlib import Path
 
     from ..base.scratch import clear_leftovers
     from .earlier_reports import withdraw
+    from .so_far import published
 
-    withdraw(options)
+    withdraw(options, published() if has_run else None)
     with suppress(FileNotFoundError):  # no temporary folder is usable, and not every command needs one
         clear_leftovers(Path(tempfile.gettempdir()))
 

@@ -27,7 +27,7 @@ from ..runtimes.pool import backend_of, canonical
 from ..subjects.loading import files_named_by
 from ..subjects.subject import BUILTIN, Limits
 
-LOG_SECONDS = 10
+LOG_SECONDS = 8
 
 
 def settings_from(

@@ -1,6 +1,8 @@
 """Replaces the reports of an earlier run before this one starts, so that none still says "passed" if it never ends."""
 
+import html
 import json
+import os
 import re
 from argparse import Namespace
 from collections.abc import Iterator
@@ -8,6 +10,7 @@ from pathlib import Path
 
 from ..base.files import is_same_file, write
 from ..subjects.loading import files_named_by
+from .so_far import SoFar
 
 REASON = "the run did not finish"
 JUNIT = f"""<?xml version="1.0" encoding="utf-8"?>
@@ -20,19 +23,29 @@ REPORT_WORDS = re.compile(r'passed|fusecheck|<testsuite|"command"', re.IGNORECAS
 START_BYTES = 1 << 20
 
 
-def withdraw(options: Namespace) -> None:
-    """The files are not removed: CI takes a missing JUnit file for no failure, and the next report keeps the mode."""
+def withdraw(options: Namespace, so_far: SoFar | None = None) -> None:
+    """The files are not removed: CI takes a missing JUnit file for no failure, and the next report keeps the mode.
+
+    A run that was stopped leaves what it had found `so_far`, also where there was no report yet.
+    """
     document = {"format": 1, "command": options.command, "verdict": "not verified", "passed": False}
     document |= {"incomplete": True, "not_verified": [REASON], "findings": []}
+    lines = []
+    if so_far:
+        seconds = {stage: round(each, 1) for stage, each in so_far.seconds().items()}
+        document |= {"findings": so_far.findings, "goals": so_far.goals, "stage": so_far.stage, "seconds": seconds}
+        lines = [f"{so_far.where_the_time_went()}.", *(f"{f['kind']}: {f['message']}" for f in so_far.findings)]
     unfinished = {
         "json": json.dumps(document, indent=2) + "\n",
         "junit": JUNIT,
-        "html": HTML,
+        "html": HTML + "".join(f"<p>{html.escape(line)}</p>\n" for line in lines),
         "markdown": f"## fusecheck {options.command}\n\n**Not verified: {REASON}.**\n",
     }
     for option, text in unfinished.items():
-        path = vars(options).get(option)
-        if path and _is_report(path) and not _is_input(path, options, set(unfinished)):
+        if not (path := vars(options).get(option)):
+            continue
+        is_new = so_far and path.parent.is_dir() and not os.path.lexists(path)
+        if is_new or (_is_report(path) and not _is_input(path, options, set(unfinished))):
             write(path, text)
 
 

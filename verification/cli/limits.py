@@ -20,11 +20,14 @@ from typing import Any
 import psutil
 
 from ..base.errors import BeyondLimit, Crashed
+from ..base.text import printable
 from ..runtimes.process_tree import hold_descendants, kill_descendants, resident_bytes
+from .so_far import published
 
 STOP_SIGNALS = tuple(getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGBREAK") if hasattr(signal, name))
 SHARE_OF_MEMORY = 0.9
 POLL_SECONDS = 0.1
+FIRST_LINE, NEXT_LINE = 4, 8  # seconds until a log gets them
 IN_ONE_PROCESS = f"import sys; from {__package__} import main; sys.exit(main(sys.argv[1:]))"
 
 
@@ -41,15 +44,18 @@ class Allowance:
     gigabytes: float | None = math.inf  # None for most of the machine's
     patience: float = 0
     grace: float = 2
+    remedy: str = ""  # besides a higher limit
 
 
 def allowance(options: Namespace) -> Allowance | None:
     """None for `doctor`, and for `setup`, which needs the terminal for sudo."""
+    remedy = ", or use smaller inputs" if vars(options).get("inputs") else ", or fix sizes with --dim"
     match options.command:
         case "check":
-            return Allowance(f"checking {options.before} against {options.after}", options.timeout, options.memory)
+            what = f"checking {options.before} against {options.after}"
+            return Allowance(what, options.timeout, options.memory, remedy=remedy)
         case "audit":
-            return Allowance(f"auditing {options.model}", options.timeout, options.memory)
+            return Allowance(f"auditing {options.model}", options.timeout, options.memory, remedy=remedy)
         case "fuse":
             return Allowance(f"fusing {options.input}", options.timeout, options.memory)
         case "replay":
@@ -114,7 +120,8 @@ else:
 def supervise(working: psutil.Process, allowed: Allowance) -> int:
     """Its exit status. If it has to be killed, this raises BeyondLimit or KeyboardInterrupt."""
     most = allowed.gigabytes * 2**30 if allowed.gigabytes else psutil.virtual_memory().total * SHARE_OF_MEMORY
-    deadline = time.monotonic() + allowed.seconds
+    start = time.monotonic()
+    deadline, log_at = start + allowed.seconds, math.inf if sys.stderr.isatty() else start + FIRST_LINE
     ask_again_at = kill_at = math.inf
 
     def ask_to_stop(*_: object) -> None:
@@ -134,11 +141,12 @@ def supervise(working: psutil.Process, allowed: Allowance) -> int:
                 if time.monotonic() > kill_at:
                     raise KeyboardInterrupt
                 if time.monotonic() > deadline:
-                    excess = f"takes more than {allowed.seconds:g} s; raise --timeout"
-                    raise BeyondLimit(f"{allowed.what} {excess}, or use smaller inputs")
+                    raise _beyond(allowed, f"takes more than {allowed.seconds:g} s; raise --timeout")
                 if most < math.inf and resident_bytes(working.pid) > most:
-                    excess = f"needs more than {most / 2**30:.3g} GB; raise --memory"
-                    raise BeyondLimit(f"{allowed.what} {excess}, or use smaller inputs")
+                    raise _beyond(allowed, f"needs more than {most / 2**30:.3g} GB; raise --memory")
+                if time.monotonic() > log_at and (so_far := published()):
+                    print(printable(f"{time.monotonic() - start:.0f} s: {so_far}"), file=sys.stderr, flush=True)
+                    log_at = time.monotonic() + NEXT_LINE
         except BaseException:
             kill_descendants()
             working.wait()
@@ -149,6 +157,11 @@ def supervise(working: psutil.Process, allowed: Allowance) -> int:
         how = signal.strsignal(-status) if -status in signal.valid_signals() else f"status {status:#x}"
         raise Crashed(f"the process that was {allowed.what} died ({how}), so nothing was verified")
     return status
+
+
+def _beyond(allowed: Allowance, excess: str) -> BeyondLimit:
+    where = f". {so_far.where_the_time_went()}" if (so_far := published()) else ""
+    return BeyondLimit(f"{allowed.what} {excess}{allowed.remedy}{where}")
 
 
 def _status(working: psutil.Process) -> int | None:

@@ -19,9 +19,9 @@ from ..model.model import Model
 from ..model.model_files import data_file_for, files_of, load
 from ..reference.ops.control import TooLong
 from ..reference.registry import OPERATORS
-from ..reports.console import showing_progress
 from ..reproducers.formats import REGION_FILE
 from ..runtimes.pool import Runtimes
+from .stages import following_stages
 
 T = TypeVar("T")
 YOUNG_OBJECTS = 50_000  # between collections. An evaluation makes many, and hardly any cycles
@@ -48,7 +48,7 @@ def requested(
     # Once it has freed a block this large, glibc reuses smaller ones instead of mapping each anew.
     np.empty(31 << 20, np.uint8)
     gc.set_threshold(YOUNG_OBJECTS)
-    with closing(Runtimes()) as pool, showing_progress() as progress:
+    with closing(Runtimes()) as pool, following_stages(options.command == "check") as stages:
         models, dims = [load(path, options.loop_trips, lean=True) for path in paths], _each_once(options.dim, "--dim")
         whole, implied = models[0], list[str]()
         files = [*(file for model in models for file in files_of(model)), *from_files.input_files(options.inputs)]
@@ -68,7 +68,8 @@ def requested(
                     inputs,
                     dims,
                     ranges,
-                    progress=progress,
+                    progress=stages,
+                    follow=stages.follow,
                     implied=implied,
                     files=files,
                 ),

@@ -76,6 +76,7 @@ class _Judging:
         terms = Terms(definitions, rewrite.irrationals, rewrite.target, request.max_loss, _takes_nothing(self.plain))
         gentle = terms.lossy and has_fixed_scales(rewrite.after)
         singly = request.budget.in_detail and bool(newly_grouped(self.plain, rewrite.after))
+        request.progress("Making inputs")
         feeds = list(rewrite.feeds) or request.feeds(self.plain, definitions, gentle, singly)
         shapes = [{name: list(array.shape) for name, array in feed.items()} for feed in feeds]
         feeds = request.with_further_feeds(self.plain, feeds, definitions, gentle)
@@ -86,6 +87,7 @@ class _Judging:
         self.result.feeds, self.result.probes = shapes, len(feeds) - len(shapes)
         self.result.assumptions = [*request.narrowing(self.plain, gentle), *([ONE_AT_A_TIME] if singly else [])]
         self.ledger = self.result.ledger
+        request.follow(self.result)
         self.ledger.add([REFERENCE, VALIDITY, INTERFACE, PLAN, *([LOSS] if terms.lossy else [])])
         self.ledger.add(Goal(Aim.RUN, runtime.name) for runtime in request.runtimes)
         self.whole: Equivalence | None = None  # if one region is all that there is
@@ -118,6 +120,7 @@ class _Judging:
                 return self._not_run(FAULTY)
             regions = self._regions(traces)
             trace_probes(regions.cut_points, self.request)
+            self.request.progress("Deriving the goals")
             plan = planned(regions, self.request, self._searched_parts(regions.cut_points))
             self.ledger.add(plan.goals())
             self.ledger.record(PLAN, Done())
@@ -300,7 +303,9 @@ class _Judging:
         proposer = Witnesses(regions, assumptions, reach, request.dims)
         search = RegionSearch(plan, assumptions, reach, proposer, request.cpu if doubts_reference else None)
         for done, (region, differs, summary) in enumerate(owing):
-            request.progress("Exploring regions on free values", done, len(owing))
+            request.progress(
+                "Exploring regions on free values", done, len(owing), f"the region of {summary.outputs[0]!r}"
+            )
             if plan.thorough and not self.is_faulty:
                 for goal, result in search.settle(region, differs):
                     self._record(goal, result, region, summary)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -17,9 +18,17 @@ from .prepare.narrowing.assumptions import Assumption, assumed, constrained, pla
 from .prepare.narrowing.covering import filled_in, over_ranges, with_padding
 from .prepare.narrowing.ranges import Ranges, Within
 
+if TYPE_CHECKING:
+    from .judgement import Judgement
+
 DEFAULT_MAX_LOSS = 0.1  # eight-bit models lose a few percent, and a miscalibrated one several times that
 CALIBRATED = "each quantized activation stays within its calibrated range"
-Progress = Callable[[str, int, int], None]  # what is going on, and how much of how much is done
+
+
+class Progress(Protocol):
+    """Is told the stage, how many of its steps are done, and the input that it works on."""
+
+    def __call__(self, stage: str, done: int = 0, total: int = 0, on: str = "", /) -> None: ...
 
 
 def loss_limit(allow_lossy: bool, max_loss: float | None) -> float | None:
@@ -78,6 +87,7 @@ class Request:
     budget: Budget = THOROUGH
     kernels: Sequence[Runtime] = ()  # further runtimes, only to stand in for operators that the reference lacks
     progress: Progress = lambda *_: None
+    follow: Callable[["Judgement"], None] = lambda _: None  # gets each as it begins
     implied: Sequence[str] = ()  # what is assumed of the inputs and outputs that the original has given up
     files: Sequence[Path] = ()  # that the models and the inputs were read from
 

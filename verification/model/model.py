@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,6 +30,12 @@ RANDOM = "Random", "Multinomial", "Bernoulli"
 BINARY = "protobuf"
 P = TypeVar("P")
 T = TypeVar("T")
+
+
+def shapes_in_words(feed: Feed) -> str:
+    """Of its first few inputs."""
+    words = [f"{name} {list(array.shape)}" for name, array in islice(feed.items(), 3)]
+    return ", ".join([*words, "..."] if len(feed) > len(words) else words)
 
 
 def format_of(path: Path) -> str:

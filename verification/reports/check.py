@@ -65,7 +65,7 @@ def document(report: CheckReport, saved: Path | None) -> dict[str, object]:
         "feeds": judgement.feeds,
         "probes": judgement.probes,
         "could_not_judge": judgement.unjudged,
-        "findings": [*map(_fields, judgement.findings)],
+        "findings": [*map(finding_fields, judgement.findings)],
         "repair": report.repair
         and {
             "written": report.repaired if report.repair.model else None,
@@ -86,7 +86,7 @@ def document(report: CheckReport, saved: Path | None) -> dict[str, object]:
     }
 
 
-def _fields(finding: Finding) -> dict[str, object]:
+def finding_fields(finding: Finding) -> dict[str, object]:
     place = divergence(finding)
     return {
         "kind": finding.kind,

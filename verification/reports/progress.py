@@ -19,7 +19,8 @@ def status(campaign: Campaign) -> str:
     done = f"{count:,} of {campaign.total:,}" if campaign.total else f"{count:,}"
     rate = count / max(campaign.seconds, 1)
     new = sum(not finding.known for finding in campaign.buckets.by_key.values())
-    return f"{campaign.seconds:.0f} s: {done} cases, {rate:.0f} a second, {counted(new, 'finding')}"
+    left = f", about {(campaign.total - count) / rate:.0f} s left" if campaign.total and count else ""
+    return f"{campaign.seconds:.0f} s: {done} cases, {rate:.0f} a second, {counted(new, 'finding')}{left}"
 
 
 def bar(campaign: Campaign) -> RenderableType:

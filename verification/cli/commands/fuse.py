@@ -23,16 +23,25 @@ from ...runtimes.ort.faults import NORM_FAULTS
 from ...runtimes.ort.schemas import installed_version
 from ...runtimes.pool import Runtimes
 from ...runtimes.runtime import Runtime
+from ..stages import Stages, following_stages
 
 FORMAT = 1
 
 
 def run(options: Namespace) -> int:
-    with closing(Runtimes()) as pool:
-        return _fuse(options, pool.select(options.runtime)[0] if options.runtime else [])
+    with closing(Runtimes()) as pool, following_stages() as stages:
+        runtimes = pool.select(options.runtime)[0] if options.runtime else []
+        result, checks, warnings = _fuse(options, runtimes, stages)
+    _show(result, checks)
+    for warning in warnings:
+        say(f"Known fault: {warning}.")
+    say(f"Wrote {options.output}. To compare the whole models, use fusecheck check.")
+    for each in dict.fromkeys(checks.unverified):
+        say(f"Not verified, and left alone: {each}.")
+    return checks.exit_status
 
 
-def _fuse(options: Namespace, runtimes: list[Runtime]) -> int:
+def _fuse(options: Namespace, runtimes: list[Runtime], stages: Stages) -> tuple[Result, SiteChecks, list[str]]:
     model = model_files.load(options.input)
     put_in_order(model)
     data, inputs = model_files.data_file_for(model, options.output, options.share_weights), model_files.files_of(model)
@@ -41,12 +50,14 @@ def _fuse(options: Namespace, runtimes: list[Runtime]) -> int:
     check_outputs([options.output, data, options.json], inputs[1:] if in_place else inputs)
     checks = SiteChecks(runtimes, options.target, lambda: model_files.load(options.input))
     target = Target(options.target, options.allow_inexact, options.channels_last)
+    stages("Fusing, and checking each distinct site")
     try:
         result = fuse_in_place(model.proto, target, folder=model.folder, verify=checks)
     except (IndexError, KeyError, TypeError, ValueError) as error:
         if problem := checked(model_files.load(options.input)):
             raise BadInput(f"{options.input} is not a valid model: {problem}") from error
         raise
+    stages("Writing the model")
     model_files.save(model, options.output, options.share_weights)
     warnings = _known_faults(result, options.target, runtimes)
     if options.json:
@@ -58,13 +69,7 @@ def _fuse(options: Namespace, runtimes: list[Runtime]) -> int:
         judged = {"verified": checks.verified, "findings": findings, "known_faults": warnings}
         judged["not_verified"] = list(dict.fromkeys(map(str, checks.unverified)))
         write_json(options.json, {**report, "target": target.name, **sites, **judged})
-    _show(result, checks)
-    for warning in warnings:
-        say(f"Known fault: {warning}.")
-    say(f"Wrote {options.output}. To compare the whole models, use fusecheck check.")
-    for each in dict.fromkeys(checks.unverified):
-        say(f"Not verified, and left alone: {each}.")
-    return checks.exit_status
+    return result, checks, warnings
 
 
 def _fields(fusion: Fusion) -> dict[str, object]:

@@ -61,6 +61,7 @@ class Ledger:
 
     def __init__(self) -> None:
         self.results: dict[Goal, Result | None] = {}
+        self.done = 0
         self._of_region: dict[Hashable, set[Goal]] = {}
 
     def add(self, goals: Iterable[Goal]) -> None:
@@ -73,6 +74,7 @@ class Ledger:
         earlier = self.results[goal]
         if earlier is None or _WEIGHTS.index(type(result)) > _WEIGHTS.index(type(earlier)):
             self.results[goal] = result
+            self.done += isinstance(result, Done) - isinstance(earlier, Done)
 
     def redraw(self, regions: Collection[Hashable], goals: Iterable[Goal]) -> None:
         """These regions have become one, with those goals. A goal that has a result stays."""
@@ -83,8 +85,9 @@ class Ledger:
         self.add(goals)
 
     @property
-    def done(self) -> int:
-        return sum(isinstance(result, Done) for result in self.results.values())
+    def is_planned(self) -> bool:
+        """Whether the regions' goals are known yet."""
+        return self.results.get(Goal(Aim.PLAN)) is not None
 
     @property
     def incomplete(self) -> list[str]:

@@ -27,8 +27,7 @@ def sweep_sizes(models: Sequence[Model], plan: Plan, request: Request, ledger: L
     """Its suspects become probes."""
     if not plan.sweeps:
         return Swept()
-    request.progress("Sweeping sizes", 0, 0)
-    found = swept(models, plan, request.cpu, request.budget.sweeping_work)
+    found = swept(models, plan, request.cpu, request.budget.sweeping_work, request.progress)
     for feed in found.suspects:
         with suppress(EvaluationError, TooLong):
             plan.regions.cut_points.traces.add(feed)

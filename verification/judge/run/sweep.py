@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import combinations, product
+from itertools import combinations, count, product
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from ..plan.sizes import EVERY, FARTHEST_EDGE, Edges
 from ..prepare.inputs.decoder import newly_grouped
 from ..prepare.inputs.dictionary import THRESHOLDS, numbers_of
 from ..prepare.interface import misdeclared
+from ..request import Progress
 from .compare.tolerance import loss, relative_gap
 
 # The outputs of the original (0) or the result (1), unless it rejects the feed.
@@ -60,7 +61,7 @@ class Swept:
     assumptions: list[str] = field(default_factory=list)
 
 
-def swept(models: Sequence[Model], plan: Plan, cpu: Runtime | None, work: float) -> Swept:
+def swept(models: Sequence[Model], plan: Plan, cpu: Runtime | None, work: float, progress: Progress) -> Swept:
     """Each dimension gets `work` for sizes that are not owed. In a quick plan, the fixed lengths are among those."""
     numbers = [int(abs(x)) for x in numbers_of(plan.parts) if x == int(x) and 1 < abs(x) < FARTHEST_EDGE]
     traces, public = plan.regions.cut_points.traces, {*sizes_around([]), *DENSE_SIZES}
@@ -70,16 +71,20 @@ def swept(models: Sequence[Model], plan: Plan, cpu: Runtime | None, work: float)
         else None
     )
     by_reference = partial(_by_reference, models, traces.definitions)
+    steps, total = count(), sum(len(inputs.dimensions) + 1 for inputs, _ in plan.sweeps)
+    progress("Sweeping sizes")
     with _runner(models, traces.feeds[0], cpu, by_reference) as run:
         search = _Sweeper(models, run, by_reference, Costs(models, traces, run is not by_reference), work, plan)
         search.begin()
         for turn, (inputs, edges) in enumerate(plan.sweeps):
             for dimension in inputs.dimensions:
+                progress("Sweeping sizes", next(steps), total, f"the dimension {dimension}")
                 own = edges.get(dimension, Edges())
                 public.update(sizes_around([*own.sizes]))
                 search.along(inputs, dimension, numbers, own)
                 search.on_other_values(inputs, dimension, telling)
                 search.close(Goal(Aim.SIZES, str(dimension), turn))
+            progress("Sweeping sizes", next(steps), total, "all dimensions together")
             for name in inputs.counting:
                 search.count(inputs, name, numbers, work / len(inputs.counting))
                 search.close(Goal(Aim.COUNTS, name, turn))

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...base.dtypes import is_float
 from ...base.errors import BadInput
-from ...model.model import Feed, Model
+from ...model.model import Feed, Model, shapes_in_words
 from ...reference.evaluator import EvaluationError
 from ...reference.ops.control import TooLong
 from ..cut.cut_points import CutPoints
@@ -34,7 +34,7 @@ class UnfitInput(BadInput):
 
 def trace_feeds(model: Model, feeds: Sequence[Feed], request: Request, traces: Traces) -> None:
     for index, feed in enumerate(feeds):
-        request.progress("Evaluating the model", index, len(feeds))
+        request.progress("Evaluating the model", index, len(feeds), shapes_in_words(feed))
         try:
             traces.add(feed)
         except EvaluationError as error:
@@ -71,7 +71,8 @@ def trace_probes(cut_points: CutPoints, request: Request) -> int:
             continue
         growth = sum(array.size for array in feed.values()) / max(elements)
         if spent + activations * max(growth - 1, 0) < work or (count < fewest and growth <= 2):
-            request.progress("Evaluating the model on probes", count, 0)
+            likely = max(fewest, count + 1, min(len(listed), int(count * work / spent)))
+            request.progress("Evaluating the model on probes", count, likely, shapes_in_words(feed))
             with suppress(EvaluationError, TooLong):
                 traces.add(feed, max(work, OUTGROWN * start / feeds))
     return len(traces.feeds) - feeds
