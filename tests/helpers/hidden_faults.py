@@ -154,6 +154,33 @@ SIZES = {
     "a square": doubled_if(SIZE + "q = Mul(n, n) k = Equal(q, 549081)"),
     "two sizes at once": doubled_if(TWO_SIZES + "a = Greater(n, 700) b = Greater(w, 900) k = And(a, b)"),
     "the lesser of two sizes": doubled_if(TWO_SIZES + "l = Min(n, w) k = Greater(l, 800)"),
+    "a cap on the lesser of two sizes": pair(
+        *(f"s = Shape(x) l = ReduceMin(s) {c} y = Slice(x, [0], c)" for c in ("c = Min(l, 600)", "c = Identity(l)")),
+        OPEN,
+    ),
+    "offsets that leave 32 bits": pair(
+        SIZE + "r = Range(0, n, 1) y = Mul(r, 30000)",
+        SIZE + "r = Range(0, n, 1) c = Cast<to = 6>(r) p = Mul(c, k) y = Cast<to = 7>(p)",
+        "(uint8[n] x) => (int64[n] y)",
+        k=np.int32(30000),
+    ),
+    "a step over frames": pair(
+        *(f"r = Reshape(x, [-1, 7]) y = Slice(r, [0], [9999999], [0], [{step}])" for step in (128, 100)),
+        "(float[n] x) => (float[m, 7] y)",
+    ),
+    "a late maximum": pair(
+        "y = ArgMax(x)", "a = ArgMax(x) h = Cast<to = 5>(a) y = Cast<to = 7>(h)", "(float[n] x) => (int64[1] y)"
+    ),
+    "a long sum of large bytes": pair(
+        "p = Cast<to = 7>(a) q = Cast<to = 7>(b) y = MatMul(p, q)",
+        "m = MatMulInteger(a, b) y = Cast<to = 7>(m)",
+        "(uint8[1, k] a, uint8[k, 1] b) => (int64[1, 1] y)",
+    ),
+    "a negative count beyond an edge": pair(
+        "a = Slice(x, [0], [1500]) y = Slice(a, s, [1500])",
+        "y = Slice(x, s, [1500])",
+        "(float[n] x, int64[1] s) => (float[m] y)",
+    ),
     "a size and a value": pair(
         *(either(SIZE + "q = Mul(n, 3) k = Greater(q, 1500)", u) for u in ("u = Clip(x, -9., 9.)", "u = Identity(x)")),
         VECTOR,
@@ -237,6 +264,31 @@ GUESSES = {
         "(float[2, 8] x, float[8] s) => (float[2, 8] y)",
         s=np.ones(8, "f4"),
         w=W,
+    ),
+    "two overrides of one default": pair(
+        *(f"n = Neg(x) a = Where(p, x, n) t = Tanh(a) y = Where({flag}, a, t)" for flag in "qp"),
+        "(float[2, 8] x, bool p, bool q) => (float[2, 8] y)",
+        p=np.bool_(True),
+        q=np.bool_(True),
+    ),
+    "an override beyond a cap": pair(
+        "c = Min(k, 64) y = Slice(x, [0], c)",
+        "y = Slice(x, [0], k)",
+        "(float[100] x, int64[1] k) => (float[m] y)",
+        k=np.int64([8]),
+    ),
+    "a coordinate with a longer axis": pair(
+        "y = GatherND(x, i)",
+        "b = Cast<to = 3>(i) w = Cast<to = 7>(b) y = GatherND(x, w)",
+        "(float[2, 300] x, int64[5, 2] i) => (float[5] y)",
+    ),
+    "a count that stands for no limit": pair(
+        "c = Clip(k, 1, 12) y, j = TopK(x, c)",
+        "h = Cast<to = 6>(k) w = Cast<to = 7>(h) c = Clip(w, 1, 12) y, j = TopK(x, c)",
+        "(float[12] x, int64[1] k) => (float[m] y)",
+    ),
+    "two counts that are both negative": pair(
+        "c = Max(b, 0) y = Range(a, c, 1)", "y = Range(a, b, 1)", "(int64 a, int64 b) => (int64[m] y)"
     ),
     "an override of another size": pair(
         "m = ReduceMean(p) y = Add(x, m)",

@@ -8,18 +8,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ...model.model import Array, Model
 from ...model.traverse import qualified, subgraphs
 from ...reference.bounded_tensor import Tensor
 from ...reference.evaluator import Evaluation
 from ...reference.modes import Mode, ValuesOnly
 from ...reference.operation import Definitions, Operation
+from ...reference.ops.control import TooLong
 from ...reference.registry import OPERATORS
+from ..prepare.inputs.roles import SIZES
 
 WORK_OF_A_NODE = 3000  # whatever its size
 WORK_OF_A_KERNEL = 100 * WORK_OF_A_NODE  # that stands in for a node, and needs a session
 BORROWED = 30  # times the work of a definition of ours, for a node that `onnx.reference` computes
 EXACT_COMPARISON = 10  # times the work of both sides by value
+VAST = 1 << 20  # the product of a node's sizes
+NEVER_GROWING = "BitShift", "Reshape", "Slice", "Split", "TopK"  # whatever the sizes that they are given
 
 
 @dataclass
@@ -60,6 +66,17 @@ class Metered(Evaluation):
     def _by_kernel(self, op: Operation, operands: list[Any]) -> Any:
         self.meter.work += WORK_OF_A_KERNEL
         return super()._by_kernel(op, operands)
+
+
+class Cautious(Evaluation):
+    """A run by value that raises TooLong before a node whose operands may ask for a vast result."""
+
+    def call(self, op: Operation, operands: list[Any], *context: Any, **named: Any) -> Any:
+        if op.node.op_type not in NEVER_GROWING:
+            sizes = (x for slot, x in enumerate(operands) if slot in SIZES.get(op.node.op_type, ()) and x)
+            if sum(np.log2(np.maximum(np.abs(x.value.astype(float)), 1)).sum() for x in sizes) > math.log2(VAST):
+                raise TooLong("a result may be vast")
+        return super().call(op, operands, *context, **named)
 
 
 def _elements(values: list[Any]) -> int:

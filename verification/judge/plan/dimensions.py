@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import cycle
+from itertools import chain, cycle, islice, zip_longest
 
 import numpy as np
 
@@ -23,6 +23,8 @@ SMALL_SIZES = range(41)
 POWERS = [2**k + more for k in range(6, 17) for more in (0, 1)]
 FEW_COUNTS, MOST_COUNTS = 8, 64  # an integer input with no more may be a count; one that is used as sizes
 LARGE_COUNTS = 65, 129, 257, -129, -257, 1025, 4097, 32769, 65537
+ENDS = 2**31 - 1, 2**32, 2**63 - 1, -(2**31), -(2**63), 2**31, 2**32 + 1, -(2**32)
+MIXTURES = 24
 SCALES = 0.25, 0.6, 1.5, 9, 17
 MOST_GROWTH = 1 << 16  # the product of an input's sizes
 JOINT_GROWTH = 1 << 18  # that of all inputs together
@@ -176,6 +178,25 @@ class Sweep:
             for where in [*([] if is_large else [places >= 0]), *(places == n for n in range(given.size * alone))]:
                 yield constrained(feed | {name: np.where(where, given.dtype.type(value), given)}, self.assumptions)
 
+    def beyond_the_guess(self, numbers: Sequence[int]) -> Iterator[Feed]:
+        """Counts at the ends of each integer type, and all counts mixed. These may ask for results of any size."""
+        uses, random = self.filler.uses, np.random.default_rng(0)
+        sizes = (name for name, use in uses.items() if use.role in (Role.SIZE, Role.BOUND))
+        given = {n: x for n in (*sizes, *self.counting) if (x := self.first[n]).size and x.dtype.kind in "iu"}
+
+        def held(x: Array, values: Sequence[int]) -> Array:
+            low, high = integer_limits(x.dtype)
+            return np.array([value for value in values if low <= value <= high], x.dtype)
+
+        ends = [{name: np.full_like(x, end)} for name, x in given.items() for end in held(x, ENDS)]
+        pools = [*range(-9, 10)], [*range(-3, 0), 1], [*range(-33, 34), *numbers]
+        mixed = [
+            {name: np.asarray(random.choice(held(x, pool), x.shape)) for name, x in given.items()}
+            for pool in islice(cycle(pools), MIXTURES if sum(x.size for x in given.values()) > 1 else 0)
+        ]
+        for values in filter(None, chain.from_iterable(zip_longest(mixed, ends))):
+            yield constrained(self.first | values, self.assumptions)
+
     def corners(self) -> Iterator[Feed]:
         """All counts large at once. With stated ranges, every input at its top, and then at its bottom."""
         uses, ranges = self.filler.uses, {r.name: r for r in self.assumptions if isinstance(r, Within) and r.stated}
@@ -209,6 +230,21 @@ class Sweep:
             with np.errstate(invalid="ignore"):
                 feed = self.model.accepted(feed | other)
             yield constrained(feed, self.assumptions)
+
+    def extreme(self, blank: Feed) -> Iterator[Feed]:
+        """With these shapes, values that all differ and keep rising, and then narrow integers at their ends."""
+        feed = self.filled(blank)
+        free = {n: x for n, x in feed.items() if self.filler.uses[n].role == Role.FREE and x.size > FEW_COUNTS}
+        rising = {
+            name: np.linspace(x.min(), x.max() if is_float(x.dtype) else min(x.size, np.iinfo(x.dtype).max), x.size)
+            for name, x in free.items()
+            if x.dtype.kind in "iuf"
+        }
+        narrow = {name: np.iinfo(x.dtype) for name, x in free.items() if x.dtype.kind in "iu" and x.itemsize <= 2}
+        ends = ({n: np.full(free[n].size, getattr(each, end)) for n, each in narrow.items()} for end in ("max", "min"))
+        for values in filter(None, (rising, *ends)):
+            other = {name: x.reshape(free[name].shape).astype(free[name].dtype) for name, x in values.items()}
+            yield constrained(feed | other, self.assumptions)
 
     def with_other_flags(self) -> Iterator[Feed]:
         """The first feed with each single yes or no turned, since each may lead down another path."""

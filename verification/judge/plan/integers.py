@@ -19,6 +19,7 @@ CHUNK = 4096  # values in one run
 FEWEST_RUNS, MOST_RUNS = 512, 4096  # for a large region, and for one of a few nodes
 FEW_VALUES = 1 << 16  # an integer that can take no more, by its type or its interval, owes them all
 FIRST_ROWS = 64
+MOST_COORDINATES = 4
 MOST_TEXTS, LONGEST_PIECE = 8, 12
 
 
@@ -70,10 +71,16 @@ def _beyond_the_guess(domain: Domain, name: str) -> Iterator[Feed]:
     if use.role == Role.INDEX and (name in region.before.index.producers or uses_of(region.models[0])[name] != use):
         return  # what rejects them lies outside this region
     limits, ladder = np.iinfo(given.dtype), [use.limit, *(2**bits for bits in range(3, 33) if 2**bits > use.limit)]
+    # Each coordinate of an index may have its own end.
+    columns = np.eye(given.shape[-1], dtype=bool) if given.ndim and 1 < given.shape[-1] <= MOST_COORDINATES else ()
     for values in ([0], [-1]) if use.role == Role.DIVISOR else (ladder, [~value for value in ladder]):
+        places = [np.array(True), *columns]
         for value in (value for value in values if limits.min <= value <= limits.max):
-            yield (feed := domain.base | {name: np.full_like(given, value)})
-            if rejection(region.models[0], feed):
+            feeds = [domain.base | {name: np.where(place, given.dtype.type(value), given)} for place in places]
+            yield from feeds
+            if not (
+                places := [p for p, feed in zip(places, feeds, strict=True) if not rejection(region.models[0], feed)]
+            ):
                 break
 
 

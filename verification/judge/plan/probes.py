@@ -24,6 +24,7 @@ from ..prepare.narrowing.ranges import integer_limits
 LONGEST, LONGEST_ATTENDED = 65536, 1024  # the work of attention grows with the square
 OVERRIDES = -1, 0, 1e-3, 100  # times a default
 OVERRIDING_SIZES = 1, 5, 19
+MOST_ALONE = 4
 PADDINGS = "left", "holes", "none", "right"
 # Means and spreads. A mean far from zero also makes all values one sign.
 LADDER = (
@@ -172,7 +173,7 @@ def _unusual(filler: Filler, changed: Model, after: Model, first: Feed) -> Itera
     if expecting := [name for name, use in uses.items() if use.special and use.role != Role.MASK]:
         for specials in [np.nan], [np.inf], [-np.inf], [np.nan, np.inf, -np.inf]:
             yield from (partial(with_specials, expecting, specials, share) for share in (0.1, 0.5, 1))
-    yield from (partial(dict, first | overrides) for overrides in _overrides(changed))
+    yield from (partial(dict, first | overrides) for overrides in _overrides(changed, numbers_of([changed, after])))
     # A fused lookup takes tokens or positions, and defines no index from the end. The verdict then says so.
     gained = {name.rpartition("::")[2] for name in after.operators - changed.operators}
     if all(name.startswith(("Gather", "Scatter")) for name in gained & TABLES.keys()):
@@ -180,13 +181,12 @@ def _unusual(filler: Filler, changed: Model, after: Model, first: Feed) -> Itera
         yield from (partial(dict, first | {name: np.asarray(~first[name])}) for name in signed)
 
 
-def _overrides(model: Model) -> Iterator[Feed]:
+def _overrides(model: Model, numbers: Sequence[float]) -> Iterator[Feed]:
     """Other values for the initializers that a caller may replace, and other sizes where those are open."""
     used = {name for node in all_nodes(model.proto) for name in node.input}
     small = {name: x for name, x in model.small_constants.items() if name in model.overridable and name in used}
-    for name, x in ((name, x) for name, x in small.items() if x.dtype.kind in "iu"):
-        negative = (~x, ~np.zeros_like(x)) if x.dtype.kind == "i" else ()
-        yield from ({name: np.asarray(other, x.dtype)} for other in (x + 1, x // 2, *negative))
+    whole = [[{name: y} for y in _other_integers(x, numbers)] for name, x in small.items() if x.dtype.kind in "biu"]
+    yield from filter(None, chain.from_iterable(zip_longest(*whole)))
     floats = {name: np.where(x, x, 1).astype(x.dtype) for name, x in small.items() if is_float(x.dtype)}
     for names, factor in product([[*floats], *([name] for name in floats if 1 < len(floats) <= 4)], OVERRIDES):
         if names:
@@ -209,6 +209,19 @@ def _overrides(model: Model) -> Iterator[Feed]:
         if len(resized) > 1:
             yield resized
         yield from ({name: x} for name, x in resized.items())
+
+
+def _other_integers(x: Array, numbers: Sequence[float]) -> Iterator[Array]:
+    """All elements changed alike, then each of the first few alone, and one beyond each of the graphs' numbers."""
+    others = [~x] if x.dtype == bool else [x + 1, x // 2]
+    if x.dtype.kind == "i":
+        others += [~x, ~np.zeros_like(x)]
+    places = np.arange(x.size).reshape(x.shape)
+    others += [np.where(places == n, others[0], x) for n in range(min(x.size, MOST_ALONE)) if x.size > 1]
+    if x.dtype != bool:
+        beyond = [abs(n) + 1 for n in numbers if isinstance(n, int) and 1 < abs(n) < min(SMALL, np.iinfo(x.dtype).max)]
+        others += [np.where(places == x.size - 1, n, x) for n in list(dict.fromkeys(beyond))[:MOST_ALONE]]
+    return (np.asarray(other, x.dtype) for other in others)
 
 
 def _downstream(model: Model, names: Iterable[str]) -> set[str]:

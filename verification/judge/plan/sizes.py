@@ -103,8 +103,8 @@ class Derivation:
                     return {}
                 first = {key: margins[key] for key in self._from_sizes(margins, inputs, feed)}
                 edges = {dimension: self._along(inputs, dimension, others, first) for dimension in dimensions}
-                # A switch that no dimension moves alone may follow the least of them.
-                left = {k: m for k, m in first.items() if m.switch and not any(k in e.moved for e in edges.values())}
+                # A decision that no dimension turns alone may follow the least of them.
+                left = {k: m for k, m in first.items() if not any(k in e.moved for e in edges.values())}
                 if left and others and dimensions[1:]:
                     edges[EVERY] = self._along(inputs, EVERY, others, left)
                 return edges
@@ -312,7 +312,7 @@ def _margins(decision: Decision) -> list[Margin]:
             ]
         case Overflow(x, at) if x.value.size:
             return [Margin(float(x.value.max()) - at, Extent)]
-        case Wrap(exact, dtype) if exact.size and dtype.itemsize <= 2:
+        case Wrap(exact) if exact.size:
             return [Margin(float(decision.margin.max()), Extent)]
         case Staircase(x) if x.value.size:
             return [Margin(float(np.abs(x.value).max()) - 1, Staircase)]

@@ -4,12 +4,13 @@ Some sizes are *owed*: a fixed few, and those at the edges that the plan derived
 its goal is incomplete. The others are tried in rising order, as far as their estimated work allows.
 """
 
+import math
 from bisect import insort
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
-from itertools import combinations, count, product
+from itertools import combinations, count, islice, product
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from ...reference.modes import ValuesOnly
 from ...reference.operation import CannotJudge, Definitions
 from ...reference.ops.control import TooLong
 from ...runtimes.runtime import Job, Runtime
+from ..cut.work import Cautious
 from ..plan.costs import WORK_OF_A_PORT, Costs
 from ..plan.dimensions import POWERS, SMALL_SIZES, Dimension, Sweep, sizes_around
 from ..plan.goals import Plan
@@ -86,9 +88,11 @@ def swept(models: Sequence[Model], plan: Plan, cpu: Runtime | None, work: float,
                 search.close(Goal(Aim.SIZES, str(dimension), turn))
             progress("Sweeping sizes", next(steps), total, "all dimensions together")
             for name in inputs.counting:
-                search.count(inputs, name, numbers, work / len(inputs.counting))
+                search.count(inputs, name, numbers, edges, work / len(inputs.counting))
                 search.close(Goal(Aim.COUNTS, name, turn))
             search.together(inputs, edges)
+            if plan.thorough:
+                search.beyond_the_guess(inputs, numbers, traces.definitions)
             for feed in inputs.corners() if plan.thorough else ():
                 search.compare(feed, "")
             search.close(Goal(Aim.SIZES, "all dimensions", turn))
@@ -124,6 +128,7 @@ class _Sweeper:
         self.result, self.limit, self.largest, self.is_misdeclared = Swept(), np.inf, 0.0, False
         self.most_work = max(MOST_WORK, 4 * costs.of(costs.first))
         self.grouped = newly_grouped(*models) if plan.thorough else None
+        self.has_integers = any(dtype.kind in "iu" for dtype in costs.traces.dtypes.values())
         self.reasons: list[str] = []  # why the present goal is incomplete
         self.largest_tried = 0  # of the present dimension
         self.unforeseen = 0.0  # the work of asking the reference, so far
@@ -185,16 +190,37 @@ class _Sweeper:
         """Whether the original takes it by the standard too. Kernels let some shapes pass that do not fit."""
         return self.costs.of(feed) > self.work or not rejection(self.models[0], feed)
 
-    def count(self, inputs: Sweep, name: str, numbers: Sequence[int], work: float) -> None:
-        """At the first feed's sizes, and at larger ones, which may take larger counts."""
-        long = self._longest(inputs, work / 64) if inputs.dimensions else None
-        for feed in [inputs.first, *([inputs.filled(long)] if long else [])]:
+    def count(
+        self, inputs: Sweep, name: str, numbers: Sequence[int], edges: Mapping[Dimension, Edges], work: float
+    ) -> None:
+        """At the first feed's sizes, at larger ones, which may take larger counts, and beyond the last edges."""
+        blanks = [self._longest(inputs, work / 64)] if inputs.dimensions else []
+        last = {each: max(own.sizes) for each, own in edges.items() if max(own.sizes, default=0) >= BEYOND_A_BYTE}
+        far = (inputs.blank({each: size + size // 8}, 2) for each, size in last.items())
+        blanks += [blank for blank in far if blank and self.costs.of(blank) <= work]
+        for feed in [inputs.first, *map(inputs.filled, filter(None, blanks))]:
             each, start = self.costs.of(feed), self.elements
             for done, other in enumerate(inputs.counts(name, numbers, feed)):
                 # A count may decide how large the outputs are, so those are counted too.
                 if done >= OWED_COUNTS and done * each + WORK_OF_A_PORT * (self.elements - start) > work:
                     break
                 self.compare(other, "another count")
+
+    def beyond_the_guess(self, inputs: Sweep, numbers: Sequence[int], definitions: Definitions) -> None:
+        """Only the reference can stop short of a vast result."""
+        most = max(OWED_COUNTS, int(self.work / self.costs.by_reference / 2))
+        for feed in islice(inputs.beyond_the_guess(numbers), most):
+            old, new = None, None
+            try:
+                old = Cautious(self.models[0], feed, ValuesOnly(), definitions).outputs
+                new = Cautious(self.models[1], feed, ValuesOnly(), definitions).outputs
+            except (CannotJudge, TooLong):
+                continue
+            except EvaluationError:
+                if old is None:
+                    continue
+            if not new or any(relative_gap(y.value, new[n].value) > self.limit for n, y in old.items() if n in new):
+                self.result.suspects += [feed] if len(self.result.suspects) < 2 * MOST_SUSPECTS else []
 
     def _longest(self, inputs: Sweep, work: float, dimensions: Sequence[Dimension] = ()) -> Feed | None:
         """A blank feed that is longer than a byte can count, if it takes no more work."""
@@ -243,6 +269,12 @@ class _Sweeper:
         if numbers is not None and (blank := self._longest(inputs, self.work / 64, [dimension])):
             for feed in inputs.unusual(blank, numbers):
                 self.compare(feed, "")
+        # Integers may wrap around only where both the size and the values are large.
+        last = max(self.result.sizes.get(str(dimension), ()), default=0)
+        if numbers is not None and self.has_integers and last > BEYOND_A_BYTE:
+            blank = inputs.blank({dimension: last}, 1)
+            for feed in inputs.extreme(blank) if blank else ():
+                self.compare(feed, "")
 
     def _through(self, inputs: Sweep, dimension: Dimension, sizes: list[int], edges: Edges) -> None:
         """Go up through the sizes. Beyond the first that is too much work, only those at an edge are left."""
@@ -254,15 +286,20 @@ class _Sweeper:
         beyond = {FAR_LENGTH, *(edge + 1 for edge in sorted(edges.shared)[-MOST_SHARED:])}
         ends = {edge + step for edge in edges.tables for step in (0, 1)}
         is_linear = cache(lambda: self.costs.grows_linearly(inputs, dimension, ran))
-        for size in sizes:
+        step = 1  # of which the model takes only multiples
+        for wanted in sizes:
+            if len(ran) > 1 and tried >= SMALL_SIZES[-1]:
+                step = math.gcd(*ran)
+            if (size := -(-wanted // step) * step) in ran and step > 1:
+                continue
             if self.reasons and self.result.suspects and size > SMALL_SIZES.stop:
                 break  # it will not pass, and a small witness is the better one
             # A model that has rejected everything for two doublings has an end.
             goes_on = bool(ran) and tried < 4 * max(*ran, SMALL_SIZES.stop) and not self.reasons
-            is_owed = size in fixed or (size in near and (goes_on or not ran))
-            is_due = is_owed or (goes_on and size in POWERS and size < max(near, default=0))
-            most = self.most_work if is_due else self.work if is_long and size in beyond else left
-            most = max(most, TABLE_WORK if size in ends and self.thorough else 0)
+            is_owed = size in fixed or (wanted in near and (goes_on or not ran))
+            is_due = is_owed or (goes_on and wanted in POWERS and size < max(near, default=0))
+            most = self.most_work if is_due else self.work if is_long and wanted in beyond else left
+            most = max(most, TABLE_WORK if wanted in ends and self.thorough else 0)
             if most <= 0:
                 continue
             accepted = False
@@ -273,7 +310,7 @@ class _Sweeper:
                     work = self.costs.of(feed, size)
                 if not feed or work > most:
                     if others == 1 and is_owed:
-                        self._out_of_reach(dimension, size, size in near)
+                        self._out_of_reach(dimension, size, wanted in near)
                     left = 0 if others == 1 else left
                     break
                 start, gap, tried = self.unforeseen, self.compare(inputs.filled(feed), f"{dimension} = {size}"), size

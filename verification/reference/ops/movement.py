@@ -76,6 +76,8 @@ def _slice(op: Operation, x: Tensor, *operands: Tensor | None) -> Tensor:
     index = [slice(None)] * len(x.shape)
     for entry, axis in enumerate(axes or range(len(starts))):
         declare(*(Extent(x.shape[axis] - abs(end[entry]), constant_value(x)) for end in (starts, ends)))
+        if steps and abs(steps[entry]) > 1:
+            declare(Extent(x.shape[axis] - abs(steps[entry])))
         # ONNX clamps a start before the beginning to 0, whatever the direction.
         index[axis] = slice(max(starts[entry], -x.shape[axis]), ends[entry], steps[entry] if steps else 1)
     return x.moved(lambda array: array[tuple(index)])
