@@ -166,7 +166,7 @@ SIZES = {
     ),
     "a step over frames": pair(
         *(f"r = Reshape(x, [-1, 7]) y = Slice(r, [0], [9999999], [0], [{step}])" for step in (128, 100)),
-        "(float[n] x) => (float[m, 7] y)",
+        "(float[1, n] x) => (float[m, 7] y)",
     ),
     "a late maximum": pair(
         "y = ArgMax(x)", "a = ArgMax(x) h = Cast<to = 5>(a) y = Cast<to = 7>(h)", "(float[n] x) => (int64[1] y)"
