@@ -1,4 +1,4 @@
-"""Certify an optimizer from pytest. See docs/testing.md."""
+"""Certify an optimizer, or a runtime's kernels, from pytest. See docs/testing.md."""
 
 import os
 import sys
@@ -35,6 +35,7 @@ from .judge.request import Request, Rewrite, loss_limit
 from .model.model import Array
 from .pytest_plugin.certification_test import Certification
 from .pytest_plugin.corpus import save_pair
+from .pytest_plugin.kernel_test import KernelCertification
 from .pytest_plugin.options import CORPUS
 from .pytest_plugin.pairs import explanation, judged, opened, worker_state
 from .reference.registry import OPERATORS
@@ -43,7 +44,7 @@ from .subjects.loading import reference_to
 from .subjects.rules import rule_names
 from .subjects.subject import Subject
 
-__all__ = ["assert_equivalent", "assert_sound", "certification", "rewritten"]
+__all__ = ["assert_equivalent", "assert_sound", "certification", "kernel_certification", "rewritten"]
 
 
 def certification(
@@ -69,7 +70,22 @@ def certification(
     tests = Certification(
         settings, Path(baseline) if baseline else None, given, rule_names(rules), isinstance(subject, str)
     )
+    return _as_test(tests, subject)
 
+
+def kernel_certification(
+    operators: Sequence[str] = (), *, runtimes: Sequence[str] = (), baseline: str | Path | None = None
+) -> Callable[..., None]:
+    """`certify --kernels`, as a test for each operator and runtime. Assign it to a name that starts with `test_`.
+
+    The `runtimes` must be there, and are DirectML if none is named. A relative `baseline` lies beside the test's file.
+    """
+    with _as_value_error():
+        settings = Settings.of_kernels(operators, runtimes)
+    return _as_test(KernelCertification(settings, Path(baseline) if baseline else None))
+
+
+def _as_test(tests: Certification | KernelCertification, subject: object = None) -> Callable[..., None]:
     def test(
         request: pytest.FixtureRequest, fusecheck_workspace: WorkerState, pattern: str, fusecheck_runtime: str
     ) -> None:

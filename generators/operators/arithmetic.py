@@ -191,6 +191,7 @@ def _gemm(c: Call) -> Operands:
 def _einsum(c: Call) -> Operands:
     equations = "ij,jk->ik ij->ji ii->i ii-> ij-> i,j->ij i,i bij,bjk->bik bij,bkj->bik ij,ij->ij ij,kj ji,jk->ki"
     equations += " ijk->kj ijk,kl->lij ij,j->i bhij,bhkj->bhki ...ij,...jk->...ik ij,jk,kl->il iij->j ijk,ikl->l kj,ji"
+    equations += " bhlij,bhlkj->bhlik"
     equation = c.vary("equation", *equations.split()) or ""
     sizes = dict(zip("bhijkl", c.pick("sizes", (2, 3, 2, 5, 3, 4), (4,) * 6, (1, 2, 1, 3, 1, 2)), strict=True))
     terms = equation.partition("->")[0].replace("...", "bh").split(",")

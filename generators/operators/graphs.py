@@ -20,7 +20,8 @@ FORMS = {
     for name, form in each.FORMS.items()
 }
 BEFORE = "nothing", "Relu", "Neg", "Mul", "Add", "Transpose", "Pad", "Split", "Slice"
-AFTER = "nothing", "Relu", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid", "Softmax", "Clip", "Transpose", "Mul", "Add"
+ACTIVATIONS = "Relu", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid", "Softmax", "Clip"
+AFTER = "nothing", *ACTIVATIONS, "Transpose", "Mul", "Add", "Gate"
 BESIDE, PLAINEST_FORM = "beside", "its plainest form"
 EXPORTED = 17
 ONE_IN = 4  # of the choices leaves its plainest option
@@ -89,7 +90,7 @@ def built(operator: str, traits: Mapping[str, str], seed: int = 0, draw: Draw | 
     if schema.outputs and not types_of(schema, schema.outputs[0]) and "Sequence" in operator:
         outputs = [writer.op("ConcatFromSequence", outputs[0], axis=0)]
     elif operands and schema.outputs and schema.outputs[0].typeStr == schema.inputs[0].typeStr and c.dtype.kind == "f":
-        outputs = writer.following(outputs, c.dtype)
+        outputs = writer.following(outputs, c.dtype, len(schema.outputs) == 1)
     for name in outputs:
         writer.graph.output.add(name=name)
     imports = [helper.make_opsetid("", opset), *[helper.make_opsetid(schema.domain, 1)] * bool(schema.domain)]
@@ -171,7 +172,8 @@ class _Writer:
                 return self.op("Slice", self.tensor(x.repeat(2, -1), False), *entries)
         return self.tensor(x, False)
 
-    def following(self, results: list[str], dtype: np.dtype[Any]) -> list[str]:
+    def following(self, results: list[str], dtype: np.dtype[Any], is_uniform: bool) -> list[str]:
+        """`is_uniform` says that all the results are of one kind."""
         y, *others = results
         match op_type := self.pick("after", *AFTER) if self.opset >= 11 else "nothing":
             case "nothing":
@@ -180,6 +182,8 @@ class _Writer:
                 z = self.op(op_type, y, np.array(0, dtype), np.array(6, dtype))
             case "Mul" | "Add":
                 z = self.op(op_type, y, np.array(0.75, dtype))
+            case "Gate":  # of one result by another, as behind the Split of a GLU
+                z = self.op("Mul", y, self.op("Sigmoid", others.pop() if others and is_uniform else y))
             case _:
                 z = self.op(op_type, y)
         return [z, *others, *[y] * self.pick("also an output", False, True)]

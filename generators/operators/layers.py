@@ -92,7 +92,7 @@ def _recurrent(c: Call) -> Operands:
 def _fourier(c: Call) -> Operands:
     length, parts = c.pick("length", 8, 5, 1, 64), c.pick("parts", 1, 2)
     inverse = c.vary("inverse", None, 1)
-    c.vary("onesided", *(None, 1)[: 1 + (parts == 1 and not inverse)])
+    c.vary("onesided", *(None, 1)[: 1 + (parts == (2 if inverse else 1))])
     c.put(axis=None)
     return [c.data((2, length, parts)), c.maybe(1, lambda: integers(c.pick("padded", 16, 4)))]
 

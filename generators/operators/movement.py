@@ -30,11 +30,11 @@ def _reshape(c: Call) -> Operands:
 
 
 def _transpose(c: Call) -> Operands:
-    x = _tensor(c)
+    x = _tensor(c, *RANKS, 0)
     axes = list(range(len(x.shape)))
     orders = {"absent": None, "same": axes, "left": axes[1:] + axes[:1], "right": axes[-1:] + axes[:-1]}
     orders |= {"last two": axes[:-2] + axes[:-3:-1], "channels last": axes[:1] + axes[2:] + axes[1:2]}
-    c.put(perm=orders[c.pick("perm", *orders)])
+    c.put(perm=orders[c.pick("perm", *orders)] or None)
     return [x]
 
 

@@ -53,7 +53,7 @@ def test_ctrl_c_loses_nothing_and_the_next_run_resumes():
 def test_near_misses_are_tried_again_around_what_the_subject_fuses():
     pattern = PATTERNS["fast-gelu"]
     steering = PatternSearch(
-        pattern, PatternStatistics(pattern), random.Random(0), InMemoryExampleDatabase(), "needs a reader"
+        pattern, PatternStatistics.of(pattern), random.Random(0), InMemoryExampleDatabase(), "needs a reader"
     )
     for recipe in islice(steering.queue, len(core(pattern))):
         steering.observe(TrialResult(dict(recipe.pins), "float32", fused=recipe.pins == {"after": "neg"}))
@@ -102,6 +102,8 @@ def test_a_cluster_that_loses_a_worker_loses_no_finding():
         status, remote = campaign("tanh_for_erf", "--examples", 300, "--scheduler", cluster.scheduler_address)
         assert not killer.is_alive()
         assert not victim.is_running()
+        kernels = "certify", "--kernels", "--runtime", "cpu", "--pattern", "Not"
+        assert fusecheck(*kernels, "--scheduler", cluster.scheduler_address) == 0
     assert (status, remote["lost"], remote["patterns"]) == (1, [], local["patterns"])
     assert [finding["key"] for finding in remote["findings"]] == [finding["key"] for finding in local["findings"]]
 

@@ -222,7 +222,7 @@ def test_an_overlooked_domain_is_one_bug_and_hides_no_other_of_its_pass():
 
 @pytest.mark.parametrize(("command", "cases", "passed"), [("fuzz", 3, True), ("fuzz", 0, False), ("certify", 3, True)])
 def test_a_family_that_verified_nothing_is_excused_only_if_it_was_tried(command, cases, passed):
-    idle, busy = (PatternStatistics(FAMILIES[name]).summary(["cpu"]) for name in ("conv", "gemm"))
+    idle, busy = (PatternStatistics.of(FAMILIES[name]).summary(["cpu"]) for name in ("conv", "gemm"))
     idle.cases = idle.unchanged = cases
     busy.cases, busy.elements, busy.executed = 1, 1, {"cpu": 1}
     report = Report(command, None, 0, 0.0, [], "", {}, [], {"conv": idle, "gemm": busy}, [])

@@ -1,6 +1,7 @@
 """Types and users' text, for people to read."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from onnx import TypeProto, helper
@@ -57,3 +58,7 @@ def relative(reference: str) -> str:
     """A file or a subject as seen from the working folder, so that it holds in another checkout."""
     path = Path(reference)
     return path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else reference
+
+
+def some_of(names: Sequence[str], most: int = 24) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")

@@ -93,7 +93,10 @@ class Campaign:
             self.groups, self.absent = grouped(found, bool(self.settings.runtimes) or self.settings.strict)
             self.subject = next(iter(found.values()))
         self.settings = self.settings.with_rules(self.subject.rules)
-        self.statistics = {name: PatternStatistics(self.settings.pattern(name)) for name in self.settings.patterns}
+        self.statistics = {name: self._new_statistics(name) for name in self.settings.patterns}
+
+    def _new_statistics(self, pattern: str) -> PatternStatistics:
+        return PatternStatistics.of(self.settings.pattern(pattern))
 
     @property
     def runtimes(self) -> list[str]:
@@ -174,16 +177,19 @@ class Campaign:
                 singles = batch.split(1)
                 futures = [self._try(group, single) for single in singles]
                 return [result for pair in zip(singles, futures, strict=True) for result in self._results(group, *pair)]
-            case = batch.recipes[0].case(self.settings.pattern(batch.pattern))
             judgement = Judgement(
                 unjudged=f"while the result was judged, {str(death).partition(':')[0]}", undefined=True
             )
-            return [TrialResult(case.traits, case.dtype, batch.recipes[0], judgement)] if case else []
+            return self._unjudged(batch.pattern, batch.recipes[0], judgement)
         lacking = [o for o in results if any(m.unsupported for m in o.judgement.measurements.values())]
         if not (batch.runtimes and batch.counted and lacking):
             return results
         again = replace(batch, recipes=[result.recipe for result in lacking], runtimes=())
         return [o for o in results if o not in lacking] + self._results(group, again, self._try(group, again))
+
+    def _unjudged(self, pattern: str, recipe: Recipe, judgement: Judgement) -> list[TrialResult]:
+        case = recipe.case(self.settings.pattern(pattern))
+        return [TrialResult(case.traits, case.dtype, recipe, judgement)] if case else []
 
     def _absorb(self, group: DeviceGroup, batch: Batch, result: TrialResult) -> None:
         statistics = self.statistics[batch.pattern]
@@ -191,20 +197,30 @@ class Campaign:
             self.notes.append(note)
         if result.screened:
             return
+        found = self._buckets_of(group, batch.pattern, result)
         statistics.add_runs(result, group.devices, batch.fixed)
         if batch.counted:
             statistics.add_case(result, batch.fixed)
             self.reach.add(batch.pattern, result)
-        for finding in result.judgement.findings:
-            found = self.buckets.explaining(batch.pattern, finding, result.traits)
-            if not found:
-                case, shrunk = self.ask(group, reproducing.shrink, batch.pattern, result, finding)
-                found = self._enter(group, batch.pattern, case, shrunk)
-            found.cases += batch.counted or bool(finding.runtime)
-            if batch.fixed and not finding.known:
+        for finding, bucket in found:
+            bucket.cases += batch.counted or bool(finding.runtime)
+            if batch.fixed and self._is_listed(bucket, batch.pattern, finding):
                 name = described(result.recipe.pins)
-                found.shown_in[name] = found.shown_in.get(name) or not finding.assumed
-            _label(found, group, finding)
+                bucket.shown_in[name] = bucket.shown_in.get(name) or not finding.assumed
+            _label(bucket, group, finding)
+
+    def _buckets_of(self, group: DeviceGroup, pattern: str, result: TrialResult) -> list[tuple[Finding, Bucket]]:
+        """Each of a case's findings, with the bucket of its cause. One that no bucket explains is shrunk and saved."""
+        found = []
+        for finding in result.judgement.findings:
+            if not (bucket := self.buckets.explaining(pattern, finding, result.traits)):
+                bucket = self._enter(group, pattern, *self.ask(group, reproducing.shrink, pattern, result, finding))
+            found.append((finding, bucket))
+        return found
+
+    def _is_listed(self, bucket: Bucket, pattern: str, finding: Finding) -> bool:
+        """Whether a baseline lists the fixed case that shows this."""
+        return not finding.known
 
     def _enter(
         self,

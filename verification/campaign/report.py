@@ -172,7 +172,7 @@ class Report:
         yield from (Unverified(NEVER_FIRED, pattern) for pattern in idle)
         excused = {*self.skipped, *self.left_out, *idle}
         for name, summary in self.patterns.items():
-            unverified = [*_unjudged(summary), *([] if name in excused else self._not_run(summary))]
+            unverified = [*_unjudged(summary), *([] if name in excused else self._not_run(name, summary))]
             yield from (replace(each, pattern=name) for each in unverified)
 
     def unverified_replays(self) -> Iterator[Unverified]:
@@ -183,7 +183,7 @@ class Report:
             if each.needs and not self.required:
                 yield Unverified(f"the reproducer {each.folder} needs {each.needs}, which this run is without")
 
-    def _not_run(self, summary: PatternSummary) -> Iterator[Unverified]:
+    def _not_run(self, pattern: str, summary: PatternSummary) -> Iterator[Unverified]:
         if summary.cases == summary.unchanged:
             yield Unverified(NOTHING_REWRITTEN if summary.cases else "no case was tried")
             return

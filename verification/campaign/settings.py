@@ -13,8 +13,12 @@ from fusecheck.generators.patterns import PATTERNS
 from fusecheck.generators.recipes import Recipe
 
 from ..base.errors import BadInput
+from ..kernels.cases import named_operators, pattern_of
+from ..runtimes.pool import DEFAULT_RUNTIMES, canonical
 from ..subjects.loading import load_module
 from ..subjects.subject import Limits, Subject
+
+KERNELS = "kernels"  # in place of a subject, where the runtimes themselves are tested
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Settings:
     sources: Mapping[str, Path] = field(default_factory=dict)  # the user's models, by the name of each one's seed
     named_sources: frozenset[str] = frozenset()  # those that were named one by one, and not found in a folder
     samples_devices: bool = False  # a neighbourhood runs on the CPU, and only some of its cases on the other runtimes
+    tests_kernels: bool = False  # there is no subject, and `patterns` maps each name to an operator
 
     @classmethod
     def of(cls, subject: str, patterns: Mapping[str, str | Pattern], claims: Iterable[str] | None) -> Self:
@@ -44,6 +49,13 @@ class Settings:
         if unfused := [name for name in claimed if (not own[name].fused_as if name in own else name in MUTATED)]:
             raise BadInput(f"{min(unfused)} has no fusion behind it, so nothing can be claimed of it")
         return cls(subject, patterns, claims=claimed)
+
+    @classmethod
+    def of_kernels(cls, names: Sequence[str], runtimes: Iterable[str]) -> Self:
+        """Each operator is a pattern: those that are named, or all. The runtimes are required."""
+        patterns = {pattern_of(operator): operator for operator in named_operators(names)}
+        required = tuple(dict.fromkeys(map(canonical, runtimes))) or DEFAULT_RUNTIMES[:1]
+        return cls(KERNELS, patterns, required, default_patterns=not names, tests_kernels=True)
 
     def with_sources(self, paths: Sequence[Path]) -> Self:
         """Then only the seeds run, and the patterns that the user named."""

@@ -2,7 +2,9 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Self
 
 from fusecheck.generators import Pattern
 from fusecheck.generators.case import NEAR_MISS
@@ -53,16 +55,20 @@ class Cell:
 
 
 class PatternStatistics:
-    def __init__(self, pattern: Pattern) -> None:
+    def __init__(self, options: Iterable[tuple[str, str]], mutated: bool = False) -> None:
         self.counts: Counter[str] = Counter()
         self.unjudged: Counter[str] = Counter()
         self.unverified: dict[str, set[str]] = defaultdict(set)
         self.cells: dict[tuple[str, str, str], Cell] = defaultdict(Cell)
         self.fused_variants: dict[str, bool] = {}
-        self.mutated, self.seen = bool(pattern.mutable_graph), dict[tuple[str, str], int]()
-        if not self.mutated:  # the options of mutants become known as they come
-            options = [item for pins in single_traits(pattern) for item in pins.items()]
-            self.seen = dict.fromkeys([*options, *((NEAR_MISS, name) for name in applicable_near_misses(pattern))], 0)
+        self.mutated, self.seen = mutated, dict.fromkeys(options, 0)
+
+    @classmethod
+    def of(cls, pattern: Pattern) -> Self:
+        if pattern.mutable_graph:  # the options of mutants become known as they come
+            return cls((), mutated=True)
+        options = [item for pins in single_traits(pattern) for item in pins.items()]
+        return cls([*options, *((NEAR_MISS, name) for name in applicable_near_misses(pattern))])
 
     def add_case(self, result: TrialResult, fixed: bool) -> None:
         judgement = result.judgement

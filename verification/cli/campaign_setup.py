@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from rich.console import RenderableType
 from rich.live import Live
@@ -17,11 +18,13 @@ from fusecheck.generators.mutation.seeds import SEEDS
 from ..base.errors import BadInput
 from ..base.files import check_outputs, write, write_json
 from ..campaign.campaign import Campaign
+from ..campaign.kernels.campaign import KernelCampaign
+from ..campaign.kernels.report import KernelReport
 from ..campaign.report import Report
 from ..campaign.settings import Settings, anchored, named_patterns
 from ..campaign.workers.local import LocalProcesses, Workers
 from ..model.model_files import files_of, load
-from ..reports import campaign_files, campaign_terminal, progress
+from ..reports import campaign_files, campaign_terminal, kernels, progress
 from ..reports.console import console
 from ..runtimes.pool import backend_of, canonical
 from ..subjects.loading import files_named_by
@@ -34,6 +37,13 @@ def settings_from(
     options: Namespace, defaults: Sequence[str], inputs: Iterable[Path], baseline: Path | None = None
 ) -> Settings:
     """The `defaults` run if no pattern is named. No output may be one of `inputs`, or the `baseline` to write."""
+    reports = [baseline, options.json, options.junit, options.html, options.markdown]
+    if options.kernels:
+        foreign = {"--subject": options.subject != "builtin", "--from": options.sources, "--claim": options.claim}
+        if given := [name for name, value in foreign.items() if value]:
+            raise BadInput(f"{given[0]} is for testing an optimizer, and does not go with --kernels")
+        check_outputs(reports, inputs)
+        return Settings.of_kernels(options.pattern, options.runtime)
     if SEEDS in options.pattern:
         raise BadInput(f"{SEEDS} is no pattern; name your models with --from")
     runtimes = tuple(dict.fromkeys(map(canonical, options.runtime)))
@@ -44,7 +54,7 @@ def settings_from(
     settings = replace(settings, default_patterns=unnamed).with_sources(options.sources)
     code = (file for name in (options.subject, *options.pattern) for file in files_named_by(name))
     models = _with_data_files(settings.sources.values())
-    check_outputs([baseline, options.json, options.junit, options.html, options.markdown], chain(code, inputs, models))
+    check_outputs(reports, chain(code, inputs, models))
     limits = Limits(options.timeout, options.memory)
     return replace(settings, runtimes=runtimes, limits=limits, strict=options.strict, samples_devices=not runtimes)
 
@@ -85,7 +95,7 @@ def running(options: Namespace, settings: Settings, view: Callable[[Campaign], R
                 log.print(progress.status(campaign))
 
     with closing(workers), live:
-        yield Campaign(settings, workers, options.out, watch)
+        yield (KernelCampaign if settings.tests_kernels else Campaign)(settings, workers, options.out, watch)
 
 
 def cores() -> int:
@@ -93,12 +103,16 @@ def cores() -> int:
 
 
 def finish(options: Namespace, report: Report) -> int:
+    files: Any = kernels if isinstance(report, KernelReport) else campaign_files
     if options.json:
-        write_json(options.json, campaign_files.document(report))
+        write_json(options.json, files.document(report))
     if options.junit:
         write(options.junit, campaign_files.junit(report, options.strict))
-    for path, render in (options.html, campaign_files.html), (options.markdown, campaign_files.markdown):
+    for path, render in (options.html, files.html), (options.markdown, files.markdown):
         if path:
             write(path, render(report))
-    campaign_terminal.show(report)
+    if isinstance(report, KernelReport):
+        kernels.show(report)
+    else:
+        campaign_terminal.show(report)
     return report.verdict.exit_status(options.strict)

@@ -68,7 +68,7 @@ def parser() -> argparse.ArgumentParser:
             name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", epilog=EXIT_STATUS
         )
 
-    certify = command("certify", "judge an optimizer on generated variants and near misses")
+    certify = command("certify", "judge an optimizer, or a runtime's kernels, on a fixed set of generated graphs")
     fuzz = command("fuzz", "search for an optimizer's faults, or a runtime's, for a given time")
     fuse = command("fuse", "fuse a model, checking each site first")
     check = command("check", "judge any tool's rewrite of a model")
@@ -86,16 +86,19 @@ def parser() -> argparse.ArgumentParser:
         add("--timeout", type=duration, default=3600.0, metavar="TIME", help="give up after this long (1h)")
         add("--memory", type=positive, metavar="GB", help="give up beyond this (90%% of the machine's)")
     certify.add_argument(
-        "--examples", type=count, metavar="N", help="random variants of each pattern, besides the fixed cases (200)"
+        "--examples",
+        type=count,
+        metavar="N",
+        help="random variants of each pattern, besides the fixed cases (200; 0 with --kernels)",
     )
     certify.add_argument(
         "--baseline", type=path, metavar="FILE", help="fail only on what is worse than this file accepts"
     )
     certify.add_argument("--update-baseline", action="store_true", help="write that file from this run")
     fuzz.add_argument("--time", type=duration, required=True, help="such as 90s, 10m or 2h")
-    fuzz.add_argument("--kernels", action="store_true", help="test a runtime's kernels; a pattern is then an operator")
     for campaign in certify, fuzz:
         add = campaign.add_argument
+        add("--kernels", action="store_true", help="test a runtime's kernels; a pattern is then an operator")
         add("--subject", default="builtin", metavar="S", help=SUBJECTS)
         add(
             "--from",

@@ -20,6 +20,7 @@ from ..reference.modes import NoOverflow
 from ..reference.operation import CannotJudge
 from ..reference.registry import OPERATORS
 from ..runtimes.runtime import Execution, Failure, Runtime
+from .known import documented_in
 
 # Times the bound. Shader languages allow a few bits more in a function than the bound does, but no fault is that small.
 GROSS = 32
@@ -39,6 +40,9 @@ class Outcome(StrEnum):
     FAILS = "fails"
 
 
+RAN = Outcome.RIGHT, Outcome.IMPRECISE, Outcome.WRONG, Outcome.FAILS
+
+
 @dataclass
 class Trial:
     """`model` has its outputs declared. Without the CPU's word for it, a graph is not `vouched` to be valid."""
@@ -50,6 +54,7 @@ class Trial:
     vouched: bool = False
     run: Execution = field(default_factory=Execution)
     accuracy: Accuracy = field(default_factory=Accuracy)
+    is_retried: bool = False  # on a new device
 
     @property
     def traits(self) -> dict[str, str]:
@@ -92,9 +97,13 @@ def _declared(trial: Trial) -> Model:
 
 
 def tried(graph: OperatorGraph, runtime: Runtime) -> Trial:
-    """The CPU is no second opinion on itself, so there only our own definitions count, which are tested."""
+    """The CPU is no second opinion on itself, so there only our own definitions count, which are tested.
+
+    So they do where a fault is documented, which the CPU may share.
+    """
     trial = vetted(graph, runtime.arbiter() or runtime)
-    is_own = not runtime.arbiter() and trial.outcome == Outcome.DISPUTED and graph.operator in WHOLLY_DEFINED
+    needs_no_vote = not runtime.arbiter() or documented_in(graph, runtime.name, fails=False)
+    is_own = needs_no_vote and trial.outcome == Outcome.DISPUTED and graph.operator in WHOLLY_DEFINED
     if trial.outcome != Outcome.RIGHT and not is_own:
         return trial
     trial.run = run = session.run(runtime, trial.model, [graph.feed])

@@ -67,7 +67,7 @@ class Certification:
             paths = [_seed_file(config, test.path.parent, seed, n) for n, seed in enumerate(self.seeds, 1)]
             self.settings = settings.with_sources(paths).with_rules(self.rules or named_rules)
         except BadInput as error:
-            _fail(str(error))
+            fail(str(error))
 
     def tests(self, config: pytest.Config) -> list[str]:
         """The patterns. One more test replays the reproducers that belong to none of them, if there are any."""
@@ -102,15 +102,15 @@ class Certification:
             if updating and (path := self._path(request)):
                 note(update(path, report, not (failure and report.verdict.exit_status())))
             if failure:
-                _fail(failure)
+                fail(failure)
             if excuse:
                 skip(excuse)
         except Unavailable as error:
             if named or options.fusecheck_strict or runtime == "cpu":
-                _fail(f"{wording.not_certified(runtime)} {error}")
+                fail(f"{wording.not_certified(runtime)} {error}")
             skip(f"{wording.not_certified(runtime)} {error}")
         except BadInput as error:
-            _fail(str(error))
+            fail(str(error))
         if report.replays:
             note(f"{pattern} on {runtime}: {counted(len(report.replays), 'reproducer')} replayed")
         if not report.patterns:
@@ -233,5 +233,5 @@ def _rules_of(name: str) -> dict[str, str]:
     return {}
 
 
-def _fail(message: str) -> NoReturn:
+def fail(message: str) -> NoReturn:
     raise pytest.fail.Exception(printable(message), pytrace=False) from None

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from xml.etree import ElementTree
 
 from ..base.text import printable, render
+from ..campaign.kernels.report import KernelReport
 from ..campaign.report import FLOAT64, FORMAT, Report
 from ..campaign.situation import situation
 from ..judge.decide.verdict import Verdict
@@ -80,8 +81,10 @@ def junit(report: Report, strict: bool) -> str:
     runtimes = dict.fromkeys(["", *(device.runtime for device in about.devices), *report.unavailable, *regressed])
     for pattern in dict.fromkeys([*report.patterns, *(finding.pattern for finding in report.new_findings)]) or ["all"]:
         for runtime in runtimes:
-            test = ElementTree.SubElement(suite, "testcase", classname=f"fusecheck.{pattern}", name=runtime or FLOAT64)
             tag, text = _outcome(report, pattern, runtime, strict)
+            if isinstance(report, KernelReport) and not (runtime or tag):  # there is no rewrite to judge
+                continue
+            test = ElementTree.SubElement(suite, "testcase", classname=f"fusecheck.{pattern}", name=runtime or FLOAT64)
             if tag:
                 ElementTree.SubElement(test, tag, message=text.partition("\n")[0]).text = text
     for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):

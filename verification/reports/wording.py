@@ -126,7 +126,8 @@ def command(*words: str) -> str:
 
 def replay_command(report: Report, bucket: Bucket) -> str:
     subject = report.provenance.subject.name
-    return command("fusecheck", "replay", bucket.reproducer, *([] if is_ours(subject) else ["--subject", subject]))
+    is_plain = bucket.finding.stage or is_ours(subject)
+    return command("fusecheck", "replay", bucket.reproducer, *([] if is_plain else ["--subject", subject]))
 
 
 def outlines_of(example: Counterexample, private: bool = True) -> tuple[Outline, Outline | None]:
@@ -142,12 +143,19 @@ def saved_outlines(bucket: Bucket) -> tuple[Outline | None, Outline | None]:
     return outlines(*models, private=is_private(read_manifest(manifest, CaseManifest).expected))
 
 
+def kernel_situation(fault: Bucket) -> str:
+    traits = ", ".join(f"{name}={option}" for name, option in fault.traits.items())
+    return (f"With {traits}" if traits else "In its plainest form") + ("." if fault.is_shrunk else " (not shrunk).")
+
+
 def failure(report: Report, bucket: Bucket, graph: bool = True) -> str:
     finding = bucket.finding
     lines = [f"{finding.kind}  {bucket.pattern}  {report.provenance.subject.name}"]
     if bucket.known:
         lines[0] += f"  (known: {bucket.reason})" if bucket.reason else "  (known)"
-    if bucket.reproducer:
+    if finding.stage:
+        lines.append(f"  {kernel_situation(bucket)}")
+    elif bucket.reproducer:
         lines.append(f"  {situation(bucket.traits, bucket.pattern)}")
     lines.append(f"  {bucket.message}")
     if finding.blamed_pass not in ("", bucket.pattern):

@@ -14,7 +14,7 @@ from ..judge.finding import Counterexample, Finding
 from ..judge.judge import judge
 from ..judge.request import Request, Rewrite
 from ..runtimes.ort.schemas import installed_version
-from .formats import FORMAT, REGION_FILE, RegionManifest, read_manifest
+from .formats import FORMAT, REGION_FILE, Device, RegionManifest, read_manifest
 from .stand_ins import confirmed_on_stand_ins
 from .writer import Private, save
 
@@ -53,20 +53,26 @@ def divergence(finding: Finding) -> dict[str, str | list[str]] | None:
 
 
 def manifest_of(models: list[str], request: Request, finding: Finding) -> RegionManifest:
-    devices = (f"ONNX Runtime {r.version} on {r.device}" for r in request.runtimes if r.name == finding.runtime)
+    devices = (Device(r.name, r.device, r.version) for r in request.runtimes if r.name == finding.runtime)
+    return manifest_on(next(devices, None), finding, models, request.max_loss)
+
+
+def manifest_on(
+    device: Device | None, finding: Finding, models: Iterable[str] = (), max_loss: float | None = None
+) -> RegionManifest:
     return RegionManifest(
         format=FORMAT,
         command="audit" if finding.stage else "check",
         kind=finding.stage or finding.kind,
         message=finding.message,
         runtime=finding.runtime,
-        models=models,
+        models=[*models],
         versions={"fusecheck": version("fusecheck"), "onnx": version("onnx"), "onnxruntime": installed_version()},
-        lossy=request.max_loss is not None,
-        max_loss=request.max_loss or 0.0,
+        lossy=max_loss is not None,
+        max_loss=max_loss or 0.0,
         divergence=divergence(finding),
         remedy=finding.remedy,
-        device=next(devices, ""),
+        device=f"ONNX Runtime {device.onnxruntime} on {device.device}" if device else "",
     )
 
 

@@ -1,11 +1,12 @@
 """The file that a release is held against: its cases, accepted findings, variants fused, gaps and accuracy."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from tomllib import TOMLDecodeError
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from ...base.errors import BadInput
@@ -73,14 +74,15 @@ class Baseline:
         return self.examples if own is None else own
 
 
-def document(path: Path) -> tomlkit.TOMLDocument:
+def read(path: Path, parse: Callable[[str], T]) -> T:
+    """tomlkit keeps the comments for an update, and tomllib is many times as fast."""
     try:
-        return tomlkit.parse(path.read_text(encoding="utf-8-sig"))
+        return parse(path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError as error:
         raise BadInput(f"the baseline {path} does not exist; write it with {FLAGS}") from error
     except OSError as error:
         raise BadInput(f"cannot read the baseline {path}: {error.strerror}") from error
-    except (UnicodeError, TOMLKitError) as error:
+    except (UnicodeError, TOMLKitError, TOMLDecodeError) as error:
         raise BadInput(f"the baseline {path} is not TOML in UTF-8: {error}") from error
 
 

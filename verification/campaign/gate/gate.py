@@ -7,9 +7,11 @@ from fusecheck.generators.mutation.seeds import SEEDS
 from fusecheck.generators.recipes import core, described
 
 from ...base.text import counted
+from ...kernels.cases import fixed_cases, operator_of
 from ...triage.buckets import Bucket
 from ..campaign import Campaign
 from ..certify import DEFAULT_EXAMPLES, THOROUGH_FROM, certify
+from ..kernels.plans import certify_kernels
 from ..report import FLOAT64, PatternSummary, Regression, Report
 from ..reproducing import SavedCase
 from .baseline import AcceptedFinding, Accuracy, Baseline, PatternRecord
@@ -38,13 +40,14 @@ def gated(
     def size(pattern: str = "") -> int:
         if examples is not None:
             return examples
-        return baseline.examples_of(pattern) if baseline else DEFAULT_EXAMPLES
+        return baseline.examples_of(pattern) if baseline else 0 if campaign.settings.tests_kernels else DEFAULT_EXAMPLES
 
     covered = {name: record.cases for name, record in baseline.patterns.items()} if baseline and not updated else {}
-    report = certify(campaign, size, seed, baseline.seed if baseline else seed, covered, saved)
+    plan = size, seed, baseline.seed if baseline else seed, covered
+    report = certify_kernels(campaign, *plan) if campaign.settings.tests_kernels else certify(campaign, *plan, saved)
     report.examples = size()
     if updated and not report.incomplete:
-        baseline = parsed(updated, with_run(updated, report), campaign.settings)
+        baseline = parsed(updated, with_run(updated, report).unwrap(), campaign.settings)
     if baseline:
         _accept_findings(report, baseline)
         for each in report.replays:
@@ -59,7 +62,10 @@ def _additions(campaign: Campaign, baseline: Baseline) -> Iterator[str]:
     for name in (name for name in campaign.statistics if name in baseline.patterns):
         if campaign.settings.patterns[name] == SEEDS:
             continue
-        today = core(campaign.settings.pattern(name), baseline.examples_of(name) >= THOROUGH_FROM)
+        if campaign.settings.tests_kernels:
+            today = fixed_cases(operator_of(name))
+        else:
+            today = core(campaign.settings.pattern(name), baseline.examples_of(name) >= THOROUGH_FROM)
         if new := set(map(described, today)) - set(baseline.patterns[name].cases):
             yield f"Updating the baseline would add {counted(len(new), 'case')} to {name}."
 
@@ -71,12 +77,20 @@ def _accept_findings(report: Report, baseline: Baseline) -> None:
         ]
         if not matching and covers(report, key, entry) and not report.incomplete:
             report.notes.append(f"The accepted finding {key} is gone; updating the baseline removes it.")
+        elif covers(report, key, entry) and not report.incomplete and (mended := _mended(matching, entry)):
+            report.notes.append(f"The accepted finding {key} no longer shows in: {_listed(mended)}.")
         # Where the names allow more cases than the count, the count decides, and it includes those assumed to be fatal.
         by_count = len(entry.shown_in) > entry.fixed_cases
         tried = {name for bucket in matching for name in (bucket.shown_in if by_count else bucket.tried_in)}
         for bucket in matching:
             bucket.spread = "" if bucket.finding.known else _spread(bucket, entry, len(tried))
             bucket.accepted, bucket.reason = not bucket.spread, entry.reason
+
+
+def _mended(buckets: list[Bucket], entry: AcceptedFinding) -> list[str]:
+    """A baseline of the first release lists more cases than it counts, and so cannot tell."""
+    listed = entry.shown_in if len(entry.shown_in) == entry.fixed_cases else []
+    return [name for name in listed if not any(name in bucket.shown_in for bucket in buckets)]
 
 
 def _spread(bucket: Bucket, entry: AcceptedFinding, count: int) -> str:
@@ -102,6 +116,7 @@ def _find_regressions(report: Report, baseline: Baseline, requested: Collection[
             summary.accepted = [reason for reason in dict.fromkeys(reasons) if old.accepted(reason) is not None]
         if lost := [variant for variant in old.fused if summary.fixed_variants.get(variant) is False]:
             found.append(("", f"No longer fused: {_listed(lost)}."))
+        found += _documented_but_new(report, baseline, name)
         untried = (set(old.cases) - set(summary.fixed_cases)) | (set(old.fused) - summary.fixed_variants.keys())
         if untried:
             found.append(("", f"The baseline lists cases that were not tried: {_listed(sorted(untried))}."))
@@ -110,6 +125,17 @@ def _find_regressions(report: Report, baseline: Baseline, requested: Collection[
                 worse = _worse(report, summary, runtime, types, baseline.examples_of(name))
                 found += [(runtime, how) for how in worse]
         report.regressions += [Regression(name, *entry) for entry in found]
+
+
+def _documented_but_new(report: Report, baseline: Baseline, pattern: str) -> Iterator[tuple[str, str]]:
+    """That a kernel's fault is documented does not excuse it in a case that the baseline's runtime got right."""
+    for bucket in report.findings:
+        runtime = bucket.finding.runtime
+        if bucket.pattern == pattern and bucket.finding.known and runtime in baseline.patterns[pattern].runs:
+            entries = (entry for key, entry in baseline.findings.items() if key.rsplit("-", 2)[0] == pattern)
+            accepted = {name for entry in entries if entry.runtime == runtime for name in entry.shown_in}
+            if new := [name for name in bucket.tried_in if name not in accepted]:
+                yield runtime, f"A known fault on {runtime} ({bucket.cause}) now shows in: {_listed(new)}."
 
 
 def _listed(cases: list[str]) -> str:

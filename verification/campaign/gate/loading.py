@@ -2,12 +2,12 @@
 
 import gzip
 import json
+import tomllib
 from difflib import get_close_matches
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
-
-from tomlkit import TOMLDocument
+from typing import Any
 
 from fusecheck.generators.case import NEAR_MISS
 from fusecheck.generators.recipes import core, described
@@ -17,7 +17,7 @@ from ...base.files import check_outputs
 from ..certify import THOROUGH_FROM
 from ..report import FLOAT64
 from ..settings import Settings
-from .baseline import FORMAT, AcceptedFinding, Baseline, Content, PatternRecord, converted, document
+from .baseline import FORMAT, AcceptedFinding, Baseline, Content, PatternRecord, converted, read
 
 
 def opened(path: Path | None, updating: bool, settings: Settings) -> Baseline | None:
@@ -28,11 +28,10 @@ def opened(path: Path | None, updating: bool, settings: Settings) -> Baseline | 
 
 
 def load(path: Path, settings: Settings) -> Baseline:
-    return parsed(path, document(path), settings)
+    return parsed(path, read(path, tomllib.loads), settings)
 
 
-def parsed(path: Path, text: TOMLDocument, settings: Settings) -> Baseline:
-    tables = text.unwrap()
+def parsed(path: Path, tables: dict[str, Any], settings: Settings) -> Baseline:
     if tables.get("format") != FORMAT:
         found = f"has format {tables['format']!r}" if "format" in tables else "has no format line"
         raise BadInput(f"the baseline {path} {found}, and this fusecheck reads format {FORMAT}")

@@ -15,7 +15,7 @@ from fusecheck.generators.patterns import PATTERNS
 from ...base.files import write
 from ...judge.finding import Kind
 from ..report import FLOAT64, PatternSummary, Report
-from .baseline import FORMAT, AcceptedFinding, Accuracy, document
+from .baseline import FORMAT, AcceptedFinding, Accuracy, read
 
 HEADER = """\
 # What `fusecheck certify --baseline` accepts. `--update-baseline` rewrites it, and keeps reasons and comments.
@@ -39,7 +39,7 @@ def update(path: Path, report: Report, verified: bool) -> str:
 
 def with_run(path: Path, report: Report) -> Any:
     """The file's document as an update would leave it."""
-    content: Any = document(path) if path.exists() else tomlkit.parse(HEADER)
+    content: Any = read(path, tomlkit.parse) if path.exists() else tomlkit.parse(HEADER)
     content.update(format=FORMAT, seed=report.graph_seed, examples=content.get("examples", report.examples))
     _record_findings(content.setdefault("findings", tomlkit.table(True)), report)
     patterns = content.setdefault("patterns", tomlkit.table(True))
@@ -82,7 +82,7 @@ def _record_findings(entries: Any, report: Report) -> None:
         entry.update(cause=found.cause, fixed_cases=len(found.shown_in))
         if found.finding.runtime:
             entry["runtime"] = found.finding.runtime
-        if not found.finding.known:
+        if found.shown_in or not found.finding.known:
             _set_list(entry, "shown_in", sorted(found.shown_in))
     for key in entries.keys() - {found.key for found in report.findings}:
         if covers(report, key, msgspec.convert(entries[key].unwrap(), AcceptedFinding)):

@@ -33,12 +33,9 @@ class DeviceGroup:
 
 def capabilities(state: WorkerState, settings: Settings) -> Capabilities:
     try:
-        subject = state.subject(settings)
-        for name in settings.patterns:
-            settings.pattern(name)
+        found = Capabilities() if settings.tests_kernels else _of_subject(state, settings)
     except BadInput as error:
         return Capabilities(problem=str(error))
-    found = Capabilities(subject.version, subject.target, subject.claims, subject.inspector.rules)
     for name in settings.runtimes or DEFAULT_RUNTIMES:
         try:
             runtime = state.runtimes.get(name)
@@ -46,6 +43,13 @@ def capabilities(state: WorkerState, settings: Settings) -> Capabilities:
         except Unavailable as error:
             found.absent[name] = str(error)
     return found
+
+
+def _of_subject(state: WorkerState, settings: Settings) -> Capabilities:
+    subject = state.subject(settings)
+    for name in settings.patterns:
+        settings.pattern(name)
+    return Capabilities(subject.version, subject.target, subject.claims, subject.inspector.rules)
 
 
 def grouped(workers: dict[str, Capabilities], required: bool) -> tuple[list[DeviceGroup], dict[str, str]]:

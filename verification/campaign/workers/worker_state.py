@@ -20,6 +20,7 @@ class WorkerState:
     def __init__(self) -> None:
         self.runtimes = Runtimes()
         self.fatal: dict[tuple[str, str], list[tuple[Traits, Finding]]] = defaultdict(list)
+        self.homes: dict[tuple[str, str], Traits | None] = {}  # by runtime and operator, where its cases start
         self._subjects: dict[tuple[str, Limits], Subject] = {}
         self._lock = threading.Lock()  # there is one process for each subject and runtime
 

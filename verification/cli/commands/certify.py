@@ -6,6 +6,7 @@ from dataclasses import replace
 from fusecheck.generators.mutation.seeds import SEEDS
 
 from ...base.errors import BadInput
+from ...base.text import some_of
 from ...campaign import reproducing
 from ...campaign.campaign import Campaign
 from ...campaign.gate.baseline import Baseline
@@ -24,7 +25,7 @@ def run(options: Namespace) -> int:
     if updating and not options.baseline:
         raise BadInput("--update-baseline needs --baseline FILE")
     check_out(options.out)  # before it is searched
-    folders = reproducers_in(options.out)
+    folders = [] if options.kernels else reproducers_in(options.out)
     read = [file for folder in folders for file in folder.iterdir()]
     if options.baseline and not updating:
         read.append(options.baseline)
@@ -33,8 +34,8 @@ def run(options: Namespace) -> int:
     saved, updated = [*map(reproducing.load, folders)], options.baseline if updating else None
     with running(options, settings, progress.bar) as campaign:
         if baseline:
-            if not is_ours(settings.subject_name):  # only its own process knows whether it is made of rules
-                campaign.start()
+            if not (options.kernels or is_ours(settings.subject_name)):
+                campaign.start()  # only its own process knows whether it is made of rules
             _fit(campaign, baseline, updating, bool(options.pattern))
         report = gated(campaign, options.examples, options.seed or 0, baseline, updated, saved)
     if updated:
@@ -53,8 +54,10 @@ def _fit(campaign: Campaign, baseline: Baseline, updating: bool, named: bool) ->
         return
     listed = {*baseline.patterns, *settings.claims, *settings.rule_names, SEEDS}
     kept = {name: source for name, source in settings.patterns.items() if name in listed}
+    if not kept and settings.tests_kernels:
+        raise BadInput(f"the baseline {baseline.path} names no operator; write one with --kernels --update-baseline")
     if not kept:
         raise BadInput(f"the baseline {baseline.path} names no built-in pattern; give yours with --pattern")
     if left_out := [name for name in settings.patterns if name not in kept]:
-        campaign.notes.append(f"Not run, since the baseline does not name them: {', '.join(left_out)}.")
+        campaign.notes.append(f"Not run, since the baseline does not name them: {some_of(left_out)}.")
     campaign.settings = replace(settings, patterns=kept)

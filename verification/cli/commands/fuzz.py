@@ -12,11 +12,12 @@ from fusecheck.generators.families import FAMILIES
 from fusecheck.generators.patterns import PATTERNS
 
 from ...campaign.fuzz import fuzz
+from ...campaign.kernels.campaign import KernelCampaign
+from ...campaign.kernels.plans import fuzz_kernels
 from ...reports import progress
 from ...reproducers.folders import check_out
 from ..campaign_setup import finish, running, settings_from
 from ..limits import STOP_SIGNALS, signals_interrupt
-from . import fuzz_kernels
 
 
 def run(options: Namespace) -> int:
@@ -29,12 +30,13 @@ def run(options: Namespace) -> int:
             signal.signal(number, signal.default_int_handler)
 
     seed = secrets.randbits(31) if options.seed is None else options.seed
-    if options.kernels:
-        with signals_interrupt(finish_early):
-            return fuzz_kernels.run(options, seed, stop.is_set)
     check_out(options.out)
-    database = DirectoryBasedExampleDatabase(Path(".hypothesis", "examples"))
     settings = settings_from(options, [*PATTERNS, *FAMILIES], ())
-    with running(options, settings, progress.dashboard) as campaign, signals_interrupt(finish_early):
-        report = fuzz(campaign, options.time, seed, database, stop.is_set)
+    view = progress.status if options.kernels else progress.dashboard
+    with running(options, settings, view) as campaign, signals_interrupt(finish_early):
+        if isinstance(campaign, KernelCampaign):
+            report = fuzz_kernels(campaign, options.time, seed, stop.is_set)
+        else:
+            database = DirectoryBasedExampleDatabase(Path(".hypothesis", "examples"))
+            report = fuzz(campaign, options.time, seed, database, stop.is_set)
     return finish(options, report)

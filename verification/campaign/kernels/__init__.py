@@ -1,0 +1,1 @@
+"""Campaigns whose patterns are operators, and which test the runtimes themselves."""
