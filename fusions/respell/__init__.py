@@ -1,6 +1,6 @@
 """Other spellings of single nodes, for a runtime that gets the usual one wrong. See docs/repairing.md."""
 
-from . import attention, formulas, general, layouts, moves, quantized, windows
+from . import attention, formulas, general, layouts, moves, quantized, sampling, windows
 from .spelling import Respelt, Spelling, respell
 
 # The narrowest change first.
@@ -23,10 +23,13 @@ SPELLINGS = {
         formulas.formula,
         quantized.arithmetic,
         moves.gathers,
+        sampling.weighted_sums,
         attention.unfused_attention,
         general.function_body,
         windows.taps,
+        general.on_cpu,
     )
 }
+LAST_RESORT = general.on_cpu
 
-__all__ = ["SPELLINGS", "Respelt", "Spelling", "respell"]
+__all__ = ["LAST_RESORT", "SPELLINGS", "Respelt", "Spelling", "respell"]

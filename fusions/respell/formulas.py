@@ -2,6 +2,7 @@
 
 import functools
 import math
+import string
 from collections.abc import Sequence
 from typing import Any
 
@@ -184,6 +185,61 @@ def _reduction(c: Call, x: Term, axes: Term | None = None) -> Term:
     return total((x - largest).op("Exp")).op("Log") + total(largest)
 
 
+def _extreme(c: Call, x: Term, axes: Term | None = None) -> Term:
+    """A device's maximum may pass over a NaN."""
+    c.require(x.is_float)
+    over, kept = reduced_axes(c, x, axes), c.get("keepdims", 1)
+    has_nan = x.op("IsNaN").cast(TensorProto.FLOAT).op("ReduceMax", axes=over, keepdims=kept) > 0
+    return has_nan.where(math.nan, x.op(c.node.op, axes=over, keepdims=kept))
+
+
+def _labels(c: Call, operands: Sequence[Term]) -> tuple[list[str], str]:
+    """A label for each axis of an Einsum's operands, and of its result. Digits take the place of an ellipsis."""
+    left, arrow, right = c.get("equation").replace(" ", "").partition("->")
+    terms = left.split(",")
+    spare = [x.rank - len(term.replace("...", "")) for x, term in zip(operands, terms, strict=True)]
+    shared = string.digits[: max(spare)]
+    if not arrow:
+        right = "..." + "".join(sorted(label for label in left if label.isalpha() and left.count(label) == 1))
+    terms = [term.replace("...", shared[len(shared) - count :]) for term, count in zip(terms, spare, strict=True)]
+    return terms, right.replace("...", shared)
+
+
+def _arranged(x: Term, labels: str, order: str) -> Term:
+    """With its axes in that order, and summed over those that the order lacks."""
+    if summed := [axis for axis, label in enumerate(labels) if label not in order]:
+        x = x.op("ReduceSum", axes=summed, keepdims=0)
+    kept = [label for label in labels if label in order]
+    return x if kept == [*order] else x.op("Transpose", perm=[*map(kept.index, order)]).fenced()
+
+
+def _einsum(c: Call, *operands: Term) -> Term:
+    """One product of matrices for each further operand."""
+    terms, result = _labels(c, operands)
+    c.require(all(len({*term}) == len(term) for term in terms))  # no diagonal
+    y, own = operands[0], terms[0]
+    for number, (x, other) in enumerate(zip(operands[1:], terms[1:], strict=True), 2):
+        later = "".join([*terms[number:], result])
+        batch, inner = ("".join(n for n in own if n in other and (n in later) == is_kept) for is_kept in (True, False))
+        rows, columns = ("".join(n for n in a if n in later and n not in b) for a, b in ((own, other), (other, own)))
+        left, right = _arranged(y, own, batch + rows + inner), _arranged(x, other, batch + inner + columns)
+        if inner:  # a product broadcasts only its batch
+            left = left.op("Expand", right.op("Shape").sliced(0, len(batch), len(batch + inner)))
+            right = right.op("Expand", c.sizes(left.op("Shape").sliced(0, -len(inner), END), *[1] * len(columns)))
+        row_sizes = left.op("Shape").sliced(0, len(batch), len(batch + rows))
+        column_sizes = right.op("Shape").sliced(0, len(batch + inner), END)
+        y = _as_matrices(left, len(batch), len(rows)) @ _as_matrices(right, len(batch), len(inner))
+        y, own = y.reshaped(y.op("Shape").sliced(0, 0, len(batch)), row_sizes, column_sizes), batch + rows + columns
+    return _arranged(y, own, result)
+
+
+def _as_matrices(x: Term, batch: int, rows: int) -> Term:
+    """Behind its `batch` axes, so many axes become the rows, and the rest the columns."""
+    shape = x.op("Shape")
+    parts = shape.sliced(0, batch, batch + rows), shape.sliced(0, batch + rows, END)
+    return x.reshaped(shape.sliced(0, 0, batch), *(x.call.sizes(1, part).op("ReduceProd") for part in parts))
+
+
 def _gemm(c: Call, a: Term, b: Term, bias: Term | None = None) -> Term:
     c.require(a.is_float and not any(c.get(f"transBatch{side}") for side in "AB"))
 
@@ -245,7 +301,9 @@ formula = spelling(
                 "GlobalAveragePool GlobalMaxPool GlobalLpPool": _global_pool,
                 "Softmax LogSoftmax": _softmax,
                 "ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum ReduceLogSumExp ReduceMean": _reduction,
+                "ReduceMax ReduceMin": _extreme,
                 "Gemm .FusedMatMul": _gemm,
+                "Einsum": _einsum,
                 "MeanVarianceNormalization": _standardized,
                 "Cast CastLike": _is_nonzero,
                 "Asinh": lambda _, x: x.op("Sign") * x.op("Abs").op("Asinh"),

@@ -2,15 +2,17 @@
 
 import copy
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import FunctionProto, NodeProto, TensorProto, helper, numpy_helper
 
-from ..ir.constant_folding import dimensions
+from ..ir.constant_folding import constant, dimensions
 from ..ir.graph import Value
 from ..rules.cleanup import holds_minus_one
+from .formulas import HALVES, in_float32
 from .spelling import ANY, spelling
 from .terms import END, Call, Term, takes
 
@@ -35,6 +37,7 @@ ALIKE_IN_INTEGERS = frozenset(
 )
 # The first overflows and the second cancels, where their operators do not. Each has a formula that does neither.
 UNSOUND_BODIES = "ReduceLogSumExp", "MeanVarianceNormalization"
+SMALL_CONSTANT = 32  # elements. ONNX Runtime lets such a one be on either side, and a kernel may need it stored
 
 
 def _without_allowzero(c: Call, x: Term, shape: Term) -> Term:
@@ -50,14 +53,21 @@ def _default_scale(c: Call, *operands: Term | None) -> list[Term]:
     return c.again(*operands, scale=None)
 
 
+def _require_any_float(c: Call, operands: Sequence[Term | None]) -> None:
+    """The node must mean the same in a wider float. A bound that Clip leaves out is an end of its type's range."""
+    c.require(not any(word in c.node.op for word in TYPED))
+    c.require(c.node.op != "Clip" or (operands[2:] and all(operands)))
+
+
 def _wider(c: Call, *operands: Term | None) -> list[Term]:
     """All operands of the first narrow type are widened. A result of that type is narrowed again."""
     data = [x for x in operands[c.node.op == "Where" :] if x and x.dtype in WIDER]
-    c.require(data and not any(word in c.node.op for word in TYPED))
+    c.require(data)
     narrow, is_standard = data[0].dtype, onnx.defs.has(c.node.op, c.opset, "")
-    c.require(data[0].is_float or c.node.op in ALIKE_IN_INTEGERS)
-    if c.node.op == "Clip" and data[0].is_float:  # a bound that is left out is an end of the type's range
-        c.require(operands[2:] and all(operands))
+    if data[0].is_float:
+        _require_any_float(c, operands)
+    else:
+        c.require(c.node.op in ALIKE_IN_INTEGERS)
     wide = [x.cast(WIDER[narrow]) if x and x in data and x.dtype == narrow else x for x in operands]
     c.require(not is_standard or takes(onnx.defs.get_schema(c.node.op, c.opset), wide))
     results = c.again(*wide)
@@ -85,6 +95,50 @@ def _barrier(c: Call, *operands: Term | None) -> list[Term]:
     crossed = [x and apart(x) for x in operands]
     c.require(any(new is not old for new, old in zip(crossed, operands, strict=True)))
     return c.again(*crossed)
+
+
+def _on_cpu(c: Call, *operands: Term | None) -> list[Term | None]:
+    """No attribute places a node. But ONNX Runtime leaves one to the CPU if all that it reads comes from there, by way
+    of a size that is only known at run time. So the operands pass through a Loop together with such a size.
+
+    It does not for float16. What follows would stay on the CPU too, up to a node that wants an operand there, as a
+    Reshape does.
+    """
+    c.require(all(x.dtype for x in operands if x))
+    if any(x and x.dtype in HALVES for x in c.operands):
+        _require_any_float(c, operands)
+    small = [x for x in operands if x and isinstance(x.operand, Value) and _is_small_constant(x.operand)]
+    c.require(moved := [x for x in operands if x and x not in small])
+    size = _through_loop(c, moved[:1])[0].op("Shape")
+    if not all(operands) and c.opset >= 11:  # an absent operand must come from the CPU too, as an absent result does
+        size = size.op("Unique")
+        c.new.outputs(2)
+    # A provider that changes layouts is asked twice, and then looks only at the nodes that it left the first time.
+    # So a second Shape must be among those, and of a type that it takes. A Cast right before a Shape is removed.
+    size = (-size.cast(TensorProto.FLOAT)).op("Shape")
+    crossed = dict(zip(moved, _through_loop(c, [*moved, size]), strict=False))
+    results = zip(c.again(*(x and crossed.get(x, x) for x in operands)), c.node.outputs, strict=False)
+    return [y.op("Reshape", y.op("Shape")) if old.name else None for y, old in results]
+
+
+def _is_small_constant(value: Value) -> bool:
+    return (array := constant(value)) is not None and array.size <= SMALL_CONSTANT
+
+
+def _through_loop(c: Call, terms: list[Term]) -> list[Term]:
+    """The same tensors, from a Loop of one trip. A session then no longer knows their shapes."""
+    dtypes = [TensorProto.INT64, TensorProto.BOOL, *(x.dtype for x in terms)]
+    given, results = ([c.new.graph.fresh_name(f"{c.node.output.name}/{side}") for _ in dtypes] for side in "ab")
+    inputs, outputs = (
+        [helper.make_tensor_value_info(name, dtypes[n], None if n > 1 else []) for n, name in enumerate(names)]
+        for names in (given, results)
+    )
+    copies = [helper.make_node("Identity", [old], [new]) for old, new in zip(given[1:], results[1:], strict=True)]
+    body = helper.make_graph(copies, given[0], inputs, outputs[1:])
+    first = c.new.op("Loop", np.array(1), np.array(True), *(x.operand for x in terms), body=body)
+    return [
+        Term(c, name, x.dtype) for name, x in zip([first, *c.new.outputs(*range(1, len(terms)))], terms, strict=True)
+    ]
 
 
 def _body(c: Call) -> FunctionProto:
@@ -169,4 +223,5 @@ default_scale = spelling(
 wider_type = spelling("wider-type", "in a wider type", {ANY: _wider})
 fence = spelling("fence", "with two negations behind it, so that it is not fused", {ANY: _fence})
 barrier = spelling("barrier", "compiled apart from what it reads", {ANY: _barrier})
+on_cpu = spelling("on-cpu", "left to the CPU, as no spelling is right on the device", {ANY: in_float32(_on_cpu)})
 function_body = spelling("function-body", "as the standard's function body", {ANY: _function_body})

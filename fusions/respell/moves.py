@@ -70,10 +70,32 @@ def _reverse_by_gather(c: Call, x: Term, lengths: Term) -> Term:
     return x.op("GatherElements", (steps < ends).where(ends - 1 - steps, steps).op("Expand", x.op("Shape")), axis=time)
 
 
+def _pad_by_gather(c: Call, x: Term, pads: Term, _: Term | None = None, axes: Term | None = None) -> Term:
+    """A reflection or a wrap repeats where the padding is wider than the tensor."""
+    mode, y = c.get("mode", "constant"), x
+    c.require(mode != "constant" and (pads.array >= 0).all() and pads.array.any())
+    widths = pads.array.reshape(2, -1).T.tolist()
+    for axis, (front, back) in zip(axes.array.tolist() if axes else range(x.rank), widths, strict=True):
+        if not (front or back):
+            continue
+        last = x.size(axis).reshaped() - 1
+        places = c.op("Range", c.term(-front), last + (back + 1), 1)
+        if mode == "wrap":
+            places = places.op("Mod", last + 1)
+        elif mode == "reflect":
+            places = last - (places.op("Mod", (last > 0).where(2 * last, 1)) - last).op("Abs")
+        else:
+            places = (places < 0).where(0, (places > last).where(last, places))
+        y = y.op("Gather", places, axis=axis)
+    return y
+
+
 positive_indices = spelling(
     "positive-indices",
     "with its indices counted from the front",
     {"Gather GatherElements GatherND ScatterElements ScatterND": _counted_forwards},
 )
 slices = spelling("slices", "with Slices", {"Split": _split, "Pad": _cropping_pad, "GatherElements": _gather_from_part})
-gathers = spelling("gathers", "as Gathers", {"Slice": _slice_by_gather, "ReverseSequence": _reverse_by_gather})
+gathers = spelling(
+    "gathers", "as Gathers", {"Slice": _slice_by_gather, "ReverseSequence": _reverse_by_gather, "Pad": _pad_by_gather}
+)

@@ -18,10 +18,18 @@ def _along_axis(c: Call, x: Term, scale: Term, zero: Term | None) -> tuple[Term,
     return scale.reshaped(*shape), zero and zero.cast(scale.dtype).reshaped(*shape)
 
 
+def _as_float(x: Term) -> Term:
+    """An int32 is cast in two parts, each of which a float32 holds exactly."""
+    if x.dtype != TensorProto.INT32:
+        return x.cast(TensorProto.FLOAT)
+    high = x / 2**12 * 2**12
+    return high.cast(TensorProto.FLOAT) + (x - high).cast(TensorProto.FLOAT)
+
+
 def _dequantize(c: Call, x: Term, scale: Term, zero: Term | None = None) -> Term:
     c.require(x.dtype in BYTES or (x.dtype == TensorProto.INT32 and not zero))  # large ones would cancel as floats
     step, shift = _along_axis(c, x, scale, zero)
-    return (x.cast(step.dtype) - shift if shift else x.cast(step.dtype)) * step
+    return (_as_float(x) - shift if shift else _as_float(x)) * step
 
 
 def _quantize(c: Call, x: Term, scale: Term, zero: Term | None = None) -> Term:
@@ -50,7 +58,7 @@ def _integer_product(c: Call, a: Term, b: Term, first: Term, second: Term, *opti
     *zeros, bias = (*optional, None, None, None)[:3]
     # A session would fuse these back, with the scales as it found them.
     product = Term(c, a.op("MatMulInteger", b, *zeros).operand, TensorProto.INT32)
-    return plus(product.cast(first.dtype).fenced() * (first * second), bias)
+    return plus(_as_float(product).fenced() * (first * second), bias)
 
 
 arithmetic = spelling(

@@ -6,7 +6,9 @@ import numpy as np
 import onnx
 import pytest
 
+from fusecheck.generators.operators import built
 from fusecheck.verification.audit import session
+from fusecheck.verification.kernels.trial import vetted
 from fusecheck.verification.model.model import Model
 from kernel_forms import FORMS, f, node
 from rewrite_pairs import IMAGE, POOL, spelt
@@ -77,6 +79,27 @@ def test_a_fault_of_webgpu_is_repaired(fault, webgpu):
     assert (finding["culprit"], finding["operators"]) == ("kernel", operators(ON_WEBGPU[fault][0].proto))
 
 
+def test_an_operator_that_is_linear_in_its_data_stays_on_the_device(directml):
+    crop = vetted(built("Resize", {"coordinate_transformation_mode": "tf_crop_and_resize"}), runtime("cpu"))
+    repair = assert_repaired(directml, crop.model, crop.feed)["repair"]
+    assert ([change["how"] for change in repair["respelt"]], repair["on_cpu"]) == (["weighted-sums"], {directml: []})
+
+
+@pytest.mark.parametrize("device", ["directml", "webgpu"])
+def test_a_node_that_no_spelling_mends_is_left_to_the_cpu_alone(device, request, capsys):
+    cell = "LSTM<hidden_size = 2, clip = 0.5>" if device == "webgpu" else "RNN<hidden_size = 2, clip = 0.5>"
+    rows, peepholes = (8, ', "", "", "", "", p') if device == "webgpu" else (2, "")
+    signature = (
+        f"(float[3, 1, 4] x, float[1, {rows}, 4] w, float[1, {rows}, 2] r, float[1, 6] p) => (float[3, 1, 1, 2] y)"
+    )
+    original = model(f"a = Tanh(x) h = {cell}(a, w, r{peepholes}) y = Exp(h)", signature)
+    repair = assert_repaired(name := request.getfixturevalue(device), original)["repair"]
+    on_cpu = {each.partition(" ")[0] for each in repair["on_cpu"][name]}
+    assert [change["how"] for change in repair["respelt"]] == ["on-cpu"]
+    assert on_cpu & {"Tanh", "RNN", "LSTM", "Exp"} == {cell.partition("<")[0]}
+    assert "left to the CPU" in capsys.readouterr().out
+
+
 def test_a_rewrite_of_the_session_is_kept_from_happening():
     report = assert_repaired("cpu", DANGLING)
     assert "disabled_optimizers=['DivMulFusion']" in report["findings"][0]["remedy"]
@@ -90,7 +113,7 @@ def test_a_clean_model_is_not_written(capsys):
 
 
 def test_nothing_is_written_where_no_spelling_is_right(monkeypatch):
-    monkeypatch.setattr("fusecheck.verification.repair.respelling.SPELLINGS", {})
+    monkeypatch.setattr("fusecheck.verification.repair.respelling._Bench.cure", lambda *_: [])
     onnx.save(DANGLING, "m.onnx")
     status, report = reported("audit", "m.onnx", "--runtime", "cpu", "--repair", "r.onnx")
     assert (status, report["repair"]["written"], Path("r.onnx").exists()) == (1, None, False)

@@ -25,8 +25,8 @@ from support import model, runtime
 
 TRIES = 12  # for a graph to which a spelling applies
 PLAIN = "before", "after", "beside", "sizes"
-# These two never look at the operator.
-SOME = dict.fromkeys(["fence", "barrier"], ("Identity", "Split", "Equal"))
+# These never look at the operator.
+SOME = dict.fromkeys(["fence", "barrier", "on-cpu"], ("Identity", "Split", "Equal"))
 RARE = {
     "without-allowzero": {"allowzero": "1", "target": "inferred"},
     "default-scale": {"scale": "0.0"},

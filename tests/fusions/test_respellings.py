@@ -1,7 +1,7 @@
 """Certifies each spelling on the graphs that the operators' generator draws for it."""
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 
 from fusecheck.fusions.respell import SPELLINGS, respell
 from fusecheck.generators.operators import built, operator_graphs, operators
@@ -12,7 +12,19 @@ from fusecheck.verification.model.model import Model
 from support import judged, runtime
 
 EXAMPLES = 60
-RARE = {"default-scale": [("com.microsoft::MultiHeadAttention", {"scale": "0.0"})]}  # too seldom drawn
+FEWER = {"weighted-sums": 20, "on-cpu": 20}  # the first writes large graphs, and the second the same for any node
+RARE = {  # too seldom drawn
+    "default-scale": [("com.microsoft::MultiHeadAttention", {"scale": "0.0"})],
+    "wider-type": [("Softmax", {"type": "float16"})],
+    "on-cpu": [("LSTM", {"P": "present"}), ("Softmax", {"type": "float16"})],
+    "gathers": [("Pad", {"mode": "wrap", "pads": "(7, 6)"}), ("Pad", {"mode": "reflect", "dimensions": "open"})],
+    "formula": [("Einsum", {"equation": "ij,jk,kl->il", "dimensions": "open"})],
+    "weighted-sums": [
+        ("DFT", {"parts": "2", "inverse": "1", "onesided": "1"}),
+        ("RoiAlign", {"boxes": "outside"}),
+        ("GridSample", {"padding_mode": "reflection", "reach": "4.0"}),
+    ],
+}
 EVERY = [name for name in FORMS if name in operators()]
 
 
@@ -29,7 +41,7 @@ def verdict(how, graph):
 def test_a_spelling_means_what_its_node_means(name):
     how, passed = SPELLINGS[name], []
 
-    @settings(max_examples=EXAMPLES)
+    @settings(max_examples=FEWER.get(name, EXAMPLES), phases=[Phase.generate])
     @given(operator_graphs(EVERY if "*" in how.writers else [each for each in how.writers if each in operators()]))
     def check(graph):
         if judgement := verdict(how, graph):
@@ -38,5 +50,5 @@ def test_a_spelling_means_what_its_node_means(name):
 
     check()
     for operator, traits in RARE.get(name, ()):
-        passed.append(verdict(how, built(operator, traits)).verdict.passed)
-    assert any(passed)
+        assert verdict(how, built(operator, traits)).verdict.passed, (operator, traits)
+    assert any(passed) or name in RARE

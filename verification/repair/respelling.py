@@ -1,14 +1,15 @@
 """Repairs a model for a runtime: its guilty nodes get another spelling, which a default session gets right."""
 
 import copy
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
-from fusecheck.fusions.respell import SPELLINGS, Spelling, respell
+from fusecheck.fusions.respell import LAST_RESORT, SPELLINGS, Spelling, respell
 
+from ..audit import session
 from ..audit.audit import as_audited, audit
 from ..audit.bisect import Piece, Pieces
 from ..audit.report import AuditReport
@@ -26,7 +27,7 @@ from ..runtimes.kernel_fallback import with_kernels
 from .splice import prune
 
 ROUNDS = 8  # a fault may hide behind another, and each that stops a session from loading does
-SECONDS = 300.0  # of trying spellings, for one finding
+PAIRS = 100  # of spellings that are tried for one finding
 PRODUCTS = "Conv", "Gemm", "MatMul"
 Auditor = Callable[[Model], AuditReport]
 Step = tuple[Spelling, str]  # with the operator that it is for
@@ -60,35 +61,58 @@ def respelt(original: Model, report: AuditReport, request: Request, auditor: Aud
         return Respelling(
             report, obstacle="there is nothing to repair" if report.verdict.passed else "no node is to blame"
         )
+    result = _attempt(original, report, request, auditor, [how for how in SPELLINGS.values() if how != LAST_RESORT])
+    if result.model:
+        return result
+    # A spelling that is right on a few nodes may still not pass in the whole model.
+    was_respelt = any(change.how != LAST_RESORT.name for change in result.changes)
+    if was_respelt and (on_cpu := _attempt(original, report, request, auditor, [])).model:
+        return on_cpu
+    return replace(result, changes=[])
+
+
+def _attempt(
+    original: Model, report: AuditReport, request: Request, auditor: Auditor, spellings: Sequence[Spelling]
+) -> Respelling:
+    """A node that none of the `spellings` mends is left to the CPU."""
     model, changes = Index(original).model, list[Change]()
     for _ in range(ROUNDS):
         earlier = len(changes)
         for finding in report.findings:
             request.progress(f"Trying other spellings of {', '.join(finding.operators)}", 0, 0)
-            model = _mended(model, finding, request, auditor, changes)
+            model = _mended(model, finding, request, auditor, spellings, changes)
         if len(changes) == earlier:
             break
         try:
             report = auditor(model)
         except BadInput as error:
-            return Respelling(report, obstacle=f"the result could not be audited: {error}")
+            return Respelling(report, None, f"the result could not be audited: {error}", changes)
         if not report.findings:
             break
     if report.findings:
         left = report.findings[0]
-        return Respelling(report, obstacle=f"no spelling of {', '.join(left.nodes[:4])} is right on {left.runtime}")
+        return Respelling(
+            report, None, f"no spelling of {', '.join(left.nodes[:4])} is right on {left.runtime}", changes
+        )
     if not report.verdict.passed:
-        return Respelling(report, obstacle=f"the result is not verified: {report.verdict.unverified[0]}")
+        return Respelling(report, None, f"the result is not verified: {report.verdict.unverified[0]}", changes)
     [judgement] = judge([Rewrite(original, model)], request)
     # The audit has measured each node where a session places it, and so also those that are left to the CPU.
     partly = {name for name, found in judgement.measurements.items() if found.fell_back}
     gaps = [str(gap) for gap in judgement.verdict.unverified if gap.runtime not in partly]
     if why := [finding.message for finding in judgement.new_findings] or gaps:
-        return Respelling(report, obstacle=f"the result does not pass against the original: {why[0]}")
+        return Respelling(report, None, f"the result does not pass against the original: {why[0]}", changes)
     return Respelling(report, model, changes=changes, judgement=judgement)
 
 
-def _mended(model: Model, finding: Finding, request: Request, auditor: Auditor, changes: list[Change]) -> Model:
+def _mended(
+    model: Model,
+    finding: Finding,
+    request: Request,
+    auditor: Auditor,
+    spellings: Sequence[Spelling],
+    changes: list[Change],
+) -> Model:
     """A cure is sought for the first of the finding's sites, and given to them all. The `changes` are added to."""
     if not finding.sites:  # what no output needs
         prune((proto := copy.deepcopy(model.proto)).graph)
@@ -99,7 +123,7 @@ def _mended(model: Model, finding: Finding, request: Request, auditor: Auditor, 
     request = replace(request, runtimes=[each for each in request.runtimes if each.name == finding.runtime])
     bench = _Bench(model, finding, request, auditor)
     tensors = Tensors().union(*finding.sites)
-    for how, operator in bench.cure():
+    for how, operator in bench.cure(spellings):
         done = respell(model.proto, how, _with_inner(model, tensors), operator, model.folder)
         model, tensors = model.derived(done.model), tensors | done.made
         changes.append(Change(operator.rpartition("::")[2], how.name, how.words, done.nodes))
@@ -117,7 +141,7 @@ class _Bench:
 
     def __init__(self, model: Model, finding: Finding, request: Request, auditor: Auditor) -> None:
         self.model, self.site, self.request, self.auditor = model, finding.sites[0], request, auditor
-        self.runtime, self.deadline = finding.runtime, time.monotonic() + SECONDS
+        self.runtime = finding.runtime
         self.costly = {*finding.operators, *PRODUCTS}  # these must stay on the device. Other nodes may fall back
         self.piece: Piece | None = None
         assert finding.counterexample and finding.counterexample.witness is not None
@@ -129,32 +153,50 @@ class _Bench:
             cuts = (pieces.cut(each) for each in (places, pieces.with_neighbours(places)) if each)
             self.piece = next((piece for piece in cuts if self._audited(piece).findings), None)
 
-    def cure(self) -> Sequence[Step]:
-        """One step, or else a second one for what is still guilty after the first."""
+    def cure(self, on_device: Sequence[Spelling]) -> Sequence[Step]:
+        """One step, or else a second one for what is still guilty after the first. Or else the CPU takes the node."""
         halfway = []
-        for step, model, tensors in self._candidates(self.model, self.site):
+        for step, model, tensors in self._candidates(self.model, self.site, on_device):
             if (guilty := self._guilty(model, tensors)) is None:
                 return [step]
             halfway.append((step, model, tensors, guilty))
-        for first, earlier, own, guilty in halfway:
-            for step, model, tensors in self._candidates(earlier, guilty & own):
-                if step != first and self._guilty(model, own | tensors) is None:
-                    return [first, step]
+        pairs = (
+            ([first, step], model, own | tensors)
+            for first, earlier, own, guilty in halfway
+            for step, model, tensors in self._candidates(earlier, guilty & own, on_device)
+            if step != first
+        )
+        for steps, model, tensors in islice(pairs, PAIRS):
+            if self._runs(model) and self._guilty(model, tensors) is None:
+                return steps
+        for step, model, tensors in self._candidates(self.model, self.site, [LAST_RESORT]):
+            if self._guilty(model, tensors, on_cpu=step[1].rpartition("::")[2]) is None:
+                return [step]
         return []
 
-    def _candidates(self, model: Model, site: Tensors) -> Iterator[tuple[Step, Model, Tensors]]:
+    def _candidates(
+        self, model: Model, site: Tensors, spellings: Iterable[Spelling]
+    ) -> Iterator[tuple[Step, Model, Tensors]]:
         site = _with_inner(model, site)
         nodes = (node for node in traverse.all_nodes(model.proto) if site.intersection(node.output))
         counts = Counter(map(traverse.qualified, nodes))
-        for how in SPELLINGS.values():
+        for how in spellings:
             for operator in filter(how.is_for, sorted(counts, key=counts.__getitem__)):
-                if time.monotonic() > self.deadline:
-                    return
                 if (done := respell(model.proto, how, site, operator, model.folder)).nodes:
                     yield (how, operator), model.derived(done.model), site | done.made
 
-    def _guilty(self, model: Model, tensors: Tensors) -> Tensors | None:
-        """What is still to blame among these tensors. None if they are now right, and still on the device."""
+    def _runs(self, model: Model) -> bool:
+        """One session tells that. An audit of a piece that fails costs many, each in a new process."""
+        if not self.piece:
+            return True
+        piece = self.piece.of(Index(as_audited(model)[1]))
+        return not session.run(self.request.runtimes[0], piece.model, piece.feeds).failure
+
+    def _guilty(self, model: Model, tensors: Tensors, on_cpu: str = "") -> Tensors | None:
+        """What is still to blame among these tensors. None if they are now right, and still on the device.
+
+        The operator `on_cpu` must have left it.
+        """
         try:
             if not self.piece:
                 report = self.auditor(model)
@@ -166,7 +208,9 @@ class _Bench:
             rewrite = Rewrite(self.piece.model, piece.model, piece.feeds)
             [found] = judge([rewrite], replace(self._on(piece), budget=NO_PROBES))
             run = found.measurements[self.runtime]
-            strays = run.no_kernel or (run.fell_back and not self.costly.isdisjoint(run.on_cpu))
+            strays = run.no_kernel or (run.fell_back and not (self.costly - {on_cpu}).isdisjoint(run.on_cpu))
+            if on_cpu:
+                strays |= all(node.partition(" ")[0] != on_cpu for node in report.sessions[self.runtime].on_cpu)
             return Tensors() if found.new_findings or found.unjudged or strays else None
         except BadInput:
             return Tensors()

@@ -59,6 +59,7 @@ def document(report: AuditReport, saved: Sequence[Path | None], repair: Repaired
         "written": repair.path if repair.result.model else None,
         "obstacle": repair.result.obstacle,
         "respelt": [*map(asdict, repair.result.changes)],
+        "on_cpu": {name: each.on_cpu for name, each in repair.result.report.sessions.items() if repair.result.model},
     }
     return {**about, **verdict_fields(report.verdict), "findings": findings, "runtimes": sessions}
 
@@ -127,8 +128,15 @@ def _repair(repair: Repaired | None) -> Iterator[str]:
     yield f"Wrote {repair.path}:"
     for change in result.changes:
         yield f"  {counted(len(change.nodes), f'{change.operator} node'.strip())} {change.words}"
+    for name, session in result.report.sessions.items():
+        if session.on_cpu:
+            yield f"  On {name}, these nodes run on the CPU: {_on_cpu(session)}"
     assumed = dict.fromkeys([*result.report.assumptions, *(result.judgement.assumptions if result.judgement else ())])
     yield f"  {headline(replace(result.report, assumptions=list(assumed)))[:-1]}, and against the original."
+
+
+def _on_cpu(result: SessionResult) -> str:
+    return _counts(Counter(node.partition(" ")[0] for node in result.on_cpu))
 
 
 def _summary(result: SessionResult) -> Iterator[str]:
@@ -145,7 +153,7 @@ def _summary(result: SessionResult) -> Iterator[str]:
     if result.shared_cache:
         yield "Each past shares its buffer with its present"
     if result.on_cpu:
-        yield f"Nodes on the CPU: {_counts(Counter(node.partition(' ')[0] for node in result.on_cpu))}"
+        yield f"Nodes on the CPU: {_on_cpu(result)}"
     if result.errors:
         yield f"From float64, {_outputs(result.errors, 'is off')}"
 

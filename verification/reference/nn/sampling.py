@@ -17,13 +17,18 @@ from ..kinds import Curve, Opaque, Staircase, declare
 from ..operation import Definitions, Operation, require
 
 
-def _interpolation(start: float, length: float, bins: int, samples: int, size: int) -> Array:
-    """The weight of each pixel of one axis in each sample, as [bin, sample, pixel]."""
-    samples = samples or max(math.ceil(length / bins), 0)
-    places = start + (np.arange(bins)[:, None] + (np.arange(samples) + 0.5) / max(samples, 1)) * length / bins
+def _interpolation(start: float, length: float, bins: int, ratio: int, size: int, averaged: bool) -> Array:
+    """The weight of each pixel of one axis in each sample, as [bin, sample, pixel]. Or in their average, as one."""
+    samples = ratio or max(math.ceil(length / bins), 0)
+    kept = ratio or min(samples, 2 * size + 8)  # a box far beyond the image has millions, but few of them touch it
+    step, count = length / bins, float(max(samples, 1))
+    edges = start + np.arange(bins)[:, None] * step
+    first = np.clip((-1 - edges) // (step / count) - 2, 0, count - kept) if kept < samples else 0
+    places = edges + (first + np.arange(kept) + 0.5) * step / count
     weights = np.maximum(1 - np.abs(np.clip(places, 0, size - 1)[..., None] - np.arange(size)), 0)
     # The text leaves the border open. As in Mask R-CNN, a sample that is over a pixel outside is 0.
-    return np.asarray(weights * ((places >= -1) & (places <= size))[..., None])
+    weights *= ((places >= -1) & (places <= size))[..., None]
+    return np.asarray(weights.sum(1, keepdims=True) / count if averaged else weights)
 
 
 def _roi_align(op: Operation, x: Tensor, boxes: Tensor, images: Tensor) -> list[Any]:
@@ -45,12 +50,15 @@ def _roi_align(op: Operation, x: Tensor, boxes: Tensor, images: Tensor) -> list[
         y = np.zeros((len(indices), x.shape[1], *bins))
         for number, (box, index) in enumerate(zip(corners * scale - 0.5 * shifts, indices, strict=True)):
             starts, lengths = box[[1, 0]], np.maximum(box[[3, 2]] - box[[1, 0]], -np.inf if shifts else 1)
-            rows, columns = map(_interpolation, starts, lengths, bins, (samples, samples), x.shape[2:])
+            rows, columns = (
+                _interpolation(starts[axis], lengths[axis], bins[axis], samples, x.shape[2 + axis], not takes_largest)
+                for axis in (0, 1)
+            )
             if rows.size and columns.size:
                 high, wide = rows.any((0, 1)), columns.any((0, 1))  # the pixels that the box touches
                 part = features[index][:, high][:, :, wide]
                 sampled = np.einsum("chw,ijh,klw->cikjl", part, rows[..., high], columns[..., wide], optimize=True)
-                y[number] = sampled.max((3, 4)) if takes_largest else sampled.mean((3, 4))
+                y[number] = sampled.max((3, 4))
         return [y]
 
     types = [helper.np_dtype_to_tensor_dtype(x.dtype)]
