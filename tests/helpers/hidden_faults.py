@@ -149,7 +149,27 @@ DECISIONS = {
         *(f"t = Transpose({name}) y = Gather(t, i)" for name in "ef"), TOKENS, e=TABLE.T, f=changed(TABLE, 12345).T
     ),
 }
+STEM = "a = AveragePool<kernel_shape = [16], strides = [16]>(x) h = AveragePool<kernel_shape = [8], strides = [8]>(a) "
+AUDIO = "(float[1, 1, n] x) => (float[1, 1, m] y)"
 SIZES = {
+    "an odd number of frames": pair(
+        *(
+            STEM + f'y = MaxPool<kernel_shape = [2], strides = [2], auto_pad = "SAME_{end}">(h)'
+            for end in ("UPPER", "LOWER")
+        ),
+        AUDIO,
+    ),
+    "a cap behind strides": pair(STEM + "y = Slice(h, [0], [700], [2])", STEM + "y = Identity(h)", AUDIO),
+    "a size in a nested branch": pair(
+        *(
+            either("k = Equal(8, 8)", f"m = ReduceMax<keepdims = 0>(x) g = Greater(m, 100.) u = If(g)<{branches}>")
+            for branches in (
+                f"then_branch = c () => (float[] p) {{{p}}}, else_branch = d () => (float[] q) {{q = Neg(x)}}"
+                for p in ("p = Slice(x, [0], [512])", "p = Identity(x)")
+            )
+        ),
+        VECTOR,
+    ),
     "a remainder": doubled_if(SIZE + "r = Mod(n, 1000) k = Equal(r, 777)"),
     "a square": doubled_if(SIZE + "q = Mul(n, n) k = Equal(q, 549081)"),
     "two sizes at once": doubled_if(TWO_SIZES + "a = Greater(n, 700) b = Greater(w, 900) k = And(a, b)"),

@@ -128,6 +128,14 @@ class Extent:
 
     margin: float
     table: Array | None = None
+    switches: bool = False  # to another formula
+
+
+@dataclass(frozen=True)
+class Stride:
+    """The result has one element for so many of the operand's, along some axis."""
+
+    step: float
 
 
 @dataclass(frozen=True)
@@ -150,6 +158,7 @@ Decision = (
     | Race
     | Lookup
     | Extent
+    | Stride
     | Opaque
 )
 Kind = Callable[["Tensor"], Sequence[Decision]]  # of a function: what it decides about its argument

@@ -42,6 +42,10 @@ class Dimension:
     is_length: bool = True  # and not a batch, which no window bears on
     is_apart: bool = False  # from the same axis of other inputs, which the model may require to be as long
 
+    @property
+    def is_several(self) -> bool:
+        return self.name in (EVERY_DIMENSION, AXES_OF_AN_IMAGE)
+
     def __str__(self) -> str:
         return self.name if self.axis is None else f"axis {self.axis} of {self.name}"
 

@@ -6,7 +6,7 @@ and then narrowed down by evaluating there, as long as that is cheap.
 """
 
 import math
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -15,9 +15,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...model.model import Array, Feed, Model
+from ...model.traverse import reads
 from ...reference.bounded_tensor import Tensor
 from ...reference.evaluator import EvaluationError, signature
-from ...reference.kinds import Decision, Equality, Extent, Lookup, Overflow, Staircase, Threshold, Wrap
+from ...reference.kinds import Decision, Equality, Extent, Lookup, Overflow, Staircase, Stride, Threshold, Wrap
 from ...reference.operation import CannotJudge, Definitions, Operation
 from ...reference.ops.control import TooLong
 from ...reference.weights import Weights
@@ -32,6 +33,7 @@ CHEAP, SEEKING_WORK = 3e7, 2e8  # for one more size, and for all of one dimensio
 MOST_SIZES = 48  # of one dimension
 LEAP = 8  # times the largest size so far, so that the work of the next can be foreseen
 FEW_ROWS = 256
+LARGEST_HOP = 1 << 14
 EVERY = Dimension(EVERY_DIMENSION, is_length=False)
 
 
@@ -75,10 +77,19 @@ class Edges:
     moved: set[Key] = field(default_factory=set)  # the decisions that have an edge
     goes_further: bool = False  # one model has an edge beyond the farthest
     has_new_arithmetic: bool = False  # some decision on sizes is in one model only
+    hops: Sequence[int] = ()  # what strides have divided it by on the way to changed nodes, the largest first
 
     @property
     def sizes(self) -> set[int]:
         return self.owed | self.shared | self.tables
+
+    def beyond(self, edges: Iterable[int]) -> set[int]:
+        """Behind strides a margin goes in steps, so the other side of an edge may lie a frame or two away."""
+        return {edge + step for edge in edges for step in self.in_frames((1, 2))}
+
+    def in_frames(self, counts: Iterable[int], hops: int = 1) -> list[int]:
+        """The sizes at which what lies behind the largest so many `hops` has about these."""
+        return [count * hop for count in counts for hop in self.hops[:hops]]
 
 
 @dataclass
@@ -92,8 +103,20 @@ class Derivation:
     meter: Meter = field(default_factory=Meter)
     _at_first: Container[Key] = ()  # the decisions at the first sizes, and the work of that run
     _first_work: float = 0.0
+    _hops: set[int] = field(default_factory=set)
 
     def edges(self, inputs: Sweep) -> dict[Dimension, Edges]:
+        edges = self._edges(inputs)
+        for dimension in inputs.dimensions:
+            if hops := self._hops_of(dimension):
+                edges.setdefault(dimension, Edges()).hops = hops
+        return edges
+
+    def _hops_of(self, dimension: Dimension) -> list[int]:
+        hops = (hop for hop in self._hops if 1 < hop <= LARGEST_HOP and (dimension.is_length or dimension.is_several))
+        return sorted(hops, reverse=True)
+
+    def _edges(self, inputs: Sweep) -> dict[Dimension, Edges]:
         dimensions = inputs.dimensions
         for others in (FIRST_SIZE, 0) if dimensions else ():
             feed, work = inputs.at({}, others, "none"), self.meter.work
@@ -130,7 +153,10 @@ class Derivation:
         found: Margins | None = None
         with suppress(EvaluationError, CannotJudge, TooLong):
             for side, model in enumerate(self.models):
-                found = (found or {}) | _Listening(side, self.changed[side], model, feed, self).margins
+                run = _Listening(side, self.changed[side], model, feed, self)
+                found = (found or {}) | run.margins
+                if not self._at_first:
+                    self._hops.update(round(hop) for name, hop in run.hops.items() if name in run.changed_tensors)
         return found
 
     def _from_sizes(self, margins: Margins, inputs: Sweep, feed: Feed) -> list[Key]:
@@ -175,6 +201,8 @@ class Derivation:
                 break
         if not any(len({margin.value for _, margin in series}) > 1 for series in _series(seen).values()):
             visit(THIRD_SIZE)
+        for size in (frames * hop + 1 for hop in self._hops_of(dimension)[:1] if hop >= LEAP for frames in (3, 9)):
+            visit(size, is_owed=size <= LEAP * max(seen) or _foreseen(works, size) <= SEEKING_WORK or len(works) < 2)
         while sum(map(visit, _next_sizes(seen, start))):
             pass
         edges = _found(seen)
@@ -279,30 +307,45 @@ class _Listening(Watched):
     def __init__(self, side: int, changed: Container[str], model: Model, feed: Feed, owner: Derivation) -> None:
         self.side, self.changed, self.margins = side, changed, Margins()
         self._products, self._heard = dict[object, Any](), 0
+        self.hops, self._stride = dict[str, float](), 1.0  # the product of the strides on the way to each tensor
+        self.changed_tensors = set[str]()
         super().__init__(model, feed, owner.definitions, owner.meter)
 
     def note(self, place: Place, decision: Decision) -> None:
+        if isinstance(decision, Stride):
+            self._stride = decision.step
+            return
         self._heard += 1
         if (tensor := first_result(self.path[0])) in self.changed:
             for end, margin in enumerate(_margins(decision)):
                 self.margins[Key(self.side, tensor, place, end)] = margin
 
     def call(self, op: Operation, operands: list[Any], *context: Any, **named: Any) -> Any:
+        self._stride = 1.0
+        results = self._shared_call(op, operands, *context, **named)
+        hop = max((self.hops.get(name, 1) for name in reads(op.node)), default=1)
+        if first_result(op.node) in self.changed:
+            self.changed_tensors.update(reads(op.node), op.node.output)
+        self.hops.update(dict.fromkeys(op.node.output, hop * self._stride))
+        return results
+
+    def _shared_call(self, op: Operation, operands: list[Any], *context: Any, **named: Any) -> Any:
         if not any(isinstance(x, Weights) for x in operands[1:]):
             return super().call(op, operands, *context, **named)
         key = signature(op.node), *((x.shape, x.dtype) for x in operands if isinstance(x, Tensor))
         if key in self._products:
-            return self._products[key]
+            results, self._stride = self._products[key]
+            return results
         heard, results = self._heard, super().call(op, operands, *context, **named)
         if heard == self._heard:
-            self._products[key] = results
+            self._products[key] = results, self._stride
         return results
 
 
 def _margins(decision: Decision) -> list[Margin]:
     match decision:
-        case Extent(margin, table):
-            return [Margin(float(margin), Extent, table=table)]
+        case Extent(margin, table, switches):
+            return [Margin(float(margin), Extent, switches, table)]
         case Lookup(index, keys, table) if table is not None and index.value.size:
             # A single index reads each row at another size.
             rows = range(len(keys)) if index.value.size == 1 and len(keys) <= FEW_ROWS else [len(keys) - 1]

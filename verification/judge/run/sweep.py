@@ -38,6 +38,7 @@ SUSPECT, NOISIER = 1e-4, 8  # a gap beyond this share of an output, and this man
 CLEARLY = 0.25  # of an output's size; no rounding explains that on ordinary values
 MOST_SUSPECTS = 6
 OWED_SIZES, OWED_LENGTHS = (0, 1, 2, 3), (9, 17)
+OWED_FRAMES, FRAMES, MOST_HOPS = (1, 2, 3, 4), range(1, 10), 3  # sizes behind strides
 FAR_LENGTH = 2049  # it is tried out of turn, with work of its own
 TOGETHER = 7, 33, 129, 513  # sizes that all dimensions have at once
 MOST_PAIRS = 32  # of sizes, for two dimensions
@@ -82,7 +83,7 @@ def swept(models: Sequence[Model], plan: Plan, cpu: Runtime | None, work: float,
             for dimension in inputs.dimensions:
                 progress("Sweeping sizes", next(steps), total, f"the dimension {dimension}")
                 own = edges.get(dimension, Edges())
-                public.update(sizes_around([*own.sizes]))
+                public.update(sizes_around([*own.sizes]), _behind_strides(own))
                 search.along(inputs, dimension, numbers, own)
                 search.on_other_values(inputs, dimension, telling)
                 search.close(Goal(Aim.SIZES, str(dimension), turn))
@@ -235,6 +236,8 @@ class _Sweeper:
             a, b = found = [edges.get(dimension, Edges()) for dimension in pair]
             sizes = ({4, 7, *(size for n in each.sizes for size in (n, n + 1, 2 * n))} for each in found)
             owed = {(m + 1, n + 1) for m, n in product(a.switches, b.switches)}
+            if (a.hops or b.hops) and self.thorough and not any(each.is_several for each in pair):
+                owed.add((max([2, *a.in_frames([2])]), max([3, *b.in_frames([3])])))
             chosen = {*sorted(product(*sizes), key=np.prod)[:MOST_PAIRS], *owed}
             points += [(dict(zip(pair, each, strict=True)), each in owed) for each in sorted(chosen)]
         points += [({EVERY: size}, False) for size in TOGETHER if dimensions[1:]]
@@ -254,7 +257,8 @@ class _Sweeper:
         if apart and self.compare(apart, f"{dimension} = 3") is None:
             return
         self.largest_tried = 0
-        self._through(inputs, dimension, sizes := sizes_around([*numbers, *edges.sizes]), edges)
+        sizes = sorted({*sizes_around([*numbers, *edges.sizes]), *_behind_strides(edges)})
+        self._through(inputs, dimension, sizes, edges)
         # A fault in arithmetic may show at any size. That is worth trying only where runs are quick.
         if edges.has_new_arithmetic and len(self.result.sizes[str(dimension)]) >= len(SMALL_SIZES):
             self._through(inputs, dimension, sorted(DENSE_SIZES - set(sizes)), Edges())
@@ -279,9 +283,9 @@ class _Sweeper:
     def _through(self, inputs: Sweep, dimension: Dimension, sizes: list[int], edges: Edges) -> None:
         """Go up through the sizes. Beyond the first that is too much work, only those at an edge are left."""
         ran, tried = self.result.sizes.setdefault(str(dimension), []), 0
-        near = {edge + step for edge in edges.owed for step in (-1, 0, 1, 2)}
+        near = {edge + step for edge in edges.owed for step in (-1, 0, 1, 2)} | edges.beyond(edges.owed)
         is_long = dimension.is_length and self.thorough
-        fixed = (*OWED_SIZES, *(OWED_LENGTHS if is_long else ()))
+        fixed = (*OWED_SIZES, *(OWED_LENGTHS if is_long else ()), *edges.in_frames(OWED_FRAMES * self.thorough))
         left = self.work if dimension.is_length else self.work / 4
         beyond = {FAR_LENGTH, *(edge + 1 for edge in sorted(edges.shared)[-MOST_SHARED:])}
         ends = {edge + step for edge in edges.tables for step in (0, 1)}
@@ -296,7 +300,7 @@ class _Sweeper:
                 break  # it will not pass, and a small witness is the better one
             # A model that has rejected everything for two doublings has an end.
             goes_on = bool(ran) and tried < 4 * max(*ran, SMALL_SIZES.stop) and not self.reasons
-            is_owed = size in fixed or (wanted in near and (goes_on or not ran))
+            is_owed = wanted in fixed or (wanted in near and (goes_on or not ran))
             is_due = is_owed or (goes_on and wanted in POWERS and size < max(near, default=0))
             most = self.most_work if is_due else self.work if is_long and wanted in beyond else left
             most = max(most, TABLE_WORK if wanted in ends and self.thorough else 0)
@@ -327,6 +331,10 @@ class _Sweeper:
             self.reasons.append(f"{why}, and {dimension} was tried only up to {ran[-1]}; fix it with --dim")
         else:
             self.reasons.append(f"every size of {dimension} is too much work; fix it with --dim")
+
+
+def _behind_strides(edges: Edges) -> set[int]:
+    return {*edges.in_frames(FRAMES, MOST_HOPS), *edges.beyond(edges.sizes)}
 
 
 def _any_differ(a: Feed, b: Feed) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...model.model import Array
 from ..bounded_tensor import Tensor
-from ..kinds import Extent, Ranking, declare, extreme, kinks
+from ..kinds import Extent, Ranking, Stride, declare, extreme, kinks
 from ..operation import Definitions, Operation, require
 from ..ops import arithmetic
 from ..ops.reductions import lowest
@@ -23,7 +23,7 @@ DROPS_PADDING_WINDOWS = 22  # the opset from which a pool's last window may not 
 class Window:
     """Where each tap of a kernel falls on an image of these spatial sizes."""
 
-    def __init__(self, op: Operation, image: Sequence[int], kernel: Sequence[int]) -> None:
+    def __init__(self, op: Operation, image: Sequence[int], kernel: Sequence[int], spreads: bool = False) -> None:
         rank, mode = len(kernel), op.get("auto_pad", b"NOTSET")
         require(len(image) == rank, f"its kernel has {rank} axes, and its input {len(image)}")
         require(all(kernel), f"its kernel {list(kernel)} is empty")
@@ -39,6 +39,8 @@ class Window:
         self.sizes = room // self.strides + 1
         reach = np.maximum(self.spans, self.strides)  # from this size on, every tap and every remainder has occurred
         declare(*map(Extent, (self.image - reach)[reach > WIDE].tolist()))
+        if (stride := max(op.get("strides") or [1])) > 1:
+            declare(Stride(1 / stride if spreads else stride))
         is_contrib = op.node.domain == "com.microsoft"  # these are what the CPU's kernels make of them
         if op.get("ceil_mode") and (mode != b"VALID" or is_contrib):  # the formula for VALID counts whole windows only
             may_be_padding = op.opset < DROPS_PADDING_WINDOWS and not is_contrib
@@ -81,7 +83,7 @@ def conv(op: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = None) -
 
 
 def _conv_transpose(op: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    groups, window, mode = op.get("group", 1), Window(op, x.shape[2:], weight.shape[2:]), op.get("auto_pad", b"")
+    groups, window, mode = op.get("group", 1), Window(op, x.shape[2:], weight.shape[2:], True), op.get("auto_pad", b"")
     require(x.shape[1] == weight.shape[0], f"weights {weight.shape} do not fit an input of shape {x.shape}")
     require(window.image.all(), f"an image of {x.shape} has no places to spread")
     whole = (window.image - 1) * window.strides + window.spans + (op.get("output_padding") or 0)

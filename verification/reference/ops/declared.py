@@ -21,6 +21,7 @@ from ..kinds import (
     Opaque,
     Race,
     Staircase,
+    Stride,
     Threshold,
     declare,
     declare_wrap,
@@ -138,6 +139,19 @@ def _crop_or_pad(op: Operation, x: Tensor, shape: Tensor) -> None:
     declare(*(Extent(x.shape[axis] - size) for axis, size in zip(axes, shape.value.tolist(), strict=False)))
 
 
+def _resize(op: Operation, x: Tensor, *operands: Tensor | None) -> None:
+    """An axis that grows is computed in another way than one that shrinks."""
+    given = next((each.value for each in reversed(operands) if each and each.value.size), None)
+    if given is None or given.dtype.kind == "f":
+        factors = [scale for scale in (op.get("scales", ()) if given is None else given.ravel().tolist()) if scale > 0]
+    else:
+        axes = op.get("axes") or range(len(x.shape))
+        pairs = [(x.shape[axis], size) for axis, size in zip(axes, given.ravel().tolist(), strict=False)]
+        declare(*(Extent(old - new, switches=True) for old, new in pairs))
+        factors = [new / old for old, new in pairs if old and new]
+    declare(Stride(1 / min((factor for factor in factors if factor != 1), default=1)))
+
+
 def _sampled(_: Operation, x: Tensor, grid: Tensor) -> None:
     """Outside the image a sample reads the padding."""
     declare(Curve(grid, -1, 1))
@@ -167,10 +181,11 @@ def _each(declaration: Declaration, names: str, domain: str = "") -> dict[str, D
 
 KINDS: dict[str, Declaration] = {
     **_each(_smooth, "Acos Acosh Asin Asinh Atan Atanh Cosh Expm1 Log1p Sinh Tan"),
-    **_each(_smooth, "AffineGrid Col2Im DeformConv Det DFT GlobalLpPool LpNormalization Resize STFT Upsample"),
+    **_each(_smooth, "AffineGrid Col2Im DeformConv Det DFT GlobalLpPool LpNormalization"),
+    **_each(_resize, "Resize Upsample"),
     **_each(_smooth, "BlackmanWindow EyeLike HammingWindow HannWindow MelWeightMatrix"),
     **_each(_smooth, "BatchNormalization Einsum"),  # in the forms that we do not define
-    **_each(_smooth, "DepthToSpace MaxUnpool SpaceToDepth TensorScatter"),
+    **_each(_smooth, "MaxUnpool TensorScatter"),
     **_each(_smooth, "BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor"),
     **_each(_smooth, "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss"),
     **_each(_smooth, "Affine Crop ImageScaler MemcpyFromHost MemcpyToHost Scale"),
@@ -196,11 +211,14 @@ KINDS: dict[str, Declaration] = {
     "Celu": lambda _, x: declare(Threshold(x, 0)),
     "CenterCropPad": _crop_or_pad,
     "CumSum": lambda _, x, axis: declare_wrap(lambda array: array.sum(axis.value.item()), x),
+    "DepthToSpace": lambda op, _: declare(Stride(1 / op.get("blocksize", 1))),
     "GatherElements": _gather,
     "Mod": _remainder,
     "OneHot": _one_hot,
     "ReduceProd": _product,
     "Shrink": _shrink,
+    "SpaceToDepth": lambda op, _: declare(Stride(op.get("blocksize", 1))),
+    "STFT": lambda _, x, step, *__: declare(Stride(step.value.item())),
     "SwiGLU": _gated,
     "TopK": _top,
     "Xor": _either,

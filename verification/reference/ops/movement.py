@@ -7,7 +7,7 @@ from onnx import SparseTensorProto, helper
 
 from ...model.model import Array, Model
 from ..bounded_tensor import Tensor, joined
-from ..kinds import Extent, Lookup, declare, is_watched
+from ..kinds import Extent, Lookup, Stride, declare, is_watched
 from ..operation import Definitions, Operation, filled, require
 
 INT64 = np.dtype(np.int64)
@@ -77,7 +77,7 @@ def _slice(op: Operation, x: Tensor, *operands: Tensor | None) -> Tensor:
     for entry, axis in enumerate(axes or range(len(starts))):
         declare(*(Extent(x.shape[axis] - abs(end[entry]), constant_value(x)) for end in (starts, ends)))
         if steps and abs(steps[entry]) > 1:
-            declare(Extent(x.shape[axis] - abs(steps[entry])))
+            declare(Extent(x.shape[axis] - abs(steps[entry])), Stride(abs(steps[entry])))
         # ONNX clamps a start before the beginning to 0, whatever the direction.
         index[axis] = slice(max(starts[entry], -x.shape[axis]), ends[entry], steps[entry] if steps else 1)
     return x.moved(lambda array: array[tuple(index)])

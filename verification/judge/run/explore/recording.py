@@ -7,7 +7,19 @@ from ....model.model import Array, Feed
 from ....model.traverse import label
 from ....reference.bounded_tensor import Tensor
 from ....reference.evaluator import Scope
-from ....reference.kinds import Decision, Equality, Extent, Logic, Lookup, Opaque, Ranking, Staircase, Threshold, Wrap
+from ....reference.kinds import (
+    Decision,
+    Equality,
+    Extent,
+    Logic,
+    Lookup,
+    Opaque,
+    Ranking,
+    Staircase,
+    Stride,
+    Threshold,
+    Wrap,
+)
 from ...cut.watching import Place, Watched, first_result
 from ...cut.work import WORK_OF_A_NODE, Meter
 from ...pair import Terms
@@ -36,7 +48,7 @@ class Recording(Watched):
         super().__init__(index.model, feed, terms.definitions, meter, kept)
 
     def note(self, place: Place, decision: Decision) -> None:
-        if isinstance(decision, Extent) or first_result(self.path[0]) not in self.index.data:
+        if isinstance(decision, Extent | Stride) or first_result(self.path[0]) not in self.index.data:
             return
         node = self.path[-1]
         match decision:
