@@ -125,3 +125,44 @@ def test_a_finding_has_a_reproducer_and_a_page(directml):
         [*python, saved / "reproduce.py"], env=os.environ | environment, input=b"", capture_output=True
     )
     assert (script.returncode, b"FAULT: g differs" in script.stderr) == (1, True)
+
+
+def test_an_activation_that_directml_takes_into_a_convolution_is_judged(directml):
+    signature = "(float[1, 1, 4] x) => (float[1, 1, 3] y) <float[1, 1, 2] w = {1, -2}>"
+    report = audited(model("c = Conv(x, w) y = LeakyRelu(c)", signature), directml)
+    assert report.verdict.passed and [node.operator for node in report.sessions[directml].nodes] == ["DmlFusedConv"]
+
+
+def test_a_node_that_brings_down_the_runtime_is_a_finding(directml):
+    signature = "(float[2, 1, 3, 4, 5] q) => (float[2, 1, 3, 4, 4] y)"
+    report = audited(model('s = Einsum<equation = "abcik,abcjk->abcij">(q, q) y = Softmax(s)', signature), directml)
+    assert (blamed(report), report.unverified) == ([(Stage.KERNEL, ["Einsum"])], [])
+
+
+def test_a_kernel_that_hides_a_nan_is_named(directml):
+    proto = model("l = Log(x) y = ReduceMax<axes = [1]>(l)", "(float[8, 4] x) => (float[8, 1] y)")
+    assert blamed(audited(proto, directml)) == [(Stage.KERNEL, ["ReduceMax"])]
+
+
+@pytest.mark.usefixtures("folder")
+def test_the_accuracy_level_of_a_session_is_named_and_can_be_allowed():
+    body = "w = DequantizeLinear<axis = 0, block_size = 32>(q, s) y = MatMul(x, w)"
+    proto = model(body, "(float[2, 64] x) => (float[2, 16] y)", opset=21)
+    weights = np.random.default_rng(0).integers(-8, 8, 64 * 16)
+    proto.graph.initializer.append(onnx.helper.make_tensor("q", onnx.TensorProto.INT4, [64, 16], weights))
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.full((2, 16), 0.0625, "f4"), "s"))
+    onnx.save(proto, "m.onnx")
+    status, report = reported("audit", "m.onnx", "--runtime", "cpu")
+    if not status:
+        pytest.skip("this processor's kernel ignores the level")
+    [finding] = report["findings"]
+    assert "accuracy_level=4" in finding["message"] and "qdq_matmulnbits_accuracy_level" in finding["remedy"]
+    assert finding["moves"]["y"] == pytest.approx(report["runtimes"]["cpu"]["errors"]["y"], 0.02)
+    assert fusecheck("audit", "m.onnx", "--runtime", "cpu", "--allow-lossy") == 0
+
+
+def test_a_pass_names_the_rounding_that_the_model_amplifies(directml):
+    signature = "(float16[64] x) => (float16[64] y) <float k = {100}>"
+    proto = model("t = Tanh(x) w = Cast<to = 1>(t) m = Mul(w, k) s = Sin(m) y = Cast<to = 10>(s)", signature)
+    report = audited(proto, directml)
+    assert report.verdict.passed and "Tanh 't' is off by" in report.sessions[directml].lawful

@@ -49,12 +49,14 @@ def audit(
         raise BadInput(f"{model.name} has no GroupQueryAttention with a past, whose buffer could be shared")
     report = AuditReport(str(real.path or real.origin), [], assumptions=request.narrowing(model))
 
+    def as_called(feed: Feed) -> Feed:
+        return decoder.in_buffers(feed, feed[decoder.tokens].shape[1] + steps) if share_cache and decoder else feed
+
     def in_session(runtime: Runtime, request: Request, feeds: list[Feed]) -> None:
         definitions = with_kernels([runtime], vetting=True)
         calls = feeds = request.with_further_feeds(model, feeds, definitions)
         if share_cache and decoder:
-            runtime = runtime.sharing_caches()
-            calls = [decoder.in_buffers(feed, feed[decoder.tokens].shape[1] + steps) for feed in feeds]
+            runtime, calls = runtime.sharing_caches(), [*map(as_called, feeds)]
         stepped = run_steps(runtime, model, calls, steps, definitions, request.progress) if steps else Steps()
         calls = [*calls, *stepped.showing]
         request.progress(f"Running a default session on {runtime.name}", 0, 0)
@@ -64,6 +66,7 @@ def audit(
             trace_feeds(model, calls, request, traces)
             auditing = SessionAudit(model, runtime, request, traces, report, usual)
             auditing.result.steps, auditing.result.shared_cache = stepped.done, share_cache
+            auditing.as_called = as_called
             auditing.run(folder, real, feeds if share_cache else calls, advise)
         if stepped.done < steps and not any(finding.runtime == runtime.name for finding in report.findings):
             auditing.unverified(f"only {stepped.done} of {steps} steps were right: {stepped.stopped}")

@@ -58,14 +58,20 @@ class Pieces:
         readers = {reader for place in places for name in self.results(place) for reader in self.readers[name]}
         return [place for place in self.places if place in makers or place in readers or place in places]
 
+    def extent(self, places: Sequence[int]) -> tuple[list[int], list[str]]:
+        """These nodes with those that make their constants and sizes, and the traced tensors that all of them read."""
+        made, chosen = [name for place in places for name in self.results(place)], set(places)
+        inside, edge = self.index.cone(
+            made, lambda name: self._is_known(name) and self.index.producers[name] not in chosen
+        )
+        return inside, [name for name in edge if name in self.index.data]
+
     def cut(self, places: Sequence[int], exposed: bool = False) -> Piece:
         """Its outputs are what other nodes read, or everything if `exposed`."""
         made, chosen = [name for place in places for name in self.results(place)], set(places)
         outputs = [name for name in made if exposed or self.readers[name] - chosen]
-        inside, edge = self.index.cone(
-            made, lambda name: self._is_known(name) and self.index.producers[name] not in chosen
-        )
-        inputs = {name: self._port(name, self._is_static) for name in edge if name in self.index.data}
+        inside, given = self.extent(places)
+        inputs = {name: self._port(name, self._is_static) for name in given}
         sources, results = (
             {name: Link(port) for name, port in inputs.items()},
             [(n, Link(self._port(n))) for n in outputs],

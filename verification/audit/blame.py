@@ -1,7 +1,7 @@
 """Finds what is to blame in one session: its rewrite, a kernel, or the compiled whole."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
@@ -19,23 +19,27 @@ from ..judge.judge import judge
 from ..judge.judgement import RegionStatus
 from ..judge.request import Request, Rewrite
 from ..judge.run.compare.device_bound import Accuracy, compare_to_bound
+from ..judge.run.kernels.points import Points
 from ..model.index import Index
 from ..model.model import Feed, Model
 from ..model.noise import without_chance
 from ..model.traverse import label
 from ..reference.evaluator import Evaluation, EvaluationError, signature
-from ..reference.modes import NoOverflow
+from ..reference.modes import NoOverflow, RoundedPerNode, ValuesOnly
 from ..reference.operation import CannotJudge
 from ..runtimes.runtime import Execution, Failure, Runtime
 from ..runtimes.session_graph import optimized
 from . import session
 from .bisect import Origins, Piece, Pieces, results
 from .draws import wrong_draws
+from .explain.accuracy import ChosenLevel
+from .explain.rounding import why_lawful
+from .explain.workarounds import remedy
 from .per_node import NodeAudit, suspects
 from .refused import sizes_of
 from .report import AuditReport, SessionResult
 from .session import MAX_ERROR_UNITS, ErrorUnit
-from .workarounds import remedy
+from .sizes import SizeAudit
 
 # Where another finding already makes the outputs wrong, compiling is blamed too only if it is this many times worse.
 WORSE = 8
@@ -69,11 +73,15 @@ class SessionAudit:
         self.feeds, self.usual = traces.feeds, usual
         self.pieces = Pieces(traces, range(len(self.feeds)))
         self.result = report.sessions[runtime.name] = SessionResult(runtime.device, runtime.version)
+        self.level = ChosenLevel(model, model)
+        self.as_called: Callable[[Feed], Feed] = lambda feed: feed
+        self.sized: SizeAudit | None = None
+        self.ideal = model  # whose rounding is the unit of error
 
     @cached_property
     def unit(self) -> ErrorUnit:
         truths = [*map(self.traces.outputs, self.pieces.numbers)]
-        return ErrorUnit(self.model, self.feeds, truths, self.traces.definitions)
+        return ErrorUnit(self.ideal, self.feeds, truths, self.traces.definitions)
 
     def run(self, folder: Path, real: Model, feeds: list[Feed], advise: bool) -> None:
         """The rewrite that is judged is that of the `real` model, which draws its noise, on pasts without room."""
@@ -85,15 +93,32 @@ class SessionAudit:
             self.unverified("every node fell back to the CPU")
         findings = [self._failure()] if self.usual.failure else []
         self.request.progress("Judging the session's rewrite", 0, 0)
-        if isinstance(rewritten := optimized(self.runtime, real, folder), Model):
-            findings += self._rewrite(real, rewritten, feeds)
-            rewritten, _ = without_chance(rewritten, rewritten) or (rewritten, None)
-        else:
-            self.unverified(f"its rewrite was not seen, as the session {rewritten.failure}")
-        findings += self._kernels(rewritten if isinstance(rewritten, Model) else self.model, findings)
+        rewritten, graph = optimized(self.runtime, real, folder), self.model
+        if isinstance(rewritten, Model):
+            graph, _ = without_chance(rewritten, rewritten) or (rewritten, None)
+            if self.request.max_loss is None:
+                self.level = ChosenLevel(Index(real).model, rewritten)
+            else:
+                self.ideal = graph
+            findings += self._rewrite(real, self.level.undone(rewritten), feeds)
         if not (self.usual.failure or why):
             self.result.errors = session.errors(self.unit.truths, self.usual.outputs)
-            findings += self._whole(bool(findings))
+        with closing(Traces(Index(graph), self.traces.definitions)) as traces:
+            nodes = self._run_kernels(traces)
+            findings += self._kernels(nodes, findings, not isinstance(rewritten, Model)) if nodes else []
+            if not isinstance(rewritten, Model):
+                if any(finding.failure for finding in findings):
+                    self.result.notes.append(f"Its rewrite was not seen, as the session {rewritten.failure}")
+                else:
+                    self.unverified(f"its rewrite was not seen, as the session {rewritten.failure}")
+            if not (self.usual.failure or why):
+                findings += self._whole(bool(findings))
+            if nodes:
+                findings += self._at_other_sizes(nodes, feeds, findings)
+            if not (findings or any(gap.runtime == self.runtime.name for gap in self.report.unverified)):
+                self.result.lawful = why_lawful(self.result, self.unit, nodes)
+                if self.level.level:
+                    self.result.notes.append(f"{self.level.words}. This device does not")
         if real is not self.model:
             self.report.findings += wrong_draws(self.runtime, real)
             if not self.usual.failure and (run := session.run(self.runtime, real, self.feeds[:1])).failure:
@@ -119,7 +144,7 @@ class SessionAudit:
         last, compiled = Piece(example.before, list(example.feeds[-1:])), finding.stage == Stage.COMPILED
         if not example.feeds[1:]:
             return finding
-        if finding.failure and not session.run(self.runtime, last.model, last.feeds).failure:
+        if finding.failure and not session.run(self.runtime, last.model, last.feeds, not finding.session_mode).failure:
             return finding
         if (
             self._accuracy(last, compiled).difference
@@ -174,7 +199,10 @@ class SessionAudit:
             assert example and example.witness is not None
             piece = Piece(example.before, [*map(example.before.accepted, example.feeds)])
             models = without_chance(real, rewritten) or (real, rewritten)
-            old, new = (session.evaluated(model, [example.witness], self.traces.definitions) for model in models)
+            mode = RoundedPerNode if finding.difference and finding.difference.in_own_types else ValuesOnly
+            old, new = (
+                session.evaluated(model, [example.witness], self.traces.definitions, mode()) for model in models
+            )
             change = f"The session turns {', '.join(finding.nodes)} into {', '.join(finding.replacement) or 'nothing'}."
             places = {*example.before.outputs, *finding.also_at}
             sites = [span.inner for span in judgement.spans if any(cut.before in places for cut in span.ends)]
@@ -189,28 +217,81 @@ class SessionAudit:
                 counterexample=Counterexample(piece.model, None, piece.feeds, example.witness, optimized=True),
             )
 
-    def _kernels(self, model: Model, earlier: list[Finding]) -> list[Finding]:
-        with closing(Traces(Index(model), self.traces.definitions)) as traces:
-            try:
-                for feed in self.feeds:
-                    traces.add(feed)
-            except EvaluationError as error:
-                self.unverified(f"its kernels were not run, as in the rewritten model {error}")
-                return []
-            nodes = NodeAudit(self.runtime, Pieces(traces, self.pieces.numbers))
-            nodes.run(self.request.progress)
-            self.result.nodes = list(nodes.results.values())
-            self.report.elements += nodes.elements
-            if skipped := [result for result in self.result.nodes if result.reason]:
-                more = f" ({len(skipped)} nodes in all)" if len(skipped) > 1 else ""
-                self.unverified(f"{skipped[0].node} was not verified, as {skipped[0].reason}{more}")
-            findings = list(nodes.findings())
-            if self.usual.failure:  # otherwise a node fails only because its result was exposed
-                for each in nodes.failing():
-                    if all(each.operators[0] not in other.operators for other in (*earlier, *findings)):
-                        findings.append(each)
-            origins = Origins(self.pieces.index, traces.index)
-            return [replace(each, sites=tuple(filter(None, map(origins.of, each.sites)))) for each in findings]
+    def _run_kernels(self, traces: Traces) -> NodeAudit | None:
+        try:
+            for feed in self.feeds:
+                traces.add(feed)
+        except EvaluationError as error:
+            self.unverified(f"its kernels were not run, as in the rewritten model {error}")
+            return None
+        nodes = NodeAudit(self.runtime, Pieces(traces, self.pieces.numbers), self.level.undone)
+        nodes.run(self.request.progress)
+        self.result.nodes = list(nodes.results.values())
+        self.report.elements += nodes.elements
+        return nodes
+
+    def _kernels(self, nodes: NodeAudit, earlier: list[Finding], fails_uncompiled: bool) -> list[Finding]:
+        findings = list(nodes.findings())
+        if np.inf in self.result.errors.values():
+            findings += nodes.losing_nans()
+        for each in nodes.failing():
+            # Otherwise a node may fail only because its result was exposed.
+            is_fault = self.usual.failure or fails_uncompiled or each.failure == Failure.CRASH
+            if is_fault and all(each.operators[0] not in other.operators for other in (*earlier, *findings)):
+                findings.append(self._with_its_mode(each))
+        failing = {name for each in (*earlier, *findings) if each.failure for name in each.operators}
+        unmeasured = (result for result in self.result.nodes if result.reason)
+        if skipped := [result for result in unmeasured if result.operator not in failing]:
+            more = f" ({len(skipped)} nodes in all)" if len(skipped) > 1 else ""
+            self.unverified(f"{skipped[0].node} was not verified, as {skipped[0].reason}{more}")
+        return self._in_the_model(findings, nodes)
+
+    def _at_other_sizes(self, nodes: NodeAudit, feeds: list[Feed], earlier: list[Finding]) -> list[Finding]:
+        """An operator gets no second finding of one sort."""
+        points = Points(self.model, feeds, nodes.pieces.traces, self.request, self.as_called)
+        self.sized = SizeAudit(nodes, points)
+        found = [
+            self._with_its_mode(each) if each.failure else each for each in self.sized.findings(self.request.progress)
+        ]
+        self.result.sizes = self.sized.sizes
+        if points.tracks and not self.sized.sizes:
+            self.result.notes.append("Kernels ran only at the sizes of the inputs")
+        if imprecise := ", ".join(sorted(self.sized.imprecise)):
+            self.result.notes.append(f"Beyond the bound at other sizes, but within the margin for those: {imprecise}")
+        self.report.elements += self.sized.elements
+        said = {(*each.operators, each.failure) for each in earlier}
+        return [each for each in self._in_the_model(found, nodes) if (*each.operators, each.failure) not in said]
+
+    def _in_the_model(self, findings: list[Finding], nodes: NodeAudit) -> list[Finding]:
+        """With the model's own nodes as their sites."""
+        origins = Origins(self.pieces.index, nodes.pieces.index)
+        findings = [replace(each, sites=tuple(filter(None, map(origins.of, each.sites)))) for each in findings]
+        return [*map(self._on_the_level, findings)]
+
+    def _on_the_level(self, finding: Finding) -> Finding:
+        """Blame the accuracy level that the session chose, if the kernel is right without it."""
+        example = finding.counterexample
+        if not (example and self.level.level and finding.ratio and finding.operators == ["MatMulNBits"]):
+            return finding
+        exact = self._accuracy(Piece(self.level.undone(example.before), [*example.feeds]))
+        if exact.difference:
+            return finding
+        sites = (tensor for site in finding.sites[:1] for tensor in site)
+        producers = self.pieces.index.producers
+        places = [producers[name] for name in sites if producers.get(name) in self.pieces.places]
+        if places and any(example.witness is feed for feed in self.feeds):
+            # The model's own nodes, for which a session makes the same choice.
+            piece = self.pieces.cut(places)
+            example = Counterexample(piece.model, None, piece.feeds[: len(example.feeds)], example.witness, True)
+        return self.level.blamed(replace(finding, counterexample=example))
+
+    def _with_its_mode(self, finding: Finding) -> Finding:
+        """Nodes are run uncompiled, and a default session may compile the one that fails."""
+        example = finding.counterexample
+        assert example
+        if not self.runtime.uncompiled or session.run(self.runtime, example.before, example.feeds).failure:
+            return finding
+        return replace(finding, session_mode=self.runtime.modes[0])
 
     def _whole(self, explained: bool) -> Iterator[Finding]:
         """Measure the unmodified session, since exposing a tensor changes what is fused and compiled."""
@@ -254,6 +335,8 @@ class SessionAudit:
     def _remedy(self, finding: Finding) -> str:
         assert finding.counterexample and finding.counterexample.witness is not None
         witness, definitions = finding.counterexample.witness, self.traces.definitions
+        if self.sized and self.sized.is_costly(witness):
+            return ""
         if any(witness is feed for feed in self.feeds):
             return remedy(self.runtime, self.model, self.feeds, self.unit, finding, self.usual)
         unit = ErrorUnit(self.model, [witness], session.evaluated(self.model, [witness], definitions), definitions)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto
 
-from ..judge.finding import Counterexample, Difference, Finding, Kind, Stage, differing, gist
+from ..judge.finding import Counterexample, Difference, Finding, Kind, Measure, Stage, differing, gist
 from ..judge.pair import Pair, Terms
 from ..judge.request import Progress
 from ..judge.run.compare import device
 from ..judge.run.compare.device_bound import compare_to_bound
 from ..judge.run.compare.equivalence import compare
+from ..judge.run.kernels.margin import with_margin
 from ..model.model import Array, Feed, Model
 from ..model.traverse import label
 from ..reference.bounded_tensor import Tensor, precision
@@ -30,6 +31,7 @@ from .report import NodeResult
 from .session import errors, first_failing
 
 MOST_EXPOSED = 1 << 25  # elements in one session
+MOST_KEPT = 1 << 21  # errors of kernels that are right
 
 
 @dataclass
@@ -43,14 +45,29 @@ class _Miss:
 class NodeAudit:
     """Many nodes share a session in which every tensor is an output. A failure costs only the node that causes it."""
 
-    def __init__(self, runtime: Runtime, pieces: Pieces) -> None:
-        self.runtime, self.pieces = runtime, pieces
+    def __init__(
+        self, runtime: Runtime, pieces: Pieces, meant: Callable[[Model], Model], at_many_sizes: bool = False
+    ) -> None:
+        """`meant` gives the model whose float64 results are the truth for a piece.
+
+        A finding shows the input with the worst ratio. `at_many_sizes` it shows the first, which is the smallest, and
+        must lie beyond the margin.
+        """
+        self.runtime, self.pieces, self.meant, self.at_many_sizes = runtime, pieces, meant, at_many_sizes
+        self.wrong_on: dict[int, set[int]] = defaultdict(set)  # for each node, the numbers of the inputs
+        self._telling: dict[int, set[int]] = defaultdict(set)  # likewise, where enough was not masked
         self.results = {place: NodeResult(label(node := pieces.node(place)), node.op_type) for place in pieces.places}
         self.elements = 0
         self.failures: dict[bytes, tuple[int, Execution]] = {}  # the first for each operator with its attributes
         self._misses: dict[int, _Miss] = {}
+        self._lost: dict[int, _Miss] = {}  # the nodes that gave a number in place of a NaN or an infinity
         self._session_of: dict[int, Sequence[int]] = {}  # the nodes that each one ran with
-        self._errors: dict[tuple[int, str], Any] = {}  # what a faulty kernel added to a tensor, on each input
+        self._errors: dict[tuple[int, str], Any] = {}  # what a kernel added to a tensor, on each input
+        self._numbers: dict[tuple[int, str], Array] = {}  # the results of those that lost a NaN or an infinity
+
+    @property
+    def kept_all_errors(self) -> bool:
+        return self.elements <= MOST_KEPT
 
     def run(self, progress: Progress) -> None:
         for done, places in self._batches():
@@ -77,7 +94,7 @@ class NodeAudit:
                 operators=[operator],
                 nodes=[self.results[miss.place].node for miss in misses],
                 ratio=worst.ratio,
-                effect=self._moves(misses),
+                effect=self.moves(miss.place for miss in misses),
                 counterexample=example,
                 sites=tuple(results(self.pieces.index, [miss.place]) for miss in (worst, *misses)),
             )
@@ -86,6 +103,27 @@ class NodeAudit:
                 finding = replace(finding, statement=f"It is right alone, and wrong in one session with {others}.")
             known = self._known(example)
             yield replace(finding, cause=known.cause, known_in=known.known_in) if known else finding
+
+    def losing_nans(self) -> Iterator[Finding]:
+        """One for each operator that gives a number for a NaN or an infinity, if an output then changes."""
+        by_operator: dict[str, list[int]] = defaultdict(list)
+        for place in self._lost:
+            by_operator[self.pieces.node(place).op_type].append(place)
+        for operator, places in by_operator.items():
+            if np.inf in (effect := self.moves(places)).values():
+                first = self._lost[places[0]]
+                yield Finding(
+                    Kind.KERNEL,
+                    "a lost NaN or infinity",
+                    "It hides a NaN or an infinity. If no input can lead to one, say so with --range.",
+                    replace(first.difference, is_output=False),
+                    effect,
+                    self._example(first.place, first.number),
+                    operators=[operator],
+                    nodes=[self.results[place].node for place in places],
+                    stage=Stage.KERNEL,
+                    sites=tuple(results(self.pieces.index, [place]) for place in places),
+                )
 
     def failing(self) -> Iterator[Finding]:
         """One for each operator, with its attributes, that does not load or run."""
@@ -103,7 +141,7 @@ class NodeAudit:
         """Few other nodes beside which this one is wrong, if it is right alone. It may get another's shader."""
 
         def shows(others: list[int]) -> bool:
-            trial = NodeAudit(self.runtime, self.pieces)
+            trial = NodeAudit(self.runtime, self.pieces, self.meant, self.at_many_sizes)
             trial._run(sorted([place, *others]))
             return place in trial._misses
 
@@ -156,6 +194,7 @@ class NodeAudit:
 
     def _judge(self, places: Sequence[int], piece: Piece, outputs: list[Feed]) -> None:
         producers, masked = self.pieces.index.producers, defaultdict[int, list[float]](list)
+        meant = self.meant(piece.model)
         for number, (feed, found) in enumerate(zip(piece.feeds, outputs, strict=True)):
             mode = NoOverflow()
 
@@ -164,10 +203,12 @@ class NodeAudit:
                     return truth
                 values = np.asarray(found.pop(name))
                 masked[producers[name]].append(self._measure(producers[name], name, number, truth, values))
+                if masked[producers[name]][-1] <= device.MAX_MASKED_SHARE:
+                    self._telling[producers[name]].add(number)
                 return NoOverflow().given(values) if values.shape == truth.shape else truth
 
             with suppress(EvaluationError, CannotJudge):  # a faulty kernel may have given an index that is none
-                evaluation = Evaluation(piece.model, feed, mode, self.pieces.traces.definitions, observe)
+                evaluation = Evaluation(meant, feed, mode, self.pieces.traces.definitions, observe)
                 for node in evaluation.unknown:
                     # One in a subgraph, or among the constants, has no entry. What it feeds then has no truth.
                     maker = producers.get(node.output[0])
@@ -188,17 +229,30 @@ class NodeAudit:
         truth = representable(truth)
         found, result = compare_to_bound([({name: truth}, None)], [{name: values}]), self.results[place]
         self.elements += values.size
-        if found.difference and found.ratio > (result.ratio or 0):
-            self._misses[place] = _Miss(place, found.difference, found.ratio, number)
-        if found.difference and truth.unit and values.shape == truth.shape:
-            with np.errstate(all="ignore"):
-                self._errors[number, name] = np.float32(values - truth.value)
+        if found.difference and not (self.at_many_sizes and self._is_within_margin(place, number, truth, values)):
+            self.wrong_on[place].add(number)
+            if place not in self._misses or (self._misses[place].ratio < found.ratio and not self.at_many_sizes):
+                self._misses[place] = _Miss(place, found.difference, found.ratio, number)
+        if truth.unit and values.shape == truth.shape:
+            if found.difference or (self.kept_all_errors and not self.at_many_sizes):
+                with np.errstate(all="ignore"):
+                    self._errors[number, name] = np.float32(np.where(np.isfinite(truth.value), values - truth.value, 0))
+            if not found.difference and (lost := np.isfinite(values) & ~np.isfinite(truth.value)).any():
+                at = tuple(map(int, np.unravel_index(lost.argmax(), lost.shape)))
+                difference = Difference(name, Measure.ELEMENT, index=at, expected=float(truth.value[at]))
+                self._lost.setdefault(place, _Miss(place, difference, np.inf, number))
+                self._numbers[number, name] = values
         result.ratio = max(result.ratio or 0, found.ratio)
         return (
             float((np.isinf(truth.error) & (values != truth.value)).mean())
             if values.shape == truth.shape and values.size
             else 0.0
         )
+
+    def _is_within_margin(self, place: int, number: int, truth: Tensor, values: Array) -> bool:
+        shapes = self.pieces.traces.shapes[number]
+        wider = with_margin(truth, (shapes.get(name, ()) for name in self.pieces.node(place).input))
+        return not compare_to_bound([({"": wider}, None)], [{"": values}]).difference
 
     def _known(self, example: Counterexample) -> Finding | None:
         """The runtime's documented fault that explains this node's result, if one does."""
@@ -208,15 +262,28 @@ class NodeAudit:
         [found] = device.measure(self.runtime, [(pair, replace(compare(pair), by_itself=True))])
         return found.finding if found.finding and found.finding.known else None
 
-    def _moves(self, misses: list[_Miss]) -> dict[str, float]:
+    def measured_on(self, place: int) -> set[int]:
+        """The numbers of the inputs on which the node was held against float64."""
+        return set() if self.results[place].reason else self._telling[place]
+
+    def largest_error(self, place: int) -> float:
+        kept = (error for (_, name), error in self._errors.items() if name in self.pieces.results(place))
+        return max((float(np.abs(error).max(initial=0)) for error in kept), default=0)
+
+    def moves(self, places: Iterable[int]) -> dict[str, float]:
         """How far each output moves with these kernels' errors alone, added in float64."""
-        traces, names = self.pieces.traces, {name for miss in misses for name in self.pieces.results(miss.place)}
+        traces, names = self.pieces.traces, {name for place in places for name in self.pieces.results(place)}
 
         def add(number: int, name: str, tensor: Tensor) -> Tensor:
-            error = self._errors.get((number, name)) if name in names else None
+            if name not in names:
+                return tensor
+            if (number, name) in self._numbers:
+                return tensor.like(np.where(np.isfinite(tensor.value), tensor.value, self._numbers[number, name]))
+            error = self._errors.get((number, name))
             return tensor if error is None else tensor.like(tensor.value + error)
 
-        numbers = sorted({number for number, name in self._errors if name in names})
+        numbers = sorted({number for number, name in (*self._errors, *self._numbers) if name in names})
+        numbers = [number for number in numbers if traces.outputs(number)]
         with suppress(EvaluationError, CannotJudge):
             model, definitions = traces.index.model, traces.definitions
             runs = (

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from ..judge.decide.verdict import Unverified, Verdict, decide
 from ..judge.finding import Finding
+from ..judge.run.kernels.points import Sizes
 
 
 @dataclass
@@ -29,6 +30,9 @@ class SessionResult:
     nodes: list[NodeResult] = field(default_factory=list)
     steps: int = 0  # that were right, in one session
     shared_cache: bool = False
+    sizes: dict[str, Sizes] = field(default_factory=dict)  # at which kernels ran, by open dimension
+    lawful: str = ""  # why the errors are, if the session passes
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass

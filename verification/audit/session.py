@@ -69,10 +69,11 @@ class ErrorUnit:
     def __init__(self, model: Model, feeds: Sequence[Feed], truths: Values, definitions: Definitions) -> None:
         self.truths, self.ideal = truths, errors(truths, evaluated(model, feeds, definitions, RoundedPerNode()))
         types = {entry.name: entry.type.tensor_type.elem_type for entry in model.proto.graph.output}
-        self.units = {}
+        self.units, self.peaks = {}, {}
         for name in (name for name in self.ideal if truths[0][name].dtype.kind == "f"):
             eps = precision(helper.tensor_dtype_to_np_dtype(types[name] or TensorProto.FLOAT)).eps
-            self.units[name] = self.ideal[name] + eps * max(Tensor(t[name], t[name].dtype).largest for t in truths)
+            self.peaks[name] = max(Tensor(t[name], t[name].dtype).largest for t in truths)
+            self.units[name] = self.ideal[name] + eps * self.peaks[name]
 
     def __call__(self, execution: Execution) -> float:
         """The worst output's error, in those units. Integers are left to the kernels, since one tie may change them."""

@@ -31,6 +31,8 @@ from .search.structure import structure
 from .settings import Settings
 from .workers.worker_state import WorkerState
 
+KERNEL_WORK = 4e7  # for the kernels of a case, at other sizes
+
 
 @dataclass
 class Attempt:
@@ -189,7 +191,10 @@ def _judged(state: WorkerState, settings: Settings, attempts: Iterable[Attempt],
             tried.append((case, result, missed(case, after) if case.expects_fusion else None))
             if not result.unchanged:
                 changed.append((attempt, result))
-                yield Rewrite(Model(case.model), after, case.feeds, case.irrationals, subject.target, generated=True)
+                rewrite = Rewrite(
+                    Model(case.model), after, case.feeds, case.irrationals, subject.target, generated=True
+                )
+                yield replace(rewrite, kernel_work=KERNEL_WORK if _is_plain_and_open(case) else 0)
 
     runtimes = [*map(state.runtimes.get, settings.runtimes)]
     max_loss = math.inf if subject.lossy else None  # how much a made-up graph loses says nothing of the subject
@@ -208,6 +213,11 @@ def _judged(state: WorkerState, settings: Settings, attempts: Iterable[Attempt],
         if miss and case.pattern in settings.claims | subject.claims:
             result.judgement.findings.append(miss)
     return [result for _, result, _ in tried]
+
+
+def _is_plain_and_open(case: Case) -> bool:
+    """Other variants bring in the same kernels, so only these are run at many sizes."""
+    return case.traits.get("dimensions") == "symbolic" and case.traits.keys() <= {"dimensions", "type"}
 
 
 def _lost_kernel(state: WorkerState, attempt: Attempt, judgement: Judgement) -> Finding | None:

@@ -4,6 +4,7 @@ import gc
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -58,21 +59,9 @@ def requested(
         stated_ranges(models[0], ranges := _each_once(options.range, "--range"))
         check_outputs([options.json, options.html, options.out and options.out / REGION_FILE], files)
         runtimes, absent = pool.select(options.runtime, options.strict)
+        request = Request(runtimes, bool(options.runtime), absent, inputs, dims, ranges)
+        request = replace(request, progress=stages, follow=stages.follow, implied=implied, files=files)
         try:
-            yield (
-                models,
-                Request(
-                    runtimes,
-                    bool(options.runtime),
-                    absent,
-                    inputs,
-                    dims,
-                    ranges,
-                    progress=stages,
-                    follow=stages.follow,
-                    implied=implied,
-                    files=files,
-                ),
-            )
+            yield models, request.at_own_sizes() if options.own_sizes else request
         except TooLong as error:
             raise BeyondLimit(f"{what}: {error}; raise --loop-trips if it is meant to") from error

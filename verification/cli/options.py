@@ -151,10 +151,6 @@ def parser() -> argparse.ArgumentParser:
     )
     check.add_argument("before", type=path, metavar="BEFORE.onnx")
     check.add_argument("after", type=path, metavar="AFTER.onnx")
-    check.add_argument("--allow-lossy", action="store_true", help="allow what float16 or quantization loses")
-    check.add_argument(
-        "--max-loss", type=fraction, metavar="FRACTION", help="the most that an output may then lose, up to 1 (0.1)"
-    )
     check.add_argument(
         "--dropped", action="append", default=[], metavar="NAME", help="an input or output that AFTER may lack"
     )
@@ -172,8 +168,13 @@ def parser() -> argparse.ArgumentParser:
     )
     for regional in check, audit:
         add = regional.add_argument
+        add("--allow-lossy", action="store_true", help="allow what float16 or quantization loses")
+        add(
+            "--max-loss", type=fraction, metavar="FRACTION", help="the most that an output may then lose, up to 1 (0.1)"
+        )
         add("--inputs", type=path, action="append", default=[], metavar="PATH", help=INPUTS)
         add("--dim", type=dimension, action="append", default=[], metavar="NAME=N", help="fix an open dimension")
+        add("--own-sizes", action="store_true", help="run kernels only at the sizes of the inputs")
         add("--range", type=interval, action="append", default=[], metavar="NAME=LOW:HIGH", help="bound an input")
         add("--out", type=path, metavar="DIR", help="save the faulty nodes as a reproducer")
         add("--html", type=path, metavar="F", help="write a self-contained page")

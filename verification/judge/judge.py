@@ -36,6 +36,7 @@ from .run.compare.device import Measurement
 from .run.compare.device_bound import LARGEST_RATIO
 from .run.compare.equivalence import Equivalence, compare
 from .run.device_runs import DeviceQueue
+from .run.kernels.brought_in import BroughtIn
 from .run.losses import beyond_limit, measure_losses
 from .run.refine import RegionVerdict, judge_regions, judged_again
 from .run.search import RegionSearch, float_reach, sweep_sizes
@@ -91,6 +92,7 @@ class _Judging:
         self.ledger.add([REFERENCE, VALIDITY, INTERFACE, PLAN, *([LOSS] if terms.lossy else [])])
         self.ledger.add(Goal(Aim.RUN, runtime.name) for runtime in request.runtimes)
         self.whole: Equivalence | None = None  # if one region is all that there is
+        self.judged: list[Region] = []  # those that agree
         self.is_faulty = False  # some region is
         self.lossiest: tuple[float, Region] | None = None
         self.failures: dict[str, tuple[Region, RegionResult, Measurement]] = {}  # the first region on each runtime
@@ -142,6 +144,7 @@ class _Judging:
             if pair.terms.max_loss is not None:
                 self._measure_losses(regions, pair.terms.max_loss)
             self._run_whole(traces)
+            self._run_at_other_sizes(plan)
         if not pair.terms.empty and all(feed and not any(x.size for x in feed.values()) for feed in pair.feeds):
             result.unjudged = "the inputs are empty"
         return result
@@ -284,6 +287,7 @@ class _Judging:
                 self._record(agreement, Incomplete(found.unprobed), region, summary)
             else:
                 self._record(agreement, Done(), region, summary)
+                self.judged.append(region)
                 owing.append((region, bool(found.excused), summary))
             if region.is_whole and region.outputs.keys() == set(self.pair.before.outputs):
                 self.whole = found
@@ -372,6 +376,28 @@ class _Judging:
             self._record_whole(runtime.name, found)
         result.elements += compared
 
+    def _run_at_other_sizes(self, plan: Plan) -> None:
+        result, work = self.result, self.rewrite.kernel_work or self.request.budget.kernel_work
+        devices = [runtime for runtime in self.request.runtimes if runtime.arbiter()]  # the sweep has run the CPU
+        if not (work and devices):
+            return
+        self.queue.finish()
+        summaries = {tuple(summary.outputs): summary for summary in result.regions}
+
+        def summary_of(region: Region) -> RegionResult:
+            return summaries[tuple(cut.before for cut in region.cuts)]
+
+        def is_right(region: Region, runtime: str) -> bool:
+            if not plan.thorough:
+                return runtime in result.whole_on and not result.measurements[runtime].is_faulty
+            return runtime in summary_of(region).ratios and summary_of(region).status != RegionStatus.FAULTY
+
+        request = replace(self.request, runtimes=devices, budget=replace(self.request.budget, kernel_work=work))
+        kernels = BroughtIn(plan.regions, self.judged, request)
+        for region, finding in kernels.faults(is_right):
+            self._add_device_fault(finding, summary_of(region))
+        result.kernel_sizes = kernels.sizes
+
     def _record_whole(self, runtime: str, found: Measurement) -> None:
         result = self.result
         self.ledger.record(Goal(Aim.RUN, runtime), Done())  # the measurement says how it went
@@ -397,7 +423,9 @@ class _Judging:
         """Report what a device did to a region. Regions with the same operators, or known fault, share a finding."""
         assert found.finding
         example = Counterexample(*region.models, [region.feed(found.feed_index)], self.pair.feeds[found.feed_index])
-        finding = replace(region.located(found.finding), counterexample=example)
+        self._add_device_fault(replace(region.located(found.finding), counterexample=example), summary)
+
+    def _add_device_fault(self, finding: Finding, summary: RegionResult) -> None:
         if not finding.known:
             summary.status, summary.reason = RegionStatus.FAULTY, finding.message
         earlier = (

@@ -13,6 +13,7 @@ from .decide.verdict import Unverified, Verdict, decide
 from .finding import Finding
 from .plan.ledger import Ledger
 from .run.compare.device import Measurement
+from .run.kernels.points import Sizes
 from .run.losses import Loss
 
 ALIKE = 4  # times, between the errors that one fault gives in different layers
@@ -75,6 +76,7 @@ class Judgement:
     assumptions: list[str] = field(default_factory=list)  # all that narrowed the search
     ledger: Ledger = field(default_factory=Ledger)
     sizes: dict[str, list[int]] = field(default_factory=dict)  # at which both models ran, by open dimension
+    kernel_sizes: dict[str, dict[str, Sizes]] = field(default_factory=dict)  # at which new kernels ran, by runtime
     reach: float = 0.0  # of the floats in the inputs
     notes: list[str] = field(default_factory=list)
 

@@ -1,7 +1,7 @@
 """What the judge is asked: the rewrite, the user's conditions, and how much work it may spend."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -52,9 +52,10 @@ class Budget:
     # searched only if the rewrite has moved a threshold.
     in_detail: bool = True
     sweeping_work: float = 5e7  # for each open dimension, on sizes beyond those owed; with none there is no search
+    kernel_work: float = 0  # on each runtime, for running kernels at other sizes than those of the feeds
 
 
-THOROUGH = Budget()  # for a user's model
+THOROUGH = Budget(kernel_work=4e7)  # for a user's model
 ONE_CASE = Budget(256, 0, False, 5e6)  # for a small one, whose bound stays sharp to its end
 NO_PROBES = Budget(0, 0, False, 0)  # for shrinking a case that fails without any
 MANY_CASES = Budget(2, 1, False, 1e6)  # for a campaign, whose cases share the list of probes between them
@@ -70,6 +71,7 @@ class Rewrite:
     irrationals: tuple[float, ...] = ()
     target: str = ""
     generated: bool = False  # the original may be made so that no runtime can run it, or only with a vast bound
+    kernel_work: float = 0  # in place of the budget's, for one of a campaign's cases
     internal: bool = False  # the result is a session's own graph, which need not be valid ONNX or keep the interface
 
 
@@ -95,6 +97,10 @@ class Request:
     def cpu(self) -> Runtime | None:
         """The runtime that says which inputs a model takes."""
         return next((runtime.arbiter() or runtime for runtime in (*self.runtimes, *self.kernels)), None)
+
+    def at_own_sizes(self) -> "Request":
+        """With the kernels run on the feeds alone."""
+        return replace(self, budget=replace(self.budget, kernel_work=0))
 
     def feeds(self, model: Model, definitions: Definitions, gentle: bool = False, singly: bool = False) -> list[Feed]:
         check_dims(model, self.dims)

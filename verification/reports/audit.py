@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ..audit.report import AuditReport, SessionResult
@@ -75,7 +75,8 @@ def headline(report: AuditReport) -> str:
     if verdict.status == Status.NOT_VERIFIED:
         return f"Not verified: no finding{assuming}, but {'; '.join(map(str, verdict.unverified))}."
     if verdict.passed:
-        return f"Passed in a default session on {' and '.join(verdict.runtimes)}{assuming}."
+        reach = wording.kernels_reach([result.sizes for result in report.sessions.values()])
+        return f"Passed in a default session on {' and '.join(verdict.runtimes)}{assuming}.{reach}"
     return f"Failed: {counted(len(report.findings), 'finding')}{assuming}."
 
 
@@ -132,7 +133,8 @@ def _repair(repair: Repaired | None) -> Iterator[str]:
         if session.on_cpu:
             yield f"  On {name}, these nodes run on the CPU: {_on_cpu(session)}"
     assumed = dict.fromkeys([*result.report.assumptions, *(result.judgement.assumptions if result.judgement else ())])
-    yield f"  {headline(replace(result.report, assumptions=list(assumed)))[:-1]}, and against the original."
+    passed = f"Passed in a default session on {' and '.join(result.report.sessions)}"
+    yield f"  {passed}{wording.assuming(list(assumed))}, and against the original."
 
 
 def _on_cpu(result: SessionResult) -> str:
@@ -148,6 +150,7 @@ def _summary(result: SessionResult) -> Iterator[str]:
         if masked:
             worst += f"; {masked:.1%} masked"
         yield f"{len(ratios):,} of {counted(len(result.nodes), 'node')} measured; {worst}"
+    yield from wording.kernel_sizes(result.sizes)
     if result.steps:
         yield f"{counted(result.steps, 'step')} right in one session"
     if result.shared_cache:
@@ -156,6 +159,9 @@ def _summary(result: SessionResult) -> Iterator[str]:
         yield f"Nodes on the CPU: {_on_cpu(result)}"
     if result.errors:
         yield f"From float64, {_outputs(result.errors, 'is off')}"
+    if result.lawful:
+        yield f"That is lawful: {result.lawful}"
+    yield from result.notes
 
 
 def _details(finding: Finding) -> Iterator[str]:

@@ -80,6 +80,10 @@ def document(report: CheckReport, saved: Path | None) -> dict[str, object]:
         "notes": judgement.notes,
         "assumptions": judgement.assumptions,
         "covers": {"floats_up_to": _reach(judgement), "sizes": judgement.sizes},
+        "kernel_sizes": {
+            runtime: {name: asdict(each) for name, each in sizes.items()}
+            for runtime, sizes in judgement.kernel_sizes.items()
+        },
         "goals": {"planned": len(judgement.ledger.results), "done": judgement.ledger.done, "open": judgement.unmet},
         "reproducer": saved and str(saved),
         **verdict_fields(judgement.verdict),
@@ -133,7 +137,7 @@ def headline(judgement: Judgement) -> str:
         line += f". It rests on the runtime's own {', '.join(kernels)}"
     if skipped := [name for name in (*judgement.measurements, *judgement.unavailable) if name not in verdict.runtimes]:
         line += f". Not run on {' or '.join(skipped)}"
-    return f"{line}."
+    return f"{line}.{wording.kernels_reach([sizes for sizes in judgement.kernel_sizes.values() if sizes])}"
 
 
 def findings(judgement: Judgement) -> Iterator[str]:
@@ -265,5 +269,6 @@ def _runs(judgement: Judgement, name: str, device: str) -> Iterator[str]:
         return
     masked = f"; up to {found.masked:.1%} of a region's elements masked" if found.masked else ""
     yield f"{name}: {wording.worst_error(found.ratio)}{masked}, on {device}"
+    yield from (f"  {line}" for line in wording.kernel_sizes(judgement.kernel_sizes.get(name, {})))
     if found.on_cpu:
         yield f"  Fell back to the CPU: {', '.join(found.on_cpu)}"

@@ -3,7 +3,7 @@
 import os
 import shlex
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import onnx
@@ -13,7 +13,9 @@ from ..campaign.report import FLOAT64, DeviceSummary, Regression, Report
 from ..campaign.situation import situation
 from ..judge.decide.verdict import Status, Verdict
 from ..judge.finding import Counterexample, Diagnosis, Finding
+from ..judge.plan.dimensions import AXES_OF_AN_IMAGE, EVERY_DIMENSION
 from ..judge.run.compare.device_bound import LARGEST_RATIO
+from ..judge.run.kernels.points import Sizes
 from ..privacy.data import is_private
 from ..privacy.outline import Outline, outlines
 from ..reproducers.formats import CASE_FILE, CaseManifest, read_manifest
@@ -35,6 +37,26 @@ def worst_error(value: float) -> str:
 
 def times(finding: Finding) -> str:
     return f"({1 + len(finding.also_at)} times)" if finding.also_at else ""
+
+
+def kernel_sizes(sizes: Mapping[str, Sizes]) -> Iterator[str]:
+    """A line for each dimension."""
+    for dimension, each in sizes.items():
+        whole = " ".join(str(size) for size in each.ran if size not in each.in_part)
+        parts = [f"all ran at {whole}"] if whole else []
+        if each.in_part:
+            parts.append(f"some ran at {' '.join(map(str, each.in_part))}")
+        yield f"Kernels by {dimension}: {', and '.join(parts)}"
+
+
+def kernels_reach(runs: Sequence[Mapping[str, Sizes]]) -> str:
+    """A sentence for a headline, with the sizes that kernels reached on every one of some runtimes."""
+    names = [name for name in next(iter(runs), ()) if name not in (EVERY_DIMENSION, AXES_OF_AN_IMAGE)]
+    ends = {name: min(sizes[name].ran[-1] if name in sizes else 0 for sizes in runs) for name in names}
+    if not (reaches := [f"{name} up to {end:,}" for name, end in ends.items() if end]):
+        return ""
+    in_part = any(each.in_part for sizes in runs for each in sizes.values())
+    return f" Kernels ran with {', '.join(reaches)}{', but not each at every size' if in_part else ''}."
 
 
 def cause(diagnosis: Diagnosis) -> str:

@@ -35,6 +35,7 @@ def _rejudge(request: Request, runtime: str, example: Counterexample) -> Iterabl
     runtimes = [each for each in request.runtimes if each.name == runtime]
     inputs = [("a stand-in", feed) for feed in example.feeds]
     request = replace(request, runtimes=runtimes, kernels=request.runtimes, inputs=inputs, dims={}, ranges={})
+    request = request.at_own_sizes()
     with suppress(BadInput):  # the stand-ins do not fit the nodes
         if example.after:
             return judge([Rewrite(example.before, example.after)], request)[0].findings
@@ -82,6 +83,7 @@ def command_for(folder: Path) -> list[str]:
     files = ["before.onnx", "after.onnx"] if manifest.command == "check" else ["model.onnx"]
     earlier = sorted(folder.glob("inputs-*.npz"), key=lambda file: (len(file.name), file.name))
     options = [f"--inputs={file}" for file in (*earlier, folder / "inputs.npz")]
+    options.append("--own-sizes")  # its inputs are open on axes that the model's may not be
     if manifest.runtime:
         options.append(f"--runtime={manifest.runtime}")
     if manifest.lossy:

@@ -18,6 +18,7 @@ class Optimizing(NamedTuple):
     saved: str = ""
     external: bool = False  # saving weights apart lifts the limit of 2 GB, but repeats the initializers of subgraphs
     basic: bool = False  # it stops at what a provider is handed, and so runs on the CPU
+    entries: tuple[tuple[str, str], ...] = ()  # of the session's configuration
 
 
 class Job(NamedTuple):

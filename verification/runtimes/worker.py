@@ -123,7 +123,7 @@ def session(
     optimizing: tuple[tuple[str, ...], str, bool, bool] | None,
     weights: Weights,
 ) -> Any:
-    """`optimizing` holds the fields of `Optimizing` in runtime.py."""
+    """`optimizing` holds the fields of `Optimizing` in runtime.py, but for its entries."""
     import numpy as np
     import onnxruntime
 

@@ -2,6 +2,7 @@
 
 import json
 from argparse import Namespace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from ...audit.audit import audit
 from ...base.errors import BadInput
 from ...base.files import write, write_json
 from ...judge.prepare.inputs.decoder import Decoder
+from ...judge.request import loss_limit
 from ...model.model import Model
 from ...model.model_files import save_derived
 from ...repair.respelling import respelt
@@ -33,7 +35,9 @@ def _shares_cache(model: Model) -> bool:
 def run(options: Namespace) -> int:
     check_out(options.out)
     options.runtime = options.runtime or DEFAULT_RUNTIMES[:1]
+    max_loss = loss_limit(options.allow_lossy, options.max_loss)
     with requested(options, f"auditing {options.model}", options.model) as ([model], request):
+        request = replace(request, max_loss=max_loss)
         share_cache = _shares_cache(model) if options.share_cache is None else options.share_cache
         if options.repair:
             check_repair(options, model, request)

@@ -160,7 +160,8 @@ class Provider:
         source, weights = _source(job.model)
         feeds = [{name: _packed(array) for name, array in feed.items()} for feed in job.feeds]
         shared = {c.present: c.past for c in caches(job.model) if c.can_share} if self.shares_caches else {}
-        return source, feeds, shared, entries, job.optimizing and tuple(job.optimizing), weights
+        entries.update(job.optimizing.entries if job.optimizing else ())
+        return source, feeds, shared, entries, job.optimizing and job.optimizing[:-1], weights
 
     def run_together(self, jobs: Sequence[Job]) -> list[Execution]:
         return self.run(jobs)

@@ -6,13 +6,14 @@ from functools import cache, partial
 
 from fusecheck.fusions import fuse
 
-from ..judge.finding import Finding, Stage
-from ..judge.prepare.inputs.decoder import Decoder
-from ..judge.run.whole_run import is_too_large
-from ..model.model import Feed, Model
-from ..runtimes.runtime import Execution, Optimizing, Runtime
-from . import session
-from .session import MAX_ERROR_UNITS, ErrorUnit
+from ...judge.finding import Finding, Stage
+from ...judge.prepare.inputs.decoder import Decoder
+from ...judge.run.whole_run import is_too_large
+from ...model.model import Feed, Model
+from ...runtimes.runtime import Execution, Optimizing, Runtime
+from .. import session
+from ..session import MAX_ERROR_UNITS, ErrorUnit
+from . import accuracy
 
 MAX_UNITS_WHEN_RUNNING = 1e4  # a remedy for a model that failed counts within this, whatever other fault is left
 MOST_PASSES = 3
@@ -50,6 +51,9 @@ def _candidates(
         model, first = Model(fuse(model.with_weights()).model), "Run fusecheck fuse on the model. "
         yield first[:-2], partial(session.run, runtime, model, feeds)
     run = partial(session.run, runtime, model, feeds)
+    if finding.cause == accuracy.CAUSE:
+        exact = Optimizing(entries=((accuracy.ENTRY, "1"),))
+        yield f'{first}Set the session entry "{accuracy.ENTRY}" to "1"', partial(run, optimizing=exact)
     if "GroupQueryAttention" in finding.operators and (decoder := Decoder.of(model)) and decoder.can_share:
         advice = "Bind each present to its past's buffer, as onnxruntime-genai does, and audit that with --share-cache"
         yield f"{first}{advice}", partial(_in_shared_buffers, runtime, model, feeds, decoder)
