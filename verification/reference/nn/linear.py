@@ -26,6 +26,8 @@ def with_activation(definition: Definition) -> Definition:
     """DirectML's own transformer moves an activation into the node before it."""
 
     def run(op: Operation, *operands: Tensor) -> Tensor:
+        for naming in "fused_activation_domain", "fused_activation_since_version":  # neither changes its formula
+            op.get(naming)
         attributes = {name: op.get(f"fused_{name}") for name in ("alpha", "beta", "gamma")}
         return activated(
             op.having(activation=op.attributes["fused_activation"]), definition(op, *operands), **attributes
