@@ -37,6 +37,7 @@ class Change(NamedTuple):
     attends: bool
     input_types: Container[object] = ()
     result_types: Container[object] = ()
+    scales_a_product: bool = False  # it made one that takes in its operands' factors, as attention does
 
 
 class FoldingTolerance(Mode):
@@ -94,7 +95,7 @@ class FoldingTolerance(Mode):
         """A tool may fold a node of constants by running its kernel, and the result then has that kernel's error."""
         tensors = [x for x in operands if x is not None]
         is_scaling = operator in ("Div", "Mul") and not all(x.fixed for x in tensors)
-        if self.change.attends and is_scaling and not self.rewritten:
+        if (self.change.attends or self.change.scales_a_product) and is_scaling and not self.rewritten:
             # One rounding of a computed scale moves all terms of a score alike; a bound takes them as independent.
             terms = max(max(x.shape[-2:], default=1) for x in tensors)
             return [x.like(x.value, x.variance * terms) if x.fixed and x.stored is None else x for x in tensors]

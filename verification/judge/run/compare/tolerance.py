@@ -116,7 +116,8 @@ class Comparison:
         mode = CalibratedLossTolerance if self.may_saturate else LossTolerance if self.terms.lossy else FoldingTolerance
         results = {y.dtype for y in self.before.outputs.values()}
         fused_into = results if pair.gained.keys() & FUSED and len(results) == 1 else ()
-        change = Change(self._may_have_folded(), self._attends, [*pair.before.input_types.values()], fused_into)
+        scales = any("FusedMatMul" in name for name in pair.gained)
+        change = Change(self._may_have_folded(), self._attends, [*pair.before.input_types.values()], fused_into, scales)
         absorbing = (False, True) if may_absorb else (False,)
         for absorbed, literal in product(absorbing, (False, True)):
             yield (
