@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import islice
 
 from fusecheck.fusions.respell import LAST_RESORT, SPELLINGS, Spelling, respell
@@ -157,13 +158,14 @@ class _Bench:
         """One step, or else a second one for what is still guilty after the first. Or else the CPU takes the node."""
         halfway = []
         for step, model, tensors in self._candidates(self.model, self.site, on_device):
-            if (guilty := self._guilty(model, tensors)) is None:
+            guilt = cache(partial(self._guilty, model, tensors))
+            if self._runs(model) and guilt() is None:
                 return [step]
-            halfway.append((step, model, tensors, guilty))
+            halfway.append((step, model, tensors, guilt))
         pairs = (
             ([first, step], model, own | tensors)
-            for first, earlier, own, guilty in halfway
-            for step, model, tensors in self._candidates(earlier, guilty & own, on_device)
+            for first, earlier, own, guilt in halfway
+            for step, model, tensors in self._candidates(earlier, own.intersection(guilt() or ()), on_device)
             if step != first
         )
         for steps, model, tensors in islice(pairs, PAIRS):
@@ -198,22 +200,31 @@ class _Bench:
         The operator `on_cpu` must have left it.
         """
         try:
-            if not self.piece:
-                report = self.auditor(model)
-                sites = (site for each in report.findings if each.runtime == self.runtime for site in each.sites)
-                return Tensors().union(*sites) & tensors or None
-            piece = self.piece.of(Index(as_audited(model)[1]))
-            if not (report := self._audited(piece)).verdict.passed:
+            piece = self.piece and self.piece.of(Index(as_audited(model)[1]))
+            report = self._audited(piece) if piece else None
+            if report and report.findings:
                 return Tensors().union(*(site for finding in report.findings for site in finding.sites))
+            if not (self.piece and piece and report and report.verdict.passed):  # its one input may be all NaN
+                return self._guilty_in(self.auditor(model), tensors, on_cpu)
             rewrite = Rewrite(self.piece.model, piece.model, piece.feeds)
             [found] = judge([rewrite], replace(self._on(piece), budget=NO_PROBES))
             run = found.measurements[self.runtime]
             strays = run.no_kernel or (run.fell_back and not (self.costly - {on_cpu}).isdisjoint(run.on_cpu))
-            if on_cpu:
-                strays |= all(node.partition(" ")[0] != on_cpu for node in report.sessions[self.runtime].on_cpu)
-            return Tensors() if found.new_findings or found.unjudged or strays else None
+            return (
+                Tensors()
+                if found.new_findings or found.unjudged or strays
+                else self._guilty_in(report, tensors, on_cpu)
+            )
         except BadInput:
             return Tensors()
+
+    def _guilty_in(self, report: AuditReport, tensors: Tensors, on_cpu: str) -> Tensors | None:
+        """Findings on other tensors are left for later."""
+        sites = (site for each in report.findings if each.runtime == self.runtime for site in each.sites)
+        if guilty := Tensors().union(*sites) & tensors:
+            return guilty
+        left = {node.partition(" ")[0] for node in report.sessions[self.runtime].on_cpu}
+        return None if (report.findings or report.verdict.passed) and on_cpu in ("", *left) else Tensors()
 
     def _on(self, piece: Piece) -> Request:
         inputs = [("the model's own tensors", feed) for feed in piece.feeds]
