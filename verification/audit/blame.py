@@ -225,6 +225,7 @@ class SessionAudit:
             self.unverified(f"its kernels were not run, as in the rewritten model {error}")
             return None
         nodes = NodeAudit(self.runtime, Pieces(traces, self.pieces.numbers), self.level.undone)
+        nodes.follow(self.usual.placement)
         nodes.run(self.request.progress)
         self.result.nodes = list(nodes.results.values())
         self.report.elements += nodes.elements

@@ -25,7 +25,7 @@ from ..reference.bounded_tensor import Tensor, precision
 from ..reference.evaluator import Evaluation, EvaluationError, signature, why_unknown
 from ..reference.modes import NoOverflow, ValuesOnly
 from ..reference.operation import CannotJudge
-from ..runtimes.runtime import Execution, Job, Runtime
+from ..runtimes.runtime import Execution, Job, Placement, Runtime
 from .bisect import Piece, Pieces, results
 from .report import NodeResult
 from .session import errors, first_failing
@@ -54,6 +54,7 @@ class NodeAudit:
         must lie beyond the margin.
         """
         self.runtime, self.pieces, self.meant, self.at_many_sizes = runtime, pieces, meant, at_many_sizes
+        self.left_to_cpu: set[int] = set()  # these run there, as a provider would take them once they are cut out
         self.wrong_on: dict[int, set[int]] = defaultdict(set)  # for each node, the numbers of the inputs
         self._telling: dict[int, set[int]] = defaultdict(set)  # likewise, where enough was not masked
         self.results = {place: NodeResult(label(node := pieces.node(place)), node.op_type) for place in pieces.places}
@@ -68,6 +69,13 @@ class NodeAudit:
     @property
     def kept_all_errors(self) -> bool:
         return self.elements <= MOST_KEPT
+
+    def follow(self, placement: Iterable[Placement]) -> None:
+        """A session leaves a node to the CPU if it reads what a Loop left there, which a repair makes use of."""
+        on_cpu, index = {each.node for each in placement if each.node and not each.on_device}, self.pieces.index
+        looped = {name for node in index.nodes if node.op_type == "Loop" for name in node.output if name}
+        nodes = ((place, self.pieces.node(place)) for place in self.pieces.places)
+        self.left_to_cpu = {place for place, node in nodes if node.name in on_cpu and looped.intersection(node.input)}
 
     def run(self, progress: Progress) -> None:
         for done, places in self._batches():
@@ -177,8 +185,13 @@ class NodeAudit:
                 self.results[place].reason = f"it is like {self.results[failure[0]].node}, which {failure[1].failure}"
         if not (places := [place for place in places if not self.results[place].reason]):
             return
-        piece = pieces.cut(places, exposed=True)
-        [run] = self.runtime.run([Job(piece.model, piece.feeds, self.runtime.modes[0])])
+        left = [place for place in places if place in self.left_to_cpu]
+        if 0 < len(left) < len(places):
+            self._run(left)
+            self._run([place for place in places if place not in left])
+            return
+        piece, runtime = pieces.cut(places, exposed=True), (left and self.runtime.arbiter()) or self.runtime
+        [run] = runtime.run([Job(piece.model, piece.feeds, runtime.modes[0])])
         if not run.failure:
             self._session_of |= dict.fromkeys(places, places)
             self._judge(places, piece, run.outputs)

@@ -76,6 +76,7 @@ class SizeAudit:
         pieces = Pieces(_Given(own.traces, points, names), range(len(points)))
         pieces.places = sorted(places)
         nodes = NodeAudit(self.nodes.runtime, pieces, self.nodes.meant, at_many_sizes=True)
+        nodes.left_to_cpu = self.nodes.left_to_cpu
         nodes.run(lambda *_: None)
         self.elements += nodes.elements
         for place, result in nodes.results.items():

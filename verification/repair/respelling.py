@@ -20,6 +20,7 @@ from ..judge.finding import Finding
 from ..judge.judge import judge
 from ..judge.judgement import Judgement
 from ..judge.request import NO_PROBES, ONE_CASE, Request, Rewrite
+from ..judge.run.compare.device import MAX_MASKED_SHARE
 from ..model import traverse
 from ..model.index import Index
 from ..model.model import Model
@@ -99,7 +100,9 @@ def _attempt(
         return Respelling(report, None, f"the result is not verified: {report.verdict.unverified[0]}", changes)
     [judgement] = judge([Rewrite(original, model)], request)
     # The audit has measured each node where a session places it, and so also those that are left to the CPU.
-    partly = {name for name, found in judgement.measurements.items() if found.fell_back}
+    # It has also seen that each keeps its NaNs, which the judge masks on a device.
+    measured = judgement.measurements.items()
+    partly = {name for name, found in measured if found.fell_back or found.masked > MAX_MASKED_SHARE}
     gaps = [str(gap) for gap in judgement.verdict.unverified if gap.runtime not in partly]
     if why := [finding.message for finding in judgement.new_findings] or gaps:
         return Respelling(report, None, f"the result does not pass against the original: {why[0]}", changes)
@@ -200,21 +203,19 @@ class _Bench:
         The operator `on_cpu` must have left it.
         """
         try:
-            piece = self.piece and self.piece.of(Index(as_audited(model)[1]))
-            report = self._audited(piece) if piece else None
-            if report and report.findings:
-                return Tensors().union(*(site for finding in report.findings for site in finding.sites))
-            if not (self.piece and piece and report and report.verdict.passed):  # its one input may be all NaN
-                return self._guilty_in(self.auditor(model), tensors, on_cpu)
-            rewrite = Rewrite(self.piece.model, piece.model, piece.feeds)
-            [found] = judge([rewrite], replace(self._on(piece), budget=NO_PROBES))
-            run = found.measurements[self.runtime]
-            strays = run.no_kernel or (run.fell_back and not (self.costly - {on_cpu}).isdisjoint(run.on_cpu))
-            return (
-                Tensors()
-                if found.new_findings or found.unjudged or strays
-                else self._guilty_in(report, tensors, on_cpu)
-            )
+            if self.piece:
+                piece = self.piece.of(Index(as_audited(model)[1]))
+                if (report := self._audited(piece)).findings:
+                    return Tensors().union(*(site for finding in report.findings for site in finding.sites))
+                rewrite = Rewrite(self.piece.model, piece.model, piece.feeds)
+                [found] = judge([rewrite], replace(self._on(piece), budget=NO_PROBES))
+                run = found.measurements[self.runtime]
+                strays = run.no_kernel or (run.fell_back and not (self.costly - {on_cpu}).isdisjoint(run.on_cpu))
+                if found.new_findings or strays:
+                    return Tensors()
+                if report.verdict.passed and not found.unjudged:  # its one input may prove nothing, as if all is NaN
+                    return self._guilty_in(report, tensors, on_cpu)
+            return self._guilty_in(self.auditor(model), tensors, on_cpu)
         except BadInput:
             return Tensors()
 
