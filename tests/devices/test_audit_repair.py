@@ -89,7 +89,8 @@ def test_an_operator_that_is_linear_in_its_data_stays_on_the_device(directml):
 def test_a_node_that_no_spelling_mends_is_left_to_the_cpu_alone(device, request, capsys):
     cell = "LSTM<hidden_size = 2, clip = 0.5>" if device == "webgpu" else "RNN<hidden_size = 2, clip = 0.5>"
     steps, rows, peepholes = (3, 8, ', "", "", "", "", p') if device == "webgpu" else ("T", 2, "")
-    signature = f"(float[{steps}, 1, 4] x, float[1, {rows}, 4] w, float[1, {rows}, 2] r, float[1, 6] p) => (float[{steps}, 1, 1, 2] y)"
+    weights = f"float[1, {rows}, 4] w, float[1, {rows}, 2] r, float[1, 6] p"
+    signature = f"(float[{steps}, 1, 4] x, {weights}) => (float[{steps}, 1, 1, 2] y)"
     original = model(f"a = Tanh(x) h = {cell}(a, w, r{peepholes}) y = Exp(h)", signature)
     repair = assert_repaired(name := request.getfixturevalue(device), original)["repair"]
     on_cpu = {each.partition(" ")[0] for each in repair["on_cpu"][name]}
