@@ -1,8 +1,5 @@
 """Writing to a terminal or a log. Much of the text is a user's, so none of it is taken for markup or control codes."""
 
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 
 from rich import box
 from rich.console import Console
@@ -11,7 +8,6 @@ from rich.table import Table
 from ..base.text import printable
 from ..judge.decide.verdict import Status, Verdict
 
-LOG_SECONDS = 15
 STYLES = {Status.PASSED: "bold green", Status.FAILED: "bold red", Status.NOT_VERIFIED: "bold yellow"}
 
 
@@ -38,23 +34,6 @@ def warn(text: str) -> None:
 
 def say_verdict(text: str, verdict: Verdict) -> None:
     console().print(printable(text), style=STYLES[verdict.status])
-
-
-@contextmanager
-def showing_progress() -> Iterator[Callable[[str, int, int], None]]:
-    """One line that changes on a terminal, and a line now and then in a log."""
-    errors, last = console(stderr=True), time.monotonic()
-
-    def show(what: str, done: int, total: int) -> None:
-        nonlocal last
-        text = f"{what}: {done:,} of {total:,}" if total else what
-        status.update(text)
-        if not errors.is_terminal and time.monotonic() > last + LOG_SECONDS:
-            errors.print(text)
-            last = time.monotonic()
-
-    with errors.status("Reading the models") as status:
-        yield show
 
 
 def table_of(*columns: str) -> Table:

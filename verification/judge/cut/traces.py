@@ -16,10 +16,12 @@ from ...reference.evaluator import EvaluationError, Evaluator, why_unknown
 from ...reference.modes import ValuesOnly
 from ...reference.operation import CannotJudge, Definitions
 from ...reference.ops.control import TooLong
-from .work import WORK_OF_A_NODE
+from ..prepare.inputs.roles import SIZES
+from .work import WORK_OF_A_NODE, refuse_beyond
 
 BYTES_IN_MEMORY = 32 << 20
 SMALL_BYTES = 1 << 12
+MANY, OUTGROWN = 1 << 20, 32  # elements, and times those on the first feed
 SAMPLES, SAMPLED_FEEDS = 64, 2  # a match by value is found on these. Its region is then judged on everything
 
 
@@ -47,12 +49,21 @@ class Traces:
         end = self.work + most_work
         model, tensors = self.index.model, dict[str, Array | int]()
         evaluator, shapes, samples = Evaluator(model, ValuesOnly(), self.definitions), {}, {}
+        ratios = (
+            feed[name].size / x.size for first in self.feeds[:1] for name, x in first.items() if x.size and name in feed
+        )
+        growth = max([1, *ratios])
         scope, wanted = evaluator.scope(feed), self.index.data | set(model.outputs)
+
+        def has_outgrown(name: str, size: int) -> bool:
+            """Far more than the inputs have, so that its size follows from their values. What comes next is worse."""
+            usual = math.prod(self.shapes[0].get(name, [size])) if self.shapes else size
+            return size > max(MANY, OUTGROWN * usual * growth**2)
 
         def keep(name: str) -> None:
             if name in scope and isinstance(tensor := evaluator.read(name, scope), Tensor):
                 self.work += WORK_OF_A_NODE + math.prod(tensor.shape) // (1 if name in wanted else 4)
-                if self.work > end:
+                if self.work > end or (most_work < math.inf and has_outgrown(name, math.prod(tensor.shape))):
                     raise TooLong("its tensors outgrow the work that is allowed")
                 if name in wanted:
                     self.dtypes[name], shapes[name] = tensor.dtype, tensor.shape
@@ -67,6 +78,8 @@ class Traces:
             known = len(evaluator.unknown)
             try:
                 if all(name in scope for name in reads):
+                    if most_work < math.inf and node.op_type in SIZES and node.op_type != "Loop":
+                        refuse_beyond(most_work, node, [name and evaluator.read(name, scope) for name in node.input])
                     evaluator.step(node, scope)
             except (EvaluationError, CannotJudge) as error:
                 if isinstance(error, EvaluationError) and not evaluator.unknown:

@@ -4,11 +4,12 @@ The unit is one element of a result that the reference computes.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from onnx import NodeProto
 
 from ...model.model import Array, Model
 from ...model.traverse import qualified, subgraphs
@@ -24,8 +25,9 @@ WORK_OF_A_NODE = 3000  # whatever its size
 WORK_OF_A_KERNEL = 100 * WORK_OF_A_NODE  # that stands in for a node, and needs a session
 BORROWED = 30  # times the work of a definition of ours, for a node that `onnx.reference` computes
 EXACT_COMPARISON = 10  # times the work of both sides by value
-VAST = 1 << 20  # the product of a node's sizes
+VAST = 1 << 20  # elements
 NEVER_GROWING = "BitShift", "Reshape", "Slice", "Split", "TopK"  # whatever the sizes that they are given
+MULTIPLYING = "ConstantOfShape", "Expand", "Resize", "Tile", "Upsample"
 
 
 @dataclass
@@ -69,14 +71,22 @@ class Metered(Evaluation):
 
 
 class Cautious(Evaluation):
-    """A run by value that raises TooLong before a node whose operands may ask for a vast result."""
+    """A run by value that stops short of a vast result."""
 
     def call(self, op: Operation, operands: list[Any], *context: Any, **named: Any) -> Any:
-        if op.node.op_type not in NEVER_GROWING:
-            sizes = (x for slot, x in enumerate(operands) if slot in SIZES.get(op.node.op_type, ()) and x)
-            if sum(np.log2(np.maximum(np.abs(x.value.astype(float)), 1)).sum() for x in sizes) > math.log2(VAST):
-                raise TooLong("a result may be vast")
+        refuse_beyond(VAST, op.node, operands)
         return super().call(op, operands, *context, **named)
+
+
+def refuse_beyond(elements: float, node: NodeProto, operands: Sequence[Any]) -> None:
+    """Raise TooLong if the node's operands ask for a result with more, before that is made."""
+    if (slots := SIZES.get(node.op_type)) and node.op_type not in NEVER_GROWING:
+        sizes = [x.value.astype(float).ravel() for slot, x in enumerate(operands) if slot in slots and x]
+        if node.op_type == "Range" and [each.size for each in sizes] == [1, 1, 1]:
+            sizes = [(sizes[1] - sizes[0]) / (sizes[2] if sizes[2].all() else np.inf)]
+        combine = np.prod if node.op_type in MULTIPLYING else np.max
+        if any(each.size and combine(np.maximum(each, 1)) > elements for each in sizes):
+            raise TooLong("its tensors outgrow the work that is allowed")
 
 
 def _elements(values: list[Any]) -> int:

@@ -6,6 +6,7 @@ models alone. The estimate decides how many those are, and never what a comparis
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from ...model import traverse
@@ -59,16 +60,19 @@ class Costs:
 
     def grows_linearly(self, inputs: Sweep, dimension: Dimension, accepted: Sequence[int]) -> bool:
         """Whether no tensor of either model outgrows the inputs between two of the `accepted` sizes."""
-        size = next((n for n in accepted if n >= 16 and 2 * n in accepted), None)
-        if not size or any("Attention" in name for name in self._operators) or self._operators & {"Loop", "Scan"}:
+        if any("Attention" in name for name in self._operators) or self._operators & {"Loop", "Scan"}:
             return False
+        sizes = [n for n in accepted if n >= 16 and 2 * n in accepted]
+        for size in dict.fromkeys(sizes[:1] + sizes[-1:]):  # a kernel may take a size that the standard does not
+            with suppress(EvaluationError, CannotJudge, TooLong):
+                return self._is_linear_from(inputs, dimension, size)
+        return False
+
+    def _is_linear_from(self, inputs: Sweep, dimension: Dimension, size: int) -> bool:
         short, long = (inputs.at({dimension: n}, 1) or {} for n in (size, 2 * size))
         growth = max((long[name].size / x.size for name, x in short.items() if x.size), default=0)
         for model in self.models:
-            try:
-                old, new = (Metered(model, feed, self.traces.definitions, Meter()).sizes for feed in (short, long))
-            except (EvaluationError, CannotJudge, TooLong):
-                return False
+            old, new = (Metered(model, feed, self.traces.definitions, Meter()).sizes for feed in (short, long))
             if any(count > 1.5 * growth * old.get(name, 0) for name, count in new.items()):
                 return False
         return True
