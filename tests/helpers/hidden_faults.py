@@ -159,6 +159,10 @@ SIZES = {
         ),
         AUDIO,
     ),
+    "the one size that leaves an axis of 1": pair(
+        *(f"h = AveragePool<kernel_shape = [50]>(x) q = Squeeze(h{axes}) y = Softmax(q)" for axes in (", [0]", "")),
+        "(float[1, 2, n] x) => (float[2, m] y)",
+    ),
     "a cap behind strides": pair(STEM + "y = Slice(h, [0], [700], [2])", STEM + "y = Identity(h)", AUDIO),
     "a size in a nested branch": pair(
         *(
@@ -284,6 +288,32 @@ GUESSES = {
         "(float[2, 8] x, float[8] s) => (float[2, 8] y)",
         s=np.ones(8, "f4"),
         w=W,
+    ),
+    "a row behind OneHot": pair(
+        *(f"o = OneHot(i, 1500, v) y = MatMul(o, {table})" for table in "tu"),
+        TOKENS,
+        v=np.float32([0, 1]),
+        t=TABLE[:1500],
+        u=changed(TABLE[:1500], 1103),
+    ),
+    "a row that a step cuts out": pair(
+        *(f"e = Add(p, 1) y = Slice({table}, p, e)" for table in "tu"),
+        "(int64[1] p) => (float[m, 2] y)",
+        t=TABLE[:500],
+        u=changed(TABLE[:500], 333),
+    ),
+    "the last factor of a product": pair(
+        *(f"k = Cast<to = 7>(x) t = Slice(k, [0], [{n}]) y = ReduceProd(t)" for n in (97, 96)),
+        "(bool[97] x) => (int64[1] y)",
+    ),
+    "a float that counts": pair(
+        "y = Range(0., x, 1.)", "c = Min(x, 512.) y = Range(0., c, 1.)", "(float x) => (float[m] y)"
+    ),
+    "an override far from its default": pair(
+        "y = PRelu(x, a)",
+        "m = Mul(x, a) y = Max(x, m)",
+        "(float[2, 8] x, float[1] a) => (float[2, 8] y)",
+        a=np.float32([0.005]),
     ),
     "two overrides of one default": pair(
         *(f"n = Neg(x) a = Where(p, x, n) t = Tanh(a) y = Where({flag}, a, t)" for flag in "qp"),

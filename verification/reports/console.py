@@ -1,6 +1,5 @@
 """Writing to a terminal or a log. Much of the text is a user's, so none of it is taken for markup or control codes."""
 
-
 from rich import box
 from rich.console import Console
 from rich.table import Table

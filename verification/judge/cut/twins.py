@@ -47,6 +47,12 @@ def changes_weights(region: Region) -> bool:
     return is_opaque or (_moves(old, new), _moves(new, old)) == (None, None)
 
 
+def longest_new_axis(region: Region) -> int:
+    """Of the result's weights, if any has done more than move."""
+    sizes = [size for tensor in traverse.tensors(region.models[1].proto) for size in tensor.dims]
+    return max(sizes) if sizes and changes_weights(region) else 0
+
+
 def _may_be_weights(array: Array) -> bool:
     """A few wide integers are axes or sizes."""
     return array.size > (FEW_NUMBERS if array.dtype.kind == "i" and array.itemsize > 2 else 1)

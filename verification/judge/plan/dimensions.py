@@ -24,6 +24,7 @@ POWERS = [2**k + more for k in range(6, 17) for more in (0, 1)]
 FEW_COUNTS, MOST_COUNTS = 8, 64  # an integer input with no more may be a count; one that is used as sizes
 LARGE_COUNTS = 65, 129, 257, -129, -257, 1025, 4097, 32769, 65537
 ENDS = 2**31 - 1, 2**32, 2**63 - 1, -(2**31), -(2**63), 2**31, 2**32 + 1, -(2**32)
+FLOAT_COUNTS = -0.5, 600.25, -2.75, 64.5, -100.5, 2049.5, 32769
 MIXTURES = 24
 SCALES = 0.25, 0.6, 1.5, 9, 17
 MOST_GROWTH = 1 << 16  # the product of an input's sizes
@@ -198,6 +199,8 @@ class Sweep:
             {name: np.asarray(random.choice(held(x, pool), x.shape)) for name, x in given.items()}
             for pool in islice(cycle(pools), MIXTURES if sum(x.size for x in given.values()) > 1 else 0)
         ]
+        floats = (name for name in self.counting if is_float(self.first[name].dtype) and self.first[name].size == 1)
+        ends += [{name: np.full_like(self.first[name], x)} for name in floats for x in FLOAT_COUNTS]
         for values in filter(None, chain.from_iterable(zip_longest(mixed, ends))):
             yield constrained(self.first | values, self.assumptions)
 

@@ -10,6 +10,7 @@ from ...model import traverse
 from ...model.model import Array, Feed
 from ...reference.evaluator import rejection
 from ...reference.ops.declared import keys_of
+from ..cut.twins import longest_new_axis
 from ..prepare.inputs.dictionary import MOST_NUMBERS, numbers_of
 from ..prepare.inputs.roles import Role, uses_of
 from ..prepare.narrowing.ranges import integer_limits
@@ -171,5 +172,9 @@ def _near_constants(domain: Domain, low: int, high: int, small: bool = True) -> 
     tensors = ((model, t) for model in models for t in traverse.tensors(model.proto) if math.prod(t.dims) <= CHUNK)
     listed = (x for model, t in tensors if t.data_type in (t.INT32, t.INT64) for x in model.array(t).ravel().tolist())
     sums = (a + b for a in numbers[:8] for b in numbers[:8])
-    values = dict.fromkeys([*keys, *near, *sums, *far, *listed, *((low, high, *range(-256, 257)) if small else ())])
+    # An integer may pick a row without a lookup, as through OneHot and a product.
+    rows = range(min(longest_new_axis(domain.region), FEW_VALUES) if small else 0)
+    values = dict.fromkeys(
+        [*keys, *near, *sums, *far, *listed, *((low, high, *range(-256, 257)) if small else ()), *rows]
+    )
     return np.array([x for x in values if low <= x <= min(high, 2**63 - 1)], np.int64)

@@ -23,7 +23,8 @@ from ..prepare.narrowing.ranges import integer_limits
 
 LONGEST, LONGEST_ATTENDED = 65536, 1024  # the work of attention grows with the square
 OVERRIDES = -1, 0, 1e-3, 100  # times a default
-OVERRIDING_SIZES = 1, 5, 19
+OVERRIDING_VALUES, OVERRIDING_INTEGERS, OVERRIDING_SIZES = (3.7, -0.3), (3, 7), (1, 5, 19)
+LARGEST_OVERRIDE = 1 << 24
 MOST_ALONE = 4
 PADDINGS = "left", "holes", "none", "right"
 # Means and spreads. A mean far from zero also makes all values one sign.
@@ -191,8 +192,10 @@ def _overrides(model: Model, numbers: Sequence[float]) -> Iterator[Feed]:
     for names, factor in product([[*floats], *([name] for name in floats if 1 < len(floats) <= 4)], OVERRIDES):
         if names:
             yield {name: np.asarray(factor * floats[name], floats[name].dtype) for name in names}
+    for name, x in islice(floats.items(), 4):  # a default says nothing of the size either
+        yield from ({name: np.full_like(x, value)} for value in OVERRIDING_VALUES)
     stored = (t for name, t in model.initializers.items() if name in model.overridable and name in used)
-    defaults = {tensor.name: model.array(tensor) for tensor in stored if 0 < math.prod(tensor.dims) <= SMALL}
+    defaults = {tensor.name: model.array(tensor) for tensor in stored if 0 < math.prod(tensor.dims) <= LARGEST_OVERRIDE}
     # A default that is uniform, or sorted, says nothing of what replaces it.
     random = np.random.default_rng(0)
     if lists := {name: x for name, x in defaults.items() if is_float(x.dtype) and x.size > 1}:
@@ -220,7 +223,10 @@ def _other_integers(x: Array, numbers: Sequence[float]) -> Iterator[Array]:
     others += [np.where(places == n, others[0], x) for n in range(min(x.size, MOST_ALONE)) if x.size > 1]
     if x.dtype != bool:
         beyond = [abs(n) + 1 for n in numbers if isinstance(n, int) and 1 < abs(n) < min(SMALL, np.iinfo(x.dtype).max)]
-        others += [np.where(places == x.size - 1, n, x) for n in list(dict.fromkeys(beyond))[:MOST_ALONE]]
+        others += [
+            np.where(places == x.size - 1, n, x)
+            for n in (*list(dict.fromkeys(beyond))[:MOST_ALONE], *OVERRIDING_INTEGERS)
+        ]
     return (np.asarray(other, x.dtype) for other in others)
 
 

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import cached_property
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 
@@ -14,14 +14,14 @@ from ...reference.bounded_tensor import Tensor
 from ..cut.regions import Region
 from ..prepare.inputs.dictionary import LARGEST, THRESHOLDS, numbers_of, telling_numbers
 from ..prepare.inputs.filler import Filler
-from ..prepare.inputs.roles import Role
+from ..prepare.inputs.roles import MIXING, Role
 from ..prepare.narrowing.assumptions import Assumption, constrained
 from ..prepare.narrowing.ranges import between
 from . import probes
 
 Interval = tuple[Array, Array]
 WIDER = 16  # than the activations that were seen, unless a threshold lies further out
-FEW_ELEMENTS = 16
+FEW_ELEMENTS, TINY = 16, 1e-12
 FEWEST_DRAWS, MOST_DRAWS, DRAWING_WORK = 1, 22, 1e6  # beyond those that every region gets; the work is in elements
 
 
@@ -60,7 +60,8 @@ class Domain:
         if name in old.model.required:
             return role in (Role.FREE, Role.INDEX, Role.MASK, Role.POSITION, Role.DIVISOR)
         if is_float(array.dtype):
-            return not region.regions.is_derived_mask(name)
+            picks_rows = any(node.op_type in MIXING and name in node.input for node in region.before.own)
+            return picks_rows or not region.regions.is_derived_mask(name)
         is_mask = array.dtype == bool and array.size > 1 and region.regions.is_derived_mask(name)
         return role in (Role.FREE, Role.INDEX, Role.DIVISOR) and not is_mask
 
@@ -129,6 +130,7 @@ def _values(domain: Domain, thorough: bool) -> Iterator[Feed]:
         yield from _floats(domain, max(reach, LARGEST))
         yield from _coincidences(domain)
         yield from _undefined(domain)
+        yield from _odd_ones_out(domain)
     shapes = {name: list(base[name].shape) for name in domain.free}
     for number, draw in enumerate(islice(probes.draws(domain.random, telling_numbers(models), reach), count)):
         with np.errstate(over="ignore"):
@@ -147,6 +149,15 @@ def around(domain: Domain, feed: Feed) -> Iterator[Feed]:
         half = random.random(noise.shape) < 1 / 2
         scaled = (scale * feed[name].astype(np.float64) for scale in (-1, 1 / WIDER, WIDER, WIDER**2))
         yield from (feed | {name: np.asarray(x)} for x in (*scaled, noise, -noise, np.where(half, noise, feed[name])))
+
+
+def _odd_ones_out(domain: Domain) -> Iterator[Feed]:
+    """Ones with a single zero at either end, and the reverse. Among many, nothing else shows that each one counts."""
+    base, uses = domain.base, domain.filler.uses
+    names = [name for name in domain.free if base[name].dtype.kind in "biu" and uses[name].role == Role.FREE]
+    places = {name: np.arange(base[name].size).reshape(base[name].shape) for name in names if base[name].size > 1}
+    for end, is_one in product((0, -1), (False, True)) if places else ():
+        yield base | {name: ((x == end % x.size) == is_one).astype(base[name].dtype) for name, x in places.items()}
 
 
 def _undefined(domain: Domain) -> Iterator[Feed]:
@@ -197,7 +208,7 @@ def _floats(domain: Domain, reach: float) -> Iterator[Feed]:
         yield domain.base | drawn
     # One draw of a few elements holds only a few magnitudes.
     few = {name: domain.base[name].shape for name in domain.peaks if domain.base[name].size < FEW_ELEMENTS}
-    for size in np.geomspace(1e-4, reach, 9) if few else ():
+    for size in (*np.geomspace(1e-4, reach, 9), TINY) if few else ():
         drawn = {name: size * random.choice([-1, 1], s) * random.uniform(0.5, 1, s) for name, s in few.items()}
         yield from (domain.base | {name: np.asarray(sign * x) for name, x in drawn.items()} for sign in (1, -1))
 

@@ -5,7 +5,7 @@ its goal is incomplete. The others are tried in rising order, as far as their es
 """
 
 import math
-from bisect import insort
+from bisect import bisect_left, insort
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -20,6 +20,7 @@ from ...reference.modes import ValuesOnly
 from ...reference.operation import CannotJudge, Definitions
 from ...reference.ops.control import TooLong
 from ...runtimes.runtime import Job, Runtime
+from ..cut.twins import longest_new_axis
 from ..cut.work import Cautious
 from ..plan.costs import WORK_OF_A_PORT, Costs
 from ..plan.dimensions import POWERS, SMALL_SIZES, Dimension, Sweep, sizes_around
@@ -28,7 +29,9 @@ from ..plan.ledger import Aim, Done, Goal, Incomplete, Result
 from ..plan.sizes import EVERY, FARTHEST_EDGE, Edges
 from ..prepare.inputs.decoder import newly_grouped
 from ..prepare.inputs.dictionary import THRESHOLDS, numbers_of
+from ..prepare.inputs.roles import Role
 from ..prepare.interface import misdeclared
+from ..prepare.narrowing.assumptions import constrained
 from ..request import Progress
 from .compare.tolerance import loss, relative_gap
 
@@ -130,6 +133,7 @@ class _Sweeper:
         self.most_work = max(MOST_WORK, 4 * costs.of(costs.first))
         self.grouped = newly_grouped(*models) if plan.thorough else None
         self.has_integers = any(dtype.kind in "iu" for dtype in costs.traces.dtypes.values())
+        self.cutting = [each for each in plan.changed if "Slice" in each.after.operators] if plan.thorough else []
         self.reasons: list[str] = []  # why the present goal is incomplete
         self.largest_tried = 0  # of the present dimension
         self.unforeseen = 0.0  # the work of asking the reference, so far
@@ -199,6 +203,7 @@ class _Sweeper:
         last = {each: max(own.sizes) for each, own in edges.items() if max(own.sizes, default=0) >= BEYOND_A_BYTE}
         far = (inputs.blank({each: size + size // 8}, 2) for each, size in last.items())
         blanks += [blank for blank in far if blank and self.costs.of(blank) <= work]
+        self._read_rows(inputs, name)
         for feed in [inputs.first, *map(inputs.filled, filter(None, blanks))]:
             each, start = self.costs.of(feed), self.elements
             for done, other in enumerate(inputs.counts(name, numbers, feed)):
@@ -206,6 +211,15 @@ class _Sweeper:
                 if done >= OWED_COUNTS and done * each + WORK_OF_A_PORT * (self.elements - start) > work:
                     break
                 self.compare(other, "another count")
+
+    def _read_rows(self, inputs: Sweep, name: str) -> None:
+        """A single integer may say where a new table is cut, as a decoder's step does."""
+        given = inputs.first[name]
+        if given.size == 1 and given.dtype.kind in "iu" and inputs.filler.uses[name].role == Role.BOUND:
+            rows = max(map(longest_new_axis, self.cutting), default=0)
+            rows = min(rows, np.iinfo(given.dtype).max, int(TABLE_WORK / self.costs.of(inputs.first)))
+            for row in range(SMALL_SIZES.stop, rows):
+                self.compare(constrained(inputs.first | {name: np.full_like(given, row)}, inputs.assumptions), "")
 
     def beyond_the_guess(self, inputs: Sweep, numbers: Sequence[int], definitions: Definitions) -> None:
         """Only the reference can stop short of a vast result."""
@@ -242,6 +256,9 @@ class _Sweeper:
             points += [(dict(zip(pair, each, strict=True)), each in owed) for each in sorted(chosen)]
         points += [({EVERY: size}, False) for size in TOGETHER if dimensions[1:]]
         points += [({EVERY: size + step}, True) for size in edges.get(EVERY, Edges()).owed for step in (0, 1)]
+        if len(corner := {each: max(own.tables) for each, own in edges.items() if own.tables and each != EVERY}) > 2:
+            blank = inputs.blank(corner, 2)  # it reads the far corner of a new table
+            points.append((corner, bool(blank and self.costs.of(blank) <= TABLE_WORK)))
         left = self.work / (2 if any(each.has_new_arithmetic for each in edges.values()) else 8)
         for point, is_owed in sorted(points, key=lambda each: max(each[0].values())):
             what, blank = " and ".join(f"{name} = {size}" for name, size in point.items()), inputs.blank(point, 2)
@@ -259,6 +276,7 @@ class _Sweeper:
         self.largest_tried = 0
         sizes = sorted({*sizes_around([*numbers, *edges.sizes]), *_behind_strides(edges)})
         self._through(inputs, dimension, sizes, edges)
+        self._through(inputs, dimension, self._shortest(inputs, dimension, edges), Edges(), owed=True)
         # A fault in arithmetic may show at any size. That is worth trying only where runs are quick.
         if edges.has_new_arithmetic and len(self.result.sizes[str(dimension)]) >= len(SMALL_SIZES):
             self._through(inputs, dimension, sorted(DENSE_SIZES - set(sizes)), Edges())
@@ -267,6 +285,19 @@ class _Sweeper:
             self.result.assumptions.append(f"the dimension {dimension} is at most {last}")
         elif edges.goes_further and self.thorough:
             self.result.assumptions.append(f"the dimension {dimension} is at most {FARTHEST_EDGE}")
+
+    def _shortest(self, inputs: Sweep, dimension: Dimension, edges: Edges) -> list[int]:
+        """The first sizes that fill the model's windows, if they lie between those tried. Axes of 1 arise there."""
+        ran = self.result.sizes[str(dimension)]
+        if not (self.thorough and ran and ran[0] > OWED_SIZES[-1] and math.gcd(*ran) == 1 and not self.reasons):
+            return []
+
+        def is_taken(size: int) -> bool:
+            feeds = (inputs.at({dimension: size}, others) for others in (1, 0))
+            return any(feed and any(y.size for y in (self.run(0, feed) or {}).values()) for feed in feeds)
+
+        first = bisect_left(range(ran[0]), True, key=is_taken)
+        return sorted({first + step for step in (0, 1, 2, *edges.in_frames((1, 2)))} - set(ran))
 
     def on_other_values(self, inputs: Sweep, dimension: Dimension, numbers: Sequence[float] | None) -> None:
         """A long input with unusual values. Those may overflow on the CPU, so they are only suspects."""
@@ -280,7 +311,7 @@ class _Sweeper:
             for feed in inputs.extreme(blank) if blank else ():
                 self.compare(feed, "")
 
-    def _through(self, inputs: Sweep, dimension: Dimension, sizes: list[int], edges: Edges) -> None:
+    def _through(self, inputs: Sweep, dimension: Dimension, sizes: list[int], edges: Edges, owed: bool = False) -> None:
         """Go up through the sizes. Beyond the first that is too much work, only those at an edge are left."""
         ran, tried = self.result.sizes.setdefault(str(dimension), []), 0
         near = {edge + step for edge in edges.owed for step in (-1, 0, 1, 2)} | edges.beyond(edges.owed)
@@ -300,7 +331,7 @@ class _Sweeper:
                 break  # it will not pass, and a small witness is the better one
             # A model that has rejected everything for two doublings has an end.
             goes_on = bool(ran) and tried < 4 * max(*ran, SMALL_SIZES.stop) and not self.reasons
-            is_owed = wanted in fixed or (wanted in near and (goes_on or not ran))
+            is_owed = owed or wanted in fixed or (wanted in near and (goes_on or not ran))
             is_due = is_owed or (goes_on and wanted in POWERS and size < max(near, default=0))
             most = self.most_work if is_due else self.work if is_long and wanted in beyond else left
             most = max(most, TABLE_WORK if wanted in ends and self.thorough else 0)

@@ -13,8 +13,9 @@ from onnx import helper
 from ...model.model import Array, Feed
 from ..bounded_tensor import Tensor
 from ..fallback import observed
-from ..kinds import Curve, Opaque, Staircase, declare
+from ..kinds import Opaque, Staircase, declare
 from ..operation import Definitions, Operation, require
+from ..ops.declared import declare_samples
 
 
 def _interpolation(start: float, length: float, bins: int, ratio: int, size: int, averaged: bool) -> Array:
@@ -81,7 +82,7 @@ def _grid_sample(op: Operation, x: Tensor, grid: Tensor) -> list[Any]:
         raise NotImplementedError("a cubic GridSample, or one of integers or at no place")
     fits = len(grid.shape) == len(x.shape) and (grid.shape[0], grid.shape[-1]) == (x.shape[0], len(sizes))
     require(fits, f"a grid of {grid.shape} does not fit {x.shape}")
-    declare(Curve(grid, -1, 1))
+    declare_samples(op, x, grid)
 
     def sampled(feed: Feed) -> list[Array]:
         image, points = feed.values()

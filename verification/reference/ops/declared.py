@@ -30,7 +30,7 @@ from ..kinds import (
 )
 from ..operation import Operation, require
 from .activations import FLAT_EXP, sigmoid
-from .movement import looks_up
+from .movement import constant_value, looks_up
 from .reductions import reduced_axes
 
 Declaration = Callable[..., Any]  # from an Operation and its operands to None, or to the first operand to go on with
@@ -111,6 +111,11 @@ def _one_hot(op: Operation, index: Tensor, depth: Tensor, _: Tensor) -> None:
         declare(Staircase(index))
 
 
+def _weighted_loss(_: Operation, x: Tensor, target: Tensor, weights: Tensor | None = None) -> None:
+    if weights:
+        looks_up(weights, target, 0)
+
+
 def _filter(op: Operation, x: Tensor, condition: Tensor | None = None) -> None:
     if (kept := condition or x).dtype.kind != "O":
         declare(Equality(kept, 0))
@@ -152,9 +157,16 @@ def _resize(op: Operation, x: Tensor, *operands: Tensor | None) -> None:
     declare(Stride(1 / min((factor for factor in factors if factor != 1), default=1)))
 
 
-def _sampled(_: Operation, x: Tensor, grid: Tensor) -> None:
-    """Outside the image a sample reads the padding."""
+def declare_samples(op: Operation, x: Tensor, grid: Tensor) -> None:
+    """Outside the image a sample reads the padding. A stored image is a table, with a row for each pixel."""
     declare(Curve(grid, -1, 1))
+    if is_watched() and (image := constant_value(x)) is not None and image.size and grid.shape[-1] == image.ndim - 2:
+        sizes = np.array(image.shape[2:])
+        corners = int(op.get("align_corners", 0))
+        places = np.rint((np.nan_to_num(grid.value[..., ::-1]) + 1) / 2 * (sizes - corners) - (1 - corners) / 2)
+        pixels = np.ravel_multi_index(tuple(np.moveaxis(places.clip(0, sizes - 1).astype(int), -1, 0)), image.shape[2:])
+        table = image.reshape(-1, sizes.prod()).T
+        declare(Lookup(Tensor(pixels, np.dtype(np.int64)), range(len(table)), table))
 
 
 def _either(_: Operation, a: Tensor, b: Tensor) -> None:
@@ -187,10 +199,10 @@ KINDS: dict[str, Declaration] = {
     **_each(_smooth, "BatchNormalization Einsum"),  # in the forms that we do not define
     **_each(_smooth, "MaxUnpool TensorScatter"),
     **_each(_smooth, "BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor"),
-    **_each(_smooth, "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss"),
+    **_each(_weighted_loss, "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss"),
     **_each(_smooth, "Affine Crop ImageScaler MemcpyFromHost MemcpyToHost Scale"),
     **_each(_smooth, "FeatureVectorizer LinearRegressor Normalizer Scaler", "ai.onnx.ml"),
-    **_each(_smooth, "ArrayFeatureExtractor", "ai.onnx.ml"),
+    "ai.onnx.ml::ArrayFeatureExtractor": lambda _, x, index: looks_up(x, index, -1),
     **_each(_smooth, "CDist ConvTransposeWithDynamicPads ExpandDims Inverse Pad Range UnfoldTensor", "com.microsoft"),
     **_each(_smooth, "MatMulBnb4 MatMulFpQ4 MatMulInteger16", "com.microsoft"),
     # A session writes these for the operator of the same name, whose decisions the other side declares.
@@ -200,7 +212,7 @@ KINDS: dict[str, Declaration] = {
     **_each(_scatter, "Scatter ScatterElements ScatterND"),
     **_each(_filter, "Compress NonZero"),
     **_each(_gather_nd, "GatherND com.microsoft::GatherND"),
-    **_each(_sampled, "GridSample com.microsoft::GridSample"),
+    **_each(declare_samples, "GridSample com.microsoft::GridSample"),
     **_each(_triangle, "Trilu com.microsoft::Trilu"),
     **_each(_unique, "Unique com.microsoft::Unique"),
     **_each(_encoder, "CategoryMapper LabelEncoder OneHotEncoder", "ai.onnx.ml"),

@@ -144,6 +144,7 @@ class _Uses:
                 roles.add(Role.DIVISOR)
             compared = (self.constants.get(other, 0) for other in node.input if operator in TESTING)
             special |= operator in ("IsNaN", "IsInf") or not all(np.isfinite(array).all() for array in compared)
+            special |= any(math.isnan(a.f) for a in node.attribute)
             special |= operator == "Equal" and node.input[0] == node.input[1]
             if operator == "Softmax":
                 after = [reader for reader, _ in self.readers.get(node.output[0], ())]
