@@ -1,4 +1,4 @@
-"""Other spellings of single nodes, for a runtime that gets the usual one wrong. See docs/repairing.md."""
+"""Other spellings of single nodes, for a runtime that gets the usual one wrong. See docs/providers.md."""
 
 from . import attention, formulas, general, layouts, moves, quantized, sampling, windows
 from .spelling import Respelt, Spelling, respell
