@@ -1,5 +1,6 @@
-"""Kernels at many sizes, in `audit` and `check`."""
+"""Kernels at many sizes, in `audit`, `check` and `certify`."""
 
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -7,12 +8,15 @@ import onnx
 import pytest
 
 from fusecheck.verification.audit.audit import audit
+from fusecheck.verification.campaign.settings import Settings
+from fusecheck.verification.campaign.trial import try_case
+from fusecheck.verification.campaign.workers.worker_state import WorkerState
 from fusecheck.verification.judge.judge import judge
 from fusecheck.verification.judge.request import Budget, Request, Rewrite
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.reports.audit import headline
 from kernel_forms import f
-from support import GELU, model, reported, runtime
+from support import GELU, case, model, reported, runtime
 
 SMALL = Budget(kernel_work=4e6)
 OPEN = "(float[2, n] x) => (float[2, n] y)"
@@ -73,6 +77,15 @@ def test_a_check_runs_a_new_kernel_at_many_sizes():
     [wrong], [right] = (judge([pair], Request([WrongWhenLong(name, 2048)], budget=SMALL)) for name in ("Gelu", "Erf"))
     assert [finding.kind for finding in wrong.findings] == ["kernel"] and "n at 2,100" in wrong.findings[0].message
     assert right.verdict.passed and 2100 in right.kernel_sizes["cpu"]["n"].ran
+
+
+def test_a_campaign_keeps_the_size_that_shows_a_fault(monkeypatch):
+    state, device = WorkerState(), WrongWhenLong("Gelu", 2048)
+    monkeypatch.setattr(state.runtimes, "get", lambda _: device)
+    with closing(state):
+        result = try_case(state, Settings("builtin", {}, ("cpu",)), case("gelu", dimensions="symbolic"))
+    [finding] = result.judgement.findings
+    assert max(size for x in finding.counterexample.feeds[-1].values() for size in x.shape) == 2100
 
 
 @pytest.mark.parametrize(

@@ -92,6 +92,7 @@ class PatternSummary:
     examples: int = 0
     mutants: Mutants | None = None
     accepted: list[str] = field(default_factory=list)  # the reasons in `unverified` that a baseline accepts
+    kernel_sizes: dict[str, list[int]] = field(default_factory=dict)  # at which new kernels ran, by runtime
 
     @property
     def left_alone(self) -> bool:

@@ -61,6 +61,7 @@ class PatternStatistics:
         self.unverified: dict[str, set[str]] = defaultdict(set)
         self.cells: dict[tuple[str, str, str], Cell] = defaultdict(Cell)
         self.fused_variants: dict[str, bool] = {}
+        self.kernel_sizes: dict[str, set[int]] = defaultdict(set)
         self.mutated, self.seen = mutated, dict.fromkeys(options, 0)
 
     @classmethod
@@ -102,6 +103,8 @@ class PatternStatistics:
             if result.invalid or name not in devices:  # the CPU also searches a neighbourhood for another runtime
                 continue
             self.cells[name, devices[name].device, result.dtype].add(measured, result.traits, fixed)
+            for sizes in result.judgement.kernel_sizes.get(name, {}).values():
+                self.kernel_sizes[name].update(sizes.ran)
             if measured.no_kernel or (fixed and measured.fell_back):
                 reason = NO_KERNEL if measured.no_kernel else "fell back to the CPU"
                 self._note_unverified(f"{name}: {reason}", result, fixed)
@@ -133,6 +136,7 @@ class PatternStatistics:
             ],
             coverage={f"{name}={option}": count for (name, option), count in self.seen.items()},
             fixed_variants=self.fused_variants,
+            kernel_sizes={name: sorted(sizes) for name, sizes in self.kernel_sizes.items()},
             mutants=Mutants(self.counts["cases"] + self.counts["invalid"], self.counts["cases"], self.counts["fused"])
             if self.mutated
             else None,

@@ -31,7 +31,7 @@ from .search.structure import structure
 from .settings import Settings
 from .workers.worker_state import WorkerState
 
-KERNEL_WORK = 4e7  # for the kernels of a case, at other sizes
+KERNEL_WORK = 2e7  # for the kernels of a case, at other sizes
 
 
 @dataclass

@@ -46,6 +46,10 @@ def show(report: Report) -> None:
         say("* Some cases are held against the kernel's known deviation, which is listed below.")
     if swept := list(dict.fromkeys(name for name, run in runs if run.every_float16)):
         say(f"Every finite float16 input was run for {', '.join(swept)}.")
+    sized = [each for summary in report.patterns.values() for each in summary.kernel_sizes.items()]
+    for runtime in dict.fromkeys(name for name, _ in sized):
+        sizes = sorted({size for name, ran in sized if name == runtime for size in ran})
+        say(f"On {runtime}, new kernels also ran at some of the sizes {' '.join(map(str, sizes))}.")
     measured = [bucket for bucket in report.findings if bucket.finding.known and not bucket.cases]
     for index, bucket in enumerate(bucket for bucket in report.findings if bucket not in measured):
         say(f"\n{wording.failure(report, bucket, graph=index < GRAPHS_SHOWN and not bucket.known)}")
