@@ -101,6 +101,12 @@ def test_places_that_float32_rounds_are_no_fault(body, weights):
     assert report.verdict.passed and report.sessions["cpu"].sizes
 
 
+def test_an_image_is_not_shrunk_to_one_element_for_a_norm(directml):
+    proto = model("y = InstanceNormalization(x, g, b)", "(float[1, 2, n] x) => (float[1, 2, n] y)")
+    report = audited(weighted(proto, g=f(2), b=f(2)), runtime(directml))
+    assert report.verdict.passed and report.sessions[directml].sizes["n"].ran[:2] == [32, 67]
+
+
 @pytest.mark.usefixtures("folder")
 def test_a_long_float16_convtranspose_is_found_and_repaired(webgpu):
     proto = model("y = ConvTranspose<strides = [2]>(x, w)", "(float16[1, 2, n] x) => (float16[1, 1, m] y)")

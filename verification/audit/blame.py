@@ -255,7 +255,7 @@ class SessionAudit:
             self._with_its_mode(each) if each.failure else each for each in self.sized.findings(self.request.progress)
         ]
         self.result.sizes = self.sized.sizes
-        if points.tracks and not self.sized.sizes:
+        if self.sized.parts and not self.sized.sizes:
             self.result.notes.append("Kernels ran only at the sizes of the inputs")
         if imprecise := ", ".join(sorted(self.sized.imprecise)):
             self.result.notes.append(f"Beyond the bound at other sizes, but within the margin for those: {imprecise}")

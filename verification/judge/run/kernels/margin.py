@@ -4,6 +4,7 @@ Among millions of elements some pass their bound by chance, most of all where a 
 sum of n terms, or a position among n pixels, may be off by n ulps. A wrong shader is off by far more than either.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
@@ -38,3 +39,13 @@ def may_pick_either_pixel(node: NodeProto, shapes: Mapping[str, Shape]) -> bool:
         return False
     sizes = zip(shapes.get(node.input[0], ()), shapes.get(node.output[0], ()), strict=False)
     return any(old and new and new % old and (old % new or (old // new).bit_count() > 1) for old, new in sizes)
+
+
+def normalizes_one_element(node: NodeProto, shapes: Mapping[str, Shape]) -> bool:
+    """Whether an image has shrunk to one number in each group. It has no variance then, and frameworks refuse it."""
+    if node.op_type not in ("InstanceNormalization", "GroupNormalization", "GroupNorm"):
+        return False
+    if len(shape := shapes.get(node.input[0], ())) < 2:
+        return False
+    groups = next((each.i for each in node.attribute if each.name in ("groups", "num_groups")), shape[1])
+    return math.prod(shape[1:]) == groups

@@ -21,7 +21,7 @@ from ....reference.ops.control import TooLong
 from ...cut.traces import Traces
 from ...plan.dimensions import AXES_OF_AN_IMAGE, EVERY_DIMENSION, Dimension, Sweep
 from ...request import Request
-from .margin import may_pick_either_pixel
+from .margin import may_pick_either_pixel, normalizes_one_element
 from .sketch import FEW, Sketch, Sketcher
 
 # Whole and broken vectors and tiles, and then past the integers of float16, and those of int16 and of a dispatch.
@@ -61,9 +61,10 @@ class Point:
     left_out: list[int]
     values: dict[str, Array] = field(default_factory=dict)
     outputs: Mapping[str, Array] = field(default_factory=dict)
+    beside_ones: bool = False
 
     def __str__(self) -> str:
-        return f"{self.dimension} at {self.size:,}"
+        return f"{self.dimension} at {self.size:,}{' and the other open sizes at 1' if self.beside_ones else ''}"
 
 
 @dataclass
@@ -162,6 +163,8 @@ class Points:
                 with suppress(EvaluationError, TooLong):
                     point = self._on(parts, track, each, self.as_called(track.inputs.filled(blank)), work)
                     track.refusals = int(each < size)
+                    if point and others:
+                        point.beside_ones = True
                     return point
         track.refusals += size > step
         track.has_ended = track.refusals >= MOST_REFUSALS
@@ -184,7 +187,7 @@ class Points:
         }
         spent = 0.0
         for n in self._in_turn(parts, costs):
-            fits = spent + costs[n] <= work and self._has_one_result(parts[n], shapes)
+            fits = spent + costs[n] <= work and self._can_be_judged(parts[n], shapes)
             (point.chosen if fits else point.left_out).append(n)
             spent += costs[n] if fits else 0
         if not point.chosen:
@@ -211,10 +214,12 @@ class Points:
             seen[operators] += 1
         return sorted(turns, key=turns.__getitem__)
 
-    def _has_one_result(self, part: Part, shapes: Mapping[str, tuple[int, ...]]) -> bool:
+    def _can_be_judged(self, part: Part, shapes: Mapping[str, tuple[int, ...]]) -> bool:
         nodes = [self.traces.index.nodes[place] for place in part.places]
         is_sketched = all(name in shapes for node in nodes for name in node.output if name)
-        return is_sketched and not any(may_pick_either_pixel(node, shapes) for node in nodes)
+        return is_sketched and not any(
+            may_pick_either_pixel(n, shapes) or normalizes_one_element(n, shapes) for n in nodes
+        )
 
     def _fill_exactly(self, point: Point, names: set[str]) -> None:
         with closing(Traces(self.traces.index, self.traces.definitions)) as traces:
@@ -251,4 +256,5 @@ def _tracks(model: Model, feeds: Sequence[Feed], request: Request) -> Iterator[_
         yield _Track(inputs, Dimension(EVERY_DIMENSION, is_length=False), TOGETHER[:2], (0,))
     if dimensions and largest(widest := max(feeds, key=largest)) > 2 * largest(feeds[0]):
         large = Sweep(model, widest, request.dims, assumptions)
-        yield from (_Track(large, each, ON_LARGE_VALUES, (1, 0), alike[each]) for each in dimensions if each.is_length)
+        others = (1, 0) if dimensions[1:] else (0,)
+        yield from (_Track(large, each, ON_LARGE_VALUES, others, alike[each]) for each in dimensions if each.is_length)
