@@ -18,7 +18,7 @@ from support import GELU, ROOT, fusecheck, model, reported, runtime
 
 
 def audited(proto, name, *feeds):
-    return audit(Model(proto), Request([runtime(name)], inputs=[("given", feed) for feed in feeds]))
+    return audit(Model(proto), Request([runtime(name)], inputs=[("given", feed) for feed in feeds]).at_own_sizes())
 
 
 def blamed(report):
