@@ -160,8 +160,12 @@ class Points:
                 if not blank or sum(x.size for x in blank.values()) > VALUES_GAIN * max(work, self.left / 4):
                     track.has_ended = size >= FAR
                     return None
+                # GroupQueryAttention defines no padding but on the right, and no batch of several tokens after a past.
+                if (decoder := track.inputs.decoder) and decoder.continues_a_batch(blank):
+                    continue
                 with suppress(EvaluationError, TooLong):
-                    point = self._on(parts, track, each, self.as_called(track.inputs.filled(blank)), work)
+                    feed = self.as_called(track.inputs.filled(blank, "none" if decoder else ""))
+                    point = self._on(parts, track, each, feed, work)
                     track.refusals = int(each < size)
                     if point and others:
                         point.beside_ones = True
