@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import onnx
@@ -17,6 +17,8 @@ from .graph.builder import InvalidGraph
 from .graph.choices import Choices
 from .mutation.seeds import Seed, seed_of_model
 from .neighbours import is_rereading, moves_of, recipe_of
+from .operators import OperatorGraph, built, operators
+from .operators.graphs import ONE_IN
 from .patterns import PATTERNS
 from .recipes import applicable_near_misses
 from .spec import Pattern
@@ -52,6 +54,11 @@ def cases_near(source: ModelProto | str | Path | object) -> st.SearchStrategy[Ca
     return _near([seed_of_model(source if isinstance(source, ModelProto) else onnx.load(source))], False)
 
 
+def operator_graphs(names: Iterable[str] = ()) -> st.SearchStrategy[OperatorGraph]:
+    """Around one of these operators, or any. Some are not valid, which only a kernel or the reference can tell."""
+    return _graphs(list(names) or list(operators()))
+
+
 def near_miss_kinds(pattern: str | Pattern) -> list[str]:
     return list(applicable_near_misses(_found(pattern)))
 
@@ -76,6 +83,15 @@ def _near(draw: st.DrawFn, seeds: list[Seed], of_rule: bool) -> Case:
             if (other := recipe_of(seed, further).case(seed.pattern)) and runs(other):
                 case, pins = other, further
     return case
+
+
+@st.composite
+def _graphs(draw: st.DrawFn, names: list[str]) -> OperatorGraph:
+    def choose(_: str, options: Sequence[str]) -> int:
+        number = draw(st.integers(0, ONE_IN * len(options) - 1))
+        return max(number - (ONE_IN - 1) * len(options), 0)
+
+    return built(draw(st.sampled_from(names)), {}, draw(st.integers(0, 255)), choose)
 
 
 @st.composite

@@ -1,11 +1,10 @@
 """Puts an operator's node into a graph, alone or between neighbours that a session may fuse with it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from hypothesis import strategies as st
 from onnx import GraphProto, ModelProto, compose, defs, helper, numpy_helper
 
 from ..graph.choices import Choices, Draw
@@ -44,20 +43,6 @@ class OperatorGraph:
     def _repr_pretty_(self, printer: Any, _: bool) -> None:
         """Hypothesis would print every field."""
         printer.text(repr(self))
-
-
-def operator_graphs(names: Iterable[str] = ()) -> st.SearchStrategy[OperatorGraph]:
-    """Around one of these operators, or any. Some are not valid, which only a kernel or the reference can tell."""
-    return _graphs(list(names) or list(operators()))
-
-
-@st.composite
-def _graphs(draw: st.DrawFn, names: list[str]) -> OperatorGraph:
-    def choose(_: str, options: Sequence[str]) -> int:
-        number = draw(st.integers(0, ONE_IN * len(options) - 1))
-        return max(number - (ONE_IN - 1) * len(options), 0)
-
-    return built(draw(st.sampled_from(names)), {}, draw(st.integers(0, 255)), choose)
 
 
 def called(operator: str, version: int, choices: Choices, seed: int = 0) -> tuple[Call, list[Operand | None]]:

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import Phase, given, settings
 
 from fusecheck.fusions.respell import SPELLINGS, respell
-from fusecheck.generators.operators import built, operator_graphs, operators
+from fusecheck.generators.operators import built, operators
 from fusecheck.generators.operators.graphs import FORMS
+from fusecheck.generators.strategies import operator_graphs
 from fusecheck.verification.judge.request import MANY_CASES, Rewrite
 from fusecheck.verification.kernels.trial import Outcome, vetted
 from fusecheck.verification.model.model import Model

@@ -47,6 +47,12 @@ DECISIONS = {
         v=100 * changed(W, (..., 3)),
         b=QUIET,
     ),
+    "a guard against an overflow": pair(
+        *(
+            f"c = Clip(x, -100., 100.) e = Exp(c) {w} y = Min(w, 50.)"
+            for w in ("i = IsInf(e) w = Where(i, 0., e)", "w = Identity(e)")
+        )
+    ),
     "a quiet neuron before a Gelu": pair(
         "g = Gemm(x, w, b) h = com.microsoft.Gelu(g) y = MatMul(h, w)",
         "g = Gemm(x, w, b) h = com.microsoft.Gelu(g) y = MatMul(h, v)",
@@ -162,6 +168,16 @@ SIZES = {
     "the one size that leaves an axis of 1": pair(
         *(f"h = AveragePool<kernel_shape = [50]>(x) q = Squeeze(h{axes}) y = Softmax(q)" for axes in (", [0]", "")),
         "(float[1, 2, n] x) => (float[2, m] y)",
+    ),
+    "a remainder and a sign": pair(
+        "a = Add(x, 100.) p = Pad(a, [0, 0, 0, 0, 0, 1]) y = MaxPool<kernel_shape = [4], strides = [4]>(p)",
+        "a = Add(x, 100.) y = MaxPool<kernel_shape = [4], strides = [4], pads = [0, 1]>(a)",
+        AUDIO,
+    ),
+    "two sizes that must be equal": pair(
+        *(f"c = Concat<axis = 1>(a, b) m = MatMul(c, w) y = {y}" for y in ("Slice(m, [0], [100])", "Identity(m)")),
+        "(float[n, k] a, float[l, 8] b) => (float[m, 8] y)",
+        w=np.vstack([W, W]),
     ),
     "a cap behind strides": pair(STEM + "y = Slice(h, [0], [700], [2])", STEM + "y = Identity(h)", AUDIO),
     "a size in a nested branch": pair(
@@ -314,6 +330,14 @@ GUESSES = {
         "m = Mul(x, a) y = Max(x, m)",
         "(float[2, 8] x, float[1] a) => (float[2, 8] y)",
         a=np.float32([0.005]),
+    ),
+    "an override on another path": pair(
+        *(either("", "u = Neg(x)", v) for v in ("v = Mul(x, g)", "v = Identity(x)")),
+        "(float[2, 8] x, bool k, float g) => (float[2, 8] y)",
+        g=np.float32(1),
+    ),
+    "an override of an empty default": pair(
+        "y = Concat<axis = 0>(p, x)", "y = Identity(x)", "(float[8] x, float[n] p) => (float[m] y)", p=np.float32([])
     ),
     "two overrides of one default": pair(
         *(f"n = Neg(x) a = Where(p, x, n) t = Tanh(a) y = Where({flag}, a, t)" for flag in "qp"),

@@ -11,6 +11,7 @@ import numpy as np
 from ...base.dtypes import is_float
 from ...model.model import Array, Feed, Model, Shapes
 from ..prepare.inputs.decoder import Decoder
+from ..prepare.inputs.dictionary import LARGEST
 from ..prepare.inputs.filler import Filler
 from ..prepare.inputs.input_shapes import Dims, sized, sizer, symbols, terms_of, with_widths
 from ..prepare.inputs.made_up import MOST_ELEMENTS
@@ -29,7 +30,7 @@ MIXTURES = 24
 SCALES = 0.25, 0.6, 1.5, 9, 17
 MOST_GROWTH = 1 << 16  # the product of an input's sizes
 JOINT_GROWTH = 1 << 18  # that of all inputs together
-LARGE = 16  # times ordinary values
+LARGE, FAR = 16, 1000  # times ordinary values
 EVERY_DIMENSION = "every open dimension"
 AXES_OF_AN_IMAGE = "every open dimension but the first"
 
@@ -194,7 +195,7 @@ class Sweep:
             return np.array([value for value in values if low <= value <= high], x.dtype)
 
         ends = [{name: np.full_like(x, end)} for name, x in given.items() for end in held(x, ENDS)]
-        pools = [*range(-9, 10)], [*range(-3, 0), 1], [*range(-33, 34), *numbers]
+        pools = [*range(-9, 10)], [*range(-3, 0), 1], [*range(-33, 34), *numbers], LARGE_COUNTS[:6]
         mixed = [
             {name: np.asarray(random.choice(held(x, pool), x.shape)) for name, x in given.items()}
             for pool in islice(cycle(pools), MIXTURES if sum(x.size for x in given.values()) > 1 else 0)
@@ -253,10 +254,18 @@ class Sweep:
             other = {name: x.reshape(free[name].shape).astype(free[name].dtype) for name, x in values.items()}
             yield constrained(feed | other, self.assumptions)
 
-    def with_other_flags(self) -> Iterator[Feed]:
-        """The first feed with each single yes or no turned, since each may lead down another path."""
-        flags = (name for name in self.model.required if self.first[name].dtype == bool and self.first[name].size == 1)
-        return (self.first | {name: np.asarray(~self.first[name])} for name in flags)
+    def far_off(self, blank: Feed) -> Iterator[Feed]:
+        """With these shapes, and floats that are all far below zero, and then all far above."""
+        feed, uses = self.filled(blank), self.filler.uses
+        floats = {
+            n: np.minimum(FAR * np.abs(x.astype(float)), LARGEST)
+            for n, x in feed.items()
+            if uses[n].role == Role.FREE and is_float(x.dtype)
+        }
+        floats = {name: x for name, x in floats.items() if not uses[name].stretches}
+        for sign in (-1, 1) if floats else ():
+            far = {name: np.asarray(sign * x, feed[name].dtype) for name, x in floats.items()}
+            yield constrained(feed | far, self.assumptions)
 
 
 def _repeated(array: Array, shape: list[int], random: np.random.Generator) -> Array:

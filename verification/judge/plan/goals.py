@@ -17,6 +17,7 @@ from .dimensions import Dimension, Sweep
 from .filters import behind_filters, filters, fullest, trace_few
 from .ledger import Aim, Done, Goal, Incomplete, Result
 from .paths import Path, conditions, other_paths
+from .probes import with_other_flags
 from .sizes import Derivation, Edges, Key
 
 MOST_CLASSES = 8  # of sizes, at which one region is explored
@@ -106,7 +107,7 @@ def planned(regions: Regions, request: Request, parts: Sequence[Model]) -> Plan:
     sweep = partial(Sweep, old.model, dims=request.dims, assumptions=request.assumptions(old.model))
     ordinary = sweep(traces.feeds[0])
     if plan.thorough:
-        for feed in islice(ordinary.with_other_flags(), MOST_SWEEPS):
+        for feed in islice(with_other_flags(old.model, traces.feeds[0]), MOST_SWEEPS):
             traced(feed)
         plan.paths = other_paths(traces, conditions(traces, cut_points.changed_outputs()))
     turned = [sweep(traces.feeds[n]) for n in sorted(plan.paths, key=lambda n: len(plan.paths[n]))[:MOST_SWEEPS]]

@@ -60,10 +60,17 @@ def probes(model: Model, changed: Sequence[Model], first: Feed, dims: Dims, gent
         values = (partial(_gently, draw, ordinary) for draw in values)
     revalued = (partial(filler.feed, shapes, draw, next(paddings)) for draw in values)
     resized = (partial(filler.feed, other, ordinary, next(paddings)) for other in _shapes(model, changed, dims, shapes))
-    mixed = filter(
-        None, chain.from_iterable(zip_longest(revalued, resized, _unusual(filler, changed[0], changed[1], first)))
-    )
+    bases = first, *islice(with_other_flags(model, first), MOST_ALONE)
+    unusual = (_unusual(filler, changed[0], changed[1], base) for base in bases)
+    kinds: list[Iterable[Probe]] = [revalued, resized, *unusual]
+    mixed = filter(None, chain.from_iterable(zip_longest(*kinds)))
     return [partial(_seeded, filler.random, seed, probe) for seed, probe in enumerate(mixed)]
+
+
+def with_other_flags(model: Model, feed: Feed) -> Iterator[Feed]:
+    """With each single yes or no turned, since each may lead down another path."""
+    flags = (name for name in model.required if feed[name].dtype == bool and feed[name].size == 1)
+    return (feed | {name: np.asarray(~feed[name])} for name in flags)
 
 
 def _seeded(random: np.random.Generator, seed: int, probe: Probe) -> Feed:
@@ -186,16 +193,19 @@ def _overrides(model: Model, numbers: Sequence[float]) -> Iterator[Feed]:
     """Other values for the initializers that a caller may replace, and other sizes where those are open."""
     used = {name for node in all_nodes(model.proto) for name in node.input}
     small = {name: x for name, x in model.small_constants.items() if name in model.overridable and name in used}
-    whole = [[{name: y} for y in _other_integers(x, numbers)] for name, x in small.items() if x.dtype.kind in "biu"]
-    yield from filter(None, chain.from_iterable(zip_longest(*whole)))
+    stored = (t for name, t in model.initializers.items() if name in model.overridable and name in used)
+    defaults = {tensor.name: model.array(tensor) for tensor in stored if math.prod(tensor.dims) <= LARGEST_OVERRIDE}
+    whole = {name: [*_other_values(x, numbers)] for name, x in defaults.items() if x.size and x.dtype.kind in "biuO"}
+    if len(whole) > 1:
+        yield {name: others[0] for name, others in whole.items()}
+    alone = ([{name: other} for other in others] for name, others in whole.items())
+    yield from filter(None, chain.from_iterable(zip_longest(*alone)))
     floats = {name: np.where(x, x, 1).astype(x.dtype) for name, x in small.items() if is_float(x.dtype)}
     for names, factor in product([[*floats], *([name] for name in floats if 1 < len(floats) <= 4)], OVERRIDES):
         if names:
             yield {name: np.asarray(factor * floats[name], floats[name].dtype) for name in names}
     for name, x in islice(floats.items(), 4):  # a default says nothing of the size either
         yield from ({name: np.full_like(x, value)} for value in OVERRIDING_VALUES)
-    stored = (t for name, t in model.initializers.items() if name in model.overridable and name in used)
-    defaults = {tensor.name: model.array(tensor) for tensor in stored if 0 < math.prod(tensor.dims) <= LARGEST_OVERRIDE}
     # A default that is uniform, or sorted, says nothing of what replaces it.
     random = np.random.default_rng(0)
     if lists := {name: x for name, x in defaults.items() if is_float(x.dtype) and x.size > 1}:
@@ -207,20 +217,25 @@ def _overrides(model: Model, numbers: Sequence[float]) -> Iterator[Feed]:
             name: [dim.dim_value if dim.dim_value > 0 else size for dim in dims] for name, dims in declared.items()
         }
         resized = {
-            name: np.resize(x, shapes[name]) for name, x in defaults.items() if shapes[name] not in ([], [*x.shape])
+            name: np.resize(x if x.size else np.arange(7).astype(x.dtype), shapes[name])
+            for name, x in defaults.items()
+            if shapes[name] not in ([], [*x.shape]) and (x.size or x.dtype.kind != "O")
         }
         if len(resized) > 1:
             yield resized
         yield from ({name: x} for name, x in resized.items())
 
 
-def _other_integers(x: Array, numbers: Sequence[float]) -> Iterator[Array]:
-    """All elements changed alike, then each of the first few alone, and one beyond each of the graphs' numbers."""
+def _other_values(x: Array, numbers: Sequence[float]) -> Iterator[Array]:
+    """Of all but floats: all elements changed alike, the first few alone, and one beyond the graphs' numbers."""
+    if x.dtype.kind == "O":
+        return iter([np.full_like(x, ""), np.full_like(x, "0")])
     others = [~x] if x.dtype == bool else [x + 1, x // 2]
     if x.dtype.kind == "i":
         others += [~x, ~np.zeros_like(x)]
     places = np.arange(x.size).reshape(x.shape)
     others += [np.where(places == n, others[0], x) for n in range(min(x.size, MOST_ALONE)) if x.size > 1]
+    others += [np.roll(x, 1)] if x.size > 1 else []
     if x.dtype != bool:
         beyond = [abs(n) + 1 for n in numbers if isinstance(n, int) and 1 < abs(n) < min(SMALL, np.iinfo(x.dtype).max)]
         others += [

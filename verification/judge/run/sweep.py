@@ -6,6 +6,7 @@ its goal is incomplete. The others are tried in rising order, as far as their es
 
 import math
 from bisect import bisect_left, insort
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -46,6 +47,7 @@ FAR_LENGTH = 2049  # it is tried out of turn, with work of its own
 TOGETHER = 7, 33, 129, 513  # sizes that all dimensions have at once
 MOST_PAIRS = 32  # of sizes, for two dimensions
 BEYOND_A_BYTE, MOST_FILLS = 300, 6
+REMAINDERS = 8  # sizes in a row
 OWED_COUNTS = 4  # of each input
 SMALL = 8  # up to this size, the other dimensions are tried at 2 as well as at 1
 MOST_WEIGHTS = 1 << 29  # of both models; more are not held in memory together
@@ -95,6 +97,7 @@ def swept(models: Sequence[Model], plan: Plan, cpu: Runtime | None, work: float,
                 search.count(inputs, name, numbers, edges, work / len(inputs.counting))
                 search.close(Goal(Aim.COUNTS, name, turn))
             search.together(inputs, edges)
+            search.coupled(inputs, numbers)
             if plan.thorough:
                 search.beyond_the_guess(inputs, numbers, traces.definitions)
             for feed in inputs.corners() if plan.thorough else ():
@@ -269,9 +272,25 @@ class _Sweeper:
             elif is_owed and not self.reasons:
                 self.reasons.append(f"a decision turns at {what}, which is too much work; fix a size with --dim")
 
+    def coupled(self, inputs: Sweep, numbers: Sequence[int]) -> None:
+        """Dimensions that had one size, and of which none could grow alone, may have to stay equal."""
+        groups = defaultdict[int, list[Dimension]](list)
+        for each in (each for each in inputs.dimensions if not (each.is_several or each.is_apart)):
+            if max(self.result.sizes.get(str(each), ()), default=0) <= max(inputs.first_size(each), OWED_SIZES[-1]):
+                groups[inputs.first_size(each)].append(each)
+        for first, group in (each for each in groups.items() if each[1][1:] and self.thorough):
+            left = self.work
+            for size in (size for size in sizes_around(numbers) if size > first):
+                blank = inputs.blank(dict.fromkeys(group, size), 0)
+                if not blank or (left := left - self.costs.of(blank, 0 if self.costs.may_be_linear else size)) < 0:
+                    break
+                self.compare(inputs.filled(blank), f"{' = '.join(map(str, group))} = {size}")
+
     def along(self, inputs: Sweep, dimension: Dimension, numbers: Sequence[int], edges: Edges) -> None:
         apart = inputs.at({dimension: 3}, 2) if dimension.is_apart else None
         if apart and self.compare(apart, f"{dimension} = 3") is None:
+            for own, others in (1, 3), (3, 1):  # it may still be broadcast
+                self.compare(inputs.at({dimension: own}, others) or inputs.first, f"{dimension} apart from the others")
             return
         self.largest_tried = 0
         sizes = sorted({*sizes_around([*numbers, *edges.sizes]), *_behind_strides(edges)})
@@ -303,6 +322,11 @@ class _Sweeper:
         """A long input with unusual values. Those may overflow on the CPU, so they are only suspects."""
         if numbers is not None and (blank := self._longest(inputs, self.work / 64, [dimension])):
             for feed in inputs.unusual(blank, numbers):
+                self.compare(feed, "")
+        # What a window or a tile does with the remainder may show only on one side of a threshold.
+        small = [size for size in self.result.sizes.get(str(dimension), ()) if size > OWED_SIZES[-1]][:REMAINDERS]
+        for blank in (inputs.blank({dimension: size}, 2) for size in small if numbers is not None):
+            for feed in inputs.far_off(blank) if blank and self.costs.of(blank) <= self.work / 64 else ():
                 self.compare(feed, "")
         # Integers may wrap around only where both the size and the values are large.
         last = max(self.result.sizes.get(str(dimension), ()), default=0)

@@ -196,7 +196,8 @@ def _where(_: Operation, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 def _is_inf(op: Operation, x: Tensor) -> Tensor:
     signs = np.where(x.value > 0, op.get("detect_positive", 1), op.get("detect_negative", 1))
-    return Tensor(np.isinf(x.value) & (signs != 0), np.dtype(bool))
+    held = precision(x.dtype)  # it also finds what float64 holds, and the tensor's own type does not
+    return Tensor((np.abs(x.value) / (1 + held.eps / 4) > held.largest) & (signs != 0), np.dtype(bool))
 
 
 DEFINITIONS: Definitions = {
