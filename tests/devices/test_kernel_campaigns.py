@@ -82,6 +82,9 @@ def test_a_documented_fault_fails_the_gate_in_a_case_that_was_right(directml):
     status, report = reported(*gate)
     assert (status, [finding["documented"] for finding in report["findings"]]) == (1, [True])
     assert "now shows in: values=small" in report["regressions"][0]["message"]
+    unsteady = 'unverified = {"directml: a fault did not show again" = ["values=small"]}'
+    Path("b.toml").write_text(Path("b.toml").read_text().replace("unverified = {}", unsteady))
+    assert fusecheck(*gate) == 0
 
 
 def test_pytest_gates_each_operator(pytester):

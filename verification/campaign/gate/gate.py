@@ -1,6 +1,7 @@
 """Holds a run's report against a baseline."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from fusecheck.generators.mutation.seeds import SEEDS
@@ -12,6 +13,7 @@ from ...triage.buckets import Bucket
 from ..campaign import Campaign
 from ..certify import DEFAULT_EXAMPLES, THOROUGH_FROM, certify
 from ..kernels.plans import certify_kernels
+from ..kernels.tasks import NOT_AGAIN
 from ..report import FLOAT64, PatternSummary, Regression, Report
 from ..reproducing import SavedCase
 from .baseline import AcceptedFinding, Accuracy, Baseline, PatternRecord
@@ -50,6 +52,8 @@ def gated(
         baseline = parsed(updated, with_run(updated, report).unwrap(), campaign.settings)
     if baseline:
         _accept_findings(report, baseline)
+        if campaign.settings.tests_kernels:
+            baseline = _accept_other_symptoms(report, baseline)
         for each in report.replays:
             each.accepted = any(record.accepted(each.gap) is not None for record in baseline.patterns.values())
         if not report.interrupted:
@@ -127,13 +131,42 @@ def _find_regressions(report: Report, baseline: Baseline, requested: Collection[
         report.regressions += [Regression(name, *entry) for entry in found]
 
 
+def _wrong_before(baseline: Baseline, pattern: str, runtime: str) -> set[str]:
+    """The fixed cases in which a kernel showed any fault, if only once.
+
+    One that is unsteady, and wrong in its plainest form, is right in another only by chance.
+    """
+    record = baseline.patterns[pattern]
+    entries = (entry for key, entry in baseline.findings.items() if key.rsplit("-", 2)[0] == pattern)
+    shown = {name for entry in entries if entry.runtime == runtime for name in entry.shown_in}
+    once = record.unverified.get(f"{runtime}: {NOT_AGAIN}", ())
+    return {*record.cases} if once and described({}) in shown else {*shown, *once}
+
+
+def _accept_other_symptoms(report: Report, baseline: Baseline) -> Baseline:
+    """A kernel that reads beyond its buffer is wrong in one run, and fails in the next, or only does so once.
+
+    So a case that was not right before may go wrong in any way. The baseline that is returned lists them all as such.
+    """
+    records = dict(baseline.patterns)
+    for pattern in report.patterns.keys() & records.keys():
+        for runtime in records[pattern].runs:
+            if wrong := _wrong_before(baseline, pattern, runtime):
+                unverified = records[pattern].unverified | {f"{runtime}: {NOT_AGAIN}": sorted(wrong)}
+                records[pattern] = replace(records[pattern], unverified=unverified)
+            for bucket in report.findings:
+                is_own = (bucket.pattern, bucket.finding.runtime) == (pattern, runtime)
+                if is_own and bucket.tried_in and wrong.issuperset(bucket.tried_in):
+                    bucket.accepted, bucket.spread = True, ""
+    return replace(baseline, patterns=records)
+
+
 def _documented_but_new(report: Report, baseline: Baseline, pattern: str) -> Iterator[tuple[str, str]]:
     """That a kernel's fault is documented does not excuse it in a case that the baseline's runtime got right."""
     for bucket in report.findings:
         runtime = bucket.finding.runtime
         if bucket.pattern == pattern and bucket.finding.known and runtime in baseline.patterns[pattern].runs:
-            entries = (entry for key, entry in baseline.findings.items() if key.rsplit("-", 2)[0] == pattern)
-            accepted = {name for entry in entries if entry.runtime == runtime for name in entry.shown_in}
+            accepted = baseline.patterns[pattern].unverified.get(f"{runtime}: {NOT_AGAIN}", ())
             if new := [name for name in bucket.tried_in if name not in accepted]:
                 yield runtime, f"A known fault on {runtime} ({bucket.cause}) now shows in: {_listed(new)}."
 
