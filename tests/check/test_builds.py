@@ -65,3 +65,18 @@ def test_a_known_refusal_of_a_kernel_is_no_new_finding(directml):
     body = 'y, k, v = com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1%s>(x, "", "", "", "", n, t)'
     models = pair(body % "", body % ", scale = 0.25", "(float[1, 2, 48] x) => (float[1, 2, 16] y)", **lengths)
     assert [finding.known for finding in checked(*models, directml).findings] == [True]
+
+
+@pytest.mark.parametrize("source", [7, 6])
+def test_an_expert_that_is_seldom_chosen_must_be_right(source):
+    random, router = np.random.default_rng(0), "r = Gemm(x, g, b) "
+    shapes = {"g": (16, 8), "up": (8, 32, 16), "down": (8, 16, 32)}
+    arrays = {name: random.normal(0, 0.2, shape).astype("f4") for name, shape in shapes.items()}
+    arrays["b"] = np.float32([0] * 7 + [-12])
+    spelt = """p = Softmax(r) w, i = TopK(p, [2]) u = Gather(up, i) d = Gather(down, i)
+        h = Einsum<equation = "nkhc,nc->nkh">(u, x) a = Relu(h) y = Einsum<equation = "nkch,nkh,nk->nc">(d, a, w)"""
+    fused = 'y = com.microsoft.MoE<k = 2, activation_type = "relu">(x, r, up, "", down)'
+    signature, chosen = "(float[n, 16] x) => (float[n, 16] y)", [*range(7), source]
+    after = having(router + fused, signature, **arrays | {"down": arrays["down"][chosen]})
+    verdict = checked(having(router + spelt, signature, **arrays), after).verdict
+    assert verdict.status == ("passed" if source == 7 else "failed"), verdict
