@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
+
 from fusecheck.generators.mutation.seeds import SEEDS
 from fusecheck.generators.recipes import core, described
 
@@ -153,7 +155,7 @@ def _accept_other_symptoms(report: Report, baseline: Baseline) -> Baseline:
         for runtime in records[pattern].runs:
             if wrong := _wrong_before(baseline, pattern, runtime):
                 unverified = records[pattern].unverified | {f"{runtime}: {NOT_AGAIN}": sorted(wrong)}
-                records[pattern] = replace(records[pattern], unverified=unverified)
+                records[pattern] = msgspec.structs.replace(records[pattern], unverified=unverified)
             for bucket in report.findings:
                 is_own = (bucket.pattern, bucket.finding.runtime) == (pattern, runtime)
                 if is_own and bucket.tried_in and wrong.issuperset(bucket.tried_in):
