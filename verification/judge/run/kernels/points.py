@@ -160,14 +160,12 @@ class Points:
                 if not blank or sum(x.size for x in blank.values()) > VALUES_GAIN * max(work, self.left / 4):
                     track.has_ended = size >= FAR
                     return None
-                # GroupQueryAttention defines no padding but on the right, and no batch of several tokens after a past.
-                if (decoder := track.inputs.decoder) and decoder.continues_a_batch(blank):
+                if not (feed := _filled(track, blank)):
                     continue
                 with suppress(EvaluationError, TooLong):
-                    feed = self.as_called(track.inputs.filled(blank, "none" if decoder else ""))
-                    point = self._on(parts, track, each, feed, work)
+                    point = self._on(parts, track, each, self.as_called(feed), work)
                     track.refusals = int(each < size)
-                    if point and others:
+                    if point and others and not track.inputs.decoder:
                         point.beside_ones = True
                     return point
         track.refusals += size > step
@@ -232,6 +230,19 @@ class Points:
                 raise EvaluationError(traces.absence)
             point.values, point.outputs = {name: traces.value(0, name) for name in names}, traces.outputs(0)
             point.shapes |= traces.shapes[0]
+
+
+def _filled(track: _Track, blank: Feed) -> Feed | None:
+    """A decoder gets a prompt or a step, without padding. GroupQueryAttention's kernels take little else."""
+    if not (decoder := track.inputs.decoder):
+        return track.inputs.filled(blank)
+    tokens = blank[decoder.tokens].shape[1]
+    if decoder.continues_a_batch(blank) or (decoder.can_share and 1 < tokens < decoder.held(blank)):
+        if not {*decoder.pasts, *decoder.lengths}.isdisjoint([*track.inputs.dims, track.dimension.name]):
+            return None
+        shapes = decoder.tied({name: list(x.shape) for name, x in blank.items()}, past=0)
+        blank = {name: np.broadcast_to(0, shape) for name, shape in shapes.items()}
+    return track.inputs.filled(blank, "none")
 
 
 def _shares(size: int, track: _Track) -> int:
