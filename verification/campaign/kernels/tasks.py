@@ -20,6 +20,8 @@ from ..workers.worker_state import WorkerState
 
 IMPRECISE = "beyond its bound, but by too little to call it a fault"
 NOT_AGAIN = "a fault did not show again"
+# One reason for a baseline, since it says nothing of the device whether the CPU or the reference gave up first.
+NO_TRUTH = "the graph is invalid, or its result is not agreed on"
 ASSUMED = "a plainer graph fails"
 
 
@@ -90,7 +92,7 @@ def _record(result: KernelResult, trial: Trial, runtime: Runtime) -> None:
         measured.finding = replace(finding, known_in="")  # no fault counts towards the accuracy of the rest
         measured.ratio *= trial.outcome == Outcome.WRONG
     elif trial.outcome != Outcome.RIGHT:
-        measured.not_run = reasons.get(trial.outcome, trial.outcome.value)
+        measured.not_run = reasons.get(trial.outcome, NO_TRUTH)
     if trial.outcome in RAN:
         judgement.elements += sum(y.value.size for y in trial.truth.values())
 
