@@ -36,7 +36,7 @@ class BroughtIn:
                 new = tuple(map(signature, region.after.own))
                 kinds.setdefault((new, *map(points.kind, region.before.places)), region)
         self.regions = list(kinds.values())
-        found = points.of([Part(region.before.places, region.inputs) for region in self.regions])
+        found = points.of([Part(_replaced(region, changed), region.inputs) for region in self.regions])
         # A campaign saves whole cases, which show a fault only on their own tensors.
         self.points = [point for point in found if point.outputs or request.budget.in_detail]
         self.sizes: dict[str, dict[str, Sizes]] = {}
@@ -64,6 +64,13 @@ class BroughtIn:
                     yield region, region.located(finding)
         for name, runs in measured.items():
             self.sizes[name] = tally(self.points, runs)
+
+
+def _replaced(region: Region, changed: Sequence[Region]) -> list[int]:
+    """The original's nodes whose work the result does here. A present comes from a Concat, and then from attention."""
+    new = set(region.after.places)
+    sharing = (other for other in changed if not new.isdisjoint(other.after.places))
+    return sorted({place for other in sharing for place in other.before.places})
 
 
 def _judged(region: Region, points: Sequence[Point]) -> tuple[Pair, Equivalence, list[int]]:
