@@ -285,6 +285,7 @@ formula = spelling(
                 "Softsign": lambda _, x: x / (1 + x.op("Abs")),
                 "Elu Selu Celu": _elu,
                 "Sinh": lambda _, x: 0.5 * (_exp_minus_one(x) - _exp_minus_one(-x)),
+                "Cos": lambda _, x: 1 - 2 * (0.5 * x).op("Sin").op("Pow", 2),
                 "LeakyRelu": lambda c, x: (x < 0).where(x * c.get("alpha", 0.01), x),
                 "PRelu": lambda _, x, slope: (x < 0).where(x * slope, x),
                 "ThresholdedRelu": lambda c, x: (x > c.get("alpha", 1.0)).where(x, 0),
