@@ -1,5 +1,6 @@
 import ast
 import re
+import tomllib
 from collections import Counter
 
 import pytest
@@ -83,3 +84,9 @@ def test_no_folder_has_more_than_ten_modules():
 def test_no_module_keeps_a_container_to_fill_later():
     values = (node.value for node in statements() if isinstance(node, ast.Assign | ast.AnnAssign) and node.value)
     assert [text for text in map(ast.unparse, values) if re.fullmatch(r"\{}|\[]|set\(\)|defaultdict.*", text)] == []
+
+
+def test_a_wheel_holds_every_package():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["setuptools"]["packages"]
+    found = (path.parent.relative_to(ROOT) for folder in MAY_IMPORT for path in (ROOT / folder).rglob("__init__.py"))
+    assert sorted(listed) == sorted(".".join(["fusecheck", *path.parts]) for path in found)
