@@ -339,6 +339,11 @@ GUESSES = {
     "an override of an empty default": pair(
         "y = Concat<axis = 0>(p, x)", "y = Identity(x)", "(float[8] x, float[n] p) => (float[m] y)", p=np.float32([])
     ),
+    "an override at a threshold": pair(
+        *(f"{k} y = Where(k, x, 0.)" for k in ("l = Less(n, 500) k = Not(l)", "k = Greater(n, 500)")),
+        "(float[2, 8] x, int64 n) => (float[2, 8] y)",
+        n=np.int64(0),
+    ),
     "two overrides of one default": pair(
         *(f"n = Neg(x) a = Where(p, x, n) t = Tanh(a) y = Where({flag}, a, t)" for flag in "qp"),
         "(float[2, 8] x, bool p, bool q) => (float[2, 8] y)",

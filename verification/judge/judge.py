@@ -29,6 +29,7 @@ from .prepare import interface, validity
 from .prepare.inputs.decoder import ONE_AT_A_TIME, newly_grouped
 from .prepare.inputs.roles import has_fixed_scales
 from .prepare.narrowing.guesses import guesses
+from .prepare.overrides import as_inputs
 from .propose.windows import moves_thresholds
 from .propose.witnesses import Witnesses
 from .request import Request, Rewrite
@@ -134,6 +135,8 @@ class _Judging:
                 self._explore(plan, owing, doubts_reference=swept.gap > SUSPECT and not pair.terms.lossy)
             if plan.thorough:
                 self._state_guesses(regions.cut_points)
+            if plan.thorough and not (self.is_faulty or result.unjudged or pair.terms.lossy):
+                self._override(regions.cut_points)
             if self.is_faulty:
                 return self._not_run(FAULTY)
             declared = (interface.misdeclared(pair.before, pair.after, shapes) for shapes in traces.shapes)
@@ -164,6 +167,23 @@ class _Judging:
         old, changed = cut_points.old, cut_points.changed_outputs()
         names = old.sources(changed) - {each.name for each in self.request.assumptions(old.model)}
         self.result.assumptions += guesses(old.model, names, cut_points.traces.feeds)
+
+    def _override(self, cut_points: CutPoints) -> None:
+        """Judge the pair again in float64, with its small overridable initializers as inputs."""
+        pair, request, result = self.pair, self.request, self.result
+        read = cut_points.old.sources(cut_points.changed_outputs()) if pair.before.overridable else ()
+        if not (rewrite := as_inputs(pair.before, pair.after, read, pair.feeds[0])):
+            return
+        self.ledger.add([goal := Goal(Aim.OVERRIDES)])
+        rewrite = replace(rewrite, irrationals=self.rewrite.irrationals, target=self.rewrite.target)
+        [other] = judge([rewrite], replace(request, runtimes=(), kernels=[*request.runtimes, *request.kernels]))
+        result.assumptions += [each for each in other.assumptions if each not in result.assumptions]
+        if other.new_findings:
+            self.queue.finish()
+            result.findings += other.findings
+            result.regions, result.spans, result.cuts, self.is_faulty = other.regions, other.spans, other.cuts, True
+        outcome = next(map(Witness, other.new_findings), Incomplete(other.gap) if other.gap else Done())
+        self.ledger.record(goal, outcome)
 
     def _not_run(self, reason: str) -> Judgement:
         if self.request.budget.in_detail:

@@ -198,8 +198,13 @@ class Sweep:
         pools = [*range(-9, 10)], [*range(-3, 0), 1], [*range(-33, 34), *numbers], LARGE_COUNTS[:6]
         mixed = [
             {name: np.asarray(random.choice(held(x, pool), x.shape)) for name, x in given.items()}
-            for pool in islice(cycle(pools), MIXTURES if sum(x.size for x in given.values()) > 1 else 0)
+            for pool in islice(cycle(pools), MIXTURES if given else 0)
         ]
+        data = (n for n, use in uses.items() if use.role == Role.FREE and self.first[n].dtype.kind in "iu")
+        for name in (name for name in data if name not in given):  # what a count acts on may be wide too
+            x, limits = self.first[name], np.iinfo(self.first[name].dtype)
+            for values in mixed[::2]:
+                values[name] = random.integers(limits.min, limits.max, x.shape, x.dtype, endpoint=True)
         floats = (name for name in self.counting if is_float(self.first[name].dtype) and self.first[name].size == 1)
         ends += [{name: np.full_like(self.first[name], x)} for name in floats for x in FLOAT_COUNTS]
         for values in filter(None, chain.from_iterable(zip_longest(mixed, ends))):

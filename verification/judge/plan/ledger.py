@@ -19,6 +19,7 @@ class Aim(Enum):
     SIZES = "the sizes of {}"
     COUNTS = "the values of {}"
     FILTER = "the sizes that {} can have"
+    OVERRIDES = "the overridable initializers as inputs"
     LOSS = "the loss of the outputs"
     RUN = "the whole result on {}"
     REFERENCE = "the reference's own errors"

@@ -45,6 +45,7 @@ OWED_SIZES, OWED_LENGTHS = (0, 1, 2, 3), (9, 17)
 OWED_FRAMES, FRAMES, MOST_HOPS = (1, 2, 3, 4), range(1, 10), 3  # sizes behind strides
 FAR_LENGTH = 2049  # it is tried out of turn, with work of its own
 TOGETHER = 7, 33, 129, 513  # sizes that all dimensions have at once
+MOST_EMPTY = 3  # dimensions, of which every mixture of 0 and 1 is tried
 MOST_PAIRS = 32  # of sizes, for two dimensions
 BEYOND_A_BYTE, MOST_FILLS = 300, 6
 REMAINDERS = 8  # sizes in a row
@@ -203,6 +204,7 @@ class _Sweeper:
     ) -> None:
         """At the first feed's sizes, at larger ones, which may take larger counts, and beyond the last edges."""
         blanks = [self._longest(inputs, work / 64)] if inputs.dimensions else []
+        blanks += [inputs.blank({each: 0}, 2) for each in inputs.dimensions[:1] if self.thorough]
         last = {each: max(own.sizes) for each, own in edges.items() if max(own.sizes, default=0) >= BEYOND_A_BYTE}
         far = (inputs.blank({each: size + size // 8}, 2) for each, size in last.items())
         blanks += [blank for blank in far if blank and self.costs.of(blank) <= work]
@@ -262,6 +264,8 @@ class _Sweeper:
         if len(corner := {each: max(own.tables) for each, own in edges.items() if own.tables and each != EVERY}) > 2:
             blank = inputs.blank(corner, 2)  # it reads the far corner of a new table
             points.append((corner, bool(blank and self.costs.of(blank) <= TABLE_WORK)))
+        if 1 < len(own := [each for each in dimensions if not each.is_several]) <= MOST_EMPTY and self.thorough:
+            points += [(dict(zip(own, sizes, strict=True)), False) for sizes in product((0, 1), repeat=len(own))]
         left = self.work / (2 if any(each.has_new_arithmetic for each in edges.values()) else 8)
         for point, is_owed in sorted(points, key=lambda each: max(each[0].values())):
             what, blank = " and ".join(f"{name} = {size}" for name, size in point.items()), inputs.blank(point, 2)

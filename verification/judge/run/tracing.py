@@ -82,7 +82,9 @@ def _are_bounded(model: Model, request: Request) -> bool:
     if not request.inputs or request.ranges:
         return False
     first, bounded = request.inputs[0][1], {each.name for each in request.assumptions(model)}
-    return bounded.issuperset(name for name in model.required if is_float(first[name].dtype) and first[name].size)
+    return bounded.issuperset(
+        name for name, x in first.items() if name in model.required and is_float(x.dtype) and x.size
+    )
 
 
 def _chosen(listed: list[Probe], budget: Budget, model: Model) -> list[Probe]:

@@ -73,7 +73,7 @@ def assumed(model: Model, feeds: Sequence[Feed], ranges: Ranges, lossy: bool = F
     # Tokens come first, and are no positions even if someone has counted them up.
     tokens = next((name for name, use in uses.items() if use.role == Role.INDEX), None)
     for name in (name for name in uses if name not in ranges and name != tokens):
-        arrays = [feed[name] for feed in feeds if feed[name].size]
+        arrays = [feed[name] for feed in feeds if name in feed and feed[name].size]
         if arrays and lossy and uses[name].role == Role.POSITION:
             if (last := max(int(array.max()) for array in arrays)) > 0:
                 found.append(Within(name, 0, last))
