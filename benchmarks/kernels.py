@@ -9,6 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import no_telemetry  # noqa: F401
+
 from measuring import FUSECHECK, cpu_seconds, header, row
 
 MOST_SECONDS = 600

@@ -9,7 +9,6 @@ import onnx
 import pytest
 
 from fusecheck.verification.campaign.campaign import Campaign
-from fusecheck.verification.kernels import search
 from support import DANGLING, FAULTY, campaign, fusecheck, model, reported
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -52,7 +51,7 @@ def test_an_interrupted_fuzz_is_not_verified(monkeypatch):
 
 
 def test_an_interrupted_search_of_kernels_is_not_verified(monkeypatch):
-    stop_after(monkeypatch, search, "tried")
+    stop_after(monkeypatch, Campaign, "_absorb")
     status, report = reported(*KERNELS, *CPU)
     assert (status, report["not_verified"]) == (4, ["the run was interrupted"])
 

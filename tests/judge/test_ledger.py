@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from functools import cache
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
@@ -149,14 +150,16 @@ EVERYTHING = pair(
     "g = Greater(x, 0.) k = Compress(x, g) a = Add(k, k) y = Tile(a, r)",
     "(float[n] x, int64[1] r) => (float[m] y)",
 )
+OVERRIDDEN = pair("y = Mul(x, g)", "y = Mul(g, x)", "(float[4] x, float g) => (float[4] y)", g=np.float32(2))
 
 
 @pytest.mark.parametrize("aim", Aim)
 def test_a_goal_that_nobody_records_is_not_verified(aim, monkeypatch):
     record, options = Ledger.record, {"max_loss": 0.1} if aim == Aim.LOSS else {}
-    assert checked(*EVERYTHING, **options).verdict.passed
+    models = OVERRIDDEN if aim == Aim.OVERRIDES else EVERYTHING
+    assert checked(*models, **options).verdict.passed
     monkeypatch.setattr(Ledger, "record", lambda self, goal, result: goal.aim == aim or record(self, goal, result))
-    verdict = checked(*EVERYTHING, **options).verdict
+    verdict = checked(*models, **options).verdict
     assert (verdict.status, "nothing has settled" in verdict.unverified[0].reason) == ("not verified", True)
 
 
@@ -178,7 +181,7 @@ MUTANTS = {
     "paths": (patch.object(goals, "other_paths", lambda *_: {}), SIZES["a size behind a count"]),
     "empty results": (patch.object(sweep._Sweeper, "_compare_empty", nothing), SIZES["an empty batch"]),
     "flags": (patch.object(goals, "MOST_SWEEPS", 0), SIZES["a size and a flag"]),
-    "counts": (patch.object(sweep._Sweeper, "count", nothing), SIZES["a count beyond a byte"]),
+    "counts": (patch.multiple(sweep._Sweeper, count=nothing, beyond_the_guess=nothing), SIZES["a count beyond a byte"]),
     "branches": (patch.object(branches.Scorer, "scores", lambda *_: {}), DECISIONS["a gate that is a rounding"]),
     "gates": (patch.object(exploration, "MOST_GATES", 0), DECISIONS["a smooth term for one key"]),
     "kinks": (patch.object(exploration, "MOST_KINKS", 0), DECISIONS["kinks that cancel but for a narrow hat"]),

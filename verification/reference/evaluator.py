@@ -13,7 +13,7 @@ from onnx import GraphProto, NodeProto, OperatorSetIdProto, TensorProto, defs, h
 
 from ..base.errors import BadInput
 from ..model.model import RANDOM, Array, Feed, Model
-from ..model.traverse import label, qualified, subgraphs
+from ..model.traverse import label, qualified, reads, subgraphs
 from ..privacy.quotes import without_values
 from .bounded_tensor import Tensor
 from .fallback import by_onnx_reference
@@ -37,14 +37,15 @@ class EvaluationError(Exception):
     """A node breaks its operator's contract on these inputs."""
 
 
-class _Decoded:
+class Decoded:
     """A node's fields. It `is_plain` if its definition needs nothing but its operands and these attributes."""
 
     def __init__(self, node: NodeProto) -> None:
         self.inputs, self.outputs, self.attributes = [*node.input], [*node.output], attributes_of(node)
         self.operator, self.domain, self.name = node.op_type, node.domain, qualified(node)
         self.has_references = any(a.ref_attr_name for a in node.attribute)
-        self.is_plain = not (self.has_references or any(subgraphs(node)) or "broadcast" in self.attributes)
+        self.has_graphs, self.reads = any(subgraphs(node)), [*reads(node)]
+        self.is_plain = not (self.has_references or self.has_graphs or "broadcast" in self.attributes)
         self.is_plain &= not _has_odd_flag(self.attributes)
 
 
@@ -95,7 +96,7 @@ class Evaluator:
         }
 
     def _step(self, node: NodeProto, scope: Scope, opsets: dict[str, int], arguments: dict[str, Any]) -> None:
-        fields = self.model.decoded(node, _Decoded)
+        fields = self.model.decoded(node, Decoded)
         operands = [self.read(name, scope) if name else None for name in fields.inputs]
         attributes = attributes_of(node, arguments) if fields.has_references else fields.attributes
         op = Operation(node, attributes, opsets.get(fields.domain, 1), self.mode, self.model)
@@ -120,7 +121,7 @@ class Evaluator:
         return bool(triage(op, operands, error)) if triage else isinstance(error, MISFITS)
 
     def call(self, op: Operation, operands: list[Any], scope: Scope, opsets: dict[str, int], arguments: Any) -> Any:
-        node, fields = op.node, self.model.decoded(op.node, _Decoded)
+        node, fields = op.node, self.model.decoded(op.node, Decoded)
         name = fields.name
 
         def body(graph: GraphProto, *values: Any) -> list[Any]:

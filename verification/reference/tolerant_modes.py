@@ -1,6 +1,7 @@
 """The readings whose error is what a rewrite may have changed: by rounding constants, or by a loss that is allowed."""
 
 import math
+import os
 from collections.abc import Container, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -205,7 +206,17 @@ def _identity(array: Array) -> int:
     """The same for any arrangement of the same numbers, and for any repetition or widening of a few."""
     if array.size < LARGE:
         return _of_distinct(array.tobytes(), array.dtype)
+    if isinstance(mapped := array.base, np.memmap) and mapped.filename and mapped.nbytes == array.nbytes:
+        status = os.stat(mapped.filename)
+        version = status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+        return _of_stored(mapped.filename, mapped.offset, array.size, array.itemsize, version)
     return int(array.view(f"u{array.itemsize}").sum(dtype=np.uint64))
+
+
+@lru_cache(maxsize=4096)
+def _of_stored(file: str, offset: int, size: int, width: int, _version: object) -> int:
+    """Weights in a file are read through once, and not for each comparison."""
+    return int(np.memmap(file, f"u{width}", "r", offset, size).sum(dtype=np.uint64))
 
 
 @lru_cache(maxsize=64)

@@ -12,9 +12,8 @@ import numpy as np
 from onnx import NodeProto
 
 from ...model.model import Array, Model
-from ...model.traverse import qualified, subgraphs
 from ...reference.bounded_tensor import Tensor
-from ...reference.evaluator import Evaluation
+from ...reference.evaluator import Decoded, Evaluation
 from ...reference.modes import Mode, ValuesOnly
 from ...reference.operation import Definitions, Operation
 from ...reference.ops.control import TooLong
@@ -61,7 +60,8 @@ class Metered(Evaluation):
         self.meter.work += WORK_OF_A_NODE + _elements(operands) / 4
         results = super().call(op, operands, *context, **named)
         size = self.sizes[id(op.node)] = _elements(results if isinstance(results, list) else [results])
-        is_ours = qualified(op.node) in OPERATORS or any(subgraphs(op.node))
+        fields = self.model.decoded(op.node, Decoded)
+        is_ours = fields.name in OPERATORS or fields.has_graphs
         self.meter.work += size if is_ours else BORROWED * (size + WORK_OF_A_NODE / 4)
         return results
 

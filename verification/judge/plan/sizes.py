@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...model.model import Array, Feed, Model
-from ...model.traverse import reads
 from ...reference.bounded_tensor import Tensor
-from ...reference.evaluator import EvaluationError, signature
+from ...reference.evaluator import Decoded, EvaluationError, signature
 from ...reference.kinds import Decision, Equality, Extent, Lookup, Overflow, Staircase, Stride, Threshold, Wrap
 from ...reference.operation import CannotJudge, Definitions, Operation
 from ...reference.ops.control import TooLong
@@ -127,7 +126,8 @@ class Derivation:
                 first = {key: margins[key] for key in self._from_sizes(margins, inputs, feed)}
                 edges = {dimension: self._along(inputs, dimension, others, first) for dimension in dimensions}
                 # A decision that no dimension turns alone may follow the least of them.
-                left = {k: m for k, m in first.items() if not any(k in e.moved for e in edges.values())}
+                settled = _shared(_series({0: first})).union(*(each.moved for each in edges.values()))
+                left = {key: margin for key, margin in first.items() if key not in settled}
                 if left and others and dimensions[1:]:
                     edges[EVERY] = self._along(inputs, EVERY, others, left)
                 return edges
@@ -323,10 +323,12 @@ class _Listening(Watched):
     def call(self, op: Operation, operands: list[Any], *context: Any, **named: Any) -> Any:
         self._stride = 1.0
         results = self._shared_call(op, operands, *context, **named)
-        hop = max((self.hops.get(name, 1) for name in reads(op.node)), default=1)
-        if first_result(op.node) in self.changed:
-            self.changed_tensors.update(reads(op.node), op.node.output)
-        self.hops.update(dict.fromkeys(op.node.output, hop * self._stride))
+        if self.hops or self._stride != 1:
+            fields = self.model.decoded(op.node, Decoded)
+            hop = max((self.hops.get(name, 1) for name in fields.reads), default=1)
+            if first_result(op.node) in self.changed:
+                self.changed_tensors.update(fields.reads, fields.outputs)
+            self.hops.update(dict.fromkeys(fields.outputs, hop * self._stride))
         return results
 
     def _shared_call(self, op: Operation, operands: list[Any], *context: Any, **named: Any) -> Any:

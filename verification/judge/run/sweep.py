@@ -227,8 +227,8 @@ class _Sweeper:
                 self.compare(constrained(inputs.first | {name: np.full_like(given, row)}, inputs.assumptions), "")
 
     def beyond_the_guess(self, inputs: Sweep, numbers: Sequence[int], definitions: Definitions) -> None:
-        """Only the reference can stop short of a vast result."""
-        most = max(OWED_COUNTS, int(self.work / self.costs.by_reference / 2))
+        """As far as the work allows. Only the reference can stop short of a vast result."""
+        most = int(self.work / self.costs.by_reference / 2)
         for feed in islice(inputs.beyond_the_guess(numbers), most):
             old, new = None, None
             try:

@@ -1,5 +1,6 @@
 """Convolutions and pools: the operators that slide a window over an image."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
@@ -17,6 +18,7 @@ from .linear import activated
 from .products import bilinear
 
 WIDE = 8  # a narrower window has shown all that it does at the sizes that are always tried
+MOST_COLUMNS = 1 << 20  # elements of all patches together
 DROPS_PADDING_WINDOWS = 22  # the opset from which a pool's last window may not start in the padding
 
 
@@ -49,9 +51,11 @@ class Window:
         self.overhang = np.maximum((self.sizes - 1) * self.strides - room, 0)
 
     def places(self, counts: Sequence[int] | Array) -> Iterator[tuple[Any, Any]]:
-        for tap in np.ndindex(*self.kernel):
-            starts = np.array(tap) * self.dilations
-            yield tap, tuple(map(slice, starts, starts + np.array(counts) * self.strides, self.strides))
+        axes = zip(self.kernel, self.dilations.tolist(), self.strides.tolist(), map(int, counts), strict=True)
+        slices = [
+            [slice(n * gap, n * gap + count * step, step) for n in range(taps)] for taps, gap, step, count in axes
+        ]
+        return zip(np.ndindex(*self.kernel), itertools.product(*slices), strict=True)
 
     def patches(self, image: Array, padding: Any = 0, beyond: Any = 0) -> Iterator[tuple[Any, Array]]:
         require((self.sizes > 0).all(), f"its window {self.spans.tolist()} exceeds the input {self.image.tolist()}")
@@ -74,6 +78,11 @@ def conv(op: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = None) -
 
     def product(image: Array, filters: Array) -> Array:
         total: Any = 0
+        if image.size * math.prod(window.kernel) <= MOST_COLUMNS:  # one product, which copies no weights
+            stacked = np.stack([patch for _, patch in window.patches(image)], 2)
+            depth = math.prod(weight.shape[1:])
+            total = filters.reshape(groups, -1, depth) @ stacked.reshape(len(image), groups, depth, window.sizes.prod())
+            return np.reshape(total, (len(image), len(filters), *window.sizes))
         for tap, patch in window.patches(image):
             columns = patch.reshape(len(image), groups, weight.shape[1], math.prod(window.sizes))
             total += np.ascontiguousarray(filters[..., *tap]).reshape(groups, -1, weight.shape[1]) @ columns

@@ -45,6 +45,7 @@ def _linear_attention(
 ) -> list[Tensor]:
     """The state is a sum of keys times values. A gate lets it fade, and the delta rule adds only what it lacks."""
     rule, asking, heads = op.get("update_rule", b"gated_delta"), op.get("q_num_heads", 0), op.get("kv_num_heads", 0)
+    heads = op.get("v_num_heads") or heads  # of the values and the state
     is_gated, is_delta = b"gated" in rule, b"delta" in rule
     require(rule in (b"linear", b"gated", b"delta", b"gated_delta"), "it has an unknown update rule")
     require((decay or not is_gated) and (rate or not is_delta), "its update rule lacks an input")
@@ -60,6 +61,7 @@ def _linear_attention(
     scale = op.number("scale", 0, q) if op.get("scale") else q.like(1 / math.sqrt(q.shape[3]))
     fading = exp(split_heads(decay, heads)) if decay and is_gated else None
     outputs = [q.like(np.zeros((shape[0], results, 0, shape[3])))]
+    states = [held[:, None][:, :0]]
     for token in range(q.shape[2]):
         column, new = k[:, :, token, :, None], v[:, :, token, None]
         held = held * fading[:, :, token, :, None] if fading else held
@@ -67,7 +69,9 @@ def _linear_attention(
             new = (new - (held * column).sum([2])) * rate[:, token, :, None, None]
         held = held + column * new
         outputs.append((shared_by(held, results) * q[:, :, token, :, None]).sum([2]) * scale)
-    return [merged(joined(outputs, 2)), held if held.dtype == kept.dtype else kept.rounded(held.value, held.variance)]
+        states += [held[:, None]] if op.wants(2) else []
+    ends = (x if x.dtype == kept.dtype else kept.rounded(x.value, x.variance) for x in (held, joined(states, 1)))
+    return [merged(joined(outputs, 2)), *ends]
 
 
 DEFINITIONS: Definitions = {
