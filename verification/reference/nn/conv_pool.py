@@ -105,9 +105,16 @@ def _conv_transpose(op: Operation, x: Tensor, weight: Tensor, bias: Tensor | Non
     def product(image: Array, filters: Array) -> Array:
         total = np.zeros((batch, groups * weight.shape[1], *np.maximum(whole, front + sizes)))
         columns = image.reshape(batch, groups, depth, math.prod(window.image))
+
+        def spread(taps: Array) -> Array:
+            result = taps.reshape(groups, depth, math.prod(taps.shape[1:])).swapaxes(1, 2) @ columns
+            return np.reshape(result, (*total.shape[:2], *taps.shape[2:], *image.shape[2:]))
+
+        every = spread(filters) if total.size * math.prod(window.kernel) <= MOST_COLUMNS else None
         for tap, place in window.places(window.image):
-            rows = np.ascontiguousarray(filters[..., *tap].reshape(groups, depth, -1).swapaxes(1, 2))
-            total[:, :, *place] += (rows @ columns).reshape(*total.shape[:2], *window.image)
+            total[:, :, *place] += (
+                spread(np.ascontiguousarray(filters[..., *tap])) if every is None else every[:, :, *tap]
+            )
         return total[:, :, *map(slice, front, front + sizes)]
 
     return _with_bias(bilinear(product, x, weight, depth * math.prod(window.kernel)), bias)
