@@ -1,9 +1,9 @@
 """The readings whose error is what a rewrite may have changed: by rounding constants, or by a loss that is allowed."""
 
 import math
-import os
 from collections.abc import Container, Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -207,7 +207,7 @@ def _identity(array: Array) -> int:
     if array.size < LARGE:
         return _of_distinct(array.tobytes(), array.dtype)
     if isinstance(mapped := array.base, np.memmap) and mapped.filename and mapped.nbytes == array.nbytes:
-        status = os.stat(mapped.filename)
+        status = Path(mapped.filename).stat()
         version = status.st_ino, status.st_mtime_ns, status.st_ctime_ns
         return _of_stored(mapped.filename, mapped.offset, array.size, array.itemsize, version)
     return int(array.view(f"u{array.itemsize}").sum(dtype=np.uint64))
