@@ -107,10 +107,10 @@ def test_a_fault_of_a_reused_session_is_found_and_said_to_be_one(monkeypatch):
         def __enter__(self):
             call = self.inner.__enter__()
 
-            def noting(number, feed):
+            def noting(feed):
                 self.feeds.append(feed)
-                spoil(self.feeds, (execution := call(number, feed)).outputs[0])
-                return execution
+                spoil(self.feeds, (executions := call(feed))[0].outputs[0])
+                return executions
 
             return noting if self.is_default else call
 

@@ -42,7 +42,7 @@ def run_steps(
             progress(f"Running steps on {runtime.name}", step, count)
             if not (truths := session.evaluated(model, [feed], definitions))[0]:
                 return Steps(step, stopped="the model does not take the next one")
-            run = call(0, feed)
+            [run] = call(feed)
             if unit:
                 unit.truths = truths
             if not unit or is_off(run):  # what rounding costs changes slowly, and takes a second evaluation

@@ -93,7 +93,10 @@ class Tensor:
 
     @property
     def variances(self) -> Array:
-        return np.broadcast_to(self.variance, self.shape)
+        variance, shape = self.variance, self.shape
+        return (
+            variance if type(variance) is np.ndarray and variance.shape == shape else np.broadcast_to(variance, shape)
+        )
 
     @property
     def error(self) -> Array:

@@ -85,8 +85,8 @@ class Runtime(Protocol):
     def run_together(self, jobs: Sequence[Job]) -> list[Execution]:
         """For jobs of one mode."""
 
-    def holding(self, jobs: Sequence[Job]) -> AbstractContextManager[Callable[[int, Feed], Execution]]:
-        """Keep a session for each job open. The function runs the one of that index."""
+    def holding(self, jobs: Sequence[Job]) -> AbstractContextManager[Callable[[Feed], list[Execution]]]:
+        """Keep a session for each job open. The function runs them in turn, up to the first that fails."""
 
     def sharing_caches(self) -> "Runtime":
         """This runtime, with each present that can share its past's buffer bound to it."""

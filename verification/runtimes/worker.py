@@ -27,6 +27,9 @@ Access = tuple[str, str, dict[str, Any], str]  # a provider's name, its plugin's
 Weights = dict[str, tuple[str, int, str, tuple[int, ...]]]  # by name: file, offset, type and shape
 Packed = tuple[int, tuple[int, ...], bytes]  # a tensor of a type that NumPy lacks: ONNX's type, its shape and its bytes
 BEYOND_NUMPY = "bfloat16", "float8", "float6e", "float6_", "float4", "int4", "int2"  # a bare "float6" is in "float64"
+SMALL_FILE = 1 << 16  # bytes, of a model that is not worth starting threads for
+# Threads that spin between runs would take the cores from the judge.
+EVERY_SESSION = {"session.record_ep_graph_assignment_info": "1", "session.intra_op.allow_spinning": "0"}
 
 
 @cache
@@ -138,9 +141,9 @@ def session(
     if external:
         entries = {**entries, "session.optimized_model_external_initializers_file_name": "weights"}
     options.enable_mem_pattern = options.enable_cpu_mem_arena = False
-    options.intra_op_num_threads = 0 if isinstance(model, str) else 1
+    options.intra_op_num_threads = 0 if isinstance(model, str) and os.path.getsize(model) > SMALL_FILE else 1
     options.log_severity_level = 4
-    for entry in {"session.record_ep_graph_assignment_info": "1", **entries}.items():
+    for entry in (EVERY_SESSION | entries).items():
         options.add_session_config_entry(*entry)
     arrays = [
         np.fromfile(file, dtype, math.prod(shape), offset=at).reshape(shape)
@@ -246,9 +249,19 @@ class Held:
         self.sessions = []
         self.sessions = [(session(model, access, *options), shared) for model, _, shared, *options in jobs]
 
-    def run_held(self, number: int, feed: dict[str, Any]) -> dict[str, Any]:
-        loaded, shared = self.sessions[number]
-        return _outputs(loaded, feed, shared)
+    def run_held(self, first: int, feeds: list[dict[str, Any]]) -> list[dict[str, Any] | str]:
+        """The outputs of each session from the `first`, up to one that fails, whose error comes last."""
+        results: list[dict[str, Any] | str] = []
+        try:
+            for (loaded, shared), feed in zip(self.sessions[first:], feeds, strict=False):
+                results.append(_outputs(loaded, feed, shared))
+        except Exception as error:
+            results.append(_in_words(error))
+        return results
+
+
+def _in_words(error: Exception) -> str:
+    return "".join(traceback.format_exception_only(error)).strip()
 
 
 def _connect(port: str, token: str) -> socket.socket:
@@ -294,7 +307,7 @@ def serve(*functions: Callable[..., Any]) -> None:
             try:
                 reply = True, by_name[name](*arguments)
             except Exception as error:
-                reply = False, "".join(traceback.format_exception_only(error)).strip()
+                reply = False, _in_words(error)
             channel.send(reply)
 
 

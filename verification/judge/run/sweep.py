@@ -36,8 +36,8 @@ from ..prepare.narrowing.assumptions import constrained
 from ..request import Progress
 from .compare.tolerance import loss, relative_gap
 
-# The outputs of the original (0) or the result (1), unless it rejects the feed.
-Runner = Callable[[int, Feed], Feed | None]
+# The outputs of the original and then of the result, up to the first that rejects the feed.
+Runner = Callable[[Feed], Iterator[Feed]]
 SUSPECT, NOISIER = 1e-4, 8  # a gap beyond this share of an output, and this many times that on the first feed
 CLEARLY = 0.25  # of an output's size; no rounding explains that on ordinary values
 MOST_SUSPECTS = 6
@@ -109,11 +109,12 @@ def swept(models: Sequence[Model], plan: Plan, cpu: Runtime | None, work: float,
     return search.result
 
 
-def _by_reference(models: Sequence[Model], definitions: Definitions, side: int, feed: Feed) -> Feed | None:
+def _by_reference(models: Sequence[Model], definitions: Definitions, feed: Feed) -> Iterator[Feed]:
     with suppress(EvaluationError, CannotJudge, TooLong):
-        run = Evaluation(models[side], feed, ValuesOnly(), definitions)
-        return None if run.unknown else {name: tensor.value for name, tensor in run.outputs.items()}
-    return None
+        for model in models:
+            if (run := Evaluation(model, feed, ValuesOnly(), definitions)).unknown:
+                return
+            yield {name: tensor.value for name, tensor in run.outputs.items()}
 
 
 @contextmanager
@@ -121,8 +122,8 @@ def _runner(models: Sequence[Model], first: Feed, cpu: Runtime | None, by_refere
     """The CPU provider if it runs both, or else the reference."""
     if cpu and sum(model.weight_count for model in models) <= MOST_WEIGHTS:
         with cpu.holding([Job(model, []) for model in models]) as run:
-            if not (run(0, first).failure or run(1, first).failure):
-                yield lambda side, feed: next(iter(run(side, feed).outputs), None)
+            if not any(each.failure for each in run(first)):
+                yield lambda feed: (outputs for each in run(feed) for outputs in each.outputs)
                 return
     yield by_reference
 
@@ -158,21 +159,20 @@ class _Sweeper:
         """
         if self.grouped and self.grouped.continues_a_batch(feed):  # the verdict states that
             return None
-        old = self.run(0, feed)
+        old = next(sides := self.run(feed), None)
         if not old or not all(isinstance(y, np.ndarray) for y in old.values()):
             return None
         if not any(y.size for y in old.values()):
-            self._compare_empty(feed, old)
+            self._compare_empty(feed, old, next(sides, None) if self.thorough else old)
             return None
-        new = self.run(1, feed)
+        new = next(sides, None)
         self.elements += sum(y.size for y in old.values())
         # The CPU is not the standard. Where it gets the original wrong, the result is held against the truth.
-        if new and _any_differ(old, new):
+        pairs, gap = _paired(old, new)
+        if new and _may_clearly_differ(pairs, gap) and _any_differ(old, new):
             self.unforeseen += self.costs.by_reference
-            if (truth := self.by_reference(0, feed)) and _any_differ(truth, old):
-                old = truth
-        pairs = [(y, new[name]) for name, y in old.items() if name in new] if new else []
-        gap = max((relative_gap(*pair) for pair in pairs), default=np.inf)
+            if (truth := next(self.by_reference(feed), None)) and _any_differ(truth, old):
+                pairs, gap = _paired(old := truth, new)
         if gap > self.limit and (len(self.result.suspects) < MOST_SUSPECTS or gap > 2 * self.largest):
             self.result.suspects.append(feed)
             self.largest = max(self.largest, gap)
@@ -189,9 +189,8 @@ class _Sweeper:
             self.reasons.append(f"the two models {how} with {what}; fix a size with --dim if that cannot occur")
         return gap
 
-    def _compare_empty(self, feed: Feed, old: Feed) -> None:
+    def _compare_empty(self, feed: Feed, old: Feed, new: Feed | None) -> None:
         """The result must run on an empty batch too, and give nothing in the same shapes."""
-        new = self.run(1, feed) if self.thorough else old
         if not new or any(np.shape(new.get(name, y)) != y.shape for name, y in old.items()):
             self.result.suspects.append(feed)
 
@@ -317,7 +316,7 @@ class _Sweeper:
 
         def is_taken(size: int) -> bool:
             feeds = (inputs.at({dimension: size}, others) for others in (1, 0))
-            return any(feed and any(y.size for y in (self.run(0, feed) or {}).values()) for feed in feeds)
+            return any(feed and any(y.size for y in next(self.run(feed), {}).values()) for feed in feeds)
 
         first = bisect_left(range(ran[0]), True, key=is_taken)
         return sorted({first + step for step in (0, 1, 2, *edges.in_frames((1, 2)))} - set(ran))
@@ -394,6 +393,17 @@ class _Sweeper:
 
 def _behind_strides(edges: Edges) -> set[int]:
     return {*edges.in_frames(FRAMES, MOST_HOPS), *edges.beyond(edges.sizes)}
+
+
+def _paired(old: Feed, new: Feed | None) -> tuple[list[tuple[np.ndarray, np.ndarray]], float]:
+    """The outputs that both have, and the largest gap among them."""
+    pairs = [(y, new[name]) for name, y in old.items() if name in new] if new else []
+    return pairs, max((relative_gap(*pair) for pair in pairs), default=np.inf)
+
+
+def _may_clearly_differ(pairs: Sequence[tuple[np.ndarray, np.ndarray]], gap: float) -> bool:
+    """The loss of n elements is at most √n times their largest gap."""
+    return any(gap * math.sqrt(max(y.size, 1)) > CLEARLY for y, _ in pairs)
 
 
 def _any_differ(a: Feed, b: Feed) -> bool:

@@ -167,22 +167,29 @@ class Provider:
         return self.run(jobs)
 
     @contextmanager
-    def holding(self, jobs: Sequence[Job]) -> Iterator[Callable[[int, Feed], Execution]]:
+    def holding(self, jobs: Sequence[Job]) -> Iterator[Callable[[Feed], list[Execution]]]:
         def hold(held: Sequence[Job]) -> None:
             with suppress(Died, Raised):
                 self._keep_device()
                 messages = [self._message(job._replace(feeds=[])) for job in held]
                 self._process.call("hold", self._access, messages, seconds=SECONDS_PER_FILE)
 
-        def run(number: int, feed: Feed) -> Execution:
-            packed = {name: _packed(array) for name, array in jobs[number].model.accepted(feed).items()}
+        def run(feed: Feed, first: int = 0, count: int = len(jobs)) -> list[Execution]:
+            accepted = (job.model.accepted(feed) for job in jobs[first : first + count])
+            feeds = [{name: _packed(array) for name, array in each.items()} for each in accepted]
             try:
-                outputs = self._process.call("run_held", number, packed, seconds=SECONDS_PER_STEP)
+                results = self._process.call("run_held", first, feeds, seconds=SECONDS_PER_STEP * count)
             except (Died, Raised, MemoryError) as error:
                 if not self._process.is_running:
                     hold(jobs)
-                return Execution(Failure.RUN, str(error))
-            return Execution(outputs=[{name: _unpacked(output) for name, output in outputs.items()}])
+                if count == 1:
+                    return [Execution(Failure.RUN, str(error))]
+                [alone] = run(feed, first, 1)  # to see which is to blame
+                return [alone, *([] if alone.failure else run(feed, first + 1, count - 1))]
+            return [
+                Execution(Failure.RUN, each) if isinstance(each, str) else Execution(outputs=[_unpacked(each)])
+                for each in results
+            ]
 
         hold(jobs)
         try:
@@ -247,18 +254,17 @@ def _packed(array: Array) -> Array | worker.Packed:
     return tensor.data_type, array.shape, tensor.raw_data
 
 
-def _unpacked(output: Any) -> Any:
-    if not isinstance(output, tuple):
-        return output
-    code, shape, content = output
-    return numpy_helper.to_array(TensorProto(data_type=code, dims=shape, raw_data=content))
+def _unpacked(outputs: dict[str, Any]) -> Feed:
+    def array(code: int, shape: tuple[int, ...], content: bytes) -> Array:
+        return numpy_helper.to_array(TensorProto(data_type=code, dims=shape, raw_data=content))
+
+    return {name: array(*y) if isinstance(y, tuple) else y for name, y in outputs.items()}
 
 
 def _execution(result: dict[str, Any]) -> Execution:
     placement = [Placement(*node) for node in result.get("placement", ())]
     if "error" not in result:
-        outputs = [{name: _unpacked(output) for name, output in each.items()} for each in result["outputs"]]
-        return Execution(outputs=outputs, placement=placement)
+        return Execution(outputs=[*map(_unpacked, result["outputs"])], placement=placement)
     error = " ".join(result["error"].split())
     if re.search(NO_MEMORY, error):
         raise MemoryError(error)

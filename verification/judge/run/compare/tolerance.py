@@ -275,10 +275,15 @@ def relative_gap(truth: Array, found: Array) -> float:
     """The largest gap, as a share of the truth's ordinary size, or of the element itself if that is larger."""
     if truth.shape != found.shape or not is_float(truth.dtype):
         return largest_gap(truth, found)
-    a, b = np.asarray(truth, np.float64), np.asarray(found, np.float64)
     with np.errstate(all="ignore"):
-        gaps = np.where(alike(a, b), 0, np.abs(a - b) / np.maximum(Tensor(a, a.dtype).peak, np.abs(a)))
-    return float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max(initial=0))
+        gaps = np.abs(np.subtract(truth, found, dtype=np.float64))
+        if not (widest := float(gaps.max(initial=0))):
+            return 0.0
+        size, peak = np.abs(truth), Tensor(truth, truth.dtype).peak
+        if widest < np.inf and peak == size.max():  # all are numbers, and none stands apart
+            return widest / peak if peak else np.inf
+        gaps = np.where(alike(truth, found), 0, gaps / np.maximum(peak, size, dtype=np.float64))
+    return float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max())
 
 
 def _eps(tensor: Tensor) -> float:
