@@ -21,6 +21,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 Access = tuple[str, str, dict[str, Any], str]  # a provider's name, its plugin's module, its options, and its memory
@@ -141,7 +142,7 @@ def session(
     if external:
         entries = {**entries, "session.optimized_model_external_initializers_file_name": "weights"}
     options.enable_mem_pattern = options.enable_cpu_mem_arena = False
-    options.intra_op_num_threads = 0 if isinstance(model, str) and os.path.getsize(model) > SMALL_FILE else 1
+    options.intra_op_num_threads = 0 if isinstance(model, str) and Path(model).stat().st_size > SMALL_FILE else 1
     options.log_severity_level = 4
     for entry in (EVERY_SESSION | entries).items():
         options.add_session_config_entry(*entry)
