@@ -1,6 +1,7 @@
 """The operators that we do not define: from `onnx.reference` in float64, or from any other way to run one node."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -46,15 +47,21 @@ def alone(op: Operation, operands: Sequence[Any]) -> ModelProto:
     return helper.make_model(graph, opset_imports=opsets, ir_version=op.model.proto.ir_version)
 
 
-def by_onnx_reference(op: Operation, *operands: Any) -> list[Any]:
+@lru_cache(maxsize=64)
+def _loaded(model: bytes) -> tuple[Any, list[int]]:
+    """Its evaluator, and the types of its outputs."""
     from onnx.reference import ReferenceEvaluator
 
+    outputs = onnx.shape_inference.infer_shapes(model).graph.output
+    return ReferenceEvaluator(ModelProto.FromString(model)), [entry.type.tensor_type.elem_type for entry in outputs]
+
+
+def by_onnx_reference(op: Operation, *operands: Any) -> list[Any]:
     if not onnx.defs.has(op.node.op_type, op.opset, "" if op.node.domain == "ai.onnx" else op.node.domain):
         raise NotImplementedError
     model = alone(op, operands)
     try:
-        evaluator = ReferenceEvaluator(model)
-        types = [entry.type.tensor_type.elem_type for entry in onnx.shape_inference.infer_shapes(model).graph.output]
+        evaluator, types = _loaded(model.SerializeToString())
         exact = op.node.op_type == "BitCast"  # it reads the bits, so it needs the declared types
 
         def run(feeds: list[Feed]) -> list[Any]:
@@ -73,17 +80,16 @@ def by_onnx_reference(op: Operation, *operands: Any) -> list[Any]:
 def observed(op: Operation, operands: Sequence[Any], run: Runner, types: Sequence[int] = ()) -> list[Any]:
     """Errors are carried by rerunning the operator on inputs that are off by their own errors."""
     tensors: dict[str, Tensor] = {f"in{slot}": x for slot, x in enumerate(operands) if x is not None}
-    random, inexact = np.random.default_rng(0), any(t.unit and not t.is_exact for t in tensors.values())
     exact = {name: t.value for name, t in tensors.items()}
     varied = [(name, t) for name, t in tensors.items() if t.unit][: 1 if op.node.op_type in SCALING else None]
-    feeds = [exact] + [
-        exact | {name: t.value + t.error * random.choice([-1, 1], t.shape) for name, t in varied}
-        for _ in range(PROBES if inexact else 0)
-    ]
+    feeds = [exact]
+    if any(t.unit and not t.is_exact for t in tensors.values()):
+        sign = partial(np.random.default_rng(0).choice, [-1, 1])
+        feeds += [exact | {name: t.value + t.error * sign(t.shape) for name, t in varied} for _ in range(PROBES)]
     values, *probes = run(feeds)
     if not all(isinstance(value, np.ndarray | np.generic) for value in values):
         raise NotImplementedError
-    doubtful = any(t.unit is None and t.variances.any() for t in tensors.values())
+    doubtful = any(t.unit is None and not t.is_exact and t.variances.any() for t in tensors.values())
     results = []
     for slot, value in enumerate(map(np.asarray, values)):
         dtype = helper.tensor_dtype_to_np_dtype(types[slot]) if types and types[slot] else value.dtype
