@@ -379,8 +379,48 @@ GUESSES = {
         "a = Abs(g) y = Mul(x, a)", "y = Mul(x, g)", "(float[2, 8] x, float g) => (float[2, 8] y)", g=np.float32(2)
     ),
 }
-WRONG = DECISIONS | SIZES | GUESSES
+LIST = "(seq(float[?]) s) => (float[?] y)"
+ENDS = "a = SequenceAt(s, 0) b = SequenceAt(s, -1) m = Shape(a) n = Shape(b) "
+PADDED = " d = Sub(l, n) p = Concat<axis = 0>([0], d) y = Pad(b, p)"
+SCAN = "y = Scan<num_scan_inputs = 1, body = b (float[3] h, float[3] v) => (float[3] o) {{{}}}>(z, x)"
+STAMPS = "n = Size(x) k = Range(0, n, 1) t = Mul(k, 100000) "
+INSIDE = {
+    "a long element of a sequence": pair("e = SequenceAt(s, 0) y = Slice(e, [0], [16])", "y = SequenceAt(s, 0)", LIST),
+    "a sequence that is not sorted by length": pair(
+        ENDS + "l = Max(m, n)" + PADDED, ENDS + "l = Abs(m)" + PADDED, LIST
+    ),
+    "a guard against NaN in a Scan": pair(
+        SCAN.format("n = IsNaN(v) w = Where(n, h, v) o = Add(h, w)"),
+        SCAN.format("o = Add(h, v)"),
+        "(float[5, 3] x) => (float[3] y)",
+        z=np.zeros(3, "f4"),
+    ),
+    "a multiple of a size that passes through int32": pair(
+        STAMPS + "f = Cast<to = 1>(t) y = Mul(f, x)",
+        STAMPS + "i = Cast<to = 6>(t) f = Cast<to = 1>(i) y = Mul(f, x)",
+        VECTOR,
+    ),
+    "a product of flags that skips one": pair(
+        "k = Cast<to = 7>(x) y = ReduceProd(k)",
+        "a = Slice(x, [0], [63]) b = Slice(x, [64], [128]) c = Concat<axis = 0>(a, b) "
+        "k = Cast<to = 7>(c) y = ReduceProd(k)",
+        "(bool[128] x) => (int64[1] y)",
+    ),
+    "a tie at a folded threshold that is whole": pair(
+        "s = Add(x, 1.) y = Greater(s, 101.)", "y = GreaterOrEqual(x, 100.)", "(float[8] x) => (bool[8] y)"
+    ),
+}
+WRONG = DECISIONS | SIZES | GUESSES | INSIDE
 RIGHT = {
+    "a threshold that is moved through a Sigmoid": pair(
+        "s = Sigmoid(x) y = Greater(s, 0.7)", "y = Greater(x, 0.84729785)", "(float[32] x) => (bool[32] y)"
+    ),
+    "a Relu behind a fraction": pair("f = Floor(x) d = Sub(x, f) y = Relu(d)", "f = Floor(x) y = Sub(x, f)"),
+    "a product of flags in two parts": pair(
+        "k = Cast<to = 7>(x) y = ReduceProd(k)",
+        "k = Cast<to = 7>(x) a, b = Split(k) p = ReduceProd(a) q = ReduceProd(b) y = Mul(p, q)",
+        "(bool[64] x) => (int64[1] y)",
+    ),
     "a Relu that is fused": pair(
         "g = Gemm(x, w, b) y = Relu(g)", 'y = com.microsoft.FusedGemm<activation = "Relu">(x, w, b)', w=W, b=QUIET
     ),

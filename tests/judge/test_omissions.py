@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 import pytest
+from onnx import helper
 
 from fusecheck.verification.judge.cut.twins import _moves
 from fusecheck.verification.judge.cut.watching import Place
@@ -18,8 +19,9 @@ from fusecheck.verification.reference.bounded_tensor import Tensor
 from fusecheck.verification.reference.kinds import Threshold
 from fusecheck.verification.reference.registry import OPERATORS
 from fusecheck.verification.runtimes import kernel_fallback
+from hidden_faults import LIST, either
 from rewrite_pairs import BIAS, MASKED, OPEN, X, having, spelt
-from support import checked, verdict
+from support import checked, model, verdict
 
 RANDOM = np.random.default_rng(0)
 TOKENS = "(int64[2, 4] i) => (float[2, 4, 8] y)"
@@ -204,6 +206,39 @@ RARE = {
 @pytest.mark.parametrize("name", RARE)
 def test_what_ordinary_inputs_do_not_reach_is_no_pass(name):
     assert status(*RARE[name]) != "passed"
+
+
+def test_what_follows_an_opaque_node_must_agree_on_any_result_of_it():
+    def matched(rest):
+        body = either("", f'm = RegexFullMatch<pattern = "[a-z]+@[a-z]+">(s) f = Cast<to = 1>(m) {rest}', "v = Neg(x)")
+        return model(body, "(string[4] s, float[4] x, bool k) => (float[4] y)", 20)
+
+    assert status(matched("u = Add(f, f)"), matched("u = Mul(f, f)")) == "not verified"
+    assert status(matched("u = Add(f, f)"), matched("u = Sum(f, f)")) == "passed"
+
+
+def test_a_limit_that_a_loop_never_reaches_must_be_kept():
+    def halving(most, step, test):
+        body = f"(int64 i, bool c, float h) => (bool d, float g) {{g = {step} d = {test}}}"
+        constants = "<int64 few = {3}, float two = {2}, float half = {0.5}, bool go = {1}, int64 most = {%d}>"
+        return model(f"y = Loop(most, go, x)<body = b {body}>", f"(float x) => (float y) {constants % most}")
+
+    uncapped = checked(*(halving(most, "Div(h, two)", "Greater(g, two)") for most in (100, 2**40)))
+    assert "Loop 'y' or its operands changed" in uncapped.unmet[0]
+    assert status(*(halving(100, step, "Less(i, few)") for step in ("Div(h, two)", "Mul(h, half)"))) == "passed"
+
+
+def test_the_rank_of_a_sequence_and_unsigned_positions_are_stated():
+    listed = pair("e = SequenceAt(s, 0) y = Add(e, e)", "e = SequenceAt(s, 0) y = Mul(e, 2.)", LIST)
+    for each in listed:
+        each.graph.input[0].type.sequence_type.elem_type.tensor_type.ClearField("shape")
+        each.graph.node[-1].output[0] = "twice"
+        each.graph.node.extend([helper.make_node("Constant", [], ["flat"], value_ints=[-1])])
+        each.graph.node.extend([helper.make_node("Reshape", ["twice", "flat"], ["y"])])
+    assert checked(*listed).assumptions == ["the tensors in s have one shape, of rank 2"]
+    sine = "f = Cast<to = 1>(p) y = Sin(f)"
+    narrowed = pair(sine, "p2 = Cast<to = 4>(p) " + sine.replace("(p)", "(p2)"), "(uint32[8] p) => (float[8] y)")
+    assert checked(*narrowed).assumptions == ["p lies between 0 and 32768"]
 
 
 def test_a_tie_takes_neither_side_of_a_kink():

@@ -10,7 +10,7 @@ from .extract import rename
 from .model import Model
 
 NARROW_FLOATS = TensorProto.FLOAT16, TensorProto.BFLOAT16
-CHUNK = 2  # the length of a sequence's elements along an open axis. The last one is shorter if that is odd
+ELEMENTS = " (elements)"  # ends the name of the tensor that holds a sequence's, along its first axis
 
 
 def with_floats_of(original: Model, result: Model) -> Model:
@@ -95,15 +95,29 @@ class _Nodes(list[NodeProto]):
             none = _branch(helper.make_node("Optional", [], [f"{name} (none)"], type=inner))
             self.op(name, "If", given, then_branch=some, else_branch=none)
             return [*inputs, helper.make_tensor_value_info(given, TensorProto.BOOL, [])]
-        whole = ValueInfoProto(name=f"{name} (elements)", type=type_.sequence_type.elem_type)
-        dims = whole.type.tensor_type.shape.dim
-        if ragged := [axis for axis, dim in enumerate(dims) if dim.dim_value < 1 and dim.dim_param not in shared]:
-            self.op(name, "SplitToSequence", whole.name, np.array(CHUNK), axis=ragged[0])
-            return [whole]
-        if whole.type.tensor_type.HasField("shape"):
-            dims.insert(0, type(whole.type.tensor_type.shape).Dimension(dim_param=f"the length of {name}"))
-        self.op(name, "SplitToSequence", whole.name, keepdims=0)
-        return [whole]
+        return self._sequence(name, type_.sequence_type.elem_type.tensor_type, shared)
+
+    def _sequence(self, name: str, element: TypeProto.Tensor, shared: set[str]) -> list[ValueInfoProto]:
+        """Any number of elements of one shape. If it is ragged, they lie between a first and a last of their own."""
+        sizes = [dim.dim_value or (dim.dim_param if dim.dim_param in shared else -1) for dim in element.shape.dim]
+        is_open = [isinstance(size, int) and size < 1 for size in sizes]
+
+        def stacked(part: str, count: int | str) -> ValueInfoProto:
+            own = [f"axis {axis} of {name}{part}" if is_open[axis] else size for axis, size in enumerate(sizes)]
+            shape = [count, *own] if element.HasField("shape") else None
+            return helper.make_tensor_value_info(name + part, element.elem_type, shape)
+
+        middle, alike = stacked(ELEMENTS, f"the length of {name}"), f"{name} (alike)" if any(is_open) else name
+        self.op(alike, "SplitToSequence", middle.name, keepdims=0)
+        if not any(is_open):
+            return [middle]
+        ends, steps, zero = [stacked(" (first)", 1), stacked(" (last)", 1)], _Nodes(), np.array(0)
+        first, last = (steps.op(f"{end.name} alone", "Gather", end.name, zero) for end in ends)
+        begun = steps.op(f"{name} (begun)", "SequenceInsert", alike, first, zero)
+        ended = _branch(helper.make_node("SequenceInsert", [begun, last], [f"{name} (ended)"]), *steps)
+        even = _branch(helper.make_node("SplitToSequence", [middle.name], [f"{name} (even)"], keepdims=0))
+        self.op(name, "If", flag := f"{name} (is ragged)", then_branch=ended, else_branch=even)
+        return [middle, *ends, helper.make_tensor_value_info(flag, TensorProto.BOOL, [])]
 
     def unpacked(self, name: str, type_: TypeProto) -> list[ValueInfoProto]:
         """This output as all its elements in a row, and all their shapes, each of which is ended by −1."""

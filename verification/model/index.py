@@ -121,7 +121,7 @@ def _with_defaults(proto: ModelProto) -> ModelProto:
 
 
 @cache
-def _schema(op_type: str, opset: int) -> tuple[int, dict[str, AttributeProto]]:
+def schema_of(op_type: str, opset: int) -> tuple[int, dict[str, AttributeProto]]:
     """The version of a standard operator in this opset, and its attributes' defaults."""
     if not onnx.defs.has(op_type, opset, ""):
         return opset, {}
@@ -169,7 +169,7 @@ class Numbering:
         """A key for what the node computes. It ignores default attributes, and opsets that leave the operator alone."""
         version, defaults = self.opsets.get(node.domain.removeprefix("ai.onnx"), 0), dict[str, AttributeProto]()
         if node.domain in ("", "ai.onnx"):
-            version, defaults = _schema(node.op_type, version)
+            version, defaults = schema_of(node.op_type, version)
         attributes = frozenset(self._attribute(a) for a in node.attribute if a != defaults.get(a.name))
         proto, surroundings = self.index.model.proto, list[Hashable]()
         if proto.functions or any(traverse.subgraphs(node)):

@@ -139,6 +139,14 @@ class Stride:
 
 
 @dataclass(frozen=True)
+class Cap:
+    """A Loop stopped by itself after `done` trips, and would have been stopped after `most`."""
+
+    done: int
+    most: int
+
+
+@dataclass(frozen=True)
 class Opaque:
     """Nothing is known of how the operation decides."""
 
@@ -159,6 +167,7 @@ Decision = (
     | Lookup
     | Extent
     | Stride
+    | Cap
     | Opaque
 )
 Kind = Callable[["Tensor"], Sequence[Decision]]  # of a function: what it decides about its argument

@@ -68,6 +68,10 @@ class Mode:
         """How far the numbers of a constant may be off."""
         return 0.0
 
+    def threshold_ulps(self, array: Array) -> float:
+        """The same, for one that is compared with."""
+        return 0.0
+
     def interpret(self, tensor: Tensor, array: Array) -> None:
         if (true := self.intended(array)) is None:
             tensor.variance = off_by(self.ulps(array), array)

@@ -81,6 +81,9 @@ class FoldingTolerance(Mode):
             return 0.0
         return 0.5 if (array == array.flat[0]).all() else FOLDED_TENSOR_ULPS
 
+    def threshold_ulps(self, array: Array) -> float:
+        return self.ulps(array) if array.size else 0.0
+
     def interpret(self, tensor: Tensor, array: Array) -> None:
         if self.has_halves and array.dtype == np.float32 and (array == array.flat[0].astype(np.float16)).all():
             array = array.astype(np.float16)  # a tool that computes float16 in float32 stores its numbers widened

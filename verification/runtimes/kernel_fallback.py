@@ -16,7 +16,7 @@ from ..reference.operation import Definitions, Operation
 from ..reference.registry import OPERATORS
 from .runtime import Failure, Job, Runtime
 
-VETTED_CALLS = 3  # of each distinct node, which are those on ordinary inputs
+VETTED_CALLS = 3  # of each distinct node, which are those on ordinary inputs, and the first on NaN
 DISAGREEMENT = 0.02  # of a result's size. Float16 rounds by less, and another meaning moves it by more
 
 
@@ -46,7 +46,8 @@ def with_kernels(runtimes: Sequence[Runtime], vetting: bool = False) -> Definiti
         return observed(op, operands, run)
 
     def is_trusted(op: Operation, results: list[Any], *operands: Any) -> bool:
-        calls[key := (signature(op.node), op.opset, *map(bool, operands))] += 1
+        has_nan = any(x and x.unit and np.isnan(x.value).any() for x in operands)  # which each treats in its own way
+        calls[key := (signature(op.node), op.opset, has_nan, *map(bool, operands))] += 1
         if calls[key] <= VETTED_CALLS:
             with suppress(NotImplementedError, ValueError):
                 exact = (x and x.like(x.value) for x in operands)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 
 import numpy as np
 
@@ -55,5 +55,10 @@ def _for_rankings(found: Exploration) -> Iterator[Feed]:
 
     if is_due():
         yield from spikes(domain, partial(blended_gap, region.models, region.regions.terms.definitions))
+    for name in (name for name in domain.free if domain.base[name].dtype.kind in "biu"):
+        for place in takewhile(lambda _: is_due(), range(domain.base[name].size)):
+            for is_one in False, True:
+                lone = np.arange(domain.base[name].size).reshape(domain.base[name].shape) == place
+                yield domain.base | {name: np.asarray(lone == is_one, domain.base[name].dtype)}
     while domain.peaks and is_due():
         yield from domain.noise(1)

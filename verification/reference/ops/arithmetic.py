@@ -28,13 +28,14 @@ from ..kinds import (
     steps,
 )
 from ..operation import Definitions, Operation, require
-from ..weights import LARGE
+from ..weights import LARGE, off_by
 from .activations import FLAT_ERF, FLAT_EXP, TRANSCENDENTAL_ULPS, erf, exp, may_swap, sigmoid, tanh
 from .casts import rounded_to, to_integer
 
 SINE_ULPS = 8  # Direct3D asks far less of sin and cos than of other functions
 SELU = 1.6732632, 1.050701  # its alpha and gamma
 ROUNDED_DIGITS = 0.75  # an offset that pushes out this share of a type's digits is there to round
+SHORT_BITS = 16  # a number that needs no more was not rounded
 WHOLE_IN_EVERY_TYPE = 256  # bfloat16 holds every integer up to this
 
 
@@ -165,18 +166,25 @@ def _remainder(op: Operation, x: Tensor, divisor: Tensor) -> Tensor:
     return x.like((np.fmod if op.get("fmod") else np.mod)(x.value, divisor.value))
 
 
+def _as_threshold(op: Operation, x: Tensor) -> Tensor:
+    """A stored one means what it says, unless it was rounded to a narrow type, or is new and fills all its digits."""
+    if not x.unit or x.stored is None or x.dtype.itemsize <= 2:
+        return x
+    value = x.stored.astype(np.float64)
+    if not (ulps := op.mode.threshold_ulps(x.stored)):
+        return x.like(value)
+    is_short = (np.frexp(value)[0] * 2**SHORT_BITS % 1 == 0) | (value % 1 == 0)
+    return x.like(value, np.where(is_short, 0, off_by(ulps, x.stored)))
+
+
 def _comparison(
     test: Callable[[Array, Array], Array], kind: Callable[[Tensor, Tensor, Tensor], Decision]
 ) -> Callable[..., Tensor]:
     """Its variance is 1 where rounding may turn the answer."""
 
-    def compare(_: Operation, left: Tensor, right: Tensor) -> Tensor:
+    def compare(op: Operation, left: Tensor, right: Tensor) -> Tensor:
         doubt: Any = 0.0
-        # A stored threshold means what it says, unless it had to be rounded to a narrow type.
-        a, b = (
-            x.like(x.stored.astype(np.float64)) if x.unit and x.stored is not None and x.dtype.itemsize > 2 else x
-            for x in (left, right)
-        )
+        a, b = _as_threshold(op, left), _as_threshold(op, right)
         if not (a.is_exact and b.is_exact):
             doubt = may_swap(a.value, b.value, a.error + b.error).astype(np.float64)
         answer = Tensor(test(a.value, b.value), np.dtype(bool), None, doubt)

@@ -26,7 +26,11 @@ def _declare(x: Tensor, to: np.dtype[Any]) -> None:
         declare(Equality(x, 0))
     elif x.unit and not is_float(to):
         declare(Staircase(x))
-    if to.kind != "b" and to.itemsize <= 2 and x.dtype.kind in "iu":
+    if (
+        to.kind != "b"
+        and x.dtype.kind in "iu"
+        and (to.itemsize <= 2 or (to.kind in "iu" and to.itemsize < x.dtype.itemsize))
+    ):
         last = 2 / precision(to).eps if is_float(to) else ml_dtypes.iinfo(to).max  # type: ignore[no-untyped-call]
         declare(Extent(float(x.value.max(initial=0)) - last))
 

@@ -9,10 +9,11 @@ from onnx import GraphProto
 from ...base.errors import BeyondLimit
 from ...model.traverse import label, qualified
 from ..bounded_tensor import Tensor, joined
-from ..kinds import Equality, declare
+from ..kinds import Cap, Equality, declare
 from ..operation import Definitions, Operation
 
 Body = Callable[..., list[Any]]
+NO_CAP = 2**31 - 1  # so many trips stand for any number
 
 
 class TooLong(BeyondLimit):
@@ -45,6 +46,8 @@ def _loop(op: Operation, body: Body, trips: Any, going: Any = None, *state: Any)
         going, *results = body(op.get("body"), op.mode.given(np.array(len(scans), np.int64)), going, *carried)
         carried = results[: len(state)]
         scans.append(results[len(state) :])
+    if trips is not None and len(scans) < trips.value.item() < NO_CAP:
+        declare(Cap(len(scans), trips.value.item()))
     return [*carried, *(_stacked([trip[slot] for trip in scans]) for slot in range(len(op.node.output) - len(state)))]
 
 

@@ -74,9 +74,12 @@ def _top(op: Operation, x: Tensor, k: Tensor | None = None) -> Tensor:
 
 def _product(op: Operation, x: Tensor, operand: Tensor | None = None) -> None:
     """A product of many factors is flat where it underflows, and a zero hides the other factors."""
+    axes, is_zero = tuple(reduced_axes(op, x, operand)), x.value == 0
     if x.unit:
-        logarithms = np.log(np.abs(x.value)).sum(tuple(reduced_axes(op, x, operand)), keepdims=True)
-        declare(Curve(x.like(logarithms), FLAT_EXP, -FLAT_EXP))
+        declare(Curve(x.like(np.log(np.abs(x.value)).sum(axes, keepdims=True)), FLAT_EXP, -FLAT_EXP))
+    else:  # a factor counts where no other is zero
+        other_zeros = is_zero.sum(axes, keepdims=True) - is_zero
+        declare(Race(-1.0 * other_zeros - ~is_zero * (np.abs(x.value) <= 1)))
 
 
 def _gather(op: Operation, x: Tensor, index: Tensor) -> None:

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
+from itertools import product
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -15,6 +17,7 @@ from ....base.dtypes import is_float
 from ....model import traverse
 from ....model.index import MEASURING, Index
 from ....model.model import SMALL, Model
+from ....reference.ops.declared import keys_of
 from .constants import folded
 
 MIXING = frozenset({"Conv", "ConvTranspose", "Einsum", "FusedConv", "FusedGemm", "FusedMatMul", "Gemm", "MatMul"})
@@ -115,7 +118,7 @@ class _Uses:
     def _use(self, name: str) -> Use:
         dtype = self.model.input_types[name]
         whole = dtype is not None and not is_float(dtype)
-        roles, limits, special, guarded, reached = {Role.FREE}, [], False, False, list(self._reached(name))
+        roles, limits, guarded, reached = {Role.FREE}, [], False, list(self._reached(name))
         readers = [node for node, *_ in reached if node.op_type in ("Mul", "Where")]
         may_hide = dtype == np.dtype(bool) or any(self._may_hide(node, slot) for node, slot, *_ in reached)
         is_direct, tables = False, list[tuple[str, int]]()
@@ -142,10 +145,6 @@ class _Uses:
                 roles.add(Role.POSITION)
             if whole and slot == 1 and operator in ("Div", "Mod"):
                 roles.add(Role.DIVISOR)
-            compared = (self.constants.get(other, 0) for other in node.input if operator in TESTING)
-            special |= operator in ("IsNaN", "IsInf") or not all(np.isfinite(array).all() for array in compared)
-            special |= any(math.isnan(a.f) for a in node.attribute)
-            special |= operator == "Equal" and node.input[0] == node.input[1]
             if operator == "Softmax":
                 after = [reader for reader, _ in self.readers.get(node.output[0], ())]
                 guarded |= any(reader.op_type == "IsNaN" or reader in readers for reader in after)
@@ -160,12 +159,44 @@ class _Uses:
         return Use(
             role,
             limit,
-            guarded if role == Role.MASK else special and not whole,
+            guarded if role == Role.MASK else not whole and self._is_screened(name),
             inferring,
             next(splits, None),
             is_direct,
             tuple(tables),
             not whole and any(slot in SIZES.get(node.op_type, ()) for node, slot, *_ in reached),
+        )
+
+    def _is_screened(self, name: str) -> bool:
+        """Whether a node looks for NaN or infinities in its values, which may go into and out of any subgraph."""
+        pending, seen = [name], {name}
+        for current in pending:
+            nodes = [node for node, *_ in self._reached(current)]
+            if any(map(self._screens, nodes)):
+                return True
+            reached = {current, *(output for node in nodes for output in node.output)}
+            crossing = {inner for outer, inner in self._crossings if outer in reached} - seen
+            seen |= crossing
+            pending += sorted(crossing)
+        return False
+
+    @cached_property
+    def _crossings(self) -> list[tuple[str, str]]:
+        """From each operand of a node to the inputs of its subgraphs, and from their outputs to its results."""
+        found = list[tuple[str, str]]()
+        for node in traverse.all_nodes(self.model.proto):
+            for graph in traverse.subgraphs(node):
+                inputs, outputs = ([entry.name for entry in entries] for entries in (graph.input, graph.output))
+                found += [*product([*node.input, *outputs], inputs), *product(outputs, node.output)]
+        return found
+
+    def _screens(self, node: NodeProto) -> bool:
+        compared = [self.constants.get(other, 0) for other in node.input if node.op_type in TESTING]
+        return (
+            node.op_type in ("IsNaN", "IsInf")
+            or not all(np.isfinite(array).all() for array in (*compared, keys_of(node)))
+            or any(math.isnan(a.f) for a in node.attribute)
+            or (node.op_type == "Equal" and node.input[0] == node.input[1])
         )
 
     def _may_hide(self, node: NodeProto, slot: int) -> bool:
@@ -178,7 +209,7 @@ class _Uses:
 
     def _reached(self, name: str) -> Iterator[tuple[NodeProto, int, bool, bool]]:
         """Each operand that its values reach, with whether they were only moved, and whether they became yes or no."""
-        dtype = self.model.input_types[name]
+        dtype = self.model.input_types.get(name)
         whole = dtype is not None and not is_float(dtype)
         pending = [(name, True, dtype == np.dtype(bool))]
         seen = set(pending)

@@ -4,6 +4,7 @@ from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 
+from ....model.adapters import ELEMENTS
 from ....model.model import Feed, Model
 from ....reference.evaluator import rejection
 from ..inputs.decoder import Decoder
@@ -25,5 +26,12 @@ def guesses(model: Model, names: Container[str], tried: Sequence[Feed]) -> Itera
             yield f"{name} holds only 0 and 1"
         if use.role == Role.MASK and all(x.ndim and x.any(-1).all() for x in arrays):
             yield f"{name} masks no whole row"
-        if use.role in (Role.INDEX, Role.POSITION) and arrays[0].dtype.kind == "i" and min(map(np.min, arrays)) >= 0:
-            yield f"{name} lies between 0 and {FARTHEST}" if use.role == Role.POSITION else f"{name} is never negative"
+        if use.role == Role.POSITION and arrays[0].dtype.kind in "iu" and min(map(np.min, arrays)) >= 0:
+            yield f"{name} lies between 0 and {FARTHEST}"
+        if use.role == Role.INDEX and arrays[0].dtype.kind == "i" and min(map(np.min, arrays)) >= 0:
+            yield f"{name} is never negative"
+        if not model.required[name].tensor_type.HasField("shape"):
+            is_sequence = name.endswith(ELEMENTS)
+            ranks = " or ".join(map(str, sorted({x.ndim - is_sequence for x in arrays})))
+            alike = f"the tensors in {name.removesuffix(ELEMENTS)} have one shape, of"
+            yield f"{alike if is_sequence else f'{name} has'} rank {ranks}"

@@ -52,7 +52,7 @@ class Way(StrEnum):
     WRAPS = "may wrap around in its narrower type, and never did"
     WINS = "never picked some of its candidates"
     RANKS = "never ranked some of its candidates first"
-    LEADS = "never took some of its updates"
+    LEADS = "never let some of its updates or factors decide"
     READS = "never read some of its changed rows or keys"
 
 

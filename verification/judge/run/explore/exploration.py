@@ -17,6 +17,7 @@ from .coverage import Target
 from .edges import Sample, approach_an_edge, has_unreached_edges, spikes, visit_lone_kinks
 from .intervals import Intervals
 from .observer import Observer
+from .sameness import agree_behind_twins
 
 FEWEST_EDGES, MOST_EDGES, EDGE_WORK = 4, 64, 3.5e7  # a large region is halved at fewer edges
 MOST_KINKS, KINK_WORK = 24, 5e6
@@ -110,6 +111,7 @@ def explored(domain: Domain, propose: Callable[[Exploration], None], thorough: b
     if thorough and found.differing is None and not domain.region.regions.terms.lossy:
         shortfall = _at_edges(found) or shortfall
         _at_kinks(found)
+        shortfall = _behind_opaque_nodes(found) or shortfall
     if found.observer.compared <= 1 and domain.free and found.differing is None:
         shortfall = "the original takes no other values"
     found.shortfall = shortfall
@@ -152,6 +154,14 @@ def _behind_rare_gates(found: Exploration) -> None:
         for other in around(found.domain, feed):
             if found.differing is None:
                 found.tried(other)
+
+
+def _behind_opaque_nodes(found: Exploration) -> str:
+    region = found.domain.region
+    for node, feed in found.observer.through_opaque.items():
+        if not agree_behind_twins(region.models, feed, region.regions.terms.definitions):
+            return f"it differs on results of {node} that no input was found to cause"
+    return ""
 
 
 def _at_kinks(found: Exploration) -> None:

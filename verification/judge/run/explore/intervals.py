@@ -46,6 +46,7 @@ RISING = {
     *("ReduceMean", "ReduceSum", "Round", "Sigmoid", "Sign", "Softplus", "Softsign", "Sqrt", "Sum", "Tanh"),
 }
 VARIADIC = {"Add", "Clip", "Concat", "Max", "Mean", "Min", "Sum"}
+BOUNDING = {1: ("Ceil", "Max", "ReduceMax"), -1: ("Floor", "Min", "ReduceMin")}  # from above, and from below
 RANGES = {"Cos": (-1, 1), "Sin": (-1, 1), "HardSigmoid": (0, 1), "Softmax": (0, 1), "LogSoftmax": (-np.inf, 0)}
 FUSED_RANGES = {b"Relu": (0, np.inf), b"Sigmoid": (0, 1), b"HardSigmoid": (0, 1), b"Tanh": (-1, 1)}
 NORMS = "ReduceL1", "ReduceL2", "ReduceSumSquare"
@@ -75,6 +76,7 @@ class Intervals:
         self.tainted = set[str]()  # those, and all that is computed from them
         self.contained = set[str]()  # the integers whose exact values stay within their type
         self.filtered = behind_filters(index)  # these may be empty
+        self.ordered = _orders(index.nodes)
 
     def scores(self, given: Mapping[str, Interval], scorer: Scorer, rows: Mapping[Branch, Array]) -> Scores:
         """The most that each branch can score. Only a decision on a node's own operands is bounded."""
@@ -186,6 +188,19 @@ class _Listener:
         """None if there are so many that they share their places."""
         numbered = enumerate(self.decisions, 1) if len(self.decisions) < MOST_TURNS else ()
         return [(Place(first_result(node), 0, turn), decision) for turn, decision in numbered]
+
+
+def _orders(nodes: Sequence[NodeProto]) -> set[tuple[str, str]]:
+    """The pairs of tensors of which the first is nowhere above the second, once both are broadcast."""
+    pairs = set[tuple[str, str]]()
+    for sign, operators in BOUNDING.items():
+        bounded = dict[str, set[str]]()
+        for node in (node for node in nodes if traverse.qualified(node) in operators):
+            if all(a.i for a in node.attribute if a.name == "keepdims"):
+                operands = node.input if node.op_type in VARIADIC else node.input[:1]
+                bounded[node.output[0]] = {each for name in operands for each in (name, *bounded.get(name, ()))}
+        pairs |= {(name, bound) if sign > 0 else (bound, name) for bound, names in bounded.items() for name in names}
+    return pairs
 
 
 def _is_numeric(x: Any) -> bool:
@@ -300,6 +315,9 @@ class _Rule:
             rows, axis = self.operands[1].value.ndim, self.op.get("axis", 0) % low.ndim
             added = tuple(range(axis, axis + rows))
             return [(np.expand_dims(low.min(axis), added), np.expand_dims(high.max(axis), added))]
+        if name == "CumSum":
+            terms = MOST_TERMS if self.is_resized else max(low.shape)
+            return [(min(low.min(), 0) * terms, max(high.max(), 0) * terms)]
         if name in ("And", "Or"):
             pick = np.minimum if name == "And" else np.maximum
             return [(pick(*lows), pick(*highs))]
@@ -366,7 +384,10 @@ class _Rule:
             case "Abs":
                 return [size]
             case "Sub":
-                return [(low - highs[1], high - lows[1])]
+                a, b = self.op.node.input
+                least = 0 if (b, a) in self.owner.ordered else -np.inf
+                most = 0 if (a, b) in self.owner.ordered else np.inf
+                return [(np.maximum(low - highs[1], least), np.minimum(high - lows[1], most))]
             case "Mul" if len(set(self.op.node.input)) == 1:
                 return [(size[0] ** 2, size[1] ** 2)]
             case "Pow" if self.only_first and np.all(lows[1] == 2):

@@ -4,6 +4,7 @@ import numpy as np
 
 from ....model.index import Index
 from ....model.model import Array, Feed
+from ....model.traverse import label
 from ....reference.evaluator import EvaluationError, Scope
 from ....reference.kinds import Lookup
 from ....reference.operation import CannotJudge
@@ -45,6 +46,7 @@ class Observer:
         self.tables = set[int]()  # the rows of each stored one
         self.differing: Feed | None = None
         self.obstacle = ""  # the first opaque node that lacked a twin, or why some feed has no result
+        self.through_opaque: dict[str, Feed] = {}  # for each opaque node, the first feed on which it ran
         self.steps, self.kinks = Samples(32), Samples(2)
         self.compared = 0  # feeds that counted
         self.gap, self._acquitted = 0.0, np.inf
@@ -76,6 +78,8 @@ class Observer:
         old, new = runs[0], runs[-1]
         scores = old.scores | new.scores | self._lookups(old, new)
         self.obstacle = self.obstacle or without_twin(old.opaque, new.opaque)
+        for call in old.opaque:
+            self.through_opaque.setdefault(label(call.node), feed)
         if old.steps[1:]:
             self.steps.add(Sample(feed, np.concatenate(old.steps), np.concatenate(new.steps)))
         if old.kinks[1:] or new.kinks[1:]:

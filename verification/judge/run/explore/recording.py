@@ -8,6 +8,7 @@ from ....model.traverse import label
 from ....reference.bounded_tensor import Tensor
 from ....reference.evaluator import Scope
 from ....reference.kinds import (
+    Cap,
     Decision,
     Equality,
     Extent,
@@ -24,7 +25,7 @@ from ...cut.watching import Place, Watched, first_result
 from ...cut.work import WORK_OF_A_NODE, Meter
 from ...pair import Terms
 from .branches import TIE, Branch, Scorer, Scores, Way, as_they_are, leads
-from .sameness import Call
+from .sameness import Call, settings_of
 
 SCORING = 6  # times the work of the node itself
 
@@ -55,7 +56,10 @@ class Recording(Watched):
             case Opaque(operands):
                 varying = self.index.data if self.lossy else ()
                 given = (x for name, x in zip(node.input, operands, strict=False) if name not in varying)
-                self.opaque.append(Call(node, [x.value for x in given if isinstance(x, Tensor)]))
+                arrays = [x.value for x in given if isinstance(x, Tensor)]
+                self.opaque.append(Call(node, settings_of(node, self.model), arrays))
+            case Cap(_, most):  # no search is sure to run into it, so the other side must have it too
+                self.opaque.append(Call(node, (Cap, most), []))
             case Lookup():
                 self.lookups.append(
                     (

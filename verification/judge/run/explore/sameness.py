@@ -4,29 +4,43 @@ It is the only one for an *opaque* operator, which declares nothing of how it de
 nodes have only moved, as out of an If with a constant condition.
 """
 
+import zlib
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import NodeProto
 
-from ....model.index import MEASURING
+from ....model.index import MEASURING, schema_of
 from ....model.model import Array, Feed, Model
-from ....model.traverse import label, qualified, subgraphs
+from ....model.traverse import label, opset, qualified, subgraphs
 from ....reference.bounded_tensor import Tensor
 from ....reference.evaluator import Evaluation, EvaluationError, Scope, signature
+from ....reference.kinds import Decision, Opaque
 from ....reference.modes import ValuesOnly
 from ....reference.operation import CannotJudge, Definitions, Operation
 from ....reference.ops.control import TooLong
+from ...cut.watching import Place, Watched
+from ...cut.work import Meter
 from ..compare.tolerance import relative_gap
 
 SAME = 1e-6  # of an operand's size; folding constants moves it by less
+STIRRED_SIZES, STIRRED_GAP = (0.1, 0.5, 1, 2, 3, 10, 100, 1e4), 1e-4
 
 
 class Call(NamedTuple):
     node: NodeProto
+    settings: Hashable
     operands: list[Array]
+
+
+def settings_of(node: NodeProto, model: Model) -> bytes:
+    """Its operator and attributes, but for those that have their defaults."""
+    defaults = schema_of(node.op_type, opset(model.proto))[1] if qualified(node) == node.op_type else {}
+    attributes = [a for a in node.attribute if a != defaults.get(a.name)]
+    return signature(NodeProto(op_type=node.op_type, domain=node.domain, attribute=attributes))
 
 
 def without_twin(old: Sequence[Call], new: Sequence[Call]) -> str:
@@ -39,8 +53,43 @@ def without_twin(old: Sequence[Call], new: Sequence[Call]) -> str:
 
 
 def _are_twins(a: Call, b: Call) -> bool:
-    alike = signature(a.node) == signature(b.node) and len(a.operands) == len(b.operands)
+    alike = a.settings == b.settings and len(a.operands) == len(b.operands)
     return alike and all(relative_gap(x, y) <= SAME for x, y in zip(a.operands, b.operands, strict=True))
+
+
+def agree_behind_twins(models: Sequence[Model], feed: Feed, definitions: Definitions) -> bool:
+    """Whether the two agree whatever their opaque nodes give, since no search can make those give all that they may."""
+    for size in STIRRED_SIZES:
+        with suppress(EvaluationError, CannotJudge, TooLong):  # an index may be out of range
+            old, new = (_Stirred(model, feed, definitions, size).outputs for model in models)
+            if any(relative_gap(y.value, new[name].value) > STIRRED_GAP for name, y in old.items()):
+                return False
+    return True
+
+
+class _Stirred(Watched):
+    """Each opaque node gives noise of this `size`, which is the same for its twin."""
+
+    def __init__(self, model: Model, feed: Feed, definitions: Definitions, size: float) -> None:
+        self.size, self.opaque = size, set[int]()
+        super().__init__(model, feed, definitions, Meter())
+
+    def note(self, place: Place, decision: Decision) -> None:
+        if isinstance(decision, Opaque) and not all(x.fixed for x in decision.operands if isinstance(x, Tensor)):
+            self.opaque.add(len(self.path))
+
+    def call(self, op: Operation, operands: list[Any], *context: Any, **named: Any) -> Any:
+        results, depth = super().call(op, operands, *context, **named), len(self.path) + 1
+        if depth not in self.opaque:
+            return results
+        self.opaque.remove(depth)
+        random = np.random.default_rng([zlib.crc32(settings_of(op.node, self.model)), STIRRED_SIZES.index(self.size)])
+
+        def noise(y: Tensor) -> Tensor:
+            drawn = random.normal(0, self.size, y.shape)
+            return y.like(drawn if y.unit else drawn > 0 if y.dtype == bool else np.abs(drawn).astype(y.dtype))
+
+        return [noise(y) if isinstance(y, Tensor) and y.dtype.kind != "O" else y for y in results]
 
 
 @dataclass(eq=False)
