@@ -4,17 +4,21 @@ import math
 import tempfile
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
+from onnx import NodeProto
 
 from ...base.errors import BeyondLimit
 from ...model.index import Index
-from ...model.model import Array, Feed
+from ...model.model import SMALL, Array, Feed
+from ...model.traverse import qualified
 from ...reference.bounded_tensor import Tensor
-from ...reference.evaluator import EvaluationError, Evaluator, why_unknown
+from ...reference.evaluator import EvaluationError, Evaluator, Scope, why_unknown
+from ...reference.kinds import watched_by
 from ...reference.modes import ValuesOnly
 from ...reference.operation import CannotJudge, Definitions
+from ...reference.ops import arithmetic, movement
 from ...reference.ops.control import TooLong
 from ..prepare.inputs.roles import SIZES
 from .work import WORK_OF_A_NODE, refuse_beyond
@@ -23,10 +27,20 @@ BYTES_IN_MEMORY = 32 << 20
 SMALL_BYTES = 1 << 12
 MANY, OUTGROWN = 1 << 20, 32  # elements, and times those on the first feed
 SAMPLES, SAMPLED_FEEDS = 64, 2  # a match by value is found on these. Its region is then judged on everything
+CHEAP = arithmetic.DEFINITIONS.keys() | movement.DEFINITIONS.keys()
+MOST_STEPS = 6  # that are taken again for a tensor, since writing it takes as long
+
+
+class _Deferred(NamedTuple):
+    """A large tensor that is made again from these operands, which are traced ones by name, or small."""
+
+    node: NodeProto
+    operands: Scope
+    steps: int
 
 
 class Traces:
-    """A tensor that nothing can compute is absent. Large ones go to a temporary file."""
+    """A tensor that nothing can compute is absent. Large ones go to a temporary file, or are made again."""
 
     def __init__(self, index: Index, definitions: Definitions) -> None:
         self.index, self.definitions = index, definitions
@@ -37,7 +51,7 @@ class Traces:
         self.work = 0
         self.absence = ""  # why a tensor is absent, if one is
         self.invented: dict[str, str] = {}  # the tensors whose values and shapes are arbitrary, each with the reason
-        self._values: list[dict[str, Array | int]] = []
+        self._values: list[dict[str, Array | int | _Deferred]] = []
         self._room = BYTES_IN_MEMORY
 
     @cached_property
@@ -47,7 +61,7 @@ class Traces:
     def add(self, feed: Feed, most_work: float = math.inf) -> None:
         """Evaluate the model on one more input. Raises EvaluationError or TooLong, and then keeps nothing."""
         end = self.work + most_work
-        model, tensors = self.index.model, dict[str, Array | int]()
+        model, tensors = self.index.model, dict[str, Array | int | _Deferred]()
         evaluator, shapes, samples = Evaluator(model, ValuesOnly(), self.definitions), {}, {}
         ratios = (
             feed[name].size / x.size for first in self.feeds[:1] for name, x in first.items() if x.size and name in feed
@@ -60,7 +74,21 @@ class Traces:
             usual = math.prod(self.shapes[0].get(name, [size])) if self.shapes else size
             return size > max(MANY, OUTGROWN * usual * growth**2)
 
-        def keep(name: str) -> None:
+        def deferred(node: NodeProto) -> _Deferred | None:
+            if qualified(node) not in CHEAP or node.output[1:] or self.invented:
+                return None
+            operands, steps = dict[str, Any](), 1
+            for name in filter(None, node.input):
+                x, kept = evaluator.read(name, scope), tensors.get(name)
+                if not isinstance(x, Tensor) or x.offset or x.widened_from or not x.is_exact:
+                    return None
+                if kept is None and math.prod(x.shape) > SMALL:
+                    return None
+                operands[name] = x if kept is None else None
+                steps += kept.steps if isinstance(kept, _Deferred) else isinstance(kept, int)
+            return _Deferred(node, operands, steps) if steps <= MOST_STEPS else None
+
+        def keep(name: str, node: NodeProto | None = None) -> None:
             if name in scope and isinstance(tensor := evaluator.read(name, scope), Tensor):
                 self.work += WORK_OF_A_NODE + math.prod(tensor.shape) // (1 if name in wanted else 4)
                 if self.work > end or (most_work < math.inf and has_outgrown(name, math.prod(tensor.shape))):
@@ -69,7 +97,8 @@ class Traces:
                     self.dtypes[name], shapes[name] = tensor.dtype, tensor.shape
                     if len(self.feeds) < SAMPLED_FEEDS:
                         samples[name] = sampled(tensor.value)
-                    tensors[name] = feed[name] if name in feed else self._stored(tensor.value)
+                    later = node and not self._fits(tensor.value) and deferred(node)
+                    tensors[name] = feed[name] if name in feed else later or self._stored(tensor.value)
 
         for name in wanted - self.index.producers.keys():
             keep(name)
@@ -89,7 +118,7 @@ class Traces:
             for name in node.output:
                 if reasons:
                     self.invented[name] = reasons[0]
-                keep(name)
+                keep(name, node)
             for name in finished:
                 scope.pop(name, None)
         self.work += model.weight_count // 4
@@ -131,6 +160,14 @@ class Traces:
         if isinstance(kept := self._values[number][name], int):
             self._file.seek(kept)
             return np.lib.format.read_array(self._file)
+        if isinstance(kept, _Deferred):
+            evaluator = Evaluator(self.index.model, ValuesOnly(), self.definitions)
+            scope = {
+                n: x or evaluator.mode.given(self.value(number, n), self.dtypes[n]) for n, x in kept.operands.items()
+            }
+            with watched_by(None):
+                evaluator.step(kept.node, scope)
+            return np.asarray(scope[name].value)
         return kept
 
     def outputs(self, number: int) -> Mapping[str, Array]:
@@ -140,8 +177,11 @@ class Traces:
         if "_file" in vars(self):
             self._file.close()
 
+    def _fits(self, array: Array) -> bool:
+        return array.nbytes <= max(self._room, SMALL_BYTES) or array.dtype.kind not in "biuf"
+
     def _stored(self, array: Array) -> Array | int:
-        if array.nbytes <= max(self._room, SMALL_BYTES) or array.dtype.kind not in "biuf":
+        if self._fits(array):
             self._room -= array.nbytes
             return array
         place = self._file.seek(0, 2)

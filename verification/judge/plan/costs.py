@@ -13,6 +13,7 @@ from ...model import traverse
 from ...model.model import Feed, Model
 from ...reference.evaluator import EvaluationError
 from ...reference.operation import CannotJudge
+from ...reference.ops import arithmetic
 from ...reference.ops.control import TooLong
 from ..cut.traces import Traces
 from ..cut.work import WORK_OF_A_NODE, Meter, Metered
@@ -33,7 +34,8 @@ class Costs:
         weights = {name: _products(tensor.dims) for name, tensor in traverse.named_tensors(index.model.proto)}
         elements = 0.0
         for node in index.nodes:
-            widest = max((weights.get(name, 0) for name in node.input[1:]), default=0)
+            factors = () if node.op_type in arithmetic.DEFINITIONS else node.input[1:]
+            widest = max((weights.get(name, 0) for name in factors), default=0)
             elements += sum(sizes.get(name, 0) for name in node.output) * (2 + widest)
         ports = sum(sizes.get(name, 0) for name in (*index.model.required, *index.model.outputs))
         gain = KERNELS_GAIN if by_kernels else 1

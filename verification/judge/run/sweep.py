@@ -135,7 +135,7 @@ class _Sweeper:
         self.models, self.run, self.by_reference = models, run, by_reference
         self.costs, self.work, self.thorough, self.lossy = costs, work, plan.thorough, plan.regions.terms.lossy
         self.result, self.limit, self.largest, self.is_misdeclared = Swept(), np.inf, 0.0, False
-        self.most_work = max(MOST_WORK, 4 * costs.of(costs.first))
+        self.most_work = max(MOST_WORK, 6 * costs.of(costs.first))
         self.grouped = newly_grouped(*models) if plan.thorough else None
         self.has_integers = any(dtype.kind in "iu" for dtype in costs.traces.dtypes.values())
         self.cutting = [each for each in plan.changed if "Slice" in each.after.operators] if plan.thorough else []

@@ -22,6 +22,7 @@ class Filler:
 
     def __init__(self, model: Model, daring: bool = False) -> None:
         self.model, self.uses, self.random, self.daring = model, uses_of(model), np.random.default_rng(0), daring
+        self.stretch = 1.0  # the size of those few numbers
 
     def feed(self, shapes: Shapes, draw: Draw, padding: str = "right") -> Feed:
         feed = {}
@@ -85,7 +86,7 @@ class Filler:
                 new = next((s[1] for s in shapes.values() if len(s) in (2, 3)), 1)
                 return new + next((s[2] for s in shapes.values() if len(s) == 4), 0) - (use.role == Role.LAST_TOKEN)
             case Role.FREE if use.stretches and not self.daring and math.prod(shape) <= FEW_FACTORS:
-                return self.random.uniform(0.7, 1.1, shape)
+                return self.random.uniform(0.7, 1.1, shape) * self.stretch
             case Role.DIVISOR:  # the lowest integer over −1 is no more defined than a division by zero
                 values = np.asarray(draw(dtype, shape)).astype(dtype)
                 return np.where((values == 0) | (values == -1), 3, values)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from itertools import cycle
+from itertools import cycle, islice
 from types import MappingProxyType
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from ....base.dtypes import is_float
 from ....base.errors import BadInput
 from ....model.model import Array, Feed, Model, Shapes
-from ....reference.evaluator import Evaluation, EvaluationError, rejection
+from ....reference.evaluator import Evaluation, EvaluationError, Evaluator, rejection
 from ....reference.modes import ValuesOnly
 from ....reference.operation import CannotJudge, Definitions
 from ....reference.registry import OPERATORS
@@ -24,6 +24,8 @@ from .roles import Role
 MOST_ELEMENTS = 1 << 26
 GROWTH = 32  # a further shape is not worth more than this many times the work of the first
 REDRAWS = 16
+# A large model whose result is as long as some floats say, as a voice's is, gets those that make it shortest.
+MANY_WEIGHTS, STRETCHES, FIRST_SHAPES = 1 << 22, (1, 1 / 4, 4), 4
 PROMPT, LONG_PASTS = 7, (130, 26)  # tokens
 REMEDY = "fix sizes with --dim, or give --inputs"
 
@@ -56,6 +58,8 @@ def made_up(
 def _by_spread(filler: Filler, definitions: Definitions, rounds: int, dims: Dims, gentle: bool) -> list[Feed]:
     """In as many shapes as the model accepts."""
     model, rejects = filler.model, partial(rejection, filler.model, definitions=definitions)
+    if model.weight_count > MANY_WEIGHTS and any(use.stretches for use in filler.uses.values()):
+        filler.stretch = min(STRETCHES, key=partial(_stretched_size, model, definitions, dims))
     shapes = _accepted_shapes(model, lambda shapes: rejects(filler.feed(shapes, filler.ordinary(0))), rounds, dims)
     free = any(
         use.role == Role.FREE and not is_float(np.dtype(model.input_types[name])) for name, use in filler.uses.items()
@@ -73,6 +77,21 @@ def _by_spread(filler: Filler, definitions: Definitions, rounds: int, dims: Dims
                 continue
         feeds.append(feed)
     return feeds
+
+
+def _stretched_size(model: Model, definitions: Definitions, dims: Dims, stretch: float) -> float:
+    """The first size that follows from the floats. Nothing behind it is evaluated."""
+    filler = Filler(model)
+    filler.stretch, sizes = stretch, {name for use in filler.uses.values() for name in use.stretches}
+    evaluator = Evaluator(model, ValuesOnly(), definitions)
+    for shapes in islice(candidates(model, dims), FIRST_SHAPES):
+        scope = evaluator.scope(filler.feed(shapes, filler.ordinary(0)))
+        with suppress(EvaluationError, CannotJudge):
+            for node, _ in model.schedule:
+                evaluator.step(node, scope)
+                for name in sizes.intersection(node.output):
+                    return float(scope[name].value.sum()) or math.inf
+    return math.inf
 
 
 def _conversation(filler: Filler, definitions: Definitions, dims: Dims, singly: bool) -> list[Feed]:

@@ -82,7 +82,7 @@ class Use:
     splits: tuple[str, int] | None = None  # the input and the axis to whose size it adds up
     is_direct: bool = True  # as an index. Behind arithmetic, the rows of its table say little of its range
     tables: tuple[tuple[str, int], ...] = ()  # the inputs in which it is looked up, each with an axis
-    stretches: bool = False  # it is a float from which a size is computed, such as the speed of a voice
+    stretches: frozenset[str] = frozenset()  # the sizes that are computed from a float, such as the speed of a voice
 
 
 def has_fixed_scales(model: Model) -> bool:
@@ -164,7 +164,9 @@ class _Uses:
             next(splits, None),
             is_direct,
             tuple(tables),
-            not whole and any(slot in SIZES.get(node.op_type, ()) for node, slot, *_ in reached),
+            frozenset(
+                node.input[slot] for node, slot, *_ in reached if not whole and slot in SIZES.get(node.op_type, ())
+            ),
         )
 
     def _is_screened(self, name: str) -> bool:
