@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -147,4 +149,11 @@ class Request:
         ]
 
     def assumptions(self, model: Model) -> list[Assumption]:
-        return assumed(model, [feed for _, feed in self.inputs], self.ranges, self.max_loss is not None)
+        if model not in self._assumed:
+            lossy = self.max_loss is not None
+            self._assumed[model] = assumed(model, [feed for _, feed in self.inputs], self.ranges, lossy)
+        return list(self._assumed[model])
+
+    @cached_property
+    def _assumed(self) -> WeakKeyDictionary[Model, list[Assumption]]:
+        return WeakKeyDictionary()

@@ -28,6 +28,7 @@ Variance = Array | float
 FLOAT64_NOISE = 512 * 2.0**-52  # what two ways of computing one formula in float64 may differ by, per operation
 PIECE = 1 << 16  # elements, whose temporaries stay in the cache
 MASKING, APART = 9e3, 100  # masks add 10,000 or more, which lies this many times beyond what they are added to
+NO_TYPES = frozenset[Any]()
 FEW_TERMS = 16  # the sum of so few stays within its bounds however they round
 
 
@@ -81,7 +82,7 @@ class Tensor:
         self.fixed = False  # it follows from constants and sizes alone
         self.foldable = False  # it follows from constants and integers alone
         self.narrowest: np.dtype[Any] | None = None  # its type before it was widened, if nothing was computed since
-        self.widened_from: frozenset[np.dtype[Any]] = frozenset()  # such types of all that it was computed from
+        self.widened_from: frozenset[np.dtype[Any]] = NO_TYPES  # such types of all that it was computed from
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -156,6 +157,11 @@ class Tensor:
             raise ValueError(f"its operands are {self.dtype} and {other.dtype}")
         return other
 
+    def _repeats(self, other: Tensor) -> bool:
+        """Whether the other is one row that all of these meet, and bounds make it worth going row by row."""
+        is_row = other.value.size <= PIECE and self.shape[len(self.shape) - other.value.ndim :] == other.shape
+        return is_row and self.unit not in (None, EXACT) and not is_watched()
+
     def _result(self, other: Tensor, value: Array, variance: Variance) -> Tensor:
         result = self.rounded(value, variance)
         result.widened_from |= other.widened_from
@@ -163,6 +169,8 @@ class Tensor:
 
     def __add__(self, other: Tensor | float) -> Tensor:
         other = self._with(other)
+        if self.value.size > 2 * PIECE and self._repeats(other):
+            return by_rows(lambda rows: rows + other, self, other.value.ndim)
         if self.unit is None:
             declare_wrap(np.add, self, other)
         return self._result(other, self.value + other.value, self.variance + other.variance)
@@ -175,6 +183,8 @@ class Tensor:
 
     def __mul__(self, other: Tensor | float) -> Tensor:
         other = self._with(other)
+        if self.value.size > 2 * PIECE and self._repeats(other):
+            return by_rows(lambda rows: rows * other, self, other.value.ndim)
         if self.unit is None:
             declare_wrap(np.multiply, self, other)
         variance = self.scaled(other.value) + other.scaled(self.value)
@@ -269,6 +279,23 @@ def tensors_in_pieces(*tensors: Tensor) -> Iterator[tuple[int, list[Tensor]]]:
     for start, parts in in_pieces(*(array for tensor in tensors for array in (tensor.value, tensor.variances))):
         variances = (0.0 if tensor.is_exact else part for tensor, part in zip(tensors, parts[1::2], strict=True))
         yield start, [*map(Tensor.like, tensors, parts[::2], variances)]
+
+
+def by_rows(function: Callable[[Tensor], Tensor], x: Tensor, kept: int = 0, piece: int = PIECE) -> Tensor:
+    """The same as a function of each element, or of each block of the last `kept` axes, with less memory and time."""
+    leading, block = x.shape[: len(x.shape) - kept], x.shape[len(x.shape) - kept :]
+    if math.prod(x.shape) <= 2 * piece or is_watched():
+        return function(x)
+    rows, count, step = x.reshaped(-1, *block), math.prod(leading), max(piece // math.prod(block), 1)
+    for start in range(0, count, step):
+        y = function(rows[start : start + step])
+        if not start:
+            whole = y.like(np.empty((count, *y.shape[1:]), y.value.dtype))
+        whole.value[start : start + step] = y.value
+        if not y.is_exact:
+            whole.variance = variance = np.zeros(whole.shape) if whole.is_exact else whole.variances
+            variance[start : start + step] = y.variance
+    return whole.reshaped(*leading, *whole.shape[1:])
 
 
 def _equal_pairs(value: Array, axes: Sequence[int]) -> Array:

@@ -1,10 +1,9 @@
 """Evaluates a model in float64, with an error bound for every tensor."""
 
 import zlib
-from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from types import MappingProxyType
 from typing import Any
 
@@ -49,6 +48,10 @@ class Decoded:
         self.is_plain &= not _has_odd_flag(self.attributes)
 
 
+def _parts(graph: GraphProto) -> tuple[list[str], list[NodeProto], list[str]]:
+    return [entry.name for entry in graph.input], [*graph.node], [entry.name for entry in graph.output]
+
+
 def _has_odd_flag(attributes: Mapping[str, Any]) -> bool:
     return any(flag in FLAGS and value not in (0, 1) for flag, value in attributes.items())
 
@@ -66,8 +69,10 @@ class Evaluator:
         self.model, self.mode, self.definitions = model, mode, definitions
         self.functions = {(f.domain, f.name, f.overload): f for f in model.proto.functions}
         self.opsets = _opsets(model.proto.opset_import)
+        self._settles = type(mode).settled is not Mode.settled
         self.unknown: list[NodeProto] = []
         self.borrowed: set[str] = set()
+        self.inner_steps = 0  # the nodes that it has run in subgraphs
 
     def scope(self, feed: Mapping[str, Array]) -> Scope:
         types = self.model.input_types
@@ -79,9 +84,10 @@ class Evaluator:
             self._step(node, scope, self.opsets, {})
 
     def read(self, name: str, scope: Scope) -> Any:
-        if name not in scope:
-            raise EvaluationError(f"nothing defines {name!r} before it is read")
-        value = scope[name]
+        try:
+            value = scope[name]
+        except KeyError:
+            raise EvaluationError(f"nothing defines {name!r} before it is read") from None
         if callable(value):
             value = scope[name] = value()
         return value
@@ -110,9 +116,11 @@ class Evaluator:
             if not self._is_rejection(op, operands, error):
                 raise CannotJudge(f"the reference raised {type(error).__name__} at {label(node)}") from error
             raise EvaluationError(f"{label(node)} cannot run: {without_values(str(error))}") from error
-        operator, tensors = fields.operator, [operand for operand in operands if isinstance(operand, Tensor)]
-        for name, result in zip(fields.outputs, results if type(results) is list else [results], strict=False):
-            scope[name] = self.mode.settled(operator, tensors, result) if isinstance(result, Tensor) else result
+        results = results if type(results) is list else [results]
+        if self._settles:
+            settled = partial(self.mode.settled, fields.operator, [x for x in operands if isinstance(x, Tensor)])
+            results = [settled(y) if isinstance(y, Tensor) else y for y in results[: len(fields.outputs)]]
+        scope.update(zip(fields.outputs, results, strict=False))
 
     def _is_rejection(self, op: Operation, operands: list[Any], error: Exception) -> bool:
         if isinstance(error, InvalidInput):
@@ -124,13 +132,6 @@ class Evaluator:
         node, fields = op.node, self.model.decoded(op.node, Decoded)
         name = fields.name
 
-        def body(graph: GraphProto, *values: Any) -> list[Any]:
-            given = dict(zip((entry.name for entry in graph.input), values, strict=False))
-            inner = ChainMap(self._stored(graph, {tensor.name: tensor for tensor in graph.initializer}) | given, scope)
-            for each in graph.node:
-                self._step(each, inner, opsets, arguments)
-            return [self.read(entry.name, inner) for entry in graph.output]
-
         if self.functions and (function := self.functions.get((node.domain, node.op_type, node.overload))):
             defaults = {a.name: helper.get_attribute_value(a) for a in function.attribute_proto}
             local = dict(zip(function.input, [*operands, *[None] * len(function.input)], strict=False))
@@ -141,7 +142,7 @@ class Evaluator:
             call = partial(self.call, scope=scope, opsets=opsets, arguments=arguments)
             return channels_last.evaluated(op, operands, opsets[""], call)
         if name in control.DEFINITIONS:
-            return control.DEFINITIONS[name](op, body, *operands)
+            return control.DEFINITIONS[name](op, self._bodies(fields, scope, opsets, arguments), *operands)
         if not fields.is_plain:
             if op.opset < 7 and not node.domain and op.get("broadcast") and "axis" in op.attributes:
                 rest = len(operands[0].shape) - op.attributes["axis"] - len(operands[1].shape)
@@ -165,6 +166,24 @@ class Evaluator:
             if self.mode.unspecified:
                 self.unknown.append(node)
         return self._by_kernel(op, operands)
+
+    def _bodies(self, fields: Decoded, scope: Scope, opsets: dict[str, int], arguments: Any) -> control.Body:
+        """Runs the subgraphs of a node. What they take from around them, or store, is read once for all trips."""
+        outer = {name: cache(partial(self.read, name, scope)) for name in fields.reads if name in scope}
+        constants = dict[int, Scope]()
+
+        def body(graph: GraphProto, *values: Any) -> list[Any]:
+            inputs, nodes, outputs = self.model.decoded(graph, _parts)
+            if id(graph) not in constants:
+                stored = self._stored(graph, {tensor.name: tensor for tensor in graph.initializer})
+                constants[id(graph)] = outer | {name: cache(make) for name, make in stored.items()}
+            inner = {**constants[id(graph)], **dict(zip(inputs, values, strict=False))}
+            for each in nodes:
+                self._step(each, inner, opsets, arguments)
+            self.inner_steps += len(nodes)
+            return [self.read(name, inner) for name in outputs]
+
+        return body
 
     def _by_kernel(self, op: Operation, operands: list[Any]) -> Any:
         if ANY_OTHER not in self.definitions:

@@ -54,9 +54,8 @@ FLAGS = frozenset(
 class _Attributes(dict[str, Any]):
     """Notes the names that are asked for."""
 
-    def __init__(self, values: Mapping[str, Any], read: set[str]) -> None:
-        super().__init__(values)
-        self.read = read
+    __slots__ = ("read",)
+    read: set[str]
 
     def __getitem__(self, name: str) -> Any:
         self.read.add(name)
@@ -72,7 +71,8 @@ class Operation:
 
     def __init__(self, node: NodeProto, attributes: dict[str, Any], opset: int, mode: Mode, model: Model) -> None:
         self.node, self.opset, self.mode, self.model = node, opset, mode, model
-        self.attributes = _Attributes(attributes, set())
+        self.attributes = _Attributes(attributes)
+        self.attributes.read = set()
         self.get = self.attributes.get
 
     def require_all_read(self) -> None:

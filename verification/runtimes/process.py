@@ -15,6 +15,7 @@ from typing import Any
 
 from ..base.errors import BeyondLimit
 from .process_tree import kill_descendants, resident_bytes
+from .worker import send
 
 START_SECONDS = 180
 POLL_SECONDS = 0.1
@@ -61,7 +62,7 @@ class Process:
         try:
             channel = self._channel or self._start()
             self._last_lines.clear()
-            channel.send((function, arguments))
+            send(channel, (function, arguments))
             deadline = time.monotonic() + seconds
             while not channel.poll(POLL_SECONDS):
                 self._check(deadline, seconds)

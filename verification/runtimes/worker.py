@@ -9,6 +9,7 @@ import ctypes
 import importlib
 import math
 import os
+import pickle
 import re
 import select
 import signal
@@ -292,6 +293,11 @@ def end_with(lifeline: socket.socket) -> None:
     threading.Thread(target=follow, daemon=True).start()
 
 
+def send(channel: Connection[Any, Any], message: object) -> None:
+    """The older protocol that `Connection.send` uses copies each array twice more."""
+    channel.send_bytes(pickle.dumps(message, 5))
+
+
 def serve(*functions: Callable[..., Any]) -> None:
     """Answer calls until the parent hangs up. Wine writes to both standard streams, hence the socket."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -299,17 +305,21 @@ def serve(*functions: Callable[..., Any]) -> None:
     link = _connect(*address)
     end_with(_connect(*address))
     by_name = {function.__name__: function for function in functions}
+
+    def answer(name: str, arguments: tuple[Any, ...]) -> tuple[bool, Any]:
+        try:
+            return True, by_name[name](*arguments)
+        except Exception as error:
+            return False, _in_words(error)
+
     with Connection(link.detach()) as channel:
         while True:
             try:
-                name, arguments = channel.recv()
+                request = channel.recv()
             except (EOFError, OSError):
                 return
-            try:
-                reply = True, by_name[name](*arguments)
-            except Exception as error:
-                reply = False, _in_words(error)
-            channel.send(reply)
+            send(channel, answer(*request))
+            del request  # an idle worker holds no tensors
 
 
 if __name__ == "__main__":

@@ -49,6 +49,7 @@ class Traces:
         self.shapes: list[dict[str, tuple[int, ...]]] = []
         self.samples: list[dict[str, Array]] = []
         self.work = 0
+        self.inner_steps: dict[str, int] = {}  # the nodes that ran in the subgraphs of the one that makes this tensor
         self.absence = ""  # why a tensor is absent, if one is
         self.invented: dict[str, str] = {}  # the tensors whose values and shapes are arbitrary, each with the reason
         self._values: list[dict[str, Array | int | _Deferred]] = []
@@ -104,7 +105,7 @@ class Traces:
             keep(name)
         scope = evaluator.scope(feed)
         for (node, finished), reads in zip(model.schedule, self.index.reads, strict=True):
-            known = len(evaluator.unknown)
+            known, steps = len(evaluator.unknown), evaluator.inner_steps
             try:
                 if all(name in scope for name in reads):
                     if most_work < math.inf and node.op_type in SIZES and node.op_type != "Loop":
@@ -114,6 +115,8 @@ class Traces:
                 if isinstance(error, EvaluationError) and not evaluator.unknown:
                     raise
                 self.absence = self.absence or next(map(why_unknown, evaluator.unknown), str(error))
+            if evaluator.inner_steps > steps:
+                self.inner_steps.setdefault(node.output[0], evaluator.inner_steps - steps)
             reasons = [*filter(None, map(self.invented.get, reads)), *map(why_unknown, evaluator.unknown[known:])]
             for name in node.output:
                 if reasons:
@@ -121,7 +124,7 @@ class Traces:
                 keep(name, node)
             for name in finished:
                 scope.pop(name, None)
-        self.work += model.weight_count // 4
+        self.work += model.weight_count // 4 + WORK_OF_A_NODE * evaluator.inner_steps
         self.feeds.append(feed)
         self.shapes.append(shapes)
         self.samples.append(samples)

@@ -119,7 +119,9 @@ def _values(domain: Domain, thorough: bool) -> Iterator[Feed]:
     if not domain.free:
         return
     base, models = domain.base, domain.region.models
-    work = sum(x.size for x in base.values()) + models[0].weight_count / 16 + 1000 * len(domain.region.before.nodes)
+    inner = domain.region.regions.cut_points.traces.inner_steps
+    steps = sum(1 + inner.get(node.output[0], 0) for node in domain.region.before.nodes)
+    work = sum(x.size for x in base.values()) + models[0].weight_count / 16 + 1000 * steps
     count = int(np.clip(DRAWING_WORK / work - 2, FEWEST_DRAWS, MOST_DRAWS))
     thresholds = (4 * abs(x) for x in numbers_of(models, THRESHOLDS))
     reach = min(max([WIDER * max(domain.peaks.values(), default=1), *thresholds]), sys.float_info.max)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
-from ..bounded_tensor import EXACT, Tensor, precision
+from ..bounded_tensor import EXACT, Tensor, by_rows, precision
 from ..kinds import smooth
 from ..operation import Definitions, Operation, filled, require
 from ..ops import arithmetic
-from ..ops.activations import erf, piecewise, sigmoid, sqrt, tanh
+from ..ops.activations import erf, sigmoid, sqrt, tanh
 from ..ops.movement import looks_up
 from .products import matmul
 
@@ -20,11 +20,11 @@ Norm = Callable[[Tensor, Sequence[int], Tensor, bool], tuple[Tensor, Tensor, Ten
 
 
 def gelu(x: Tensor) -> Tensor:
-    return piecewise(lambda x: 0.5 * x * (1 + erf(x / math.sqrt(2))), x)
+    return by_rows(lambda x: 0.5 * x * (1 + erf(x / math.sqrt(2))), x)
 
 
 def fast_gelu(x: Tensor) -> Tensor:
-    return piecewise(lambda x: 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))), x)
+    return by_rows(lambda x: 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))), x)
 
 
 def normalized(x: Tensor, axes: Sequence[int], epsilon: Tensor, centre: bool = True) -> tuple[Tensor, Tensor, Tensor]:

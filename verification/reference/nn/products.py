@@ -8,8 +8,8 @@ from itertools import accumulate
 import numpy as np
 
 from ...model.model import Array
-from ..bounded_tensor import EXACT, Tensor, joined
-from ..kinds import declare_wrap
+from ..bounded_tensor import EXACT, Tensor, by_rows, joined
+from ..kinds import declare_wrap, is_watched
 
 MANY_TERMS = 256
 MOST_AT_ONCE = 1 << 20  # weights in one product
@@ -38,6 +38,9 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     if len(b.shape) == 2 and b.shape[1] > 1 and math.prod(b.shape) > MOST_AT_ONCE:  # only these columns are converted
         step = max(MOST_AT_ONCE // b.shape[0], 1)
         return joined([matmul(a, b[:, start : start + step]) for start in range(0, b.shape[1], step)], -1)
+
+    if len(b.shape) == 2 and math.prod(a.shape) > 2 * MOST_AT_ONCE > 4 * a.shape[-1] and not is_watched():
+        return by_rows(lambda rows: matmul(rows, b), a, 1, MOST_AT_ONCE)
 
     def product(left: Array, right: Array) -> Array:
         if right.ndim == 2 and left.ndim > 2 and left.size:  # one large product is faster than many small ones

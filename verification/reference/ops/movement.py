@@ -11,6 +11,7 @@ from ..kinds import Extent, Lookup, Stride, declare, is_watched
 from ..operation import Definitions, Operation, filled, require
 
 INT64 = np.dtype(np.int64)
+ZERO = helper.make_tensor("", 1, [1], [0])
 
 
 def _constant(op: Operation) -> Tensor:
@@ -31,7 +32,7 @@ def dense(sparse: SparseTensorProto, model: Model) -> Array:
 
 
 def _constant_of_shape(op: Operation, shape: Tensor) -> Tensor:
-    fill = op.model.array(op.get("value") or helper.make_tensor("", 1, [1], [0]))
+    fill = op.model.shared_array(op.get("value") or ZERO)
     return op.mode.constant(np.full(tuple(shape.value), fill.reshape(())))
 
 
@@ -60,7 +61,12 @@ def _flatten(op: Operation, x: Tensor) -> Tensor:
 
 
 def _unsqueeze(op: Operation, x: Tensor, axes: Tensor | None = None) -> Tensor:
-    return x.moved(lambda array: np.expand_dims(array, tuple(op.integers("axes", axes))))
+    added, sizes = op.integers("axes", axes), list(x.shape)
+    places = range(len(sizes) + len(added))
+    require(len(ordered := sorted({places[axis] for axis in added})) == len(added), "it names an axis twice")
+    for axis in ordered:
+        sizes.insert(axis, 1)
+    return x.reshaped(*sizes)
 
 
 def _squeeze(op: Operation, x: Tensor, axes: Tensor | None = None) -> Tensor:
@@ -75,7 +81,8 @@ def _slice(op: Operation, x: Tensor, *operands: Tensor | None) -> Tensor:
     starts, ends, axes, steps = map(op.integers, ("starts", "ends", "axes", "steps"), filled(operands, 4))
     index = [slice(None)] * len(x.shape)
     for entry, axis in enumerate(axes or range(len(starts))):
-        declare(*(Extent(x.shape[axis] - abs(end[entry]), constant_value(x)) for end in (starts, ends)))
+        if is_watched():
+            declare(*(Extent(x.shape[axis] - abs(end[entry]), constant_value(x)) for end in (starts, ends)))
         if steps and abs(steps[entry]) > 1:
             declare(Extent(x.shape[axis] - abs(steps[entry])), Stride(abs(steps[entry])))
         # ONNX clamps a start before the beginning to 0, whatever the direction.

@@ -94,34 +94,33 @@ def is_dummy(arrays: Sequence[Array]) -> bool:
     def is_constant(array: Array) -> bool:
         if not is_float(array.dtype):
             return bool((array.ravel() == array.ravel()[:1]).all())
-        values = _finite(array)
+        low, high = _ends(array[np.isfinite(array)])
         share = max(NEARLY_CONSTANT, 2 * float(ml_dtypes.finfo(array.dtype).eps))  # type: ignore[no-untyped-call]
-        return not values.size or bool(np.ptp(values / max(1, np.abs(values).max())) <= share)
+        return low > high or high / (size := max(1, -low, high)) - low / size <= share
 
     return all(map(is_constant, arrays))
 
 
-def _finite(array: Array) -> Array:
-    values = array.astype(np.float64)
-    return np.asarray(values[np.isfinite(values)])
+def _ends(values: Array) -> tuple[float, float]:
+    return (float(values.min()), float(values.max())) if values.size else (np.inf, -np.inf)
 
 
 def _form(name: str, arrays: list[Array], role: Role) -> Assumption | None:
     if arrays[0].dtype.kind == "O":
         return None
-    values = [array.astype(np.float64) for array in arrays]
-    steps = [np.diff(array) for array in values if array.ndim]
+    is_stepped = role == Role.MASK or not is_float(arrays[0].dtype)
+    steps = [np.diff(array.astype(np.float64)) for array in arrays if array.ndim and is_stepped]
     if role == Role.MASK:
-        if not any(array.any() for array in values):
+        if not any(array.any() for array in arrays):
             return None
         sides = (side for side, sign in (("right", -1), ("left", 1)) if all((sign * each >= 0).all() for each in steps))
         return next((Padded(name, side) for side in sides if steps), None)
     if not is_float(arrays[0].dtype):
         counts_up = any(each.size for each in steps) and all((each == 1).all() for each in steps)
         return Consecutive(name) if counts_up and role in (Role.POSITION, Role.INDEX) else None
-    every = np.concatenate([x[~np.isnan(x)] for x in values])
-    low, high = float(every.min(initial=np.inf)), float(every.max(initial=-np.inf))
-    is_two_valued = ((every == low) | (every == high)).all() and any((x != x.flat[0]).any() for x in values)
+    every = np.concatenate([x[~np.isnan(x)] for x in arrays])
+    low, high = _ends(every)
+    is_two_valued = ((every == low) | (every == high)).all() and any((x != x.flat[0]).any() for x in arrays)
     if low < min(-9e3, 2 * high) and is_two_valued:
         return AsGiven(name, (high, low))
     # An infinity bounds nothing.
