@@ -2,15 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ..base.errors import BadInput
-from ..model.model import Feed, Model
+from ..model.model import Feed, Model, once_per_model
 from ..reference.evaluator import rejection
 from ..reference.operation import Definitions
 from ..runtimes.runtime import Runtime
@@ -149,11 +148,9 @@ class Request:
         ]
 
     def assumptions(self, model: Model) -> list[Assumption]:
-        if model not in self._assumed:
-            lossy = self.max_loss is not None
-            self._assumed[model] = assumed(model, [feed for _, feed in self.inputs], self.ranges, lossy)
-        return list(self._assumed[model])
+        return list(self._assumed(model))
 
     @cached_property
-    def _assumed(self) -> WeakKeyDictionary[Model, list[Assumption]]:
-        return WeakKeyDictionary()
+    def _assumed(self) -> Callable[[Model], list[Assumption]]:
+        feeds, lossy = [feed for _, feed in self.inputs], self.max_loss is not None
+        return once_per_model(partial(assumed, feeds=feeds, ranges=self.ranges, lossy=lossy))

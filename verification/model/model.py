@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +37,18 @@ def shapes_in_words(feed: Feed) -> str:
     """Of its first few inputs."""
     words = [f"{name} {list(array.shape)}" for name, array in islice(feed.items(), 3)]
     return ", ".join([*words, "..."] if len(feed) > len(words) else words)
+
+
+def once_per_model(function: Callable[["Model"], T]) -> Callable[["Model"], T]:
+    """Its result is kept for as long as the model is."""
+    known = WeakKeyDictionary["Model", T]()
+
+    def remembered(model: "Model") -> T:
+        if model not in known:
+            known[model] = function(model)
+        return known[model]
+
+    return remembered
 
 
 def format_of(path: Path) -> str:

@@ -90,5 +90,6 @@ class LocalProcesses(_OnThisMachine):
 
 if __name__ == "__main__":
     gc.set_threshold(YOUNG_OBJECTS)
+    gc.freeze()
     with closing(WorkerState()) as own:
         serve(own.perform)

@@ -3,7 +3,7 @@
 import math
 import tempfile
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -201,4 +201,9 @@ def sampled(array: Array) -> Array:
     """Some of its elements, at places that depend on its size alone. The step is irrational, to meet every axis."""
     if not array.size or array.dtype.kind == "O":
         return np.zeros(SAMPLES)
-    return np.asarray(array.flat[(np.arange(SAMPLES) * 0.6180339887 % 1 * array.size).astype(int)], np.float64)
+    return np.asarray(array.flat[_places(array.size)], np.float64)
+
+
+@lru_cache(maxsize=1024)
+def _places(size: int) -> Array:
+    return (np.arange(SAMPLES) * 0.6180339887 % 1 * size).astype(int)

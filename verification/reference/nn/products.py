@@ -1,18 +1,25 @@
 """Matrix products and their like, with their bounds."""
 
 import math
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import reduce
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
 from ...model.model import Array
 from ..bounded_tensor import EXACT, Tensor, by_rows, joined
 from ..kinds import declare_wrap, is_watched
+from ..weights import Weights
 
 MANY_TERMS = 256
 MOST_AT_ONCE = 1 << 20  # weights in one product
+MOST_SHARED = 4
+_PRODUCTS = ContextVar[deque[tuple[Tensor, Tensor, Tensor]] | None]("products", default=None)
 
 
 def bilinear(product: Callable[[Array, Array], Array], a: Tensor, b: Tensor, terms: int) -> Tensor:
@@ -34,13 +41,46 @@ def bilinear(product: Callable[[Array, Array], Array], a: Tensor, b: Tensor, ter
     return a._result(b, value, variance)
 
 
+@contextmanager
+def sharing_products() -> Iterator[None]:
+    """For both sides of a region on one input. They mostly multiply the same activations by the same weights."""
+    token = _PRODUCTS.set(deque(maxlen=MOST_SHARED))
+    try:
+        yield
+    finally:
+        _PRODUCTS.reset(token)
+
+
 def matmul(a: Tensor, b: Tensor) -> Tensor:
+    done = _PRODUCTS.get()
+    if done is None or not isinstance(b, Weights) or len(b.shape) != 2 or len(a.shape) < 2:
+        return _matmul(a, b)
+    rows = a.reshaped(math.prod(a.shape[:-1]), a.shape[-1])
+    y = next((y for x, weights, y in done if _are_same(x, rows) and _are_same_weights(weights, b, rows.shape[0])), None)
+    if y is None:
+        done.append((rows, b.moved(np.asarray), y := _matmul(rows, b)))
+    return y.reshaped(*a.shape[:-1], b.shape[1])
+
+
+def _are_same(a: Tensor, b: Tensor) -> bool:
+    alike = (a.shape, a.dtype, a.unit, a.widened_from) == (b.shape, b.dtype, b.unit, b.widened_from)
+    return alike and np.array_equal(a.value, b.value) and np.array_equal(a.variance, b.variance)
+
+
+def _are_same_weights(a: Any, b: Weights, rows: int) -> bool:
+    """Comparing with a transposed matrix takes as long as multiplying some rows by it."""
+    is_worth_it = a.array.strides == b.array.strides or rows >= MANY_TERMS
+    alike = (a.shape, a.dtype, a.ulps) == (b.shape, b.dtype, b.ulps)
+    return is_worth_it and alike and np.array_equal(a.array[:1], b.array[:1]) and np.array_equal(a.array, b.array)
+
+
+def _matmul(a: Tensor, b: Tensor) -> Tensor:
     if len(b.shape) == 2 and b.shape[1] > 1 and math.prod(b.shape) > MOST_AT_ONCE:  # only these columns are converted
         step = max(MOST_AT_ONCE // b.shape[0], 1)
-        return joined([matmul(a, b[:, start : start + step]) for start in range(0, b.shape[1], step)], -1)
+        return joined([_matmul(a, b[:, start : start + step]) for start in range(0, b.shape[1], step)], -1)
 
     if len(b.shape) == 2 and math.prod(a.shape) > 2 * MOST_AT_ONCE > 4 * a.shape[-1] and not is_watched():
-        return by_rows(lambda rows: matmul(rows, b), a, 1, MOST_AT_ONCE)
+        return by_rows(lambda rows: _matmul(rows, b), a, 1, MOST_AT_ONCE)
 
     def product(left: Array, right: Array) -> Array:
         if right.ndim == 2 and left.ndim > 2 and left.size:  # one large product is faster than many small ones

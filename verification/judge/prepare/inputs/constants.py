@@ -1,13 +1,12 @@
 """A model's small constants, however they are spelt. What is guessed from them then cannot depend on the spelling."""
 
 from contextlib import suppress
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from onnx import NodeProto
 
 from ....model import traverse
-from ....model.model import FEW_NUMBERS, Array, Model
+from ....model.model import FEW_NUMBERS, Array, Model, once_per_model
 from ....reference.bounded_tensor import Tensor
 from ....reference.evaluator import EvaluationError, Evaluator
 from ....reference.modes import ValuesOnly
@@ -15,20 +14,18 @@ from ....reference.operation import CannotJudge
 from ....reference.registry import OPERATORS
 
 GROWING = "ConstantOfShape", "Expand", "OneHot", "Pad", "Range", "Resize", "Tile"  # small operands, and any result
-_known: WeakKeyDictionary[Model, dict[str, Array]] = WeakKeyDictionary()  # for as long as the model lives
 
 
+@once_per_model
 def folded(model: Model) -> dict[str, Array]:
     """Those that are stored, and those that nodes compute from them alone."""
-    if model not in _known:
-        constants, evaluator = dict(model.small_constants), Evaluator(model, ValuesOnly())
-        for node in traverse.all_nodes(model.proto):
-            if node.op_type in ("Identity", "CastLike") and node.input[0] in constants:
-                constants[node.output[0]] = constants[node.input[0]]
-            elif node.input and all(name in constants for name in node.input if name):
-                constants |= _results(node, constants, evaluator)
-        _known[model] = constants
-    return _known[model]
+    constants, evaluator = dict(model.small_constants), Evaluator(model, ValuesOnly())
+    for node in traverse.all_nodes(model.proto):
+        if node.op_type in ("Identity", "CastLike") and node.input[0] in constants:
+            constants[node.output[0]] = constants[node.input[0]]
+        elif node.input and all(name in constants for name in node.input if name):
+            constants |= _results(node, constants, evaluator)
+    return constants
 
 
 def _results(node: NodeProto, constants: dict[str, Array], evaluator: Evaluator) -> dict[str, Array]:

@@ -4,21 +4,19 @@ from collections import Counter
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from onnx import NodeProto
 
 from ....base.dtypes import is_float
 from ....model import traverse
-from ....model.model import Array, Feed, Model, Shapes
+from ....model.model import Array, Feed, Model, Shapes, once_per_model
 from ....runtimes.ort.caches import Cache, caches, dimension_names
 from .filler import Filler
 from .roles import Role, Use, uses_of
 
 WIDEST_HEAD = 512
 ONE_AT_A_TIME = "a batch with a past goes on one token at a time"
-_FOUND = WeakKeyDictionary[Model, "Decoder | None"]()
 
 
 @dataclass(frozen=True)
@@ -32,9 +30,7 @@ class Decoder:
 
     @staticmethod
     def of(model: Model) -> "Decoder | None":
-        if model not in _FOUND:
-            _FOUND[model] = _decoder(model)
-        return _FOUND[model]
+        return _decoder(model)
 
     @staticmethod
     def tying(model: Model, dims: Container[str | None], shapes: Shapes) -> "Decoder | None":
@@ -199,6 +195,7 @@ def newly_grouped(before: Model, after: Model) -> Decoder | None:
     return decoder if decoder and not decoder.can_share else None
 
 
+@once_per_model
 def _decoder(model: Model) -> Decoder | None:
     symbols = {name: dimension_names(model, name) for name in model.required}
     growing = {

@@ -7,7 +7,7 @@ from itertools import chain, permutations, product
 from onnx import AttributeProto, helper
 
 from ....model import traverse
-from ....model.model import Model
+from ....model.model import Model, once_per_model
 from .constants import folded
 from .roles import TESTING
 
@@ -21,16 +21,25 @@ WINDOWS = THRESHOLDS | {"Add", "Attention", "Div", "GroupQueryAttention", "Mod",
 
 def numbers_of(models: Sequence[Model], operators: frozenset[str] | None = None) -> list[float]:
     """The finite numbers that these operators, or any, take as small operands or attributes."""
-    found: list[float] = []
-    for model in models:
-        constants = folded(model)
-        for node in traverse.all_nodes(model.proto):
-            if operators is None or node.op_type in operators:
-                found += [x for name in node.input if name in constants for x in constants[name].ravel().tolist()]
-                found += [a.f for a in node.attribute if a.type == AttributeProto.FLOAT]
-                found += [a.i for a in node.attribute if "window" in a.name or a.name == "ignore_index"]
-                found += [i for a in node.attribute if a.name in ("starts", "ends") for i in a.ints]
-    return [x for x in dict.fromkeys(found) if not isinstance(x, complex) and abs(x) < LARGEST_THRESHOLD]
+    taken = (each for model in models for each in _taken(model))
+    found = dict.fromkeys(
+        x for operator, numbers in taken if operators is None or operator in operators for x in numbers
+    )
+    return [x for x in found if not isinstance(x, complex) and abs(x) < LARGEST_THRESHOLD]
+
+
+@once_per_model
+def _taken(model: Model) -> list[tuple[str, list[float]]]:
+    """Each node's operator and numbers."""
+    constants, taken = folded(model), []
+    for node in traverse.all_nodes(model.proto):
+        found = [x for name in node.input if name in constants for x in constants[name].ravel().tolist()]
+        if attributes := [*node.attribute]:
+            found += [a.f for a in attributes if a.type == AttributeProto.FLOAT]
+            found += [a.i for a in attributes if "window" in a.name or a.name == "ignore_index"]
+            found += [i for a in attributes if a.name in ("starts", "ends") for i in a.ints]
+        taken.append((node.op_type, found))
+    return taken
 
 
 def float_range(models: Sequence[Model]) -> float:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
 from itertools import product
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from onnx import NodeProto, TensorProto
@@ -16,7 +15,7 @@ from onnx import NodeProto, TensorProto
 from ....base.dtypes import is_float
 from ....model import traverse
 from ....model.index import MEASURING, Index
-from ....model.model import SMALL, Model
+from ....model.model import SMALL, Model, once_per_model
 from ....reference.ops.declared import keys_of
 from .constants import folded
 
@@ -91,12 +90,12 @@ def has_fixed_scales(model: Model) -> bool:
 
 
 def uses_of(model: Model) -> dict[str, Use]:
-    if model not in _KNOWN:
-        _KNOWN[model] = _Uses(model).of
-    return dict(_KNOWN[model])
+    return dict(_uses(model))
 
 
-_KNOWN = WeakKeyDictionary[Model, dict[str, Use]]()
+@once_per_model
+def _uses(model: Model) -> dict[str, Use]:
+    return _Uses(model).of
 
 
 class _Uses:

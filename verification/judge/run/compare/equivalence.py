@@ -7,6 +7,7 @@ from itertools import chain
 from ....model.model import Feed
 from ....reference.evaluator import Evaluation, EvaluationError, why_unknown
 from ....reference.modes import ErrorBounded
+from ....reference.nn.products import sharing_products
 from ....reference.operation import CannotJudge
 from ....reference.ops.control import TooLong
 from ...finding import Finding, Kind, differing, gist
@@ -34,6 +35,7 @@ class Equivalence:
     loss: float = 0.0
 
 
+@sharing_products()
 def compare(pair: Pair, counts: Counts = lambda *_: True) -> Equivalence:
     """Compare on each feed and each probe, up to the first finding that `counts`."""
     result, numbers = Equivalence(by_itself=pair.terms.lossy), dict[str, int]()

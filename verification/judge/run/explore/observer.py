@@ -7,6 +7,7 @@ from ....model.model import Array, Feed
 from ....model.traverse import label
 from ....reference.evaluator import EvaluationError, Scope
 from ....reference.kinds import Lookup
+from ....reference.nn.products import sharing_products
 from ....reference.operation import CannotJudge
 from ....reference.ops.control import TooLong
 from ...cut.regions import Region
@@ -57,6 +58,7 @@ class Observer:
         self(ordinary)
         self._acquitted = max(self.gap, VISIBLE) if np.isfinite(self.gap) else VISIBLE
 
+    @sharing_products()
     def runs(self, feed: Feed) -> list[Recording]:
         """Of the original and the result, as far as they take the feed."""
         runs = list[Recording]()
