@@ -15,7 +15,7 @@ from pathlib import Path
 
 import no_telemetry  # noqa: F401
 
-from measuring import FUSECHECK, cpu_seconds, header, row
+from measuring import FUSECHECK, VERDICTS, cost, header, row
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("file", nargs="?", type=Path, default=Path(__file__).with_name("guarded_rules.py"))
@@ -30,8 +30,9 @@ def certified(rule: str, guard: str = "") -> tuple[dict, float]:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["DROP"], report = guard, Path(folder, "report.json")
         arguments = ["--subject", f"{options.file}:{rule}", "--out", Path(folder, "findings"), "--json", report]
-        seconds = cpu_seconds(FUSECHECK, "certify", *arguments, *(["--from", example] if example.exists() else []))
-        return json.loads(report.read_bytes()), seconds
+        arguments += ["--from", example] if example.exists() else []
+        spent = cost(FUSECHECK, "certify", *arguments, statuses=VERDICTS)
+        return json.loads(report.read_bytes()), spent.cpu_seconds
 
 
 times, passed, caught = [], [], []

@@ -10,7 +10,7 @@ import no_telemetry  # noqa: F401
 import numpy as np
 import onnxruntime
 from hypothesis import HealthCheck, Phase, given, settings
-from measuring import FUSECHECK, best, header, row, run
+from measuring import FUSECHECK, best, cost, header, last_release, row, run
 
 from fusecheck.fusions import fuse
 from fusecheck.generators import Case, variants
@@ -89,5 +89,10 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         one, two = (fuzzed(workers, Path(scratch, str(workers))) for workers in (1, 2))
         row("`fuzz` with two workers", f"{two:.0f} a second", f"one worker, {one:.0f} a second", f"{two / one:.2f}×")
-        [whole] = best(lambda: run(FUSECHECK, "certify", "--out", scratch), rounds=1)
-        row("A default `certify`, on DirectML and the CPU", f"{whole:.0f} s", "", "")
+        now, then = (cost(each, "certify", "--out", scratch) for each in (FUSECHECK, last_release(Path(scratch))))
+        spent = f"{now.seconds:.0f} s, {now.cpu_seconds:.0f} s of CPU time", f"0.2.0, {then.cpu_seconds:.0f} s"
+        row(
+            "A default `certify`, on DirectML and the CPU",
+            *spent,
+            f"{now.cpu_seconds / then.cpu_seconds:.2f}× the time",
+        )

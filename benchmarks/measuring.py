@@ -13,11 +13,14 @@ import no_telemetry  # noqa: F401
 import psutil
 
 FUSECHECK = str(Path(sys.executable).with_name("fusecheck"))
+LAST_RELEASE = "96ff6a9"  # 0.2.0
+VERDICTS = 0, 1, 4  # the exit statuses that are one
 
 
 class Cost(NamedTuple):
     seconds: float
     megabytes: float
+    cpu_seconds: float
 
 
 def best(*actions: Callable[[], object], rounds: int = 3) -> list[float]:
@@ -38,27 +41,31 @@ def run(*command: object, folder: Path | None = None) -> None:
 
 
 def cost(*command: object, statuses: Sequence[int] = (0,)) -> Cost:
-    """The time of a whole process, and its peak resident memory with that of its children, sampled every 20 ms."""
-    start, peak = time.perf_counter(), 0
-    process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+    """Of a process and all its descendants. They are sampled every 30 ms, as some are never waited for."""
+    start, peak, spent = time.perf_counter(), 0, {}
+    process = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     while process.poll() is None:
         with contextlib.suppress(psutil.NoSuchProcess):
-            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
-        time.sleep(0.02)
+            family = process, *process.children(recursive=True)
+            spent |= {each.pid: sum(each.cpu_times()[:2]) for each in family}
+            peak = max(peak, sum(each.memory_info().rss for each in family))
+        time.sleep(0.03)
     if process.returncode not in statuses:
         raise subprocess.CalledProcessError(process.returncode, process.args)
-    return Cost(time.perf_counter() - start, peak / 1e6)
+    return Cost(time.perf_counter() - start, peak / 1e6, sum(spent.values()))
 
 
-def cpu_seconds(*command: object) -> float:
-    """Of a process and all its descendants, sampled every 50 ms, since some are killed and never waited for."""
-    process, spent = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL), {}
-    while process.poll() is None:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            for each in process, *process.children(recursive=True):
-                spent[each.pid] = sum(each.cpu_times()[:2])
-        time.sleep(0.05)
-    return sum(spent.values())
+def installed(folder: Path, program: str, *requirements: str) -> Path:
+    """A program in an environment of its own, which is kept in the folder."""
+    path = folder / program / Path(sys.executable).parent.name / program
+    if not path.exists():
+        run(sys.executable, "-m", "venv", folder / program)
+        run(path.with_name("pip"), "install", *requirements)
+    return path
+
+
+def last_release(folder: Path) -> Path:
+    return installed(folder, "fusecheck", f"git+{Path(__file__).resolve().parents[1].as_uri()}@{LAST_RELEASE}")
 
 
 def row(*cells: object) -> None:

@@ -112,3 +112,7 @@ def genai_smollm(folder: Path, precision: str) -> Path:
 
 def piper() -> Path:
     return Path(hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"))
+
+
+def kokoro() -> Path:
+    return Path(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))

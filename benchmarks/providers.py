@@ -6,12 +6,11 @@ Further arguments, such as `--workers 1`, go to both runs.
 import json
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import no_telemetry  # noqa: F401
 
-from measuring import FUSECHECK, cpu_seconds, header, row
+from measuring import FUSECHECK, VERDICTS, cost, header, row
 
 MOST_SECONDS = 600
 
@@ -19,9 +18,9 @@ MOST_SECONDS = 600
 def certified(runtime: str, folder: Path, *options: str) -> bool:
     """Prints a row, and says whether the run was no worse than its baseline, and in time."""
     files = "--baseline", folder / "kernels.toml", "--json", folder / "report.json", "--out", folder / "findings"
-    start = time.perf_counter()
-    spent = cpu_seconds(FUSECHECK, "certify", "--kernels", "--runtime", runtime, *files, *options, *sys.argv[1:])
-    seconds, report = time.perf_counter() - start, json.loads((folder / "report.json").read_bytes())
+    arguments = "--kernels", "--runtime", runtime, *files, *options, *sys.argv[1:]
+    seconds, _, spent = cost(FUSECHECK, "certify", *arguments, statuses=VERDICTS)
+    report = json.loads((folder / "report.json").read_bytes())
     documented = sum(finding["documented"] for finding in report["findings"])
     passed = report["verdict"] != "failed" and not report["incomplete"]
     counts = f"{report['runtimes'][runtime]['graphs']:,}", documented, len(report["findings"]) - documented

@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 import pretrained
 from auditing import inputs_for
-from measuring import FUSECHECK, cost, header, row
+from measuring import FUSECHECK, VERDICTS, cost, header, row
 from onnxconverter_common.auto_mixed_precision import auto_convert_mixed_precision
 from onnxruntime.transformers.onnx_model import OnnxModel
 from transformers import AutoTokenizer
@@ -24,7 +24,7 @@ PROMPT = "The capital of France is Paris, and the capital of Italy is"
 
 
 def reported(folder: Path, *arguments: object) -> tuple[float, dict]:
-    spent = cost(FUSECHECK, *arguments, "--json", path := folder / "report.json", statuses=(0, 1, 4))
+    spent = cost(FUSECHECK, *arguments, "--json", path := folder / "report.json", statuses=VERDICTS)
     return spent.seconds, json.loads(path.read_bytes())
 
 

@@ -10,13 +10,11 @@ from pathlib import Path
 import no_telemetry  # noqa: F401
 
 import pretrained
-from measuring import FUSECHECK, cost, header, row, run
+from measuring import FUSECHECK, VERDICTS, cost, header, row, run
 
 
 def judged(title: str, folder: Path, *arguments: object) -> None:
-    spent = cost(
-        FUSECHECK, *arguments, "--runtime", "cpu", "--json", path := folder / "report.json", statuses=(0, 1, 4)
-    )
+    spent = cost(FUSECHECK, *arguments, "--runtime", "cpu", "--json", path := folder / "report.json", statuses=VERDICTS)
     report = json.loads(path.read_bytes())
     verdict = "; ".join([report["verdict"], *(each["message"] for each in report["findings"]), *report["not_verified"]])
     if loss := report.get("losses", {}).get("logits"):
