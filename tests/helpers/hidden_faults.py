@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rewrite_pairs import OPEN, X, having
+from rewrite_pairs import OPEN, XZ, X, having
 
 RANDOM = np.random.default_rng(0)
 VECTOR, TOKENS = "(float[n] x) => (float[m] y)", "(int64[1, 4] i) => (float[1, 4, 2] y)"
@@ -410,8 +410,46 @@ INSIDE = {
         "s = Add(x, 1.) y = Greater(s, 101.)", "y = GreaterOrEqual(x, 100.)", "(float[8] x) => (bool[8] y)"
     ),
 }
-WRONG = DECISIONS | SIZES | GUESSES | INSIDE
+PLACES = "n = Size(x) p = Range(0, n, 1) "
+STEPPED = "n = Shape(x) f = Cast<to = 1>(n) q = Div(f, 1280.) a = Add(q, 1.) {} k = Cast<to = 7>(r) y = Expand(1., k)"
+CUT = "n = Shape(x) r = Sub([3000], n) s = Concat<axis = 0>(n, r) h, rest = Split({}, s) y = Add(x, h)"
+SCORES = "s = Add(x, z) p = Softmax(s) "
+GUARDS = {
+    "a guard against NaN behind a product": pair(
+        "h = MatMul(x, w) n = IsNaN(h) y = Where(n, 0., h)", "y = MatMul(x, w)", w=W
+    ),
+    "a guard against a row of -inf": pair(SCORES + "n = IsNaN(p) y = Where(n, 0., p)", SCORES + "y = Identity(p)", XZ),
+    "a floor that keeps -inf from a Softmax": pair(
+        "s = Add(x, z) m = Max(s, low) y = Softmax(m)", "s = Add(x, z) y = Softmax(s)", XZ, low=np.finfo("f4").min
+    ),
+    "a shift of positions that is 0 for short inputs": pair(
+        PLACES + 'u = Cast<to = 13>(p) b = BitShift<direction = "RIGHT">(u, k) f = Cast<to = 1>(b) y = Add(x, f)',
+        "y = Identity(x)",
+        VECTOR,
+        k=np.uint64(17),
+    ),
+    "a size that is rounded up at ties": pair(
+        STEPPED.format("r = Round(a)"), STEPPED.format("b = Add(a, 0.5) r = Floor(b)"), VECTOR
+    ),
+    "the last row of a table that is split": pair(
+        CUT.format("t"), CUT.format("u"), VECTOR, t=TABLE[:3000, 0], u=changed(TABLE[:3000, 0], 2999)
+    ),
+    "a softer threshold in a Softplus": pair(
+        "c = Greater(x, 10.) s = Softplus(x) y = Where(c, x, s)", "y = Softplus(x)"
+    ),
+}
+WRONG = DECISIONS | SIZES | GUESSES | INSIDE | GUARDS
 RIGHT = {
+    "a Softplus without PyTorch's threshold": pair(
+        "c = Greater(x, 20.) s = Softplus(x) y = Where(c, x, s)", "y = Softplus(x)"
+    ),
+    "a Clip where a Tanh is flat": pair("c = Clip(x, -10., 10.) y = Tanh(c)", "y = Tanh(x)"),
+    "sizes of a Resize as rounded scales": pair(
+        'y = Resize<mode = "linear">(x, "", "", [2, 7])',
+        'y = Resize<mode = "linear">(x, "", s)',
+        "(float[2, 6] x) => (float[2, 7] y)",
+        s=np.float32([1, 1.1666667]),
+    ),
     "a threshold that is moved through a Sigmoid": pair(
         "s = Sigmoid(x) y = Greater(s, 0.7)", "y = Greater(x, 0.84729785)", "(float[32] x) => (bool[32] y)"
     ),

@@ -9,6 +9,7 @@ from onnx import helper
 
 from fusecheck.verification.judge.cut.twins import _moves
 from fusecheck.verification.judge.cut.watching import Place
+from fusecheck.verification.judge.plan import sizes
 from fusecheck.verification.judge.prepare.inputs.roles import Role, uses_of
 from fusecheck.verification.judge.propose import inside
 from fusecheck.verification.judge.run import sweep
@@ -171,7 +172,18 @@ def branching(condition, first, signature, **arrays):
 LIMITS = {"lo": np.float32(-8), "hi": np.float32(8)}
 WIDENED = "u = Cast<to = 7>(a) "
 FILTERED = "c = Greater(x, 50.) k = NonZero(c) "
+GATED = "g = Add(x, 3000.) r = Relu(g) s = ReduceSum(r, [1]) q = Div(r, s) c = Greater(s, 0.) "
+HASHED = "o = Add(i, [0, 1117, 2311, 3571]) h = Mul(o, 31) k = Mod(h, 4099) "
 RARE = {
+    "a mask that is multiplied with 0 / 0": pair(
+        GATED + "y = Where(c, q, 0.)", GATED + "f = Cast<to = 1>(c) y = Mul(f, q)"
+    ),
+    "updates that seldom meet": pair(
+        HASHED + 'y = ScatterElements<reduction = "add">(z, k, v)',
+        HASHED + "y = ScatterElements(z, k, v)",
+        "(int64[4] i, float[4] v) => (float[4099] y)",
+        z=np.zeros(4099, "f4"),
+    ),
     "a value on the path for long inputs": branching(
         "s = Shape(x) n = Gather(s, 1) c = Greater(n, 32)", ["u = Clip(x, lo, hi)", "u = Identity(x)"], OPEN, **LIMITS
     ),
@@ -239,6 +251,13 @@ def test_the_rank_of_a_sequence_and_unsigned_positions_are_stated():
     sine = "f = Cast<to = 1>(p) y = Sin(f)"
     narrowed = pair(sine, "p2 = Cast<to = 4>(p) " + sine.replace("(p)", "(p2)"), "(uint32[8] p) => (float[8] y)")
     assert checked(*narrowed).assumptions == ["p lies between 0 and 32768"]
+
+
+def test_an_edge_on_a_curve_is_reached_or_stated(monkeypatch):
+    monkeypatch.setattr(sizes, "CHEAP", 1e5)
+    grown = "s = Shape(x) n = Gather(s, 1) f = Cast<to = 1>(n) l = Log(f) m = Max(l, 12.) d = Div(m, 12.) y = Mul(x, d)"
+    judgement = checked(*pair(grown, "y = Identity(x)", OPEN))
+    assert judgement.findings or judgement.assumptions == [f"the dimension s is at most {judgement.sizes['s'][-1]}"]
 
 
 def test_a_tie_takes_neither_side_of_a_kink():

@@ -29,7 +29,7 @@ from .prepare import interface, validity
 from .prepare.inputs.decoder import ONE_AT_A_TIME, newly_grouped
 from .prepare.inputs.roles import has_fixed_scales
 from .prepare.narrowing.guesses import guesses
-from .prepare.overrides import as_inputs
+from .prepare.overrides import NEAR_DEFAULTS, as_inputs, has_large_ones
 from .propose.windows import moves_thresholds
 from .propose.witnesses import Witnesses
 from .request import Request, Rewrite
@@ -172,6 +172,7 @@ class _Judging:
         """Judge the pair again in float64, with its small overridable initializers as inputs."""
         pair, request, result = self.pair, self.request, self.result
         read = cut_points.old.sources(cut_points.changed_outputs()) if pair.before.overridable else ()
+        result.assumptions += [NEAR_DEFAULTS] * has_large_ones(pair.before, read)
         if not (rewrite := as_inputs(pair.before, pair.after, read, pair.feeds[0])):
             return
         self.ledger.add([goal := Goal(Aim.OVERRIDES)])

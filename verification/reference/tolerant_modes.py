@@ -25,6 +25,9 @@ ROUNDING = ARITHMETIC | {"Cos", "DequantizeLinear", "Exp", "Log", "MatMul", "Pow
 INDIRECT = {*control.DEFINITIONS, *sequences.DEFINITIONS}  # they read more than the tensors among their operands
 # Folding any other operator takes several steps, or an approximation.
 PLAIN = {*ROUNDING, "Cast", "CastLike", *movement.DEFINITIONS, *INDIRECT} - {"MatMul"}
+# Far out, these curves equal their limits in every type but float64, and a rewrite may put one for the other.
+LIMITS: dict[str, Any] = {"Erf": np.sign, "Sigmoid": np.sign, "Softplus": np.abs, "Tanh": np.sign}
+UNSEEN = 2.0**-24  # of a number: float32 rounds so much away
 
 
 class Change(NamedTuple):
@@ -121,6 +124,9 @@ class FoldingTolerance(Mode):
             result.unit = NOISE
         if not operator.startswith("Cast"):
             result.widened_from = result.widened_from.union(*(operand.widened_from for operand in operands))
+        if operator in LIMITS and result.dtype != np.float64:
+            gap = np.abs(result.value - LIMITS[operator](operands[0].value))
+            result.variance = result.variance + np.square(np.where(gap <= UNSEEN * np.abs(result.value), gap, 0))
         if operator not in ROUNDING or result.unit is None:
             return result
         short = result.value.astype(np.float16) == result.value

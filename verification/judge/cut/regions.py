@@ -16,12 +16,14 @@ from ...model.traverse import label
 from ...reference.modes import PARTIAL
 from ..finding import Finding
 from ..pair import Pair, Terms
-from ..prepare.inputs.roles import TABLES, Use, uses_of
+from ..prepare.inputs.roles import MOVING, TABLES, Use, uses_of
 from ..run.compare.device import ADAPTERS
 from .cut_points import Cut, CutPoints
 
 MOST_ADDED = 64  # nodes, so that both sides start from the same tensors
 MOST_LISTED, MOST_KINDS = 12, 6
+GUARDING, POSITIVE = ("Add", "Clip", "Max"), ("Exp", "Sigmoid", "Softmax", "Softplus")
+KEEPING_SIGNS = MOVING | {"Pow", "ReduceMean", "ReduceSum", "Sqrt"}
 
 
 @dataclass(frozen=True)
@@ -87,9 +89,25 @@ class Regions:
         old, traces, found = self.cut_points.old, self.cut_points.traces, set[str]()
         sizes = {name: math.prod(shape) for name, shape in traces.shapes[0].items() if is_float(traces.dtypes[name])}
         for node, reads in zip(old.nodes, old.reads, strict=True):
-            largest = math.inf if node.op_type in PARTIAL else max((sizes[x] for x in reads if x in found), default=0)
+            is_partial = node.op_type in PARTIAL or (node.op_type == "Div" and self._may_be_zero(node.input[1]))
+            largest = math.inf if is_partial else max((sizes[x] for x in reads if x in found), default=0)
             found.update(name for name in node.output if 0 < sizes.get(name, 0) <= largest)
         return found
+
+    def _may_be_zero(self, name: str) -> bool:
+        """Unless it is a constant, or a constant or an exponential has just kept it from that."""
+        old = self.cut_points.old
+        while name in old.data and name in old.producers:
+            node = old.nodes[old.producers[name]]
+            varying = [each for each in node.input if each in old.data]
+            if node.op_type in POSITIVE or (
+                node.op_type in GUARDING and len(varying) < len([*filter(None, node.input)])
+            ):
+                return False
+            if node.op_type not in KEEPING_SIGNS:
+                return True
+            name = node.input[0]
+        return name in old.data
 
     def is_derived_mask(self, name: str) -> bool:
         """Whether the original makes it from integers, without a table, and it took just two values."""

@@ -163,24 +163,25 @@ def _unusual(filler: Filler, changed: Model, after: Model, first: Feed) -> Itera
     """Indices from the end, and NaN, infinities and empty rows where the original looks for them."""
     uses, random = filler.uses if changed is filler.model else uses_of(changed), filler.random
 
-    def with_empty_row(name: str) -> Feed:
+    def with_empty_row(name: str, hidden: float = 0) -> Feed:
         emptied = first[name].copy()
-        emptied.reshape(-1, emptied.shape[-1])[-1:] = 0
+        emptied.reshape(-1, *emptied.shape[-1:])[-1:] = hidden
         return first | {name: emptied}
 
     def with_specials(names: list[str], specials: list[float], share: float) -> Feed:
         feed = dict(first)
         for name in names:
             shape, dtype = first[name].shape, first[name].dtype
-            feed[name] = np.where(random.random(shape) < share, random.choice(specials, shape), first[name]).astype(
-                dtype
-            )
+            draws = random.random(shape)
+            is_special = draws <= max(share, draws.min(initial=1))
+            feed[name] = np.where(is_special, random.choice(specials, shape), first[name]).astype(dtype)
         return feed
 
     yield from (partial(with_empty_row, name) for name, use in uses.items() if use.special and use.role == Role.MASK)
+    yield from (partial(with_empty_row, name, -np.inf) for name, use in uses.items() if use.hides and first[name].size)
     if expecting := [name for name, use in uses.items() if use.special and use.role != Role.MASK]:
         for specials in [np.nan], [np.inf], [-np.inf], [np.nan, np.inf, -np.inf]:
-            yield from (partial(with_specials, expecting, specials, share) for share in (0.1, 0.5, 1))
+            yield from (partial(with_specials, expecting, specials, share) for share in (0, 0.1, 0.5, 1))
     yield from (partial(dict, first | overrides) for overrides in _overrides(changed, numbers_of([changed, after])))
     # A fused lookup takes tokens or positions, and defines no index from the end. The verdict then says so.
     gained = {name.rpartition("::")[2] for name in after.operators - changed.operators}

@@ -32,6 +32,7 @@ CHEAP, SEEKING_WORK = 3e7, 2e8  # for one more size, and for all of one dimensio
 MOST_SIZES = 48  # of one dimension
 LEAP = 8  # times the largest size so far, so that the work of the next can be foreseen
 FEW_ROWS = 256
+FLATTENING = 0.7  # of an earlier slope
 LARGEST_HOP = 1 << 14
 EVERY = Dimension(EVERY_DIMENSION, is_length=False)
 
@@ -75,6 +76,7 @@ class Edges:
     switches: set[int] = field(default_factory=set)  # those of the owed ones at which a path may change
     moved: set[Key] = field(default_factory=set)  # the decisions that have an edge
     goes_further: bool = False  # one model has an edge beyond the farthest
+    is_guessed: bool = False  # one model has an edge that may lie beyond where it was foreseen
     has_new_arithmetic: bool = False  # some decision on sizes is in one model only
     hops: Sequence[int] = ()  # what strides have divided it by on the way to changed nodes, the largest first
 
@@ -273,11 +275,24 @@ def _found(seen: Mapping[int, Margins | None]) -> Edges:
         if key in shared:
             edges.shared |= roots if margin.table is None or len(margin.table) > 1 else set()
             continue
+        edges.is_guessed |= _is_guessed(series)
         (edges.owed if margin.table is None else edges.tables).update(roots)
         moves = len({each.value for _, each in series}) > 1
         edges.has_new_arithmetic |= moves and margin.kind not in (Extent, Lookup)
     edges.shared -= edges.owed
     return edges
+
+
+def _is_guessed(series: Sequence[tuple[int, Margin]]) -> bool:
+    """Whether a root lies beyond the sizes that were seen, on a margin that flattens out, and so lies further still."""
+    if not (roots := [root for root, _, high in _roots(series) if high == math.inf and root < FARTHEST_EDGE]):
+        return False
+    if len(series) < 3:  # nothing shows its curve, but a straight one mostly ends at a whole size
+        return series[0][1].kind is not Extent and abs(roots[0] - round(roots[0])) > 1e-3
+    (a, at_a), (b, at_b), (c, at_c) = (
+        (size, margin.value) for size, margin in (series[0], series[len(series) // 2], series[-1])
+    )
+    return abs(at_c - at_b) / (c - b) < FLATTENING * abs(at_b - at_a) / (b - a)
 
 
 def _shared(every: Mapping[Key, Sequence[tuple[int, Margin]]]) -> set[Key]:
@@ -361,8 +376,10 @@ def _margins(decision: Decision) -> list[Margin]:
             return [Margin(float(x.value.max()) - at, Extent)]
         case Wrap(exact) if exact.size:
             return [Margin(float(decision.margin.max()), Extent)]
-        case Staircase(x) if x.value.size:
-            return [Margin(float(np.abs(x.value).max()) - 1, Staircase)]
+        case Staircase(x, offset) if x.value.size:
+            # Its first steps. Rounding goes to the even side, so it shares no edge with any other step.
+            levels, scale = ((0.5, 1.5, 2.5), 2) if offset else ((1, 2), 1)
+            return [Margin(scale * (float(np.abs(x.value).max()) - level), Staircase) for level in levels]
         case Threshold(a, b) | Equality(a, b):
             gaps = np.subtract(a.value, b.value if isinstance(b, Tensor) else b, dtype=np.float64)
             is_switch = gaps.size == 1 and decision.answer is not None

@@ -14,7 +14,7 @@ from ...reference.bounded_tensor import Tensor
 from ..cut.regions import Region
 from ..prepare.inputs.dictionary import LARGEST, THRESHOLDS, numbers_of, telling_numbers
 from ..prepare.inputs.filler import Filler
-from ..prepare.inputs.roles import MIXING, Role
+from ..prepare.inputs.roles import MIXING, Role, uses_of
 from ..prepare.narrowing.assumptions import Assumption, constrained
 from ..prepare.narrowing.ranges import between
 from . import probes
@@ -39,7 +39,12 @@ class Domain:
         assumptions: Sequence[Assumption],
         defined: Set[str] = frozenset(),
     ) -> None:
-        self.undefined = region.regions.undefined.intersection(region.inputs) - defined
+        self.screened = {
+            name for name, use in uses_of(region.models[0]).items() if use.special and use.role == Role.FREE
+        }
+        self.screened &= region.before.index.producers.keys()  # the model's own inputs get theirs as probes
+        finite = {name for name in self.screened & defined if np.isfinite(bounds[name]).all()}
+        self.undefined = region.regions.undefined.intersection(region.inputs) - defined | self.screened - finite
         self.region, self.bounds, self.assumptions = region, bounds, assumptions
         self.base, self.filler = region.feed(number), Filler(region.models[0], daring=True)
         self.filler.uses |= {name: use for name, use in region.regions.uses.items() if name in self.filler.uses}
@@ -163,11 +168,14 @@ def _odd_ones_out(domain: Domain) -> Iterator[Feed]:
 
 
 def _undefined(domain: Domain) -> Iterator[Feed]:
-    """NaN, behind a function that is not defined everywhere."""
-    for name in (name for name in domain.peaks if name in domain.undefined):
-        values = np.array(domain.base[name], np.float64)
-        values.flat[:1] = np.nan
-        yield domain.base | {name: values}
+    """NaN, behind a function that is not defined everywhere. Infinities too, where the region looks for them."""
+    for name in domain.peaks:
+        for special in [np.nan] * (name in domain.undefined) + [np.inf, -np.inf] * (name in domain.screened):
+            values = np.array(domain.base[name], np.float64)
+            values.flat[:1] = special
+            yield domain.base | {name: values}
+        for _ in range(2 if name in domain.undefined else 0):  # a flag may choose which elements count
+            yield domain.base | domain.integers() | {name: np.full(domain.base[name].shape, np.nan)}
 
 
 def _within_bounds(domain: Domain, count: int) -> Iterator[Feed]:

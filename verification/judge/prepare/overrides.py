@@ -8,6 +8,12 @@ from ...model.model import Feed, Model
 from ..request import Rewrite
 
 MOST_ELEMENTS = 64  # a larger one is taken for weights, and gets probes alone
+NEAR_DEFAULTS = f"overridable initializers of over {MOST_ELEMENTS} elements stay within twice their defaults"
+
+
+def has_large_ones(model: Model, read: Iterable[str]) -> bool:
+    stored = (model.initializers[name] for name in read if name in model.overridable and name in model.initializers)
+    return any(math.prod(tensor.dims) > MOST_ELEMENTS for tensor in stored)
 
 
 def as_inputs(before: Model, after: Model, read: Iterable[str], first: Feed) -> Rewrite | None:

@@ -303,7 +303,7 @@ class _Sweeper:
         if edges.has_new_arithmetic and len(self.result.sizes[str(dimension)]) >= len(SMALL_SIZES):
             self._through(inputs, dimension, sorted(DENSE_SIZES - set(sizes)), Edges())
         last = max(self.result.sizes[str(dimension)], default=0)
-        if last and self.thorough and self.largest_tried < max(edges.tables, default=0):
+        if last and self.thorough and (edges.is_guessed or self.largest_tried < max(edges.tables, default=0)):
             self.result.assumptions.append(f"the dimension {dimension} is at most {last}")
         elif edges.goes_further and self.thorough:
             self.result.assumptions.append(f"the dimension {dimension} is at most {FARTHEST_EDGE}")

@@ -9,7 +9,7 @@ from onnx import GraphProto
 from ...base.errors import BeyondLimit
 from ...model.traverse import label, qualified
 from ..bounded_tensor import Tensor, joined
-from ..kinds import Cap, Equality, declare
+from ..kinds import Cap, Equality, declare, is_watched
 from ..operation import Definitions, Operation
 
 Body = Callable[..., list[Any]]
@@ -43,10 +43,12 @@ def _loop(op: Operation, body: Body, trips: Any, going: Any = None, *state: Any)
     while (trips is None or len(scans) < trips.value.item()) and (not tested or going.value.item()):
         if len(scans) == most or endless:
             raise TooLong(f"{label(op.node)} runs more than {most:,} times")
-        going, *results = body(op.get("body"), op.mode.given(np.array(len(scans), np.int64)), going, *carried)
+        turn = op.mode.given(np.array(len(scans), np.int64))
+        turn.fixed = is_watched()  # so that a watcher can tell a condition that only counts the trips
+        going, *results = body(op.get("body"), turn, going, *carried)
         carried = results[: len(state)]
         scans.append(results[len(state) :])
-    if trips is not None and len(scans) < trips.value.item() < NO_CAP:
+    if trips is not None and not going.fixed and len(scans) < trips.value.item() < NO_CAP:
         declare(Cap(len(scans), trips.value.item()))
     return [*carried, *(_stacked([trip[slot] for trip in scans]) for slot in range(len(op.node.output) - len(state)))]
 

@@ -4,6 +4,7 @@ An operator that declares nothing is opaque.
 """
 
 from collections.abc import Callable
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -92,8 +93,8 @@ def _gather_nd(op: Operation, x: Tensor, index: Tensor) -> None:
 
 
 def _scatter(op: Operation, x: Tensor, index: Tensor, updates: Tensor) -> None:
-    """An update that takes a maximum counts only where it beats the old value, and the others with its index."""
-    if not (sign := {b"max": 1, b"min": -1}.get(op.get("reduction"))) or not updates.value.size:
+    """Updates that are added may meet in one place. One that takes a maximum counts only where it beats the others."""
+    if op.get("reduction", b"none") == b"none" or not updates.value.size:
         return
     places = np.arange(x.value.size).reshape(x.shape)
     if op.node.op_type == "ScatterND":
@@ -102,6 +103,10 @@ def _scatter(op: Operation, x: Tensor, index: Tensor, updates: Tensor) -> None:
         grid = list(np.indices(index.shape))
         grid[op.get("axis", 0)] = index.value
         places = places[*grid]
+    if not (sign := {b"max": 1, b"min": -1}.get(op.get("reduction"))):
+        if places.size > 1 and not index.fixed:
+            declare(Threshold(Tensor(-np.diff(np.sort(places, None)).min(), np.dtype(np.int64)), 0, "above"))
+        return
     best = sign * x.value.astype(np.float64).ravel()
     np.maximum.at(best, places, sign * updates.value.astype(np.float64))
     behind = sign * updates.value - best[places]
@@ -133,6 +138,24 @@ def _remainder(_: Operation, x: Tensor, divisor: Tensor) -> None:
     declare(Staircase(x.like(x.value / divisor.value.astype(np.float64))))
 
 
+def _shifted(op: Operation, x: Tensor, count: Tensor) -> None:
+    if op.get("direction") == b"RIGHT" and count.fixed:
+        declare(Staircase(x.like(x.value / 2.0**count.value)))
+
+
+def _masked(_: Operation, *operands: Tensor) -> None:
+    """Like a remainder or a quotient, a constant mask changes something where the values outgrow a run of its bits."""
+    for x, mask in permutations(operands):
+        if (
+            mask.fixed
+            and mask.value.size == 1
+            and not x.fixed
+            and (bits := mask.value.item() ^ mask.value.item() << 1) > 1
+        ):
+            bits &= ~1
+            declare(Staircase(x.like(x.value / float(bits & -bits))))
+
+
 def _shrink(op: Operation, x: Tensor) -> None:
     declare(Threshold(x, op.get("lambd", 0.5), "below"), Threshold(x, -op.get("lambd", 0.5), "above"))
 
@@ -147,11 +170,13 @@ def _crop_or_pad(op: Operation, x: Tensor, shape: Tensor) -> None:
     declare(*(Extent(x.shape[axis] - size) for axis, size in zip(axes, shape.value.tolist(), strict=False)))
 
 
-def _resize(op: Operation, x: Tensor, *operands: Tensor | None) -> None:
+def declare_resize(op: Operation, x: Tensor, *operands: Tensor | None) -> None:
     """An axis that grows is computed in another way than one that shrinks."""
     given = next((each.value for each in reversed(operands) if each and each.value.size), None)
     if given is None or given.dtype.kind == "f":
         factors = [scale for scale in (op.get("scales", ()) if given is None else given.ravel().tolist()) if scale > 0]
+        if (scales := next((each for each in operands if each and each.value is given), None)) and not scales.fixed:
+            declare(Staircase(scales))  # the new size is a computed scale times the old one, rounded down
     else:
         axes = op.get("axes") or range(len(x.shape))
         pairs = [(x.shape[axis], size) for axis, size in zip(axes, given.ravel().tolist(), strict=False)]
@@ -197,11 +222,13 @@ def _each(declaration: Declaration, names: str, domain: str = "") -> dict[str, D
 KINDS: dict[str, Declaration] = {
     **_each(_smooth, "Acos Acosh Asin Asinh Atan Atanh Cosh Expm1 Log1p Sinh Tan"),
     **_each(_smooth, "AffineGrid Col2Im DeformConv Det DFT GlobalLpPool LpNormalization"),
-    **_each(_resize, "Resize Upsample"),
+    **_each(declare_resize, "Resize Upsample"),
     **_each(_smooth, "BlackmanWindow EyeLike HammingWindow HannWindow MelWeightMatrix"),
     **_each(_smooth, "BatchNormalization Einsum"),  # in the forms that we do not define
     **_each(_smooth, "MaxUnpool TensorScatter"),
-    **_each(_smooth, "BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor"),
+    **_each(_smooth, "BitCast BitwiseNot"),
+    **_each(_masked, "BitwiseAnd BitwiseOr BitwiseXor"),
+    "BitShift": _shifted,
     **_each(_weighted_loss, "NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss"),
     **_each(_smooth, "Affine Crop ImageScaler MemcpyFromHost MemcpyToHost Scale"),
     **_each(_smooth, "FeatureVectorizer LinearRegressor Normalizer Scaler", "ai.onnx.ml"),

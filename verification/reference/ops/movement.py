@@ -94,6 +94,8 @@ def _split(op: Operation, x: Tensor, operand: Tensor | None = None) -> list[Tens
     axis, parts = op.get("axis", 0), len(op.node.output)
     sizes = op.integers("split", operand)
     require(not sizes or sum(sizes) == x.shape[axis], f"the parts {sizes} do not add up to {x.shape[axis]}")
+    if sizes and is_watched() and (table := constant_value(x)) is not None:
+        declare(Extent(x.shape[axis] - sizes[0], table))
     cuts = np.cumsum(sizes or [-(-x.shape[axis] // parts)] * parts)[:-1]
     values, variances = np.split(x.value, cuts, axis), np.split(x.variances, cuts, axis)
     return [x.like(value, 0.0 if x.is_exact else v) for value, v in zip(values, variances, strict=True)]
@@ -130,6 +132,8 @@ def _pad(op: Operation, x: Tensor, *operands: Tensor | None) -> Tensor:
     widths = np.zeros((len(x.shape), 2), int)
     widths[list(padded)] = np.reshape(pads, (2, -1)).T
     require((widths.sum(1) + x.shape >= 0).all(), f"the pads {pads} remove more than {x.shape} holds")
+    if is_watched() and (table := constant_value(x)) is not None:  # it may be cut to a length
+        declare(*(Extent(-float(back), table) for back in widths[:, 1]))
     kept, widths = tuple(slice(max(-front, 0), min(back, 0) or None) for front, back in widths), np.maximum(widths, 0)
     if mode != "constant":
         return x[kept].moved(lambda array: np.pad(array, widths, mode))

@@ -12,7 +12,9 @@ from onnx import helper
 from ...model.model import Array, Feed
 from ..bounded_tensor import Tensor
 from ..fallback import observed
+from ..kinds import is_watched
 from ..operation import Definitions, Operation, filled
+from .declared import declare_resize
 
 TRANSFORMATIONS = b"align_corners", b"asymmetric", b"half_pixel", b"pytorch_half_pixel"
 ROUNDINGS: dict[bytes, Any] = {
@@ -37,8 +39,15 @@ def _resize(op: Operation, x: Tensor, *operands: Tensor | None) -> Any:
         for axis, (scale, size) in enumerate(_targets(op, x, *filled(operands, 3)[1:]))
         if scale != 1
     }
+    if is_watched():
+        declare_resize(op, x, *operands)
     if mode == b"linear":
-        return _linear(op, x, {axis: exact for axis, (exact, _) in places.items()})
+        [y], scales = _linear(op, x, {axis: exact for axis, (exact, _) in places.items()}), filled(operands, 3)[1]
+        if scales and scales.value.size and not scales.is_exact:  # a rounded scale moves each place
+            off = scales.value + scales.error
+            moved = {axis: _places(transformation, x.shape[axis], y.shape[axis], off[axis]) for axis in places}
+            y.variance = y.variance + np.square(_linear(op, x.like(x.value), moved)[0].value - y.value)
+        return y
     for axis, (exact, narrow) in places.items():
         is_near_a_tie = rounding(exact - NEAR_A_TIE) != rounding(exact + NEAR_A_TIE)
         if (is_near_a_tie & ((exact != narrow) | (2 * exact % 1 != 0))).any():

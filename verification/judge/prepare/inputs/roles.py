@@ -23,6 +23,7 @@ MIXING = frozenset({"Conv", "ConvTranspose", "Einsum", "FusedConv", "FusedGemm",
 MOVING = frozenset({"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
 TESTING = frozenset({"And", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Or"})
 HIDING = 16  # a score that is lowered by less still counts
+LOWEST = -1e30
 RECURRENT = "GRU", "LSTM", "RNN"
 # The operands of each operator that are one of these.
 MASKS = {"Attention": (3,), "MultiHeadAttention": (4,), "EmbedLayerNormalization": (7,), "QAttention": (5,)}
@@ -82,6 +83,7 @@ class Use:
     is_direct: bool = True  # as an index. Behind arithmetic, the rows of its table say little of its range
     tables: tuple[tuple[str, int], ...] = ()  # the inputs in which it is looked up, each with an axis
     stretches: frozenset[str] = frozenset()  # the sizes that are computed from a float, such as the speed of a voice
+    hides: bool = False  # it is a float that goes into a Softmax which expects a whole row of −∞
 
 
 def has_fixed_scales(model: Model) -> bool:
@@ -117,7 +119,7 @@ class _Uses:
     def _use(self, name: str) -> Use:
         dtype = self.model.input_types[name]
         whole = dtype is not None and not is_float(dtype)
-        roles, limits, guarded, reached = {Role.FREE}, [], False, list(self._reached(name))
+        roles, limits, guarded, hides, reached = {Role.FREE}, [], False, False, list(self._reached(name))
         readers = [node for node, *_ in reached if node.op_type in ("Mul", "Where")]
         may_hide = dtype == np.dtype(bool) or any(self._may_hide(node, slot) for node, slot, *_ in reached)
         is_direct, tables = False, list[tuple[str, int]]()
@@ -147,6 +149,8 @@ class _Uses:
             if operator == "Softmax":
                 after = [reader for reader, _ in self.readers.get(node.output[0], ())]
                 guarded |= any(reader.op_type == "IsNaN" or reader in readers for reader in after)
+                source = self.producers.get(node.input[0])
+                hides |= any(reader.op_type == "IsNaN" for reader in after) or bool(source and self._is_floor(source))
         role = min(roles, key=lambda role: role.value)
         inferring = any(node.op_type == "Reshape" and slot == 1 for node, slot in self.readers.get(name, ()))
         splits = (
@@ -166,13 +170,14 @@ class _Uses:
             frozenset(
                 node.input[slot] for node, slot, *_ in reached if not whole and slot in SIZES.get(node.op_type, ())
             ),
+            hides and not whole and role == Role.FREE,
         )
 
     def _is_screened(self, name: str) -> bool:
         """Whether a node looks for NaN or infinities in its values, which may go into and out of any subgraph."""
         pending, seen = [name], {name}
         for current in pending:
-            nodes = [node for node, *_ in self._reached(current)]
+            nodes = [node for node, *_ in self._reached(current, through_products=True)]
             if any(map(self._screens, nodes)):
                 return True
             reached = {current, *(output for node in nodes for output in node.output)}
@@ -200,6 +205,12 @@ class _Uses:
             or (node.op_type == "Equal" and node.input[0] == node.input[1])
         )
 
+    def _is_floor(self, node: NodeProto) -> bool:
+        """Whether it only keeps −∞ out."""
+        return node.op_type in ("Clip", "Max") and any(
+            (self._uniform(name) or 0) < LOWEST for name in node.input if name
+        )
+
     def _may_hide(self, node: NodeProto, slot: int) -> bool:
         """Whether it may take a score out of a Softmax. A factor that is known to be small cannot."""
         others = (self._uniform(name) for place, name in enumerate(node.input) if place != slot)
@@ -208,7 +219,7 @@ class _Uses:
         )
         return scales or node.op_type in ("Log", "Reciprocal")
 
-    def _reached(self, name: str) -> Iterator[tuple[NodeProto, int, bool, bool]]:
+    def _reached(self, name: str, through_products: bool = False) -> Iterator[tuple[NodeProto, int, bool, bool]]:
         """Each operand that its values reach, with whether they were only moved, and whether they became yes or no."""
         dtype = self.model.input_types.get(name)
         whole = dtype is not None and not is_float(dtype)
@@ -220,7 +231,11 @@ class _Uses:
                 operator = node.op_type
                 ends = slot in TABLES.get(operator, ()) or slot in SIZES.get(operator, ())
                 # Positions reach their sines through a product with the frequencies.
-                if ends or operator in (*MEASURING, "Softmax", *MASKS) or (operator in MIXING and not whole):
+                if (
+                    ends
+                    or operator in (*MEASURING, "Softmax", *MASKS)
+                    or (operator in MIXING and not (whole or through_products))
+                ):
                     continue
                 tests = (moved or whole) and self._tests(node, slot, whole)
                 state = moved and operator in MOVING, (tested or tests) and operator not in MIXING

@@ -267,6 +267,8 @@ class _Rule:
 
     @property
     def leaves_its_domain(self) -> bool:
+        if self.name == "Div":
+            return bool(np.any((self.lows[1] <= 0) & (self.highs[1] >= 0)))
         return self.name in PARTIAL and (self.name not in ("Log", "Sqrt") or bool((self.lows[0] < 0).any()))
 
     @property
@@ -299,7 +301,8 @@ class _Rule:
             most = lows[1] - (not self.result.unit)
             return [(np.where(low < 0, -most, 0) if self.op.get("fmod") else 0, most)]
         if name in ("ArgMax", "ArgMin", "TopK"):
-            last = LARGEST_SIZE if self.is_resized else low.shape[self.op.get("axis", -(name == "TopK"))] - 1
+            sizes = self.owner.sizes().get(self.op.node.input[0], [0] * low.ndim) if self.is_resized else low.shape
+            last = (sizes[self.op.get("axis", -(name == "TopK"))] or LARGEST_SIZE) - 1
             return [*([(low.min(), high.max())] if name == "TopK" else []), (0, last)]
         if name in RANGES:
             return [RANGES[name]]
@@ -396,7 +399,7 @@ class _Rule:
                 return [
                     _hull(*(np.where((a == 0) | (b == 0), 0, a * b) for a in (low, high) for b in (lows[1], highs[1])))
                 ]
-            case "Div" if self.operands[0].unit and np.all((lows[1] > 0) | (highs[1] < 0)):
+            case "Div" if np.all((lows[1] > 0) | (highs[1] < 0)):
                 return [_hull(*(a / b for a in (low, high) for b in (lows[1], highs[1])))]
             case "Where":
                 return [(np.minimum(*lows[1:]), np.maximum(*highs[1:]))]
