@@ -1,6 +1,9 @@
 """Wrong rewrites that agree on ordinary inputs, each under the goal that finds it, and right ones that look alike."""
 
+import copy
+
 import numpy as np
+from onnx import compose
 
 from rewrite_pairs import OPEN, XZ, X, having
 
@@ -22,6 +25,17 @@ def pair(before, after, signature=X, opset=17, **arrays):
     for each in models:
         each.opset_import[0].version = opset
     return models
+
+
+def beside(first, second):
+    model = copy.deepcopy(second)
+    other = compose.add_prefix(first, "other ")
+    nodes = [*other.graph.node, *map(copy.deepcopy, model.graph.node)]
+    del model.graph.node[:]
+    model.graph.node.extend(nodes)
+    for part in "input", "output", "initializer":
+        getattr(model.graph, part).extend(getattr(other.graph, part))
+    return model
 
 
 def changed(array, place, factor=1.5):

@@ -62,7 +62,7 @@ def rewritten(function, old, new):
     assert source.count(old) == 1, "the judge has changed, and this mutant must follow it"
     defined = {}
     exec(source.replace(old, new), function.__globals__, defined)
-    return defined[function.__name__].__code__
+    return inspect.unwrap(defined[function.__name__]).__code__
 
 
 def is_noticed():
@@ -86,5 +86,6 @@ def test_a_wider_limit_is_noticed(module, name, wider):
 
 @pytest.mark.parametrize(("function", "old", "new"), STATEMENTS, ids=[old for _, old, _ in STATEMENTS])
 def test_a_blunter_statement_is_noticed(function, old, new, monkeypatch):
+    function = inspect.unwrap(function)
     monkeypatch.setattr(function, "__code__", rewritten(function, old, new))
     assert is_noticed()

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
-from onnx import compose, helper
+from onnx import helper
 
 from fusecheck.verification.judge import judge, judgement
 from fusecheck.verification.judge.finding import Finding, Kind
@@ -19,7 +19,7 @@ from fusecheck.verification.judge.propose import climb, inside, witnesses
 from fusecheck.verification.judge.run import search, sweep
 from fusecheck.verification.judge.run.explore import branches, exploration, observer
 from generated_pairs import pairs
-from hidden_faults import DECISIONS, RIGHT, SIZES, WRONG, pair
+from hidden_faults import DECISIONS, RIGHT, SIZES, WRONG, beside, pair
 from rewrite_pairs import OPEN
 from support import checked, fused
 
@@ -126,17 +126,6 @@ def test_respelling_a_generated_original_flips_no_verdict(generated, respell):
     case, after = generated
     assume(case.model.ir_version >= 8 and not case.model.functions)
     assert_no_flip(status(case.model, after), status(respell(case.model), after))
-
-
-def beside(first, second):
-    model = copy.deepcopy(second)
-    other = compose.add_prefix(first, "other ")
-    nodes = [*other.graph.node, *map(copy.deepcopy, model.graph.node)]
-    del model.graph.node[:]
-    model.graph.node.extend(nodes)
-    for part in "input", "output", "initializer":
-        getattr(model.graph, part).extend(getattr(other.graph, part))
-    return model
 
 
 @settings(FEW, max_examples=20)

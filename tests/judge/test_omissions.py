@@ -20,7 +20,7 @@ from fusecheck.verification.reference.bounded_tensor import Tensor
 from fusecheck.verification.reference.kinds import Threshold
 from fusecheck.verification.reference.registry import OPERATORS
 from fusecheck.verification.runtimes import kernel_fallback
-from hidden_faults import LIST, either
+from hidden_faults import LIST, RIGHT, WRONG, beside, either
 from rewrite_pairs import BIAS, MASKED, OPEN, X, having, spelt
 from support import checked, model, verdict
 
@@ -258,6 +258,11 @@ def test_an_edge_on_a_curve_is_reached_or_stated(monkeypatch):
     grown = "s = Shape(x) n = Gather(s, 1) f = Cast<to = 1>(n) l = Log(f) m = Max(l, 12.) d = Div(m, 12.) y = Mul(x, d)"
     judgement = checked(*pair(grown, "y = Identity(x)", OPEN))
     assert judgement.findings or judgement.assumptions == [f"the dimension s is at most {judgement.sizes['s'][-1]}"]
+
+
+def test_a_count_that_cannot_grow_keeps_no_others_from_it():
+    models = map(beside, RIGHT["a Reshape whose shape is an input"], WRONG["two counts at once"])
+    assert status(*models) == "failed"
 
 
 def test_a_tie_takes_neither_side_of_a_kink():

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, cycle, islice, zip_longest
+from itertools import chain, combinations, cycle, islice, zip_longest
 
 import numpy as np
 
@@ -211,15 +211,20 @@ class Sweep:
             yield constrained(self.first | values, self.assumptions)
 
     def corners(self) -> Iterator[Feed]:
-        """All counts large at once. With stated ranges, every input at its top, and then at its bottom."""
+        """All counts large at once, and each two. With stated ranges, every input at its top, and then at its bottom."""
         uses, ranges = self.filler.uses, {r.name: r for r in self.assumptions if isinstance(r, Within) and r.stated}
         sizes = [name for name in self.counting if uses[name].role in (Role.SIZE, Role.BOUND)]
-        most = round(JOINT_GROWTH ** (1 / max(sum(self.first[name].size for name in sizes), 2)))
-        large: dict[str, float] = {name: most for name in sizes if self.first[name].dtype.kind in "iu"}
+
+        def grown(names: Sequence[str]) -> dict[str, float]:
+            most = round(JOINT_GROWTH ** (1 / max(sum(self.first[name].size for name in names), 2)))
+            return {name: most for name in names if self.first[name].dtype.kind in "iu"}
+
+        large = grown(sizes)
         others = [name for name in ranges if uses[name].role == Role.FREE and name not in sizes]
         corners = [large] * (len(large) > 1) + [
             large | {name: getattr(ranges[name], end) for name in others} for end in ("high", "low") if large and others
         ]
+        corners += map(grown, islice(combinations(sizes, 2), MIXTURES if sizes[2:] else 0))  # a third may not grow
         for corner in corners:
             with np.errstate(all="ignore"):
                 filled = {
@@ -263,7 +268,7 @@ class Sweep:
         """With these shapes, and floats that are all far below zero, and then all far above."""
         feed, uses = self.filled(blank), self.filler.uses
         floats = {
-            n: np.minimum(FAR * np.abs(x.astype(float)), LARGEST)
+            n: np.minimum(FAR * (1 + np.abs(x.astype(float))), LARGEST)
             for n, x in feed.items()
             if uses[n].role == Role.FREE and is_float(x.dtype)
         }
