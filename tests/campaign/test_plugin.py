@@ -39,7 +39,6 @@ def test_gating_a_release(repository, pytester):
 @pytest.mark.skipif(os.name == "nt", reason="on Windows, DirectML is a dependency")
 def test_without_directml_nothing_passes_in_its_name(pytester, monkeypatch):
     monkeypatch.setenv("FUSECHECK_CACHE", str(pytester.path / "empty"))
-    pytester.makeini("[pytest]\naddopts = --fusecheck-examples=0")
     pytester.makepyfile(
         """
         from fusecheck.verification.testing import certification

@@ -211,7 +211,7 @@ class Sweep:
             yield constrained(self.first | values, self.assumptions)
 
     def corners(self) -> Iterator[Feed]:
-        """All counts large at once, and each two. With stated ranges, every input at its top, and then at its bottom."""
+        """All counts large at once, and each two. With stated ranges, every input at its top, then at its bottom."""
         uses, ranges = self.filler.uses, {r.name: r for r in self.assumptions if isinstance(r, Within) and r.stated}
         sizes = [name for name in self.counting if uses[name].role in (Role.SIZE, Role.BOUND)]
 
