@@ -74,7 +74,7 @@ def fuzzed(workers: int, folder: Path) -> float:
     """In a new folder, so that it does not resume another run."""
     folder.mkdir()
     options = "--runtime", "cpu", "--time", "40s", "--seed", 0, "--workers", workers, "--json", "report.json"
-    run(FUSECHECK, "fuzz", *options, folder=folder)
+    run(FUSECHECK, "fuzz", *options, "--pattern", "gelu", "--pattern", "attention", folder=folder)
     result = json.loads((folder / "report.json").read_bytes())
     return sum(pattern["cases"] for pattern in result["patterns"].values()) / result["seconds"]
 
