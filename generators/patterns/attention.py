@@ -267,6 +267,7 @@ ATTENTION = Pattern(
             "Greater",
             "IsNaN",
             "Mul",
+            *("Pad", "Sub"),  # from opset 24, a mask that may be short is padded to the keys
             "ReduceSum",
             "Range",
             "ReduceMax",

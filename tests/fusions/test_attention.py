@@ -1,6 +1,7 @@
 """What the transformer fusions emit, beyond being right."""
 
 import numpy as np
+import onnx
 import pytest
 
 from fusecheck.fusions import fuse
@@ -12,7 +13,7 @@ from fusecheck.verification.judge.fuse_sites import SiteChecks
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.runtimes.runtime import Job
 from rewrite_pairs import spelt
-from support import case, checked, fused, kinds, made_up, model, operators, runtime
+from support import case, checked, fusecheck, fused, kinds, made_up, model, operators, runtime
 
 
 def only(proto, op_type):
@@ -213,3 +214,15 @@ def test_the_scale_of_keys_that_all_heads_share_is_taken_in_too():
 def test_no_node_is_kept_for_its_shape_alone():
     original = case("attention", scale="on-both", mask="additive", dimensions="symbolic", cache="past").model
     assert {"Mul", "Transpose"}.isdisjoint(operators(fused(original)))
+
+
+def test_a_site_is_not_given_a_hidden_row_that_its_model_never_makes(folder):
+    guarded = model(
+        """b = Where(m, zero, low) s = MatMul(q, k) a = Add(s, b) p = Softmax(a)
+        n = IsNaN(p) w = Where(n, zero, p) y = MatMul(w, v)""",
+        """(float[1, 2, 3, 8] q, float[1, 2, 8, 5] k, float[1, 2, 5, 8] v, bool[1, 1, 3, 5] m) => (float[1, 2, 3, 8] y)
+        <float zero = {0}, float low = {-3.4028235e38}>""",
+    )
+    onnx.save(guarded, "guarded.onnx")
+    assert fusecheck("fuse", "guarded.onnx", "-o", "fused.onnx", "--target", "cpu") == 0
+    assert "Softmax" not in Model(onnx.load("fused.onnx")).operators

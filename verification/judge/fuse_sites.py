@@ -26,7 +26,8 @@ from .judgement import Judgement
 from .prepare.inputs.made_up import made_up
 from .request import Budget, Request, Rewrite
 
-ONE_SITE = Budget(8, 0, False, 5e6)  # a model has hundreds, and our rules are certified on all probes
+# A model has hundreds, and our rules are certified on all probes.
+ONE_SITE = Budget(8, 0, False, 5e6, hides_rows=False)
 
 
 class SiteChecks:

@@ -54,6 +54,7 @@ class Budget:
     in_detail: bool = True
     sweeping_work: float = 5e7  # for each open dimension, on sizes beyond those owed; with none there is no search
     kernel_work: float = 0  # on each runtime, for running kernels at other sizes than those of the feeds
+    hides_rows: bool = True  # with −∞. Not in a site, whose rule may have seen that its model makes none
 
 
 THOROUGH = Budget(kernel_work=4e7)  # for a user's model

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import chain, cycle, islice, product, zip_longest
 from typing import Any
@@ -46,7 +47,9 @@ LADDER = (
 Probe = Callable[[], Feed]  # it is made only if it is to be tried, and is the same whichever others are
 
 
-def probes(model: Model, changed: Sequence[Model], first: Feed, dims: Dims, gentle: bool) -> list[Probe]:
+def probes(
+    model: Model, changed: Sequence[Model], first: Feed, dims: Dims, gentle: bool, hides_rows: bool = True
+) -> list[Probe]:
     """Inputs for `model`, the most telling first. `gentle` ones keep floats ordinary, as a lossy rewrite may expect.
 
     Numbers are read from the parts that `changed`, before and after, so that nothing unrelated decides what is tried.
@@ -54,6 +57,7 @@ def probes(model: Model, changed: Sequence[Model], first: Feed, dims: Dims, gent
     filler, shapes = Filler(model, daring=True), {name: list(first[name].shape) for name in model.required}
     if not shapes:
         return []
+    filler.uses = {name: replace(use, hides=use.hides and hides_rows) for name, use in filler.uses.items()}
     paddings, ordinary, dims = cycle(PADDINGS), filler.ordinary(0), with_widths(model, dims, first)
     values = draws(filler.random, telling_numbers(changed), float_range(changed))
     if gentle:
@@ -178,7 +182,8 @@ def _unusual(filler: Filler, changed: Model, after: Model, first: Feed) -> Itera
         return feed
 
     yield from (partial(with_empty_row, name) for name, use in uses.items() if use.special and use.role == Role.MASK)
-    yield from (partial(with_empty_row, name, -np.inf) for name, use in uses.items() if use.hides and first[name].size)
+    hiding = (name for name, use in uses.items() if use.hides and filler.uses[name].hides and first[name].size)
+    yield from (partial(with_empty_row, name, -np.inf) for name in hiding)
     if expecting := [name for name, use in uses.items() if use.special and use.role != Role.MASK]:
         for specials in [np.nan], [np.inf], [-np.inf], [np.nan, np.inf, -np.inf]:
             yield from (partial(with_specials, expecting, specials, share) for share in (0, 0.1, 0.5, 1))

@@ -55,7 +55,9 @@ def trace_probes(cut_points: CutPoints, request: Request) -> int:
     activations = sum(map(math.prod, traces.shapes[0].values())) * max(elements) / elements[0]
     assumptions = request.assumptions(old.model)
     parts = old.outline(changed), new.outline(changed)
-    listed = probes(old.model, parts, traces.feeds[0], request.dims, request.max_loss is not None)
+    listed = probes(
+        old.model, parts, traces.feeds[0], request.dims, request.max_loss is not None, request.budget.hides_rows
+    )
     listed, random = _chosen(listed, request.budget, old.model), np.random.default_rng(0)
     covering = over_ranges(old.model, traces.feeds[0], assumptions, telling_numbers(parts) if request.ranges else ())
     if request.max_loss is not None:  # a narrower type loses all of a tiny value, so those are no evidence
