@@ -7,7 +7,7 @@ from dataclasses import replace
 from fusecheck.generators import Pattern
 from fusecheck.generators.case import NEAR_MISS
 from fusecheck.generators.mutation.seeds import SEEDS, Seed
-from fusecheck.generators.recipes import Pins, Recipe, core, described, misspelt, new_options, pins_of, random_recipes
+from fusecheck.generators.recipes import Pins, Recipe, core, described, new_options, pins_of, random_recipes
 
 from ..judge.finding import Finding, Kind
 from ..subjects.subject import BUILTIN
@@ -95,7 +95,8 @@ def _cases(
     fixed = [pins for pins in (own if names <= set(map(described, own)) else core(pattern)) if described(pins) in names]
     if pattern.mutable_graph:  # which mutant is the plainest with some option changes as the mutations grow
         earlier = map(pins_of, sorted(names - set(map(described, fixed))))
-        fixed += [pins for pins in earlier if not misspelt(pattern, {"form": pins["form"]} if "form" in pins else {})]
+        forms = {pins.get("form") for pins in core(pattern)}
+        fixed += [pins for pins in earlier if pins.get("form") in forms]
     new = new_options(pattern, fixed)
     # A run that is larger than its baseline's also tries each near miss in the other spellings.
     spelt = [pins for pins in own if described(pins) not in names and new.isdisjoint(pins.items())]
