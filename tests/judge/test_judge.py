@@ -13,6 +13,7 @@ from fusecheck.verification.model.model import Model
 from fusecheck.verification.runtimes.directml.faults import DIRECTML_FAULTS
 from fusecheck.verification.runtimes.ort.faults import CPU_FAULTS
 from fusecheck.verification.runtimes.runtime import Job
+from rewrite_pairs import having
 from support import GELU, case, fused, judged, kinds, model, runtime, verdict
 
 both_types = pytest.mark.parametrize("dtype", ["float32", "float16"])
@@ -290,6 +291,22 @@ def test_constants_may_be_folded_by_a_kernel_and_no_worse(body):
     before, folded = holding(f"{body} y = Mul(x, f)", **stored), run.outputs[0]["y"]
     assert kinds(before, holding("y = Mul(x, f)", f=folded)) == []
     assert kinds(before, holding("y = Mul(x, f)", f=folded * np.float32(1.0002))) == ["wrong"]
+
+
+@pytest.mark.parametrize("first", [1.53, 1.54])
+@pytest.mark.parametrize("scaling", ["Identity(s)", "Mul(s, two)", "Mul(two, s)", "Div(s, half)"])
+def test_a_shift_that_is_folded_through_weights_is_rounded_even_to_a_round_number(first, scaling):
+    w = np.float32([[first], [-0.57], [1.66], [-1.87], [-1.25]])
+    stored = {"w": w, "shift": np.float32(1.5), "two": np.float32(2), "half": np.float32(0.5)}
+    bias = np.round(w.sum() * (1.5 if scaling == "Identity(s)" else 3), 3)
+
+    def holding(nodes, **more):
+        return having(nodes, "(float[2, 5] x) => (float[2, 1] y)", **stored, **more)
+
+    before = holding(f"s = Add(x, shift) t = {scaling} y = MatMul(t, w)")
+    folded = f"s = Identity(x) t = {scaling} p = MatMul(t, w) y = Add(p, bias)"
+    assert kinds(before, holding(folded, bias=bias)) == []
+    assert kinds(before, holding(folded, bias=bias + np.float32(2**-15))) == ["wrong"]
 
 
 def test_what_an_input_selects_is_no_constant_and_is_judged_as_sharply():

@@ -59,8 +59,6 @@ class FoldingTolerance(Mode):
         super().__init__(plain.irrationals)
         self.change, self.keeps_ties = change, not rewritten
         self.others = {_identity(array) for array in other.constants}
-        own = {_identity(array) for array in plain.constants}
-        self.has_rounded = any(not (is_round(array) or _identity(array) in own) for array in other.constants)
         # By the id of a tensor, which is kept so that the id stays its own.
         self.shifts: dict[int, tuple[Tensor, Array]] = {}
         self.has_halves = rewritten and other.coarsest >= np.finfo(np.float16).eps
@@ -142,7 +140,7 @@ class FoldingTolerance(Mode):
             if result.merges > 1:  # one factor can be exact, but the product of two was rounded whatever it multiplies
                 short = np.False_
             result.variance = result.variance + np.square(np.where(short, 0, result.value) * eps)
-        if not self.rewritten and self.has_rounded and (shift := self._shift(operator, operands)) is not None:
+        if not self.rewritten and self.change.folded and (shift := self._shift(operator, operands)) is not None:
             self.shifts[id(result)] = result, shift
         if operator in ARITHMETIC and short.any():  # such results are exact, and a tie among them is a real one
             result.variance = np.where(short & (sum(x.variances for x in operands) == 0), 0, result.variance)
@@ -150,13 +148,16 @@ class FoldingTolerance(Mode):
 
     def _shift(self, operator: str, operands: Sequence[Tensor]) -> Array | None:
         """The size of what constants that the rewrite lacks have added to the result, if any have."""
-        gone = [np.abs(x.value) for x in operands if x.stored is not None and _identity(x.stored) not in self.others]
-        earlier = [self.shifts[id(x)][1] for x in operands if id(x) in self.shifts]
-        if not gone or operator not in ARITHMETIC:
+        if operator not in ARITHMETIC:
             return None
+        a, b = operands[::-1] if operator != "Div" and operands[0].stored is not None else operands
+        earlier = [self.shifts[id(x)][1] for x in (a, b) if id(x) in self.shifts]
         if operator in ("Add", "Sub"):
-            return np.asarray(sum([*gone, *earlier]))
-        return np.asarray(earlier[0] * gone[0] ** (1 if operator == "Mul" else -1)) if earlier else None
+            gone = [np.abs(x.value) for x in (a, b) if x.stored is not None and _identity(x.stored) not in self.others]
+            return np.asarray(sum([*gone, *earlier])) if gone or earlier else None
+        if earlier and b.stored is not None:
+            return np.asarray(earlier[0] * np.abs(b.value) ** (1 if operator == "Mul" else -1))
+        return None
 
     def _is_merged(self, operator: str, x: Tensor) -> bool:
         """Whether the result lacks this factor. Its reciprocal is rounded, and so is its product with the next one."""
