@@ -93,3 +93,14 @@ def test_each_site_must_be_fused():
     for node in [node for node in after.graph.node if node.op_type == "Transpose"][:2]:
         node.op_type = "Identity"
     assert "Transpose" in missed(case, Model(after)).message
+
+
+def test_what_computes_a_constant_for_a_remaining_node_is_not_left_of_the_site():
+    pins = {"widths": "single", "weights": "inputs", "constants": "constant-of-shape"}
+    case = Recipe(pins).case(PATTERNS["packed-qkv"])
+    after = fusions.fuse(case.model).model
+    assert "ConstantOfShape" in Model(after).operators
+    assert missed(case, Model(after)) is None
+    after.graph.node.add().CopyFrom(next(node for node in after.graph.node if node.op_type == "ConstantOfShape"))
+    after.graph.node[-1].output[0] = after.graph.node[-1].name = "spare"
+    assert "Nothing reads" in missed(case, Model(after)).message

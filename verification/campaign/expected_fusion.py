@@ -22,6 +22,8 @@ def missed(case: Case, after: Model) -> Finding | None:
             Kind.MISSED, "", f"{fused} of {case.sites} valid sites became {' or '.join(sorted(case.fused_as))}."
         )
     free = case.fused_as | (ADAPTERS if case.fused_as else {"Constant"})
+    if case.fused_as:  # what only computes a constant works for a node that remains, or else is dead
+        free |= after.operators.keys() - _working(after).keys()
     left = Counter({name: count for name, count in after.operators.items() if name not in free}) - case.may_remain
     if not case.fused_as and after.has_allowzero:
         left["allowzero"] = 1
