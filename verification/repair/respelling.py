@@ -93,9 +93,8 @@ def _attempt(
             break
     if report.findings:
         left = report.findings[0]
-        return Respelling(
-            report, None, f"no spelling of {', '.join(left.nodes[:4])} is right on {left.runtime}", changes
-        )
+        reason = f"no spelling of {', '.join(left.nodes[:4])} is right" if left.nodes else "no node explains its fault"
+        return Respelling(report, None, f"{reason} on {left.runtime}", changes)
     if not report.verdict.passed:
         return Respelling(report, None, f"the result is not verified: {report.verdict.unverified[0]}", changes)
     [judgement] = judge([Rewrite(original, model)], request)

@@ -169,7 +169,8 @@ def _details(finding: Finding) -> Iterator[str]:
     if finding.diagnosis:
         yield wording.cause(finding.diagnosis)
     more = f" and {len(finding.nodes) - MOST_NAMED} more" if len(finding.nodes) > MOST_NAMED else ""
-    yield f"Nodes: {', '.join(finding.nodes[:MOST_NAMED])}{more}"
+    if finding.nodes:
+        yield f"Nodes: {', '.join(finding.nodes[:MOST_NAMED])}{more}"
     if finding.ratio:
         size = f"is {finding.ratio:.3g} times its bound" if finding.ratio < LARGEST_RATIO else "is beyond any rounding"
         effect = f", and {_outputs(finding.effect, 'moves')}" if finding.effect else ""
