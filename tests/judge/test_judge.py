@@ -395,3 +395,13 @@ def test_divisors_may_be_merged_into_one_factor_in_float32(divisor, times):
     factor = np.prod([1 / divisor] * times, dtype=np.float32)
     for off, expected in (0, []), (2e-6, ["wrong"]):
         assert kinds(before, model("t = Mul(t0, c) y = Neg(t)", signature % (float(factor) * (1 + off)))) == expected
+
+
+def test_an_overflow_that_the_original_shares_is_no_fault():
+    pins = {"sizes": "square", "key_heads": "grouped", "scale": "on-both", "cache": "past", "mask": "padding"}
+    original = case("attention", type="float16", weights="inputs", scope="loop", **pins)
+    result, numbers = fused(original.model), np.float16([65504, 65376, 0.18, -3.3, 1e-4, -1e-5, -1e-5, 0.18])
+    for seed in range(145, 160):
+        draw = np.random.default_rng(seed).choice
+        feed = {name: draw(numbers if x.dtype == "f2" else [0, 1], x.shape) for name, x in original.feeds[0].items()}
+        assert kinds(original.model, result, feeds=[feed]) == []

@@ -161,7 +161,20 @@ class Comparison:
         expected = {
             name: a.like(exact[name].value, a.variance) for name, a in self.before.outputs.items() if name in exact
         }
-        return self._first(lambda *each: 2 * self._slack(*each), expected, self._rounded)
+
+        def first(found: Outputs) -> Difference | None:
+            return self._first(lambda *each: 2 * self._slack(*each), expected, found)
+
+        return first(self._rounded) and first(self._where_the_original_holds(expected))
+
+    def _where_the_original_holds(self, exact: Outputs) -> Outputs:
+        """The result in its own types, but exact where the original overflows too. A bound may not show that."""
+        old, found = self._run(self.pair.before, RoundedPerNode()).outputs, dict(self._rounded)
+        for name, y in exact.items():
+            if y.unit and y.shape == old[name].shape == found[name].shape:
+                is_lost = np.isfinite(self.before.outputs[name].value) & ~np.isfinite(old[name].value)
+                found[name] = found[name].like(np.where(is_lost, y.value, found[name].value))
+        return found
 
     def _lost(self) -> Difference | None:
         limit = float(np.finfo(float).max) if self.may_saturate else gross_loss(self.terms.max_loss)
