@@ -88,7 +88,8 @@ if __name__ == "__main__":
     row("`fusecheck --help`", f"{ours * 1000:.0f} ms", f"`python -c pass`, {bare * 1000:.0f} ms", f"{ours / bare:.1f}×")
     with tempfile.TemporaryDirectory() as scratch:
         one, two = (fuzzed(workers, Path(scratch, str(workers))) for workers in (1, 2))
-        row("`fuzz` with two workers", f"{two:.0f} a second", f"one worker, {one:.0f} a second", f"{two / one:.2f}×")
+        title = "`fuzz` of `gelu` and `attention`, with two workers"
+        row(title, f"{two:.0f} a second", f"one worker, {one:.0f} a second", f"{two / one:.2f}×")
         now, then = (cost(each, "certify", "--out", scratch) for each in (FUSECHECK, last_release(Path(scratch))))
         spent = f"{now.seconds:.0f} s, {now.cpu_seconds:.0f} s of CPU time", f"0.2.0, {then.cpu_seconds:.0f} s"
         row(
