@@ -309,6 +309,20 @@ def test_a_shift_that_is_folded_through_weights_is_rounded_even_to_a_round_numbe
     assert kinds(before, holding(folded, bias=bias + np.float32(2**-15))) == ["wrong"]
 
 
+@pytest.mark.parametrize(("name", "fault"), [("float", 2**-20), ("float16", 2**-10)])
+def test_shifts_that_cancel_excuse_nothing(name, fault):
+    dtype = np.float32 if name == "float" else np.float16
+    stored = {"w": np.random.default_rng(0).normal(0, 1, (5, 3)).astype(dtype), "s": dtype(3), "e": dtype(fault)}
+
+    def holding(nodes):
+        return having(nodes, f"({name}[2, 5] x) => ({name}[2, 3] y)", **stored)
+
+    before, plain = holding("a = Add(x, s) b = Sub(a, s) y = MatMul(b, w)"), holding("y = MatMul(x, w)")
+    assert kinds(before, plain) == []
+    assert kinds(before, holding("p = MatMul(x, w) y = Add(p, e)")) == ["wrong"]
+    assert kinds(holding("a = Add(x, s) b = Sub(a, s) c = Add(b, e) y = MatMul(c, w)"), plain) == ["wrong"]
+
+
 def test_what_an_input_selects_is_no_constant_and_is_judged_as_sharply():
     def gelu(nodes):
         signature = "(int64[8] x) => (float16[8] y) <float16[4] table = {15360, 48128, 16384, 49152}>"

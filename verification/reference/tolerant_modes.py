@@ -59,6 +59,8 @@ class FoldingTolerance(Mode):
         super().__init__(plain.irrationals)
         self.change, self.keeps_ties = change, not rewritten
         self.others = {_identity(array) for array in other.constants}
+        own = {_identity(array) for array in plain.constants}
+        self.has_rounded = any(not (is_round(array) or _identity(array) in own) for array in other.constants)
         # By the id of a tensor, which is kept so that the id stays its own.
         self.shifts: dict[int, tuple[Tensor, Array]] = {}
         self.has_halves = rewritten and other.coarsest >= np.finfo(np.float16).eps
@@ -147,16 +149,24 @@ class FoldingTolerance(Mode):
         return result
 
     def _shift(self, operator: str, operands: Sequence[Tensor]) -> Array | None:
-        """The size of what constants that the rewrite lacks have added to the result, if any have."""
-        if operator not in ARITHMETIC:
-            return None
-        a, b = operands[::-1] if operator != "Div" and operands[0].stored is not None else operands
-        earlier = [self.shifts[id(x)][1] for x in (a, b) if id(x) in self.shifts]
+        """What constants that the rewrite lacks have added to the result, if any have.
+
+        Shifts that cancel leave nothing to round, unless a rounded constant shows that each may have been folded apart.
+        """
+
+        def added(x: Tensor) -> Array | None:
+            if id(x) in self.shifts:
+                return self.shifts[id(x)][1]
+            return x.value if x.stored is not None and _identity(x.stored) not in self.others else None
+
         if operator in ("Add", "Sub"):
-            gone = [np.abs(x.value) for x in (a, b) if x.stored is not None and _identity(x.stored) not in self.others]
-            return np.asarray(sum([*gone, *earlier])) if gone or earlier else None
-        if earlier and b.stored is not None:
-            return np.asarray(earlier[0] * np.abs(b.value) ** (1 if operator == "Mul" else -1))
+            signs = 1, 1 if operator == "Add" else -1
+            terms = [sign * term for sign, term in zip(signs, map(added, operands), strict=True) if term is not None]
+            return np.asarray(sum(map(np.abs, terms) if self.has_rounded else terms)) if terms else None
+        if operator in ("Div", "Mul"):
+            x, factor = operands[::-1] if operator == "Mul" and operands[0].stored is not None else operands
+            if id(x) in self.shifts and factor.stored is not None:
+                return np.asarray(self.shifts[id(x)][1] * factor.value ** (1 if operator == "Mul" else -1))
         return None
 
     def _is_merged(self, operator: str, x: Tensor) -> bool:
