@@ -117,3 +117,11 @@ def test_nothing_is_written_where_no_spelling_is_right(monkeypatch):
     status, report = reported("audit", "m.onnx", "--runtime", "cpu", "--repair", "r.onnx")
     assert (status, report["repair"]["written"], Path("r.onnx").exists()) == (1, None, False)
     assert "no spelling" in report["repair"]["obstacle"]
+
+
+def test_a_fault_that_no_node_explains_is_said_to_have_none(directml, capsys):
+    onnx.save(model("y = Mul(x, s)", "(float[2] x) => (float[2] y, float[2] s) <float[2] s = {1, 2}>"), "m.onnx")
+    assert fusecheck("audit", "m.onnx", "--runtime", directml, "--repair", "r.onnx") == 1
+    printed = capsys.readouterr().out
+    assert "no node explains its fault on directml" in printed
+    assert "Nodes:" not in printed

@@ -21,15 +21,15 @@ def missed(case: Case, after: Model) -> Finding | None:
         return Finding(
             Kind.MISSED, "", f"{fused} of {case.sites} valid sites became {' or '.join(sorted(case.fused_as))}."
         )
-    free = case.fused_as | (ADAPTERS if case.fused_as else {"Constant"})
-    if case.fused_as:  # what only computes a constant works for a node that remains, or else is dead
-        free |= after.operators.keys() - _working(after).keys()
+    working = _working(after)
+    # A node that only computes a constant is no part of the site. If nothing reads it, it is reported as dead below.
+    free = case.fused_as | ADAPTERS | (after.operators.keys() - working.keys()) if case.fused_as else {"Constant"}
     left = Counter({name: count for name, count in after.operators.items() if name not in free}) - case.may_remain
     if not case.fused_as and after.has_allowzero:
         left["allowzero"] = 1
     if left:
         return Finding(Kind.MISSED, "left over", f"Left of the site: {', '.join(sorted(left))}.")
-    if case.fused_as and (unfused := _not_rewritten(case, after)):
+    if case.fused_as and (unfused := _not_rewritten(case, after, working)):
         return unfused
     bodies: list[tuple[Iterable[NodeProto], Iterable[str], set[str]]] = [
         (f.node, f.output, set()) for f in after.proto.functions
@@ -44,12 +44,12 @@ def missed(case: Case, after: Model) -> Finding | None:
     return None
 
 
-def _not_rewritten(case: Case, after: Model) -> Finding | None:
+def _not_rewritten(case: Case, after: Model, new: Counter[str]) -> Finding | None:
     """Compare with the original, which may hold the fused operator already, and then nothing but adapters."""
     if case.pattern in PATTERNS and case.traits.get("form") == "standard":
         return None  # it is written with the standard's fused operator, and with the adapters that this needs
     before = Model(case.model)
-    old, new = _working(before), _working(after)
+    old = _working(before)
     # What `beside` allows is added in multiples of ANY_NUMBER. The rest counts the nodes around the sites.
     around = Counter({name: count % ANY_NUMBER for name, count in case.may_remain.items()})
     site, gained = old - around, after.operators - before.operators
