@@ -5,12 +5,15 @@ import inspect
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 from typing import Any
 
 from onnx import ModelProto
+
+Context = Callable[[], AbstractContextManager[object]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,11 +105,14 @@ class Unremovable(ValueError):
     """
 
 
-def applied(rules: Sequence[Rule], model: ModelProto, fired: Counter[Rule]) -> ModelProto:
-    """Rewrite a copy as onnxscript's users do. `fired` counts each rule's matches, also those at which it raises."""
+def applied(rules: Sequence[Rule], model: ModelProto, fired: Counter[Rule], around: Context = nullcontext) -> ModelProto:
+    """Rewrite a copy as onnxscript's users do, with each try of a rule in the context that `around` gives.
+
+    `fired` counts each rule's matches, also those at which it raises.
+    """
     from onnxscript.rewriter import rewrite
 
-    forms = [_Counting(form, rule, fired) for rule in rules for form in rule.forms]
+    forms = [_Counting(form, rule, fired, around) for rule in rules for form in rule.forms]
     try:
         result: ModelProto = rewrite(copy.deepcopy(model), forms)  # the rules get its very tensors, and may edit them
     except Exception as error:
@@ -119,8 +125,8 @@ def applied(rules: Sequence[Rule], model: ModelProto, fired: Counter[Rule]) -> M
 class _Counting:
     """Stands in for a rule. It is not even tried at a node that cannot match, which makes a long list quick."""
 
-    def __init__(self, form: Any, rule: Rule, fired: Counter[Rule]) -> None:
-        self.form, self.rule, self.fired = form, rule, fired
+    def __init__(self, form: Any, rule: Rule, fired: Counter[Rule], around: Context) -> None:
+        self.form, self.rule, self.fired, self.around = form, rule, fired, around
         self.reads_removed = False
 
     def __getattr__(self, name: str) -> Any:
@@ -130,7 +136,9 @@ class _Counting:
         if self.rule.operators and node.op_type not in self.rule.operators:
             return None
         self.fired[self.rule] += 1
-        if (replacement := self.form.try_rewrite(model, graph, node, **options)) is None:
+        with self.around():
+            replacement = self.form.try_rewrite(model, graph, node, **options)
+        if replacement is None:
             self.fired[self.rule] -= 1
         elif self.form.remove_nodes:
             self.reads_removed |= _reads_removed_variable(self.form, replacement)

@@ -55,7 +55,7 @@ def judge(rewrites: Iterable[Rewrite], request: Request) -> list[Judgement]:
     Raises BadInput if an original, or the user's input for it, cannot be used.
     """
     definitions, judgements = with_kernels([*request.runtimes, *request.kernels], vetting=True), []
-    with closing(DeviceQueue(request.runtimes, lazy_original=request.budget.in_detail)) as queue:
+    with closing(DeviceQueue(request.runtimes)) as queue:
         for rewrite in rewrites:
             triage = Triage(request.cpu, request.budget.in_detail)
             judgements.append(_Judging(rewrite, request, {**definitions, TRIAGE: triage.is_rejection}, queue).run())

@@ -3,6 +3,7 @@
 import math
 import re
 from decimal import ROUND_HALF_EVEN, Context
+from functools import lru_cache
 
 DIGITS = 3
 HIDDEN = "..."
@@ -34,6 +35,7 @@ _LITERALS = re.compile(
 )
 
 
+@lru_cache(maxsize=64)
 def without_values(complaint: str) -> str:
     """An error of a runtime, the checker or NumPy, with its names and sizes, but no element that it cites."""
     return _VALUES.sub(lambda found: (found["word"] or found["conversion"] or "") + HIDDEN, complaint)

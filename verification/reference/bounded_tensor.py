@@ -26,6 +26,7 @@ from .kinds import Kind, Staircase, declare, declare_wrap, is_watched
 
 Variance = Array | float
 FLOAT64_NOISE = 512 * 2.0**-52  # what two ways of computing one formula in float64 may differ by, per operation
+FEW = 1 << 12  # elements, which are filled sooner than a view is made
 PIECE = 1 << 16  # elements, whose temporaries stay in the cache
 MASKING, APART = 9e3, 100  # masks add 10,000 or more, which lies this many times beyond what they are added to
 NO_TYPES = frozenset[Any]()
@@ -95,9 +96,9 @@ class Tensor:
     @property
     def variances(self) -> Array:
         variance, shape = self.variance, self.shape
-        return (
-            variance if type(variance) is np.ndarray and variance.shape == shape else np.broadcast_to(variance, shape)
-        )
+        if type(variance) is np.ndarray and variance.shape == shape:
+            return variance
+        return np.full(shape, variance) if math.prod(shape) < FEW else np.broadcast_to(variance, shape)
 
     @property
     def error(self) -> Array:
@@ -128,8 +129,12 @@ class Tensor:
         return largest
 
     def _largest_below(self, limit: float) -> float:
-        sizes = (np.abs(piece, dtype=np.float64) for _, (piece,) in in_pieces(self.value))
-        return max((float(size.max(initial=0, where=size < limit)) for size in sizes), default=0.0)
+        largest = 0.0
+        for _, (piece,) in in_pieces(self.value):
+            size = np.abs(piece, dtype=np.float64)
+            most = size.max()
+            largest = max(largest, float(most if most < limit else size.max(initial=0, where=size < limit)))
+        return largest
 
     def like(self, value: Any, variance: Variance = 0.0) -> Tensor:
         result = Tensor(value, self.dtype, self.unit, variance)

@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import itertools
 import linecache
 import re
 import sys
@@ -67,30 +66,37 @@ def _coverage(files: Sequence[str] | None = None) -> "Coverage":
 
 class Meter:
     def __init__(self, files: Sequence[str]) -> None:
-        self.calls = itertools.count(1)
+        self.call, self.has_run = 0, False
         self.coverage = _coverage(files) if files else None
         if self.coverage:
             self.coverage.set_option("run:core", "ctrace")  # the newest core tells no call from another
 
     @contextmanager
     def measuring(self) -> Iterator[set[Arc]]:
-        """The set is filled at the end."""
-        arcs, call = set[Arc](), next(self.calls)
-        if not self.coverage:
-            yield arcs
-            return
-        self.coverage.start()
-        self.coverage.switch_context(str(call))
+        """The set is filled at the end, with the arcs that were taken while `tracing`."""
+        arcs, self.call, self.has_run = set[Arc](), self.call + self.has_run, False
         try:
             yield arcs
         finally:
-            self.coverage.stop()
-            with warnings.catch_warnings(action="ignore"):  # that nothing was reached
-                data = self.coverage.get_data()
-            data.set_query_context(str(call))
-            arcs.update((file, *arc) for file in data.measured_files() for arc in data.arcs(file) or ())
-            if call % KEPT_CALLS == 0:
-                self.coverage.erase()
+            if self.coverage and self.has_run:
+                with warnings.catch_warnings(action="ignore"):  # that nothing was reached
+                    data = self.coverage.get_data()
+                data.set_query_context(str(self.call))
+                arcs.update((file, *arc) for file in data.measured_files() for arc in data.arcs(file) or ())
+                if self.call % KEPT_CALLS == KEPT_CALLS - 1:
+                    self.coverage.erase()
+
+    @contextmanager
+    def tracing(self) -> Iterator[None]:
+        """It slows down all Python code, measured or not."""
+        if not self.coverage:
+            yield
+            return
+        with self.coverage.collect():
+            if not self.has_run:
+                self.coverage.switch_context(str(self.call))
+            self.has_run = True
+            yield
 
 
 def listings(

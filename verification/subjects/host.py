@@ -110,8 +110,13 @@ def rewrite(name: str, model: bytes, without: list[str]) -> tuple[bytes | tuple[
 
 def _rewritten(name: str, model: bytes, without: list[str]) -> bytes | tuple[str, str]:
     """The result, or an exception and its origin."""
+    proto, tracing = ModelProto.FromString(model), _meter(name).tracing
     try:
-        result = _resolved(name)(ModelProto.FromString(model), **({"without": without} if without else {}))
+        if rules := _rules(name):
+            result = rules(proto, without, tracing)
+        else:
+            with tracing():
+                result = _resolved(name)(proto, **({"without": without} if without else {}))
     except Exception as error:
         return described(error)
     if not isinstance(result, ModelProto):

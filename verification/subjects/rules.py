@@ -3,12 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property
 
 from onnx import ModelProto
 
-from fusecheck.generators.examples.onnxscript_rules import Rule, Unremovable, applied
+from fusecheck.generators.examples.onnxscript_rules import Context, Rule, Unremovable, applied
 from fusecheck.generators.examples.onnxscript_rules import rules_in as rules_in
 from fusecheck.generators.examples.search import examples_of
 from fusecheck.generators.families import MUTATED
@@ -36,11 +36,11 @@ class Rules:
         self.excused = False  # it raised what onnxscript raises for any rule
         self._examples: dict[str, list[Seed]] = {}
 
-    def __call__(self, model: ModelProto, without: Sequence[str] = ()) -> ModelProto:
+    def __call__(self, model: ModelProto, without: Sequence[str] = (), around: Context = nullcontext) -> ModelProto:
         names, fired = [name for name in self.by_name if name not in without], Counter[Rule]()
         self.excused = False
         try:
-            return applied([self.by_name[name] for name in names], model, fired) if names else model
+            return applied([self.by_name[name] for name in names], model, fired, around) if names else model
         except Unremovable:
             self.excused = True
             raise

@@ -141,12 +141,13 @@ class Sweep:
         return 1
 
     def _filled(self, shapes: Shapes, padding: str = "") -> Feed:
-        feed = self.filler.feed(shapes, self.filler.ordinary(0, small=True), padding or next(self.paddings))
+        kept = Feed()
         for name, shape in shapes.items():
             given, role = self.first[name], self.filler.uses[name].role
             keeps = role in (Role.FREE, Role.SIZE, Role.BOUND) and given.size and given.ndim == len(shape)
             if keeps and not self.filler.uses[name].splits:
-                feed[name] = _repeated(given, shape, self.filler.random)
+                kept[name] = _repeated(given, shape, self.filler.random)
+        feed = self.filler.feed(shapes, self.filler.ordinary(0, small=True), padding or next(self.paddings), kept)
         return placed(feed, self.assumptions, self.filler.random)
 
     @cached_property

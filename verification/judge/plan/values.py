@@ -8,9 +8,11 @@ from itertools import islice, product
 import numpy as np
 
 from ...base.dtypes import is_float
+from ...model.index import Index
 from ...model.model import Array, Feed
-from ...model.traverse import reads
+from ...model.traverse import qualified, reads
 from ...reference.bounded_tensor import Tensor
+from ...reference.ops.movement import MOVES
 from ..cut.regions import Region
 from ..prepare.inputs.dictionary import LARGEST, THRESHOLDS, numbers_of, telling_numbers
 from ..prepare.inputs.filler import Filler
@@ -87,6 +89,14 @@ class Domain:
         floats = (name for name in self.free if is_float(self.base[name].dtype))
         return {name: Tensor(self.base[name], self.base[name].dtype).peak or 1.0 for name in floats}
 
+    @property
+    def only_moves(self) -> bool:
+        """Whether all that is free are floats that both sides only copy, so that no value can matter."""
+        indexes = [*map(Index, self.region.models)]
+        working = {qualified(node) for index in indexes for node in index.nodes if index.is_computing(node)}
+        is_plain = not (self.bounds or self.assumptions or any(model.proto.functions for model in self.region.models))
+        return is_plain and working <= MOVES.keys() and self.peaks.keys() == set(self.free)
+
     def allowed(self, feed: Feed) -> Feed:
         """The nearest feed that may occur."""
         feed = constrained(feed, self.assumptions)
@@ -124,6 +134,10 @@ def _values(domain: Domain, thorough: bool) -> Iterator[Feed]:
     if not domain.free:
         return
     base, models = domain.base, domain.region.models
+    zeros = base | {name: np.zeros(base[name].shape) for name in domain.peaks}
+    if domain.only_moves:  # distinct values show where each element goes, and zeros what is added to them
+        yield from (*domain.noise(1), *domain.noise(WIDER), zeros)
+        return
     inner = domain.region.regions.cut_points.traces.inner_steps
     steps = sum(1 + inner.get(node.output[0], 0) for node in domain.region.before.nodes)
     work = sum(x.size for x in base.values()) + models[0].weight_count / 16 + 1000 * steps
@@ -132,7 +146,7 @@ def _values(domain: Domain, thorough: bool) -> Iterator[Feed]:
     reach = min(max([WIDER * max(domain.peaks.values(), default=1), *thresholds]), sys.float_info.max)
     yield from _within_bounds(domain, 1 + count // 3)
     yield from domain.noise(WIDER / 4)
-    yield base | {name: np.zeros(base[name].shape) for name in domain.peaks}
+    yield zeros
     if thorough:
         yield from _floats(domain, max(reach, LARGEST))
         yield from _coincidences(domain)

@@ -15,9 +15,8 @@ Recorder = Callable[[str, Measurement], None]  # it gets a pair's measurement on
 
 
 class DeviceQueue:
-    def __init__(self, runtimes: Sequence[Runtime], lazy_original: bool) -> None:
-        """The originals have most of the nodes. Where sessions are costly, they are always run only for suspects."""
-        self.runtimes, self.lazy_original = runtimes, lazy_original
+    def __init__(self, runtimes: Sequence[Runtime]) -> None:
+        self.runtimes = runtimes
         self._waiting: list[tuple[Pair, Equivalence, Recorder]] = []
         self._running: list[tuple[list[Recorder], Future[list[list[Measurement]]]]] = []
         self._elements, self._thread = 0, ThreadPoolExecutor(1)
@@ -53,9 +52,5 @@ class DeviceQueue:
         return [record for *_, record in waiting], [(pair, truth) for pair, truth, _ in waiting]
 
     def _measure(self, judged: list[tuple[Pair, Equivalence]]) -> list[list[Measurement]]:
-        return [
-            device.measure(runtime, judged, lazy_original=self.lazy_original or runtime.shares_sessions)
-            if judged
-            else []
-            for runtime in self.runtimes
-        ]
+        """The originals have most of the nodes, and are run only for suspects."""
+        return [device.measure(runtime, judged, lazy_original=True) if judged else [] for runtime in self.runtimes]

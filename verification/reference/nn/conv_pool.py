@@ -4,9 +4,10 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from ...model.model import Array
 from ..bounded_tensor import Tensor
@@ -22,6 +23,19 @@ MOST_COLUMNS = 1 << 20  # elements of all patches together
 DROPS_PADDING_WINDOWS = 22  # the opset from which a pool's last window may not start in the padding
 
 
+class Axis(NamedTuple):
+    """A window has `taps` that lie a `gap` apart. It takes `size` places on an axis of this `length`, with its pads."""
+
+    length: int
+    taps: int
+    stride: int
+    gap: int
+    span: int
+    front: int
+    back: int
+    size: int
+
+
 class Window:
     """Where each tap of a kernel falls on an image of these spatial sizes."""
 
@@ -29,40 +43,54 @@ class Window:
         rank, mode = len(kernel), op.get("auto_pad", b"NOTSET")
         require(len(image) == rank, f"its kernel has {rank} axes, and its input {len(image)}")
         require(all(kernel), f"its kernel {list(kernel)} is empty")
-        self.image, self.kernel = np.array(image), tuple(kernel)
-        self.strides, self.dilations = (np.array(op.get(name) or [1] * rank) for name in ("strides", "dilations"))
-        self.spans = (np.array(kernel) - 1) * self.dilations + 1
-        self.front, self.back = np.reshape(op.get("pads") or [0] * 2 * rank, (2, rank)) * (mode != b"VALID")
-        if mode.startswith(b"SAME"):
-            total = np.maximum((-(-self.image // self.strides) - 1) * self.strides + self.spans - self.image, 0)
-            self.front = (total + (mode == b"SAME_LOWER")) // 2
-            self.back = total - self.front
-        room = self.image + self.front + self.back - self.spans
-        self.sizes = room // self.strides + 1
-        reach = np.maximum(self.spans, self.strides)  # from this size on, every tap and every remainder has occurred
-        declare(*map(Extent, (self.image - reach)[reach > WIDE].tolist()))
-        if (stride := max(op.get("strides") or [1])) > 1:
-            declare(Stride(1 / stride if spreads else stride))
+        strides, dilations = (op.get(name) or [1] * rank for name in ("strides", "dilations"))
+        pads = [pad * (mode != b"VALID") for pad in op.get("pads") or [0] * 2 * rank]
+        require(len(pads) == 2 * rank == 2 * len(strides) == 2 * len(dilations), f"its lists are not for {rank} axes")
+        require(min([1, *strides, *dilations]) > 0, "a stride or a dilation is not positive")
         is_contrib = op.node.domain == "com.microsoft"  # these are what the CPU's kernels make of them
-        if op.get("ceil_mode") and (mode != b"VALID" or is_contrib):  # the formula for VALID counts whole windows only
-            may_be_padding = op.opset < DROPS_PADDING_WINDOWS and not is_contrib
-            starts_inside = self.sizes * self.strides < self.image + self.front
-            self.sizes = self.sizes + ((room % self.strides > 0) & (starts_inside | may_be_padding))
-        self.overhang = np.maximum((self.sizes - 1) * self.strides - room, 0)
+        rounds_up = op.get("ceil_mode") and (mode != b"VALID" or is_contrib)  # VALID counts whole windows only
+        may_be_padding = op.opset < DROPS_PADDING_WINDOWS and not is_contrib
+        self.axes = list[Axis]()
+        for length, taps, stride, gap, front, back in zip(
+            image, kernel, strides, dilations, pads, pads[rank:], strict=False
+        ):
+            span = (taps - 1) * gap + 1
+            if mode.startswith(b"SAME"):
+                total = max((-(-length // stride) - 1) * stride + span - length, 0)
+                front = (total + (mode == b"SAME_LOWER")) // 2
+                back = total - front
+            room = length + front + back - span
+            size = room // stride + 1
+            size += bool(rounds_up and room % stride and (size * stride < length + front or may_be_padding))
+            self.axes.append(Axis(length, taps, stride, gap, span, front, back, size))
+            # From this size on, every tap and every remainder has occurred.
+            if (reach := max(span, stride)) > WIDE:
+                declare(Extent(length - reach))
+        if (stride := max([1, *strides])) > 1:
+            declare(Stride(1 / stride if spreads else stride))
+        self.kernel, self.sizes = tuple(kernel), [axis.size for axis in self.axes]
 
-    def places(self, counts: Sequence[int] | Array) -> Iterator[tuple[Any, Any]]:
-        axes = zip(self.kernel, self.dilations.tolist(), self.strides.tolist(), map(int, counts), strict=True)
-        slices = [
-            [slice(n * gap, n * gap + count * step, step) for n in range(taps)] for taps, gap, step, count in axes
-        ]
-        return zip(np.ndindex(*self.kernel), itertools.product(*slices), strict=True)
+    def patches(self, image: Array, padding: Any = 0, beyond: Any = 0) -> Array:
+        """A view, with the axes of the batch, the channels, the kernel and the result. It copies only to pad."""
+        axes, spans = self.axes, [axis.span for axis in self.axes]
+        require(min([1, *self.sizes]) > 0, f"its window {spans} exceeds the input {[axis.length for axis in axes]}")
+        require(all(min(axis.front, axis.back) >= 0 for axis in axes), "a pad is negative")
+        padded = [axis.front + axis.length + axis.back for axis in axes]
+        whole = [max(n, (axis.size - 1) * axis.stride + axis.span) for axis, n in zip(axes, padded, strict=True)]
+        if whole != list(image.shape[2:]):
+            inner, image = image, np.full((*image.shape[:2], *whole), beyond, image.dtype)
+            if padding != beyond:
+                image[:, :, *map(slice, padded)] = padding
+            image[:, :, *(slice(axis.front, axis.front + axis.length) for axis in axes)] = inner
+        taps = [axis.gap * step for axis, step in zip(axes, image.strides[2:], strict=True)]
+        places = [axis.stride * step for axis, step in zip(axes, image.strides[2:], strict=True)]
+        shape = *image.shape[:2], *self.kernel, *self.sizes
+        return as_strided(image, shape, (*image.strides[:2], *taps, *places), writeable=False)
 
-    def patches(self, image: Array, padding: Any = 0, beyond: Any = 0) -> Iterator[tuple[Any, Array]]:
-        require((self.sizes > 0).all(), f"its window {self.spans.tolist()} exceeds the input {self.image.tolist()}")
-        for widths, fill in ((self.front, self.back), padding), ((0 * self.front, self.overhang), beyond):
-            if np.any(widths):
-                image = np.pad(image, [(0, 0), (0, 0), *zip(*widths, strict=True)], constant_values=fill)
-        return ((tap, image[:, :, *place]) for tap, place in self.places(self.sizes))
+    def taps(self, image: Array, padding: Any = 0, beyond: Any = 0) -> Iterator[Array]:
+        """What each tap of the kernel sees."""
+        patches = self.patches(image, padding, beyond)
+        return (patches[:, :, *tap] for tap in itertools.product(*map(range, self.kernel)))
 
 
 def _with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
@@ -75,47 +103,51 @@ def _with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
 def conv(op: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     groups, window = op.get("group", 1), Window(op, x.shape[2:], weight.shape[2:])
     require(x.shape[1] == weight.shape[1] * groups, f"weights {weight.shape} do not fit an input of shape {x.shape}")
+    depth = math.prod(weight.shape[1:])
 
     def product(image: Array, filters: Array) -> Array:
-        total: Any = 0
+        patches, places = window.patches(image), math.prod(window.sizes)
         if image.size * math.prod(window.kernel) <= MOST_COLUMNS:  # one product, which copies no weights
-            stacked = np.stack([patch for _, patch in window.patches(image)], 2)
-            depth = math.prod(weight.shape[1:])
-            total = filters.reshape(groups, -1, depth) @ stacked.reshape(len(image), groups, depth, window.sizes.prod())
-            return np.reshape(total, (len(image), len(filters), *window.sizes))
-        for tap, patch in window.patches(image):
-            columns = patch.reshape(len(image), groups, weight.shape[1], math.prod(window.sizes))
-            total += np.ascontiguousarray(filters[..., *tap]).reshape(groups, -1, weight.shape[1]) @ columns
-        return np.reshape(total, (len(image), len(filters), *window.sizes))
+            total: Any = filters.reshape(groups, -1, depth) @ patches.reshape(len(image), groups, depth, places)
+        else:
+            total = 0
+            for tap in np.ndindex(*window.kernel):
+                columns = patches[:, :, *tap].reshape(len(image), groups, weight.shape[1], places)
+                total += np.ascontiguousarray(filters[..., *tap]).reshape(groups, -1, weight.shape[1]) @ columns
+        return np.asarray(total.reshape(len(image), len(filters), *window.sizes))
 
-    return _with_bias(bilinear(product, x, weight, math.prod(weight.shape[1:])), bias)
+    return _with_bias(bilinear(product, x, weight, depth), bias)
 
 
 def _conv_transpose(op: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     groups, window, mode = op.get("group", 1), Window(op, x.shape[2:], weight.shape[2:], True), op.get("auto_pad", b"")
     require(x.shape[1] == weight.shape[0], f"weights {weight.shape} do not fit an input of shape {x.shape}")
-    require(window.image.all(), f"an image of {x.shape} has no places to spread")
-    whole = (window.image - 1) * window.strides + window.spans + (op.get("output_padding") or 0)
-    front, sizes = window.front, whole - window.front - window.back
+    require(all(x.shape[2:]), f"an image of {x.shape} has no places to spread")
+    lengths, _, strides, _, spans, front, back, _ = np.array(window.axes).T
+    whole = (lengths - 1) * strides + spans + (op.get("output_padding") or 0)
+    sizes = whole - front - back
     if op.get("output_shape") or mode.startswith(b"SAME"):
-        sizes = np.array(op.get("output_shape", window.image * window.strides)[-len(whole) :])
+        sizes = np.array(op.get("output_shape", lengths * strides)[-len(whole) :])
         front = (np.maximum(whole - sizes, 0) + (mode != b"SAME_UPPER")) // 2
     batch, depth = x.shape[0], x.shape[1] // groups
+    shape = batch, groups * weight.shape[1], *np.maximum(whole, front + sizes).tolist()
+    kept = [*map(slice, front.tolist(), (front + sizes).tolist())]
+    slices = [[slice(n * a.gap, n * a.gap + a.length * a.stride, a.stride) for n in range(a.taps)] for a in window.axes]
+    places = [*zip(itertools.product(*map(range, window.kernel)), itertools.product(*slices), strict=True)]
 
     def product(image: Array, filters: Array) -> Array:
-        total = np.zeros((batch, groups * weight.shape[1], *np.maximum(whole, front + sizes)))
-        columns = image.reshape(batch, groups, depth, math.prod(window.image))
+        total, columns = np.zeros(shape), image.reshape(batch, groups, depth, math.prod(x.shape[2:]))
 
         def spread(taps: Array) -> Array:
             result = taps.reshape(groups, depth, math.prod(taps.shape[1:])).swapaxes(1, 2) @ columns
             return np.reshape(result, (*total.shape[:2], *taps.shape[2:], *image.shape[2:]))
 
         every = spread(filters) if total.size * math.prod(window.kernel) <= MOST_COLUMNS else None
-        for tap, place in window.places(window.image):
+        for tap, place in places:
             total[:, :, *place] += (
                 spread(np.ascontiguousarray(filters[..., *tap])) if every is None else every[:, :, *tap]
             )
-        return total[:, :, *map(slice, front, front + sizes)]
+        return total[:, :, *kept]
 
     return _with_bias(bilinear(product, x, weight, depth * math.prod(window.kernel)), bias)
 
@@ -144,10 +176,11 @@ def _max_pool(op: Operation, x: Tensor) -> list[Tensor]:
     window, fill = Window(op, x.shape[2:], op.attributes["kernel_shape"]), lowest(x)
 
     def taps(image: Array, outside: Any) -> Iterator[Array]:
-        return (patch for _, patch in window.patches(image, outside, outside))
+        return window.taps(image, outside, outside)
 
     def rows(image: Array) -> Array:
-        return np.stack([patch.ravel() for patch in taps(image.astype(np.float64), -np.inf)], -1)
+        patches, rank = window.patches(image.astype(np.float64), -np.inf, -np.inf), len(window.kernel)
+        return np.moveaxis(patches, range(2, 2 + rank), range(-rank, 0)).reshape(-1, math.prod(window.kernel))
 
     y = x.select(lambda image: reduce(np.maximum, taps(image, fill)), lambda _: [Ranking(x, rows)])
     if (is_empty := ~reduce(np.logical_or, taps(np.ones((1, 1, *x.shape[2:]), bool), False))).any() and x.value.size:
@@ -170,13 +203,12 @@ def _max_pool(op: Operation, x: Tensor) -> list[Tensor]:
 def average_pool(op: Operation, x: Tensor) -> Tensor:
     window = Window(op, x.shape[2:], op.attributes["kernel_shape"])
     # What a last window has beyond the padding never counts, as in PyTorch and on the CPU.
-    inside = window.patches(np.ones((1, 1, *x.shape[2:])), op.get("count_include_pad", 0))
-    counts = reduce(np.add, (patch for _, patch in inside))
+    counts = reduce(np.add, window.taps(np.ones((1, 1, *x.shape[2:])), op.get("count_include_pad", 0)))
     return _open_where(op, _window_sums(window, x) / x.like(np.maximum(counts, 1)), counts == 0)
 
 
 def _window_sums(window: Window, x: Tensor) -> Tensor:
-    return x.moved(lambda image: np.stack([patch for _, patch in window.patches(image)])).sum([0])[0]
+    return x.moved(lambda image: np.stack([*window.taps(image)])).sum([0])[0]
 
 
 def _lp_pool(op: Operation, x: Tensor) -> Tensor:

@@ -152,7 +152,8 @@ def _reverse_sequence(op: Operation, x: Tensor, lengths: Tensor) -> Tensor:
     return x.moved(lambda array: array.swapaxes(0, time)[source, samples].swapaxes(0, time))
 
 
-DEFINITIONS: Definitions = {
+# No element of a float operand bears on anything but its own copies.
+MOVES: Definitions = {
     "ReverseSequence": _reverse_sequence,
     "Identity": lambda _, x: x,
     "Size": lambda _, x: Tensor(np.int64(math.prod(x.shape)), INT64),
@@ -163,10 +164,6 @@ DEFINITIONS: Definitions = {
     "Expand": lambda _, x, shape: x.moved(
         lambda a: np.broadcast_to(a, np.broadcast_shapes(a.shape, tuple(shape.value)))
     ),
-    "Constant": _constant,
-    "ConstantOfShape": _constant_of_shape,
-    "Range": _range,
-    "Dropout": _dropout,
     "Reshape": _reshape,
     "Flatten": _flatten,
     "Unsqueeze": _unsqueeze,
@@ -175,4 +172,11 @@ DEFINITIONS: Definitions = {
     "Pad": _pad,
     "Slice": _slice,
     "Split": _split,
+}
+DEFINITIONS: Definitions = {
+    **MOVES,
+    "Constant": _constant,
+    "ConstantOfShape": _constant_of_shape,
+    "Range": _range,
+    "Dropout": _dropout,
 }

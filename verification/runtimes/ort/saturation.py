@@ -42,8 +42,8 @@ def _product(left: int, right: int) -> Callable[..., Any]:
 def _convolution(op: Operation, x: Tensor, _: Tensor, zero: Tensor, weights: Tensor, *__: Tensor) -> Any:
     """Its terms run through the channels of one tap after the other."""
     image, groups = np.moveaxis(x.value, -1, 1) if op.get("channels_last") else x.value, op.get("group", 1)
-    patches = Window(op, image.shape[2:], weights.shape[2:]).patches(image, zero.value.item())
-    rows = np.moveaxis(np.stack([patch for _, patch in patches], -1), 1, -1)
+    taps = Window(op, image.shape[2:], weights.shape[2:]).taps(image, zero.value.item())
+    rows = np.moveaxis(np.stack([*taps], -1), 1, -1)
     parts = zip(np.split(rows, groups, -1), np.split(np.moveaxis(weights.value, 1, -1), groups), strict=True)
     if weights.dtype != np.int8:
         return False

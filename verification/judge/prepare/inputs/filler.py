@@ -24,11 +24,15 @@ class Filler:
         self.model, self.uses, self.random, self.daring = model, uses_of(model), np.random.default_rng(0), daring
         self.stretch = 1.0  # the size of those few numbers
 
-    def feed(self, shapes: Shapes, draw: Draw, padding: str = "right") -> Feed:
+    def feed(self, shapes: Shapes, draw: Draw, padding: str = "right", kept: Feed | None = None) -> Feed:
         feed = {}
         for name, shape in shapes.items():
+            if kept and name in kept:
+                feed[name] = kept[name]
+                continue
             dtype = self.model.input_types[name] or np.dtype(np.float32)
-            values = np.broadcast_to(self._values(self.uses[name], dtype, shape, shapes, draw, padding), shape)
+            values = np.asarray(self._values(self.uses[name], dtype, shape, shapes, draw, padding))
+            values = values if list(values.shape) == shape else np.broadcast_to(values, shape)
             feed[name] = self._strings(values) if dtype.kind == "O" else values.astype(dtype)
         return feed
 
