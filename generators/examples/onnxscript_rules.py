@@ -105,7 +105,9 @@ class Unremovable(ValueError):
     """
 
 
-def applied(rules: Sequence[Rule], model: ModelProto, fired: Counter[Rule], around: Context = nullcontext) -> ModelProto:
+def applied(
+    rules: Sequence[Rule], model: ModelProto, fired: Counter[Rule], around: Context = nullcontext
+) -> ModelProto:
     """Rewrite a copy as onnxscript's users do, with each try of a rule in the context that `around` gives.
 
     `fired` counts each rule's matches, also those at which it raises.

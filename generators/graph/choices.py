@@ -17,9 +17,11 @@ class Choices:
 
     def pick(self, name: str, *options: T) -> T:
         labels = self.offered[name] = tuple(map(str, options))
-        if name not in self.pinned:
-            self.pinned[name] = labels[self.draw(name, labels) if self.draw else 0]
-        index = labels.index(self.pinned[name]) if self.pinned[name] in labels else 0
+        if name in self.pinned:
+            index = labels.index(self.pinned[name]) if self.pinned[name] in labels else 0
+        else:
+            index = labels.index(labels[self.draw(name, labels)]) if self.draw else 0
+            self.pinned[name] = labels[index]
         self.made[name] = labels[index]
         return options[index]
 

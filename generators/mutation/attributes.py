@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, helper, numpy_helper
 
-from .fitting import Draft
+from .fitting import Draft, remembered
 from .operands import other_axes, other_entries
 from .operators import TYPES, as_text
 
@@ -27,8 +27,12 @@ def changed(attributes: dict[str, Any], name: str, value: Any) -> dict[str, Any]
     return kept if value is None else kept | {name: value}
 
 
-def other_values(d: Draft, name: str, hints: Sequence[Any] = ()) -> dict[str, Any]:
-    """By the name of each. None leaves the attribute out."""
+def other_values(d: Draft, hints: Sequence[Any] = ()) -> dict[str, dict[str, Any]]:
+    """For each attribute, by the name of each value. None leaves the attribute out."""
+    return remembered(d, repr(hints), lambda: {name: _other_values(d, name, hints) for name in d.found.attributes})
+
+
+def _other_values(d: Draft, name: str, hints: Sequence[Any]) -> dict[str, Any]:
     declared, given = d.found.attributes[name], as_text(d.attributes.get(name))
     kinds: dict[int, Any] = {AttributeProto.INT: int, AttributeProto.FLOAT: float, AttributeProto.INTS: list}
     hinted = [hint for hint in hints if type(hint) is kinds.get(declared.type) and name not in TYPED]

@@ -5,6 +5,7 @@ These choices are a graph's neighbourhood. They follow from the schemas, and non
 
 import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,8 @@ def mutable(
     def write(b: Builder) -> list[TensorRef]:
         stock = forms[b.pick("form", *forms)]
         nested = any(isinstance(x, GraphProto) for term in stock.labels for x in (term.details or {}).values())
-        b.dtype = np.dtype(b.pick("type", *_types(stock, b.opset)[: 1 if nested else None]))
+        types = _types(frozenset(term.op for term in stock.labels), stock.dtype, b.opset)
+        b.dtype = np.dtype(b.pick("type", *types[: 1 if nested else None]))
         b.annotations = b.annotations[:: -1 if annotated else 1]
         inputs, branches = dict[Term, TensorRef](), list[Leaves]()
 
@@ -80,11 +82,12 @@ def is_pruning(choice: str) -> bool:
     return choice == LAST_NODE or choice.endswith(f": {DROPPED}")
 
 
-def _types(stock: Stock, opset: int) -> list[str]:
+@lru_cache(maxsize=1024)
+def _types(ops: frozenset[str], dtype: np.dtype[Any], opset: int) -> list[str]:
     """Those that each operator takes, of the ones that take the present type."""
-    typed = [found for term in stock.labels if (found := signature(term.op, opset)) and found.takes(0, stock.dtype)]
+    typed = [found for op in ops if (found := signature(op, opset)) and found.takes(0, dtype)]
     others = (name for name in TYPES if all(name in found.formal(0).types for found in typed))
-    return list(dict.fromkeys([stock.dtype.name, *others]))
+    return list(dict.fromkeys([dtype.name, *others]))
 
 
 def _sites(b: Builder, leaves: Leaves, is_near_miss: bool) -> list[TensorRef]:
@@ -230,10 +233,11 @@ class _Writer:
 
     def _choose_attributes(self, label: str, d: Draft) -> None:
         d.attributes = {name: value for name, value in fitted_attributes(d).items() if name in d.found.attributes}
+        others = other_values(d, self.leaves.hints)
         for name in d.found.attributes:
-            others = other_values(d, name, self.leaves.hints)
-            if others and (chosen := self.pick(f"{label}: {name}", SAME, *others)) != SAME:
-                d.attributes = changed(d.attributes, name, others[chosen])
+            if others[name] and (chosen := self.pick(f"{label}: {name}", SAME, *others[name])) != SAME:
+                d.attributes = changed(d.attributes, name, others[name][chosen])
+                others = other_values(d, self.leaves.hints)
 
     def _results(self, term: Term, op: str, d: Draft, operands: list[TensorRef], count: int) -> list[TensorRef]:
         b, label, attributes = self.b, self.stock.labels[term], fitted_attributes(d)

@@ -110,7 +110,8 @@ def _other_constants(d: Draft, slot: int, array: Array, private: bool, hints: Se
             numbers = (n for n in hints if isinstance(n, int | float))
             found = {str(n): np.full(shape, n).astype(array.dtype) for n in numbers} | found
     distinct = {(array.shape, array.tobytes()): "", **{(a.shape, a.tobytes()): n for n, a in reversed(found.items())}}
-    return {name: a for name, a in found.items() if name in distinct.values() and not np.array_equal(a, array)}
+    names = set(distinct.values())
+    return {name: a for name, a in found.items() if name in names and (a.shape != array.shape or (a != array).any())}
 
 
 def _numbers(d: Draft, role: str, array: Array) -> dict[str, Array]:
@@ -168,7 +169,7 @@ def _further_numbers(d: Draft, array: Array, but_last: Callable[..., Array], pos
             found["not uniform"] = _uneven(array)
     elif kind != "b":
         found["two"] = 2
-    shaped = {name: np.array(np.broadcast_to(value, array.shape), array.dtype) for name, value in found.items()}
+    shaped = {name: np.full(array.shape, value, array.dtype) for name, value in found.items()}
     if is_uniform and d.found.broadcasts and d.x:  # the same number, in a shape that may widen the result
         rank = len(d.x.shape)
         shapes = {"a uniform vector": d.x.shape[-1:], "uniform, and widening": (2, *[1] * rank)}

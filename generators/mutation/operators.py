@@ -65,7 +65,7 @@ class Signature:
 
     def formal(self, slot: int) -> Formal:
         ports = self.inputs or self.outputs  # one without operands has the type that it gives
-        return ports[min(slot, len(ports) - 1)]
+        return ports[slot if slot < len(ports) else -1]
 
     def takes(self, slot: int, dtype: np.dtype[Any]) -> bool:
         return type_name(dtype) in self.formal(slot).types

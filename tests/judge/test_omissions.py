@@ -54,6 +54,18 @@ def test_a_size_that_is_owed_and_too_much_work_is_not_verified(monkeypatch):
     assert (judgement.verdict.status, "a size of 17 is too much work" in judgement.unmet[0]) == ("not verified", True)
 
 
+def test_sizes_are_swept_by_the_reference_where_the_cpu_loads_neither_model():
+    signature = "(int16[n, s] x) => (int16[a, b] y)"  # it has no Relu for this type
+    judgement = checked(*pair("y = Relu(x)", "r = Relu(x) y = Relu(r)", signature))
+    assert {1, 2, 3, 9, 17} <= {*judgement.sizes["s"]}
+
+
+def test_a_sweep_that_ran_nothing_is_not_done(monkeypatch):
+    monkeypatch.setattr(sweep, "_by_reference", lambda *_: iter(()))
+    judgement = checked(*pair("y = Relu(x)", "r = Relu(x) y = Relu(r)", "(int16[n, s] x) => (int16[a, b] y)"))
+    assert any("no other size was tried" in reason for reason in judgement.unmet)
+
+
 def test_a_climb_without_work_leaves_its_branch_open(monkeypatch):
     near = "a = Sub(x, 1.5) b = Mul(a, a) s = ReduceSum(b) d = Sub(1., s) y = Relu(d)"
     spelt_otherwise = "a = Sub(x, 1.5) b = Mul(a, a) s = ReduceSum(b) n = Sub(s, 1.) m = Min(n, 0.) y = Neg(m)"
@@ -271,3 +283,15 @@ def test_a_tie_takes_neither_side_of_a_kink():
         "Relu", Place("y", 0, 1), kink, as_they_are
     )
     assert {branch.way: bool(score >= 0) for branch, [score] in scores.items()} == {Way.BELOW: True, Way.ABOVE: False}
+
+
+@pytest.mark.parametrize(
+    ("after", "expected"),
+    [("y = Slice(x, [0], [4], [1])", "passed"), ("y = Gather<axis = 1>(x, [0, 1, 3, 2])", "failed")],
+)
+def test_moves_alone_are_settled_by_a_few_distinct_values(monkeypatch, after, expected):
+    owed, counts = exploration.owed_values, []
+    monkeypatch.setattr(exploration, "owed_values", lambda *each: counts.append(len(found := [*owed(*each)])) or found)
+    signature = "(float[2, 8] x) => (float[2, 4] y)"
+    assert status(*pair("y = Gather<axis = 1>(x, [0, 1, 2, 3])", after, signature)) == expected
+    assert counts == [5] * (expected == "passed")

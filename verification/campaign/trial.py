@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from onnx import ModelProto
 
@@ -43,7 +44,7 @@ class Attempt:
     trace: Trace = field(default_factory=Trace)
     recipe: Recipe = field(default_factory=Recipe)
 
-    @property
+    @cached_property
     def fired(self) -> bool:
         """Whether it rewrote anything, or failed at it. Saving a model anew, or storing its Constants, is none."""
         if isinstance(self.result, Finding) or self.trace.fired:

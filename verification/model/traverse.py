@@ -13,11 +13,11 @@ def qualified(node: NodeProto) -> str:
 
 
 def label(node: NodeProto) -> str:
-    return f"{node.op_type} {node.name or next(iter(node.output), '')!r}"
+    return f"{node.op_type} {node.name or ''.join(node.output[:1])!r}"
 
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
-    for attribute in node.attribute:
+    for attribute in node.attribute[:]:  # a slice is read in one call, and so much sooner
         if attribute.type in _WITH_GRAPHS:
             yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
@@ -46,7 +46,7 @@ def operators(model: ModelProto) -> Counter[str]:
 
 def reads(node: NodeProto) -> Iterator[str]:
     """The names that a node takes from around it, with those that its subgraphs take."""
-    yield from filter(None, node.input)
+    yield from filter(None, node.input[:])
     for graph in subgraphs(node):
         own = {entry.name for entry in graph.input} | {tensor.name for tensor in graph.initializer}
         own.update(name for inner in graph.node for name in inner.output)

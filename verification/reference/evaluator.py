@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, NodeProto, OperatorSetIdProto, TensorProto, defs, helper
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto, defs, helper
 
 from ..base.errors import BadInput
 from ..model.model import RANDOM, Array, Feed, Model
@@ -40,9 +40,9 @@ class Decoded:
     """A node's fields. It `is_plain` if its definition needs nothing but its operands and these attributes."""
 
     def __init__(self, node: NodeProto) -> None:
-        self.inputs, self.outputs, self.attributes = [*node.input], [*node.output], attributes_of(node)
+        self.inputs, self.outputs, self.attributes = node.input[:], node.output[:], attributes_of(node)
         self.operator, self.domain, self.name = node.op_type, node.domain, qualified(node)
-        self.has_references = any(a.ref_attr_name for a in node.attribute)
+        self.has_references = any(a.ref_attr_name for a in node.attribute[:])
         self.has_graphs, self.reads = any(subgraphs(node)), [*reads(node)]
         self.is_plain = not (self.has_references or self.has_graphs or "broadcast" in self.attributes)
         self.is_plain &= not _has_odd_flag(self.attributes)
@@ -50,6 +50,10 @@ class Decoded:
 
 def _parts(graph: GraphProto) -> tuple[list[str], list[NodeProto], list[str]]:
     return [entry.name for entry in graph.input], [*graph.node], [entry.name for entry in graph.output]
+
+
+def _context(proto: ModelProto) -> tuple[dict[tuple[str, str, str], FunctionProto], dict[str, int]]:
+    return {(f.domain, f.name, f.overload): f for f in proto.functions}, _opsets(proto.opset_import)
 
 
 def _has_odd_flag(attributes: Mapping[str, Any]) -> bool:
@@ -67,8 +71,7 @@ class Evaluator:
 
     def __init__(self, model: Model, mode: Mode, definitions: Definitions = OPERATORS) -> None:
         self.model, self.mode, self.definitions = model, mode, definitions
-        self.functions = {(f.domain, f.name, f.overload): f for f in model.proto.functions}
-        self.opsets = _opsets(model.proto.opset_import)
+        self.functions, self.opsets = model.decoded(model.proto, _context)
         self._settles = type(mode).settled is not Mode.settled
         self.unknown: list[NodeProto] = []
         self.borrowed: set[str] = set()
@@ -96,10 +99,10 @@ class Evaluator:
         def constant(read: Callable[[Any], Array], tensor: Any) -> Tensor:
             return self.mode.constant(read(tensor))
 
-        dense = partial(movement.dense, model=self.model)
-        return {name: partial(constant, self.model.shared_array, tensor) for name, tensor in tensors.items()} | {
-            sparse.values.name: partial(constant, dense, sparse) for sparse in graph.sparse_initializer
-        }
+        stored = {name: partial(constant, self.model.shared_array, tensor) for name, tensor in tensors.items()}
+        for sparse in graph.sparse_initializer[:]:
+            stored[sparse.values.name] = partial(constant, partial(movement.dense, model=self.model), sparse)
+        return stored
 
     def _step(self, node: NodeProto, scope: Scope, opsets: dict[str, int], arguments: dict[str, Any]) -> None:
         fields = self.model.decoded(node, Decoded)
@@ -270,6 +273,6 @@ def _opsets(imports: Iterable[OperatorSetIdProto]) -> dict[str, int]:
 def attributes_of(node: NodeProto, arguments: Mapping[str, Any] = MappingProxyType({})) -> dict[str, Any]:
     return {
         a.name: arguments[a.ref_attr_name] if a.ref_attr_name else helper.get_attribute_value(a)
-        for a in node.attribute
+        for a in node.attribute[:]
         if not a.ref_attr_name or a.ref_attr_name in arguments
     }

@@ -248,17 +248,22 @@ class Held:
         self.anchor = (self.anchor or session(model, access, {}, None, {})) if model else None
 
     def hold(self, access: Access, jobs: list[tuple[Any, ...]]) -> None:
+        """It raises at the first that does not load."""
         self.sessions = []
-        self.sessions = [(session(model, access, *options), shared) for model, _, shared, *options in jobs]
+        for model, _, shared, *options in jobs:
+            self.sessions.append((session(model, access, *options), shared))
 
     def run_held(self, first: int, feeds: list[dict[str, Any]]) -> list[dict[str, Any] | str]:
         """The outputs of each session from the `first`, up to one that fails, whose error comes last."""
         results: list[dict[str, Any] | str] = []
         try:
-            for (loaded, shared), feed in zip(self.sessions[first:], feeds, strict=False):
+            for number, feed in enumerate(feeds, first):
+                if number >= len(self.sessions):
+                    raise LookupError("the model did not load")
+                loaded, shared = self.sessions[number]
                 results.append(_outputs(loaded, feed, shared))
         except Exception as error:
-            results.append(_in_words(error))
+            results.append(str(error) or type(error).__name__)
         return results
 
 

@@ -9,8 +9,8 @@ from fusecheck.generators import Case
 from fusecheck.generators.graph.builder import InvalidGraph
 
 from ...judge.prepare.validity import checked
-from ...model.model import Feed, Model
-from ...runtimes.runtime import Job, Runtime
+from ...model.model import Model
+from ...runtimes.runtime import Execution, Job, Runtime
 
 ULPS = 16  # of the largest result, beyond which a difference is worth judging
 
@@ -21,18 +21,23 @@ def looks_right(cpu: Runtime, case: Case, rewritten: ModelProto) -> bool:
     if (before.inputs, before.outputs) != (after.inputs, after.outputs) or checked(after):
         return False
 
-    def agree(feeds: list[Feed]) -> bool | None:
-        old, new = cpu.run([Job(model, [*map(model.accepted, feeds)]) for model in (before, after)])
-        if old.failure or new.failure:
-            return None if old.failure else False
-        return all(_are_close(a[name], b[name]) for a, b in zip(old.outputs, new.outputs, strict=True) for name in a)
-
-    if (together := agree(case.feeds)) is not None:
+    jobs = [Job(model, [*map(model.accepted, case.feeds)]) for model in (before, after)]
+    if (together := _agree(*cpu.run(jobs))) is not None:
         return together
-    # The later feeds try sizes and overrides that may not fit.
-    if not case.feeds[1:] or (first := agree(case.feeds[:1])) is None:
-        raise InvalidGraph("it does not run on the CPU provider")
-    return first and all(agree([feed]) is not False for feed in case.feeds[1:])
+    if case.feeds[1:]:  # these try sizes and overrides that may not fit
+        with cpu.holding(jobs) as run:
+            if (first := _agree(*run(case.feeds[0]))) is not None:
+                return first and all(_agree(*run(feed)) is not False for feed in case.feeds[1:])
+    raise InvalidGraph("it does not run on the CPU provider")
+
+
+def _agree(old: Execution | None = None, new: Execution | None = None) -> bool | None:
+    """None if the original does not run."""
+    if not old or old.failure:
+        return None
+    if not new or new.failure:
+        return False
+    return all(_are_close(a[name], b[name]) for a, b in zip(old.outputs, new.outputs, strict=True) for name in a)
 
 
 def _are_close(a: Any, b: Any) -> bool:

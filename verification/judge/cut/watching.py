@@ -1,6 +1,5 @@
 """A run by value that hears what each operation declares."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -47,8 +46,10 @@ class Watched(Metered):
         meter: Meter,
         kept: Scope | None = None,
     ) -> None:
-        self.path, self.section = list[NodeProto](), 0
-        self._turns, self._kept = Counter[tuple[str, int]](), kept
+        self.path: list[NodeProto] = []
+        self.section = 0
+        self._turns: dict[tuple[str, int], int] = {}
+        self._kept = kept
         with watched_by(self):
             super().__init__(model, feed, definitions, meter, _TracingConstants())
 
@@ -57,8 +58,8 @@ class Watched(Metered):
 
     def __call__(self, decision: Decision) -> Array | None:
         key = first_result(self.path[-1]), self.section
-        self._turns[key] += 1
-        return self.note(Place(*key, self._turns[key] % MOST_TURNS), decision)
+        turn = self._turns[key] = self._turns.get(key, 0) + 1
+        return self.note(Place(*key, turn % MOST_TURNS), decision)
 
     def call(self, op: Operation, operands: list[Any], *context: Any, **named: Any) -> Any:
         self.path.append(op.node)
@@ -79,4 +80,4 @@ class Watched(Metered):
 
 
 def first_result(node: NodeProto) -> str:
-    return next(filter(None, node.output), "")
+    return next(filter(None, node.output[:]), "")

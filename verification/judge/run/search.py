@@ -25,7 +25,7 @@ from .sweep import Swept, swept
 
 def sweep_sizes(models: Sequence[Model], plan: Plan, request: Request, ledger: Ledger) -> Swept:
     """Its suspects become probes."""
-    if not plan.sweeps:
+    if not any(plan.thorough or inputs.dimensions or inputs.counting for inputs, _ in plan.sweeps):
         return Swept()
     found = swept(models, plan, request.cpu, request.budget.sweeping_work, request.progress)
     for feed in found.suspects:

@@ -103,7 +103,7 @@ def swept(models: Sequence[Model], plan: Plan, cpu: Runtime | None, work: float,
                 search.beyond_the_guess(inputs, numbers, traces.definitions)
             for feed in inputs.corners() if plan.thorough else ():
                 search.compare(feed, "")
-            search.close(Goal(Aim.SIZES, "all dimensions", turn))
+            search.close(Goal(Aim.SIZES, "all dimensions", turn), varies=False)
     # The sizes are reported. One that only a constant of the model suggested would give that constant away.
     search.result.sizes = {name: [n for n in ran if n in public] for name, ran in search.result.sizes.items()}
     return search.result
@@ -122,7 +122,7 @@ def _runner(models: Sequence[Model], first: Feed, cpu: Runtime | None, by_refere
     """The CPU provider if it runs both, or else the reference."""
     if cpu and sum(model.weight_count for model in models) <= MOST_WEIGHTS:
         with cpu.holding([Job(model, []) for model in models]) as run:
-            if not any(each.failure for each in run(first)):
+            if sum(len(each.outputs) for each in run(first)) == len(models):
                 yield lambda feed: (outputs for each in run(feed) for outputs in each.outputs)
                 return
     yield by_reference
@@ -143,12 +143,15 @@ class _Sweeper:
         self.largest_tried = 0  # of the present dimension
         self.unforeseen = 0.0  # the work of asking the reference, so far
         self.elements = 0  # of the original's outputs, so far
+        self.has_run = False
 
     def begin(self) -> None:
         self.result.gap = self.compare(self.costs.first, "the first input") or 0
         self.limit = max(SUSPECT, NOISIER * self.result.gap)
 
-    def close(self, goal: Goal) -> None:
+    def close(self, goal: Goal, varies: bool = True) -> None:
+        if varies and not self.has_run:
+            self.reasons.append("neither the CPU nor the reference runs the whole original, so no other size was tried")
         self.result.results[goal] = Incomplete(self.reasons[0]) if self.reasons else Done()
         self.reasons = []
 
@@ -162,6 +165,7 @@ class _Sweeper:
         old = next(sides := self.run(feed), None)
         if not old or not all(isinstance(y, np.ndarray) for y in old.values()):
             return None
+        self.has_run = True
         if not any(y.size for y in old.values()):
             self._compare_empty(feed, old, next(sides, None) if self.thorough else old)
             return None

@@ -3,7 +3,7 @@
 So is a form whose result depends on the type in which a kernel computes its coordinates.
 """
 
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -28,50 +28,58 @@ NEAR_A_TIE = 1e-4  # of a pixel. Kernels round such a place either way
 
 def _resize(op: Operation, x: Tensor, *operands: Tensor | None) -> Any:
     mode, transformation = op.get("mode", b"nearest"), op.get("coordinate_transformation_mode", b"half_pixel")
-    rounding = ROUNDINGS.get(op.get("nearest_mode", b"round_prefer_floor"))
+    rounding = op.get("nearest_mode", b"round_prefer_floor")
     is_usual = mode == b"nearest" or (mode == b"linear" and x.unit)
-    if op.opset < 11 or not (is_usual and rounding and transformation in TRANSFORMATIONS and x.value.size):
+    if op.opset < 11 or not (is_usual and rounding in ROUNDINGS and transformation in TRANSFORMATIONS and x.value.size):
         raise NotImplementedError
     for unused in "cubic_coeff_a", "extrapolation_value":
         op.get(unused)
-    places = {
-        axis: [_places(transformation, x.shape[axis], size, kind(scale)) for kind in (np.float64, np.float32)]
-        for axis, (scale, size) in enumerate(_targets(op, x, *filled(operands, 3)[1:]))
-        if scale != 1
-    }
+    _, scales, sizes = filled(operands, 3)
+    given = [each for each in (scales, sizes) if each and each.value.size]
+    if len(given) != 1 or given[0].shape != (len(x.shape),) or "axes" in op.attributes:
+        raise NotImplementedError
+    targets = _targets(x.shape, tuple(given[0].value.tolist()), given[0] is sizes)
     if is_watched():
         declare_resize(op, x, *operands)
     if mode == b"linear":
-        [y], scales = _linear(op, x, {axis: exact for axis, (exact, _) in places.items()}), filled(operands, 3)[1]
+        places = {axis: _places(transformation, x.shape[axis], new, np.float64(scale)) for axis, scale, new in targets}
+        [y] = _linear(op, x, places)
         if scales and scales.value.size and not scales.is_exact:  # a rounded scale moves each place
             off = scales.value + scales.error
             moved = {axis: _places(transformation, x.shape[axis], y.shape[axis], off[axis]) for axis in places}
             y.variance = y.variance + np.square(_linear(op, x.like(x.value), moved)[0].value - y.value)
         return y
-    for axis, (exact, narrow) in places.items():
-        is_near_a_tie = rounding(exact - NEAR_A_TIE) != rounding(exact + NEAR_A_TIE)
-        if (is_near_a_tie & ((exact != narrow) | (2 * exact % 1 != 0))).any():
-            raise NotImplementedError
-        x = x.moved(partial(np.take, indices=rounding(exact).astype(np.intp), axis=axis, mode="clip"))
+    for axis, scale, new in targets:
+        nearest = _nearest(transformation, rounding, x.shape[axis], new, scale)
+        x = x.moved(partial(np.take, indices=nearest, axis=axis, mode="clip"))
     return x.like(x.value, x.variance)
 
 
-def _targets(op: Operation, x: Tensor, scales: Tensor | None, sizes: Tensor | None) -> list[tuple[float, int]]:
-    """The scale and the new size of each axis."""
-    given = [each for each in (scales, sizes) if each and each.value.size]
-    if len(given) != 1 or given[0].shape != (len(x.shape),) or "axes" in op.attributes:
-        raise NotImplementedError
-    if given[0] is sizes:
-        lengths = given[0].value
-        factors = lengths / x.shape
+@lru_cache(maxsize=256)
+def _targets(shape: tuple[int, ...], numbers: tuple[float, ...], are_sizes: bool) -> list[tuple[int, float, int]]:
+    """Each axis that is scaled, with its scale and its new size."""
+    if are_sizes:
+        lengths = np.array(numbers)
+        factors = lengths / shape
     else:
-        factors = given[0].value.astype(np.float32)
-        lengths = np.floor(factors.astype(np.float64) * x.shape)
-        if not np.array_equal(lengths, np.floor(factors * np.array(x.shape, np.float32))):
+        factors = np.array(numbers, np.float32)
+        lengths = np.floor(factors.astype(np.float64) * shape)
+        if not np.array_equal(lengths, np.floor(factors * np.array(shape, np.float32))):
             raise NotImplementedError
-    if not (np.isfinite(lengths) & (lengths > 0)).all() or ((lengths == x.shape) & (factors != 1)).any():
+    if not (np.isfinite(lengths) & (lengths > 0)).all() or ((lengths == shape) & (factors != 1)).any():
         raise NotImplementedError
-    return [*zip(map(float, factors), map(int, lengths), strict=True)]
+    return [(int(axis), float(factors[axis]), int(lengths[axis])) for axis in np.flatnonzero(factors != 1)]
+
+
+@lru_cache(maxsize=32)
+def _nearest(transformation: bytes, rounding: bytes, old: int, new: int, scale: float) -> Array:
+    """The pixel that each one of the result copies."""
+    exact, narrow = (_places(transformation, old, new, kind(scale)) for kind in (np.float64, np.float32))
+    rounded = ROUNDINGS[rounding]
+    is_near_a_tie = rounded(exact - NEAR_A_TIE) != rounded(exact + NEAR_A_TIE)
+    if (is_near_a_tie & ((exact != narrow) | (2 * exact % 1 != 0))).any():
+        raise NotImplementedError
+    return np.asarray(rounded(exact), np.intp)
 
 
 def _places(transformation: bytes, old: int, new: int, scale: np.floating[Any]) -> Array:

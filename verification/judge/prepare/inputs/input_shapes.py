@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from ....base.errors import BadInput
 from ....model import traverse
-from ....model.model import Feed, Model, Shapes
+from ....model.model import Feed, Model, Shapes, once_per_model
 from .decoder import Decoder
 
 Sizer = Callable[[str, int, int], int]  # from a symbol, its axis and the rank
@@ -73,18 +73,28 @@ def sized(model: Model, dims: Dims, size: Sizer, rank: int = 3) -> Shapes:
             else chosen.setdefault(symbol, size(symbol, axis, of_rank))
         )
 
-    return {name: _shape(model, name, rank, dims, once) for name in model.required}
+    return {name: _shape(declared, rank, dims, once) for name, declared in _declared(model).items()}
+
+
+@once_per_model
+def _declared(model: Model) -> dict[str, list[int | str] | None]:
+    """The size or the symbol of each axis of each input, or None if it has no rank."""
+    found: dict[str, list[int | str] | None] = {}
+    for name, type_ in model.required.items():
+        if not (tensor := type_.tensor_type).elem_type:
+            kinds = "a tensor, or a sequence or an optional of tensors"
+            raise BadInput(f"the input {name!r} of {model.path} is not {kinds}")
+        axes = [d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param for d in tensor.shape.dim]
+        found[name] = axes if tensor.HasField("shape") else None
+    return found
 
 
 def terms_of(symbol: str) -> list[str]:
-    return re.split(r"\s*\+\s*", symbol)
+    return re.split(r"\s*\+\s*", symbol) if "+" in symbol else [symbol]
 
 
-def _shape(model: Model, name: str, rank: int, dims: Dims, size: Sizer) -> list[int]:
-    tensor = model.required[name].tensor_type
-    if not tensor.elem_type:
-        raise BadInput(f"the input {name!r} of {model.path} is not a tensor, or a sequence or an optional of tensors")
-    if not tensor.HasField("shape"):
+def _shape(declared: list[int | str] | None, rank: int, dims: Dims, size: Sizer) -> list[int]:
+    if declared is None:
         return [size(str(axis), axis, rank) for axis in range(rank)]
 
     def of(symbol: str, axis: int) -> int:
@@ -92,9 +102,6 @@ def _shape(model: Model, name: str, rank: int, dims: Dims, size: Sizer) -> list[
             return dims[symbol]
         if len(terms := terms_of(symbol)) > 1:
             return sum(of(term, axis) for term in terms)
-        return int(symbol) if symbol.isdecimal() else size(symbol or str(axis), axis, len(tensor.shape.dim))
+        return int(symbol) if symbol.isdecimal() else size(symbol or str(axis), axis, len(declared))
 
-    return [
-        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else of(d.dim_param, i)
-        for i, d in enumerate(tensor.shape.dim)
-    ]
+    return [each if isinstance(each, int) else of(each, axis) for axis, each in enumerate(declared)]
