@@ -53,7 +53,13 @@ def doubled_if(condition, signature=OPEN):
     return pair(f"{condition} f = Where(k, 2., 1.) y = Mul(x, f)", "y = Identity(x)", signature)
 
 
+def floored(divisor):
+    floor, signature = "f = Cast<to = 1>(i) q = {} y = Floor(q)", "(int64[6] i) => (float[6] y)"
+    return pair(floor.format(f"Div(f, {divisor}.)"), floor.format("Mul(f, r)"), signature, r=np.float32(1 / divisor))
+
+
 DECISIONS = {
+    "a reciprocal whose product with 41 is below 1": floored(41),
     "a Relu inside a FusedGemm": pair(
         "g = Gemm(x, w, b) y = Relu(g)",
         'y = com.microsoft.FusedGemm<activation = "Relu">(x, v, b)',
@@ -454,6 +460,7 @@ GUARDS = {
 }
 WRONG = DECISIONS | SIZES | GUESSES | INSIDE | GUARDS
 RIGHT = {
+    "a reciprocal whose product with each multiple of 7 is whole": floored(7),
     "a Softplus without PyTorch's threshold": pair(
         "c = Greater(x, 20.) s = Softplus(x) y = Where(c, x, s)", "y = Softplus(x)"
     ),

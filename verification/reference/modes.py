@@ -138,6 +138,17 @@ class WhereSpecified(ValuesOnly):
     unspecified = math.inf
 
 
+class WhereExact(WhereSpecified):
+    """Values alone, with an infinite error in those that follow from anything that its own type must round."""
+
+    def settled(self, operator: str, operands: Sequence[Tensor], result: Tensor) -> Tensor:
+        if result.unit is None or result.stored is not None:
+            return result
+        return result.like(
+            result.value, np.where(result.value.astype(result.dtype) == result.value, result.variance, np.inf)
+        )
+
+
 class RoundedPerNode(ValuesOnly):
     """Rounds each node's exact result to its type, as ideal kernels would. This shows overflow and cancellation."""
 

@@ -1,5 +1,6 @@
 """The *free values* that every changed region owes: those that its model did not happen to produce."""
 
+import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import cached_property
@@ -23,6 +24,7 @@ from . import probes
 
 Interval = tuple[Array, Array]
 WIDER = 16  # than the activations that were seen, unless a threshold lies further out
+MOST_DIVISORS, MULTIPLES = 2, 16
 FEW_ELEMENTS, TINY = 16, 1e-12
 FEWEST_DRAWS, MOST_DRAWS, DRAWING_WORK = 1, 22, 1e6  # beyond those that every region gets; the work is in elements
 
@@ -152,6 +154,7 @@ def _values(domain: Domain, thorough: bool) -> Iterator[Feed]:
         yield from _coincidences(domain)
         yield from _undefined(domain)
         yield from _odd_ones_out(domain)
+        yield from _multiples(domain)
     shapes = {name: list(base[name].shape) for name in domain.free}
     for number, draw in enumerate(islice(probes.draws(domain.random, telling_numbers(models), reach), count)):
         with np.errstate(over="ignore"):
@@ -170,6 +173,16 @@ def around(domain: Domain, feed: Feed) -> Iterator[Feed]:
         half = random.random(noise.shape) < 1 / 2
         scaled = (scale * feed[name].astype(np.float64) for scale in (-1, 1 / WIDER, WIDER, WIDER**2))
         yield from (feed | {name: np.asarray(x)} for x in (*scaled, noise, -noise, np.where(half, noise, feed[name])))
+
+
+def _multiples(domain: Domain) -> Iterator[Feed]:
+    """Whole multiples of each whole divisor that the result lacks. At those a quotient lies on the edge of a step."""
+    old, new = (numbers_of([model], frozenset({"Div", "Mod"})) for model in domain.region.models)
+    divisors = [x for x in old if x not in new and x == int(x) and abs(math.frexp(x)[0]) != 0.5]
+    size = max((domain.base[name].size for name in domain.peaks), default=0)
+    for divisor, start in product(divisors[:MOST_DIVISORS], range(0, MULTIPLES, size) if size else ()):
+        counts = {name: np.arange(domain.base[name].size).reshape(domain.base[name].shape) for name in domain.peaks}
+        yield domain.base | {name: np.asarray(divisor * (1.0 + (start + n) % MULTIPLES)) for name, n in counts.items()}
 
 
 def _odd_ones_out(domain: Domain) -> Iterator[Feed]:

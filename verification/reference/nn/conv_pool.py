@@ -90,7 +90,10 @@ class Window:
     def taps(self, image: Array, padding: Any = 0, beyond: Any = 0) -> Iterator[Array]:
         """What each tap of the kernel sees."""
         patches = self.patches(image, padding, beyond)
-        return (patches[:, :, *tap] for tap in itertools.product(*map(range, self.kernel)))
+        return (patches[:, :, *tap] for tap in self.each_tap())
+
+    def each_tap(self) -> Iterator[Any]:
+        return itertools.product(*map(range, self.kernel))
 
 
 def _with_bias(y: Tensor, bias: Tensor | None) -> Tensor:
@@ -111,7 +114,7 @@ def conv(op: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = None) -
             total: Any = filters.reshape(groups, -1, depth) @ patches.reshape(len(image), groups, depth, places)
         else:
             total = 0
-            for tap in np.ndindex(*window.kernel):
+            for tap in window.each_tap():
                 columns = patches[:, :, *tap].reshape(len(image), groups, weight.shape[1], places)
                 total += np.ascontiguousarray(filters[..., *tap]).reshape(groups, -1, weight.shape[1]) @ columns
         return np.asarray(total.reshape(len(image), len(filters), *window.sizes))
@@ -133,7 +136,7 @@ def _conv_transpose(op: Operation, x: Tensor, weight: Tensor, bias: Tensor | Non
     shape = batch, groups * weight.shape[1], *np.maximum(whole, front + sizes).tolist()
     kept = [*map(slice, front.tolist(), (front + sizes).tolist())]
     slices = [[slice(n * a.gap, n * a.gap + a.length * a.stride, a.stride) for n in range(a.taps)] for a in window.axes]
-    places = [*zip(itertools.product(*map(range, window.kernel)), itertools.product(*slices), strict=True)]
+    places = [*zip(window.each_tap(), itertools.product(*slices), strict=True)]
 
     def product(image: Array, filters: Array) -> Array:
         total, columns = np.zeros(shape), image.reshape(batch, groups, depth, math.prod(x.shape[2:]))

@@ -20,7 +20,7 @@ from ....model.model import Array, Feed, Model
 from ....model.traverse import all_nodes
 from ....reference.bounded_tensor import FLOAT64_NOISE, Tensor, in_pieces, precision, tensors_in_pieces
 from ....reference.evaluator import Evaluation, signature
-from ....reference.modes import ErrorBounded, Mode, OverflowDetector, Perturbed, RoundedPerNode, ValuesOnly
+from ....reference.modes import ErrorBounded, Mode, OverflowDetector, Perturbed, RoundedPerNode, ValuesOnly, WhereExact
 from ....reference.operation import CannotJudge
 from ....reference.registry import FUSED
 from ....reference.tolerant_modes import FOLDING_EPS, CalibratedLossTolerance, Change, FoldingTolerance, LossTolerance
@@ -101,11 +101,36 @@ class Comparison:
                 continue
             if self.terms.lossy:
                 return None
+            if turned := self._turned_at_a_whole_number(expected, found):
+                return turned
             if any(_far_apart(expected[name], found[name]) for name in expected.keys() & found.keys()):
                 raise CannotJudge("the results lie far apart, but rounding could explain any result")
             # Casts that moved may round elsewhere, but no more than the original's own types do.
             return self._first(lambda _, a, __: BOUNDS * a.error) if old.absorbed else None
         return difference
+
+    def _turned_at_a_whole_number(self, expected: Outputs, found: Outputs) -> Difference | None:
+        """A rounded constant may turn a step, as few floats lie at its edge. Whole numbers do: ⌊41 · (1/41)⌋ is 0.
+
+        So on those, what the original computes exactly must also come out of the result in its own types.
+        """
+        if not all((x == np.trunc(x)).all() for x in self.feed.values() if is_float(x.dtype)):
+            return None
+
+        def is_far(a: Tensor, b: Tensor) -> Array:
+            with np.errstate(all="ignore"):
+                return np.asarray(np.abs(b.value.astype(np.float64) - a.value) > FAR_ULPS * _eps(a) * a.peak)
+
+        for name, a in expected.items():
+            if name in found and a.dtype.kind != "O" and (off := is_far(a, found[name])).any():
+                old, new = self._run(self.pair.before, WhereExact()).outputs[name], self._rounded[name]
+                if a.shape == old.shape == new.shape:
+                    shown = np.where(
+                        off & (old.error == 0) & (old.value == a.value) & is_far(a, new), new.value, a.value
+                    )
+                    if difference := self._differs(name, a, a.like(shown), lambda *_: np.zeros(())):
+                        return difference
+        return None
 
     def _tolerant_modes(self) -> Iterator[tuple[FoldingTolerance, FoldingTolerance]]:
         """For each side, the modes under which the two may agree, the most tolerant last."""
