@@ -3,9 +3,9 @@
 import copy
 
 import numpy as np
-from onnx import compose
+from onnx import compose, helper, numpy_helper
 
-from rewrite_pairs import OPEN, XZ, X, having
+from rewrite_pairs import OPEN, XZ, X, having, spelt
 
 RANDOM = np.random.default_rng(0)
 VECTOR, TOKENS = "(float[n] x) => (float[m] y)", "(int64[1, 4] i) => (float[1, 4, 2] y)"
@@ -458,8 +458,150 @@ GUARDS = {
         "c = Greater(x, 10.) s = Softplus(x) y = Where(c, x, s)", "y = Softplus(x)"
     ),
 }
-WRONG = DECISIONS | SIZES | GUESSES | INSIDE | GUARDS
+
+
+def quick_gelu_beside_its_function(alpha):
+    """The function's body is x·σ(x), and the kernel's x·σ(αx)."""
+    body = '<domain: "com.microsoft", opset_import: ["" : 17]> QuickGelu (a) => (b) {s = Sigmoid(a) b = Mul(a, s)}'
+    return spelt("s = Sigmoid(x) y = Mul(x, s)"), spelt(
+        f"y = com.microsoft.QuickGelu<alpha = {alpha}>(x)", functions=body
+    )
+
+
+def with_sparse_default(models):
+    for each in models:
+        values, places = numpy_helper.from_array(np.float32([1]), "z"), numpy_helper.from_array(np.int64([0]))
+        each.graph.sparse_initializer.append(helper.make_sparse_tensor(values, places, [2, 8]))
+    return models
+
+
+GRID, HEADS = (
+    RANDOM.normal(0, 1, (90, 90)).astype("f4"),
+    "com.microsoft.GroupQueryAttention<num_heads = 1, kv_num_heads = 1>",
+)
+STEP = (
+    "(float[2, 1, 16] q, float[2, 1, 8, 16] k, float[2, 1, 8, 16] v, int32[2] n, int32 t) => "
+    "(float[2, 1, 16] y, float[2, 1, a, 16] K, float[2, 1, a, 16] V)"
+)
+CACHES = "u = Unsqueeze(x, [1]) a = Concat<axis = 2>(p, u) b = Concat<axis = 2>(q, u) "
+CACHES += "n = Size({}) f = Cast<to = 1>(n) y = Div(x, f)"
+UNSEEN = {
+    "a dead node that rejects odd sizes": pair("y = Relu(x)", "d = Reshape(x, [-1, 2]) y = Relu(x)", VECTOR),
+    "a function that the runtime replaces by its kernel": quick_gelu_beside_its_function(1.702),
+    "a constant that is merged into an overridable one": pair(
+        "y = Mul(x, 2) z = Add(x, k)",
+        "y = Mul(x, k) z = Add(x, k)",
+        "(int64[4] x, int64 k) => (int64[4] y, int64[4] z)",
+        k=np.int64(2),
+    ),
+    "a sparse default that is folded": with_sparse_default(
+        pair("d = Mul(z, 0.03125) y = Add(x, d)", "y = Add(x, e)", XZ, e=np.eye(1, 16, dtype="f4").reshape(2, 8) / 32)
+    ),
+    "a vector of which one element is a count": pair(
+        *(
+            f"h = Slice(p, [0], [1]) n = Cast<to = 7>(h) y = Tile(x, n) r = {op}(p) z = Tanh(r)"
+            for op in ("Relu", "Identity")
+        ),
+        "(float[6] p, float[3] x) => (float[m] y, float[6] z)",
+    ),
+    "a matrix of which one column is an index": pair(
+        *(f"c = Slice(x, [0], [1], [1]) y = Gather(t, c) n = Cast<to = {to}>(x) z = Cast<to = 1>(n)" for to in (7, 3)),
+        "(int64[4, 3] x) => (float[4, 1, 2] y, float[4, 3] z)",
+        t=TABLE[:10],
+    ),
+    "one length for all rows of a cache": pair(
+        f"y, K, V = {HEADS}(q, q, q, k, v, n, t)", f"m = Gather(n, [0, 0]) y, K, V = {HEADS}(q, q, q, k, v, m, t)", STEP
+    ),
+    "one length for two caches": pair(
+        *map(CACHES.format, "ba"),
+        "(float[B, S, 4] x, float[B, 1, P, 4] p, float[B, 1, Q, 4] q) => "
+        "(float[B, S, 4] y, float[B, 1, c, 4] a, float[B, 1, d, 4] b)",
+    ),
+    "a text in an attribute": pair(
+        *(f'c = Constant<value_string = "{text}">() y = Equal(x, c)' for text in ("<PAD>", "<pad>")),
+        "(string[4] x) => (bool[4] y)",
+        19,
+    ),
+    "a row of a table that an input scales": pair(
+        *(f"w = Mul({table}, g) y = Gather(w, i)" for table in "tu"),
+        "(int64[2] i, float[2] g) => (float[2, 2] y)",
+        t=TABLE[:5000],
+        u=changed(TABLE[:5000], 1234),
+    ),
+    "one cell of a table with two indices": pair(
+        "y = GatherND(t, i)", "y = GatherND(u, i)", "(int64[2, 2] i) => (float[2] y)", t=GRID, u=changed(GRID, (71, 37))
+    ),
+    "a filter that lets just one element through": pair(
+        "m = Greater(x, 0.) y = Compress(x, m)",
+        "r = Relu(x) n = NonZero(r) i = Squeeze(n) y = Gather(x, i)",
+        "(float[64] x) => (float[m] y)",
+    ),
+}
+WRONG = DECISIONS | SIZES | GUESSES | INSIDE | GUARDS | UNSEEN
+PEAK, SCORED = "p = ArgMax(z) ", "(float[2000] z, float[2000, 4] x) => (float[m] y)"
+PHRASE = "e = Equal(i, [11, 523, 97, 4001, 35, 260]) f = Cast<to = 1>(e) h = ReduceMin(f) "
+# No search is sure to find their witnesses, but none of them may pass.
+OUT_OF_REACH = {
+    "a clamp on a start that follows from the data": pair(
+        *(
+            PEAK + f"s = {s} e = Add(s, 2) c = Slice(x, s, e) y = Reshape(c, [-1])"
+            for s in ("Min(p, 1998)", "Identity(p)")
+        ),
+        SCORED,
+    ),
+    "a Slice whose length follows from the data": pair(
+        *(
+            PEAK + f"s = Slice(x, p, [2000]) q = {op}(s) r = ReduceMean<axes = [0]>(q) y = Reshape(r, [-1])"
+            for op in ("Identity", "Squeeze")
+        ),
+        SCORED,
+    ),
+    "a factor that looks like a mask": pair(
+        *(
+            PHRASE + f"g = Greater(i, 0) k = Cast<to = 1>(g) w = Add(k, h) u = {u} y = Mul(u, w)"
+            for u in ("Mul(x, w)", "Identity(x)")
+        ),
+        "(int64[6] i, float[6] x) => (float[6] y)",
+    ),
+    "a twin that NaN can reach": pair(
+        *(
+            f"m = ReduceSum(x) {test('y', 'm')} {NEAR} n = Neg(near) u = Log(n) {test('z', 'u')}"
+            for test in ("{0}l = Less({1}, 6.) {0} = Not({0}l)".format, "{} = GreaterOrEqual({}, 6.)".format)
+        ),
+        "(float[2, 8] x) => (bool[1, 1] y, bool[1, 1] z)",
+        **CENTRE,
+    ),
+    "a size in a branch that no probe takes": pair(
+        *(
+            either(
+                PHRASE + "k = Cast<to = 9>(h)",
+                f"s = Squeeze({operands}) p = Softmax<axis = 0>(s) u = Reshape(p, [-1])",
+                "v = Reshape(x, [-1])",
+            )
+            for operands in ("x, [1]", "x")
+        ),
+        "(int64[6] i, float[n, 1, 4] x) => (float[m] y)",
+    ),
+}
+HALVING = "y = Loop(200, k, {})<body = b (int64 i, bool c, float[] v) => (bool d, float[] o) "
+HALVING += "{{o = Mul(v, 0.5) {} d = Greater(q, 4.)}}>"
+TOO_LARGE = "a = Abs(x) m = ReduceMax<keepdims = 0>(a) k = Greater(m, 4.) "
+UNTIL = "t = Size(i) k = Equal(t, t) y = Loop(t, k, 0.)<body = b (int64 n, bool c, float a) => (bool d, float o) "
+UNTIL += "{j = Gather(i, n) e = Equal(j, 50256) d = Not(e) v = Gather(x, n) o = Add(a, v)}>"
 RIGHT = {
+    "a Loop up to the first end token, as a mask": pair(
+        UNTIL,
+        "e = Equal(i, 50256) f = Cast<to = 7>(e) c = CumSum<exclusive = 1>(f, 0) k = Equal(c, 0) v = Where(k, x, 0.) "
+        "y = ReduceSum<keepdims = 0>(v)",
+        "(int64[6] i, float[6] x) => (float y)",
+    ),
+    "a Loop that halves a factor in place of its tensor": pair(
+        TOO_LARGE + HALVING.format("x", "p = Abs(o) q = ReduceMax<keepdims = 0>(p)"),
+        TOO_LARGE + HALVING.format("1.", "q = Mul(m, o)").replace("y =", "g =", 1) + " y = Mul(x, g)",
+    ),
+    "indices from the end, by a remainder": pair(
+        "y = Gather(t, i)", "j = Mod(i, 30) y = Gather(t, j)", TOKENS, t=TABLE[:30]
+    ),
     "a reciprocal whose product with each multiple of 7 is whole": floored(7),
     "a Softplus without PyTorch's threshold": pair(
         "c = Greater(x, 20.) s = Softplus(x) y = Where(c, x, s)", "y = Softplus(x)"

@@ -124,8 +124,8 @@ def probes_count_and_their_faults_reach_the_output():
 
 
 def a_result_cannot_widen_its_bound_in_float64():
-    cancelling = spelt("t = Tanh(x) k = Sub(1234568.1, 1234567.) y = Mul(t, k)")
-    return kinds(spelt("y = Tanh(x)"), cancelling) == ["wrong"] and status("a large offset that cancels") == "failed"
+    cancelling = spelt("t = Sin(x) k = Sub(1234568.1, 1234567.) y = Mul(t, k)")
+    return kinds(spelt("y = Sin(x)"), cancelling) == ["wrong"] and status("a large offset that cancels") == "failed"
 
 
 def an_overflow_in_the_results_own_types_is_a_difference():

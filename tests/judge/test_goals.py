@@ -13,7 +13,7 @@ from fusecheck.verification.reference.evaluator import rejection
 from fusecheck.verification.reference.kinds import Extent, Lookup
 from fusecheck.verification.reference.ops import declared
 from fusecheck.verification.reference.registry import OPERATORS
-from hidden_faults import RIGHT, WRONG, pair
+from hidden_faults import OUT_OF_REACH, RIGHT, WRONG, pair
 from rewrite_pairs import OPEN
 from support import checked
 
@@ -21,6 +21,17 @@ from support import checked
 @pytest.mark.parametrize("name", WRONG)
 def test_a_hidden_fault_is_found(name):
     assert [str(finding.kind) for finding in checked(*WRONG[name]).findings] in (["wrong"], ["invalid"])
+
+
+@pytest.mark.parametrize("name", OUT_OF_REACH)
+def test_a_fault_whose_witness_is_hard_to_find_does_not_pass(name):
+    judgement = checked(*OUT_OF_REACH[name])
+    assert [str(each.kind) for each in judgement.findings] == ["wrong"] or "it differs on values" in judgement.unmet[0]
+
+
+def test_a_text_in_an_attribute_is_the_same_as_in_a_tensor():
+    constants = (f"c = Constant<{value}>() y = Equal(x, c)" for value in ('value_string = "é"', 'value = string {"é"}'))
+    assert checked(*pair(*constants, "(string[4] x) => (bool[4] y)", 19)).verdict.passed
 
 
 @pytest.mark.parametrize("name", RIGHT)

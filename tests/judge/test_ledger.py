@@ -19,7 +19,7 @@ from fusecheck.verification.judge.propose import climb, inside, witnesses
 from fusecheck.verification.judge.run import search, sweep
 from fusecheck.verification.judge.run.explore import branches, exploration, observer
 from generated_pairs import pairs
-from hidden_faults import DECISIONS, RIGHT, SIZES, WRONG, beside, pair
+from hidden_faults import DECISIONS, RIGHT, SIZES, WRONG, beside, pair, quick_gelu_beside_its_function
 from rewrite_pairs import OPEN
 from support import checked, fused
 
@@ -145,7 +145,7 @@ OVERRIDDEN = pair("y = Mul(x, g)", "y = Mul(g, x)", "(float[4] x, float g) => (f
 @pytest.mark.parametrize("aim", Aim)
 def test_a_goal_that_nobody_records_is_not_verified(aim, monkeypatch):
     record, options = Ledger.record, {"max_loss": 0.1} if aim == Aim.LOSS else {}
-    models = OVERRIDDEN if aim == Aim.OVERRIDES else EVERYTHING
+    models = {Aim.OVERRIDES: OVERRIDDEN, Aim.KERNELS: quick_gelu_beside_its_function(1.0)}.get(aim, EVERYTHING)
     assert checked(*models, **options).verdict.passed
     monkeypatch.setattr(Ledger, "record", lambda self, goal, result: goal.aim == aim or record(self, goal, result))
     verdict = checked(*models, **options).verdict

@@ -248,7 +248,7 @@ def test_a_limit_that_a_loop_never_reaches_must_be_kept():
         return model(f"y = Loop(most, go, x)<body = b {body}>", f"(float x) => (float y) {constants % most}")
 
     uncapped = checked(*(halving(most, "Div(h, two)", "Greater(g, two)") for most in (100, 2**40)))
-    assert "Loop 'y' or its operands changed" in uncapped.unmet[0]
+    assert "Loop 'y' never ran to its limit" in uncapped.unmet[0]
     assert status(*(halving(100, step, "Less(i, few)") for step in ("Div(h, two)", "Mul(h, half)"))) == "passed"
 
 

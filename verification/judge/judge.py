@@ -8,7 +8,7 @@ from itertools import islice, pairwise
 
 from ..model.adapters import with_floats_of, with_tensors_only
 from ..model.index import Index
-from ..model.model import Model
+from ..model.model import Feed, Model
 from ..model.noise import without_chance
 from ..model.toposort import Malformed, put_in_order
 from ..model.traverse import label
@@ -30,6 +30,7 @@ from .prepare.inputs.decoder import ONE_AT_A_TIME, newly_grouped
 from .prepare.inputs.roles import has_fixed_scales
 from .prepare.narrowing.guesses import guesses
 from .prepare.overrides import NEAR_DEFAULTS, as_inputs, has_large_ones
+from .prepare.stand_ins import without_stand_ins
 from .propose.windows import moves_thresholds
 from .propose.witnesses import Witnesses
 from .request import Request, Rewrite
@@ -137,6 +138,8 @@ class _Judging:
                 self._state_guesses(regions.cut_points)
             if plan.thorough and not (self.is_faulty or result.unjudged or pair.terms.lossy):
                 self._override(regions.cut_points)
+            if plan.thorough and not self.is_faulty and (by_kernels := without_stand_ins(pair)):
+                self._judge_too(Goal(Aim.KERNELS), by_kernels)
             if self.is_faulty:
                 return self._not_run(FAULTY)
             declared = (interface.misdeclared(pair.before, pair.after, shapes) for shapes in traces.shapes)
@@ -147,6 +150,8 @@ class _Judging:
             if pair.terms.max_loss is not None:
                 self._measure_losses(regions, pair.terms.max_loss)
             self._run_whole(traces)
+            if plan.thorough and swept.refused:
+                self._run_refused(swept.refused)
             self._run_at_other_sizes(plan)
         if not pair.terms.empty and all(feed and not any(x.size for x in feed.values()) for feed in pair.feeds):
             result.unjudged = "the inputs are empty"
@@ -159,6 +164,10 @@ class _Judging:
         if budget.in_detail:  # a new declaration must hold at every size
             old, new = (side.model.proto.graph.output for side in sides)
             changed += [entry.name for entry in new if entry not in old and entry.name not in changed]
+            # A runtime also runs dead nodes, and plans its memory by the annotations.
+            before, after = self.pair.before.proto.graph, self.pair.after.proto.graph
+            if not changed and (before.node, before.value_info) != (after.node, after.value_info):
+                changed = self.pair.after.outputs
         parts = [side.outline(changed) for side in sides if changed]
         return parts if parts and (budget.in_detail or moves_thresholds(parts)) else []
 
@@ -170,12 +179,16 @@ class _Judging:
 
     def _override(self, cut_points: CutPoints) -> None:
         """Judge the pair again in float64, with its small overridable initializers as inputs."""
-        pair, request, result = self.pair, self.request, self.result
-        read = cut_points.old.sources(cut_points.changed_outputs()) if pair.before.overridable else ()
-        result.assumptions += [NEAR_DEFAULTS] * has_large_ones(pair.before, read)
-        if not (rewrite := as_inputs(pair.before, pair.after, read, pair.feeds[0])):
-            return
-        self.ledger.add([goal := Goal(Aim.OVERRIDES)])
+        pair, changed = self.pair, cut_points.changed_outputs() if self.pair.before.overridable else []
+        read = {*changed, *cut_points.old.sources(changed), *cut_points.new.sources(changed)}
+        self.result.assumptions += [NEAR_DEFAULTS] * has_large_ones(pair.before, read)
+        if rewrite := as_inputs(pair.before, pair.after, read, pair.feeds[0]):
+            self._judge_too(Goal(Aim.OVERRIDES), rewrite)
+
+    def _judge_too(self, goal: Goal, rewrite: Rewrite) -> None:
+        """Another reading of the pair, in float64."""
+        request, result = self.request, self.result
+        self.ledger.add([goal])
         rewrite = replace(rewrite, irrationals=self.rewrite.irrationals, target=self.rewrite.target)
         [other] = judge([rewrite], replace(request, runtimes=(), kernels=[*request.runtimes, *request.kernels]))
         result.assumptions += [each for each in other.assumptions if each not in result.assumptions]
@@ -396,6 +409,15 @@ class _Judging:
                 found.finding = None
             self._record_whole(runtime.name, found)
         result.elements += compared
+
+    def _run_refused(self, feed: Feed) -> None:
+        """Float64 saw no fault at these sizes, as it reads neither dead nodes nor annotations."""
+        if self.result.new_findings or not (cpu := self.request.cpu) or cpu not in self.request.runtimes:
+            return
+        pair = replace(self.pair, feeds=[feed])
+        if finding := run_whole(cpu, pair, {})[0].finding:
+            example = Counterexample(pair.before, pair.after, [feed], feed)
+            self.result.findings.append(replace(finding, counterexample=example))
 
     def _run_at_other_sizes(self, plan: Plan) -> None:
         result, work = self.result, self.rewrite.kernel_work or self.request.budget.kernel_work

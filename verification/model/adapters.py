@@ -11,6 +11,7 @@ from .model import Model
 
 NARROW_FLOATS = TensorProto.FLOAT16, TensorProto.BFLOAT16
 ELEMENTS = " (elements)"  # ends the name of the tensor that holds a sequence's, along its first axis
+RAGGED = " (is ragged)"
 
 
 def with_floats_of(original: Model, result: Model) -> Model:
@@ -116,7 +117,7 @@ class _Nodes(list[NodeProto]):
         begun = steps.op(f"{name} (begun)", "SequenceInsert", alike, first, zero)
         ended = _branch(helper.make_node("SequenceInsert", [begun, last], [f"{name} (ended)"]), *steps)
         even = _branch(helper.make_node("SplitToSequence", [middle.name], [f"{name} (even)"], keepdims=0))
-        self.op(name, "If", flag := f"{name} (is ragged)", then_branch=ended, else_branch=even)
+        self.op(name, "If", flag := name + RAGGED, then_branch=ended, else_branch=even)
         return [middle, *ends, helper.make_tensor_value_info(flag, TensorProto.BOOL, [])]
 
     def unpacked(self, name: str, type_: TypeProto) -> list[ValueInfoProto]:

@@ -33,8 +33,9 @@ class Index:
                 proto = onnx.inliner.inline_local_functions(_with_defaults(proto))
         self.model = model.derived(proto)
         self.stored = {tensor.name: tensor for tensor in proto.graph.initializer}
-        self.sparse = {sparse.values.name: sparse for sparse in proto.graph.sparse_initializer}
-        self.data = set(model.required) - self.sparse.keys()
+        self.sparse = {each.values.name: each for each in proto.graph.sparse_initializer}
+        self.sparse = {name: each for name, each in self.sparse.items() if name not in model.inputs}
+        self.data = set(model.required)
         self._place(list(proto.graph.node))
         for node, reads in zip(self.nodes, self.reads, strict=True):
             if model.draws(node) or (node.op_type not in MEASURING and not self.data.isdisjoint(reads)):

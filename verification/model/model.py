@@ -147,7 +147,8 @@ class Model:
     @cached_property
     def strings(self) -> list[str]:
         """The texts that its nodes list or store, such as the keys of a LabelEncoder."""
-        listed = (text for node in traverse.all_nodes(self.proto) for a in node.attribute for text in a.strings)
+        attributes = (a for node in traverse.all_nodes(self.proto) for a in node.attribute)
+        listed = (text for a in attributes for text in ([a.s] if a.name == "value_string" else a.strings))
         stored = (text for tensor in traverse.tensors(self.proto) for text in tensor.string_data)
         return list(dict.fromkeys(text.decode(errors="replace") for text in (*listed, *stored)))
 

@@ -120,6 +120,7 @@ class Lookup:
     index: Tensor
     keys: Array | range  # an index into a range may count from its end
     table: Array | None = None
+    grid: tuple[int, ...] = ()  # the sizes of the axes that the keys run through, if there are several
 
 
 @dataclass(frozen=True)
@@ -140,10 +141,11 @@ class Stride:
 
 @dataclass(frozen=True)
 class Cap:
-    """A Loop stopped by itself after `done` trips, and would have been stopped after `most`."""
+    """A Loop has `done` so many of at `most` so many trips. Unless that limit `has_stopped` it, it stopped itself."""
 
     done: int
     most: int
+    has_stopped: bool
 
 
 @dataclass(frozen=True)

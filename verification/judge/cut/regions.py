@@ -16,7 +16,7 @@ from ...model.traverse import label
 from ...reference.modes import PARTIAL
 from ..finding import Finding
 from ..pair import Pair, Terms
-from ..prepare.inputs.roles import MOVING, TABLES, Use, uses_of
+from ..prepare.inputs.roles import MOVING, TABLES, Role, Use, uses_of
 from ..run.compare.device import ADAPTERS
 from .cut_points import Cut, CutPoints
 
@@ -113,6 +113,12 @@ class Regions:
         """Whether the original makes it from integers, without a table, and it took just two values."""
         old = self.cut_points.old
         if not self.cut_points.traces.is_mask(name) or self.depends_on_floats(name):
+            return False
+        sources, traces = old.sources([name]) & old.data, self.cut_points.traces
+        # Unless it follows from masks, a part of it that never moved may yet give it a third value.
+        if any(self.uses[each].role != Role.MASK for each in sources & self.uses.keys()) and any(
+            traces.has(0, each) and traces.values_of(each).size == 1 for each in sources
+        ):
             return False
         nodes = (old.nodes[place] for place in old.cone([name], lambda _: False)[0])
         return not any(

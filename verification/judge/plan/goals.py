@@ -99,7 +99,8 @@ def planned(regions: Regions, request: Request, parts: Sequence[Model]) -> Plan:
 
     changed = plan.changed
     if plan.thorough:
-        plan.filled = {name: fullest(traces, name) for name in filters(old, (n for r in changed for n in r.inputs))}
+        ends = (name for region in changed for name in (*region.inputs, *(cut.before for cut in region.cuts)))
+        plan.filled = {name: fullest(traces, name) for name in filters(old, ends)}
         trace_few(traces, plan.filled)
     nodes = [{first_result(node) for r in changed for node in (r.before, r.after)[side].nodes} for side in (0, 1)]
     models = [side.model for side in sides]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -38,7 +38,7 @@ def owed_integers(domain: Domain, rows: Sequence[Array], differs: Callable[[Feed
         is_owed = values.dtype == object or (uses[name].role == Role.FREE and _all_values(domain, name) is not None)
         if is_owed and next(feeds, None):
             return f"not all {len(values):,} values of {name!r} were tried"
-        if any(map(differs, _beyond_the_guess(domain, name))):
+        if any(map(differs, chain(_cells(domain, name, rows), _beyond_the_guess(domain, name)))):
             return ""
     any(map(differs, _pairs(domain, [n for n in names if uses[n].role in (Role.FREE, Role.DIVISOR)])))
     return ""
@@ -62,6 +62,12 @@ def in_batches(domain: Domain, name: str, values: Array) -> Iterator[Feed]:
     if copies > 1 and not _takes(domain, _batch(domain, name, given.ravel(), copies)):
         copies = 1
     return (_batch(domain, name, values[start:], copies) for start in range(0, len(values), copies * given.size))
+
+
+def _cells(domain: Domain, name: str, rows: Sequence[Array]) -> Iterator[Feed]:
+    """For an input whose last axis holds the coordinates of a cell in a table."""
+    for cells in (each for each in rows if each.ndim == 2 and each.shape[1:] == domain.base[name].shape[-1:]):
+        yield from islice(in_batches(domain, name, cells.ravel()), most_runs(domain))
 
 
 def _beyond_the_guess(domain: Domain, name: str) -> Iterator[Feed]:
@@ -146,10 +152,10 @@ def _batch(domain: Domain, name: str, values: Array, copies: int) -> Feed:
 def _values(domain: Domain, name: str, rows: Sequence[Array]) -> Array:
     use, dtype = domain.filler.uses[name], domain.base[name].dtype
     is_hashed = use.role == Role.INDEX and not use.is_direct and any(each.name == name for each in domain.assumptions)
-    if use.role == Role.FREE or dtype.kind == "O" or is_hashed:
+    if use.role in (Role.FREE, Role.BOUND) or dtype.kind == "O" or is_hashed:
         every = _all_values(domain, name)
         return _near_constants(domain, *_limits(domain, name)) if every is None else every
-    owed = [each for each in rows if each.size and each.dtype.kind in "iu"]
+    owed = [each for each in rows if each.size and each.ndim == 1 and each.dtype.kind in "iu"]
     if owed and (use.role == Role.POSITION or (use.role == Role.INDEX and not use.limit)):
         return np.unique(np.concatenate(owed))
     if use.role != Role.INDEX or not use.limit:

@@ -20,6 +20,7 @@ class Aim(Enum):
     COUNTS = "the values of {}"
     FILTER = "the sizes that {} can have"
     OVERRIDES = "the overridable initializers as inputs"
+    KERNELS = "the operators for which a local function stands in"
     LOSS = "the loss of the outputs"
     RUN = "the whole result on {}"
     REFERENCE = "the reference's own errors"

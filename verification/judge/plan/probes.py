@@ -155,6 +155,7 @@ def _shapes(model: Model, changed: Sequence[Model], dims: Dims, first: Shapes) -
         ({}, sizer(1, n)) for n in lengths
     ]
     seen, decoder = [first], Decoder.tying(model, dims, first)
+    yield from islice(decoder.untied(first, dims), MOST_ALONE) if decoder else ()
     for fixed, size in filter(None, chain.from_iterable(zip_longest(single, long))):
         for shapes in variants(model, {**fixed, **dims}, size, max(map(len, first.values()), default=0)):
             shapes = decoder.tied(shapes) if decoder else shapes

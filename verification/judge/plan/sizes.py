@@ -370,7 +370,7 @@ def _margins(decision: Decision) -> list[Margin]:
                 Margin(float(index.value.max()) - row, Lookup, table=table[row : row + 1] if rows[1:] else table)
                 for row in rows
             ]
-        case Cap(done, most):
+        case Cap(done, most) if done < most:
             return [Margin(done - most, Extent)]
         case Overflow(x, at) if x.value.size:
             return [Margin(float(x.value.max()) - at, Extent)]

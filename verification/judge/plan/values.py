@@ -4,27 +4,28 @@ import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import cached_property
-from itertools import islice, product
+from itertools import chain, islice, product
 
 import numpy as np
 
 from ...base.dtypes import is_float
 from ...model.index import Index
 from ...model.model import Array, Feed
-from ...model.traverse import qualified, reads
+from ...model.traverse import all_nodes, qualified, reads
 from ...reference.bounded_tensor import Tensor
+from ...reference.ops.declared import has_size_from_data
 from ...reference.ops.movement import MOVES
 from ..cut.regions import Region
 from ..prepare.inputs.dictionary import LARGEST, THRESHOLDS, numbers_of, telling_numbers
 from ..prepare.inputs.filler import Filler
-from ..prepare.inputs.roles import MIXING, Role, uses_of
+from ..prepare.inputs.roles import MIXING, Role, Use, uses_of
 from ..prepare.narrowing.assumptions import Assumption, constrained
 from ..prepare.narrowing.ranges import between
 from . import probes
 
 Interval = tuple[Array, Array]
 WIDER = 16  # than the activations that were seen, unless a threshold lies further out
-MOST_DIVISORS, MULTIPLES = 2, 16
+MOST_DIVISORS, MULTIPLES, MOST_SHAPES = 2, 16, 8
 FEW_ELEMENTS, TINY = 16, 1e-12
 FEWEST_DRAWS, MOST_DRAWS, DRAWING_WORK = 1, 22, 1e6  # beyond those that every region gets; the work is in elements
 
@@ -51,9 +52,15 @@ class Domain:
         self.undefined = region.regions.undefined.intersection(region.inputs) - defined | self.screened - finite
         self.region, self.bounds, self.assumptions = region, bounds, assumptions
         self.base, self.filler = region.feed(number), Filler(region.models[0], daring=True)
-        self.filler.uses |= {name: use for name, use in region.regions.uses.items() if name in self.filler.uses}
+        known = (each for each in region.regions.uses.items() if each[0] in self.filler.uses)
+        self.filler.uses |= {name: use for name, use in known if self._is_bound_by(use)}
         self.free = [name for name in self.filler.uses if name in self.base and self._is_free(name)]
         self.random, self.open_sizes = self.filler.random, region.regions.cut_points.traces.open_sizes(number)
+
+    def _is_bound_by(self, use: Use) -> bool:
+        """Not if only a part of the input is an index or a size, and the region does not lead there."""
+        leading = self.region.before.index.sources(use.parts) | use.parts
+        return not use.parts or any(cut.before in leading for cut in self.region.cuts)
 
     def _is_free(self, name: str) -> bool:
         """Not a mask or a size that the model derives, nor what goes into one that only one side reads."""
@@ -71,6 +78,8 @@ class Domain:
         if is_float(array.dtype):
             picks_rows = any(node.op_type in MIXING and name in node.input for node in region.before.own)
             return picks_rows or not region.regions.is_derived_mask(name)
+        if role == Role.BOUND:
+            return region.regions.depends_on_floats(name)
         is_mask = array.dtype == bool and array.size > 1 and region.regions.is_derived_mask(name)
         return role in (Role.FREE, Role.INDEX, Role.DIVISOR) and not is_mask
 
@@ -125,7 +134,7 @@ class Domain:
 def owed_values(domain: Domain, thorough: bool) -> Iterator[Feed]:
     """Each single yes or no may choose a path, so all values are owed on both its sides."""
     flags = [name for name in domain.free if domain.base[name].dtype.kind == "b" and domain.base[name].size == 1]
-    for feed in _values(domain, thorough):
+    for feed in chain(_values(domain, thorough), _other_shapes(domain) if thorough else ()):
         yield feed
         if thorough:
             yield from (feed | {name: np.asarray(~feed[name])} for name in flags)
@@ -155,6 +164,7 @@ def _values(domain: Domain, thorough: bool) -> Iterator[Feed]:
         yield from _undefined(domain)
         yield from _odd_ones_out(domain)
         yield from _multiples(domain)
+        yield from _lone_hits(domain, max(reach, LARGEST))
     shapes = {name: list(base[name].shape) for name in domain.free}
     for number, draw in enumerate(islice(probes.draws(domain.random, telling_numbers(models), reach), count)):
         with np.errstate(over="ignore"):
@@ -173,6 +183,34 @@ def around(domain: Domain, feed: Feed) -> Iterator[Feed]:
         half = random.random(noise.shape) < 1 / 2
         scaled = (scale * feed[name].astype(np.float64) for scale in (-1, 1 / WIDER, WIDER, WIDER**2))
         yield from (feed | {name: np.asarray(x)} for x in (*scaled, noise, -noise, np.where(half, noise, feed[name])))
+
+
+def _lone_hits(domain: Domain, reach: float) -> Iterator[Feed]:
+    """One float far above all others, and then far below, so that just one gets through a filter."""
+    if any(has_size_from_data(node) for model in domain.region.models for node in all_nodes(model.proto)):
+        shapes = {name: domain.base[name].shape for name in domain.peaks}
+        for sign in 1, -1:
+            lone = {name: np.arange(math.prod(shape)).reshape(shape) == 0 for name, shape in shapes.items()}
+            yield domain.base | {name: np.where(x, sign * reach, -sign * reach) for name, x in lone.items()}
+
+
+def _other_shapes(domain: Domain) -> Iterator[Feed]:
+    """A size of 1 wherever the data decide it. A branch that no probe took also owes the sizes that the probes had."""
+    region, base = domain.region, domain.base
+    traces = region.regions.cut_points.traces
+    alike, shortened = [traces.shapes[number] for number in traces.like_the_first()], Feed()
+    for name in (name for name in region.inputs if name in base):
+        shapes = {each[name] for each in alike if name in each and len(each[name]) == base[name].ndim}
+        if shapes - {*[*shapes][:1]}:
+            cuts = (slice(1 if len({*sizes}) > 1 else None) for sizes in zip(*shapes, strict=True))
+            shortened[name] = base[name][*cuts]
+    if shortened:
+        yield base | shortened
+    if any("If" in model.operators for model in region.models):
+        whole = (number for number in range(len(traces.feeds)) if all(traces.has(number, n) for n in region.inputs))
+        distinct = {tuple(traces.shapes[number][name] for name in region.inputs): number for number in whole}
+        smallest = sorted(distinct, key=lambda shapes: sum(map(math.prod, shapes)))[:MOST_SHAPES]
+        yield from (region.feed(distinct[shapes]) for shapes in smallest)
 
 
 def _multiples(domain: Domain) -> Iterator[Feed]:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 
+import numpy as np
 from onnx import TypeProto
 
 from ...base.text import type_text
 from ...model.model import Model
 from ...model.traverse import reads
+from ...reference.ops.movement import dense
 from ..finding import Finding, Kind
 from ..pair import Pair
 
@@ -15,7 +17,7 @@ MOST_STATED = 4
 
 
 def changed(pair: Pair) -> Finding | None:
-    if not (changes := [*_signature_changes(pair), *_metadata_changes(pair)]):
+    if not (changes := [*_signature_changes(pair), *_sparse_default_changes(pair), *_metadata_changes(pair)]):
         return None
     return Finding(Kind.INTERFACE, changes[0][0], " ".join(statement for _, statement in changes[:MOST_STATED]))
 
@@ -35,6 +37,20 @@ def _metadata_changes(pair: Pair) -> Iterator[tuple[str, str]]:
             more = f" and {len(names) - MOST_STATED} more" if names[MOST_STATED:] else ""
             listed = ", ".join(map(repr, names[:MOST_STATED]))
             yield METADATA_LOST, f"The model's metadata has {how} {listed}{more}."
+
+
+def _sparse_default_changes(pair: Pair) -> Iterator[tuple[str, str]]:
+    """Such an input is judged as one without a default."""
+    old, new = (
+        {
+            each.values.name: dense(each, model)
+            for each in model.proto.graph.sparse_initializer
+            if each.values.name in model.inputs
+        }
+        for model in (pair.before, pair.after)
+    )
+    for name in (name for name in old if not np.array_equal(old[name], new.get(name, ()))):
+        yield "default changed", f"The input {name!r} has lost its sparse default."
 
 
 def _signature_changes(pair: Pair) -> list[tuple[str, str]]:

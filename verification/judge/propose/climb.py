@@ -123,6 +123,7 @@ class Climb:
             if score >= 0 or self.is_spent or not (others := self.integers()):
                 break
             name = self.random.choice(list(others))
+            others[name] = np.resize(others[name], feed[name].shape)  # the feed may be a batch
             if (dtype := feed[name].dtype).kind in "iu" and dtype.itemsize <= 2 and self.random.random() < 1 / 2:
                 others[name] = self.random.choice(
                     np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype), feed[name].shape

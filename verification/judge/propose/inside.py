@@ -39,7 +39,7 @@ def _other_indices(found: Exploration) -> Iterator[Feed]:
     domain = found.domain
     for name in (name for name in domain.free if domain.filler.uses[name].role == Role.INDEX):
         given, limit = domain.base[name], domain.filler.uses[name].limit
-        if given.dtype.kind == "i" and any(branch.way == Way.BELOW for branch, _ in found.untaken):
+        if given.dtype.kind == "i" and any(branch.way in (Way.BELOW, Way.STEPS) for branch, _ in found.untaken):
             yield domain.base | {name: np.asarray(~given)}
         if given.dtype.kind in "iu" and given.size and any(branch.way == Way.READS for branch, _ in found.untaken):
             yield from islice(in_batches(domain, name, np.arange(limit)), most_runs(domain))

@@ -52,12 +52,23 @@ class Witnesses:
         base = self.traces.feeds[number]
         own = {name: array for name, array in (found.differing or {}).items() if name in self.old.model.inputs}
         batched = {name for name in own.keys() & base.keys() if own[name].shape != base[name].shape}
-        copies = max((len(own[name]) // len(base[name]) for name in batched), default=1)
+        copies = max((own[name].size // max(base[name].size, 1) for name in batched), default=1)
+        if not all(own[n].shape[:1] and own[n].shape == (copies * len(base[n]), *base[n].shape[1:]) for n in batched):
+            return [self._allowed(base | own)]  # it has other sizes
         # A batch is taken apart again, since the model may declare its size.
         pieces = {n: np.split(x, copies) if n in batched else [x] * copies for n, x in own.items()}
         parts = ({name: each[part] for name, each in pieces.items()} for part in range(copies))
         differing = (part for part in parts if part and (copies == 1 or found.differs(found.domain.base | part)))
-        return [self._allowed(base | part) for part in islice(differing, 1)]
+        return [
+            self._allowed(base | each) for part in islice(differing, 1) for each in (part, *self._in_part(base, part))
+        ]
+
+    def _in_part(self, base: Feed, values: Feed) -> Iterator[Feed]:
+        """With one column at a time, of an input whose other columns may be indices or sizes."""
+        for name in (name for name in values if name in self.regions.uses and self.regions.uses[name].parts):
+            columns = np.arange(base[name].shape[-1] if base[name].ndim else 0)
+            for column in columns[-FEW_PLACES:] if values[name].shape == base[name].shape else ():
+                yield values | {name: np.where(columns == column, values[name], base[name])}
 
     def climbed(self, failed: Sequence[Exploration], number: int) -> Iterator[Feed]:
         """First straight towards the values on which it differs, then through the branches that lie before it."""

@@ -65,6 +65,7 @@ class Swept:
 
     gap: float = 0.0
     suspects: list[Feed] = field(default_factory=list)
+    refused: Feed | None = None  # the first valid one that the original takes, and the result does not
     sizes: dict[str, list[int]] = field(default_factory=dict)
     results: dict[Goal, Result] = field(default_factory=dict)
     assumptions: list[str] = field(default_factory=list)
@@ -189,6 +190,7 @@ class _Sweeper:
         # A loss has its own limit, by which the suspects are judged.
         differing = (a.shape != b.shape if self.lossy else _clearly_differ(a, b) for a, b in pairs)
         if what and gap > CLEARLY and is_full and (any(differing) or (not pairs and self._is_valid(feed))):
+            self.result.refused = self.result.refused or (None if pairs else feed)
             how = "clearly differ" if pairs else "differ, as the result does not run"
             self.reasons.append(f"the two models {how} with {what}; fix a size with --dim if that cannot occur")
         return gap

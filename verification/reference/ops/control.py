@@ -48,8 +48,8 @@ def _loop(op: Operation, body: Body, trips: Any, going: Any = None, *state: Any)
         going, *results = body(op.get("body"), turn, going, *carried)
         carried = results[: len(state)]
         scans.append(results[len(state) :])
-    if trips is not None and not going.fixed and len(scans) < trips.value.item() < NO_CAP:
-        declare(Cap(len(scans), trips.value.item()))
+    if trips is not None and not going.fixed and 0 < trips.value.item() < NO_CAP:
+        declare(Cap(len(scans), trips.value.item(), not tested or bool(going.value.item())))
     return [*carried, *(_stacked([trip[slot] for trip in scans]) for slot in range(len(op.node.output) - len(state)))]
 
 

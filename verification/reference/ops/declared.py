@@ -3,6 +3,7 @@
 An operator that declares nothing is opaque.
 """
 
+import math
 from collections.abc import Callable
 from itertools import permutations
 from typing import Any
@@ -90,6 +91,11 @@ def _gather(op: Operation, x: Tensor, index: Tensor) -> None:
 def _gather_nd(op: Operation, x: Tensor, index: Tensor) -> None:
     for place in range(index.shape[-1]):
         looks_up(x, index[..., place], op.get("batch_dims", 0) + place)
+    if (table := constant_value(x)) is not None and index.shape[-1] > 1 and table.size and not op.get("batch_dims"):
+        grid = x.shape[: index.shape[-1]]
+        cells = np.ravel_multi_index(tuple(np.moveaxis(index.value, -1, 0)), grid, "wrap")
+        rows = table.reshape(math.prod(grid), -1)
+        declare(Lookup(index.like(cells), range(len(rows)), rows, grid))
 
 
 def _scatter(op: Operation, x: Tensor, index: Tensor, updates: Tensor) -> None:

@@ -21,7 +21,11 @@ def _constant(op: Operation) -> Tensor:
         return op.mode.constant(op.model.shared_array(value))
     if name == "sparse_value":
         return op.mode.constant(dense(value, op.model))
-    return op.mode.constant(np.array(value, np.float32 if "float" in name else INT64 if "int" in name else object))
+    if "string" in name:
+        return op.mode.constant(
+            np.array(value.decode() if name == "value_string" else [*map(bytes.decode, value)], object)
+        )
+    return op.mode.constant(np.array(value, np.float32 if "float" in name else INT64))
 
 
 def dense(sparse: SparseTensorProto, model: Model) -> Array:

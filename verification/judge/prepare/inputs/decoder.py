@@ -126,6 +126,16 @@ class Decoder:
             tied[name][-1] = past + tokens
         return tied
 
+    def untied(self, shapes: Shapes, dims: Container[str | None]) -> Iterator[Shapes]:
+        """With some pasts longer than the others, where their names allow that."""
+        symbols = dict.fromkeys(self.symbols[name][axis] for name, axis in reversed(self.pasts.items()))
+        for symbol in (each for each in symbols if each and each not in dims and len(symbols) > 1):
+            longer = {name: axis for name, axis in self.pasts.items() if self.symbols[name][axis] == symbol}
+            yield {
+                name: [size + 2 * (axis == longer.get(name)) for axis, size in enumerate(shape)]
+                for name, shape in shapes.items()
+            }
+
     @property
     def can_share(self) -> bool:
         return any(cache.can_share for cache in self.caches)

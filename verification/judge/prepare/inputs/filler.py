@@ -88,7 +88,10 @@ class Filler:
                 return np.arange(shape[-1] if shape else 1).reshape(shape[-1:]) + self.random.integers(0, 4)
             case Role.LAST_TOKEN | Role.ALL_TOKENS:
                 new = next((s[1] for s in shapes.values() if len(s) in (2, 3)), 1)
-                return new + next((s[2] for s in shapes.values() if len(s) == 4), 0) - (use.role == Role.LAST_TOKEN)
+                past = next((s[2] for s in shapes.values() if len(s) == 4), 0)
+                if use.role == Role.LAST_TOKEN and self.daring and new == 1 and padding != "none":  # rows may be behind
+                    return np.where(np.indices(shape).sum(0) == 0, past, self.random.integers(0, past + 1, shape))
+                return new + past - (use.role == Role.LAST_TOKEN)
             case Role.FREE if use.stretches and not self.daring and math.prod(shape) <= FEW_FACTORS:
                 return self.random.uniform(0.7, 1.1, shape) * self.stretch
             case Role.DIVISOR:  # the lowest integer over −1 is no more defined than a division by zero

@@ -73,7 +73,7 @@ def _by_spread(filler: Filler, definitions: Definitions, rounds: int, dims: Dims
                 break
             feed = filler.feed(shape, filler.ordinary(index, gentle, small=True))
         else:
-            if feeds and counts and rejects(feed):
+            if feeds and (counts or free) and rejects(feed):
                 continue
         feeds.append(feed)
     return feeds

@@ -84,6 +84,7 @@ class Use:
     tables: tuple[tuple[str, int], ...] = ()  # the inputs in which it is looked up, each with an axis
     stretches: frozenset[str] = frozenset()  # the sizes that are computed from a float, such as the speed of a voice
     hides: bool = False  # it is a float that goes into a Softmax which expects a whole row of −∞
+    parts: frozenset[str] = frozenset()  # the indices and sizes that give it its role, if they may be only parts of it
 
 
 def has_fixed_scales(model: Model) -> bool:
@@ -159,6 +160,12 @@ class _Uses:
             if node.op_type in ("Split", "SplitToSequence") and slot == 1 and node.input[0] in self.model.required
         )
         limit = min(filter(None, limits), default=0)
+        is_cut = any(node.op_type in ("Gather", "Slice", "Split") and not slot for node, slot, *_ in reached)
+        guards = (
+            node.input[slot]
+            for node, slot, *_ in reached
+            if slot in (*TABLES.get(node.op_type, ()), *SIZES.get(node.op_type, ()))
+        )
         return Use(
             role,
             limit,
@@ -171,6 +178,7 @@ class _Uses:
                 node.input[slot] for node, slot, *_ in reached if not whole and slot in SIZES.get(node.op_type, ())
             ),
             hides and not whole and role == Role.FREE,
+            frozenset(guards if role in (Role.INDEX, Role.SIZE, Role.BOUND) and is_cut else ()),
         )
 
     def _is_screened(self, name: str) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator, Sequence
 
 import numpy as np
 
-from ....model.adapters import ELEMENTS
+from ....model.adapters import ELEMENTS, RAGGED
 from ....model.model import Feed, Model
 from ....reference.evaluator import rejection
 from ..inputs.decoder import Decoder
@@ -30,6 +30,8 @@ def guesses(model: Model, names: Container[str], tried: Sequence[Feed]) -> Itera
             yield f"{name} lies between 0 and {FARTHEST}"
         if use.role == Role.INDEX and arrays[0].dtype.kind == "i" and min(map(np.min, arrays)) >= 0:
             yield f"{name} is never negative"
+        if name.endswith(ELEMENTS) and name.removesuffix(ELEMENTS) + RAGGED in model.required:
+            yield f"the tensors in {name.removesuffix(ELEMENTS)} have one shape, but for the first and the last"
         if not model.required[name].tensor_type.HasField("shape"):
             is_sequence = name.endswith(ELEMENTS)
             ranks = " or ".join(map(str, sorted({x.ndim - is_sequence for x in arrays})))

@@ -84,11 +84,13 @@ class Arguments:
             return self._in_context(region)
         direct = [each for each in self.assumptions if each.name in region.inputs and not isinstance(each, Within)]
         places = ((region.inputs.index(each.name), each.name) for each in direct)
-        if (key := (structure(region, self.number), *places)) in self._done:
+        domain = Domain(region, self.number, {}, ())
+        owed = ((name in domain.free, name in domain.undefined, name in domain.screened) for name in region.inputs)
+        if (key := (structure(region, self.number), *owed, *places)) in self._done:
             return self._done[key]
         if has_only_moved(region.models, region.feed(self.number), self.traces.definitions):
             return Done()
-        found = self._explored(region)
+        found = explored(domain, lambda each: self.proposer.inside(each, True))
         if not found.is_clean and direct:
             found = self._explored(region, None, direct)
         if found.is_clean:

@@ -164,12 +164,12 @@ class Scorer:
         return any("Conv" in name for name in self.model.operators)
 
     @cached_property
-    def _widths(self) -> set[int]:
+    def widths(self) -> set[int]:
         return {size for tensor in traverse.tensors(self.model.proto) for size in tensor.dims if size > 1}
 
     def _is_width(self, size: int) -> bool:
         """Whether a constant may vary along such an axis. Its channels may have been split, as into heads."""
-        return any(width % size == 0 for width in self._widths)
+        return any(width % size == 0 for width in self.widths)
 
 
 def as_they_are(x: Tensor | float) -> tuple[Array, Array]:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 import numpy as np
 
 from ....model.model import Array, Feed
+from ...cut.watching import MOST_TURNS
 from .branches import FEW_CHOICES, Branch, Scores, Way
 
 MOST_CHANNELS = 256  # of one branch that are listed as untaken at a time
@@ -82,6 +83,8 @@ class Coverage:
                 continue
             if not self.by_channel and branch.way in ALONG_WEIGHTS and (score >= 0).any():
                 continue
+            if self._is_later_trip(branch):
+                continue
             twins = self._twins(branch) if branch.way != Way.WRAPS else [branch]
             if branch.way == Way.OVERFLOWS and not all(twin.model for twin in twins):  # only a new one is owed
                 continue
@@ -92,6 +95,12 @@ class Coverage:
             nearest = channels[np.argsort(-score[channels])[:MOST_CHANNELS]]
             left += [(score[channel], branch, int(channel)) for channel in nearest]
         return [(branch, channel) for _, branch, channel in sorted(left, key=lambda each: -each[0])]
+
+    def _is_later_trip(self, branch: Branch) -> bool:
+        """Whether only some runs got so far in a Loop, and an earlier trip took the branch. Some trip is the last."""
+        place, seen = branch.place, self.sightings[branch]
+        earlier = (branch._replace(place=place._replace(turn=turn)) for turn in range(place.turn or MOST_TURNS))
+        return any(self.sightings[each] > seen and (self.best[each] >= 0).all() for each in earlier)
 
     def _twins(self, branch: Branch) -> list[Branch]:
         """Itself, and the same decision in another spelling, which has had the same margins."""

@@ -64,7 +64,8 @@ def has_unreached_edges(samples: Sequence[Sample]) -> bool:
     if not alike or not alike[0].old.size:
         return False
     old, new = (np.nan_to_num(np.array(margins)) for margins in zip(*(each[1:] for each in alike), strict=True))
-    moved = (np.abs(old - new) > NEAREST * np.abs(old).max(1, keepdims=True)).mean(0) > 1 / 2
+    with np.errstate(over="ignore"):
+        moved = (np.abs(old - new) > NEAREST * np.abs(old).max(1, keepdims=True)).mean(0) > 1 / 2
     stayed = np.logical_and(*(((margins > 0) == (margins[0] > 0)).all(0) for margins in (old, new)))
     return bool(moved.mean() < SOME_EDGES and (moved & stayed).any())
 

@@ -99,7 +99,7 @@ def explored(domain: Domain, propose: Callable[[Exploration], None], thorough: b
         found.tried(feed)
         if found.differing is not None:
             return found
-    shortfall = owed_integers(domain, [*found.observer.rows.values()], found.differs)
+    shortfall = owed_integers(domain, found.observer.keys, found.differs)
     if thorough and found.differing is None:
         _blend(found)
         _stir_masks(found)
@@ -114,7 +114,7 @@ def explored(domain: Domain, propose: Callable[[Exploration], None], thorough: b
         shortfall = _behind_opaque_nodes(found) or shortfall
     if found.observer.compared <= 1 and domain.free and found.differing is None:
         shortfall = "the original takes no other values"
-    found.shortfall = shortfall
+    found.shortfall = shortfall or found.observer.unreached_limit
     return found
 
 

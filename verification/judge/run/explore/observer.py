@@ -14,7 +14,7 @@ from ...cut.regions import Region
 from ...cut.twins import changes_weights
 from ...cut.work import EXACT_COMPARISON, Meter
 from ...pair import Pair
-from ...plan.integers import wide_integers
+from ...plan.integers import FIRST_ROWS, wide_integers
 from ...plan.values import Domain
 from ...prepare.inputs.roles import Role
 from ..compare.equivalence import compare
@@ -44,6 +44,7 @@ class Observer:
             for n, each in enumerate(self.indexes)
         ]
         self.rows: dict[Branch, Array] = {}  # those that each lookup owes
+        self.keys = list[Array]()  # the same, as an index gives them
         self.tables = set[int]()  # the rows of each stored one
         self.differing: Feed | None = None
         self.obstacle = ""  # the first opaque node that lacked a twin, or why some feed has no result
@@ -51,7 +52,13 @@ class Observer:
         self.steps, self.kinks = Samples(32), Samples(2)
         self.compared = 0  # feeds that counted
         self.gap, self._acquitted = 0.0, np.inf
+        self._caps: dict[tuple[int, str, int], bool] = {}  # whether each that one side lacks has stopped its Loop
         self._kept: tuple[Scope, Scope] = {}, {}
+
+    @property
+    def unreached_limit(self) -> str:
+        nodes = (node for (_, node, _), has_stopped in self._caps.items() if not has_stopped)
+        return next((f"{node} never ran to its limit, which the other side lacks" for node in nodes), "")
 
     def start(self, ordinary: Feed) -> None:
         """The region has been judged on this feed, so its gap there is one of rounding."""
@@ -80,6 +87,11 @@ class Observer:
         old, new = runs[0], runs[-1]
         scores = old.scores | new.scores | self._lookups(old, new)
         self.obstacle = self.obstacle or without_twin(old.opaque, new.opaque)
+        for own, other in (old, new), (new, old):
+            for node, cap in own.caps:
+                key, has_twin = (own.scorer.side, node, cap.most), any(each.most == cap.most for _, each in other.caps)
+                if cap.has_stopped or not has_twin:
+                    self._caps[key] = cap.has_stopped or self._caps.get(key, False)
         for call in old.opaque:
             self.through_opaque.setdefault(label(call.node), feed)
         if old.steps[1:]:
@@ -121,12 +133,20 @@ class Observer:
             for branch, lookup in own.lookups:
                 if branch not in self.rows:
                     is_covered = own is old and lookup.table is not None and any(each.model for each in scores)
-                    self.rows[branch] = np.arange(0) if is_covered else _changed_rows(lookup, own, other)
+                    self.rows[branch] = rows = np.arange(0) if is_covered else self._owed_rows(lookup, own, other)
+                    self.keys.append(np.transpose(np.unravel_index(rows, lookup.grid)) if lookup.grid else rows)
                     self.tables.update([len(lookup.keys)] if lookup.table is not None else [])
                 if self.rows[branch].size:
                     found = nearness(lookup, self.rows[branch], as_they_are)
                     scores[branch] = np.maximum(scores.get(branch, found), found)
         return scores
+
+    def _owed_rows(self, lookup: Lookup, own: Recording, other: Recording) -> Array:
+        """A table that is computed from the inputs owes every row, if it may hold those of weights that changed."""
+        size, is_computed = len(lookup.keys), lookup.table is None and not lookup.index.fixed
+        if is_computed and self.coverage.by_channel and size > FIRST_ROWS and size in own.scorer.widths:
+            return np.asarray(lookup.keys)
+        return _changed_rows(lookup, own, other)
 
 
 def _overflows(run: Recording) -> bool:

@@ -42,6 +42,7 @@ class Recording(Watched):
         self.judged_width, self.narrowest = judged_width, 8  # in bytes, of its integer arithmetic
         self.scorer, self.index, self.lossy = scorer, index, terms.lossy
         self.scores, self.opaque = Scores(), list[Call]()
+        self.caps: list[tuple[str, Cap]] = []
         self.lookups: list[tuple[Branch, Lookup]] = []
         self.steps = [np.zeros(0)]  # the margins of the steps that floats go into
         self.kinks = [np.zeros(0)]
@@ -58,8 +59,8 @@ class Recording(Watched):
                 given = (x for name, x in zip(node.input, operands, strict=False) if name not in varying)
                 arrays = [x.value for x in given if isinstance(x, Tensor)]
                 self.opaque.append(Call(node, settings_of(node, self.model), arrays))
-            case Cap(_, most):  # no search is sure to run into it, so the other side must have it too
-                self.opaque.append(Call(node, (Cap, most), []))
+            case Cap():
+                self.caps.append((label(node), decision))
             case Lookup():
                 self.lookups.append(
                     (
