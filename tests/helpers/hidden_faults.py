@@ -589,6 +589,15 @@ TOO_LARGE = "a = Abs(x) m = ReduceMax<keepdims = 0>(a) k = Greater(m, 4.) "
 UNTIL = "t = Size(i) k = Equal(t, t) y = Loop(t, k, 0.)<body = b (int64 n, bool c, float a) => (bool d, float o) "
 UNTIL += "{j = Gather(i, n) e = Equal(j, 50256) d = Not(e) v = Gather(x, n) o = Add(a, v)}>"
 RIGHT = {
+    "a zero point as a correction of the product": pair(
+        "y = MatMulInteger(x, w, o, z)",
+        "m = MatMulInteger(x, w) c = Cast<to = 6>(x) s = ReduceSum(c, [1]) t = Mul(s, k) y = Sub(m, t)",
+        "(uint8[2, 8] x) => (int32[2, 8] y)",
+        w=(40 * np.abs(W)).astype("u1"),
+        o=np.uint8(0),
+        z=np.uint8(3),
+        k=np.int32(3),
+    ),
     "a Loop up to the first end token, as a mask": pair(
         UNTIL,
         "e = Equal(i, 50256) f = Cast<to = 7>(e) c = CumSum<exclusive = 1>(f, 0) k = Equal(c, 0) v = Where(k, x, 0.) "

@@ -9,7 +9,7 @@ import pytest
 import judge_boundaries
 from fusecheck.verification.judge import judge
 from fusecheck.verification.judge.cut import cut_points
-from fusecheck.verification.judge.run import refine, witness
+from fusecheck.verification.judge.run import on_runtimes, refine, witness
 from fusecheck.verification.judge.run.compare import device, device_bound, equivalence, tolerance
 from fusecheck.verification.reference import bounded_tensor, modes, tolerant_modes
 
@@ -29,7 +29,7 @@ STATEMENTS = [
     (judge._Judging._is_valid, "validity.invalid(self.pair)", "None"),
     (judge._Judging._keeps_inputs, "interface.changed(pair)", "None"),
     (judge._Judging._note, "if judged.finding:", "if False:"),
-    (judge._Judging._record_whole, "if found.finding and", "if False and"),
+    (on_runtimes.OnRuntimes._record_whole, "if found.finding and", "if False and"),
     (equivalence.compare, "chain(pair.feeds,", "chain(pair.feeds[:1],"),
     (tolerance.Comparison._tolerated, "2 * np.hypot", "8 * np.hypot"),
     (tolerance.Comparison._tolerant_modes, "if may_absorb else", "if True else"),

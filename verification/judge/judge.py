@@ -8,7 +8,7 @@ from itertools import islice, pairwise
 
 from ..model.adapters import with_floats_of, with_tensors_only
 from ..model.index import Index
-from ..model.model import Feed, Model
+from ..model.model import Model
 from ..model.noise import without_chance
 from ..model.toposort import Malformed, put_in_order
 from ..model.traverse import label
@@ -36,15 +36,14 @@ from .propose.witnesses import Witnesses
 from .request import Request, Rewrite
 from .run.compare.device import Measurement
 from .run.compare.device_bound import LARGEST_RATIO
-from .run.compare.equivalence import Equivalence, compare
+from .run.compare.equivalence import Equivalence
 from .run.device_runs import DeviceQueue
-from .run.kernels.brought_in import BroughtIn
 from .run.losses import beyond_limit, measure_losses
+from .run.on_runtimes import OnRuntimes
 from .run.refine import RegionVerdict, judge_regions, judged_again
 from .run.search import RegionSearch, float_reach, sweep_sizes
 from .run.sweep import SUSPECT
 from .run.tracing import UnfitInput, trace_feeds, trace_probes
-from .run.whole_run import is_too_large, run_whole
 
 FAULTY = "the rewrite is faulty"
 REFERENCE, VALIDITY, INTERFACE, PLAN, LOSS = map(Goal, (Aim.REFERENCE, Aim.VALIDITY, Aim.INTERFACE, Aim.PLAN, Aim.LOSS))
@@ -97,7 +96,6 @@ class _Judging:
         self.judged: list[Region] = []  # those that agree
         self.is_faulty = False  # some region is
         self.lossiest: tuple[float, Region] | None = None
-        self.failures: dict[str, tuple[Region, RegionResult, Measurement]] = {}  # the first region on each runtime
 
     def run(self) -> Judgement:
         result = self.result
@@ -131,7 +129,8 @@ class _Judging:
             swept = sweep_sizes((pair.before, pair.after), plan, self.request, self.ledger)
             result.sizes, result.probes = swept.sizes, result.probes + len(traces.feeds) - len(pair.feeds)
             result.assumptions += swept.assumptions
-            owing = self._agree(plan)
+            runs = OnRuntimes(pair, self.request, result, self.queue)
+            owing = self._agree(plan, runs)
             if plan.parts and (plan.thorough or not self.is_faulty):
                 self._explore(plan, owing, doubts_reference=swept.gap > SUSPECT and not pair.terms.lossy)
             if plan.thorough:
@@ -149,10 +148,10 @@ class _Judging:
             self.ledger.record(INTERFACE, next(map(Witness, changes), Done()))
             if pair.terms.max_loss is not None:
                 self._measure_losses(regions, pair.terms.max_loss)
-            self._run_whole(traces)
+            runs.run_whole(traces, self.whole, self.drawing)
             if plan.thorough and swept.refused:
-                self._run_refused(swept.refused)
-            self._run_at_other_sizes(plan)
+                runs.run_refused(swept.refused)
+            runs.run_at_other_sizes(plan, self.judged, self.rewrite.kernel_work or self.request.budget.kernel_work)
         if not pair.terms.empty and all(feed and not any(x.size for x in feed.values()) for feed in pair.feeds):
             result.unjudged = "the inputs are empty"
         return result
@@ -288,7 +287,7 @@ class _Judging:
         if (finding := judged_again(joined).finding) and (finding := self._diagnosed(finding, joined)).diagnosis:
             self.result.findings = [finding if each is own[0] else each for each in findings if each is not own[1]]
 
-    def _agree(self, plan: Plan) -> list[tuple[Region, bool, RegionResult]]:
+    def _agree(self, plan: Plan, runs: OnRuntimes) -> list[tuple[Region, bool, RegionResult]]:
         """Judge each region on the feeds and probes. A campaign stops at the first fault.
 
         Gives those that go on to free values, each with whether it differs in a way that no output has shown.
@@ -326,7 +325,7 @@ class _Judging:
             if region.is_whole and region.outputs.keys() == set(self.pair.before.outputs):
                 self.whole = found
             if plan.thorough and request.runtimes and judged.pair and found.truths and not self.is_faulty:
-                self.queue.add(judged.pair, found, partial(self._record_region, region, summary))
+                self.queue.add(judged.pair, found, partial(runs.record_region, region, summary))
         for first, second in pairwise(faulty):
             self._join(first, second)
         if self.is_faulty:
@@ -381,101 +380,6 @@ class _Judging:
         result.findings += findings
         if not result.unjudged:
             self.ledger.record(LOSS, Witness(findings[0]) if findings else Done())
-
-    def _run_whole(self, traces: Traces) -> None:
-        pair, result = self.pair, self.result
-        if not self.request.budget.in_detail:
-            # The regions have judged it. This gives the truths, against whose bounds the devices are measured.
-            truth = self.whole or compare(pair, counts=lambda *_: False)
-            result.elements += 0 if self.whole else truth.elements
-            self.queue.add(pair, truth, self._record_whole)
-            return
-        self.request.progress("Running the whole result", 0, 0)
-        self.queue.finish()
-        if too_large := is_too_large(pair.after):
-            result.notes.append("The result is over 2 GB, so its regions were run, and the whole only loaded.")
-        compared = 0
-        # On the first feed that gives anything to compare.
-        number = next((n for n in range(len(pair.feeds)) if any(y.size for y in traces.outputs(n).values())), 0)
-        for runtime in self.request.runtimes:
-            found, elements = run_whole(runtime, replace(pair, feeds=pair.feeds[number:]), traces.outputs(number))
-            compared = max(compared, elements)
-            if self.drawing and not found.not_run:  # its random operators must run too
-                real, _ = run_whole(runtime, self.drawing, {})
-                found = replace(found.joined(real), finding=real.finding)
-            # A region that fails to load or run is to blame only where the whole does too.
-            if runtime.name in self.failures and (found.failed or too_large):
-                self._blame(*self.failures[runtime.name])
-                found.finding = None
-            self._record_whole(runtime.name, found)
-        result.elements += compared
-
-    def _run_refused(self, feed: Feed) -> None:
-        """Float64 saw no fault at these sizes, as it reads neither dead nodes nor annotations."""
-        if self.result.new_findings or not (cpu := self.request.cpu) or cpu not in self.request.runtimes:
-            return
-        pair = replace(self.pair, feeds=[feed])
-        if finding := run_whole(cpu, pair, {})[0].finding:
-            example = Counterexample(pair.before, pair.after, [feed], feed)
-            self.result.findings.append(replace(finding, counterexample=example))
-
-    def _run_at_other_sizes(self, plan: Plan) -> None:
-        result, work = self.result, self.rewrite.kernel_work or self.request.budget.kernel_work
-        devices = [runtime for runtime in self.request.runtimes if runtime.arbiter()]  # the sweep has run the CPU
-        if not (work and devices):
-            return
-        self.queue.finish()
-        summaries = {tuple(summary.outputs): summary for summary in result.regions}
-
-        def summary_of(region: Region) -> RegionResult:
-            return summaries[tuple(cut.before for cut in region.cuts)]
-
-        def is_right(region: Region, runtime: str) -> bool:
-            if not plan.thorough:
-                return runtime in result.whole_on and not result.measurements[runtime].is_faulty
-            return runtime in summary_of(region).ratios and summary_of(region).status != RegionStatus.FAULTY
-
-        request = replace(self.request, runtimes=devices, budget=replace(self.request.budget, kernel_work=work))
-        kernels = BroughtIn(plan.regions, self.judged, request)
-        for region, finding in kernels.faults(is_right):
-            self._add_device_fault(finding, summary_of(region))
-        result.kernel_sizes = kernels.sizes
-
-    def _record_whole(self, runtime: str, found: Measurement) -> None:
-        result = self.result
-        self.ledger.record(Goal(Aim.RUN, runtime), Done())  # the measurement says how it went
-        joined = result.measurements[runtime].joined(found)
-        result.measurements[runtime] = replace(joined, finding=joined.finding or found.finding)
-        if not found.not_run:
-            result.whole_on.append(runtime)
-        if found.finding and found.finding not in result.findings:
-            result.findings.append(found.finding)
-
-    def _record_region(self, region: Region, summary: RegionResult, runtime: str, found: Measurement) -> None:
-        self.result.measurements[runtime] = self.result.measurements[runtime].joined(found)
-        if found.not_run:
-            summary.not_run[runtime] = found.not_run
-        else:
-            summary.ratios[runtime] = found.ratio
-        if found.failed:
-            self.failures.setdefault(runtime, (region, summary, found))
-        if found.finding and (found.finding.known or not found.failed):
-            self._blame(region, summary, found)
-
-    def _blame(self, region: Region, summary: RegionResult, found: Measurement) -> None:
-        """Report what a device did to a region. Regions with the same operators, or known fault, share a finding."""
-        assert found.finding
-        example = Counterexample(*region.models, [region.feed(found.feed_index)], self.pair.feeds[found.feed_index])
-        self._add_device_fault(replace(region.located(found.finding), counterexample=example), summary)
-
-    def _add_device_fault(self, finding: Finding, summary: RegionResult) -> None:
-        if not finding.known:
-            summary.status, summary.reason = RegionStatus.FAULTY, finding.message
-        earlier = (
-            other for other in self.result.findings if (other.cause, other.runtime) == (finding.cause, finding.runtime)
-        )
-        if not any(finding.known or other.operators == finding.operators for other in earlier):
-            self.result.findings.append(finding)
 
 
 def _takes_nothing(model: Model) -> bool:

@@ -306,6 +306,12 @@ class _Rule:
             return [*([(low.min(), high.max())] if name == "TopK" else []), (0, last)]
         if name in RANGES:
             return [RANGES[name]]
+        if (
+            name in ("ConvInteger", "MatMulInteger") and not self.varies[1]
+        ):  # each factor lies within a byte of its zero
+            shape = lows[1].shape
+            terms = math.prod(shape[1:]) if name == "ConvInteger" else shape[-2:][0]
+            return [(-(255**2) * terms, 255**2 * terms)]
         if name in NORMS and self.result.unit:
             return [(0, np.inf)]
         if self.is_resized and any(x and not x.value.size for x in self.operands):
