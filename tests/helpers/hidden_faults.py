@@ -485,7 +485,59 @@ STEP = (
 )
 CACHES = "u = Unsqueeze(x, [1]) a = Concat<axis = 2>(p, u) b = Concat<axis = 2>(q, u) "
 CACHES += "n = Size({}) f = Cast<to = 1>(n) y = Div(x, f)"
+BOTH_LARGE = TWO_SIZES + "a = Greater(n, 70) b = Greater(w, 50) k = And(a, b)"
+TRIPS = (
+    "k = Equal(n, n) {} = Loop({}, k, x)<body = b (int64 i, bool c, float[4] s) => (bool d, {}) {{d = Identity(c) {}}}>"
+)
+LATE = "l = Greater(i, ten) m = {} o = Where(l, m, s)"
+FEW = "m = Greater(x, 0.5) k = Compress(x, m) n = Shape(k) c = {}(n, 20) a = ReduceSum(k) y = Where(c, 0., a)"
+
+
+def annotated(proto, *names):
+    proto.graph.value_info.extend(helper.make_tensor_value_info(name, 1, [8]) for name in names)
+    return proto
+
+
+DISTINCT = "u = Unique(x) a = Tanh(u) b = Softmax(a) s = ReduceMax(b) c = Mul(x, s) d = Softmax(c) y = ReduceMax(d)"
 UNSEEN = {
+    "a branch that two large sizes choose": pair(
+        *(either(BOTH_LARGE, u, "v = Tanh(x)") for u in ("u = Clip(x, -50., 50.)", "u = Identity(x)")), OPEN
+    ),
+    "a clamp on the late trips of a Loop": pair(
+        *(TRIPS.format("y", "n", "float[4] o", LATE.format(m)) for m in ("Min(s, cap)", "Identity(s)")),
+        "(int64 n, float[4] x) => (float[4] y)",
+        ten=np.int64(10),
+        cap=np.float32(30),
+    ),
+    "a Loop that always takes a trip": pair(
+        *(
+            f"m = {m} " + TRIPS.format("e, y", "m", "float[4] o, float[4] r", "o = Tanh(s) r = Identity(o)")
+            for m in ("Identity(n)", "Max(n, 1)")
+        ),
+        "(int64 n, float[4] x) => (float[t, 4] y)",
+    ),
+    "a count of detections that is off by one": pair(
+        *map(FEW.format, ("Less", "LessOrEqual")), "(float[1000] x) => (float[1] y)"
+    ),
+    "the tails of a small draw": pair(
+        *(f"z = RandomNormalLike(x) t = {t} y = Add(x, t)" for t in ("Clip(z, -3.5, 3.5)", "Identity(z)"))
+    ),
+    "one cell of a table whose columns have an index each": pair(
+        "y = GatherElements(t, i)",
+        "y = GatherElements(u, i)",
+        "(int64[1, 16] i) => (float[1, 16] y)",
+        t=TABLE.reshape(-1, 16),
+        u=changed(TABLE.reshape(-1, 16), (1123, 7)),
+    ),
+    "a dead lookup that rejects far positions": pair(
+        *(f"{dead} f = Cast<to = 1>(p) y = Sin(f)" for dead in ("", "d = Gather(t, p)")),
+        "(int64[4] p) => (float[4] y)",
+        t=TABLE[:512],
+    ),
+    "an annotation with a size that the data decide": (
+        spelt(DISTINCT, "(float[8] x) => (float[1] y)"),
+        annotated(spelt(DISTINCT, "(float[8] x) => (float[1] y)"), *"uabcd"),
+    ),
     "a dead node that rejects odd sizes": pair("y = Relu(x)", "d = Reshape(x, [-1, 2]) y = Relu(x)", VECTOR),
     "a function that the runtime replaces by its kernel": quick_gelu_beside_its_function(1.702),
     "a constant that is merged into an overridable one": pair(
@@ -542,6 +594,32 @@ PEAK, SCORED = "p = ArgMax(z) ", "(float[2000] z, float[2000, 4] x) => (float[m]
 PHRASE = "e = Equal(i, [11, 523, 97, 4001, 35, 260]) f = Cast<to = 1>(e) h = ReduceMin(f) "
 # No search is sure to find their witnesses, but none of them may pass.
 OUT_OF_REACH = {
+    "a branch for sizes that are too much work": pair(
+        *(
+            either(SIZE + "k = Greater(n, 900000) m = MatMul(x, w)", u, "v = Tanh(m)")
+            for u in ("u = Clip(m, 0., 60.)", "u = Relu(m)")
+        ),
+        "(float[n, 8] x) => (float[n, 8] y)",
+        w=W,
+    ),
+    "a sum that was wide behind narrow products": pair(
+        "a = Cast<to = 6>(x) p = Mul(a, w) q = Cast<to = 7>(p) y = ReduceSum(q, [1])",
+        "a = Cast<to = 6>(x) m = MatMul(a, v) y = Cast<to = 7>(m)",
+        "(int16[1, 256] x) => (int64[1, 1] y)",
+        w=np.resize(np.int32([400, -400, -400]), (1, 256)),
+        v=np.resize(np.int32([400, -400, -400]), (256, 1)),
+    ),
+    "a NaN that is broadcast": pair(
+        *(
+            f"{NEAR} n = Neg(near) u = Sqrt(n) v = Mul(u, c) {test}"
+            for test in ("l = Less(v, 12.) y = Not(l)", "y = GreaterOrEqual(v, 12.)")
+        ),
+        "(float[2, 8] x) => (bool[2, 8] y)",
+        **CENTRE,
+    ),
+    "a TopK that need not sort": pair(
+        *(f"n = Shape(x) d = Div(n, 32) k = Add(d, 1) y, i = TopK<sorted = {flag}>(x, k)" for flag in (1, 0)), VECTOR
+    ),
     "a clamp on a start that follows from the data": pair(
         *(
             PEAK + f"s = {s} e = Add(s, 2) c = Slice(x, s, e) y = Reshape(c, [-1])"
@@ -589,6 +667,9 @@ TOO_LARGE = "a = Abs(x) m = ReduceMax<keepdims = 0>(a) k = Greater(m, 4.) "
 UNTIL = "t = Size(i) k = Equal(t, t) y = Loop(t, k, 0.)<body = b (int64 n, bool c, float a) => (bool d, float o) "
 UNTIL += "{j = Gather(i, n) e = Equal(j, 50256) d = Not(e) v = Gather(x, n) o = Add(a, v)}>"
 RIGHT = {
+    "another spelling in a branch that two large sizes choose": pair(
+        *(either(BOTH_LARGE, u, "v = Tanh(x)") for u in ("u = Clip(x, 0., 50.)", "r = Relu(x) u = Min(r, 50.)")), OPEN
+    ),
     "a zero point as a correction of the product": pair(
         "y = MatMulInteger(x, w, o, z)",
         "m = MatMulInteger(x, w) c = Cast<to = 6>(x) s = ReduceSum(c, [1]) t = Mul(s, k) y = Sub(m, t)",

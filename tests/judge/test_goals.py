@@ -1,5 +1,7 @@
 """Each kind of goal finds the faults that it is there for, and lets right rewrites pass."""
 
+import re
+
 import numpy as np
 import pytest
 from onnx import numpy_helper
@@ -26,7 +28,8 @@ def test_a_hidden_fault_is_found(name):
 @pytest.mark.parametrize("name", OUT_OF_REACH)
 def test_a_fault_whose_witness_is_hard_to_find_does_not_pass(name):
     judgement = checked(*OUT_OF_REACH[name])
-    assert [str(each.kind) for each in judgement.findings] == ["wrong"] or "it differs on values" in judgement.unmet[0]
+    assert [str(each.kind) for each in judgement.findings] in (["wrong"], [])
+    assert judgement.findings or re.search("differs on|not explored|may wrap|cannot follow", judgement.unmet[0])
 
 
 def test_a_text_in_an_attribute_is_the_same_as_in_a_tensor():

@@ -140,12 +140,17 @@ EVERYTHING = pair(
     "(float[n] x, int64[1] r) => (float[m] y)",
 )
 OVERRIDDEN = pair("y = Mul(x, g)", "y = Mul(g, x)", "(float[4] x, float g) => (float[4] y)", g=np.float32(2))
+OWING = {
+    Aim.OVERRIDES: OVERRIDDEN,
+    Aim.KERNELS: quick_gelu_beside_its_function(1.0),
+    Aim.BRANCHES: RIGHT["another spelling in a branch that two large sizes choose"],
+}
 
 
 @pytest.mark.parametrize("aim", Aim)
 def test_a_goal_that_nobody_records_is_not_verified(aim, monkeypatch):
     record, options = Ledger.record, {"max_loss": 0.1} if aim == Aim.LOSS else {}
-    models = {Aim.OVERRIDES: OVERRIDDEN, Aim.KERNELS: quick_gelu_beside_its_function(1.0)}.get(aim, EVERYTHING)
+    models = OWING.get(aim, EVERYTHING)
     assert checked(*models, **options).verdict.passed
     monkeypatch.setattr(Ledger, "record", lambda self, goal, result: goal.aim == aim or record(self, goal, result))
     verdict = checked(*models, **options).verdict

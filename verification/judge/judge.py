@@ -26,6 +26,7 @@ from .pair import Pair, Terms
 from .plan.goals import Plan, planned
 from .plan.ledger import Aim, Done, Goal, Incomplete, Result, Witness
 from .prepare import interface, validity
+from .prepare.beyond_values import differs_beyond_values
 from .prepare.inputs.decoder import ONE_AT_A_TIME, newly_grouped
 from .prepare.inputs.roles import has_fixed_scales
 from .prepare.narrowing.guesses import guesses
@@ -121,9 +122,11 @@ class _Judging:
                 self._locate(traces)
                 return self._not_run(FAULTY)
             regions = self._regions(traces)
-            trace_probes(regions.cut_points, self.request)
+            is_exposed = self.request.budget.in_detail and differs_beyond_values(pair, regions.cut_points)
+            changed = regions.cut_points.changed_outputs() or (pair.after.outputs if is_exposed else [])
+            trace_probes(regions.cut_points, changed, self.request)
             self.request.progress("Deriving the goals")
-            plan = planned(regions, self.request, self._searched_parts(regions.cut_points))
+            plan = planned(regions, self.request, self._searched_parts(regions.cut_points, changed))
             self.ledger.add(plan.goals())
             self.ledger.record(PLAN, Done())
             swept = sweep_sizes((pair.before, pair.after), plan, self.request, self.ledger)
@@ -150,23 +153,21 @@ class _Judging:
                 self._measure_losses(regions, pair.terms.max_loss)
             runs.run_whole(traces, self.whole, self.drawing)
             if plan.thorough and swept.refused:
-                runs.run_refused(swept.refused)
+                runs.run_refused([swept.refused])
+            if is_exposed:
+                runs.run_refused(traces.feeds)
             runs.run_at_other_sizes(plan, self.judged, self.rewrite.kernel_work or self.request.budget.kernel_work)
         if not pair.terms.empty and all(feed and not any(x.size for x in feed.values()) for feed in pair.feeds):
             result.unjudged = "the inputs are empty"
         return result
 
-    def _searched_parts(self, cut_points: CutPoints) -> list[Model]:
+    def _searched_parts(self, cut_points: CutPoints, changed: list[str]) -> list[Model]:
         """What leads to a changed output in each model. A campaign's case is searched only if that seems worth it."""
         budget, sides = self.request.budget, (cut_points.old, cut_points.new)
-        changed = cut_points.changed_outputs() if budget.sweeping_work else []
+        changed = [*changed] if budget.sweeping_work else []
         if budget.in_detail:  # a new declaration must hold at every size
             old, new = (side.model.proto.graph.output for side in sides)
             changed += [entry.name for entry in new if entry not in old and entry.name not in changed]
-            # A runtime also runs dead nodes, and plans its memory by the annotations.
-            before, after = self.pair.before.proto.graph, self.pair.after.proto.graph
-            if not changed and (before.node, before.value_info) != (after.node, after.value_info):
-                changed = self.pair.after.outputs
         parts = [side.outline(changed) for side in sides if changed]
         return parts if parts and (budget.in_detail or moves_thresholds(parts)) else []
 

@@ -17,6 +17,7 @@ from . import traverse
 from .model import Model
 
 POOL = 4099  # numbers in a draw before it repeats; a prime, so that rows differ
+TAIL = 5  # deviations
 FIRST_OPSET = 11  # that has Range
 
 
@@ -101,6 +102,8 @@ class _Draw:
     def noise(self, stream: str) -> str:
         random, inputs = np.random.default_rng(zlib.crc32(stream.encode())), self.node.input
         pool = (random.standard_normal if _is_normal(self.node) else random.random)(POOL, np.float32)
+        # Even a small draw reaches both tails.
+        pool[1:3] = pool[1:3] / 16 + (TAIL, -TAIL) if _is_normal(self.node) else np.abs(pool[1:3] / POOL - (1, 0))
         shape = self.op("Shape", inputs[0]) if inputs else np.array(self.attributes["shape"], np.int64)
         zero, one, size = (np.array(n, np.int64) for n in (0, 1, POOL))
         places = self.op("Range", zero, self.op("Size", self.op("ConstantOfShape", shape)), one)

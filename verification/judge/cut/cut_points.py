@@ -88,7 +88,7 @@ class CutPoints:
         numbering, self._numbering = Numbering(old, known), Numbering(new, known)
         for node in old.nodes:
             numbering.number(node)
-        self.numbers = numbering.numbers
+        self.numbers, self.new_numbers = numbering.numbers, self._numbering.numbers
         computed = [name for name in (*old.model.required, *old.producers) if name in old.data]
         self.first = {self.numbers[name]: name for name in reversed(computed)}
         by_shape: dict[Hashable, list[str]] = defaultdict(list)

@@ -88,11 +88,21 @@ class Regions:
         """The tensors that a function beyond its domain may fill with NaN. A norm's statistics are taken to be safe."""
         old, traces, found = self.cut_points.old, self.cut_points.traces, set[str]()
         sizes = {name: math.prod(shape) for name, shape in traces.shapes[0].items() if is_float(traces.dtypes[name])}
+        spreading = set[str]()  # no such statistic
         for node, reads in zip(old.nodes, old.reads, strict=True):
             is_partial = node.op_type in PARTIAL or (node.op_type == "Div" and self._may_be_zero(node.input[1]))
             largest = math.inf if is_partial else max((sizes[x] for x in reads if x in found), default=0)
+            if not spreading.isdisjoint(reads) or (node.op_type in PARTIAL and self._may_be_negative(node.input[0])):
+                largest = math.inf
+                spreading.update(name for name in node.output if name in sizes)
             found.update(name for name in node.output if 0 < sizes.get(name, 0) <= largest)
         return found
+
+    def _may_be_negative(self, name: str) -> bool:
+        """Unless it is a statistic, or has just been kept positive."""
+        old = self.cut_points.old
+        operator = old.nodes[old.producers[name]].op_type if name in old.producers else ""
+        return name in old.data and not (operator.startswith("Reduce") or operator in {*GUARDING, *POSITIVE, *MOVING})
 
     def _may_be_zero(self, name: str) -> bool:
         """Unless it is a constant, or a constant or an exponential has just kept it from that."""

@@ -1,8 +1,9 @@
 """Sizes that depend on the data, as behind NonZero. Each owes nothing, one element and many."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import product
 
 import numpy as np
 
@@ -39,19 +40,26 @@ def fullest(traces: Traces, name: str) -> int | None:
     return 0 if 2 * counts[0] > counts[most] else most
 
 
-def trace_few(traces: Traces, names: Iterable[str]) -> None:
-    """Trace feeds between the emptiest and the fullest, towards one on which a single element gets through."""
+def trace_few(traces: Traces, names: Iterable[str], compared: Sequence[int]) -> None:
+    """Trace feeds between the emptiest and the fullest, towards one element and each number that is `compared`."""
     end = traces.work + HALVING_WORK
-    for name in names:
-        counts, alike = _counts(traces, name), traces.like_the_first()
+    for target, name in product([0, *(x + step for x in compared for step in (-1, 0))], names):
+        counts, alike = _lengths(traces, name), traces.like_the_first()
         least, most = min(alike, key=counts.__getitem__), max(alike, key=counts.__getitem__)
-        low, high = 0.0, 1.0
-        for _ in range(HALVINGS if counts[most] > counts[least] else 0):
+        low, high, target = 0.0, 1.0, target or counts[least]
+        for _ in range(HALVINGS if counts[most] > target >= counts[least] else 0):
             if traces.work * (1 + 1 / len(traces.feeds)) > end:
                 return
             with suppress(EvaluationError, TooLong):
                 traces.add(_mixed(traces.feeds[least], traces.feeds[most], middle := (low + high) / 2))
-            low, high = (middle, high) if _counts(traces, name)[-1] == counts[least] else (low, middle)
+            low, high = (middle, high) if _lengths(traces, name)[-1] <= target else (low, middle)
+
+
+def _lengths(traces: Traces, name: str) -> list[int]:
+    """Along the axes that the data decide."""
+    shapes = [each[name] for number in traces.like_the_first() if name in (each := traces.shapes[number])]
+    fixed = math.prod(sizes[0] for sizes in zip(*shapes, strict=False) if len(set(sizes)) == 1)
+    return [count // max(fixed, 1) for count in _counts(traces, name)]
 
 
 def _counts(traces: Traces, name: str) -> list[int]:

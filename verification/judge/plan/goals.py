@@ -6,18 +6,21 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import islice
 
+from onnx import NodeProto
+
 from ...model.model import Feed, Model
 from ...model.traverse import subgraphs
 from ...reference.evaluator import EvaluationError
 from ...reference.ops.control import TooLong
 from ..cut.regions import Region, Regions
 from ..cut.watching import first_result
+from ..prepare.inputs.dictionary import THRESHOLDS, numbers_of
 from ..request import Request
 from .dimensions import Dimension, Sweep
 from .filters import behind_filters, filters, fullest, trace_few
 from .ledger import Aim, Done, Goal, Incomplete, Result
-from .paths import Path, conditions, other_paths
-from .probes import with_other_flags
+from .paths import Path, chosen_by_sizes, conditions, other_paths, unexplored
+from .probes import with_many_trips, with_other_flags
 from .sizes import Derivation, Edges, Key
 
 MOST_CLASSES = 8  # of sizes, at which one region is explored
@@ -39,6 +42,7 @@ class Plan:
     classes: list[tuple[int, dict[Key, int]]] = field(default_factory=list)
     paths: dict[int, Path] = field(default_factory=dict)
     filled: dict[str, int | None] = field(default_factory=dict)  # for each filter, the feed that fills it most
+    long_trips: list[int] = field(default_factory=list)  # feeds whose counts lie beyond each number that is compared
 
     @cached_property
     def changed(self) -> list[Region]:
@@ -55,6 +59,13 @@ class Plan:
             yield from (Goal(Aim.COUNTS, name, turn) for name in inputs.counting)
             yield Goal(Aim.SIZES, "all dimensions", turn)
         yield from (Goal(Aim.FILTER, name) for name in self.filled)
+        yield from (goal for goal, *_ in self._choices)
+
+    @cached_property
+    def _choices(self) -> list[tuple[Goal, Region, list[tuple[int, NodeProto]]]]:
+        switches = {key[:2] for _, edges in self.sweeps for each in edges.values() for key in each.switching}
+        found = ((region, chosen_by_sizes(region, switches)) for region in self.changed if switches)
+        return [(Goal(Aim.BRANCHES, region.cuts[0].before), region, nodes) for region, nodes in found if nodes]
 
     def goals_of(self, region: Region) -> list[Goal]:
         place = region.cuts[0].before
@@ -76,9 +87,14 @@ class Plan:
         is_starved = self.filled and any(0 in shapes.get(name, ()) for name in region.inputs)
         sources = region.before.index.sources(region.inputs) | set(region.inputs) if is_starved else set()
         filling = (number for name, number in self.filled.items() if name in sources and number is not None)
-        return list(dict.fromkeys([*list(found.values())[:MOST_CLASSES], *filling]))
+        looping = self.long_trips if any("Loop" in side.operators for side in (region.before, region.after)) else []
+        return list(dict.fromkeys([*list(found.values())[:MOST_CLASSES], *filling, *looping]))
 
-    def results_of_filters(self) -> Iterator[tuple[Goal, Result]]:
+    def own_results(self) -> Iterator[tuple[Goal, Result]]:
+        """Of the goals that its choice of feeds settles."""
+        for goal, region, nodes in self._choices:
+            reason = unexplored(region, nodes, self.starts(region))
+            yield goal, Incomplete(reason) if reason else Done()
         for name, number in self.filled.items():
             empty = Incomplete(f"{name!r} was empty on every input; give --inputs for which it is not")
             yield Goal(Aim.FILTER, name), empty if number is None else Done()
@@ -101,7 +117,11 @@ def planned(regions: Regions, request: Request, parts: Sequence[Model]) -> Plan:
     if plan.thorough:
         ends = (name for region in changed for name in (*region.inputs, *(cut.before for cut in region.cuts)))
         plan.filled = {name: fullest(traces, name) for name in filters(old, ends)}
-        trace_few(traces, plan.filled)
+        compared = [x for x in numbers_of(parts, THRESHOLDS) if isinstance(x, int) and x > 1]
+        trace_few(traces, plan.filled, compared[:MOST_SWEEPS])
+        if any("Loop" in model.operators for model in parts):
+            longer = with_many_trips(old.model, traces.feeds[0], compared, request.assumptions(old.model))
+            plan.long_trips = [number for feed in longer if (number := traced(feed)) is not None]
     nodes = [{first_result(node) for r in changed for node in (r.before, r.after)[side].nodes} for side in (0, 1)]
     models = [side.model for side in sides]
     derivation = Derivation(models, nodes, [*map(behind_filters, sides)], traces.definitions)

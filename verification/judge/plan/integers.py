@@ -65,7 +65,12 @@ def in_batches(domain: Domain, name: str, values: Array) -> Iterator[Feed]:
 
 
 def _cells(domain: Domain, name: str, rows: Sequence[Array]) -> Iterator[Feed]:
-    """For an input whose last axis holds the coordinates of a cell in a table."""
+    """For an input whose last axis holds the coordinates of a cell, or each of whose places reads its own column."""
+    use, given = domain.filler.uses[name], domain.base[name]
+    if use.role == Role.INDEX and any("GatherElements" in model.operators for model in domain.region.models):
+        owed = (each[each < use.limit] for each in rows if each.ndim == 1 and each.dtype.kind in "iu")
+        for each in (each for each in owed if 0 < each.size * given.size <= most_runs(domain) * CHUNK):
+            yield from islice(in_batches(domain, name, each.repeat(given.size)), most_runs(domain))
     for cells in (each for each in rows if each.ndim == 2 and each.shape[1:] == domain.base[name].shape[-1:]):
         yield from islice(in_batches(domain, name, cells.ravel()), most_runs(domain))
 

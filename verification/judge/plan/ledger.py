@@ -17,6 +17,7 @@ class Aim(Enum):
     AGREEMENT = "the region of {} on the feeds and probes"
     VALUES = "the region of {} on free values"
     SIZES = "the sizes of {}"
+    BRANCHES = "the branches of {} that sizes choose"
     COUNTS = "the values of {}"
     FILTER = "the sizes that {} can have"
     OVERRIDES = "the overridable initializers as inputs"

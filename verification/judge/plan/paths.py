@@ -1,13 +1,19 @@
 """The ways through a model. What lies in one branch of an If is searched only by feeds that take it."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Container, Hashable, Iterable, Sequence
 from contextlib import suppress
+from itertools import product
 
+from onnx import AttributeProto, NodeProto
+
+from ...model.model import Feed, Model
+from ...model.traverse import label, reads
 from ...reference.evaluator import EvaluationError
 from ...reference.kinds import Decision, Equality
-from ...reference.operation import CannotJudge
+from ...reference.operation import CannotJudge, Definitions
 from ...reference.ops.control import TooLong
+from ..cut.regions import Region
 from ..cut.traces import Traces
 from ..cut.watching import Place, Watched, first_result
 from ..cut.work import Meter
@@ -26,6 +32,54 @@ class _Branching(Watched):
     def note(self, place: Place, decision: Decision) -> None:
         if self.path[1:] and self.path[-1].op_type == "If" and isinstance(decision, Equality):
             self.taken[first_result(self.path[0])].add((place.tensor, bool(decision.a.value.any())))
+
+
+class _Choosing(Watched):
+    """Notes which way each If of the main graph goes."""
+
+    def __init__(self, model: Model, feed: Feed, definitions: Definitions, taken: set[tuple[str, bool]]) -> None:
+        self.taken = taken
+        super().__init__(model, feed, definitions, Meter())
+
+    def note(self, place: Place, decision: Decision) -> None:
+        if not self.path[1:] and self.path[0].op_type == "If" and isinstance(decision, Equality):
+            self.taken.add((self.path[0].input[0], bool(decision.a.value.any())))
+
+
+def chosen_by_sizes(region: Region, switches: Container[tuple[int, str]]) -> list[tuple[int, NodeProto]]:
+    """Each side's Ifs whose conditions follow from the `switches`, which are comparisons that some size turns."""
+    return [
+        (number, node)
+        for number, side in enumerate((region.before, region.after))
+        for node in side.nodes
+        if node.op_type == "If"
+        and node.input[0] not in side.index.data
+        and any((number, name) in switches for name in (node.input[0], *side.index.sources(node.input[:1])))
+    ]
+
+
+def unexplored(region: Region, choices: Sequence[tuple[int, NodeProto]], starts: Sequence[int]) -> str:
+    """A branch of these that none of the traced feeds takes, and that the other side does not have as it is."""
+    taken: list[set[tuple[str, bool]]] = [set(), set()]
+    for (model, own), start in product(zip(region.models, taken, strict=True), starts):
+        with suppress(EvaluationError, CannotJudge, TooLong):
+            _Choosing(model, region.feed(start), region.regions.terms.definitions, own)
+    for side, node in choices:
+        for branch in (
+            each for each in node.attribute if (node.input[0], each.name == "then_branch") not in taken[side]
+        ):
+            if not _is_kept(region, branch, choices):
+                return (
+                    f"the {branch.name} of {label(node)} runs only at sizes that were not explored; fix them with --dim"
+                )
+    return ""
+
+
+def _is_kept(region: Region, branch: AttributeProto, choices: Sequence[tuple[int, NodeProto]]) -> bool:
+    """Whether both sides have it, and all that it reads has one value number in both."""
+    cut_points, names = region.regions.cut_points, [*reads(NodeProto(attribute=[branch]))]
+    is_same = all(cut_points.numbers.get(name) == cut_points.new_numbers.get(name) for name in names)
+    return is_same and {side for side, node in choices if branch in node.attribute} == {0, 1}
 
 
 def conditions(traces: Traces, outputs: Iterable[str]) -> list[str]:

@@ -20,13 +20,14 @@ from ..prepare.inputs.filler import Draw, Filler, mask
 from ..prepare.inputs.input_shapes import Dims, sizer, symbols, variants, with_widths
 from ..prepare.inputs.made_up import MOST_ELEMENTS
 from ..prepare.inputs.roles import TABLES, Role, uses_of
+from ..prepare.narrowing.assumptions import Assumption, constrained
 from ..prepare.narrowing.ranges import integer_limits
 
 LONGEST, LONGEST_ATTENDED = 65536, 1024  # the work of attention grows with the square
 OVERRIDES = -1, 0, 1e-3, 100  # times a default
 OVERRIDING_VALUES, OVERRIDING_INTEGERS, OVERRIDING_SIZES = (3.7, -0.3), (3, 7), (1, 5, 19)
 LARGEST_OVERRIDE = 1 << 24
-MOST_ALONE = 4
+MOST_ALONE, MOST_TRIPS = 4, 125
 PADDINGS = "left", "holes", "none", "right"
 # Means and spreads. A mean far from zero also makes all values one sign.
 LADDER = (
@@ -75,6 +76,21 @@ def with_other_flags(model: Model, feed: Feed) -> Iterator[Feed]:
     """With each single yes or no turned, since each may lead down another path."""
     flags = (name for name in model.required if feed[name].dtype == bool and feed[name].size == 1)
     return (feed | {name: np.asarray(~feed[name])} for name in flags)
+
+
+def with_many_trips(
+    model: Model, feed: Feed, compared: Sequence[float], assumptions: Sequence[Assumption]
+) -> Iterator[Feed]:
+    """With each count beyond the small numbers that a Loop may compare its trip with."""
+    trips = max((x + 2 for x in compared if x < MOST_TRIPS), default=0)
+    for name, use in uses_of(model).items():
+        if (
+            use.role == Role.SIZE
+            and feed[name].dtype.kind in "iu"
+            and feed[name].size == 1
+            and feed[name].max() < trips
+        ):
+            yield constrained(feed | {name: np.full_like(feed[name], trips)}, assumptions)
 
 
 def _seeded(random: np.random.Generator, seed: int, probe: Probe) -> Feed:

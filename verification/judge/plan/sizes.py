@@ -29,6 +29,7 @@ FIRST_SIZE, SECOND_SIZE, THIRD_SIZE = 2, 17, 129  # the third shows a slope behi
 FARTHEST_EDGE = 1 << 20  # that is tried
 NO_EDGE = 1 << 30  # larger numbers stand for "to the end"
 CHEAP, SEEKING_WORK = 3e7, 2e8  # for one more size, and for all of one dimension
+CORNER_ELEMENTS = 1 << 18
 MOST_SIZES = 48  # of one dimension
 LEAP = 8  # times the largest size so far, so that the work of the next can be foreseen
 FEW_ROWS = 256
@@ -75,6 +76,7 @@ class Edges:
     classes: list[tuple[Feed, dict[Key, int]]] = field(default_factory=list)
     switches: set[int] = field(default_factory=set)  # those of the owed ones at which a path may change
     moved: set[Key] = field(default_factory=set)  # the decisions that have an edge
+    switching: set[Key] = field(default_factory=set)  # those of them that may choose a path
     goes_further: bool = False  # one model has an edge beyond the farthest
     is_guessed: bool = False  # one model has an edge that may lie beyond where it was foreseen
     has_new_arithmetic: bool = False  # some decision on sizes is in one model only
@@ -132,8 +134,19 @@ class Derivation:
                 left = {key: margin for key, margin in first.items() if key not in settled}
                 if left and others and dimensions[1:]:
                     edges[EVERY] = self._along(inputs, EVERY, others, left)
+                self._add_corners(inputs, edges, others, first)
                 return edges
         return {}
+
+    def _add_corners(self, inputs: Sweep, edges: dict[Dimension, Edges], others: int, first: Margins) -> None:
+        """A path may need several dimensions at their switches, or beyond them."""
+        corner = {each: max(own.switches) for each, own in edges.items() if own.switches and not each.is_several}
+        for step in (0, 1) if len(corner) > 1 else ():
+            blank = inputs.blank({each: size + step for each, size in corner.items()}, others)
+            if blank and sum(x.size for x in blank.values()) <= CORNER_ELEMENTS:
+                margins = self._margins(feed := inputs.filled(blank, "none")) or {}
+                if ways := {key: m.way for key, m in margins.items() if key in first and m.way != first[key].way}:
+                    edges[next(iter(corner))].classes.append((feed, ways))
 
     def _are_shared(self, margins: Margins, inputs: Sweep, others: int) -> bool:
         """Whether both models have every margin that moves as all sizes grow, and none is a switch.
@@ -272,6 +285,7 @@ def _found(seen: Mapping[int, Margins | None]) -> Edges:
             edges.moved.add(key)
         if margin.switch:
             edges.switches |= roots
+            edges.switching.update([key] if roots else ())
         if key in shared:
             edges.shared |= roots if margin.table is None or len(margin.table) > 1 else set()
             continue

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ...model.model import Feed
+from ...runtimes.runtime import Job
 from ..cut.regions import Region
 from ..cut.traces import Traces
 from ..finding import Counterexample, Finding
@@ -58,12 +59,16 @@ class OnRuntimes:
             self._record_whole(runtime.name, found)
         result.elements += compared
 
-    def run_refused(self, feed: Feed) -> None:
-        """Float64 saw no fault at these sizes, as it reads neither dead nodes nor annotations."""
+    def run_refused(self, feeds: Sequence[Feed]) -> None:
+        """Look for a feed that the CPU takes for the original, and not for the result."""
         if self.result.new_findings or not (cpu := self.request.cpu) or cpu not in self.request.runtimes:
             return
-        pair = replace(self.pair, feeds=[feed])
-        if finding := run_whole(cpu, pair, {})[0].finding:
+        if is_too_large(self.pair.after):
+            return
+        with cpu.holding([Job(self.pair.before, []), Job(self.pair.after, [])]) as run:
+            full = (feed for feed in feeds if all(x.size for x in feed.values()))
+            feed = next((feed for feed in full if any(each.failure for each in run(feed)[1:])), None)
+        if feed and (finding := run_whole(cpu, pair := replace(self.pair, feeds=[feed]), {})[0].finding):
             example = Counterexample(pair.before, pair.after, [feed], feed)
             self.result.findings.append(replace(finding, counterexample=example))
 

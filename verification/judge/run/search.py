@@ -32,7 +32,7 @@ def sweep_sizes(models: Sequence[Model], plan: Plan, request: Request, ledger: L
         with suppress(EvaluationError, TooLong):
             plan.regions.cut_points.traces.add(feed)
     if plan.thorough:
-        for goal, result in *found.results.items(), *plan.results_of_filters():
+        for goal, result in *found.results.items(), *plan.own_results():
             ledger.record(goal, result)
     return found
 

@@ -43,12 +43,12 @@ def trace_feeds(model: Model, feeds: Sequence[Feed], request: Request, traces: T
             raise UnfitInput(f"{source} does not fit {model.name}: {disagreement(model, feed) or error}") from error
 
 
-def trace_probes(cut_points: CutPoints, request: Request) -> int:
-    """Add probes to the traces, and count them. There are none if nothing changed."""
+def trace_probes(cut_points: CutPoints, changed: Sequence[str], request: Request) -> int:
+    """Add probes to the traces, and count them. There are none unless some outputs have `changed`."""
     traces, old, new = cut_points.traces, cut_points.old, cut_points.new
     # Only a finding that is judged again, on the very inputs that showed it, has inputs and is not in detail.
     is_due = request.budget.first_probes and (request.budget.in_detail or not request.inputs)
-    if not is_due or not (changed := cut_points.changed_outputs()):
+    if not (is_due and changed):
         return 0
     feeds, start = len(traces.feeds), traces.work
     elements = [sum(array.size for array in feed.values()) + 1 for feed in traces.feeds]

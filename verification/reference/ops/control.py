@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto
+from onnx import GraphProto, ValueInfoProto, helper
 
 from ...base.errors import BeyondLimit
+from ...model.model import Array
 from ...model.traverse import label, qualified
 from ..bounded_tensor import Tensor, joined
 from ..kinds import Cap, Equality, declare, is_watched
@@ -50,7 +51,20 @@ def _loop(op: Operation, body: Body, trips: Any, going: Any = None, *state: Any)
         scans.append(results[len(state) :])
     if trips is not None and not going.fixed and 0 < trips.value.item() < NO_CAP:
         declare(Cap(len(scans), trips.value.item(), not tested or bool(going.value.item())))
-    return [*carried, *(_stacked([trip[slot] for trip in scans]) for slot in range(len(op.node.output) - len(state)))]
+    declared = op.attributes["body"].output[1 + len(state) : 1 + len(op.node.output)]
+    if not scans:
+        return [*carried, *(op.mode.given(_without_trips(each)) for each in declared)]
+    return [*carried, *(_stacked([trip[slot] for trip in scans]) for slot in range(len(declared)))]
+
+
+def _without_trips(output: ValueInfoProto) -> Array:
+    """Only its declaration can say what shape a scan output then has."""
+    tensor = output.type.tensor_type
+    if not (tensor.elem_type and tensor.HasField("shape") and all(dim.dim_value > 0 for dim in tensor.shape.dim)):
+        raise NotImplementedError("the shape of a scan output without any trip")
+    return np.zeros(
+        [0, *(dim.dim_value for dim in tensor.shape.dim)], helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+    )
 
 
 def _never_stops(body: GraphProto) -> bool:

@@ -53,6 +53,10 @@ class Observer:
         self.compared = 0  # feeds that counted
         self.gap, self._acquitted = 0.0, np.inf
         self._caps: dict[tuple[int, str, int], bool] = {}  # whether each that one side lacks has stopped its Loop
+        types = self.region.regions.cut_points.traces.dtypes
+        made = (types[name] for node in self.region.before.own for name in node.output if name in types)
+        self._widest = max((dtype.itemsize for dtype in made if dtype.kind in "iu"), default=0)
+        self._base = domain.base
         self._kept: tuple[Scope, Scope] = {}, {}
 
     @property
@@ -70,7 +74,7 @@ class Observer:
         """Of the original and the result, as far as they take the feed."""
         runs = list[Recording]()
         for scorer, index, kept in zip(self.scorers, self.indexes, self._kept, strict=True):
-            width = runs[0].narrowest if runs else 0
+            width = max(runs[0].narrowest, self._widest) if runs else 0
             try:
                 runs.append(Recording(scorer, index, feed, self.region.regions.terms, self.meter, kept, width))
             except (EvaluationError, TooLong):
@@ -87,11 +91,8 @@ class Observer:
         old, new = runs[0], runs[-1]
         scores = old.scores | new.scores | self._lookups(old, new)
         self.obstacle = self.obstacle or without_twin(old.opaque, new.opaque)
-        for own, other in (old, new), (new, old):
-            for node, cap in own.caps:
-                key, has_twin = (own.scorer.side, node, cap.most), any(each.most == cap.most for _, each in other.caps)
-                if cap.has_stopped or not has_twin:
-                    self._caps[key] = cap.has_stopped or self._caps.get(key, False)
+        if old.caps or new.caps:
+            self._note_limits(feed, old, new)
         for call in old.opaque:
             self.through_opaque.setdefault(label(call.node), feed)
         if old.steps[1:]:
@@ -110,6 +111,15 @@ class Observer:
         else:
             self.coverage.stir(scores)
         return scores
+
+    def _note_limits(self, feed: Feed, old: Recording, new: Recording) -> None:
+        """A limit may follow from a size, and those of a batch are not owed."""
+        if all(feed[name].shape == x.shape for name, x in self._base.items() if name in feed):
+            for own, other in (old, new), (new, old):
+                for node, cap in own.caps:
+                    key = own.scorer.side, node, cap.most
+                    if cap.has_stopped or not any(each.most == cap.most for _, each in other.caps):
+                        self._caps[key] = cap.has_stopped or self._caps.get(key, False)
 
     def _compare(self, feed: Feed, overflows: bool) -> None:
         """Where the result leaves its types, other than by an exponential, only real activations can tell."""

@@ -33,7 +33,7 @@ SCORING = 6  # times the work of the node itself
 class Recording(Watched):
     """It notes only what depends on the inputs' values. Of a lossy rewrite's opaque nodes it notes stored operands.
 
-    Integer arithmetic owes a wrap only in a type that is narrower than `judged_width`, which is the original's.
+    Integer arithmetic owes a wrap only in a type that is narrower than `judged_width`, which is the original's widest.
     """
 
     def __init__(
