@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from onnx import numpy_helper
+from unseen_faults import OUT_OF_REACH, UNSEEN
 
 from fusecheck.generators.operators import built, operators
 from fusecheck.verification.judge.cut.watching import Watched
@@ -15,21 +16,21 @@ from fusecheck.verification.reference.evaluator import rejection
 from fusecheck.verification.reference.kinds import Extent, Lookup
 from fusecheck.verification.reference.ops import declared
 from fusecheck.verification.reference.registry import OPERATORS
-from hidden_faults import OUT_OF_REACH, RIGHT, WRONG, pair
+from hidden_faults import RIGHT, WRONG, pair
 from rewrite_pairs import OPEN
 from support import checked
 
 
-@pytest.mark.parametrize("name", WRONG)
+@pytest.mark.parametrize("name", WRONG | UNSEEN)
 def test_a_hidden_fault_is_found(name):
-    assert [str(finding.kind) for finding in checked(*WRONG[name]).findings] in (["wrong"], ["invalid"])
+    assert [str(finding.kind) for finding in checked(*(WRONG | UNSEEN)[name]).findings] in (["wrong"], ["invalid"])
 
 
 @pytest.mark.parametrize("name", OUT_OF_REACH)
 def test_a_fault_whose_witness_is_hard_to_find_does_not_pass(name):
     judgement = checked(*OUT_OF_REACH[name])
     assert [str(each.kind) for each in judgement.findings] in (["wrong"], [])
-    assert judgement.findings or re.search("differs on|not explored|may wrap|cannot follow", judgement.unmet[0])
+    assert judgement.findings or re.search("differs on|not explored|never|cannot follow", judgement.unmet[0])
 
 
 def test_a_text_in_an_attribute_is_the_same_as_in_a_tensor():

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 from onnx import helper
+from unseen_faults import quick_gelu_beside_its_function
 
 from fusecheck.verification.judge import judge, judgement
 from fusecheck.verification.judge.finding import Finding, Kind
@@ -19,7 +20,7 @@ from fusecheck.verification.judge.propose import climb, inside, witnesses
 from fusecheck.verification.judge.run import search, sweep
 from fusecheck.verification.judge.run.explore import branches, exploration, observer
 from generated_pairs import pairs
-from hidden_faults import DECISIONS, RIGHT, SIZES, WRONG, beside, pair, quick_gelu_beside_its_function
+from hidden_faults import DECISIONS, RIGHT, SIZES, WRONG, beside, pair
 from rewrite_pairs import OPEN
 from support import checked, fused
 

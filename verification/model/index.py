@@ -45,6 +45,7 @@ class Index:
         order: dict[int, None] = {}
         for names in [*(self.nodes[place].output for place in computing), model.outputs]:
             order.update(dict.fromkeys(self.cone(names, lambda name: self.producers.get(name) in order)[0]))
+        self.has_dead_nodes = any(any(node.input) for place, node in enumerate(self.nodes) if place not in order)
         self._place([self.nodes[place] for place in order])
         self.model.schedule = traverse.scheduled(self.nodes, model.outputs)
 

@@ -19,6 +19,8 @@ from ..model.model import Array
 if TYPE_CHECKING:
     from .bounded_tensor import Tensor
 
+NO_CAP = 2**31 - 1  # so many trips stand for any number
+
 
 @dataclass(frozen=True)
 class Threshold:

@@ -14,16 +14,20 @@ from ...reference.operation import Definitions, Operation
 from ...reference.tolerant_modes import INDIRECT
 from .work import Meter, Metered
 
-MOST_TURNS = 256  # of one node. Later trips of a long Loop share the goals of earlier ones
+MOST_TURNS = 256  # of one node, and as many trips. Later ones share the goals of earlier ones
 MOST_KEPT = 1 << 23  # weights that stay decoded from one run to the next
 
 
 class Place(NamedTuple):
-    """The `turn`-th decision in a `section` of the node that makes `tensor`. It is the same in every run."""
+    """The `turn`-th decision in a `section` of the node that makes `tensor`. It is the same in every run.
+
+    In a Loop, the node has run `trip` times before.
+    """
 
     tensor: str
     section: int
     turn: int
+    trip: int = 0
 
 
 class _TracingConstants(ValuesOnly):
@@ -48,7 +52,8 @@ class Watched(Metered):
     ) -> None:
         self.path: list[NodeProto] = []
         self.section = 0
-        self._turns: dict[tuple[str, int], int] = {}
+        self._turns: dict[tuple[str, int, int], int] = {}
+        self._trips: dict[str, int] = {}
         self._kept = kept
         with watched_by(self):
             super().__init__(model, feed, definitions, meter, _TracingConstants())
@@ -57,9 +62,10 @@ class Watched(Metered):
         raise NotImplementedError
 
     def __call__(self, decision: Decision) -> Array | None:
-        key = first_result(self.path[-1]), self.section
+        tensor = first_result(self.path[-1])
+        key = tensor, self.section, self._trips.get(tensor, 0)
         turn = self._turns[key] = self._turns.get(key, 0) + 1
-        return self.note(Place(*key, turn % MOST_TURNS), decision)
+        return self.note(Place(tensor, self.section, turn % MOST_TURNS, key[2] % MOST_TURNS), decision)
 
     def call(self, op: Operation, operands: list[Any], *context: Any, **named: Any) -> Any:
         self.path.append(op.node)
@@ -67,6 +73,9 @@ class Watched(Metered):
             return super().call(op, operands, *context, **named)
         finally:
             self.path.pop()
+            if self.path:
+                tensor = first_result(op.node)
+                self._trips[tensor] = self._trips.get(tensor, 0) + 1
             self.section = 0
 
     def scope(self, feed: Mapping[str, Array]) -> Scope:

@@ -17,7 +17,19 @@ import numpy as np
 from ...model.model import Array, Feed, Model
 from ...reference.bounded_tensor import Tensor
 from ...reference.evaluator import Decoded, EvaluationError, signature
-from ...reference.kinds import Cap, Decision, Equality, Extent, Lookup, Overflow, Staircase, Stride, Threshold, Wrap
+from ...reference.kinds import (
+    NO_CAP,
+    Cap,
+    Decision,
+    Equality,
+    Extent,
+    Lookup,
+    Overflow,
+    Staircase,
+    Stride,
+    Threshold,
+    Wrap,
+)
 from ...reference.operation import CannotJudge, Definitions, Operation
 from ...reference.ops.control import TooLong
 from ...reference.weights import Weights
@@ -384,7 +396,7 @@ def _margins(decision: Decision) -> list[Margin]:
                 Margin(float(index.value.max()) - row, Lookup, table=table[row : row + 1] if rows[1:] else table)
                 for row in rows
             ]
-        case Cap(done, most) if done < most:
+        case Cap(done, most) if done < most < NO_CAP:
             return [Margin(done - most, Extent)]
         case Overflow(x, at) if x.value.size:
             return [Margin(float(x.value.max()) - at, Extent)]

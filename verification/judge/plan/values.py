@@ -26,7 +26,7 @@ from . import probes
 Interval = tuple[Array, Array]
 WIDER = 16  # than the activations that were seen, unless a threshold lies further out
 MOST_DIVISORS, MULTIPLES, MOST_SHAPES = 2, 16, 8
-FEW_ELEMENTS, TINY = 16, 1e-12
+FEW_ELEMENTS, FEW_FLAGS, TINY = 16, 64, 1e-12
 FEWEST_DRAWS, MOST_DRAWS, DRAWING_WORK = 1, 22, 1e6  # beyond those that every region gets; the work is in elements
 
 
@@ -81,7 +81,15 @@ class Domain:
         if role == Role.BOUND:
             return region.regions.depends_on_floats(name)
         is_mask = array.dtype == bool and array.size > 1 and region.regions.is_derived_mask(name)
-        return role in (Role.FREE, Role.INDEX, Role.DIVISOR) and not is_mask
+        return role in (Role.FREE, Role.INDEX, Role.DIVISOR) and (not is_mask or self._meets_another_mask(name))
+
+    def _meets_another_mask(self, name: str) -> bool:
+        """Masks that follow from different inputs may hold together, however seldom they were seen to."""
+        old = self.region.before.index
+        masks = (each for each in self.region.inputs if each in self.base and self.base[each].dtype == bool)
+        return any(
+            each in old.producers and old.sources([each]).isdisjoint(old.sources([name]) & old.data) for each in masks
+        )
 
     @cached_property
     def _incidental(self) -> set[str]:
@@ -224,11 +232,13 @@ def _multiples(domain: Domain) -> Iterator[Feed]:
 
 
 def _odd_ones_out(domain: Domain) -> Iterator[Feed]:
-    """Ones with a single zero at either end, and the reverse. Among many, nothing else shows that each one counts."""
+    """Ones with a single zero, at either end at least, and the reverse. Nothing else shows that each one counts."""
     base, uses = domain.base, domain.filler.uses
     names = [name for name in domain.free if base[name].dtype.kind in "biu" and uses[name].role == Role.FREE]
     places = {name: np.arange(base[name].size).reshape(base[name].shape) for name in names if base[name].size > 1}
-    for end, is_one in product((0, -1), (False, True)) if places else ():
+    sizes = [x.size for x in places.values() if x.size <= FEW_FLAGS]
+    picks = any(name in model.operators for model in domain.region.models for name in ("ReduceMax", "ReduceMin"))
+    for end, is_one in product((*range(max(sizes) - 1 if sizes and picks else 1), -1), (False, True)) if places else ():
         yield base | {name: ((x == end % x.size) == is_one).astype(base[name].dtype) for name, x in places.items()}
 
 

@@ -10,11 +10,10 @@ from ...base.errors import BeyondLimit
 from ...model.model import Array
 from ...model.traverse import label, qualified
 from ..bounded_tensor import Tensor, joined
-from ..kinds import Cap, Equality, declare, is_watched
+from ..kinds import NO_CAP, Cap, Equality, declare, is_watched
 from ..operation import Definitions, Operation
 
 Body = Callable[..., list[Any]]
-NO_CAP = 2**31 - 1  # so many trips stand for any number
 
 
 class TooLong(BeyondLimit):
@@ -49,8 +48,8 @@ def _loop(op: Operation, body: Body, trips: Any, going: Any = None, *state: Any)
         going, *results = body(op.get("body"), turn, going, *carried)
         carried = results[: len(state)]
         scans.append(results[len(state) :])
-    if trips is not None and not going.fixed and 0 < trips.value.item() < NO_CAP:
-        declare(Cap(len(scans), trips.value.item(), not tested or bool(going.value.item())))
+    if tested and not going.fixed:
+        declare(Cap(len(scans), NO_CAP if trips is None else min(trips.value.item(), NO_CAP), bool(going.value.item())))
     declared = op.attributes["body"].output[1 + len(state) : 1 + len(op.node.output)]
     if not scans:
         return [*carried, *(op.mode.given(_without_trips(each)) for each in declared)]

@@ -112,6 +112,10 @@ def _scatter(op: Operation, x: Tensor, index: Tensor, updates: Tensor) -> None:
         grid[op.get("axis", 0)] = index.value
         places = places[*grid]
     if not (sign := {b"max": 1, b"min": -1}.get(op.get("reduction"))):
+        if op.get("reduction") == b"add":
+            declare_wrap(
+                lambda start, added: start.ravel() + np.bincount(places.ravel(), added.ravel(), start.size), x, updates
+            )
         if places.size > 1 and not index.fixed:
             declare(Threshold(Tensor(-np.diff(np.sort(places, None)).min(), np.dtype(np.int64)), 0, "above"))
         return

@@ -6,7 +6,6 @@ from collections.abc import Collection
 import numpy as np
 
 from ....model.model import Array, Feed
-from ...cut.watching import MOST_TURNS
 from .branches import FEW_CHOICES, Branch, Scores, Way
 
 MOST_CHANNELS = 256  # of one branch that are listed as untaken at a time
@@ -25,6 +24,7 @@ class Coverage:
     def __init__(self, by_channel: bool, idle: Collection[Way]) -> None:
         self.by_channel, self.idle = by_channel, idle
         self.best, self.moves = Scores(), Scores()
+        self.may_go_on = False  # some Loop has stopped by itself
         self.waived: set[Branch] = set()
         self.runs, self.sightings, self.takings = 0, Counter[Branch](), Counter[Branch]()
         self.nearest: dict[Branch, Feed] = {}  # the last feed that improved on a score that had not been reached
@@ -78,7 +78,8 @@ class Coverage:
         left = []
         for branch, score in self.best.items():
             # Little is known of what moves a branch that lies on a path which few runs took.
-            is_open = (score < 0) & (self.moves[branch] | (self.sightings[branch] < min(self.runs / 2, FEW_SIGHTINGS)))
+            is_rare = self.sightings[branch] < min(self.runs / 2, FEW_SIGHTINGS)
+            is_open = (score < 0) & (self.moves[branch] | (is_rare or self._awaits_more_trips(branch)))
             if branch in self.waived or branch.way in self.idle or not is_open.any():
                 continue
             if not self.by_channel and branch.way in ALONG_WEIGHTS and (score >= 0).any():
@@ -98,15 +99,27 @@ class Coverage:
 
     def _is_later_trip(self, branch: Branch) -> bool:
         """Whether only some runs got so far in a Loop, and an earlier trip took the branch. Some trip is the last."""
-        place, seen = branch.place, self.sightings[branch]
-        earlier = (branch._replace(place=place._replace(turn=turn)) for turn in range(place.turn or MOST_TURNS))
+        seen, earlier = self.sightings[branch], (_on_trip(branch, trip) for trip in range(branch.place.trip))
         return any(self.sightings[each] > seen and (self.best[each] >= 0).all() for each in earlier)
+
+    def _awaits_more_trips(self, branch: Branch) -> bool:
+        """Whether it is the last of a Loop that could go on, in which it has come nearer and was never taken."""
+        if not (self.may_go_on and branch.place.trip) or _on_trip(branch, branch.place.trip + 1) in self.best:
+            return False
+        scores = [
+            self.best[each].max() for n in range(branch.place.trip + 1) if (each := _on_trip(branch, n)) in self.best
+        ]
+        return bool(scores[0] < scores[-1] and max(scores) < 0 and not self._twins(branch)[1:])
 
     def _twins(self, branch: Branch) -> list[Branch]:
         """Itself, and the same decision in another spelling, which has had the same margins."""
         score = self.best[branch]
         others = (each for each in self.best if each.way == branch.way and each.model != branch.model)
         return [branch, *(each for each in others if _are_alike(score, self.best[each]))]
+
+
+def _on_trip(branch: Branch, trip: int) -> Branch:
+    return branch._replace(place=branch.place._replace(trip=trip))
 
 
 def _are_alike(a: Array, b: Array) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from .coverage import Target
 from .edges import Sample, approach_an_edge, has_unreached_edges, spikes, visit_lone_kinks
 from .intervals import Intervals
 from .observer import Observer
+from .odd_cells import unread_cells
 from .sameness import agree_behind_twins
 
 FEWEST_EDGES, MOST_EDGES, EDGE_WORK = 4, 64, 3.5e7  # a large region is halved at fewer edges
@@ -112,9 +113,12 @@ def explored(domain: Domain, propose: Callable[[Exploration], None], thorough: b
         shortfall = _at_edges(found) or shortfall
         _at_kinks(found)
         shortfall = _behind_opaque_nodes(found) or shortfall
+        if found.observer.coverage.by_channel and found.differing is None:
+            feeds = chain(domain.region.every_feed(), map(domain.allowed, owed_values(domain, True)))
+            shortfall = unread_cells(domain.region, feeds) or shortfall
     if found.observer.compared <= 1 and domain.free and found.differing is None:
         shortfall = "the original takes no other values"
-    found.shortfall = shortfall or found.observer.unreached_limit
+    found.shortfall = shortfall or found.observer.untaken_trips
     return found
 
 

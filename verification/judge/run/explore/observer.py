@@ -6,7 +6,7 @@ from ....model.index import Index
 from ....model.model import Array, Feed
 from ....model.traverse import label
 from ....reference.evaluator import EvaluationError, Scope
-from ....reference.kinds import Lookup
+from ....reference.kinds import NO_CAP, Lookup
 from ....reference.nn.products import sharing_products
 from ....reference.operation import CannotJudge
 from ....reference.ops.control import TooLong
@@ -56,13 +56,16 @@ class Observer:
         types = self.region.regions.cut_points.traces.dtypes
         made = (types[name] for node in self.region.before.own for name in node.output if name in types)
         self._widest = max((dtype.itemsize for dtype in made if dtype.kind in "iu"), default=0)
+        self._trips: dict[str, int] = {}  # the most of each Loop that may stop by itself
         self._base = domain.base
         self._kept: tuple[Scope, Scope] = {}, {}
 
     @property
-    def unreached_limit(self) -> str:
+    def untaken_trips(self) -> str:
         nodes = (node for (_, node, _), has_stopped in self._caps.items() if not has_stopped)
-        return next((f"{node} never ran to its limit, which the other side lacks" for node in nodes), "")
+        reasons = [f"{node} never ran to its limit, which the other side lacks" for node in nodes]
+        reasons += [f"{node} never took a second trip" for node, trips in self._trips.items() if trips < 2]
+        return next(iter(reasons), "")
 
     def start(self, ordinary: Feed) -> None:
         """The region has been judged on this feed, so its gap there is one of rounding."""
@@ -114,11 +117,15 @@ class Observer:
 
     def _note_limits(self, feed: Feed, old: Recording, new: Recording) -> None:
         """A limit may follow from a size, and those of a batch are not owed."""
+        for node, cap in (*old.caps, *new.caps):
+            self.coverage.may_go_on |= not cap.has_stopped
+            if cap.most > 1:
+                self._trips[node] = max(cap.done, self._trips.get(node, 0))
         if all(feed[name].shape == x.shape for name, x in self._base.items() if name in feed):
             for own, other in (old, new), (new, old):
-                for node, cap in own.caps:
-                    key = own.scorer.side, node, cap.most
-                    if cap.has_stopped or not any(each.most == cap.most for _, each in other.caps):
+                for turn, (node, cap) in enumerate(own.caps):
+                    key, twins = (own.scorer.side, node, cap.most), [each.most for _, each in other.caps[turn:][:1]]
+                    if cap.has_stopped or (0 < cap.most < NO_CAP and twins != [cap.most]):
                         self._caps[key] = cap.has_stopped or self._caps.get(key, False)
 
     def _compare(self, feed: Feed, overflows: bool) -> None:
@@ -137,12 +144,13 @@ class Observer:
         return self.gap <= FAR_SHARE or self.region.regions.terms.lossy or self._acquitted == np.inf
 
     def _lookups(self, old: Recording, new: Recording) -> Scores:
-        """The original's rows are owed only if none of the result's are, as where a formula replaces a table."""
+        """The original's rows are owed unless the result owes some of its own and has as many lookups."""
         scores = Scores()
         for own, other in (new, old), (old, new):
             for branch, lookup in own.lookups:
                 if branch not in self.rows:
-                    is_covered = own is old and lookup.table is not None and any(each.model for each in scores)
+                    is_covered = own is old and lookup.table is not None and len(old.lookups) <= len(new.lookups)
+                    is_covered &= any(each.model for each in scores)
                     self.rows[branch] = rows = np.arange(0) if is_covered else self._owed_rows(lookup, own, other)
                     self.keys.append(np.transpose(np.unravel_index(rows, lookup.grid)) if lookup.grid else rows)
                     self.tables.update([len(lookup.keys)] if lookup.table is not None else [])

@@ -63,15 +63,7 @@ class Recording(Watched):
                 self.caps.append((label(node), decision))
             case Lookup():
                 self.lookups.append(
-                    (
-                        Branch(
-                            self.scorer.side,
-                            label(node),
-                            place._replace(turn=place.turn * (len(self.path) == 1)),
-                            Way.READS,
-                        ),
-                        decision,
-                    )
+                    (Branch(self.scorer.side, label(node), place._replace(trip=0), Way.READS), decision)
                 )
             case Wrap(_, dtype):
                 self.narrowest = min(self.narrowest, dtype.itemsize)
