@@ -465,7 +465,25 @@ HALVING += "{{o = Mul(v, 0.5) {} d = Greater(q, 4.)}}>"
 TOO_LARGE = "a = Abs(x) m = ReduceMax<keepdims = 0>(a) k = Greater(m, 4.) "
 UNTIL = "t = Size(i) k = Equal(t, t) y = Loop(t, k, 0.)<body = b (int64 n, bool c, float a) => (bool d, float o) "
 UNTIL += "{j = Gather(i, n) e = Equal(j, 50256) d = Not(e) v = Gather(x, n) o = Add(a, v)}>"
+COUNTING = "n = Size(x) k = Equal(n, n) y = Loop(n, k, x)<body = b (int64 i, bool c, float[] s) => (bool d, float[] o) "
+COUNTING += "{{o = Tanh(s) j = Add(i, 1) d = {}}}>"
+FLOOR = np.triu(np.full((8, 8), -np.inf, "f4"), 1)
 RIGHT = {
+    "a condition that only repeats the limit of its Loop": pair(
+        *map(COUNTING.format, ("Less(j, n)", "Identity(c)")), "(float[4] x) => (float[4] y)"
+    ),
+    "the lowest number for the -inf of a table": pair(
+        *(f"s = Add(x, {table}) y = Softmax(s)" for table in "tu"),
+        "(float[8, 8] x) => (float[8, 8] y)",
+        t=W + FLOOR,
+        u=np.nan_to_num(W + FLOOR),
+    ),
+    "an index in the first column of floats that are scaled": pair(
+        "s = Mul(x, 0.5) c = Slice(s, [0], [1], [1]) i = Cast<to = 7>(c) y = Gather(t, i)",
+        "s = Slice(x, [0], [1], [1]) c = Mul(s, 0.5) i = Cast<to = 7>(c) y = Gather(t, i)",
+        "(float[8, 5] x) => (float[8, 1, 2] y)",
+        t=TABLE[:2],
+    ),
     "a scale that goes into some rows of a table": pair(
         "s = Mul(t, k) c = Slice(s, [0], [2]) y = Add(x, c)",
         "c = Slice(u, [0], [2]) y = Add(x, c)",

@@ -112,12 +112,15 @@ class _Judging:
             self.pair = pair = Pair(*fixed, pair.feeds, pair.terms)
         with closing(Traces(Index(pair.before), pair.terms.definitions)) as traces:
             try:
-                trace_feeds(pair.before, pair.feeds, self.request, traces)
+                trace_feeds(
+                    pair.before, pair.feeds, self.request, traces, not (self.rewrite.feeds or self.request.inputs)
+                )
             except UnfitInput as error:
                 if not self.rewrite.feeds:
                     raise
                 result.unjudged = f"the original cannot be evaluated: {error.__cause__}"
                 return self._not_run(result.unjudged)
+            pair.feeds = traces.feeds[:]
             if not comparable:
                 self._locate(traces)
                 return self._not_run(FAULTY)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 
-import numpy as np
 from onnx import TypeProto
 
 from ...base.text import type_text
@@ -11,6 +10,7 @@ from ...model.traverse import reads
 from ...reference.ops.movement import dense
 from ..finding import Finding, Kind
 from ..pair import Pair
+from ..run.compare.tolerance import largest_gap
 
 METADATA_LOST = "metadata lost"
 MOST_STATED = 4
@@ -49,8 +49,8 @@ def _sparse_default_changes(pair: Pair) -> Iterator[tuple[str, str]]:
         }
         for model in (pair.before, pair.after)
     )
-    for name in (name for name in old if not np.array_equal(old[name], new.get(name, ()))):
-        yield "default changed", f"The input {name!r} has lost its sparse default."
+    for name in (name for name in old if name not in new or largest_gap(old[name], new[name])):
+        yield "default changed", f"The input {name!r} has not kept its sparse default."
 
 
 def _signature_changes(pair: Pair) -> list[tuple[str, str]]:

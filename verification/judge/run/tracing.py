@@ -32,12 +32,15 @@ class UnfitInput(BadInput):
     """The original cannot be evaluated on a feed."""
 
 
-def trace_feeds(model: Model, feeds: Sequence[Feed], request: Request, traces: Traces) -> None:
+def trace_feeds(model: Model, feeds: Sequence[Feed], request: Request, traces: Traces, made_up: bool = False) -> None:
+    """Of those that are `made_up`, only the first must fit."""
     for index, feed in enumerate(feeds):
         request.progress("Evaluating the model", index, len(feeds), shapes_in_words(feed))
         try:
             traces.add(feed)
         except EvaluationError as error:
+            if made_up and index:
+                continue
             given = (source for source, own in request.inputs if all(own.get(n) is x for n, x in feed.items()))
             source = next(given, "an input" if request.inputs else "a made-up input")
             raise UnfitInput(f"{source} does not fit {model.name}: {disagreement(model, feed) or error}") from error

@@ -48,8 +48,9 @@ def _loop(op: Operation, body: Body, trips: Any, going: Any = None, *state: Any)
         going, *results = body(op.get("body"), turn, going, *carried)
         carried = results[: len(state)]
         scans.append(results[len(state) :])
-    if tested and not going.fixed:
-        declare(Cap(len(scans), NO_CAP if trips is None else min(trips.value.item(), NO_CAP), bool(going.value.item())))
+    is_going = not tested or bool(going.value.item())
+    if (tested and not going.fixed) or (trips is not None and len(scans) == trips.value.item()):
+        declare(Cap(len(scans), NO_CAP if trips is None else min(trips.value.item(), NO_CAP), is_going))
     declared = op.attributes["body"].output[1 + len(state) : 1 + len(op.node.output)]
     if not scans:
         return [*carried, *(op.mode.given(_without_trips(each)) for each in declared)]

@@ -31,9 +31,10 @@ class Sample(NamedTuple):
 
     @property
     def gap(self) -> float:
-        return (
-            float(np.nan_to_num(np.abs(self.old - self.new)).max(initial=0)) if self.old.shape == self.new.shape else 0
-        )
+        if self.old.shape != self.new.shape:
+            return 0
+        with np.errstate(all="ignore"):
+            return float(np.nan_to_num(np.abs(self.old - self.new)).max(initial=0))
 
     @property
     def is_changed(self) -> bool:

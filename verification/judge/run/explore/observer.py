@@ -145,16 +145,17 @@ class Observer:
 
     def _lookups(self, old: Recording, new: Recording) -> Scores:
         """The original's rows are owed unless the result owes some of its own and has as many lookups."""
-        scores = Scores()
+        scores, nodes = Scores(), [len({branch.node for branch, _ in run.lookups}) for run in (old, new)]
         for own, other in (new, old), (old, new):
             for branch, lookup in own.lookups:
                 if branch not in self.rows:
-                    is_covered = own is old and lookup.table is not None and len(old.lookups) <= len(new.lookups)
+                    is_covered = own is old and lookup.table is not None and nodes[0] <= nodes[1]
                     is_covered &= any(each.model for each in scores)
                     self.rows[branch] = rows = np.arange(0) if is_covered else self._owed_rows(lookup, own, other)
                     self.keys.append(np.transpose(np.unravel_index(rows, lookup.grid)) if lookup.grid else rows)
                     self.tables.update([len(lookup.keys)] if lookup.table is not None else [])
-                if self.rows[branch].size:
+                # Cells are only proposed, since an index may be computed. Their rows and columns are owed.
+                if self.rows[branch].size and not lookup.grid:
                     found = nearness(lookup, self.rows[branch], as_they_are)
                     scores[branch] = np.maximum(scores.get(branch, found), found)
         return scores

@@ -54,7 +54,7 @@ def _spoilt_tables(before: Model, after: Model) -> Iterator[tuple[str, Array]]:
             odd = min((_odd(x, table) for x in others), key=np.count_nonzero)
             is_owed = name in gathered and any(x.shape == odd.shape and (x == table)[~odd].all() for x in old.values())
             if 0 < odd.mean() < 1 / 2 and not is_owed:
-                yield name, np.where(odd, np.nan_to_num(table) / 2 + 7, table).astype(table.dtype)
+                yield name, np.where(odd, np.where(table > 0, -7, 7), table).astype(table.dtype)
 
 
 def _tables(model: Model) -> Iterator[tuple[str, Array]]:
