@@ -14,7 +14,7 @@ from ..cut.twins import longest_new_axis
 from ..prepare.inputs.dictionary import MOST_NUMBERS, numbers_of
 from ..prepare.inputs.roles import Role, uses_of
 from ..prepare.narrowing.ranges import integer_limits
-from .values import Domain
+from .domain import Domain
 
 CHUNK = 4096  # values in one run
 FEWEST_RUNS, MOST_RUNS = 512, 4096  # for a large region, and for one of a few nodes

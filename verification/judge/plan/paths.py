@@ -8,7 +8,7 @@ from itertools import product
 from onnx import AttributeProto, NodeProto
 
 from ...model.model import Feed, Model
-from ...model.traverse import label, reads
+from ...model.traverse import label, opset, reads
 from ...reference.evaluator import EvaluationError
 from ...reference.kinds import Decision, Equality
 from ...reference.operation import CannotJudge, Definitions
@@ -65,20 +65,19 @@ def unexplored(region: Region, choices: Sequence[tuple[int, NodeProto]], starts:
         with suppress(EvaluationError, CannotJudge, TooLong):
             _Choosing(model, region.feed(start), region.regions.terms.definitions, own)
     for side, node in choices:
-        for branch in (
-            each for each in node.attribute if (node.input[0], each.name == "then_branch") not in taken[side]
-        ):
-            if not _is_kept(region, branch, choices):
-                return (
-                    f"the {branch.name} of {label(node)} runs only at sizes that were not explored; fix them with --dim"
-                )
+        for branch in node.attribute:
+            is_taken = (node.input[0], branch.name == "then_branch") in taken[side]
+            if not (is_taken or _is_kept(region, branch, choices)):
+                place = f"the {branch.name} of {label(node)}"
+                return f"{place} runs only at sizes that were not explored; fix them with --dim"
     return ""
 
 
 def _is_kept(region: Region, branch: AttributeProto, choices: Sequence[tuple[int, NodeProto]]) -> bool:
-    """Whether both sides have it, and all that it reads has one value number in both."""
+    """Whether both sides have it at one opset, and all that it reads has one value number in both."""
     cut_points, names = region.regions.cut_points, [*reads(NodeProto(attribute=[branch]))]
     is_same = all(cut_points.numbers.get(name) == cut_points.new_numbers.get(name) for name in names)
+    is_same &= opset(cut_points.old.model.proto) == opset(cut_points.new.model.proto)
     return is_same and {side for side, node in choices if branch in node.attribute} == {0, 1}
 
 

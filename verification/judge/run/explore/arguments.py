@@ -21,8 +21,8 @@ from ....reference.evaluator import EvaluationError
 from ....reference.ops.control import TooLong
 from ...cut.regions import Region, Regions
 from ...cut.twins import structure
+from ...plan.domain import Domain, Interval
 from ...plan.ledger import Done, Incomplete, Result, Witness
-from ...plan.values import Domain, Interval
 from ...prepare.inputs.roles import Role
 from ...prepare.narrowing.assumptions import Assumption
 from ...prepare.narrowing.ranges import Within

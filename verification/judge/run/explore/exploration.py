@@ -8,8 +8,9 @@ import numpy as np
 
 from ....model.model import Feed
 from ...cut.work import Allowance, Meter
+from ...plan.domain import Domain
 from ...plan.integers import in_batches, most_runs, owed_integers, wide_integers
-from ...plan.values import MOST_DRAWS, Domain, around, owed_values
+from ...plan.values import MOST_DRAWS, around, owed_values
 from ...prepare.inputs.roles import Role
 from .blend import blends_agree
 from .branches import Scores
@@ -118,7 +119,7 @@ def explored(domain: Domain, propose: Callable[[Exploration], None], thorough: b
             shortfall = unread_cells(domain.region, feeds) or shortfall
     if found.observer.compared <= 1 and domain.free and found.differing is None:
         shortfall = "the original takes no other values"
-    found.shortfall = shortfall or found.observer.untaken_trips
+    found.shortfall = shortfall or found.observer.trips.shortfall
     return found
 
 

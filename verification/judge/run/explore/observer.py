@@ -6,7 +6,7 @@ from ....model.index import Index
 from ....model.model import Array, Feed
 from ....model.traverse import label
 from ....reference.evaluator import EvaluationError, Scope
-from ....reference.kinds import NO_CAP, Lookup
+from ....reference.kinds import Lookup
 from ....reference.nn.products import sharing_products
 from ....reference.operation import CannotJudge
 from ....reference.ops.control import TooLong
@@ -14,8 +14,8 @@ from ...cut.regions import Region
 from ...cut.twins import changes_weights
 from ...cut.work import EXACT_COMPARISON, Meter
 from ...pair import Pair
+from ...plan.domain import Domain
 from ...plan.integers import FIRST_ROWS, wide_integers
-from ...plan.values import Domain
 from ...prepare.inputs.roles import Role
 from ..compare.equivalence import compare
 from ..compare.tolerance import FAR_SHARE, relative_gap
@@ -24,6 +24,7 @@ from .coverage import Coverage
 from .edges import Sample, Samples
 from .recording import Recording
 from .sameness import without_twin
+from .trips import Trips
 
 VISIBLE = 1e-10  # of a result's size. Float64's own rounding stays below, and needs no exact comparison
 
@@ -52,20 +53,11 @@ class Observer:
         self.steps, self.kinks = Samples(32), Samples(2)
         self.compared = 0  # feeds that counted
         self.gap, self._acquitted = 0.0, np.inf
-        self._caps: dict[tuple[int, str, int], bool] = {}  # whether each that one side lacks has stopped its Loop
         types = self.region.regions.cut_points.traces.dtypes
         made = (types[name] for node in self.region.before.own for name in node.output if name in types)
         self._widest = max((dtype.itemsize for dtype in made if dtype.kind in "iu"), default=0)
-        self._trips: dict[str, int] = {}  # the most of each Loop that may stop by itself
-        self._base = domain.base
+        self.trips, self._base = Trips(), domain.base
         self._kept: tuple[Scope, Scope] = {}, {}
-
-    @property
-    def untaken_trips(self) -> str:
-        nodes = (node for (_, node, _), has_stopped in self._caps.items() if not has_stopped)
-        reasons = [f"{node} never ran to its limit, which the other side lacks" for node in nodes]
-        reasons += [f"{node} never took a second trip" for node, trips in self._trips.items() if trips < 2]
-        return next(iter(reasons), "")
 
     def start(self, ordinary: Feed) -> None:
         """The region has been judged on this feed, so its gap there is one of rounding."""
@@ -95,7 +87,9 @@ class Observer:
         scores = old.scores | new.scores | self._lookups(old, new)
         self.obstacle = self.obstacle or without_twin(old.opaque, new.opaque)
         if old.caps or new.caps:
-            self._note_limits(feed, old, new)
+            is_usual = all(feed[name].shape == x.shape for name, x in self._base.items() if name in feed)
+            self.trips.add(old.caps, new.caps, is_usual)
+            self.coverage.may_go_on = self.trips.may_go_on
         for call in old.opaque:
             self.through_opaque.setdefault(label(call.node), feed)
         if old.steps[1:]:
@@ -114,19 +108,6 @@ class Observer:
         else:
             self.coverage.stir(scores)
         return scores
-
-    def _note_limits(self, feed: Feed, old: Recording, new: Recording) -> None:
-        """A limit may follow from a size, and those of a batch are not owed."""
-        for node, cap in (*old.caps, *new.caps):
-            self.coverage.may_go_on |= not cap.has_stopped
-            if cap.most > 1:
-                self._trips[node] = max(cap.done, self._trips.get(node, 0))
-        if all(feed[name].shape == x.shape for name, x in self._base.items() if name in feed):
-            for own, other in (old, new), (new, old):
-                for turn, (node, cap) in enumerate(own.caps):
-                    key, twins = (own.scorer.side, node, cap.most), [each.most for _, each in other.caps[turn:][:1]]
-                    if cap.has_stopped or (0 < cap.most < NO_CAP and twins != [cap.most]):
-                        self._caps[key] = cap.has_stopped or self._caps.get(key, False)
 
     def _compare(self, feed: Feed, overflows: bool) -> None:
         """Where the result leaves its types, other than by an exponential, only real activations can tell."""
