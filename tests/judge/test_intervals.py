@@ -8,7 +8,7 @@ from hypothesis import example, given, seed, settings
 from hypothesis import strategies as st
 from onnx import TensorProto, helper, numpy_helper, shape_inference
 
-from fusecheck.verification.judge.run.explore.intervals import Intervals
+from fusecheck.verification.judge.run.argue.intervals import Intervals
 from fusecheck.verification.model.index import Index
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.reference.evaluator import Evaluation, EvaluationError

@@ -14,7 +14,8 @@ from unseen_faults import quick_gelu_beside_its_function
 
 from fusecheck.verification.judge import judge, judgement
 from fusecheck.verification.judge.finding import Finding, Kind
-from fusecheck.verification.judge.plan import goals, sizes, values
+from fusecheck.verification.judge.plan import goals, sizes
+from fusecheck.verification.judge.plan.free import values
 from fusecheck.verification.judge.plan.ledger import Aim, Done, Goal, Incomplete, Ledger, Witness
 from fusecheck.verification.judge.propose import climb, inside, witnesses
 from fusecheck.verification.judge.run import search, sweep

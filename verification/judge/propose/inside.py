@@ -8,8 +8,8 @@ import numpy as np
 
 from ...model.model import Feed
 from ..cut.work import Allowance
-from ..plan.integers import in_batches, most_runs
-from ..plan.values import WIDER
+from ..plan.free.integers import in_batches, most_runs
+from ..plan.free.values import WIDER
 from ..prepare.inputs.roles import Role
 from ..run.explore.blend import blended_gap
 from ..run.explore.branches import Way

@@ -18,8 +18,8 @@ from ..cut.regions import Regions
 from ..cut.watching import Place
 from ..cut.work import WORK_OF_A_NODE, Allowance, Meter, Metered
 from ..plan.dimensions import Sweep
-from ..plan.domain import Domain
-from ..plan.integers import in_batches, owed_integers
+from ..plan.free.domain import Domain
+from ..plan.free.integers import in_batches, owed_integers
 from ..prepare.inputs.filler import Filler
 from ..prepare.inputs.input_shapes import Dims
 from ..prepare.inputs.roles import Role

@@ -17,9 +17,9 @@ from ..prepare.inputs.dictionary import float_range
 from ..prepare.narrowing.assumptions import Assumption
 from ..prepare.narrowing.ranges import Within
 from ..request import Request
+from .argue.arguments import Arguments, Proposer
 from .compare import device
 from .compare.equivalence import compare
-from .explore.arguments import Arguments, Proposer
 from .sweep import Swept, swept
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ....base.dtypes import is_float
 from ....model.model import Array, Feed
-from ...plan.domain import Domain
+from ...plan.free.domain import Domain
 from ...prepare.narrowing.ranges import between
 
 NEAREST = 1e-5  # of the inputs' size. Nearer to an edge, a constant's rounding decides

@@ -8,18 +8,18 @@ import numpy as np
 
 from ....model.model import Feed
 from ...cut.work import Allowance, Meter
-from ...plan.domain import Domain
-from ...plan.integers import in_batches, most_runs, owed_integers, wide_integers
-from ...plan.values import MOST_DRAWS, around, owed_values
+from ...plan.free.domain import Domain
+from ...plan.free.integers import in_batches, most_runs, owed_integers, wide_integers
+from ...plan.free.values import MOST_DRAWS, around, owed_values
 from ...prepare.inputs.roles import Role
+from ..argue.intervals import Intervals
+from ..argue.sameness import agree_behind_twins
 from .blend import blends_agree
 from .branches import Scores
 from .coverage import Target
 from .edges import Sample, approach_an_edge, has_unreached_edges, spikes, visit_lone_kinks
-from .intervals import Intervals
 from .observer import Observer
 from .odd_cells import unread_cells
-from .sameness import agree_behind_twins
 
 FEWEST_EDGES, MOST_EDGES, EDGE_WORK = 4, 64, 3.5e7  # a large region is halved at fewer edges
 MOST_KINKS, KINK_WORK = 24, 5e6

@@ -14,16 +14,16 @@ from ...cut.regions import Region
 from ...cut.twins import changes_weights
 from ...cut.work import EXACT_COMPARISON, Meter
 from ...pair import Pair
-from ...plan.domain import Domain
-from ...plan.integers import FIRST_ROWS, wide_integers
+from ...plan.free.domain import Domain
+from ...plan.free.integers import FIRST_ROWS, wide_integers
 from ...prepare.inputs.roles import Role
+from ..argue.sameness import without_twin
 from ..compare.equivalence import compare
 from ..compare.tolerance import FAR_SHARE, relative_gap
 from .branches import Branch, Scorer, Scores, Way, as_they_are, nearness
 from .coverage import Coverage
 from .edges import Sample, Samples
 from .recording import Recording
-from .sameness import without_twin
 from .trips import Trips
 
 VISIBLE = 1e-10  # of a result's size. Float64's own rounding stays below, and needs no exact comparison

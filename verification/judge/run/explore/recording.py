@@ -24,8 +24,8 @@ from ....reference.kinds import (
 from ...cut.watching import Place, Watched, first_result
 from ...cut.work import WORK_OF_A_NODE, Meter
 from ...pair import Terms
+from ..argue.sameness import Call, settings_of
 from .branches import TIE, Branch, Scorer, Scores, Way, as_they_are, leads
-from .sameness import Call, settings_of
 
 SCORING = 6  # times the work of the node itself
 

@@ -5,16 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from ...base.dtypes import is_float
-from ...model.index import Index
-from ...model.model import Array, Feed
-from ...model.traverse import qualified, reads
-from ...reference.bounded_tensor import Tensor
-from ...reference.ops.movement import MOVES
-from ..cut.regions import Region
-from ..prepare.inputs.filler import Filler
-from ..prepare.inputs.roles import MIXING, Role, Use, uses_of
-from ..prepare.narrowing.assumptions import Assumption, constrained
+from ....base.dtypes import is_float
+from ....model.index import Index
+from ....model.model import Array, Feed
+from ....model.traverse import qualified, reads
+from ....reference.bounded_tensor import Tensor
+from ....reference.ops.movement import MOVES
+from ...cut.regions import Region
+from ...prepare.inputs.filler import Filler
+from ...prepare.inputs.roles import MIXING, Role, Use, uses_of
+from ...prepare.narrowing.assumptions import Assumption, constrained
 
 Interval = tuple[Array, Array]
 

@@ -6,14 +6,14 @@ from itertools import chain, islice
 
 import numpy as np
 
-from ...model import traverse
-from ...model.model import Array, Feed
-from ...reference.evaluator import rejection
-from ...reference.ops.declared import keys_of
-from ..cut.twins import longest_new_axis
-from ..prepare.inputs.dictionary import MOST_NUMBERS, numbers_of
-from ..prepare.inputs.roles import Role, uses_of
-from ..prepare.narrowing.ranges import integer_limits
+from ....model import traverse
+from ....model.model import Array, Feed
+from ....reference.evaluator import rejection
+from ....reference.ops.declared import keys_of
+from ...cut.twins import longest_new_axis
+from ...prepare.inputs.dictionary import MOST_NUMBERS, numbers_of
+from ...prepare.inputs.roles import Role, uses_of
+from ...prepare.narrowing.ranges import integer_limits
 from .domain import Domain
 
 CHUNK = 4096  # values in one run

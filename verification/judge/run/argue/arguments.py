@@ -21,13 +21,13 @@ from ....reference.evaluator import EvaluationError
 from ....reference.ops.control import TooLong
 from ...cut.regions import Region, Regions
 from ...cut.twins import structure
-from ...plan.domain import Domain, Interval
+from ...plan.free.domain import Domain, Interval
 from ...plan.ledger import Done, Incomplete, Result, Witness
 from ...prepare.inputs.roles import Role
 from ...prepare.narrowing.assumptions import Assumption
 from ...prepare.narrowing.ranges import Within
+from ..explore.exploration import Exploration, explored
 from ..refine import judged_again
-from .exploration import Exploration, explored
 from .intervals import Intervals
 from .sameness import has_only_moved
 

@@ -29,11 +29,11 @@ from ....reference.ops.casts import rounded_to
 from ....reference.ops.control import TooLong
 from ....reference.ops.reductions import reduced_axes
 from ...cut.watching import MOST_TURNS, Place, first_result
-from ...plan.domain import Interval
 from ...plan.filters import behind_filters
+from ...plan.free.domain import Interval
 from ...prepare.inputs.roles import MOVING, TESTING
 from ...prepare.narrowing.ranges import integer_limits
-from .branches import Branch, Scorer, Scores, Way, as_they_are, nearness
+from ..explore.branches import Branch, Scorer, Scores, Way, as_they_are, nearness
 
 Ends = Sequence[tuple[Any, Any]]  # for each result that is bounded
 # Each element of the result is one of the first operand's, whatever the other operands are.

@@ -7,13 +7,13 @@ from itertools import chain, islice, product
 
 import numpy as np
 
-from ...model.model import Feed
-from ...model.traverse import all_nodes
-from ...reference.ops.declared import has_size_from_data
-from ..prepare.inputs.dictionary import LARGEST, THRESHOLDS, numbers_of, telling_numbers
-from ..prepare.inputs.roles import Role
-from ..prepare.narrowing.ranges import between
-from . import probes
+from ....model.model import Feed
+from ....model.traverse import all_nodes
+from ....reference.ops.declared import has_size_from_data
+from ...prepare.inputs.dictionary import LARGEST, THRESHOLDS, numbers_of, telling_numbers
+from ...prepare.inputs.roles import Role
+from ...prepare.narrowing.ranges import between
+from .. import probes
 from .domain import Domain
 
 WIDER = 16  # than the activations that were seen, unless a threshold lies further out
