@@ -16,6 +16,7 @@ EXAMPLES = 60
 FEWER = {"weighted-sums": 20, "on-cpu": 20}  # the first writes large graphs, and the second the same for any node
 RARE = {  # too seldom drawn
     "default-scale": [("com.microsoft::MultiHeadAttention", {"scale": "0.0"})],
+    "function-body": [("HardSwish", {"type": "float32"})],
     "wider-type": [("Softmax", {"type": "float16"})],
     "on-cpu": [("LSTM", {"P": "present"}), ("Softmax", {"type": "float16"})],
     "gathers": [("Pad", {"mode": "wrap", "pads": "(7, 6)"}), ("Pad", {"mode": "reflect", "dimensions": "open"})],

@@ -144,9 +144,9 @@ class WhereExact(WhereSpecified):
     def settled(self, operator: str, operands: Sequence[Tensor], result: Tensor) -> Tensor:
         if result.unit is None or result.stored is not None:
             return result
-        return result.like(
-            result.value, np.where(result.value.astype(result.dtype) == result.value, result.variance, np.inf)
-        )
+        # Float64 holds whatever is computed here, so only what fits a narrower type is known to be exact.
+        rounded = result.value.astype(result.dtype if result.dtype.itemsize < 8 else np.float32)
+        return result.like(result.value, np.where(rounded == result.value, result.variance, np.inf))
 
 
 class RoundedPerNode(ValuesOnly):
