@@ -105,6 +105,8 @@ def fuse_in_place(
         if rules is RULES:
             for name in (name for scope in graph.scopes for name in apply.remove_unused_constants(scope)):
                 result.fused.append(Fusion("cleanup", "Constant", name, {}))
+        if run.fused and target.name == "directml" and graph.top.proto is model.graph:
+            apply.part_constant_outputs(graph.top)
         graph.commit()
     return result
 

@@ -133,6 +133,22 @@ def merge_twins(nodes: Iterable[Node]) -> None:
                 bypass(node.output, twin.output, {node})
 
 
+def part_constant_outputs(scope: Scope) -> None:
+    """Let nodes read a copy of each constant that is an output too, which DirectML cannot compile."""
+    for value in [value for value in scope.values.values() if value.is_output and value.uses]:
+        if value.initializer or value.made_by("Constant"):
+            proto = (
+                value.producer.proto
+                if value.producer
+                else helper.make_node("Constant", [], [], value=value.initializer)
+            )
+            scope.proto.node.append(proto)
+            (copy := scope.proto.node[-1]).output[:], copy.name = [scope.graph.fresh_name(f"{value.name}/copy")], ""
+            scope.nodes.insert(0, node := scope.create(copy, -1))
+            _redirect(value, node.output)
+            scope.edited = True
+
+
 def _redirect(old: Value, new: Value) -> None:
     for node in list(old.uses):
         new.uses[node] = None

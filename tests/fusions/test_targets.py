@@ -90,3 +90,13 @@ def test_an_override_that_counts_only_because_its_node_runs_on_the_cpu_is_kept(d
     original = model("y = GroupNormalization<num_groups = 2>(x, w, w)", signature, opset)
     result = fused(original)
     assert (kinds(original, result, directml), "GroupNorm" in operators(result)) == ([], is_fused)
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_a_constant_output_is_read_through_a_copy_on_directml(is_stored):
+    stored, made = ("<float[2] c = {1, 2}>", "") if is_stored else ("", "c = Constant<value = float[2] {1, 2}>()")
+    original = model(f"{made} t = Identity(x) y = Add(t, c)", f"(float[2] x) => (float[2] y, float[2] c) {stored}")
+    result = fused(original)
+    assert result.graph.node[-1].input[:] == ["x", "c/copy"]
+    assert kinds(original, result) == []
+    assert fused(original, "cpu").graph.node[-1].input[:] == ["x", "c"]

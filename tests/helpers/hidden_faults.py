@@ -60,6 +60,14 @@ def floored(divisor):
 
 DECISIONS = {
     "a reciprocal whose product with 41 is below 1": floored(41),
+    "such a reciprocal before a Transpose and a comparison": pair(
+        *(
+            f"f = Cast<to = 1>(i) q = {scaling} t = Transpose(q) y = GreaterOrEqual(t, 1.)"
+            for scaling in ("Div(f, 41.)", "Mul(f, r)")
+        ),
+        "(uint8[2, 8] i) => (bool[8, 2] y)",
+        r=np.float32(1 / 41),
+    ),
     "a Relu inside a FusedGemm": pair(
         "g = Gemm(x, w, b) y = Relu(g)",
         'y = com.microsoft.FusedGemm<activation = "Relu">(x, v, b)',

@@ -16,6 +16,7 @@ from ..model.index import Index
 from ..model.model import Feed, Model
 from ..model.noise import without_chance
 from ..model.toposort import put_in_order
+from ..reference.evaluator import rejection
 from ..runtimes.kernel_fallback import with_kernels
 from ..runtimes.runtime import Runtime
 from . import session
@@ -80,12 +81,15 @@ def audit(
         try:
             if feeds:
                 in_session(runtime, request, feeds)
-        except UnfitInput:  # only now are the user's inputs sorted, since that takes an evaluation of each
-            given = [(entry, refusals.of_given(*entry)) for entry in request.inputs]
-            if not (refused := [refusal for _, refusal in given if refusal]):
-                raise
-            request = replace(request, inputs=[entry for entry, refusal in given if not refusal])
-            if feeds := [feed for _, feed in request.inputs]:
+        except UnfitInput:  # only now are the inputs sorted, since that takes an evaluation of each
+            if given := [(entry, refusals.of_given(*entry)) for entry in request.inputs]:
+                if not (refused := [refusal for _, refusal in given if refusal]):
+                    raise
+                request = replace(request, inputs=[entry for entry, refusal in given if not refusal])
+                feeds = [feed for _, feed in request.inputs]
+            else:
+                feeds[1:] = [feed for feed in feeds[1:] if not rejection(model, feed, refusals.definitions)]
+            if feeds:
                 in_session(runtime, request, feeds)
         _report_refused(report, refusals, refused, runtime)
     return report

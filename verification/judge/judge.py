@@ -120,7 +120,9 @@ class _Judging:
                     raise
                 result.unjudged = f"the original cannot be evaluated: {error.__cause__}"
                 return self._not_run(result.unjudged)
-            pair.feeds = traces.feeds[:]
+            if len(traces.feeds) < len(pair.feeds):
+                pair.feeds, result.probes = traces.feeds[:], 0
+                result.feeds = [{name: list(x.shape) for name, x in feed.items()} for feed in pair.feeds]
             if not comparable:
                 self._locate(traces)
                 return self._not_run(FAULTY)

@@ -55,6 +55,7 @@ class Bias:
                 raise mismatch(f"{node.label} is no mask and no bias")
         for node, fill in fills.items():
             FILL_ABSORBS.require(fill <= ABSORBING, node.label)
+        self.has_fills = bool(fills)
         self.replaces_scores = bool(fills) and not (len(self.shapes) == 1 and _shows_every_key(next(iter(fills))))
         self._hiding = self.operand
         if mends_rows and self.operand is not None:

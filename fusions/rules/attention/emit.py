@@ -20,6 +20,9 @@ BATCH, HEAD, TOKEN, WIDTH = range(4)
 GROUPS_FIRST = [0, 1, 3, 2, 4]
 MANY_TOKENS = 64
 POSITIVE_SCALE = Guard("positive-scale", "the kernels take only a scale that is positive and finite")
+HIDES_NO_OVERFLOW = Guard(
+    "hides-no-overflow", "a Where hides scores that a Cast to float16 may make infinite, which a bias cannot do"
+)
 
 
 def emit(site: Attending, new: Replacement) -> Operand:
@@ -50,6 +53,8 @@ class _Emitter:
         misfits = site.standard and not self.pads_mask and bias[WIDTH] != 1 and _differ(bias[WIDTH], self.keys)
         if _differ(k[TOKEN], v[TOKEN]) or misfits:
             raise mismatch("the keys, the values and the mask differ in length")
+        if site.clears_nan and self.bias.has_fills and site.v.value.dtype != TensorProto.FLOAT16:
+            HIDES_NO_OVERFLOW.require(not new.graph.memo(_has_float16, new.graph))
         self._describe_sizes()
 
     def result(self) -> Operand:

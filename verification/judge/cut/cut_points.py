@@ -19,7 +19,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto
+from onnx import NodeProto
 
 from ...base.dtypes import is_float
 from ...model.index import Index, Numbering
@@ -36,7 +36,6 @@ from .traces import SAMPLED_FEEDS, Traces, sampled
 CLOSE, NEAR = 1e-4, 0.25  # distances: what rounded constants can do, and what a fault or a loss may leave
 RIVALS = 4  # candidates that are compared in full, after their samples
 NEIGHBOURS = 64  # candidates whose samples are compared
-WHOLE = {code for name, code in TensorProto.DataType.items() if "INT" in name}
 CHANNELS_LAST = 0, 2, 3, 1
 
 
@@ -92,7 +91,7 @@ class CutPoints:
         computed = [name for name in (*old.model.required, *old.producers) if name in old.data]
         self.first = {self.numbers[name]: name for name in reversed(computed)}
         by_shape: dict[Hashable, list[str]] = defaultdict(list)
-        quotients = set() if lossy else _truncated_quotients(old)
+        quotients = set() if lossy else traces.quotients.before_steps
         for name in computed:
             if self._is_traced(name) and self.first[self.numbers[name]] == name and name not in quotients:
                 by_shape[self._shapes(name)].append(name)
@@ -259,14 +258,6 @@ class CutPoints:
         return max(
             sum(float(_distances(*both).sum()) for _, both in in_pieces(a, b)) / max(a.size, 1) for a, b in pairs
         )
-
-
-def _truncated_quotients(index: Index) -> set[str]:
-    """These are often whole, and their last digit then decides a step. A cut there would forgive it."""
-    casts = (node for node in index.nodes if node.op_type == "Cast")
-    truncated = {node.input[0] for node in casts if any(a.name == "to" and a.i in WHOLE for a in node.attribute)}
-    truncated |= {node.input[0] for node in index.nodes if node.op_type in ("Ceil", "Floor")}
-    return {name for node in index.nodes if node.op_type == "Div" for name in truncated.intersection(node.output)}
 
 
 def _compute(evaluator: Evaluator, node: NodeProto, reads: list[str], scopes: list[Scope]) -> None:

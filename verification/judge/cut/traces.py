@@ -3,6 +3,7 @@
 import math
 import tempfile
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import cached_property, lru_cache
 from typing import Any, BinaryIO, NamedTuple
 
@@ -21,6 +22,7 @@ from ...reference.operation import CannotJudge, Definitions
 from ...reference.ops import arithmetic, movement
 from ...reference.ops.control import TooLong
 from ..prepare.inputs.roles import SIZES
+from .quotients import Quotients
 from .work import WORK_OF_A_NODE, refuse_beyond
 
 BYTES_IN_MEMORY = 32 << 20
@@ -48,7 +50,7 @@ class Traces:
         self.dtypes: dict[str, np.dtype[Any]] = {}
         self.shapes: list[dict[str, tuple[int, ...]]] = []
         self.samples: list[dict[str, Array]] = []
-        self.work = 0
+        self.work, self.quotients = 0, Quotients(index)
         self.inner_steps: dict[str, int] = {}  # the nodes that ran in the subgraphs of the one that makes this tensor
         self.absence = ""  # why a tensor is absent, if one is
         self.invented: dict[str, str] = {}  # the tensors whose values and shapes are arbitrary, each with the reason
@@ -110,7 +112,8 @@ class Traces:
                 if all(name in scope for name in reads):
                     if most_work < math.inf and node.op_type in SIZES and node.op_type != "Loop":
                         refuse_beyond(most_work, node, [name and evaluator.read(name, scope) for name in node.input])
-                    evaluator.step(node, scope)
+                    with nullcontext() if self.feeds else self.quotients.listening(node):
+                        evaluator.step(node, scope)
             except (EvaluationError, CannotJudge) as error:
                 if isinstance(error, EvaluationError) and not evaluator.unknown:
                     raise

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+import numpy as np
 from onnx import TypeProto
 
 from ...base.text import type_text
@@ -10,7 +11,6 @@ from ...model.traverse import reads
 from ...reference.ops.movement import dense
 from ..finding import Finding, Kind
 from ..pair import Pair
-from ..run.compare.tolerance import largest_gap
 
 METADATA_LOST = "metadata lost"
 MOST_STATED = 4
@@ -49,7 +49,11 @@ def _sparse_default_changes(pair: Pair) -> Iterator[tuple[str, str]]:
         }
         for model in (pair.before, pair.after)
     )
-    for name in (name for name in old if name not in new or largest_gap(old[name], new[name])):
+    for name in (
+        name
+        for name in old
+        if name not in new or not np.array_equal(old[name], new[name], equal_nan=old[name].dtype.kind == "f")
+    ):
         yield "default changed", f"The input {name!r} has not kept its sparse default."
 
 

@@ -72,9 +72,6 @@ def _by_spread(filler: Filler, definitions: Definitions, rounds: int, dims: Dims
             if not rejects(feed):
                 break
             feed = filler.feed(shape, filler.ordinary(index, gentle, small=True))
-        else:
-            if feeds and (counts or free) and rejects(feed):
-                continue
         feeds.append(feed)
     return feeds
 
