@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from edge_faults import BEHIND_EDGES, ON_EDGES
 from onnx import numpy_helper
 from unseen_faults import OUT_OF_REACH, UNSEEN
 
@@ -21,14 +22,17 @@ from rewrite_pairs import OPEN
 from support import checked
 
 
-@pytest.mark.parametrize("name", WRONG | UNSEEN)
+@pytest.mark.parametrize("name", WRONG | UNSEEN | ON_EDGES)
 def test_a_hidden_fault_is_found(name):
-    assert [str(finding.kind) for finding in checked(*(WRONG | UNSEEN)[name]).findings] in (["wrong"], ["invalid"])
+    assert [str(finding.kind) for finding in checked(*(WRONG | UNSEEN | ON_EDGES)[name]).findings] in (
+        ["wrong"],
+        ["invalid"],
+    )
 
 
-@pytest.mark.parametrize("name", OUT_OF_REACH)
+@pytest.mark.parametrize("name", OUT_OF_REACH | BEHIND_EDGES)
 def test_a_fault_whose_witness_is_hard_to_find_does_not_pass(name):
-    judgement = checked(*OUT_OF_REACH[name])
+    judgement = checked(*(OUT_OF_REACH | BEHIND_EDGES)[name])
     assert [str(each.kind) for each in judgement.findings] in (["wrong"], [])
     assert judgement.findings or re.search("differs on|not explored|never|cannot follow", judgement.unmet[0])
 

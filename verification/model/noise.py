@@ -104,6 +104,8 @@ class _Draw:
         pool = (random.standard_normal if _is_normal(self.node) else random.random)(POOL, np.float32)
         # Even a small draw reaches both tails.
         pool[1:3] = pool[1:3] / 16 + (TAIL, -TAIL) if _is_normal(self.node) else np.abs(pool[1:3] / POOL - (1, 0))
+        if not _is_normal(self.node):
+            pool[3:5] = 1 - 2.0**-24, 2.0**-24
         shape = self.op("Shape", inputs[0]) if inputs else np.array(self.attributes["shape"], np.int64)
         zero, one, size = (np.array(n, np.int64) for n in (0, 1, POOL))
         places = self.op("Range", zero, self.op("Size", self.op("ConstantOfShape", shape)), one)

@@ -110,14 +110,18 @@ class Regions:
         while name in old.data and name in old.producers:
             node = old.nodes[old.producers[name]]
             varying = [each for each in node.input if each in old.data]
-            if node.op_type in POSITIVE or (
-                node.op_type in GUARDING and len(varying) < len([*filter(None, node.input)])
-            ):
+            if node.op_type in POSITIVE:
                 return False
+            if node.op_type in GUARDING and len(varying) < len([*filter(None, node.input)]):
+                return node.op_type == "Add" and self._has_both_signs(varying[0])
             if node.op_type not in KEEPING_SIGNS:
                 return True
             name = node.input[0]
         return name in old.data
+
+    def _has_both_signs(self, name: str) -> bool:
+        traces = self.cut_points.traces
+        return any((samples[name] < 0).any() for samples in traces.samples if name in samples)
 
     def is_derived_mask(self, name: str) -> bool:
         """Whether the original makes it from integers, without a table, and it took just two values."""
@@ -130,10 +134,19 @@ class Regions:
             traces.has(0, each) and traces.values_of(each).size == 1 for each in sources
         ):
             return False
-        nodes = (old.nodes[place] for place in old.cone([name], lambda _: False)[0])
-        return not any(
-            node.op_type in TABLES and old.is_computing(node) and node.input[0] not in old.data for node in nodes
-        )
+        nodes = [node for place in old.cone([name], lambda _: False)[0] if old.is_computing(node := old.nodes[place])]
+        looks_up = any(node.op_type in TABLES and node.input[0] not in old.data for node in nodes)
+        return not (looks_up or self._is_sum(name))
+
+    def _is_sum(self, name: str) -> bool:
+        """Whether it counts several answers, which may hold together however seldom they were seen to."""
+        old = self.cut_points.old
+        while name in old.producers and self.cut_points.traces.dtypes[name].kind != "b":
+            node = old.nodes[old.producers[name]]
+            if len(varying := [each for each in node.input if each in old.data]) != 1:
+                return node.op_type in ("Add", "Sub", "Sum")
+            name = varying[0]
+        return False
 
     def depends_on_floats(self, name: str) -> bool:
         """Whether the tensor is computed from a float input of the model."""

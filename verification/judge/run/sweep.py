@@ -333,7 +333,9 @@ class _Sweeper:
             for feed in inputs.unusual(blank, numbers):
                 self.compare(feed, "")
         # What a window or a tile does with the remainder may show only on one side of a threshold.
-        small = [size for size in self.result.sizes.get(str(dimension), ()) if size > OWED_SIZES[-1]][:REMAINDERS]
+        # Nor does any interval hold for an empty tensor.
+        ran = self.result.sizes.get(str(dimension), ())
+        small = [size for size in ran if not size] + [size for size in ran if size > OWED_SIZES[-1]][:REMAINDERS]
         for blank in (inputs.blank({dimension: size}, 2) for size in small if numbers is not None):
             for feed in inputs.far_off(blank) if blank and self.costs.of(blank) <= self.work / 64 else ():
                 self.compare(feed, "")

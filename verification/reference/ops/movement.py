@@ -74,7 +74,9 @@ def _unsqueeze(op: Operation, x: Tensor, axes: Tensor | None = None) -> Tensor:
 
 
 def _squeeze(op: Operation, x: Tensor, axes: Tensor | None = None) -> Tensor:
-    return x.moved(lambda array: np.squeeze(array, tuple(op.integers("axes", axes) or ()) or None))
+    if not (named := op.integers("axes", axes)):
+        declare(*(Extent(size - 1) for size in x.shape))
+    return x.moved(lambda array: np.squeeze(array, tuple(named) if named else None))
 
 
 def _concat(op: Operation, *pieces: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from ....reference.evaluator import rejection
 from ....reference.ops.declared import keys_of
 from ...cut.twins import longest_new_axis
 from ...prepare.inputs.dictionary import MOST_NUMBERS, numbers_of
+from ...prepare.inputs.filler import FARTHEST
 from ...prepare.inputs.roles import Role, uses_of
 from ...prepare.narrowing.ranges import integer_limits
 from .domain import Domain
@@ -42,6 +43,13 @@ def owed_integers(domain: Domain, rows: Sequence[Array], differs: Callable[[Feed
             return ""
     any(map(differs, _pairs(domain, [n for n in names if uses[n].role in (Role.FREE, Role.DIVISOR)])))
     return ""
+
+
+def every_position(domain: Domain) -> Iterator[Feed]:
+    """All that are assumed, for a region whose steps may turn at any."""
+    for name in domain.free:
+        if domain.filler.uses[name].role == Role.POSITION and domain.base[name].size:
+            yield from islice(in_batches(domain, name, np.arange(FARTHEST + 1)), most_runs(domain))
 
 
 def wide_integers(domain: Domain) -> list[str]:

@@ -2,15 +2,16 @@
 
 import math
 import sys
+from collections import ChainMap, defaultdict
 from collections.abc import Iterator
-from itertools import chain, islice, product
+from itertools import chain, islice, product, zip_longest
 
 import numpy as np
 
-from ....model.model import Feed
+from ....model.model import SMALL, Feed
 from ....model.traverse import all_nodes
 from ....reference.ops.declared import has_size_from_data
-from ...prepare.inputs.dictionary import LARGEST, THRESHOLDS, numbers_of, telling_numbers
+from ...prepare.inputs.dictionary import LARGEST, THRESHOLDS, keeps_finite, numbers_of, telling_numbers
 from ...prepare.inputs.roles import Role
 from ...prepare.narrowing.ranges import between
 from .. import probes
@@ -51,6 +52,7 @@ def _values(domain: Domain, thorough: bool) -> Iterator[Feed]:
     yield zeros
     if thorough:
         yield from _floats(domain, max(reach, LARGEST))
+        yield from _blank_slices(domain)
         yield from _coincidences(domain)
         yield from _undefined(domain)
         yield from _odd_ones_out(domain)
@@ -86,17 +88,28 @@ def _lone_hits(domain: Domain, reach: float) -> Iterator[Feed]:
 
 
 def _other_shapes(domain: Domain) -> Iterator[Feed]:
-    """A size of 1 wherever the data decide it. A branch that no probe took also owes the sizes that the probes had."""
+    """Wherever the data decide a size, 1, and one beyond each end of a Slice.
+
+    A branch that no probe took also owes the sizes that the probes had.
+    """
     region, base = domain.region, domain.base
     traces = region.regions.cut_points.traces
-    alike, shortened = [traces.shapes[number] for number in traces.like_the_first()], Feed()
+    alike, varying = [traces.shapes[number] for number in traces.like_the_first()], dict[str, list[bool]]()
     for name in (name for name in region.inputs if name in base):
         shapes = {each[name] for each in alike if name in each and len(each[name]) == base[name].ndim}
         if len(shapes) > 1:
-            cuts = (slice(1 if len({*sizes}) > 1 else None) for sizes in zip(*shapes, strict=True))
-            shortened[name] = base[name][*cuts]
-    if shortened:
-        yield base | shortened
+            varying[name] = [len({*sizes}) > 1 for sizes in zip(*shapes, strict=True)]
+    if varying:
+        yield base | {
+            name: base[name][*(slice(1 if each else None) for each in axes)] for name, axes in varying.items()
+        }
+        most = SMALL if traces.resized else max(map(math.prod, traces.shapes[0].values()))
+        ends = (abs(x) + 1 for x in numbers_of(region.models, frozenset({"Slice"})) if 1 < abs(x) < most)
+        for length in islice(ends, MOST_SHAPES):
+            longer = {name: np.where(axes, length, base[name].shape) for name, axes in varying.items()}
+            yield base | {
+                name: np.resize(base[name], shape) for name, shape in longer.items() if sum(varying[name]) == 1
+            }
     if any("If" in model.operators for model in region.models):
         whole = (number for number in range(len(traces.feeds)) if all(traces.has(number, n) for n in region.inputs))
         distinct = {tuple(traces.shapes[number][name] for name in region.inputs): number for number in whole}
@@ -107,11 +120,16 @@ def _other_shapes(domain: Domain) -> Iterator[Feed]:
 def _multiples(domain: Domain) -> Iterator[Feed]:
     """Whole multiples of each whole divisor that the result lacks. At those a quotient lies on the edge of a step."""
     old, new = (numbers_of([model], frozenset({"Div", "Mod"})) for model in domain.region.models)
-    divisors = [x for x in old if x not in new and x == int(x) and abs(math.frexp(x)[0]) != 0.5]
+    divisors = [x for x in old if x not in new and x == int(x) != 0 and abs(math.frexp(x)[0]) != 0.5]
     size = max((domain.base[name].size for name in domain.peaks), default=0)
-    for divisor, start in product(divisors[:MOST_DIVISORS], range(0, MULTIPLES, size) if size else ()):
-        counts = {name: np.arange(domain.base[name].size).reshape(domain.base[name].shape) for name in domain.peaks}
-        yield domain.base | {name: np.asarray(divisor * (1.0 + (start + n) % MULTIPLES)) for name, n in counts.items()}
+    for divisor in divisors[:MOST_DIVISORS] if size else ():
+        counts = np.arange(1, max(LARGEST // abs(divisor), MULTIPLES) + 1, dtype=np.float32)
+        # First come those that the divisor's rounded reciprocal misses, from below and from above in turn.
+        misses = counts * np.float32(divisor) * np.float32(1 / divisor) - counts
+        turns = zip_longest(counts[misses < 0], counts[misses > 0], counts[misses == 0])
+        multiples = divisor * np.array([*islice(filter(None, chain.from_iterable(turns)), MULTIPLES)], float)
+        for start in range(0, MULTIPLES, size):
+            yield domain.base | {n: np.resize(multiples[start:], domain.base[n].shape) for n in domain.peaks}
 
 
 def _odd_ones_out(domain: Domain) -> Iterator[Feed]:
@@ -128,10 +146,13 @@ def _odd_ones_out(domain: Domain) -> Iterator[Feed]:
 def _undefined(domain: Domain) -> Iterator[Feed]:
     """NaN, behind a function that is not defined everywhere. Infinities too, where the region looks for them."""
     for name in domain.peaks:
-        for special in [np.nan] * (name in domain.undefined) + [np.inf, -np.inf] * (name in domain.screened):
+        is_screened = name in domain.screened or (name in domain.undefined and keeps_finite(domain.region.models[0]))
+        for special in [np.nan] * (name in domain.undefined) + [np.inf, -np.inf] * is_screened:
             values = np.array(domain.base[name], np.float64)
             values.flat[:1] = special
             yield domain.base | {name: values}
+            if np.isinf(special) and len(domain.peaks) > 1:  # a factor of 0 tells it from a large number
+                yield domain.base | {n: np.zeros(domain.base[n].shape) for n in domain.peaks} | {name: values}
         for _ in range(2 if name in domain.undefined else 0):  # a flag may choose which elements count
             yield domain.base | domain.integers() | {name: np.full(domain.base[name].shape, np.nan)}
 
@@ -181,16 +202,30 @@ def _floats(domain: Domain, reach: float) -> Iterator[Feed]:
         yield from (domain.base | {name: np.asarray(sign * x) for name, x in drawn.items()} for sign in (1, -1))
 
 
+def _blank_slices(domain: Domain) -> Iterator[Feed]:
+    """Zeros in the last place along one axis, as padding leaves them, and in one input beside ordinary others."""
+    floats = {name: domain.base[name] for name in domain.peaks}
+    for axis in range(max((x.ndim for x in floats.values() if x.ndim > 1), default=0)):
+        if long := {name: np.array(x) for name, x in floats.items() if x.ndim > axis and x.shape[axis] > 1}:
+            for x in long.values():
+                x.swapaxes(0, axis)[-1] = 0
+            yield domain.base | long
+    for name in islice(floats, MOST_SHAPES if len(floats) > 1 else 0):
+        yield domain.base | {name: np.zeros(floats[name].shape)}
+
+
 def _coincidences(domain: Domain) -> Iterator[Feed]:
-    """Ties within each input, repeated indices among them, and then inputs that are equal."""
+    """Ties within each input, repeated indices among them, and inputs that are equal: each sort alone, and then all."""
     base, random = domain.base, domain.random
     names = [name for name in domain.free if base[name].size and domain.filler.uses[name].role != Role.MASK]
     yield base | {
         name: np.asarray(random.choice(random.choice(base[name].ravel(), 2), base[name].shape)) for name in names
     }
-    kinds = {name: (base[name].shape, base[name].dtype, domain.filler.uses[name]) for name in names}
-    first: dict[object, str] = {}
+    uses = domain.filler.uses
+    groups = defaultdict[object, list[str]](list)
     for name in names:
-        first.setdefault(kinds[name], name)
-    if len(first) < len(names):
-        yield base | {name: base[first[kinds[name]]] for name in names}
+        groups[base[name].shape, base[name].dtype.kind, uses[name].role, uses[name].limit].append(name)
+    equal = [{name: base[first].astype(base[name].dtype) for name in rest} for first, *rest in groups.values() if rest]
+    yield from (base | each for each in equal[:MOST_SHAPES])
+    if equal[1:]:
+        yield base | dict(ChainMap(*equal))

@@ -1,5 +1,6 @@
 """The numbers at which two graphs may part ways, read from their constants."""
 
+import math
 import operator
 from collections.abc import Iterator, Sequence
 from itertools import chain, permutations, product
@@ -26,6 +27,12 @@ def numbers_of(models: Sequence[Model], operators: frozenset[str] | None = None)
         x for operator, numbers in taken if operators is None or operator in operators for x in numbers
     )
     return [x for x in found if not isinstance(x, complex) and abs(x) < LARGEST_THRESHOLD]
+
+
+def keeps_finite(model: Model) -> bool:
+    """Whether it has a bound so far out that only an infinity lies beyond."""
+    bounds = (x for operator, numbers in _taken(model) if operator in THRESHOLDS for x in numbers)
+    return any(LARGEST_THRESHOLD <= abs(x) < math.inf for x in bounds)
 
 
 @once_per_model

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -123,19 +123,21 @@ class _Uses:
         roles, limits, guarded, hides, reached = {Role.FREE}, [], False, False, list(self._reached(name))
         readers = [node for node, *_ in reached if node.op_type in ("Mul", "Where")]
         may_hide = dtype == np.dtype(bool) or any(self._may_hide(node, slot) for node, slot, *_ in reached)
-        is_direct, tables = False, list[tuple[str, int]]()
+        direct, tables = list[int](), list[tuple[str, int]]()
+        # A size that follows only from answers of yes or no limits no value.
+        unanswered = {(id(node), slot) for node, slot, *_ in self._reached(name, ends_at=TESTING)}
         for node, slot, moved, tested in reached:
             operator = node.op_type
             if slot in TABLES.get(operator, ()) and not tested and (whole or moved):
                 limits.append(self._rows(node, TABLES[operator][slot]))
                 roles.add(Role.INDEX)
-                is_direct |= moved
+                direct += limits[-1:] if moved else []
                 tables += self._open_rows(node, TABLES[operator][slot]) if moved else []
             if (operator == "Softmax" and tested and may_hide) or (
                 slot in MASKS.get(operator, ()) and (whole or tested)
             ):
                 roles.add(Role.MASK if len(self.shapes[name]) > 1 or dtype == np.dtype(bool) else Role.SIZE)
-            if slot in SIZES.get(operator, ()) and (whole or moved):
+            if slot in SIZES.get(operator, ()) and (whole or moved) and (id(node), slot) in unanswered:
                 if operator in RECURRENT:
                     limits.append(self._rows(node, 0))
                 roles.add(Role.BOUND if operator == "Slice" and slot < 3 else Role.SIZE)
@@ -159,7 +161,7 @@ class _Uses:
             for node, slot in self.readers.get(name, ())
             if node.op_type in ("Split", "SplitToSequence") and slot == 1 and node.input[0] in self.model.required
         )
-        limit = min(filter(None, limits), default=0)
+        limit = min(filter(None, direct if any(direct) else limits), default=0)
         is_cut = any(node.op_type in ("Gather", "Slice", "Split") and not slot for node, slot, *_ in reached)
         guards = (
             node.input[slot]
@@ -172,7 +174,7 @@ class _Uses:
             guarded if role == Role.MASK else not whole and self._is_screened(name),
             inferring,
             next(splits, None),
-            is_direct,
+            bool(direct),
             tuple(tables),
             frozenset(
                 node.input[slot] for node, slot, *_ in reached if not whole and slot in SIZES.get(node.op_type, ())
@@ -227,7 +229,9 @@ class _Uses:
         )
         return scales or node.op_type in ("Log", "Reciprocal")
 
-    def _reached(self, name: str, through_products: bool = False) -> Iterator[tuple[NodeProto, int, bool, bool]]:
+    def _reached(
+        self, name: str, through_products: bool = False, ends_at: Container[str] = ()
+    ) -> Iterator[tuple[NodeProto, int, bool, bool]]:
         """Each operand that its values reach, with whether they were only moved, and whether they became yes or no."""
         dtype = self.model.input_types.get(name)
         whole = dtype is not None and not is_float(dtype)
@@ -237,7 +241,7 @@ class _Uses:
             for node, slot in self.readers.get(current, ()):
                 yield node, slot, moved, tested
                 operator = node.op_type
-                ends = slot in TABLES.get(operator, ()) or slot in SIZES.get(operator, ())
+                ends = slot in TABLES.get(operator, ()) or slot in SIZES.get(operator, ()) or operator in ends_at
                 # Positions reach their sines through a product with the frequencies.
                 if (
                     ends

@@ -20,7 +20,7 @@ from ....base.dtypes import is_float
 from ....model import traverse
 from ....model.index import MEASURING, Index
 from ....model.model import Array, Feed, Shapes
-from ....reference.bounded_tensor import Tensor
+from ....reference.bounded_tensor import Tensor, precision
 from ....reference.evaluator import EvaluationError, Evaluator, attributes_of
 from ....reference.kinds import Decision, Lookup, Wrap, watched_by
 from ....reference.modes import PARTIAL, ValuesOnly
@@ -54,6 +54,7 @@ LOWEST = {"Gelu": -0.1701, "HardSwish": -0.375, "Mish": -0.31}  # each lies betw
 EXACT_INTEGERS = 2.0**53  # float64 holds every integer below
 LARGEST_SIZE = 2.0**40
 MOST_TERMS = 2.0**31 - 1  # of a sum. Runtimes count elements in 32 bits
+SUMMING_ULPS = 4
 SLACK = 1e-12  # for float64's own rounding, where a bound is computed in another way than the values
 
 
@@ -237,11 +238,6 @@ def _hull(*arrays: Array) -> Interval:
     return reduce(np.minimum, arrays), reduce(np.maximum, arrays)
 
 
-def _around(centre: Any, radius: Array) -> Interval:
-    radius = radius + SLACK * (radius + np.abs(centre))
-    return centre - radius, centre + radius
-
-
 class _Rule:
     """The intervals of one node's results. `result` is the first, on the feed."""
 
@@ -370,6 +366,12 @@ class _Rule:
             return ()
         return [(self.lows[0].min(), self.highs[0].max())]
 
+    def _around(self, centre: Any, radius: Array) -> Interval:
+        """For a sum, which a device rounds in its own type."""
+        slack = SUMMING_ULPS * precision(self.result.dtype).eps if self.result.unit else 0
+        radius = radius + max(SLACK, slack) * (radius + np.abs(centre))
+        return centre - radius, centre + radius
+
     def _convolved(self) -> Interval:
         """Each tap may meet any element of its channel, or the padding."""
         (low, weights, *rest), axes = self.lows, (0, *range(2, self.lows[0].ndim))
@@ -382,7 +384,7 @@ class _Rule:
         centre = (taps.sum(-1) * middle).sum(-1).ravel() + next((x for x in rest if x is not None), 0)
         radius = (np.abs(taps).sum(-1) * half).sum(-1).ravel()
         shape = -1, *[1] * (low.ndim - 2)
-        return _around(centre.reshape(shape), radius.reshape(shape))
+        return self._around(centre.reshape(shape), radius.reshape(shape))
 
     def _elementwise(self) -> Ends:
         lows, highs, low, high = self.lows, self.highs, self.lows[0], self.highs[0]
@@ -441,7 +443,7 @@ class _Rule:
         low, high, (weights, *rest) = self.lows[0], self.highs[0], self.lows[1:]
         centre = self.run([(low + high) / 2, weights, *rest])[0]
         radius = np.abs(self.run([(high - low) / 2, np.abs(weights), *(x if x is None else 0 * x for x in rest)])[0])
-        return _around(centre, radius)
+        return self._around(centre, radius)
 
     def _normalized(self) -> Ends:
         """Of n numbers whose squares have the mean 1, none exceeds √n."""
@@ -453,4 +455,4 @@ class _Rule:
         if self.op.get("epsilon", 0) < 0 or (self.is_resized and (scale.shape != normalized or 1 in normalized)):
             return ()
         centre = shift[0] if shift and shift[0] is not None else 0
-        return [_around(centre, np.abs(scale) * np.sqrt(np.prod(normalized)))]
+        return [self._around(centre, np.abs(scale) * np.sqrt(np.prod(normalized)))]

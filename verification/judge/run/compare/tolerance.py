@@ -101,7 +101,7 @@ class Comparison:
                 continue
             if self.terms.lossy:
                 return None
-            if turned := self._turned_at_a_whole_number(expected, found):
+            if turned := self._turned_at_a_tie(expected, found, old.has_rounded):
                 return turned
             if any(_far_apart(expected[name], found[name]) for name in expected.keys() & found.keys()):
                 raise CannotJudge("the results lie far apart, but rounding could explain any result")
@@ -109,12 +109,12 @@ class Comparison:
             return self._first(lambda _, a, __: BOUNDS * a.error) if old.absorbed else None
         return difference
 
-    def _turned_at_a_whole_number(self, expected: Outputs, found: Outputs) -> Difference | None:
+    def _turned_at_a_tie(self, expected: Outputs, found: Outputs, has_rounded: bool) -> Difference | None:
         """A rounded constant may turn a step, as few floats lie at its edge. Whole numbers do: ⌊41 · (1/41)⌋ is 0.
 
-        So on those, what the original computes exactly must also come out of the result in its own types.
+        So on those, and on any if no constant was rounded, the result must keep what the original computes exactly.
         """
-        if not all((x == np.trunc(x)).all() for x in self.feed.values() if is_float(x.dtype)):
+        if has_rounded and not all((x == np.trunc(x)).all() for x in self.feed.values() if is_float(x.dtype)):
             return None
 
         def is_far(a: Tensor, b: Tensor) -> Array:

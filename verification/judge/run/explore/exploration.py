@@ -9,17 +9,18 @@ import numpy as np
 from ....model.model import Feed
 from ...cut.work import Allowance, Meter
 from ...plan.free.domain import Domain
-from ...plan.free.integers import in_batches, most_runs, owed_integers, wide_integers
+from ...plan.free.integers import every_position, in_batches, most_runs, owed_integers, wide_integers
 from ...plan.free.values import MOST_DRAWS, around, owed_values
 from ...prepare.inputs.roles import Role
 from ..argue.intervals import Intervals
 from ..argue.sameness import agree_behind_twins
 from .blend import blends_agree
-from .branches import Scores
+from .branches import Scores, Way
 from .coverage import Target
 from .edges import Sample, approach_an_edge, has_unreached_edges, spikes, visit_lone_kinks
 from .observer import Observer
 from .odd_cells import unread_cells
+from .ties import ties
 
 FEWEST_EDGES, MOST_EDGES, EDGE_WORK = 4, 64, 3.5e7  # a large region is halved at fewer edges
 MOST_KINKS, KINK_WORK = 24, 5e6
@@ -113,6 +114,7 @@ def explored(domain: Domain, propose: Callable[[Exploration], None], thorough: b
     if thorough and found.differing is None and not domain.region.regions.terms.lossy:
         shortfall = _at_edges(found) or shortfall
         _at_kinks(found)
+        _at_ties(found)
         shortfall = _behind_opaque_nodes(found) or shortfall
         if found.observer.coverage.by_channel and found.differing is None:
             feeds = chain(domain.region.every_feed(), map(domain.allowed, owed_values(domain, True)))
@@ -180,6 +182,15 @@ def _at_kinks(found: Exploration) -> None:
 
     if samples[1:]:
         visit_lone_kinks(samples, run, MOST_KINKS)
+
+
+def _at_ties(found: Exploration) -> None:
+    domain, observer = found.domain, found.observer
+    if observer.has_steps and found.differing is None:
+        turning = (feed for branch, feed in observer.coverage.nearest.items() if branch.way in (Way.ABOVE, Way.BELOW))
+        drawn = (domain.allowed(feed | domain.integers()) for feed in domain.noise(1) or [domain.base] * 4)
+        feeds = ties(domain, [domain.base, *drawn, *islice(turning, MOST_GATES)], observer.meter)
+        any(map(found.differs, chain(feeds, every_position(domain))))
 
 
 def _every_row(found: Exploration) -> str:

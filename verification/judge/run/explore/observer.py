@@ -27,6 +27,7 @@ from .recording import Recording
 from .trips import Trips
 
 VISIBLE = 1e-10  # of a result's size. Float64's own rounding stays below, and needs no exact comparison
+LEAP = 1024  # times the gaps that rounding has explained. A step that tipped says nothing of other feeds
 
 
 class Observer:
@@ -51,6 +52,7 @@ class Observer:
         self.obstacle = ""  # the first opaque node that lacked a twin, or why some feed has no result
         self.through_opaque: dict[str, Feed] = {}  # for each opaque node, the first feed on which it ran
         self.steps, self.kinks = Samples(32), Samples(2)
+        self.has_steps = False
         self.compared = 0  # feeds that counted
         self.gap, self._acquitted = 0.0, np.inf
         types = self.region.regions.cut_points.traces.dtypes
@@ -90,6 +92,7 @@ class Observer:
             is_usual = all(feed[name].shape == x.shape for name, x in self._base.items() if name in feed)
             self.trips.add(old.caps, new.caps, is_usual)
             self.coverage.may_go_on = self.trips.may_go_on
+        self.has_steps |= old.has_steps or new.has_steps
         for call in old.opaque:
             self.through_opaque.setdefault(label(call.node), feed)
         if old.steps[1:]:
@@ -114,7 +117,7 @@ class Observer:
         finding = compare(Pair(*self.region.models, [], self.region.regions.terms, [feed])).finding
         if finding and (overflows or not (finding.difference and finding.difference.in_own_types)):
             self.differing = feed
-        elif np.isfinite(self.gap):
+        elif self.gap < LEAP * max(self._acquitted, 1e-7):
             self._acquitted = max(self._acquitted, min(self.gap, 8 * max(self._acquitted, 1e-7), FAR_SHARE / 2))
 
     def _shows_something(self, original: Recording) -> bool:
@@ -125,13 +128,14 @@ class Observer:
         return self.gap <= FAR_SHARE or self.region.regions.terms.lossy or self._acquitted == np.inf
 
     def _lookups(self, old: Recording, new: Recording) -> Scores:
-        """The original's rows are owed unless the result owes some of its own and has as many lookups."""
+        """The original's rows are owed unless the result owes some of its own, in as many lookups and rows."""
         scores, nodes = Scores(), [len({branch.node for branch, _ in run.lookups}) for run in (old, new)]
         for own, other in (new, old), (old, new):
             for branch, lookup in own.lookups:
                 if branch not in self.rows:
                     is_covered = own is old and lookup.table is not None and nodes[0] <= nodes[1]
                     is_covered &= any(each.model for each in scores)
+                    is_covered &= any(len(each.keys) >= len(lookup.keys) for _, each in new.lookups)
                     self.rows[branch] = rows = np.arange(0) if is_covered else self._owed_rows(lookup, own, other)
                     self.keys.append(np.transpose(np.unravel_index(rows, lookup.grid)) if lookup.grid else rows)
                     self.tables.update([len(lookup.keys)] if lookup.table is not None else [])

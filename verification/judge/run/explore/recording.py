@@ -46,6 +46,7 @@ class Recording(Watched):
         self.lookups: list[tuple[Branch, Lookup]] = []
         self.steps = [np.zeros(0)]  # the margins of the steps that floats go into
         self.kinks = [np.zeros(0)]
+        self.has_steps = False  # of floats or of integers
         self._truths: dict[int, tuple[Tensor, Array]] = {}  # by its id, each condition and its margin
         super().__init__(index.model, feed, terms.definitions, meter, kept)
 
@@ -72,6 +73,7 @@ class Recording(Watched):
             case Staircase(x, offset):
                 if not self.lossy:
                     self._score(place, decision)
+                    self.has_steps = True
                     self.steps.append(np.sin(np.pi * (np.ravel(x.value) - offset)))
             case Logic(parts, join, answer):
                 margins = (self._truths.get(id(x), (x, x.value - 0.5))[1] for x in parts)
@@ -92,6 +94,7 @@ class Recording(Watched):
     def _note_steps(self, decision: Decision) -> None:
         match decision:
             case Threshold(a, b, answer=answer) | Equality(a, b, answer):
+                self.has_steps |= isinstance(decision, Threshold) and decision.is_step
                 if a.unit or answer:
                     margin = as_they_are(a)[0] - as_they_are(b)[0]
                     if a.unit and isinstance(decision, Threshold):
