@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hidden_faults import TABLE, W, changed, pair
+from hidden_faults import SIZE, TABLE, VECTOR, W, changed, pair
 
 RANDOM = np.random.default_rng(2)
 EDGES, SCALES = np.sort(RANDOM.normal(0, 1, 15)).astype("f4"), np.float32([11, 13, 17, 19] * 2) / 1024
@@ -94,8 +94,55 @@ ON_EDGES = {
     "the ends of uniform noise": both(
         "u = RandomUniformLike<seed = 7.>(x) c = {} a = Log(c) y = Sub(x, a)", "Max(u, 0.000001)", "Identity(u)"
     ),
+    "an index of -1 as the start of a Slice": pair(
+        "y = Gather(x, k)",
+        "s = Unsqueeze(k, [0]) e = Add(s, [1]) t = Slice(x, s, e) y = Squeeze(t, [0])",
+        "(float[100, 4] x, int64 k) => (float[4] y)",
+    ),
+    "two Slices that are merged without their clamp": both(
+        "e = Equal(i, 0) o = Not(e) c = Cast<to = 7>(o) n = ReduceSum(c) {}",
+        "t = Slice(x, [0], n) y = Slice(t, [-4], [1000])",
+        "s = Sub(n, [4]) y = Slice(x, s, n)",
+        "(float[64, 3] x, int64[64] i) => (float[m, 3] y)",
+    ),
+    "two remainders of a size as one": both(
+        SIZE + "{} h = Mul(x, 0.5) y = Where(k, x, h)",
+        "a = Mod(n, 160) b = Mod(n, 256) c = Add(a, b) k = Equal(c, 0)",
+        "c = Mod(n, 40960) k = Equal(c, 0)",
+        VECTOR,
+    ),
+    "a division of a size by multiplying": both(
+        "n = Shape(x) {} y = Slice(x, [0], m)", "m = Div(n, [160])", "p = Mul(n, [26215]) m = Div(p, [4194304])", VECTOR
+    ),
+    "a mode that matters to two large elements": both(
+        'r = Resize<mode = "linear", coordinate_transformation_mode = "{}">(x, , s) d = Sub(r, 50.) y = Relu(d)',
+        "pytorch_half_pixel",
+        "half_pixel",
+        "(float[1, 2, n] x) => (float[1, 2, m] y)",
+        s=np.float32([1, 1, 0.5]),
+    ),
 }
 BEHIND_EDGES = {
+    "lengths that each batch of values makes invalid": both(
+        "{} y = ReverseSequence(x, m)",
+        "m = Identity(n)",
+        "s = Cast<to = 3>(n) m = Cast<to = 7>(s)",
+        "(float[200, 208] x, int64[208] n) => (float[200, 208] y)",
+    ),
+    "a count that was only seen as 0 or 1": both(
+        "e = Equal(i, 7) c = Cast<to = 1>(e) n = ReduceSum(c, [1]) g = Gather(t, i) {} y = Mul(g, f)",
+        "b = Cast<to = 9>(n) f = Cast<to = 1>(b)",
+        "f = Identity(n)",
+        "(int64[4, 6] i) => (float[4, 6] y)",
+        t=TABLE[:300, 0],
+    ),
+    "a root that is spelt as a power": both(
+        "t = Tanh(x) m = MatMul(t, w) a = Add(m, 40.) r = Pow(a, 0.5) {}",
+        "c = Less(r, 6.) y = Not(c)",
+        "y = GreaterOrEqual(r, 6.)",
+        "(float[2, 48] x) => (bool[2, 1] y)",
+        w=np.float32([[1], [-1]] * 24),
+    ),
     "a shifted divisor that may be zero": both(
         RATIO + "{}",
         "c = Less(q, 0.5) y = Not(c)",

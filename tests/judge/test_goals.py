@@ -37,6 +37,13 @@ def test_a_fault_whose_witness_is_hard_to_find_does_not_pass(name):
     assert judgement.findings or re.search("differs on|not explored|never|cannot follow", judgement.unmet[0])
 
 
+def test_tokens_that_make_a_mask_are_said_to_hide_no_whole_row():
+    attending = "s = Gather(t, i) p = Equal(i, 0) m = Where(p, {}, s) y = Softmax(m)"
+    fills = {"t": np.arange(100, dtype="f4"), "low": np.float32(-1e9), "lowest": np.float32(-np.inf)}
+    models = pair(*map(attending.format, ("low", "lowest")), "(int64[6, 6] i) => (float[6, 6] y)", **fills)
+    assert "i masks no whole row" in checked(*models).assumptions
+
+
 def test_a_text_in_an_attribute_is_the_same_as_in_a_tensor():
     constants = (f"c = Constant<{value}>() y = Equal(x, c)" for value in ('value_string = "é"', 'value = string {"é"}'))
     assert checked(*pair(*constants, "(string[4] x) => (bool[4] y)", 19)).verdict.passed

@@ -16,7 +16,6 @@ from .weights import LARGE, off_by
 
 FOLDED_TENSOR_ULPS = 2
 FOLDING_EPS = 2.0**-23  # tools fold constants in float32, or in the node's own type as a device would
-LARGEST_WHOLE = 255  # beyond it, rounding to float16 often makes a number whole
 FEW_STEPS = 2.0**-22
 LONGEST_SUM = 1 << 14  # terms
 FACTORS = "Div", "MatMul", "Mul"
@@ -61,7 +60,7 @@ class FoldingTolerance(Mode):
         self.change, self.keeps_ties = change, not rewritten
         self.others = {_identity(array) for array in other.constants}
         own = {_identity(array) for array in plain.constants}
-        self.has_rounded = any(not (_is_exact(array) or _identity(array) in own) for array in other.constants)
+        self.rounded = [array for array in other.constants if not (is_round(array) or _identity(array) in own)]
         # By the id of a tensor, which is kept so that the id stays its own.
         self.shifts: dict[int, tuple[Tensor, Array]] = {}
         self.has_halves = rewritten and other.coarsest >= np.finfo(np.float16).eps
@@ -163,7 +162,7 @@ class FoldingTolerance(Mode):
         if operator in ("Add", "Sub"):
             signs = 1, 1 if operator == "Add" else -1
             terms = [sign * term for sign, term in zip(signs, map(added, operands), strict=True) if term is not None]
-            return np.asarray(sum(map(np.abs, terms) if self.has_rounded else terms)) if terms else None
+            return np.asarray(sum(map(np.abs, terms) if self.rounded else terms)) if terms else None
         if operator in ("Div", "Mul"):
             x, factor = operands[::-1] if operator == "Mul" and operands[0].stored is not None else operands
             if id(x) in self.shifts and factor.stored is not None:
@@ -221,10 +220,6 @@ class CalibratedLossTolerance(LossTolerance):
         variance = np.asarray(super().loss_variance(quantized, steps))
         # A later quantization does not limit it, since the original's value may lie outside that range too.
         return np.where((variance > 1) & (quantized != 0), variance * LONGEST_SUM, variance) + steps.variance
-
-
-def _is_exact(array: Array) -> bool:
-    return is_round(array) or (array.size == 1 and abs(x := float(array.item())) <= LARGEST_WHOLE and x.is_integer())
 
 
 def _identity(array: Array) -> int:

@@ -14,8 +14,11 @@ from ...model.index import Index
 from ...model.model import Feed, Model, Shapes
 from ...model.traverse import label
 from ...reference.modes import PARTIAL
+from ...reference.ops import arithmetic
+from ...reference.ops.movement import MOVES
 from ..finding import Finding
 from ..pair import Pair, Terms
+from ..prepare.inputs.constants import folded
 from ..prepare.inputs.roles import MOVING, TABLES, Role, Use, uses_of
 from ..run.compare.device import ADAPTERS
 from .cut_points import Cut, CutPoints
@@ -24,6 +27,7 @@ MOST_ADDED = 64  # nodes, so that both sides start from the same tensors
 MOST_LISTED, MOST_KINDS = 12, 6
 GUARDING, POSITIVE = ("Add", "Clip", "Max"), ("Exp", "Sigmoid", "Softmax", "Softplus")
 KEEPING_SIGNS = MOVING | {"Pow", "ReduceMean", "ReduceSum", "Sqrt"}
+KEEPING_COUNTS = {*MOVES, *arithmetic.DEFINITIONS, "Cast", "CastLike", "Trilu"}  # of distinct values, or about
 
 
 @dataclass(frozen=True)
@@ -88,15 +92,22 @@ class Regions:
         """The tensors that a function beyond its domain may fill with NaN. A norm's statistics are taken to be safe."""
         old, traces, found = self.cut_points.old, self.cut_points.traces, set[str]()
         sizes = {name: math.prod(shape) for name, shape in traces.shapes[0].items() if is_float(traces.dtypes[name])}
-        spreading = set[str]()  # no such statistic
+        spreading, inverses = set[str](), set[str]()  # what is no such statistic, and what a product divides by
         for node, reads in zip(old.nodes, old.reads, strict=True):
-            is_partial = node.op_type in PARTIAL or (node.op_type == "Div" and self._may_be_zero(node.input[1]))
+            is_root = node.op_type in PARTIAL or (node.op_type == "Pow" and not self._is_whole(node.input[1]))
+            is_partial = is_root or (node.op_type in ("Div", "Reciprocal") and self._may_be_zero(node.input[-1]))
+            is_partial |= node.op_type == "Mul" and not inverses.isdisjoint(reads)
+            inverses.update(node.output if is_partial and node.op_type == "Reciprocal" else ())
             largest = math.inf if is_partial else max((sizes[x] for x in reads if x in found), default=0)
-            if not spreading.isdisjoint(reads) or (node.op_type in PARTIAL and self._may_be_negative(node.input[0])):
+            if not spreading.isdisjoint(reads) or (is_root and self._may_be_negative(node.input[0])):
                 largest = math.inf
                 spreading.update(name for name in node.output if name in sizes)
             found.update(name for name in node.output if 0 < sizes.get(name, 0) <= largest)
         return found
+
+    def _is_whole(self, name: str) -> bool:
+        constants = folded(self.cut_points.old.model)
+        return name in constants and bool((constants[name] % 1 == 0).all())
 
     def _may_be_negative(self, name: str) -> bool:
         """Unless it is a statistic, or has just been kept positive."""
@@ -136,15 +147,17 @@ class Regions:
             return False
         nodes = [node for place in old.cone([name], lambda _: False)[0] if old.is_computing(node := old.nodes[place])]
         looks_up = any(node.op_type in TABLES and node.input[0] not in old.data for node in nodes)
-        return not (looks_up or self._is_sum(name))
+        return not (looks_up or self._is_count(name))
 
-    def _is_sum(self, name: str) -> bool:
-        """Whether it counts several answers, which may hold together however seldom they were seen to."""
+    def _is_count(self, name: str) -> bool:
+        """Whether it adds up several answers, which may hold together however seldom they were seen to."""
         old = self.cut_points.old
         while name in old.producers and self.cut_points.traces.dtypes[name].kind != "b":
             node = old.nodes[old.producers[name]]
             if len(varying := [each for each in node.input if each in old.data]) != 1:
                 return node.op_type in ("Add", "Sub", "Sum")
+            if node.op_type not in KEEPING_COUNTS:
+                return True
             name = varying[0]
         return False
 
@@ -260,6 +273,12 @@ class Region:
         return list(
             dict.fromkeys(first[cut.number] for side in (self.before, self.after) for cut in side.sources.values())
         )
+
+    @cached_property
+    def measured(self) -> set[str]:
+        """The inputs of which both sides read only the shape."""
+        read = {self.regions.cut_points.first[number] for number in self.before.read | self.after.read}
+        return set(self.inputs) - read
 
     @cached_property
     def outputs(self) -> dict[str, Cut]:

@@ -23,7 +23,8 @@ def structure(region: Region, number: int) -> Hashable:
     moves = _moves(old_weights, new_weights), _moves(new_weights, old_weights)
     traces, uses = region.regions.cut_points.traces, region.regions.uses
     # Equal weights may lie differently, so the feeds must have read them all. A zero reads none.
-    floats = (traces.value(number, n) for n in region.inputs if traces.has(number, n) and is_float(traces.dtypes[n]))
+    read = (name for name in region.inputs if name not in region.measured and traces.has(number, name))
+    floats = (traces.value(number, name) for name in read if is_float(traces.dtypes[name]))
     if moves == (None, None) or (old_weights and not all(x.any(tuple(range(x.ndim - 1))).all() for x in floats)):
         return region.cuts
     first = region.regions.cut_points.first
@@ -33,6 +34,11 @@ def structure(region: Region, number: int) -> Hashable:
         for name in region.inputs
     ]
     return old, new, moves, *inputs
+
+
+def has_weights(region: Region) -> bool:
+    """Without any, a twin is the very same pair of models."""
+    return any(_outline(model)[1] for model in region.models)
 
 
 def changes_weights(region: Region) -> bool:

@@ -64,7 +64,7 @@ class Costs:
         """Whether no tensor of either model outgrows the inputs between two of the `accepted` sizes."""
         if any("Attention" in name for name in self._operators) or self._operators & {"Loop", "Scan"}:
             return False
-        sizes = [n for n in accepted if n >= 16 and 2 * n in accepted]
+        sizes = [n for n in accepted if n >= 16 and 2 * n in accepted] or [n for n in accepted if n >= 16][:1]
         for size in dict.fromkeys(sizes[:1] + sizes[-1:]):  # a kernel may take a size that the standard does not
             with suppress(EvaluationError, CannotJudge, TooLong):
                 return self._is_linear_from(inputs, dimension, size)
@@ -75,7 +75,7 @@ class Costs:
         growth = max((long[name].size / x.size for name, x in short.items() if x.size), default=0)
         for model in self.models:
             old, new = (Metered(model, feed, self.traces.definitions, Meter()).sizes for feed in (short, long))
-            if any(count > 1.5 * growth * old.get(name, 0) for name, count in new.items()):
+            if any(count > 1.5 * growth * (old.get(name, 0) + 1) for name, count in new.items()):
                 return False
         return True
 

@@ -30,7 +30,7 @@ MIXTURES = 24
 SCALES = 0.25, 0.6, 1.5, 9, 17
 MOST_GROWTH = 1 << 16  # the product of an input's sizes
 JOINT_GROWTH = 1 << 18  # that of all inputs together
-LARGE, FAR = 16, 1000  # times ordinary values
+LARGE, FAR, TINY = 16, 1000, 1e-7  # times ordinary values
 EVERY_DIMENSION = "every open dimension"
 AXES_OF_AN_IMAGE = "every open dimension but the first"
 
@@ -266,7 +266,7 @@ class Sweep:
             yield constrained(feed | other, self.assumptions)
 
     def far_off(self, blank: Feed) -> Iterator[Feed]:
-        """With these shapes, and floats that are all far below zero, and then all far above."""
+        """With these shapes, and floats that are all far below zero, all far above, and all close to it."""
         feed, uses = self.filled(blank), self.filler.uses
         floats = {
             n: np.minimum(FAR * (1 + np.abs(x.astype(float))), LARGEST)
@@ -274,8 +274,8 @@ class Sweep:
             if uses[n].role == Role.FREE and is_float(x.dtype)
         }
         floats = {name: x for name, x in floats.items() if not uses[name].stretches}
-        for sign in (-1, 1) if floats else ():
-            far = {name: np.asarray(sign * x, feed[name].dtype) for name, x in floats.items()}
+        for factor in (-1, 1, TINY / FAR) if floats else ():
+            far = {name: np.asarray(factor * x, feed[name].dtype) for name, x in floats.items()}
             yield constrained(feed | far, self.assumptions)
 
 

@@ -20,7 +20,7 @@ from .dimensions import Dimension, Sweep
 from .filters import behind_filters, filters, fullest, trace_few
 from .ledger import Aim, Done, Goal, Incomplete, Result
 from .paths import Path, chosen_by_sizes, conditions, other_paths, unexplored
-from .probes import with_many_trips, with_other_flags
+from .probes import with_other_flags, with_other_trips
 from .sizes import Derivation, Edges, Key
 
 MOST_CLASSES = 8  # of sizes, at which one region is explored
@@ -42,7 +42,7 @@ class Plan:
     classes: list[tuple[int, dict[Key, int]]] = field(default_factory=list)
     paths: dict[int, Path] = field(default_factory=dict)
     filled: dict[str, int | None] = field(default_factory=dict)  # for each filter, the feed that fills it most
-    long_trips: list[int] = field(default_factory=list)  # feeds whose counts lie beyond each number that is compared
+    trips: list[int] = field(default_factory=list)  # feeds whose counts are 0, or beyond each number that is compared
 
     @cached_property
     def changed(self) -> list[Region]:
@@ -87,7 +87,7 @@ class Plan:
         is_starved = self.filled and any(0 in shapes.get(name, ()) for name in region.inputs)
         sources = region.before.index.sources(region.inputs) | set(region.inputs) if is_starved else set()
         filling = (number for name, number in self.filled.items() if name in sources and number is not None)
-        looping = self.long_trips if any("Loop" in side.operators for side in (region.before, region.after)) else []
+        looping = self.trips if any("Loop" in side.operators for side in (region.before, region.after)) else []
         return list(dict.fromkeys([*list(found.values())[:MOST_CLASSES], *filling, *looping]))
 
     def own_results(self) -> Iterator[tuple[Goal, Result]]:
@@ -120,8 +120,8 @@ def planned(regions: Regions, request: Request, parts: Sequence[Model]) -> Plan:
         compared = [x for x in numbers_of(parts, THRESHOLDS) if isinstance(x, int) and x > 1]
         trace_few(traces, plan.filled, compared[:MOST_SWEEPS])
         if any("Loop" in model.operators for model in parts):
-            longer = with_many_trips(old.model, traces.feeds[0], compared, request.assumptions(old.model))
-            plan.long_trips = [number for feed in longer if (number := traced(feed)) is not None]
+            others = with_other_trips(old.model, traces.feeds[0], compared, request.assumptions(old.model))
+            plan.trips = [number for feed in others if (number := traced(feed)) is not None]
     nodes = [{first_result(node) for r in changed for node in (r.before, r.after)[side].nodes} for side in (0, 1)]
     models = [side.model for side in sides]
     derivation = Derivation(models, nodes, [*map(behind_filters, sides)], traces.definitions)

@@ -78,19 +78,15 @@ def with_other_flags(model: Model, feed: Feed) -> Iterator[Feed]:
     return (feed | {name: np.asarray(~feed[name])} for name in flags)
 
 
-def with_many_trips(
+def with_other_trips(
     model: Model, feed: Feed, compared: Sequence[float], assumptions: Sequence[Assumption]
 ) -> Iterator[Feed]:
-    """With each count beyond the small numbers that a Loop may compare its trip with."""
-    trips = max((x + 2 for x in compared if x < MOST_TRIPS), default=0)
+    """With each count beyond the small numbers that a Loop may compare its trip with, and at 0."""
+    most = max((x + 2 for x in compared if x < MOST_TRIPS), default=0)
     for name, use in uses_of(model).items():
-        if (
-            use.role == Role.SIZE
-            and feed[name].dtype.kind in "iu"
-            and feed[name].size == 1
-            and feed[name].max() < trips
-        ):
-            yield constrained(feed | {name: np.full_like(feed[name], trips)}, assumptions)
+        if use.role == Role.SIZE and feed[name].dtype.kind in "iu" and feed[name].size == 1:
+            for trips in (most, 0) if feed[name].max() < most else (0,):
+                yield constrained(feed | {name: np.full_like(feed[name], trips)}, assumptions)
 
 
 def _seeded(random: np.random.Generator, seed: int, probe: Probe) -> Feed:
@@ -150,11 +146,16 @@ def draws(random: np.random.Generator, numbers: list[float], reach: float) -> It
     def padded(padding: str, _: np.dtype[Any], shape: list[int]) -> Any:
         return mask(shape, padding, random)
 
+    def leading(count: int, _: np.dtype[Any], shape: list[int]) -> Any:
+        """Padding all but throughout, so that whatever counts the others is small."""
+        return np.broadcast_to(np.arange(shape[-1]) < count, shape) if shape else True
+
     rungs = (partial(spread, *rung) for rung in LADDER)
     nearby = [partial(near, numbers[start : start + 4]) for start in range(0, len(numbers), 4)]
     fills = (partial(filled, x * by, shared) for x in numbers for by, shared in ((1, False), (1, True), (2, False)))
     drawn: list[Any] = [anywhere, edges, partial(near, numbers), partial(filled, 0, False)]
     drawn += [*(partial(padded, padding) for padding in PADDINGS), *[anywhere, edges] * 8]
+    drawn += [partial(leading, 1), partial(leading, 2)]
     mixed = zip_longest(drawn, [*nearby[:4] * 3, *nearby[4:]], rungs, islice(fills, 3 * MOST_NUMBERS))
     return filter(None, chain.from_iterable(mixed))
 
@@ -205,11 +206,15 @@ def _unusual(filler: Filler, changed: Model, after: Model, first: Feed) -> Itera
         for specials in [np.nan], [np.inf], [-np.inf], [np.nan, np.inf, -np.inf]:
             yield from (partial(with_specials, expecting, specials, share) for share in (0, 0.1, 0.5, 1))
     yield from (partial(dict, first | overrides) for overrides in _overrides(changed, numbers_of([changed, after])))
-    # A fused lookup takes tokens or positions, and defines no index from the end. The verdict then says so.
-    gained = {name.rpartition("::")[2] for name in after.operators - changed.operators}
-    if all(name.startswith(("Gather", "Scatter")) for name in gained & TABLES.keys()):
+    if counts_from_the_end(changed, after):
         signed = (name for name, use in uses.items() if use.role == Role.INDEX and first[name].dtype.kind == "i")
         yield from (partial(dict, first | {name: np.asarray(~first[name])}) for name in signed)
+
+
+def counts_from_the_end(before: Model, after: Model) -> bool:
+    """A fused lookup takes tokens or positions, and defines no negative index. The verdict then says so."""
+    gained = {name.rpartition("::")[2] for name in after.operators - before.operators}
+    return all(name.startswith(("Gather", "Scatter")) for name in gained & TABLES.keys())
 
 
 def _overrides(model: Model, numbers: Sequence[float]) -> Iterator[Feed]:

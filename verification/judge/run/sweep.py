@@ -145,6 +145,7 @@ class _Sweeper:
         self.unforeseen = 0.0  # the work of asking the reference, so far
         self.elements = 0  # of the original's outputs, so far
         self.has_run = False
+        self.confirmed, self.confirming = 0, work  # further suspects, and the work that is left for them
 
     def begin(self) -> None:
         self.result.gap = self.compare(self.costs.first, "the first input") or 0
@@ -178,7 +179,9 @@ class _Sweeper:
             self.unforeseen += self.costs.by_reference
             if (truth := next(self.by_reference(feed), None)) and _any_differ(truth, old):
                 pairs, gap = _paired(old := truth, new)
-        if gap > self.limit and (len(self.result.suspects) < MOST_SUSPECTS or gap > 2 * self.largest):
+        if gap > self.limit and (
+            len(self.result.suspects) < MOST_SUSPECTS or gap > 2 * self.largest or self._is_confirmed(feed)
+        ):
             self.result.suspects.append(feed)
             self.largest = max(self.largest, gap)
         shapes = {name: array.shape for name, array in (feed | old).items()}
@@ -194,6 +197,16 @@ class _Sweeper:
             how = "clearly differ" if pairs else "differ, as the result does not run"
             self.reasons.append(f"the two models {how} with {what}; fix a size with --dim if that cannot occur")
         return gap
+
+    def _is_confirmed(self, feed: Feed) -> bool:
+        """Whether the reference sees a gap too. The first suspects may all be the CPU's own doing."""
+        growth = self.costs.of(feed) / self.costs.of(self.costs.first)
+        if self.confirmed >= MOST_SUSPECTS or (work := 2 * self.costs.by_reference * growth) > self.confirming:
+            return False
+        self.confirming -= work
+        old = next(sides := self.by_reference(feed), None)
+        self.confirmed += (is_apart := bool(old and _paired(old, next(sides, None))[1] > self.limit))
+        return is_apart
 
     def _compare_empty(self, feed: Feed, old: Feed, new: Feed | None) -> None:
         """The result must run on an empty batch too, and give nothing in the same shapes."""
@@ -306,9 +319,11 @@ class _Sweeper:
         self._through(inputs, dimension, sizes, edges)
         self._through(inputs, dimension, self._shortest(inputs, dimension, edges), Edges(), owed=True)
         # A fault in arithmetic may show at any size. That is worth trying only where runs are quick.
-        if edges.has_new_arithmetic and len(self.result.sizes[str(dimension)]) >= len(SMALL_SIZES):
+        ran = self.result.sizes[str(dimension)]
+        if edges.has_new_arithmetic and (len(ran) >= len(SMALL_SIZES) or max(ran, default=0) >= FAR_LENGTH * 2):
             self._through(inputs, dimension, sorted(DENSE_SIZES - set(sizes)), Edges())
-        last = max(self.result.sizes[str(dimension)], default=0)
+            self._through(inputs, dimension, sorted(_multiples(numbers) - DENSE_SIZES), Edges())
+        last = max(ran, default=0)
         if last and self.thorough and (edges.is_guessed or self.largest_tried < max(edges.tables, default=0)):
             self.result.assumptions.append(f"the dimension {dimension} is at most {last}")
         elif edges.goes_further and self.thorough:
@@ -332,10 +347,8 @@ class _Sweeper:
         if numbers is not None and (blank := self._longest(inputs, self.work / 64, [dimension])):
             for feed in inputs.unusual(blank, numbers):
                 self.compare(feed, "")
-        # What a window or a tile does with the remainder may show only on one side of a threshold.
-        # Nor does any interval hold for an empty tensor.
-        ran = self.result.sizes.get(str(dimension), ())
-        small = [size for size in ran if not size] + [size for size in ran if size > OWED_SIZES[-1]][:REMAINDERS]
+        # What a window or a tile does with a remainder, or a short input, may show only on one side of a threshold.
+        small = self.result.sizes.get(str(dimension), [])[: len(OWED_SIZES) + REMAINDERS]
         for blank in (inputs.blank({dimension: size}, 2) for size in small if numbers is not None):
             for feed in inputs.far_off(blank) if blank and self.costs.of(blank) <= self.work / 64 else ():
                 self.compare(feed, "")
@@ -397,6 +410,13 @@ class _Sweeper:
             self.reasons.append(f"{why}, and {dimension} was tried only up to {ran[-1]}; fix it with --dim")
         else:
             self.reasons.append(f"every size of {dimension} is too much work; fix it with --dim")
+
+
+def _multiples(numbers: Sequence[int]) -> set[int]:
+    """Where two remainders vanish together, and the last multiple of each number, where a quotient is furthest off."""
+    few = [n for n in dict.fromkeys(numbers) if n < POWERS[-1]][:MOST_FILLS]
+    multiples = {*(math.lcm(*pair) for pair in combinations(few, 2)), *(POWERS[-1] // n * n for n in few)}
+    return {size + step for size in multiples for step in (-1, 0) if size <= POWERS[-1]}
 
 
 def _behind_strides(edges: Edges) -> set[int]:

@@ -26,11 +26,8 @@ def _declare(x: Tensor, to: np.dtype[Any]) -> None:
         declare(Equality(x, 0))
     elif x.unit and not is_float(to):
         declare(Staircase(x))
-    if (
-        to.kind != "b"
-        and x.dtype.kind in "iu"
-        and (to.itemsize <= 2 or (to.kind in "iu" and to.itemsize < x.dtype.itemsize))
-    ):
+    is_narrow = to.itemsize <= 2 or (to.kind in "iu" and to.itemsize < x.dtype.itemsize)
+    if to.kind != "b" and is_narrow and (x.dtype.kind in "iu" or (x.unit and to.kind in "iu")):
         last = 2 / precision(to).eps if is_float(to) else ml_dtypes.iinfo(to).max  # type: ignore[no-untyped-call]
         declare(Extent(float(x.value.max(initial=0)) - last))
 

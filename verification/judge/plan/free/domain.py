@@ -43,7 +43,8 @@ class Domain:
         self.base, self.filler = region.feed(number), Filler(region.models[0], daring=True)
         known = (each for each in region.regions.uses.items() if each[0] in self.filler.uses)
         self.filler.uses |= {name: use for name, use in known if self._is_bound_by(use)}
-        self.free = [name for name in self.filler.uses if name in self.base and self._is_free(name)]
+        read = self.base.keys() - region.measured
+        self.free = [name for name in self.filler.uses if name in read and self._is_free(name)]
         self.random, self.open_sizes = self.filler.random, region.regions.cut_points.traces.open_sizes(number)
 
     def _is_bound_by(self, use: Use) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
 
 import numpy as np
@@ -15,6 +16,7 @@ from ...prepare.inputs.dictionary import MOST_NUMBERS, numbers_of
 from ...prepare.inputs.filler import FARTHEST
 from ...prepare.inputs.roles import Role, uses_of
 from ...prepare.narrowing.ranges import integer_limits
+from ..probes import counts_from_the_end
 from .domain import Domain
 
 CHUNK = 4096  # values in one run
@@ -22,6 +24,7 @@ FEWEST_RUNS, MOST_RUNS = 512, 4096  # for a large region, and for one of a few n
 FEW_VALUES = 1 << 16  # an integer that can take no more, by its type or its interval, owes them all
 FIRST_ROWS = 64
 MOST_COORDINATES = 4
+MIXTURES = 4
 MOST_TEXTS, LONGEST_PIECE = 8, 12
 
 
@@ -39,7 +42,8 @@ def owed_integers(domain: Domain, rows: Sequence[Array], differs: Callable[[Feed
         is_owed = values.dtype == object or (uses[name].role == Role.FREE and _all_values(domain, name) is not None)
         if is_owed and next(feeds, None):
             return f"not all {len(values):,} values of {name!r} were tried"
-        if any(map(differs, chain(_cells(domain, name, rows), _beyond_the_guess(domain, name)))):
+        further = _cells(domain, name, rows), _from_the_end(domain, name), _beyond_the_guess(domain, name)
+        if any(map(differs, chain(*further, _accepted_alone(domain, name, values)))):
             return ""
     any(map(differs, _pairs(domain, [n for n in names if uses[n].role in (Role.FREE, Role.DIVISOR)])))
     return ""
@@ -81,6 +85,32 @@ def _cells(domain: Domain, name: str, rows: Sequence[Array]) -> Iterator[Feed]:
             yield from islice(in_batches(domain, name, each.repeat(given.size)), most_runs(domain))
     for cells in (each for each in rows if each.ndim == 2 and each.shape[1:] == domain.base[name].shape[-1:]):
         yield from islice(in_batches(domain, name, cells.ravel()), most_runs(domain))
+
+
+def _from_the_end(domain: Domain, name: str) -> Iterator[Feed]:
+    """The other names of the first and last rows, and of those that a constant singles out."""
+    use, model = domain.filler.uses[name], domain.region.before.index.model
+    is_signed = use.role == Role.INDEX and use.is_direct and domain.base[name].dtype.kind == "i" and use.limit
+    if is_signed and name in model.required and counts_from_the_end(*domain.region.models):
+        rows = np.concatenate([[use.limit - 1, 0], _near_constants(domain, 0, use.limit - 1, small=False)])
+        yield from islice(in_batches(domain, name, rows - use.limit), FIRST_ROWS)
+
+
+def _accepted_alone(domain: Domain, name: str, values: Array) -> Iterator[Feed]:
+    """One value that the original rejects spoils its whole batch. Some are then sorted out singly, and mixed."""
+    given, region = domain.base[name], domain.region
+    rejects = partial(rejection, region.models[0], definitions=region.regions.terms.definitions)
+    if given.size == 1 or domain.filler.uses[name].role != Role.FREE or values.dtype.kind not in "iu":
+        return
+    if not rejects(_batch(domain, name, values[:: len(values) // given.size + 1], 1)):
+        return
+    numbers = [x for x in numbers_of(domain.region.models) if isinstance(x, int)][:MOST_NUMBERS]
+    tried = np.intersect1d(values, [*range(9), *numbers, *(sign * 2**bits for bits in range(17) for sign in (1, -1))])
+    uniform = {value: domain.base | {name: np.full_like(given, value)} for value in tried.tolist()}
+    accepted = [value for value, feed in uniform.items() if not rejects(feed)]
+    yield from map(uniform.__getitem__, accepted)
+    for _ in range(MIXTURES if accepted else 0):
+        yield domain.base | {name: domain.random.choice(accepted, given.shape).astype(given.dtype)}
 
 
 def _beyond_the_guess(domain: Domain, name: str) -> Iterator[Feed]:

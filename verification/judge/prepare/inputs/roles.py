@@ -85,6 +85,7 @@ class Use:
     stretches: frozenset[str] = frozenset()  # the sizes that are computed from a float, such as the speed of a voice
     hides: bool = False  # it is a float that goes into a Softmax which expects a whole row of −∞
     parts: frozenset[str] = frozenset()  # the indices and sizes that give it its role, if they may be only parts of it
+    masks: bool = False  # it takes scores out of a Softmax, whatever else it does
 
 
 def has_fixed_scales(model: Model) -> bool:
@@ -181,6 +182,7 @@ class _Uses:
             ),
             hides and not whole and role == Role.FREE,
             frozenset(guards if role in (Role.INDEX, Role.SIZE, Role.BOUND) and is_cut else ()),
+            Role.MASK in roles,
         )
 
     def _is_screened(self, name: str) -> bool:

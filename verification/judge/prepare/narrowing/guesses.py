@@ -26,6 +26,8 @@ def guesses(model: Model, names: Container[str], tried: Sequence[Feed]) -> Itera
             yield f"{name} holds only 0 and 1"
         if use.role == Role.MASK and all(x.ndim and x.any(-1).all() for x in arrays):
             yield f"{name} masks no whole row"
+        if use.role == Role.INDEX and use.masks:
+            yield f"{name} masks no whole row"
         if use.role == Role.POSITION and arrays[0].dtype.kind in "iu" and min(map(np.min, arrays)) >= 0:
             yield f"{name} lies between 0 and {FARTHEST}"
         if use.role == Role.INDEX and arrays[0].dtype.kind == "i" and min(map(np.min, arrays)) >= 0:

@@ -12,6 +12,7 @@ are four ways on:
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -32,8 +33,6 @@ from .intervals import Intervals
 from .sameness import has_only_moved
 
 STEPS_BACK, MOST_STEPS, MOST_ADDED = 4, 16, 128  # further steps follow only guilty inputs, and add so many nodes
-
-
 MOST_TRACING = 2e8  # for a proposed input, unless the model takes nearly as much for any
 
 
@@ -57,6 +56,14 @@ class _Known(NamedTuple):
     tainted: set[str]
 
 
+@dataclass
+class _Way:
+    """How a region was widened until it agreed: the places of the inputs that each step `opened`, and its `key`."""
+
+    opened: list[list[int]]
+    key: Hashable = None
+
+
 class Arguments:
     """Explorations start from the traced feed `number`. Regions of one structure share theirs.
 
@@ -75,6 +82,7 @@ class Arguments:
         self.reach, self.proposer = reach, proposer
         self.old, self.traces = regions.cut_points.old, regions.cut_points.traces
         self._done: dict[Hashable, Done] = {}
+        self._ways: dict[Hashable, _Way | None] = {}  # None if it serves no twin
         self._searched: set[Hashable] = set()  # quickly
         self._intervals: dict[bool, _Known] = {}
 
@@ -82,12 +90,9 @@ class Arguments:
         """If it `differs`, and no output was seen to, all that lies behind it must be shown to hide that."""
         if differs:
             return self._in_context(region)
-        direct = [each for each in self.assumptions if each.name in region.inputs and not isinstance(each, Within)]
-        places = ((region.inputs.index(each.name), each.name) for each in direct)
-        domain = Domain(region, self.number, {}, ())
-        owed = ((name in domain.free, name in domain.undefined, name in domain.screened) for name in region.inputs)
-        if (key := (structure(region, self.number), *owed, *places)) in self._done:
-            return self._done[key]
+        domain, direct = Domain(region, self.number, {}, ()), self._direct(region)
+        if done := self._done.get(key := self._key(domain)) or self._like_a_wider_twin(region, key):
+            return done
         if has_only_moved(region.models, region.feed(self.number), self.traces.definitions):
             return Done()
         found = explored(domain, lambda each: self.proposer.inside(each, True))
@@ -99,8 +104,9 @@ class Arguments:
         found, done = self._bounded(region)
         if settled := done or self._judged_on(region, self.proposer.substituted(found, self.number)):
             return settled
-        failed = [found]
-        if (done := self._further_back(failed)) and not any(each.differs_rarely() for each in failed):
+        failed, way = [found], _Way([])
+        if (done := self._further_back(failed, way)) and not any(each.differs_rarely() for each in failed):
+            self._ways.setdefault(key, way)
             return done
         feeds = [feed for each in failed[1:] for feed in self.proposer.substituted(each, self.number)]
         witness = self._judged_on(region, feeds) or self._judged_on(region, self.proposer.climbed(failed, self.number))
@@ -115,6 +121,33 @@ class Arguments:
         if found.is_clean and not found.hides_weights:
             self._searched.add(key)
         return self._judged_on(region, self.proposer.substituted(found, self.number))
+
+    def _direct(self, region: Region) -> list[Assumption]:
+        return [each for each in self.assumptions if each.name in region.inputs and not isinstance(each, Within)]
+
+    def _key(self, domain: Domain) -> Hashable:
+        region = domain.region
+        places = ((region.inputs.index(each.name), each.name) for each in self._direct(region))
+        owed = ((name in domain.free, name in domain.undefined, name in domain.screened) for name in region.inputs)
+        return structure(region, self.number), *owed, *places
+
+    def _like_a_wider_twin(self, region: Region, key: Hashable) -> Done | None:
+        """Go back the way that a twin did. The wider region must then agree without intervals, once for all twins."""
+        if not (way := self._ways.get(key)):
+            return None
+        opened = set[int]()
+        for places in way.opened:
+            opened |= {self.regions.cut_points.numbers[name] for n, name in enumerate(region.inputs) if n in places}
+            region = self.regions.region(region.cuts, opened)
+        if not region.has_inputs or self._key(domain := Domain(region, self.number, {}, ())) != way.key:
+            return None
+        if way.key not in self._done:
+            found = explored(domain, lambda each: self.proposer.inside(each, True))
+            if found.is_clean and not found.hides_weights:
+                self._done[way.key] = Done()
+            else:
+                self._ways[key] = None
+        return self._done.get(way.key)
 
     def _explored(
         self, region: Region, known: _Known | None = None, assumptions: Sequence[Assumption] = ()
@@ -151,7 +184,7 @@ class Arguments:
             self._intervals[assuming] = _Known(intervals.of(given, cuts), intervals.tainted)
         return self._intervals[assuming]
 
-    def _further_back(self, failed: list[Exploration]) -> Done | None:
+    def _further_back(self, failed: list[Exploration], way: _Way) -> Done | None:
         """Open the inputs on whose values the last of the `failed` explorations differs, or else all of them."""
         opened, first = set[int](), failed[0].domain.region
         for step in range(MOST_STEPS):
@@ -159,12 +192,14 @@ class Arguments:
             inner = [name for name in region.inputs if name in self.old.producers]
             inner = [name for name in inner if name in guilty] or (inner if step < STEPS_BACK else [])
             opened |= {self.regions.cut_points.numbers[name] for name in inner}
+            way.opened.append([*map(region.inputs.index, inner)])
             if not inner or not (wider := self.regions.region(region.cuts, opened)).has_inputs:
                 return None
             if step >= STEPS_BACK and len(wider.before.nodes) > len(first.before.nodes) + MOST_ADDED:
                 return None
             found, done = self._bounded(wider)
             if done:
+                way.key = self._key(Domain(wider, self.number, {}, ()))
                 return done
             failed.append(found)
         return None

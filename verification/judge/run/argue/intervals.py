@@ -263,8 +263,10 @@ class _Rule:
 
     @property
     def leaves_its_domain(self) -> bool:
-        if self.name == "Div":
-            return bool(np.any((self.lows[1] <= 0) & (self.highs[1] >= 0)))
+        if self.name in ("Div", "Reciprocal"):
+            return bool(np.any((self.lows[-1] <= 0) & (self.highs[-1] >= 0)))
+        if self.name == "Pow":
+            return bool(np.any(self.lows[0] < 0) and (self.varies[1] or np.any(self.lows[1] % 1)))
         return self.name in PARTIAL and (self.name not in ("Log", "Sqrt") or bool((self.lows[0] < 0).any()))
 
     @property

@@ -34,6 +34,7 @@ Tolerance = Callable[[str, Tensor, Tensor], Array]  # from an output's name, and
 BOUNDS = 4  # errors add in squares, so a bound is like a deviation, and a right result lies within four
 GROSS_LOSS = 0.5  # a region that loses more could hide any fault, unless the user allows an output that much
 HALF = np.dtype(np.float16)
+LARGEST_WHOLE = 255  # beyond it, rounding to float16 often makes a constant whole
 LAST_DIGITS = 16  # ulps; more than any folding is forgiven
 FEW_ELEMENTS = 16  # so few may cancel to nearly nothing, and then any loss is large
 # No rounding is believed to explain this share of the largest value in one element, or so many ulps in many elements.
@@ -101,7 +102,7 @@ class Comparison:
                 continue
             if self.terms.lossy:
                 return None
-            if turned := self._turned_at_a_tie(expected, found, old.has_rounded):
+            if turned := self._turned_at_a_tie(expected, found, old.rounded):
                 return turned
             if any(_far_apart(expected[name], found[name]) for name in expected.keys() & found.keys()):
                 raise CannotJudge("the results lie far apart, but rounding could explain any result")
@@ -109,12 +110,13 @@ class Comparison:
             return self._first(lambda _, a, __: BOUNDS * a.error) if old.absorbed else None
         return difference
 
-    def _turned_at_a_tie(self, expected: Outputs, found: Outputs, has_rounded: bool) -> Difference | None:
+    def _turned_at_a_tie(self, expected: Outputs, found: Outputs, rounded: list[Array]) -> Difference | None:
         """A rounded constant may turn a step, as few floats lie at its edge. Whole numbers do: ⌊41 · (1/41)⌋ is 0.
 
         So on those, and on any if no constant was rounded, the result must keep what the original computes exactly.
         """
-        if has_rounded and not all((x == np.trunc(x)).all() for x in self.feed.values() if is_float(x.dtype)):
+        is_exact = all(_is_whole(x) and np.abs(x).max() <= LARGEST_WHOLE for x in rounded)
+        if not (is_exact or all(_is_whole(x) for x in self.feed.values() if is_float(x.dtype))):
             return None
 
         def is_far(a: Tensor, b: Tensor) -> Array:
@@ -265,6 +267,10 @@ class Comparison:
         error, index = float(np.nan_to_num(gap[worst], nan=np.inf, posinf=np.inf)), tuple(map(int, worst))
         was, now = float(expected.value[worst]), float(found.value[worst])
         return Difference(name, Measure.ELEMENT, error, float(allowed[worst]), index, found=now, expected=was)
+
+
+def _is_whole(x: Array) -> bool:
+    return bool((x == np.trunc(x)).all())
 
 
 def _fills_float16(x: Array) -> bool:

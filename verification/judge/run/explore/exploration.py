@@ -7,6 +7,7 @@ from itertools import chain, islice
 import numpy as np
 
 from ....model.model import Feed
+from ...cut.twins import has_weights
 from ...cut.work import Allowance, Meter
 from ...plan.free.domain import Domain
 from ...plan.free.integers import every_position, in_batches, most_runs, owed_integers, wide_integers
@@ -50,6 +51,8 @@ class Exploration:
     @property
     def hides_weights(self) -> bool:
         """Whether ordinary inputs may leave some of its weights unread: rows of a table, or a channel behind a Relu."""
+        if not has_weights(self.domain.region):
+            return False
         looks_up = any(self.domain.filler.uses[name].role == Role.INDEX for name in self.domain.free)
         return looks_up or any(moves.size > 1 for moves in self.observer.coverage.moves.values())
 

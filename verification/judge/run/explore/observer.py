@@ -40,7 +40,8 @@ class Observer:
         self.meter = meter or Meter()
         self.indexes = [Index(model) for model in self.region.models]
         uses = domain.filler.uses
-        has_masks = any(name not in domain.free or uses[name].role == Role.MASK for name in uses)
+        read = uses.keys() - self.region.measured
+        has_masks = any(name not in domain.free or uses[name].role == Role.MASK for name in read)
         self.scorers = [
             Scorer(n, each.model, domain.open_sizes, has_masks, bool(wide_integers(domain)))
             for n, each in enumerate(self.indexes)
