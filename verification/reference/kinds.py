@@ -184,6 +184,16 @@ class Watcher(Protocol):
         """It may answer a Ranking with other values: for its operand if places are read, or else for its result."""
 
 
+class StepListener:
+    """Notes whether any result jumps."""
+
+    section, has_heard = 0, False
+
+    def __call__(self, decision: Decision) -> None:
+        is_step = isinstance(decision, Threshold) and decision.is_step
+        self.has_heard |= is_step or isinstance(decision, Equality | Staircase)
+
+
 _WATCHER = ContextVar[Watcher | None]("watcher", default=None)
 
 

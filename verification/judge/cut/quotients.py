@@ -1,11 +1,12 @@
 """Quotients are often whole, and their last digit then decides a step. A cut between the two would forgive it."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from onnx import NodeProto
 
 from ...model.index import Index
-from ...reference.kinds import Decision, Equality, Staircase, Threshold, watched_by
+from ...reference.kinds import StepListener, watched_by
 from ..prepare.inputs.roles import MOVING
 
 
@@ -13,17 +14,18 @@ class Quotients:
     """Hears what the nodes declare that read one, or a moved copy of one."""
 
     def __init__(self, index: Index) -> None:
-        self.section, self.before_steps = 0, set[str]()
-        self._copies, self._read = dict[str, set[str]](), set[str]()  # each with those on the way to it
+        self.before_steps = set[str]()
+        self._copies = dict[str, set[str]]()  # each with those on the way to it
         for node in index.nodes:
-            if node.op_type == "Div" or (node.op_type in MOVING and node.input[0] in self._copies):
-                earlier = self._copies.get(node.input[0], ()) if node.op_type in MOVING else ()
-                self._copies[node.output[0]] = {node.output[0], *earlier}
+            if node.op_type == "Div":
+                self._copies[node.output[0]] = {node.output[0]}
+            elif node.op_type in MOVING and node.input[0] in self._copies:
+                self._copies[node.output[0]] = {node.output[0], *self._copies[node.input[0]]}
 
-    def listening(self, node: NodeProto) -> AbstractContextManager[None]:
-        self._read = {each for name in node.input[:] for each in self._copies.get(name, ())}
-        return watched_by(self) if self._read else nullcontext()
-
-    def __call__(self, decision: Decision) -> None:
-        if isinstance(decision, Equality | Staircase) or (isinstance(decision, Threshold) and decision.is_step):
-            self.before_steps |= self._read
+    @contextmanager
+    def listening(self, node: NodeProto) -> Iterator[None]:
+        read = {each for name in node.input[:] for each in self._copies.get(name, ())}
+        with watched_by(steps := StepListener() if read else None):
+            yield
+        if steps and steps.has_heard:
+            self.before_steps |= read

@@ -20,6 +20,7 @@ from ....model.model import Array, Feed, Model
 from ....model.traverse import all_nodes
 from ....reference.bounded_tensor import FLOAT64_NOISE, Tensor, in_pieces, precision, tensors_in_pieces
 from ....reference.evaluator import Evaluation, signature
+from ....reference.kinds import StepListener, watched_by
 from ....reference.modes import ErrorBounded, Mode, OverflowDetector, Perturbed, RoundedPerNode, ValuesOnly, WhereExact
 from ....reference.operation import CannotJudge
 from ....reference.registry import FUSED
@@ -116,7 +117,8 @@ class Comparison:
         So on those, and on any if no constant was rounded, the result must keep what the original computes exactly.
         """
         is_exact = all(_is_whole(x) and np.abs(x).max() <= LARGEST_WHOLE for x in rounded)
-        if not (is_exact or all(_is_whole(x) for x in self.feed.values() if is_float(x.dtype))):
+        is_whole = all(_is_whole(x) for x in self.feed.values() if is_float(x.dtype))
+        if not (is_exact or is_whole):
             return None
 
         def is_far(a: Tensor, b: Tensor) -> Array:
@@ -125,8 +127,9 @@ class Comparison:
 
         for name, a in expected.items():
             if name in found and a.dtype.kind != "O" and (off := is_far(a, found[name])).any():
-                old, new = self._run(self.pair.before, WhereExact()).outputs[name], self._rounded[name]
-                if a.shape == old.shape == new.shape:
+                with watched_by(steps := StepListener()):
+                    old = self._run(self.pair.before, WhereExact()).outputs[name]
+                if (is_whole or steps.has_heard) and a.shape == old.shape == (new := self._rounded[name]).shape:
                     shown = np.where(
                         off & (old.error == 0) & (old.value == a.value) & is_far(a, new), new.value, a.value
                     )
