@@ -1,10 +1,8 @@
-"""Types and users' text, for people to read."""
+"""Users' text, for people to read."""
 
 import re
 from collections.abc import Sequence
 from pathlib import Path
-
-from onnx import TypeProto, helper
 
 # Control characters can redraw a terminal, and the marks of direction can reorder a line.
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffe\uffff]")
@@ -25,17 +23,6 @@ def markdown_text(value: object) -> str:
 def markdown_block(text: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}\n{printable(text)}\n{fence}"
-
-
-def type_text(type_: TypeProto) -> str:
-    if (kind := type_.WhichOneof("value")) in ("sequence_type", "optional_type"):
-        return f"{kind.removesuffix('_type')}({type_text(getattr(type_, kind).elem_type)})"
-    tensor = type_.tensor_type
-    if not tensor.elem_type:
-        return type_.WhichOneof("value") or "untyped"
-    dims = [str(dim.dim_value) if dim.HasField("dim_value") else dim.dim_param or "?" for dim in tensor.shape.dim]
-    shape = f"[{', '.join(dims)}]" if tensor.HasField("shape") else " of unknown rank"
-    return f"{helper.tensor_dtype_to_np_dtype(tensor.elem_type)}{shape}"
 
 
 def render(package: str | None, template: str, **context: object) -> str:

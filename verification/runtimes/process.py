@@ -19,6 +19,8 @@ from .worker import send
 
 START_SECONDS = 180
 POLL_SECONDS = 0.1
+# By itself, glibc raises both limits until an idle worker keeps hundreds of megabytes that it has freed.
+ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
 
 
 class Raised(Exception):
@@ -106,7 +108,7 @@ class Process:
             server.settimeout(POLL_SECONDS)
             self._child = child = subprocess.Popen(
                 self.command,
-                env={"ORT_DISABLE_TELEMETRY": "1", **os.environ, **self.environment()},
+                env={"ORT_DISABLE_TELEMETRY": "1", **ALLOCATOR, **os.environ, **self.environment()},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

@@ -26,6 +26,7 @@ class Job(NamedTuple):
     feeds: list[Feed]
     mode: str = ""
     optimizing: Optimizing | None = None
+    in_place: bool = False  # the runtime maps a derived model's weights from their files, and may refuse their paths
 
 
 class Failure(StrEnum):

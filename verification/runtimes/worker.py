@@ -31,6 +31,7 @@ Packed = tuple[int, tuple[int, ...], bytes]  # a tensor of a type that NumPy lac
 BEYOND_NUMPY = "bfloat16", "float8", "float6e", "float6_", "float4", "int4", "int2"  # a bare "float6" is in "float64"
 SMALL_FILE = 1 << 16  # bytes, of a model that is not worth starting threads for
 # Threads that spin between runs would take the cores from the judge.
+WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 EVERY_SESSION = {"session.record_ep_graph_assignment_info": "1", "session.intra_op.allow_spinning": "0"}
 
 
@@ -143,7 +144,8 @@ def session(
     if external:
         entries = {**entries, "session.optimized_model_external_initializers_file_name": "weights"}
     options.enable_mem_pattern = options.enable_cpu_mem_arena = False
-    options.intra_op_num_threads = 0 if isinstance(model, str) and Path(model).stat().st_size > SMALL_FILE else 1
+    is_large = Path(model).stat().st_size > SMALL_FILE if isinstance(model, str) else WEIGHTS_FOLDER in entries
+    options.intra_op_num_threads = 0 if is_large else 1
     options.log_severity_level = 4
     for entry in (EVERY_SESSION | entries).items():
         options.add_session_config_entry(*entry)

@@ -152,7 +152,8 @@ class Traces:
 
     def is_mask(self, name: str) -> bool:
         """Whether the tensor took just two values, on all inputs. One that took a single value may only be rare."""
-        return self.dtypes[name].kind != "O" and self.values_of(name).size == 2
+        is_plainly_none = self.dtypes[name].kind == "O" or np.unique(self.samples[0].get(name, ())).size > 2
+        return not is_plainly_none and self.values_of(name).size == 2
 
     def values_of(self, name: str) -> Array:
         """The distinct ones, among its first elements on each input."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from onnx import TypeProto
 
-from ...base.text import type_text
+from ...base.dtypes import type_text
 from ...model.model import Model
 from ...model.traverse import reads
 from ...reference.ops.movement import dense

@@ -35,6 +35,7 @@ from ..prepare.interface import misdeclared
 from ..prepare.narrowing.assumptions import constrained
 from ..request import Progress
 from .compare.tolerance import loss, relative_gap
+from .transposes import with_transposed_products
 
 # The outputs of the original and then of the result, up to the first that rejects the feed.
 Runner = Callable[[Feed], Iterator[Feed]]
@@ -121,8 +122,11 @@ def _by_reference(models: Sequence[Model], definitions: Definitions, feed: Feed)
 @contextmanager
 def _runner(models: Sequence[Model], first: Feed, cpu: Runtime | None, by_reference: Runner) -> Iterator[Runner]:
     """The CPU provider if it runs both, or else the reference."""
-    if cpu and sum(model.weight_count for model in models) <= MOST_WEIGHTS:
-        with cpu.holding([Job(model, []) for model in models]) as run:
+    quicker = tuple(map(with_transposed_products, models))
+    fits = sum(model.weight_count for model in models) <= MOST_WEIGHTS
+    for held in dict.fromkeys([quicker, tuple(models)]) if cpu and fits else ():
+        assert cpu
+        with cpu.holding([Job(model, [], in_place=model not in models) for model in held]) as run:
             if sum(len(each.outputs) for each in run(first)) == len(models):
                 yield lambda feed: (outputs for each in run(feed) for outputs in each.outputs)
                 return

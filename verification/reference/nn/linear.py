@@ -1,14 +1,16 @@
 """Matrix products, and the activations that ONNX Runtime fuses into them."""
 
+import math
 from functools import partial
 
 import numpy as np
 
-from ..bounded_tensor import Tensor
+from ..bounded_tensor import Tensor, by_rows
+from ..kinds import is_watched
 from ..operation import Definition, Definitions, Operation, require
 from ..ops import arithmetic
 from ..ops.reductions import softmax
-from .products import bilinear, matmul
+from .products import MOST_AT_ONCE, bilinear, matmul
 
 
 def activated(op: Operation, x: Tensor, **attributes: float | None) -> Tensor:
@@ -66,6 +68,9 @@ def gemm(op: Operation, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor
     require(
         len(b.shape) == 2 and (len(a.shape) == 2 or any_rank), f"it needs two matrices, not {a.shape} and {b.shape}"
     )
+    is_tall = len(a.shape) == 2 and not op.get("transA") and math.prod(a.shape) > 2 * MOST_AT_ONCE > 4 * a.shape[1]
+    if is_tall and (c is None or len(c.shape) < 2) and not is_watched():
+        return by_rows(lambda rows: gemm(op, rows, b, c), a, 1, MOST_AT_ONCE)
     y = _fused_matmul(op, a, b)
     if c is None or op.get("beta") == 0:
         return y

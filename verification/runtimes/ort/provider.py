@@ -157,7 +157,12 @@ class Provider:
         entries = dict(self.backend.modes[job.mode or self.modes[-1]])
         # Packing would read all weights, and pays only over many runs.
         entries["session.disable_prepacking"] = str(int(not job.feeds))
-        source, weights = _source(job.model)
+        if job.in_place and job.model.folder:
+            entries[worker.WEIGHTS_FOLDER] = str(Path(job.model.folder).absolute())
+            source: bytes | str = job.model.proto.SerializeToString()
+            weights = worker.Weights()
+        else:
+            source, weights = _source(job.model)
         feeds = [{name: _packed(array) for name, array in feed.items()} for feed in job.feeds]
         shared = {c.present: c.past for c in caches(job.model) if c.can_share} if self.shares_caches else {}
         entries.update(job.optimizing.entries if job.optimizing else ())

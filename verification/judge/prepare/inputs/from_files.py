@@ -15,9 +15,9 @@ from onnx import TensorProto, TypeProto, helper, numpy_helper
 
 from fusecheck.fusions.ir.external_data import loaded
 
-from ....base.dtypes import is_float
+from ....base.dtypes import is_float, type_text
 from ....base.errors import BadInput
-from ....base.text import counted, type_text
+from ....base.text import counted
 from ....model.external_data import check_data
 from ....model.model import Array, Feed, Model
 from ....privacy.quotes import without_values

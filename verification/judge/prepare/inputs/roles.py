@@ -188,7 +188,7 @@ class _Uses:
     def _is_screened(self, name: str) -> bool:
         """Whether a node looks for NaN or infinities in its values, which may go into and out of any subgraph."""
         pending, seen = [name], {name}
-        for current in pending:
+        for current in pending if self._has_screens else ():
             nodes = [node for node, *_ in self._reached(current, through_products=True)]
             if any(map(self._screens, nodes)):
                 return True
@@ -197,6 +197,10 @@ class _Uses:
             seen |= crossing
             pending += sorted(crossing)
         return False
+
+    @cached_property
+    def _has_screens(self) -> bool:
+        return any(map(self._screens, traverse.all_nodes(self.model.proto)))
 
     @cached_property
     def _crossings(self) -> list[tuple[str, str]]:
