@@ -33,6 +33,7 @@ from .intervals import Intervals
 from .sameness import has_only_moved
 
 STEPS_BACK, MOST_STEPS, MOST_ADDED = 4, 16, 128  # further steps follow only guilty inputs, and add so many nodes
+EARLY = 8  # the first of so many parts of a model
 MOST_TRACING = 2e8  # for a proposed input, unless the model takes nearly as much for any
 
 
@@ -84,7 +85,7 @@ class Arguments:
         self._done: dict[Hashable, Done] = {}
         self._ways: dict[Hashable, _Way | None] = {}  # None if it serves no twin
         self._searched: set[Hashable] = set()  # quickly
-        self._intervals: dict[bool, _Known] = {}
+        self._intervals: dict[tuple[bool, int], _Known] = {}
 
     def settle(self, region: Region, differs: bool) -> Result:
         """If it `differs`, and no output was seen to, all that lies behind it must be shown to hide that."""
@@ -161,13 +162,16 @@ class Arguments:
         sources = self.old.sources(region.inputs) | set(region.inputs)
         relevant = [each for each in self.assumptions if each.name in sources]
         for assumptions in ([], relevant) if relevant else ([],):
-            found = self._explored(region, self._known(bool(assumptions)), assumptions)
+            found = self._explored(region, self._known(region, bool(assumptions)), assumptions)
             if found.is_clean:
                 return found, Done(tuple(assumptions))
         return found, None
 
-    def _known(self, assuming: bool) -> _Known:
-        if assuming not in self._intervals:
+    def _known(self, region: Region, assuming: bool) -> _Known:
+        """Those of a model's first nodes are computed apart, as twins mostly spare the later layers theirs."""
+        last = max((self.old.producers.get(name, 0) for name in region.inputs), default=0)
+        end = len(self.old.nodes) // (EARLY if last < len(self.old.nodes) // EARLY else 1)
+        if (assuming, end) not in self._intervals:
             feed = self.traces.feeds[self.number]
             ranges = {name: (-reach, reach) for name, reach in self.reach.items()}
             ranges |= {name: (0, 1) for name, use in self.regions.uses.items() if use.role == Role.MASK}  # as is stated
@@ -181,8 +185,8 @@ class Arguments:
             intervals = Intervals(
                 self.old, self.traces.definitions, feed, self.traces.resized, lambda: self.old.fixed_sizes
             )
-            self._intervals[assuming] = _Known(intervals.of(given, cuts), intervals.tainted)
-        return self._intervals[assuming]
+            self._intervals[assuming, end] = _Known(intervals.of(given, cuts, end=end), intervals.tainted)
+        return self._intervals[assuming, end]
 
     def _further_back(self, failed: list[Exploration], way: _Way) -> Done | None:
         """Open the inputs on whose values the last of the `failed` explorations differs, or else all of them."""

@@ -108,14 +108,15 @@ class Intervals:
         wanted: Container[str] = (),
         listener: "_Listener | None" = None,
         score: Callable[[NodeProto, Mapping[int, Interval]], None] | None = None,
+        end: int | None = None,
     ) -> dict[str, Interval]:
-        """The intervals of the `wanted` tensors. An input that is not `given` may be anything, as may an override."""
+        """The intervals of the `wanted` tensors before the node `end`. An input that is not `given` may be anything."""
         scope, known = self.evaluator.scope(self.feed), dict[str, Interval]()  # of all that is no constant
         for name in (*self.index.model.required, *self.index.model.overridable):
             known[name] = given.get(name) or _anything(self.evaluator.read(name, scope))
         self.numbers |= {name for name, ends in known.items() if _is_finite(ends)}
         with np.errstate(all="ignore"), suppress(EvaluationError, CannotJudge, TooLong):
-            for node, finished in self.index.model.schedule:
+            for node, finished in self.index.model.schedule[:end]:
                 with watched_by(listener and listener.anew()):
                     self.evaluator.step(node, scope)
                 if self._varies(node, known):
