@@ -202,6 +202,10 @@ def _site(b: Builder, x: TensorRef) -> TensorRef:
     ]
     value_width = width if b.pick("value-width", "same", "other") == "same" else 2
     q, k, v = _projected(b, x, [heads * width, shared * width, shared * value_width])
+    if b.misses("keys-overflow"):
+        with b.context():
+            stretched = b.cast(b.op("Mul", k, place(b, np.array(2**14, k.dtype), k)), np.float16)
+            k = b.op("Div", b.cast(stretched, k.dtype), place(b, np.array(2**14, k.dtype), k))
     q, k, v = _heads(b, _scaled(b, q, width, "before-heads"), heads), _heads(b, k, shared), _heads(b, v, shared)
     past = b.free(2, "past", named=True) if b.pick("cache", "none", "past") == "past" else 0
     if (form := b.pick("form", *FORMS)) == "standard":
@@ -238,6 +242,10 @@ ATTENTION = Pattern(
         "empty-row": NearMiss("A query sees no key", {"mask": "boolean"}),
         "soft-fill": NearMiss("What is hidden gets a score that still counts", {**_EAGER, "mask": "causal"}),
         "nan-to-one": NearMiss("NaN weights become 1", {**_EAGER, "mask": "boolean", "nan-guard": "yes"}),
+        "keys-overflow": NearMiss(
+            "Some keys overflow float16, and a Where hides them from the earlier queries",
+            {**_EAGER, "type": "float32", "mask": "causal", "nan-guard": "yes"},
+        ),
         "zero-scale": NearMiss("The scale is 0, which stands for the default in the operators", _EAGER),
         "mask-from-present": NearMiss(
             "The mask is computed from the keys that the cache returns",

@@ -226,9 +226,3 @@ def test_a_site_is_not_given_a_hidden_row_that_its_model_never_makes(folder):
     onnx.save(guarded, "guarded.onnx")
     assert fusecheck("fuse", "guarded.onnx", "-o", "fused.onnx", "--target", "cpu") == 0
     assert "Softmax" not in Model(onnx.load("fused.onnx")).operators
-
-
-@pytest.mark.parametrize(("guard", "refusals"), [("yes", ["hides-no-overflow"]), ("no", [])])
-def test_a_where_beside_a_nan_guard_stays_if_a_cast_may_overflow_its_scores(guard, refusals):
-    original = case("attention", near_miss="lossy-cast", form="eager", mask="causal", nan_guard=guard).model
-    assert [refusal.guard for refusal in fuse(original).refused if refusal.guard == "hides-no-overflow"] == refusals

@@ -9,6 +9,10 @@ EDGES, SCALES = np.sort(RANDOM.normal(0, 1, 15)).astype("f4"), np.float32([11, 1
 IDS = "(int64[1, 4] i) => (float[1, 4, 2] y)"
 TAIL = np.concatenate([TABLE[:9800], changed(np.tile(TABLE[9800], (200, 1)), 117, 3)])
 RATIO = "m = MatMul(x, w) d = Add(m, b) q = Div(z, d) "
+SIGNS = RANDOM.permutation(np.float32([[1], [-1]] * 32))
+# Its mean is 0, unless nearly all of the input has those signs.
+BALANCED = "n# = Neg(x#) j# = Concat<axis = 1>(x#, n#) t# = Tanh(x#) d# = MatMul(t#, s) "
+BALANCED += "e# = Sub(d#, 50.) r# = Relu(e#) p# = Add(j#, r#)"
 STORES = "(float[4000] x, int32[1] i, int64[1] j, float[1] u, float[1] v) => (float[4000] y) <float[4000] t>"
 
 
@@ -120,6 +124,46 @@ ON_EDGES = {
         "half_pixel",
         "(float[1, 2, n] x) => (float[1, 2, m] y)",
         s=np.float32([1, 1, 0.5]),
+    ),
+    "a second layer whose columns do not sum to 0": pair(
+        *(
+            " ".join(f"{BALANCED} {side} y# = MatMul(c#, w#)".replace("#", n) for n in "01")
+            for side in ("m# = ReduceMean<axes = [1]>(p#) c# = Sub(p#, m#)", "c# = Identity(p#)")
+        ),
+        "(float[1, 64] x0, float[1, 64] x1) => (float[1, 8] y0, float[1, 8] y1)",
+        s=SIGNS,
+        w0=np.tile(SIGNS, (2, 8)),
+        w1=np.tile(SIGNS, (2, 8)) + 0.5,
+    ),
+    "a scale and a variance that have changed places": both(
+        "m = MatMul(x, w) n = BatchNormalization(m, {}) y = Relu(n)",
+        "a, b, mean, v",
+        "v, b, mean, a",
+        "(float[1, 256] x) => (float[1, 12] y)",
+        w=RANDOM.choice([-0.025, 0.025], (256, 12)).astype("f4"),
+        **{name: np.float32(1 + times * np.eye(12)[1]) for name, times in dict(a=3, b=0, mean=4.5e4, v=1).items()},
+    ),
+    "a quantization that no longer saturates": both(
+        "m = MatMul(x, w) {}",
+        "q = QuantizeLinear(m, 1., n) y = DequantizeLinear(q, 1., n)",
+        "y = Round(m)",
+        "(float[1, 256] x) => (float[1, 1] y)",
+        21,
+        w=0.025 * np.tile(SIGNS, (4, 1)),
+        n=np.int16(0),
+    ),
+    "a height that stands for the shorter side": both(
+        "s = Shape(x) f = Cast<to = 1>(s) h = Gather(f, 2) w = Gather(f, 3) m = Min(h, w) "
+        "k = Greater(m, 64.) d = Div(64., {}) t = Where(k, d, 1.) y = Mul(x, t)",
+        "m",
+        "h",
+        "(float[1, 1, H, W] x) => (float[1, 1, H, W] y)",
+    ),
+    "a Pad of zeros behind negative samples": both(
+        "f = Cast<to = 1>(x) {}",
+        "p = Pad(f, [0, 0, 0, 0, 0, 1]) y = MaxPool<kernel_shape = [4], strides = [4]>(p)",
+        "y = MaxPool<kernel_shape = [4], strides = [4], pads = [0, 1]>(f)",
+        "(int16[1, 1, n] x) => (float[1, 1, m] y)",
     ),
 }
 BEHIND_EDGES = {

@@ -1,7 +1,6 @@
 """What certify and fuzz share: their options, their workers, and their reports."""
 
 import math
-import os
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -15,6 +14,7 @@ from rich.live import Live
 
 from fusecheck.generators.mutation.seeds import SEEDS
 
+from ..base.cores import usable_cores
 from ..base.errors import BadInput
 from ..base.files import check_outputs, write, write_json
 from ..campaign.campaign import Campaign
@@ -81,7 +81,7 @@ def running(options: Namespace, settings: Settings, view: Callable[[Campaign], R
 
         workers = Cluster(options.scheduler)
     else:
-        workers = LocalProcesses(options.workers or cores())
+        workers = LocalProcesses(options.workers or usable_cores())
     log, logged = console(stderr=True), -math.inf
     live = Live("Starting the subject and the runtimes", console=log, transient=True, auto_refresh=False)
 
@@ -96,10 +96,6 @@ def running(options: Namespace, settings: Settings, view: Callable[[Campaign], R
 
     with closing(workers), live:
         yield (KernelCampaign if settings.tests_kernels else Campaign)(settings, workers, options.out, watch)
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def finish(options: Namespace, report: Report) -> int:

@@ -70,6 +70,15 @@ class Overflow:
 
 
 @dataclass(frozen=True)
+class Saturation:
+    """The result stays at `low` or `high` once `x` has reached it."""
+
+    x: Tensor
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
 class Wrap:
     """Arithmetic in a narrow integer type wraps around where its `exact` result lies beyond that type."""
 
@@ -163,6 +172,7 @@ Decision = (
     | Logic
     | Curve
     | Overflow
+    | Saturation
     | Wrap
     | Undefined
     | Staircase

@@ -42,8 +42,12 @@ class Mode:
             return Tensor(array, array.dtype)
         dtype = array.dtype if dtype is None else dtype
         tensor = Tensor(np.asarray(array, np.float64), dtype, self.unit(dtype))
-        if dtype != array.dtype and tensor.unit is precision(dtype) and not (array.astype(dtype) == array).all():
-            tensor.variance = np.square(np.nan_to_num(array - array.astype(dtype), posinf=np.inf, neginf=np.inf))
+        if (
+            dtype != array.dtype
+            and tensor.unit is precision(dtype)
+            and ((rounded := array.astype(dtype)) != array).any()
+        ):
+            tensor.variance = np.fmax(np.square(array - rounded), 0)  # this passes over a NaN
         return tensor
 
     def constant(self, array: Array) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+import threading
 from collections.abc import Mapping
 from contextlib import nullcontext
 from functools import cached_property, lru_cache
@@ -55,7 +56,7 @@ class Traces:
         self.absence = ""  # why a tensor is absent, if one is
         self.invented: dict[str, str] = {}  # the tensors whose values and shapes are arbitrary, each with the reason
         self._values: list[dict[str, Array | int | _Deferred]] = []
-        self._room = BYTES_IN_MEMORY
+        self._room, self._reading = BYTES_IN_MEMORY, threading.Lock()
 
     @cached_property
     def _file(self) -> BinaryIO:
@@ -165,8 +166,9 @@ class Traces:
 
     def value(self, number: int, name: str) -> Array:
         if isinstance(kept := self._values[number][name], int):
-            self._file.seek(kept)
-            return np.lib.format.read_array(self._file)
+            with self._reading:
+                self._file.seek(kept)
+                return np.lib.format.read_array(self._file)
         if isinstance(kept, _Deferred):
             evaluator = Evaluator(self.index.model, ValuesOnly(), self.definitions)
             scope = {

@@ -38,7 +38,8 @@ def structure(region: Region, number: int) -> Hashable:
 
 def has_weights(region: Region) -> bool:
     """Without any, a twin is the very same pair of models."""
-    return any(_outline(model)[1] for model in region.models)
+    tensors = (tensor for model in region.models for tensor in traverse.tensors(model.proto))
+    return any(math.prod(tensor.dims) > FEW_NUMBERS for tensor in tensors)
 
 
 def changes_weights(region: Region) -> bool:

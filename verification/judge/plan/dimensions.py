@@ -266,16 +266,18 @@ class Sweep:
             yield constrained(feed | other, self.assumptions)
 
     def far_off(self, blank: Feed) -> Iterator[Feed]:
-        """With these shapes, and floats that are all far below zero, all far above, and all close to it."""
+        """With these shapes, and samples that are all far below zero, all far above, and all close to it."""
         feed, uses = self.filled(blank), self.filler.uses
         floats = {
             n: np.minimum(FAR * (1 + np.abs(x.astype(float))), LARGEST)
             for n, x in feed.items()
             if uses[n].role == Role.FREE and is_float(x.dtype)
         }
-        floats = {name: x for name, x in floats.items() if not uses[name].stretches}
-        for factor in (-1, 1, TINY / FAR) if floats else ():
-            far = {name: np.asarray(factor * x, feed[name].dtype) for name, x in floats.items()}
+        sizes = {name: x for name, x in floats.items() if not uses[name].stretches}
+        signed = (n for n, x in feed.items() if uses[n].role == Role.FREE and x.dtype.kind == "i" and x.itemsize <= 2)
+        sizes |= {name: 100 + feed[name] % 16 for name in signed}
+        for factor in (-1, 1, TINY / FAR) if sizes else ():
+            far = {name: np.asarray(factor * x).astype(feed[name].dtype) for name, x in sizes.items()}
             yield constrained(feed | far, self.assumptions)
 
 

@@ -117,7 +117,7 @@ def planned(regions: Regions, request: Request, parts: Sequence[Model]) -> Plan:
     if plan.thorough:
         ends = (name for region in changed for name in (*region.inputs, *(cut.before for cut in region.cuts)))
         plan.filled = {name: fullest(traces, name) for name in filters(old, ends)}
-        compared = [x for x in numbers_of(parts, THRESHOLDS) if isinstance(x, int) and x > 1]
+        compared = [int(x) for x in numbers_of(parts, THRESHOLDS) if x == int(x) > 1]
         trace_few(traces, plan.filled, compared[:MOST_SWEEPS])
         if any("Loop" in model.operators for model in parts):
             others = with_other_trips(old.model, traces.feeds[0], compared, request.assumptions(old.model))

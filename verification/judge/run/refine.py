@@ -10,10 +10,12 @@ found. Its inner cuts are then dropped for good, so that every node of the resul
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
 from ...model.model import Feed
+from ..cut.ahead import Ahead
 from ..cut.cut_points import Cut
 from ..cut.regions import Region, Regions
 from ..finding import Counterexample, Finding, Kind
@@ -50,10 +52,15 @@ class Widening:
 
 def judge_regions(regions: Regions) -> Iterator[RegionVerdict]:
     """A verdict on each region. Each begins at the original's values, so one fault does not hide the next."""
+    with closing(Ahead(regions, regions.changed(), _judged)) as first_verdicts:
+        yield from _refined(regions, first_verdicts)
+
+
+def _refined(regions: Regions, first_verdicts: Ahead[RegionVerdict]) -> Iterator[RegionVerdict]:
     absorbed: set[tuple[Cut, ...]] = set()
     whole = cache(partial(_as_one_region, regions))
-    for cuts in (cuts for cuts in regions.changed() if cuts not in absorbed):
-        judged = _judged(regions.region(cuts))
+    for cuts in (cuts for cuts in first_verdicts.ends if cuts not in absorbed):
+        judged = first_verdicts[cuts]
         if judged.pair is None and not regions.cut_points.traces.absence:  # it begins at a sequence
             judged = _judged(regions.region(cuts, regions.untraced()))
         if not judged.equivalence.finding:

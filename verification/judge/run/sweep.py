@@ -93,7 +93,7 @@ def swept(models: Sequence[Model], plan: Plan, cpu: Runtime | None, work: float,
                 own = edges.get(dimension, Edges())
                 public.update(sizes_around([*own.sizes]), _behind_strides(own))
                 search.along(inputs, dimension, numbers, own)
-                search.on_other_values(inputs, dimension, telling)
+                search.on_other_values(inputs, dimension, telling, own)
                 search.close(Goal(Aim.SIZES, str(dimension), turn))
             progress("Sweeping sizes", next(steps), total, "all dimensions together")
             for name in inputs.counting:
@@ -139,7 +139,8 @@ class _Sweeper:
     ) -> None:
         self.models, self.run, self.by_reference = models, run, by_reference
         self.costs, self.work, self.thorough, self.lossy = costs, work, plan.thorough, plan.regions.terms.lossy
-        self.result, self.limit, self.largest, self.is_misdeclared = Swept(), np.inf, 0.0, False
+        self.result, self.largest, self.is_misdeclared = Swept(), 0.0, False
+        self.limits: dict[str, float] | None = None  # of each output's gap, once the first feed has shown its noise
         self.most_work = max(MOST_WORK, 6 * costs.of(costs.first))
         self.grouped = newly_grouped(*models) if plan.thorough else None
         self.has_integers = any(dtype.kind in "iu" for dtype in costs.traces.dtypes.values())
@@ -153,7 +154,7 @@ class _Sweeper:
 
     def begin(self) -> None:
         self.result.gap = self.compare(self.costs.first, "the first input") or 0
-        self.limit = max(SUSPECT, NOISIER * self.result.gap)
+        self.limits = self.limits or {}
 
     def close(self, goal: Goal, varies: bool = True) -> None:
         if varies and not self.has_run:
@@ -178,12 +179,16 @@ class _Sweeper:
         new = next(sides, None)
         self.elements += sum(y.size for y in old.values())
         # The CPU is not the standard. Where it gets the original wrong, the result is held against the truth.
-        pairs, gap = _paired(old, new)
+        pairs, gaps = _paired(old, new)
+        gap = max(gaps.values(), default=np.inf)
         if new and _may_clearly_differ(pairs, gap) and _any_differ(old, new):
             self.unforeseen += self.costs.by_reference
             if (truth := next(self.by_reference(feed), None)) and _any_differ(truth, old):
-                pairs, gap = _paired(old := truth, new)
-        if gap > self.limit and (
+                pairs, gaps = _paired(old := truth, new)
+                gap = max(gaps.values(), default=np.inf)
+        if self.limits is None:
+            self.limits = {name: NOISIER * each for name, each in gaps.items()}
+        elif self._is_apart(gaps) and (
             len(self.result.suspects) < MOST_SUSPECTS or gap > 2 * self.largest or self._is_confirmed(feed)
         ):
             self.result.suspects.append(feed)
@@ -202,6 +207,10 @@ class _Sweeper:
             self.reasons.append(f"the two models {how} with {what}; fix a size with --dim if that cannot occur")
         return gap
 
+    def _is_apart(self, gaps: Mapping[str, float]) -> bool:
+        """One output's noise excuses nothing in another."""
+        return not gaps or any(gap > max(SUSPECT, (self.limits or {}).get(name, 0)) for name, gap in gaps.items())
+
     def _is_confirmed(self, feed: Feed) -> bool:
         """Whether the reference sees a gap too. The first suspects may all be the CPU's own doing."""
         growth = self.costs.of(feed) / self.costs.of(self.costs.first)
@@ -209,7 +218,7 @@ class _Sweeper:
             return False
         self.confirming -= work
         old = next(sides := self.by_reference(feed), None)
-        self.confirmed += (is_apart := bool(old and _paired(old, next(sides, None))[1] > self.limit))
+        self.confirmed += (is_apart := bool(old and self._is_apart(_paired(old, next(sides, None))[1])))
         return is_apart
 
     def _compare_empty(self, feed: Feed, old: Feed, new: Feed | None) -> None:
@@ -261,7 +270,7 @@ class _Sweeper:
             except EvaluationError:
                 if old is None:
                     continue
-            if not new or any(relative_gap(y.value, new[n].value) > self.limit for n, y in old.items() if n in new):
+            if not new or self._is_apart({n: relative_gap(y.value, new[n].value) for n, y in old.items() if n in new}):
                 self.result.suspects += [feed] if len(self.result.suspects) < 2 * MOST_SUSPECTS else []
 
     def _longest(self, inputs: Sweep, work: float, dimensions: Sequence[Dimension] = ()) -> Feed | None:
@@ -283,11 +292,15 @@ class _Sweeper:
             points += [(dict(zip(pair, each, strict=True)), each in owed) for each in sorted(chosen)]
         points += [({EVERY: size}, False) for size in TOGETHER if dimensions[1:]]
         points += [({EVERY: size + step}, True) for size in edges.get(EVERY, Edges()).owed for step in (0, 1)]
+        single = [each for each in dimensions if not each.is_several]
+        for several, own in edges.items():  # the least of them may be any
+            sizes_apart = product(own.owed if several.is_several else (), single)
+            points += [({several: size + 1, each: 2 * size + 1}, False) for size, each in sizes_apart]
         if len(corner := {each: max(own.tables) for each, own in edges.items() if own.tables and each != EVERY}) > 2:
             blank = inputs.blank(corner, 2)  # it reads the far corner of a new table
             points.append((corner, bool(blank and self.costs.of(blank) <= TABLE_WORK)))
-        if 1 < len(own := [each for each in dimensions if not each.is_several]) <= MOST_EMPTY and self.thorough:
-            points += [(dict(zip(own, sizes, strict=True)), False) for sizes in product((0, 1), repeat=len(own))]
+        if 1 < len(single) <= MOST_EMPTY and self.thorough:
+            points += [(dict(zip(single, sizes, strict=True)), False) for sizes in product((0, 1), repeat=len(single))]
         left = self.work / (2 if any(each.has_new_arithmetic for each in edges.values()) else 8)
         for point, is_owed in sorted(points, key=lambda each: max(each[0].values())):
             what, blank = " and ".join(f"{name} = {size}" for name, size in point.items()), inputs.blank(point, 2)
@@ -346,13 +359,16 @@ class _Sweeper:
         first = bisect_left(range(ran[0]), True, key=is_taken)
         return sorted({first + step for step in (0, 1, 2, *edges.in_frames((1, 2)))} - set(ran))
 
-    def on_other_values(self, inputs: Sweep, dimension: Dimension, numbers: Sequence[float] | None) -> None:
+    def on_other_values(
+        self, inputs: Sweep, dimension: Dimension, numbers: Sequence[float] | None, edges: Edges
+    ) -> None:
         """A long input with unusual values. Those may overflow on the CPU, so they are only suspects."""
         if numbers is not None and (blank := self._longest(inputs, self.work / 64, [dimension])):
             for feed in inputs.unusual(blank, numbers):
                 self.compare(feed, "")
+        remainders = min(max([REMAINDERS, *edges.hops]), SMALL_SIZES.stop)
         # What a window or a tile does with a remainder, or a short input, may show only on one side of a threshold.
-        small = self.result.sizes.get(str(dimension), [])[: len(OWED_SIZES) + REMAINDERS]
+        small = self.result.sizes.get(str(dimension), [])[: len(OWED_SIZES) + remainders]
         for blank in (inputs.blank({dimension: size}, 2) for size in small if numbers is not None):
             for feed in inputs.far_off(blank) if blank and self.costs.of(blank) <= self.work / 64 else ():
                 self.compare(feed, "")
@@ -427,10 +443,10 @@ def _behind_strides(edges: Edges) -> set[int]:
     return {*edges.in_frames(FRAMES, MOST_HOPS), *edges.beyond(edges.sizes)}
 
 
-def _paired(old: Feed, new: Feed | None) -> tuple[list[tuple[np.ndarray, np.ndarray]], float]:
-    """The outputs that both have, and the largest gap among them."""
-    pairs = [(y, new[name]) for name, y in old.items() if name in new] if new else []
-    return pairs, max((relative_gap(*pair) for pair in pairs), default=np.inf)
+def _paired(old: Feed, new: Feed | None) -> tuple[list[tuple[np.ndarray, np.ndarray]], dict[str, float]]:
+    """The outputs that both have, and their gaps."""
+    pairs = {name: (y, new[name]) for name, y in old.items() if name in new} if new else {}
+    return [*pairs.values()], {name: relative_gap(*pair) for name, pair in pairs.items()}
 
 
 def _may_clearly_differ(pairs: Sequence[tuple[np.ndarray, np.ndarray]], gap: float) -> bool:

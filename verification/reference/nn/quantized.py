@@ -11,7 +11,7 @@ from onnx import helper
 from ...base.dtypes import is_float
 from ...model.model import Array
 from ..bounded_tensor import EXACT, Tensor, joined, precision
-from ..kinds import Staircase, declare, smooth
+from ..kinds import Saturation, Staircase, declare, is_watched, smooth
 from ..operation import Definition, Definitions, Operation, filled, require
 from ..ops import arithmetic
 from ..ops.casts import rounded_to
@@ -63,8 +63,9 @@ def quantized(op: Operation, steps: Tensor, zero: Tensor | None, dtype: np.dtype
         limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
         return np.asarray(np.clip(np.rint(array) + shift, int(limits.min), int(limits.max)))
 
-    if not is_float(dtype):
-        declare(Staircase(steps, 0.5))
+    if not is_float(dtype) and is_watched():
+        limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+        declare(Staircase(steps, 0.5), Saturation(steps.like(steps.value + shift), int(limits.min), int(limits.max)))
     value = convert(steps.value)
     variance = steps.like(steps.value, steps.variance * 4**2).spread(convert, value)
     variance = variance + op.mode.loss_variance(value - shift, steps) + (0.0 if zero is None else zero.variance)

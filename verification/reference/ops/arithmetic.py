@@ -65,7 +65,9 @@ def _shifted(a: Tensor, b: Tensor, sign: int) -> Tensor:
 
 
 def _is_one_number(x: Tensor) -> bool:
-    return x.stored is not None and 0 < x.stored.size < LARGE and bool((x.stored == x.stored.flat[0]).all())
+    if x.stored is None or not 0 < x.stored.size < LARGE:
+        return False
+    return bool(x.stored.flat[0] == x.stored.flat[-1] and (x.stored.size <= 2 or (x.stored == x.stored.flat[0]).all()))
 
 
 def _softplus(x: Tensor) -> Tensor:

@@ -21,8 +21,9 @@ from ....model.model import Feed
 from ....reference.evaluator import EvaluationError
 from ....reference.ops.control import TooLong
 from ...cut.regions import Region, Regions
-from ...cut.twins import structure
+from ...cut.twins import has_weights, structure
 from ...plan.free.domain import Domain, Interval
+from ...plan.free.values import WIDER
 from ...plan.ledger import Done, Incomplete, Result, Witness
 from ...prepare.inputs.roles import Role
 from ...prepare.narrowing.assumptions import Assumption
@@ -92,7 +93,7 @@ class Arguments:
         if differs:
             return self._in_context(region)
         domain, direct = Domain(region, self.number, {}, ()), self._direct(region)
-        if done := self._done.get(key := self._key(domain)) or self._like_a_wider_twin(region, key):
+        if done := self._like_a_twin(domain, key := self._key(domain)) or self._like_a_wider_twin(region, key):
             return done
         if has_only_moved(region.models, region.feed(self.number), self.traces.definitions):
             return Done()
@@ -101,7 +102,7 @@ class Arguments:
             found = self._explored(region, None, direct)
         if found.is_clean:
             result = Done(tuple(found.domain.assumptions))
-            return result if found.hides_weights else self._done.setdefault(key, result)
+            return result if found.rests_on_weights else self._done.setdefault(key, result)
         found, done = self._bounded(region)
         if settled := done or self._judged_on(region, self.proposer.substituted(found, self.number)):
             return settled
@@ -119,7 +120,7 @@ class Arguments:
             return None
         domain = Domain(region, self.number, {}, ())
         found = explored(domain, lambda each: self.proposer.inside(each, False), thorough=False)
-        if found.is_clean and not found.hides_weights:
+        if found.is_clean and not found.rests_on_weights:
             self._searched.add(key)
         return self._judged_on(region, self.proposer.substituted(found, self.number))
 
@@ -131,6 +132,15 @@ class Arguments:
         places = ((region.inputs.index(each.name), each.name) for each in self._direct(region))
         owed = ((name in domain.free, name in domain.undefined, name in domain.screened) for name in region.inputs)
         return structure(region, self.number), *owed, *places
+
+    def _like_a_twin(self, domain: Domain, key: Hashable) -> Done | None:
+        """A rule may hold for one layer's weights alone, so other weights must agree on some free values too."""
+        if (done := self._done.get(key)) and has_weights(domain.region):
+            found = Exploration(Domain(domain.region, self.number, {}, done.assuming))
+            found.observer.start(found.domain.base)
+            if any(map(found.differs, found.domain.noise(WIDER / 4))) or found.observer.obstacle:
+                return None
+        return done
 
     def _like_a_wider_twin(self, region: Region, key: Hashable) -> Done | None:
         """Go back the way that a twin did. The wider region must then agree without intervals, once for all twins."""
@@ -144,11 +154,11 @@ class Arguments:
             return None
         if way.key not in self._done:
             found = explored(domain, lambda each: self.proposer.inside(each, True))
-            if found.is_clean and not found.hides_weights:
+            if found.is_clean and not found.rests_on_weights:
                 self._done[way.key] = Done()
             else:
                 self._ways[key] = None
-        return self._done.get(way.key)
+        return self._like_a_twin(domain, way.key)
 
     def _explored(
         self, region: Region, known: _Known | None = None, assumptions: Sequence[Assumption] = ()

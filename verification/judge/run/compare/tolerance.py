@@ -35,7 +35,7 @@ Tolerance = Callable[[str, Tensor, Tensor], Array]  # from an output's name, and
 BOUNDS = 4  # errors add in squares, so a bound is like a deviation, and a right result lies within four
 GROSS_LOSS = 0.5  # a region that loses more could hide any fault, unless the user allows an output that much
 HALF = np.dtype(np.float16)
-LARGEST_WHOLE = 255  # beyond it, rounding to float16 often makes a constant whole
+WHOLE_BY_CHANCE = 1 / 4  # so coarse a last place often makes a rounded constant whole
 LAST_DIGITS = 16  # ulps; more than any folding is forgiven
 FEW_ELEMENTS = 16  # so few may cancel to nearly nothing, and then any loss is large
 # No rounding is believed to explain this share of the largest value in one element, or so many ulps in many elements.
@@ -77,12 +77,13 @@ class Comparison:
         scale = BOUNDS * FLOAT64_NOISE / self.before.mode.coarsest
 
         def agree(a: Tensor, b: Tensor) -> bool:
-            peak = a.peak
+            peak = None
             for _, (x, y) in tensors_in_pieces(a, b):
                 if not (same := alike(x.value, y.value)).all():
                     if a.unit is None:
                         return False
-                    noise = np.minimum(np.nan_to_num(np.minimum(x.error, y.error), posinf=0), peak) * scale
+                    error, peak = np.minimum(x.error, y.error), a.peak if peak is None else peak
+                    noise = np.minimum(np.where(error < np.inf, error, 0), peak) * scale
                     if not (same | (np.abs(x.value - y.value) <= noise)).all():
                         return False
             return True
@@ -116,7 +117,7 @@ class Comparison:
 
         So on those, and on any if no constant was rounded, the result must keep what the original computes exactly.
         """
-        is_exact = all(_is_whole(x) and np.abs(x).max() <= LARGEST_WHOLE for x in rounded)
+        is_exact = all(_is_whole(x) and np.abs(x).max() * precision(x.dtype).eps < WHOLE_BY_CHANCE for x in rounded)
         is_whole = all(_is_whole(x) for x in self.feed.values() if is_float(x.dtype))
         if not (is_exact or is_whole):
             return None

@@ -25,6 +25,7 @@ from ....reference.kinds import (
     Overflow,
     Race,
     Ranking,
+    Saturation,
     Staircase,
     Threshold,
     Undefined,
@@ -49,6 +50,7 @@ class Way(StrEnum):
     STEPS = "never left its step"
     UNDEFINED = "may give NaN, and never did"
     OVERFLOWS = "may overflow, and never did"
+    SATURATES = "never reached an end of its type, which the other side puts elsewhere"
     WRAPS = "may wrap around in its narrower type, and never did"
     WINS = "never picked some of its candidates"
     RANKS = "never ranked some of its candidates first"
@@ -129,6 +131,9 @@ class Scorer:
                 yield Way.UNDEFINED, -ends(x)[0] - TIE
             case Overflow(x, at):
                 yield Way.OVERFLOWS, ends(x)[1] - at - TIE
+            case Saturation(x, least, most):
+                low, high = ends(x)
+                yield Way.SATURATES, np.stack([high - most, least - low]) + 0.5
             case Wrap() if ends is as_they_are:
                 yield Way.WRAPS, decision.margin
             case Ranking(x):
@@ -141,7 +146,7 @@ class Scorer:
         if isinstance(decision, Equality):  # each of a list of keys
             keys = (x.shape for x in (decision.a, decision.b) if isinstance(x, Tensor) and x.fixed and way == Way.EQUAL)
             return [len(shape) - n for each in keys for n in range(1, len(each) + 1) if each[-n] == math.prod(each) > 1]
-        if isinstance(decision, Race):
+        if isinstance(decision, Race | Saturation):
             return [0]
         x = getattr(decision, "x", None)
         if isinstance(decision, Curve) and way == Way.ABOVE and decision.high == np.inf:

@@ -11,18 +11,20 @@ from .branches import FEW_CHOICES, Branch, Scores, Way
 MOST_CHANNELS = 256  # of one branch that are listed as untaken at a time
 FEW_SIGHTINGS = 16
 ALONG_WEIGHTS = Way.ABOVE, Way.BELOW, Way.LIVE, Way.STEPS  # their channels are those of weights
-ALIKE = 1e-4  # of a score. Folded constants move it by less
+RARE = Way.OVERFLOWS, Way.READS, Way.SATURATES  # and no gates
+ALIKE, SAME = 1e-4, 1e-6  # of a score. Folded weights move it by less, and a single rounded constant
 Target = tuple[Branch, int]  # with its channel
 
 
 class Coverage:
     """The best score of each branch, and whether it ever changed. One that never does is not the inputs' to take.
 
-    Unless it goes `by_channel`, one channel of a threshold or a curve stands for all. The `idle` ways are not owed.
+    Unless it goes `by_channel`, one channel of a threshold or a curve stands for all, but for those in which weights
+    have moved to another place. The `idle` ways are not owed.
     """
 
-    def __init__(self, by_channel: bool, idle: Collection[Way]) -> None:
-        self.by_channel, self.idle = by_channel, idle
+    def __init__(self, by_channel: bool, has_weights: bool, idle: Collection[Way]) -> None:
+        self.by_channel, self.has_weights, self.idle = by_channel, has_weights, idle
         self.best, self.moves = Scores(), Scores()
         self.may_go_on = False  # some Loop has stopped by itself
         self.waived: set[Branch] = set()
@@ -38,12 +40,12 @@ class Coverage:
     @property
     def stands_still(self) -> bool:
         """Whether some branch is untaken, and its score has never changed. A row that is so follows the sizes."""
-        owed = (branch for branch in self.best if branch.way not in (Way.OVERFLOWS, Way.READS, *self.idle))
+        owed = (branch for branch in self.best if branch.way not in (*RARE, *self.idle))
         return any(((self.best[branch] < 0) & ~self.moves[branch]).any() for branch in owed)
 
     def rare_feeds(self) -> list[Feed]:
         """Those that opened a gate which hardly any other feed did."""
-        gates = (each for each in self.nearest if each.way not in (Way.READS, Way.OVERFLOWS, *self.idle))
+        gates = (each for each in self.nearest if each.way not in (*RARE, *self.idle))
         feeds = (self.nearest[each] for each in gates if 0 < self.takings[each] <= max(self.runs / 8, 1))
         return list({id(feed): feed for feed in feeds}.values())
 
@@ -83,12 +85,14 @@ class Coverage:
             if branch in self.waived or branch.way in self.idle or not is_open.any():
                 continue
             if not self.by_channel and branch.way in ALONG_WEIGHTS and (score >= 0).any():
-                continue
+                is_open &= self.has_weights and ~self._has_counterparts(branch)
             if self._is_later_trip(branch):
                 continue
             twins = self._twins(branch) if branch.way != Way.WRAPS else [branch]
             if branch.way == Way.OVERFLOWS and not all(twin.model for twin in twins):  # only a new one is owed
                 continue
+            if branch.way == Way.SATURATES:
+                is_open &= ~self._has_counterparts(branch)
             for twin in twins:
                 if twin in reachable and reachable[twin].shape == score.shape:
                     is_open &= reachable[twin] >= 0
@@ -110,6 +114,14 @@ class Coverage:
             self.best[each].max() for n in range(branch.place.trip + 1) if (each := _on_trip(branch, n)) in self.best
         ]
         return bool(scores[0] < scores[-1] and max(scores) < 0 and not self._twins(branch)[1:])
+
+    def _has_counterparts(self, branch: Branch) -> Array:
+        """For each channel, whether one of the other side has had the same margins, wherever it lies."""
+        others = (score for each, score in self.best.items() if each.way == branch.way and each.model != branch.model)
+        known, score = np.sort(np.concatenate([[np.inf], *others])), self.best[branch]
+        with np.errstate(invalid="ignore"):
+            nearest = known[np.searchsorted(known, score - SAME * np.abs(score)).clip(0, len(known) - 1)]
+        return np.asarray(np.isclose(nearest, score, 2 * SAME, 0))
 
     def _twins(self, branch: Branch) -> list[Branch]:
         """Itself, and the same decision in another spelling, which has had the same margins."""

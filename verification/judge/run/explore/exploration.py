@@ -49,10 +49,12 @@ class Exploration:
         return self.differing is None and not (self.shortfall or self.observer.obstacle or self.untaken)
 
     @property
-    def hides_weights(self) -> bool:
-        """Whether ordinary inputs may leave some of its weights unread: rows of a table, or a channel behind a Relu."""
+    def rests_on_weights(self) -> bool:
+        """Whether other weights would need another search: for rows, channels, or branches that these rule out."""
         if not has_weights(self.domain.region):
             return False
+        if self.observer.coverage.untaken({}):
+            return True
         looks_up = any(self.domain.filler.uses[name].role == Role.INDEX for name in self.domain.free)
         return looks_up or any(moves.size > 1 for moves in self.observer.coverage.moves.values())
 

@@ -11,7 +11,7 @@ from ....reference.nn.products import sharing_products
 from ....reference.operation import CannotJudge
 from ....reference.ops.control import TooLong
 from ...cut.regions import Region
-from ...cut.twins import changes_weights
+from ...cut.twins import changes_weights, has_weights
 from ...cut.work import EXACT_COMPARISON, Meter
 from ...pair import Pair
 from ...plan.free.domain import Domain
@@ -36,7 +36,8 @@ class Observer:
     def __init__(self, domain: Domain, meter: Meter | None = None) -> None:
         self.region: Region = domain.region
         looks_for_nan = any("IsNaN" in model.operators for model in self.region.models)
-        self.coverage = Coverage(changes_weights(self.region), [] if looks_for_nan else [Way.UNDEFINED])
+        idle = [Way.UNDEFINED] * (not looks_for_nan) + [Way.SATURATES] * self.region.regions.terms.lossy
+        self.coverage = Coverage(changes_weights(self.region), has_weights(self.region), idle)
         self.meter = meter or Meter()
         self.indexes = [Index(model) for model in self.region.models]
         uses = domain.filler.uses
