@@ -13,6 +13,7 @@ SIGNS = RANDOM.permutation(np.float32([[1], [-1]] * 32))
 # Its mean is 0, unless nearly all of the input has those signs.
 BALANCED = "n# = Neg(x#) j# = Concat<axis = 1>(x#, n#) t# = Tanh(x#) d# = MatMul(t#, s) "
 BALANCED += "e# = Sub(d#, 50.) r# = Relu(e#) p# = Add(j#, r#)"
+IN_ONE_CHANNEL = {"a": 3, "b": 0, "mean": 4.5e4, "v": 1}
 STORES = "(float[4000] x, int32[1] i, int64[1] j, float[1] u, float[1] v) => (float[4000] y) <float[4000] t>"
 
 
@@ -141,7 +142,7 @@ ON_EDGES = {
         "v, b, mean, a",
         "(float[1, 256] x) => (float[1, 12] y)",
         w=RANDOM.choice([-0.025, 0.025], (256, 12)).astype("f4"),
-        **{name: np.float32(1 + times * np.eye(12)[1]) for name, times in dict(a=3, b=0, mean=4.5e4, v=1).items()},
+        **{name: np.float32(1 + times * np.eye(12)[1]) for name, times in IN_ONE_CHANNEL.items()},
     ),
     "a quantization that no longer saturates": both(
         "m = MatMul(x, w) {}",

@@ -71,11 +71,12 @@ class Overflow:
 
 @dataclass(frozen=True)
 class Saturation:
-    """The result stays at `low` or `high` once `x` has reached it."""
+    """The result stays at `low` or `high` once `x` has so many times the `step`."""
 
     x: Tensor
-    low: float
-    high: float
+    step: Array
+    low: Array
+    high: Array
 
 
 @dataclass(frozen=True)

@@ -63,9 +63,8 @@ def quantized(op: Operation, steps: Tensor, zero: Tensor | None, dtype: np.dtype
         limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
         return np.asarray(np.clip(np.rint(array) + shift, int(limits.min), int(limits.max)))
 
-    if not is_float(dtype) and is_watched():
-        limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
-        declare(Staircase(steps, 0.5), Saturation(steps.like(steps.value + shift), int(limits.min), int(limits.max)))
+    if not is_float(dtype):
+        declare(Staircase(steps, 0.5))
     value = convert(steps.value)
     variance = steps.like(steps.value, steps.variance * 4**2).spread(convert, value)
     variance = variance + op.mode.loss_variance(value - shift, steps) + (0.0 if zero is None else zero.variance)
@@ -74,7 +73,15 @@ def quantized(op: Operation, steps: Tensor, zero: Tensor | None, dtype: np.dtype
     return Tensor(value.astype(np.int64).astype(dtype), dtype, None, variance)
 
 
+def _saturates(x: Tensor, scale: Tensor, zero: Tensor | None, dtype: np.dtype[Any]) -> None:
+    if is_watched() and not is_float(dtype):
+        limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+        shift = zero.value.astype(np.float64) if zero else np.zeros(())
+        declare(Saturation(x, scale.value, int(limits.min) - shift, int(limits.max) - shift))
+
+
 def _requantized(op: Operation, y: Tensor, scale: Tensor, zero: Tensor | None, like: Tensor) -> Tensor:
+    _saturates(y, scale, zero, (zero or like).dtype)
     return quantized(op, y / y.like(scale.value.reshape(()), scale.variance), zero, (zero or like).dtype)
 
 
@@ -85,7 +92,9 @@ def _quantize(op: Operation, x: Tensor, scale: Tensor, zero: Tensor | None = Non
     if (division := op.get("precision")) and (narrow := helper.tensor_dtype_to_np_dtype(division)).itemsize < 4:
         top, bottom = (rounded_to(each.value, narrow) for each in (x, _aligned(scale, *layout)))
         steps = steps.like(rounded_to(top / bottom, narrow), steps.variance)
-    return quantized(op, steps, zero and _aligned(zero, *layout), dtype)
+    zero = zero and _aligned(zero, *layout)
+    _saturates(x, _aligned(scale, *layout), zero, dtype)
+    return quantized(op, steps, zero, dtype)
 
 
 def _dequantize(op: Operation, x: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:

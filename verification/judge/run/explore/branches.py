@@ -131,9 +131,9 @@ class Scorer:
                 yield Way.UNDEFINED, -ends(x)[0] - TIE
             case Overflow(x, at):
                 yield Way.OVERFLOWS, ends(x)[1] - at - TIE
-            case Saturation(x, least, most):
-                low, high = ends(x)
-                yield Way.SATURATES, np.stack([high - most, least - low]) + 0.5
+            case Saturation(x, step, least, most):
+                steps = [end / step for end in ends(x)]
+                yield Way.SATURATES, np.stack([np.maximum(*steps) - most, least - np.minimum(*steps)]) + 0.5
             case Wrap() if ends is as_they_are:
                 yield Way.WRAPS, decision.margin
             case Ranking(x):
