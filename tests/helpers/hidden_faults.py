@@ -477,6 +477,12 @@ COUNTING = "n = Size(x) k = Equal(n, n) y = Loop(n, k, x)<body = b (int64 i, boo
 COUNTING += "{{o = Tanh(s) j = Add(i, 1) d = {}}}>"
 FLOOR = np.triu(np.full((8, 8), -np.inf, "f4"), 1)
 RIGHT = {
+    "a Softmax that moves behind a TopK, and had underflowed before it": pair(
+        "l = MatMul(x, w) p = Softmax(l) v, i = TopK(p, [2]) s = ReduceSum(v, [1]) y = Div(v, s)",
+        "l = MatMul(x, w) v, i = TopK(l, [2]) y = Softmax(v)",
+        "(float[3, 8] x) => (float[3, 2] y, int64[3, 2] i)",
+        w=W,
+    ),
     "a condition that only repeats the limit of its Loop": pair(
         *map(COUNTING.format, ("Less(j, n)", "Identity(c)")), "(float[4] x) => (float[4] y)"
     ),

@@ -9,8 +9,8 @@ import numpy as np
 
 from ...model.model import Array
 from ..bounded_tensor import EXACT, Tensor
-from ..kinds import Curve, declare, extreme, kinks, ranked, smooth
-from ..operation import Definitions, Operation
+from ..kinds import Curve, Extent, declare, extreme, kinks, ranked, smooth
+from ..operation import Definitions, Operation, require
 from .activations import FLAT_EXP, TRANSCENDENTAL_ULPS, exp, may_swap, sqrt
 
 LEAST_ROUNDING = 2.0**-26  # of a stored number; half an ulp of float32 is more, and float64's noise far less
@@ -101,15 +101,46 @@ def _position(sign: int, op: Operation, x: Tensor) -> Tensor:
     index = size - 1 - index if last else index
     doubt: Any = 0.0
     if not x.is_exact:
-        best, error = (np.take_along_axis(array, index, axis) for array in (x.value, x.error))
-        rivals = may_swap(best, x.value, error + x.error)
-        if op.mode.keeps_ties:  # but not those of float64's own making, as where a Sigmoid saturates
-            is_a_constants = (best != 0) & (error > LEAST_ROUNDING * np.abs(best))
-            rivals &= ~(is_a_constants & (best == x.value) & (error == x.error))
+        best = x.moved(lambda array: np.take_along_axis(array, index, axis))
+        rivals = may_swap(best.value, x.value, best.error + x.error)
+        if op.mode.keeps_ties:
+            rivals &= ~_are_tied_constants(best, x)
         np.put_along_axis(rivals, index, False, axis)
         doubt = rivals.any(axis, keepdims=True) * float(size) ** 2
     y = Tensor(index.astype(np.int64), np.dtype(np.int64), None, doubt)
     return y if keep else y.moved(lambda array: array.squeeze(axis))
+
+
+def _top(op: Operation, x: Tensor, k: Tensor | None = None) -> list[Tensor]:
+    """Of equals, the first comes first. An index is in doubt where rounding may put another element in its place."""
+    axis, sign = op.get("axis", -1), 1 if op.get("largest", 1) else -1
+    count, size = op.get("k") if k is None else int(k.value.item()), x.shape[axis]
+    if not op.get("sorted", 1) or (x.value != x.value).any():
+        raise NotImplementedError("an order that the standard leaves open")
+    require(0 <= count <= size, f"it takes {count} of {size} elements")
+    declare(Extent(size - count))
+    rows = ranked(x, axis, sign, count).moved(lambda array: np.moveaxis(array, axis, -1))
+    order = np.argsort(rows.value[..., ::-sign], kind="stable")
+    order = size - 1 - order[..., ::-1] if sign > 0 else order
+    rows = rows.moved(lambda array: np.take_along_axis(array, order, -1))
+    doubt: Any = 0.0
+    if not rows.is_exact and size:
+        most, least = (sign * rows.value + side * 4 * rows.error for side in (1, -1))
+        # Between two neighbours, something behind may pass something in front.
+        passes = np.maximum.accumulate(most[..., :0:-1], -1)[..., ::-1] > np.minimum.accumulate(least[..., :-1], -1)
+        if op.mode.keeps_ties:
+            passes &= ~_are_tied_constants(rows[..., :-1], rows[..., 1:])
+        edge = np.zeros((*rows.shape[:-1], 1), bool)
+        doubt = (np.concatenate([edge, passes], -1) | np.concatenate([passes, edge], -1)) * float(size) ** 2
+        rows = rows.like(rows.value, np.where(doubt, rows.variances.max(-1, keepdims=True), rows.variances))
+    results = rows, Tensor(order.astype(np.int64), np.dtype(np.int64), None, doubt)
+    return [y.moved(lambda array: np.moveaxis(array[..., :count], -1, axis)) for y in results]
+
+
+def _are_tied_constants(a: Tensor, b: Tensor) -> Array:
+    """Whether both are one rounded constant. A tie of float64's own making, as where a Sigmoid saturates, is none."""
+    is_a_constants = (a.value != 0) & (a.error > LEAST_ROUNDING * np.abs(a.value))
+    return np.asarray(is_a_constants & (a.value == b.value) & (a.error == b.error))
 
 
 def _hardmax(op: Operation, x: Tensor) -> Tensor:
@@ -141,6 +172,7 @@ DEFINITIONS: Definitions = {
     "ReduceMin": _reduction(_smallest),
     "ArgMax": partial(_position, 1),
     "ArgMin": partial(_position, -1),
+    "TopK": _top,
     "Softmax": lambda op, x: softmax(x, softmax_axes(len(x.shape), op.get("axis"), op.opset)),
     "LogSoftmax": _log_softmax,
 }
