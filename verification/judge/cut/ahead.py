@@ -16,6 +16,7 @@ from .regions import Region, Regions
 
 FEWEST_ELEMENTS = 1 << 16  # in a region's largest tensor. With fewer, threads would mostly wait for each other
 MOST_ELEMENTS = 1 << 20  # for each core, in those of all regions that are under way. This bounds the memory
+WEIGHTS_IN_AN_ELEMENT = 16  # by their memory, as an element has a bound and many temporaries
 T = TypeVar("T")
 
 
@@ -36,7 +37,10 @@ class Ahead(Generic[T]):
         window = range(place, min(place + self.cores, len(self.ends)))
         self._next = {n: self._next.get(n) or self.regions.region(self.ends[n]) for n in window}
         sizes = [_largest(self._next[n]) for n in window]
-        for n, size, total in zip(window, sizes, accumulate(sizes), strict=True):
+        held = accumulate(
+            size + _weights(self._next[n]) // WEIGHTS_IN_AN_ELEMENT for n, size in zip(window, sizes, strict=True)
+        )
+        for n, size, total in zip(window, sizes, held, strict=True):
             if n > place and n not in self._started and size >= FEWEST_ELEMENTS and total <= self.cores * MOST_ELEMENTS:
                 if not self._started:
                     self._one_thread_each.enter_context(_pools().limit(limits=1, user_api="blas"))
@@ -54,6 +58,11 @@ class Ahead(Generic[T]):
 @cache
 def _pools() -> ThreadpoolController:
     return ThreadpoolController()
+
+
+def _weights(region: Region) -> int:
+    stored = region.before.index.stored
+    return sum(math.prod(stored[name].dims) for node in region.before.nodes for name in node.input if name in stored)
 
 
 def _largest(region: Region) -> int:
