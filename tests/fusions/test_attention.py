@@ -10,6 +10,7 @@ from fusecheck.fusions.targets import Target
 from fusecheck.generators.patterns.attention import FORMS
 from fusecheck.generators.patterns.masks import MASKS
 from fusecheck.verification.judge.fuse_sites import SiteChecks
+from fusecheck.verification.judge.prepare.inputs.roles import uses_of
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.runtimes.runtime import Job
 from rewrite_pairs import spelt
@@ -226,3 +227,19 @@ def test_a_site_is_not_given_a_hidden_row_that_its_model_never_makes(folder):
     onnx.save(guarded, "guarded.onnx")
     assert fusecheck("fuse", "guarded.onnx", "-o", "fused.onnx", "--target", "cpu") == 0
     assert "Softmax" not in Model(onnx.load("fused.onnx")).operators
+
+
+@pytest.mark.parametrize(
+    "pins",
+    [
+        {"type": "float16", "precision": "widened", "mask": "causal"},
+        {"type": "float16", "precision": "widened", "mask": "causal", "sites": "chained"},
+    ],
+)
+def test_a_cast_to_float16_elsewhere_keeps_no_guarded_site_from_fusing(pins):
+    assert "Softmax" not in operators(fused(case("attention", nan_guard="yes", **pins).model))
+
+
+def test_names_that_two_branches_share_do_not_make_an_input_expect_nan():
+    pins = {"scope": "if", "branch_names": "reused", "projections": "cross", "constants": "mixed", "nan_guard": "yes"}
+    assert not any(use.special for use in uses_of(Model(case("attention", **pins).model)).values())

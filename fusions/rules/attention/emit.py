@@ -8,8 +8,10 @@ import numpy as np
 from onnx import TensorProto
 
 from ...guards import Guard, mismatch
+from ...ir.constant_folding import constant
 from ...ir.graph import Graph, Value
 from ...ir.symbolic_dims import Dim, Shape, broadest, product, total
+from ...match.to_polynomial import WIDER_FLOATS
 from ...rewrite.rule import Operand, Replacement
 from ...rewrite.weights import known_shape
 from .bias import Bias
@@ -54,7 +56,7 @@ class _Emitter:
         if _differ(k[TOKEN], v[TOKEN]) or misfits:
             raise mismatch("the keys, the values and the mask differ in length")
         if site.clears_nan and self.bias.has_fills and site.v.value.dtype != TensorProto.FLOAT16:
-            HIDES_NO_OVERFLOW.require(not new.graph.memo(_has_float16, new.graph))
+            HIDES_NO_OVERFLOW.require(not _is_narrowed(site.q.value, site.k.value))
         self._describe_sizes()
 
     def result(self) -> Operand:
@@ -287,6 +289,17 @@ class _Emitter:
 
 def _has_float16(graph: Graph) -> bool:
     return any(value.dtype == TensorProto.FLOAT16 for scope in graph.scopes for value in scope.values.values())
+
+
+def _is_narrowed(*values: Value) -> bool:
+    """Whether a Cast to float16 lies between these and their projections."""
+    pending = list(values)
+    for value in pending:
+        if (node := value.producer) and node.op not in ("Gemm", "MatMul", "Shape") and constant(value) is None:
+            if value.dtype == TensorProto.FLOAT16 and any(x.dtype in WIDER_FLOATS[value.dtype] for x in node.inputs):
+                return True
+            pending += [each for each in node.inputs if each not in pending]
+    return False
 
 
 def _differ(a: Dim, b: Dim) -> bool:

@@ -18,6 +18,7 @@ from ....model.index import MEASURING, Index
 from ....model.model import SMALL, Model, once_per_model
 from ....reference.ops.declared import keys_of
 from .constants import folded
+from .scopes import with_unique_names
 
 MIXING = frozenset({"Conv", "ConvTranspose", "Einsum", "FusedConv", "FusedGemm", "FusedMatMul", "Gemm", "MatMul"})
 MOVING = frozenset({"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
@@ -104,7 +105,7 @@ def _uses(model: Model) -> dict[str, Use]:
 
 class _Uses:
     def __init__(self, model: Model) -> None:
-        self.model = model = Index(model).model if model.proto.functions else model
+        self.model = model = with_unique_names(Index(model).model if model.proto.functions else model)
         self.constants = folded(model)
         self.stored, self.producers = dict(traverse.named_tensors(model.proto)), dict[str, NodeProto]()
         self.readers: dict[str, list[tuple[NodeProto, int]]] = defaultdict(list)
