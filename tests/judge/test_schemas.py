@@ -111,13 +111,18 @@ def cpu_goes_against_the_text(node):
     return (node.op_type == "RoiAlign" and given.get("mode") == b"max") or ("Pool" in node.op_type and dilated_same)
 
 
+def has_an_open_order(node):
+    """We do not define an unsorted TopK, and the judge takes it for opaque."""
+    return node.op_type == "TopK" and any(each.name == "sorted" and not each.i for each in node.attribute)
+
+
 def disagreements(name):
     """Also the number of forms that both took."""
     cpu, found, count = runtime("cpu"), [], 0
     for proto, feed in plain_forms()[name]:
         for schema in schemas()[name]:
             for model in map(Model, variations(proto, schema)):
-                if cpu_goes_against_the_text(model.proto.graph.node[0]):
+                if cpu_goes_against_the_text(node := model.proto.graph.node[0]) or has_an_open_order(node):
                     continue
                 try:
                     truth = Evaluation(model, feed, ErrorBounded())
