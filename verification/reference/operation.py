@@ -47,6 +47,7 @@ FLAGS = frozenset(
             "noop_with_empty_axes",
         ),
         *("normalize_routing_weights", "rotary_interleaved", "saturate", "training_mode", "unidirectional"),
+        *("largest", "sorted"),
     }
 )
 

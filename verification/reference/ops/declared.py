@@ -71,7 +71,7 @@ def _smooth(*_: Any) -> None:
 def _top(op: Operation, x: Tensor, k: Tensor | None = None) -> Tensor:
     count, axis = op.get("k") if k is None else int(k.value.item()), op.get("axis", -1)
     declare(Extent(x.shape[axis] - count))
-    if not op.get("sorted", 1):  # a kernel may give them in any order
+    if op.get("sorted", 1) != 1 or op.get("largest", 1) not in (0, 1):  # a kernel may give them in any order
         declare(Opaque([x]))
     return ranked(x, axis, 1 if op.get("largest", 1) else -1, count)
 
