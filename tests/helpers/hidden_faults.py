@@ -68,6 +68,22 @@ DECISIONS = {
         "(uint8[2, 8] i) => (bool[8, 2] y)",
         r=np.float32(1 / 41),
     ),
+    "such a reciprocal before a shift and a comparison": pair(
+        *(
+            f"f = Cast<to = 1>(i) q = {scaling} d = Sub(q, 1.) e = Mul(d, 3.) y = GreaterOrEqual(e, 0.)"
+            for scaling in ("Div(f, 41.)", "Mul(f, r)")
+        ),
+        "(uint8[2, 8] i) => (bool[2, 8] y)",
+        r=np.float32(1 / 41),
+    ),
+    "such a reciprocal in the place of a mean": pair(
+        *(
+            f"f = Cast<to = 1>(i) {mean} d = Sub(q, 1.) y = GreaterOrEqual(d, 0.)"
+            for mean in ("q = ReduceMean<axes = [1]>(f)", "s = ReduceSum(f, [1]) q = Mul(s, r)")
+        ),
+        "(bool[2, 41] i) => (bool[2, 1] y)",
+        r=np.float32(1 / 41),
+    ),
     "a Relu inside a FusedGemm": pair(
         "g = Gemm(x, w, b) y = Relu(g)",
         'y = com.microsoft.FusedGemm<activation = "Relu">(x, v, b)',

@@ -124,13 +124,13 @@ class Regions:
             if node.op_type in POSITIVE:
                 return False
             if node.op_type in GUARDING and len(varying) < len([*filter(None, node.input)]):
-                return node.op_type == "Add" and self._has_both_signs(varying[0])
+                return node.op_type == "Add" and self._was_negative(varying[0])
             if node.op_type not in KEEPING_SIGNS:
                 return True
             name = node.input[0]
         return name in old.data
 
-    def _has_both_signs(self, name: str) -> bool:
+    def _was_negative(self, name: str) -> bool:
         traces = self.cut_points.traces
         return any((samples[name] < 0).any() for samples in traces.samples if name in samples)
 

@@ -51,7 +51,7 @@ class Traces:
         self.dtypes: dict[str, np.dtype[Any]] = {}
         self.shapes: list[dict[str, tuple[int, ...]]] = []
         self.samples: list[dict[str, Array]] = []
-        self.work, self.quotients = 0, Quotients(index)
+        self.work, self.quotients = 0, Quotients()
         self.inner_steps: dict[str, int] = {}  # the nodes that ran in the subgraphs of the one that makes this tensor
         self.absence = ""  # why a tensor is absent, if one is
         self.invented: dict[str, str] = {}  # the tensors whose values and shapes are arbitrary, each with the reason
@@ -78,19 +78,22 @@ class Traces:
             usual = math.prod(self.shapes[0].get(name, [size])) if self.shapes else size
             return size > max(MANY, OUTGROWN * usual * growth**2)
 
+        def operands(node: NodeProto) -> list[Any]:
+            return [name and evaluator.read(name, scope) for name in node.input]
+
         def deferred(node: NodeProto) -> _Deferred | None:
             if qualified(node) not in CHEAP or node.output[1:] or self.invented:
                 return None
-            operands, steps = dict[str, Any](), 1
+            held, steps = dict[str, Any](), 1
             for name in filter(None, node.input):
                 x, kept = evaluator.read(name, scope), tensors.get(name)
                 if not isinstance(x, Tensor) or x.offset or x.widened_from or not x.is_exact:
                     return None
                 if kept is None and math.prod(x.shape) > SMALL:
                     return None
-                operands[name] = x if kept is None else None
+                held[name] = x if kept is None else None
                 steps += kept.steps if isinstance(kept, _Deferred) else isinstance(kept, int)
-            return _Deferred(node, operands, steps) if steps <= MOST_STEPS else None
+            return _Deferred(node, held, steps) if steps <= MOST_STEPS else None
 
         def keep(name: str, node: NodeProto | None = None) -> None:
             if name in scope and isinstance(tensor := evaluator.read(name, scope), Tensor):
@@ -112,8 +115,8 @@ class Traces:
             try:
                 if all(name in scope for name in reads):
                     if most_work < math.inf and node.op_type in SIZES and node.op_type != "Loop":
-                        refuse_beyond(most_work, node, [name and evaluator.read(name, scope) for name in node.input])
-                    with nullcontext() if self.feeds else self.quotients.listening(node):
+                        refuse_beyond(most_work, node, operands(node))
+                    with nullcontext() if self.feeds else self.quotients.listening(node, operands(node)):
                         evaluator.step(node, scope)
             except (EvaluationError, CannotJudge) as error:
                 if isinstance(error, EvaluationError) and not evaluator.unknown:

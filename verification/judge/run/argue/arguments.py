@@ -138,7 +138,8 @@ class Arguments:
         if (done := self._done.get(key)) and has_weights(domain.region):
             found = Exploration(Domain(domain.region, self.number, {}, done.assuming))
             found.observer.start(found.domain.base)
-            if any(map(found.differs, found.domain.noise(WIDER / 4))) or found.observer.obstacle:
+            noise = found.domain.noise(WIDER / 4)
+            if any(map(found.differs, noise)) or found.observer.obstacle or found.observer.compared <= len(noise):
                 return None
         return done
 
