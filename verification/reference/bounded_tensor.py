@@ -103,7 +103,7 @@ class Tensor:
     @property
     def error(self) -> Array:
         """Infinite where the computation overflows its type."""
-        return np.asarray(np.fmin(np.sqrt(self.variances), np.inf))
+        return np.zeros(self.shape) if self.is_exact else np.asarray(np.fmin(np.sqrt(self.variances), np.inf))
 
     @property
     def drift(self) -> Array:
@@ -132,7 +132,7 @@ class Tensor:
         largest = 0.0
         for _, (piece,) in in_pieces(self.value):
             size = np.abs(piece, dtype=np.float64)
-            most = size.max()
+            most = size[size.argmax()]  # sooner than `max`
             largest = max(largest, float(most if most < limit else size.max(initial=0, where=size < limit)))
         return largest
 
@@ -148,7 +148,7 @@ class Tensor:
         if self.unit is EXACT:
             return self.like(value, variance)
         own = np.abs(value)
-        in_range = not own.size or own.max() <= self.unit.largest
+        in_range = np.count_nonzero(own <= self.unit.largest) == own.size
         own *= self.unit.eps
         own += self.unit.tiny + floor * self.unit.eps
         own *= own
@@ -169,7 +169,8 @@ class Tensor:
 
     def _result(self, other: Tensor, value: Array, variance: Variance) -> Tensor:
         result = self.rounded(value, variance)
-        result.widened_from |= other.widened_from
+        if other.widened_from:
+            result.widened_from |= other.widened_from
         return result
 
     def __add__(self, other: Tensor | float) -> Tensor:
@@ -220,8 +221,10 @@ class Tensor:
         if self.is_exact:
             return 0.0
         step = np.sqrt(self.variance)
-        above, below = (np.subtract(function(self.value + s), value, dtype=np.float64) ** 2 for s in (step, -step))
-        variance = np.fmax(above, below)
+        above, below = (
+            np.subtract(function(x), value, dtype=np.float64) for x in (self.value + step, self.value - step)
+        )
+        variance = np.fmax(above * above, below * below)
         return variance if np.shape(value) != self.shape else np.where(np.isfinite(step), variance, np.inf)
 
     def apply(self, function: Callable[[Array], Array], kind: Kind, floor: float = 0.0) -> Tensor:
@@ -277,6 +280,8 @@ class Tensor:
 def in_pieces(*arrays: Array) -> Iterator[tuple[int, list[Array]]]:
     """Flat parts of arrays of one shape, each with the place where it starts."""
     flat = [array.reshape(-1) for array in arrays]
+    if 0 < arrays[0].size <= PIECE:
+        return iter([(0, flat)])
     return ((start, [array[start : start + PIECE] for array in flat]) for start in range(0, arrays[0].size, PIECE))
 
 

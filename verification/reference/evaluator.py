@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, TensorProto, defs, helper
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, OperatorSetIdProto, defs, helper
 
 from ..base.errors import BadInput
 from ..model.model import RANDOM, Array, Feed, Model
@@ -45,11 +45,15 @@ class Decoded:
         self.has_references = any(a.ref_attr_name for a in node.attribute[:])
         self.has_graphs, self.reads = any(subgraphs(node)), [*reads(node)]
         self.is_plain = not (self.has_references or self.has_graphs or "broadcast" in self.attributes)
-        self.is_plain &= not _has_odd_flag(self.attributes)
+        self.is_plain &= not _has_odd_flag(self.attributes) and self.domain != channels_last.DOMAIN
 
 
-def _parts(graph: GraphProto) -> tuple[list[str], list[NodeProto], list[str]]:
-    return [entry.name for entry in graph.input], [*graph.node], [entry.name for entry in graph.output]
+class _Parts:
+    def __init__(self, graph: GraphProto) -> None:
+        self.inputs, self.outputs = ([entry.name for entry in each] for each in (graph.input, graph.output))
+        self.nodes = [*graph.node]
+        self.stored: dict[str, Any] = {tensor.name: tensor for tensor in graph.initializer}
+        self.stored |= {sparse.values.name: sparse for sparse in graph.sparse_initializer}
 
 
 def _context(proto: ModelProto) -> tuple[dict[tuple[str, str, str], FunctionProto], dict[str, int]]:
@@ -80,11 +84,11 @@ class Evaluator:
     def scope(self, feed: Mapping[str, Array]) -> Scope:
         types = self.model.input_types
         given = {name: partial(self.mode.given, feed[name], types[name]) for name in types if name in feed}
-        return self._stored(self.model.proto.graph, self.model.initializers) | given
+        return self._stored(self.model.proto.graph) | given
 
+    @np.errstate(all="ignore")
     def step(self, node: NodeProto, scope: Scope) -> None:
-        with np.errstate(all="ignore"):
-            self._step(node, scope, self.opsets, {})
+        self._step(node, scope, self.opsets, {})
 
     def read(self, name: str, scope: Scope) -> Any:
         try:
@@ -95,18 +99,16 @@ class Evaluator:
             value = scope[name] = value()
         return value
 
-    def _stored(self, graph: GraphProto, tensors: Mapping[str, TensorProto]) -> dict[str, Any]:
-        def constant(read: Callable[[Any], Array], tensor: Any) -> Tensor:
-            return self.mode.constant(read(tensor))
+    def _operand(self, name: str, scope: Scope) -> Any:
+        return self.read(name, scope) if name else None
 
-        stored = {name: partial(constant, self.model.shared_array, tensor) for name, tensor in tensors.items()}
-        for sparse in graph.sparse_initializer[:]:
-            stored[sparse.values.name] = partial(constant, partial(movement.dense, model=self.model), sparse)
-        return stored
+    def _stored(self, graph: GraphProto) -> dict[str, Any]:
+        constant = partial(movement.stored, self.model, self.mode)
+        return {name: partial(constant, tensor) for name, tensor in self.model.decoded(graph, _Parts).stored.items()}
 
     def _step(self, node: NodeProto, scope: Scope, opsets: dict[str, int], arguments: dict[str, Any]) -> None:
         fields = self.model.decoded(node, Decoded)
-        operands = [self.read(name, scope) if name else None for name in fields.inputs]
+        operands = [x if type(x := scope.get(name)) is Tensor else self._operand(name, scope) for name in fields.inputs]
         attributes = attributes_of(node, arguments) if fields.has_references else fields.attributes
         op = Operation(node, attributes, opsets.get(fields.domain, 1), self.mode, self.model)
         try:
@@ -141,12 +143,12 @@ class Evaluator:
             for each in function.node:
                 self._step(each, local, opsets | _opsets(function.opset_import), defaults | op.attributes)
             return [self.read(output, local) for output in function.output]
-        if fields.domain == channels_last.DOMAIN and name not in self.definitions:
-            call = partial(self.call, scope=scope, opsets=opsets, arguments=arguments)
-            return channels_last.evaluated(op, operands, opsets[""], call)
-        if name in control.DEFINITIONS:
-            return control.DEFINITIONS[name](op, self._bodies(fields, scope, opsets, arguments), *operands)
         if not fields.is_plain:
+            if fields.domain == channels_last.DOMAIN and name not in self.definitions:
+                call = partial(self.call, scope=scope, opsets=opsets, arguments=arguments)
+                return channels_last.evaluated(op, operands, opsets[""], call)
+            if name in control.DEFINITIONS:
+                return control.DEFINITIONS[name](op, self._bodies(fields, scope, opsets, arguments), *operands)
             if op.opset < 7 and not node.domain and op.get("broadcast") and "axis" in op.attributes:
                 rest = len(operands[0].shape) - op.attributes["axis"] - len(operands[1].shape)
                 operands[1] = operands[1].reshaped(*operands[1].shape, *[1] * rest)
@@ -157,7 +159,8 @@ class Evaluator:
         if definition := self.definitions.get(name):
             try:
                 results = definition(op, *operands)
-                op.require_all_read()
+                if op.attributes:
+                    op.require_all_read()
                 return results
             except NotImplementedError:
                 pass
@@ -172,19 +175,18 @@ class Evaluator:
 
     def _bodies(self, fields: Decoded, scope: Scope, opsets: dict[str, int], arguments: Any) -> control.Body:
         """Runs the subgraphs of a node. What they take from around them, or store, is read once for all trips."""
-        outer = {name: cache(partial(self.read, name, scope)) for name in fields.reads if name in scope}
+        outer = {name: partial(self.read, name, scope) for name in fields.reads if name in scope}
         constants = dict[int, Scope]()
 
         def body(graph: GraphProto, *values: Any) -> list[Any]:
-            inputs, nodes, outputs = self.model.decoded(graph, _parts)
+            parts = self.model.decoded(graph, _Parts)
             if id(graph) not in constants:
-                stored = self._stored(graph, {tensor.name: tensor for tensor in graph.initializer})
-                constants[id(graph)] = outer | {name: cache(make) for name, make in stored.items()}
-            inner = {**constants[id(graph)], **dict(zip(inputs, values, strict=False))}
-            for each in nodes:
+                constants[id(graph)] = outer | {name: cache(make) for name, make in self._stored(graph).items()}
+            inner = {**constants[id(graph)], **dict(zip(parts.inputs, values, strict=False))}
+            for each in parts.nodes:
                 self._step(each, inner, opsets, arguments)
-            self.inner_steps += len(nodes)
-            return [self.read(name, inner) for name in outputs]
+            self.inner_steps += len(parts.nodes)
+            return [self.read(name, inner) for name in parts.outputs]
 
         return body
 

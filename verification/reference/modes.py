@@ -1,6 +1,7 @@
 """Evaluation modes: how stored numbers, Casts and results enter an evaluation, and so what its error stands for."""
 
 import math
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -30,11 +31,12 @@ class Mode:
     def __init__(self, irrationals: Iterable[float] = ()) -> None:
         self.irrationals = tuple(irrationals)
         self.constants: list[Array] = []
-        self.coarsest = float(np.finfo(np.float64).eps)
+        self.coarsest = sys.float_info.epsilon
 
     def unit(self, dtype: np.dtype[Any]) -> Precision:
-        self.coarsest = max(self.coarsest, precision(dtype).eps)
-        return precision(dtype)
+        if (unit := precision(dtype)).eps > self.coarsest:
+            self.coarsest = unit.eps
+        return unit
 
     def given(self, array: Array, dtype: np.dtype[Any] | None = None) -> Tensor:
         """An activation may be given in float64. A device then gets it rounded to `dtype`."""
@@ -42,11 +44,8 @@ class Mode:
             return Tensor(array, array.dtype)
         dtype = array.dtype if dtype is None else dtype
         tensor = Tensor(np.asarray(array, np.float64), dtype, self.unit(dtype))
-        if (
-            dtype != array.dtype
-            and tensor.unit is precision(dtype)
-            and ((rounded := array.astype(dtype)) != array).any()
-        ):
+        is_rounded = tensor.unit is not EXACT and dtype != array.dtype and tensor.unit is precision(dtype)
+        if is_rounded and np.count_nonzero((rounded := array.astype(dtype)) != array):
             tensor.variance = np.fmax(np.square(array - rounded), 0)  # this passes over a NaN
         return tensor
 
@@ -84,10 +83,8 @@ class Mode:
             tensor.value = np.full(array.shape, true)
 
     def intended(self, array: Array) -> float | None:
-        first = float(array.flat[0])
-        if array.size > 1 and not (array == array.flat[0]).all():
-            return None
-        return _intended(first, array.dtype, self.irrationals)
+        true = _intended(float(array.item(0)), array.dtype, self.irrationals)
+        return true if true is not None and is_uniform(array) else None
 
     def rounds(self, x: Tensor, to: np.dtype[Any]) -> bool:
         """Whether a narrowing Cast changes the value."""
@@ -202,7 +199,11 @@ class OverflowDetector(Mode):
 
 def is_round(array: Array) -> bool:
     """Whether it is one number that nobody would have rounded, such as 0.5, 1 or 3."""
-    return (math.frexp(float(array.flat[0]))[0] * 16).is_integer() and bool((array == array.flat[0]).all())
+    return (math.frexp(float(array.flat[0]))[0] * 16).is_integer() and is_uniform(array)
+
+
+def is_uniform(array: Array) -> bool:
+    return array.size == 1 or (array.item(0) == array.item(-1) and bool((array == array.flat[0]).all()))
 
 
 @lru_cache(maxsize=4096)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..model.model import Array
 from .bounded_tensor import NOISE, Precision, Tensor, Variance, precision
-from .modes import Mode, is_round
+from .modes import Mode, is_round, is_uniform
 from .ops import control, movement, sequences
 from .weights import LARGE, off_by
 
@@ -82,13 +82,13 @@ class FoldingTolerance(Mode):
     def ulps(self, array: Array) -> float:
         if not self.change.folded or is_round(array) or _identity(array) in self.others:
             return 0.0
-        return 0.5 if (array == array.flat[0]).all() else FOLDED_TENSOR_ULPS
+        return 0.5 if is_uniform(array) else FOLDED_TENSOR_ULPS
 
     def threshold_ulps(self, array: Array) -> float:
         return self.ulps(array) if array.size else 0.0
 
     def interpret(self, tensor: Tensor, array: Array) -> None:
-        if self.has_halves and array.dtype == np.float32 and (array == array.flat[0].astype(np.float16)).all():
+        if self.has_halves and array.dtype == np.float32 and is_uniform(array) and _is_half(array.flat[0]):
             array = array.astype(np.float16)  # a tool that computes float16 in float32 stores its numbers widened
         if (true := self.intended(array)) is None:
             tensor.variance = off_by(self.ulps(array), array)
@@ -174,6 +174,10 @@ class FoldingTolerance(Mode):
         if x.stored is None or _identity(x.stored) in self.others:
             return False
         return operator == "MatMul" or (x.stored.size == 1 and abs(math.frexp(x.value.item())[0]) != 0.5)
+
+
+def _is_half(number: np.float32) -> bool:
+    return bool(number == number.astype(np.float16))
 
 
 def _with_merged_matrices(operands: Sequence[Tensor], result: Tensor) -> Tensor:

@@ -157,6 +157,8 @@ def session(
         options.add_external_initializers(list(weights), values)
     loaded = _open(model, options, access, disabled)
     loaded.weights, loaded.memory = values, access[3]  # the session may use the weights' memory
+    loaded.names, types = ([getattr(output, part) for output in loaded.get_outputs()] for part in ("name", "type"))
+    loaded.fits_numpy = not any(name in each for each in types for name in BEYOND_NUMPY)
     return loaded
 
 
@@ -187,7 +189,7 @@ def _in_shared_buffers(loaded: Any, feed: dict[str, Any], shared: dict[str, str]
             binding.bind_ortvalue_input(name, buffers[name])
         else:
             binding.bind_cpu_input(name, array)
-    names = [output.name for output in loaded.get_outputs()]
+    names = loaded.names
     for name in names:
         if name in shared:
             binding.bind_ortvalue_output(name, buffers[shared[name]])
@@ -204,8 +206,8 @@ def _outputs(loaded: Any, feed: dict[str, Any], shared: dict[str, str]) -> dict[
     if shared:
         return _in_shared_buffers(loaded, feed, shared)
     feed = {name: _to_value(x) if isinstance(x, tuple) else x for name, x in feed.items()}
-    names = [output.name for output in loaded.get_outputs()]
-    if not any(name in output.type for output in loaded.get_outputs() for name in BEYOND_NUMPY):
+    names = loaded.names
+    if loaded.fits_numpy:
         return dict(zip(names, loaded.run(None, feed), strict=True))
     wrap = onnxruntime.OrtValue.ortvalue_from_numpy
     values = {name: x if isinstance(x, onnxruntime.OrtValue) else wrap(x.copy()) for name, x in feed.items()}

@@ -25,23 +25,24 @@ class Ahead(Generic[T]):
 
     def __init__(self, regions: Regions, ends: Sequence[tuple[Cut, ...]], work: Callable[[Region], T]) -> None:
         self.regions, self.ends, self.work, self.cores = regions, ends, work, usable_cores()
+        shapes = regions.cut_points.traces.shapes[0].values()
+        self._may_pay = len(ends) > 1 and max(map(math.prod, shapes), default=0) >= FEWEST_ELEMENTS
         self._places = {cuts: place for place, cuts in enumerate(ends)}
         self._next, self._started = dict[int, Region](), dict[int, Future[T]]()
         self._threads, self._dropped = ThreadPoolExecutor(self.cores), 0
         self._one_thread_each = ExitStack()  # for products, while regions have the cores
 
     def __getitem__(self, cuts: tuple[Cut, ...]) -> T:
+        if not self._may_pay:
+            return self.work(self.regions.region(cuts))
         if self._dropped != len(self.regions.dropped):  # the regions behind a dropped cut now begin elsewhere
             self._next, self._started, self._dropped = {}, {}, len(self.regions.dropped)
         place = self._places[cuts]
         window = range(place, min(place + self.cores, len(self.ends)))
         self._next = {n: self._next.get(n) or self.regions.region(self.ends[n]) for n in window}
-        sizes = [_largest(self._next[n]) for n in window]
-        held = accumulate(
-            size + _weights(self._next[n]) // WEIGHTS_IN_AN_ELEMENT for n, size in zip(window, sizes, strict=True)
-        )
-        for n, size, total in zip(window, sizes, held, strict=True):
-            if n > place and n not in self._started and size >= FEWEST_ELEMENTS and total <= self.cores * MOST_ELEMENTS:
+        for n, held in zip(window, accumulate(_memory(self._next[n]) for n in window), strict=True):
+            is_worth_it = n > place and n not in self._started and _largest(self._next[n]) >= FEWEST_ELEMENTS
+            if is_worth_it and held <= self.cores * MOST_ELEMENTS:
                 if not self._started:
                     self._one_thread_each.enter_context(_pools().limit(limits=1, user_api="blas"))
                 self._started[n] = self._threads.submit(self.work, self._next[n])
@@ -60,9 +61,11 @@ def _pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def _weights(region: Region) -> int:
+def _memory(region: Region) -> int:
+    """In elements."""
     stored = region.before.index.stored
-    return sum(math.prod(stored[name].dims) for node in region.before.nodes for name in node.input if name in stored)
+    weights = sum(math.prod(stored[name].dims) for node in region.before.nodes for name in node.input if name in stored)
+    return _largest(region) + weights // WEIGHTS_IN_AN_ELEMENT
 
 
 def _largest(region: Region) -> int:

@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Set
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -61,7 +61,10 @@ class _Candidates:
     def __init__(self, names: list[str], old: Index, traces: Traces, feeds: range) -> None:
         self.names, self.places = names, [old.producers.get(name, -1) for name in names]
         self.samples = {name: np.array([traces.samples[feed][name] for feed in feeds]) for name in names}
-        self.by_digest = sorted((_digest(samples), name) for name, samples in self.samples.items())
+
+    @cached_property
+    def by_digest(self) -> list[tuple[float, str]]:
+        return sorted((_digest(samples), name) for name, samples in self.samples.items())
 
     def likely(self, name: str, samples: Array, latest: int) -> list[str]:
         """The namesake, those with the nearest digests, and those that are computed next after the node `latest`."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,8 +11,8 @@ from onnx import NodeProto
 from ...base.dtypes import is_float
 from ...model.extract import Link, Port, cut_out
 from ...model.index import Index
-from ...model.model import Feed, Model, Shapes
-from ...model.traverse import label
+from ...model.model import FEW_NUMBERS, Feed, Model, Shapes
+from ...model.traverse import label, tensors
 from ...reference.modes import PARTIAL
 from ...reference.ops import arithmetic
 from ...reference.ops.movement import MOVES
@@ -73,6 +73,7 @@ class Regions:
         self.cut_points, self.feeds, self.terms = cut_points, feeds, terms
         self.dropped: set[int] = set()  # the cuts that were found not to hold
         self.has_fault = False
+        self.compared: dict[Hashable, int] = {}  # for each region, the number of traced feeds on which it agrees
         self.gaps: dict[tuple[object, ...], dict[str, float]] = {}  # of a whole model's outputs, by what was run
         ends: dict[object, list[Cut]] = defaultdict(list)
         self._turn = {cut: turn for turn, cut in reversed(list(enumerate(cut_points.cuts)))}
@@ -233,6 +234,15 @@ class Region:
     cuts: tuple[Cut, ...]
     before: Side
     after: Side
+
+    @property
+    def identity(self) -> Hashable:
+        return self.cuts, tuple(self.before.places), tuple(self.after.places)
+
+    @cached_property
+    def has_weights(self) -> bool:
+        """Without any, a twin is the very same pair of models."""
+        return any(math.prod(tensor.dims) > FEW_NUMBERS for model in self.models for tensor in tensors(model.proto))
 
     @cached_property
     def kind(self) -> str:

@@ -36,12 +36,6 @@ def structure(region: Region, number: int) -> Hashable:
     return old, new, moves, *inputs
 
 
-def has_weights(region: Region) -> bool:
-    """Without any, a twin is the very same pair of models."""
-    tensors = (tensor for model in region.models for tensor in traverse.tensors(model.proto))
-    return any(math.prod(tensor.dims) > FEW_NUMBERS for tensor in tensors)
-
-
 def changes_weights(region: Region) -> bool:
     """Whether any list of numbers has done more than move. If none has, no channel can hide what others do not show."""
     old, new = (

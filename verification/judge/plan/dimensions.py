@@ -31,6 +31,7 @@ SCALES = 0.25, 0.6, 1.5, 9, 17
 MOST_GROWTH = 1 << 16  # the product of an input's sizes
 JOINT_GROWTH = 1 << 18  # that of all inputs together
 LARGE, FAR, TINY = 16, 1000, 1e-7  # times ordinary values
+SPARE, KEPT = 1 << 12, 1 << 20  # elements of a draw: beyond those of a feed, and that stay in memory
 EVERY_DIMENSION = "every open dimension"
 AXES_OF_AN_IMAGE = "every open dimension but the first"
 
@@ -59,6 +60,7 @@ class Sweep:
         self.model, self.first, self.dims, self.assumptions = model, first, with_widths(model, dims, first), assumptions
         self.decoder = Decoder.tying(model, dims, {name: list(first[name].shape) for name in model.required})
         self.filler, self.paddings = Filler(model), cycle(PADDINGS)
+        self._drawn = Feed()
         self.rank = max((first[name].ndim for name in model.required), default=0)
 
     @property
@@ -146,9 +148,26 @@ class Sweep:
             given, role = self.first[name], self.filler.uses[name].role
             keeps = role in (Role.FREE, Role.SIZE, Role.BOUND) and given.size and given.ndim == len(shape)
             if keeps and not self.filler.uses[name].splits:
-                kept[name] = _repeated(given, shape, self.filler.random)
+                kept[name] = self._repeated(name, shape)
         feed = self.filler.feed(shapes, self.filler.ordinary(0, small=True), padding or next(self.paddings), kept)
         return placed(feed, self.assumptions, self.filler.random)
+
+    def _repeated(self, name: str, shape: list[int]) -> Array:
+        """Its own elements, at another shape. They are drawn at random, since a period would hide what a window does.
+
+        Drawing takes longer than a small model does, so each feed is cut from one long draw, at a random place.
+        """
+        given, size, random = self.first[name], math.prod(shape), self.filler.random
+        if list(given.shape) == shape:
+            return given
+        drawn = self._drawn.get(name, given.reshape(-1)[:0])
+        if len(drawn) < size + SPARE:
+            more = given.reshape(-1)[random.integers(0, given.size, size + 2 * SPARE - len(drawn), np.uint32)]
+            drawn = np.concatenate([drawn, more])
+            drawn.flags.writeable = False
+            self._drawn[name] = drawn[: KEPT + 2 * SPARE].copy() if size > KEPT else drawn
+        start = int(random.random() * (len(drawn) - size))
+        return drawn[start : start + size].reshape(shape)
 
     @cached_property
     def counting(self) -> list[str]:
@@ -279,13 +298,6 @@ class Sweep:
         for factor in (-1, 1, TINY / FAR) if sizes else ():
             far = {name: np.asarray(factor * x).astype(feed[name].dtype) for name, x in sizes.items()}
             yield constrained(feed | far, self.assumptions)
-
-
-def _repeated(array: Array, shape: list[int], random: np.random.Generator) -> Array:
-    """Its own elements, at another shape. They are drawn at random, since a period would hide what a window does."""
-    if list(array.shape) == shape:
-        return array
-    return array.reshape(-1)[random.integers(0, array.size, shape)]
 
 
 def sizes_around(numbers: Sequence[int]) -> list[int]:

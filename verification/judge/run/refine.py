@@ -80,7 +80,13 @@ def _refined(regions: Regions, first_verdicts: Ahead[RegionVerdict]) -> Iterator
 
 
 def judged_again(region: Region) -> RegionVerdict:
-    """Judge it on the probes that were traced since."""
+    """Judge it with the probes that were traced since. If it agrees on those, the earlier ones have no more to show."""
+    if (start := region.regions.compared.get(region.identity)) is not None:
+        count = len(region.regions.cut_points.traces.feeds)
+        pair = Pair(*region.models, [], region.regions.terms, map(region.feed, range(start, count)))
+        if not (found := compare(pair)).finding:
+            region.regions.compared[region.identity] = count
+            return RegionVerdict(region, pair, found)
     judged = _judged(region)
     if judged.equivalence.finding:
         judged = _witnessed(judged, partial(_as_one_region, region.regions), False)
@@ -120,6 +126,8 @@ def _judged(region: Region, search: WitnessSearch | None = None) -> RegionVerdic
         return RegionVerdict(region, None, Equivalence(unjudged=absence or "it reads a sequence", undefined=True))
     pair, invented = region.pair(), region.regions.cut_points.traces.invented
     found = compare(pair, search) if search else compare(pair)
+    if not (found.finding or found.excused):
+        region.regions.compared[region.identity] = len(region.regions.cut_points.traces.feeds)
     if not found.finding and (why := next(filter(None, map(invented.get, region.inputs)), "")):
         found = Equivalence(unjudged=why, undefined=True)  # it agrees, but on activations that the model never has
     return RegionVerdict(region, pair, found)

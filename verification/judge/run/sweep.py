@@ -139,7 +139,8 @@ class _Sweeper:
     ) -> None:
         self.models, self.run, self.by_reference = models, run, by_reference
         self.costs, self.work, self.thorough, self.lossy = costs, work, plan.thorough, plan.regions.terms.lossy
-        self.result, self.largest, self.is_misdeclared = Swept(), 0.0, False
+        self.result, self.largest = Swept(), 0.0
+        self.may_be_misdeclared = models[0].proto.graph.output != models[1].proto.graph.output
         self.limits: dict[str, float] | None = None  # of each output's gap, once the first feed has shown its noise
         self.most_work = max(MOST_WORK, 6 * costs.of(costs.first))
         self.grouped = newly_grouped(*models) if plan.thorough else None
@@ -193,10 +194,11 @@ class _Sweeper:
         ):
             self.result.suspects.append(feed)
             self.largest = max(self.largest, gap)
-        shapes = {name: array.shape for name, array in (feed | old).items()}
-        if not self.is_misdeclared and misdeclared(self.models[0], self.models[1], shapes):
+        if self.may_be_misdeclared and misdeclared(
+            self.models[0], self.models[1], {n: x.shape for n, x in (feed | old).items()}
+        ):
             self.result.suspects.append(feed)
-            self.is_misdeclared = True
+            self.may_be_misdeclared = False
         # Few kernels take an empty tensor, and some then leave their results unwritten. So float64 has the say there.
         is_full = all(x.size for x in feed.values())
         # A loss has its own limit, by which the suspects are judged.

@@ -92,6 +92,14 @@ class Window:
         patches = self.patches(image, padding, beyond)
         return (patches[:, :, *tap] for tap in self.each_tap())
 
+    def in_padding(self) -> Array:
+        """For each place, whether all of its taps miss the image."""
+        missing = np.zeros((), bool)
+        for a in self.axes:
+            taps = np.add.outer(np.arange(a.size) * a.stride - a.front, np.arange(a.taps) * a.gap)
+            missing = missing[..., None] | ((taps < 0) | (taps >= a.length)).all(1)
+        return missing
+
     def each_tap(self) -> Iterator[Any]:
         return itertools.product(*map(range, self.kernel))
 
@@ -186,7 +194,7 @@ def _max_pool(op: Operation, x: Tensor) -> list[Tensor]:
         return np.moveaxis(patches, range(2, 2 + rank), range(-rank, 0)).reshape(-1, math.prod(window.kernel))
 
     y = x.select(lambda image: reduce(np.maximum, taps(image, fill)), lambda _: [Ranking(x, rows)])
-    if (is_empty := ~reduce(np.logical_or, taps(np.ones((1, 1, *x.shape[2:]), bool), False))).any() and x.value.size:
+    if x.value.size and (is_empty := window.in_padding()).any():
         # Minus infinity would swallow every fault in what follows. The least of the image wins nowhere either.
         least = x.value.min(tuple(range(2, len(x.shape))), keepdims=True)
         y = _open_where(op, y.like(np.where(is_empty, least, y.value), y.variance), is_empty)

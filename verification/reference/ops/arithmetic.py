@@ -27,6 +27,7 @@ from ..kinds import (
     smooth,
     steps,
 )
+from ..modes import is_uniform
 from ..operation import Definitions, Operation, require
 from ..weights import LARGE, off_by
 from .activations import FLAT_ERF, FLAT_EXP, TRANSCENDENTAL_ULPS, erf, exp, may_swap, sigmoid, tanh
@@ -41,7 +42,7 @@ WHOLE_IN_EVERY_TYPE = 256  # bfloat16 holds every integer up to this
 
 def _exact_if_whole(y: Tensor, a: Tensor, b: Tensor) -> Tensor:
     """Nothing rounds in 1 − mask, and the least error there would be multiplied by the lowest float."""
-    if a.is_exact and b.is_exact and not y.is_exact and np.array_equal(y.value, np.rint(y.value)):
+    if a.is_exact and b.is_exact and not y.is_exact and not np.count_nonzero(y.value != np.rint(y.value)):
         return y.like(y.value) if (np.abs(y.value) <= WHOLE_IN_EVERY_TYPE).all() else y
     return y
 
@@ -65,9 +66,7 @@ def _shifted(a: Tensor, b: Tensor, sign: int) -> Tensor:
 
 
 def _is_one_number(x: Tensor) -> bool:
-    if x.stored is None or not 0 < x.stored.size < LARGE:
-        return False
-    return bool(x.stored.flat[0] == x.stored.flat[-1] and (x.stored.size <= 2 or (x.stored == x.stored.flat[0]).all()))
+    return x.stored is not None and 0 < x.stored.size < LARGE and is_uniform(x.stored)
 
 
 def _softplus(x: Tensor) -> Tensor:

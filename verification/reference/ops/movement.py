@@ -3,11 +3,12 @@
 import math
 
 import numpy as np
-from onnx import SparseTensorProto, helper
+from onnx import SparseTensorProto, TensorProto, helper
 
 from ...model.model import Array, Model
 from ..bounded_tensor import Tensor, joined
 from ..kinds import Extent, Lookup, Stride, declare, is_watched
+from ..modes import Mode
 from ..operation import Definitions, Operation, filled, require
 
 INT64 = np.dtype(np.int64)
@@ -17,15 +18,17 @@ ZERO = helper.make_tensor("", 1, [1], [0])
 def _constant(op: Operation) -> Tensor:
     [name] = op.attributes
     value = op.attributes[name]
-    if name == "value":
-        return op.mode.constant(op.model.shared_array(value))
-    if name == "sparse_value":
-        return op.mode.constant(dense(value, op.model))
+    if name in ("value", "sparse_value"):
+        return stored(op.model, op.mode, value)
     if "string" in name:
         return op.mode.constant(
             np.array(value.decode() if name == "value_string" else [*map(bytes.decode, value)], object)
         )
     return op.mode.constant(np.array(value, np.float32 if "float" in name else INT64))
+
+
+def stored(model: Model, mode: Mode, tensor: TensorProto | SparseTensorProto) -> Tensor:
+    return mode.constant(model.shared_array(tensor) if isinstance(tensor, TensorProto) else dense(tensor, model))
 
 
 def dense(sparse: SparseTensorProto, model: Model) -> Array:

@@ -21,7 +21,7 @@ from ....model.model import Feed
 from ....reference.evaluator import EvaluationError
 from ....reference.ops.control import TooLong
 from ...cut.regions import Region, Regions
-from ...cut.twins import has_weights, structure
+from ...cut.twins import structure
 from ...plan.free.domain import Domain, Interval
 from ...plan.free.values import WIDER
 from ...plan.ledger import Done, Incomplete, Result, Witness
@@ -135,7 +135,7 @@ class Arguments:
 
     def _like_a_twin(self, domain: Domain, key: Hashable) -> Done | None:
         """A rule may hold for one layer's weights alone, so other weights must agree on some free values too."""
-        if (done := self._done.get(key)) and has_weights(domain.region):
+        if (done := self._done.get(key)) and domain.region.has_weights:
             found = Exploration(Domain(domain.region, self.number, {}, done.assuming))
             found.observer.start(found.domain.base)
             noise = found.domain.noise(WIDER / 4)

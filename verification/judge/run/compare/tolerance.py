@@ -18,7 +18,7 @@ import numpy as np
 from ....base.dtypes import is_float
 from ....model.model import Array, Feed, Model
 from ....model.traverse import all_nodes
-from ....reference.bounded_tensor import FLOAT64_NOISE, Tensor, in_pieces, precision, tensors_in_pieces
+from ....reference.bounded_tensor import FLOAT64_NOISE, MASKING, PIECE, Tensor, in_pieces, precision, tensors_in_pieces
 from ....reference.evaluator import Evaluation, signature
 from ....reference.kinds import StepListener, watched_by
 from ....reference.modes import ErrorBounded, Mode, OverflowDetector, Perturbed, RoundedPerNode, ValuesOnly, WhereExact
@@ -77,6 +77,8 @@ class Comparison:
         scale = BOUNDS * FLOAT64_NOISE / self.before.mode.coarsest
 
         def agree(a: Tensor, b: Tensor) -> bool:
+            if a.value.size <= PIECE and not np.count_nonzero(a.value != b.value):
+                return True
             peak = None
             for _, (x, y) in tensors_in_pieces(a, b):
                 if not (same := alike(x.value, y.value)).all():
@@ -319,19 +321,24 @@ def largest_gap(truth: Array, found: Array) -> float:
     return float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max()) or np.inf  # 0 is between large integers
 
 
+@np.errstate(all="ignore")
 def relative_gap(truth: Array, found: Array) -> float:
     """The largest gap, as a share of the truth's ordinary size, or of the element itself if that is larger."""
     if truth.shape != found.shape or not is_float(truth.dtype):
         return largest_gap(truth, found)
-    with np.errstate(all="ignore"):
-        gaps = np.abs(np.subtract(truth, found, dtype=np.float64))
-        if not (widest := float(gaps.max(initial=0))):
-            return 0.0
-        size, peak = np.abs(truth), Tensor(truth, truth.dtype).peak
-        if widest < np.inf and peak == size.max():  # all are numbers, and none stands apart
-            return widest / peak if peak else np.inf
-        gaps = np.where(alike(truth, found), 0, gaps / np.maximum(peak, size, dtype=np.float64))
+    if not np.count_nonzero(truth != found):
+        return 0.0
+    widest = _extent(np.subtract(truth, found, dtype=np.float64 if truth.itemsize < 4 else None))
+    if widest < np.inf and (largest := _extent(truth)) < MASKING:  # all are numbers, and none stands apart
+        return widest / largest if largest else np.inf
+    gaps, peak = np.abs(np.subtract(truth, found, dtype=np.float64)), Tensor(truth, truth.dtype).peak
+    gaps = np.where(alike(truth, found), 0, gaps / np.maximum(peak, np.abs(truth), dtype=np.float64))
     return float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max())
+
+
+def _extent(array: Array) -> float:
+    """The largest magnitude, or NaN if there is one."""
+    return max(float(array.max()), -float(array.min()))
 
 
 def _eps(tensor: Tensor) -> float:
@@ -340,6 +347,8 @@ def _eps(tensor: Tensor) -> float:
 
 def _much_coarser(a: Tensor, b: Tensor) -> bool:
     if b.is_exact or a.shape != b.shape:
+        return False
+    if b.value.size <= PIECE and np.count_nonzero(b.variances <= (2 * BOUNDS) ** 2 * a.variance) == b.value.size:
         return False
     floor = _eps(a) * a.peak
     return any((y.error > 2 * BOUNDS * (x.error + floor)).any() for _, (x, y) in tensors_in_pieces(a, b))

@@ -7,7 +7,6 @@ from itertools import chain, islice
 import numpy as np
 
 from ....model.model import Feed
-from ...cut.twins import has_weights
 from ...cut.work import Allowance, Meter
 from ...plan.free.domain import Domain
 from ...plan.free.integers import every_position, in_batches, most_runs, owed_integers, wide_integers
@@ -51,7 +50,7 @@ class Exploration:
     @property
     def rests_on_weights(self) -> bool:
         """Whether other weights would need another search: for rows, channels, or branches that these rule out."""
-        if not has_weights(self.domain.region):
+        if not self.domain.region.has_weights:
             return False
         if self.observer.coverage.untaken({}):
             return True

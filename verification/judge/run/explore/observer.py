@@ -11,7 +11,7 @@ from ....reference.nn.products import sharing_products
 from ....reference.operation import CannotJudge
 from ....reference.ops.control import TooLong
 from ...cut.regions import Region
-from ...cut.twins import changes_weights, has_weights
+from ...cut.twins import changes_weights
 from ...cut.work import EXACT_COMPARISON, Meter
 from ...pair import Pair
 from ...plan.free.domain import Domain
@@ -37,7 +37,7 @@ class Observer:
         self.region: Region = domain.region
         looks_for_nan = any("IsNaN" in model.operators for model in self.region.models)
         idle = [Way.UNDEFINED] * (not looks_for_nan) + [Way.SATURATES] * self.region.regions.terms.lossy
-        self.coverage = Coverage(changes_weights(self.region), has_weights(self.region), idle)
+        self.coverage = Coverage(changes_weights(self.region), self.region.has_weights, idle)
         self.meter = meter or Meter()
         self.indexes = [Index(model) for model in self.region.models]
         uses = domain.filler.uses
