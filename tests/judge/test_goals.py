@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from crossed_faults import CROSSED, FAR_IN
 from edge_faults import BEHIND_EDGES, ON_EDGES
 from onnx import numpy_helper
 from unseen_faults import OUT_OF_REACH, UNSEEN
@@ -21,20 +22,19 @@ from hidden_faults import RIGHT, WRONG, pair
 from rewrite_pairs import OPEN
 from support import checked
 
+FOUND, HARD_TO_FIND = WRONG | UNSEEN | ON_EDGES | CROSSED, OUT_OF_REACH | BEHIND_EDGES | FAR_IN
 
-@pytest.mark.parametrize("name", WRONG | UNSEEN | ON_EDGES)
+
+@pytest.mark.parametrize("name", FOUND)
 def test_a_hidden_fault_is_found(name):
-    assert [str(finding.kind) for finding in checked(*(WRONG | UNSEEN | ON_EDGES)[name]).findings] in (
-        ["wrong"],
-        ["invalid"],
-    )
+    assert [str(finding.kind) for finding in checked(*FOUND[name]).findings] in (["wrong"], ["invalid"])
 
 
-@pytest.mark.parametrize("name", OUT_OF_REACH | BEHIND_EDGES)
+@pytest.mark.parametrize("name", HARD_TO_FIND)
 def test_a_fault_whose_witness_is_hard_to_find_does_not_pass(name):
-    judgement = checked(*(OUT_OF_REACH | BEHIND_EDGES)[name])
+    judgement = checked(*HARD_TO_FIND[name])
     assert [str(each.kind) for each in judgement.findings] in (["wrong"], [])
-    assert judgement.findings or re.search("differs on|not explored|never|cannot follow", judgement.unmet[0])
+    assert judgement.findings or re.search("differs on|not explored|never|cannot follow|tried only", judgement.unmet[0])
 
 
 def test_tokens_that_make_a_mask_are_said_to_hide_no_whole_row():

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from onnx import TensorProto, helper
 
-from ..judge.run.compare.tolerance import largest_gap
+from ..judge.run.compare.gaps import largest_gap
 from ..model.model import Array, Feed, Model
 from ..reference.bounded_tensor import Tensor, precision
 from ..reference.evaluator import Evaluation, EvaluationError

@@ -9,7 +9,7 @@ from itertools import islice, pairwise
 from ..model.adapters import with_floats_of, with_tensors_only
 from ..model.index import Index
 from ..model.model import Model
-from ..model.noise import without_chance
+from ..model.noise import START, without_chance
 from ..model.toposort import Malformed, put_in_order
 from ..model.traverse import label
 from ..reference.evaluator import TRIAGE, EvaluationError
@@ -185,7 +185,7 @@ class _Judging:
     def _override(self, cut_points: CutPoints) -> None:
         """Judge the pair again in float64, with its small overridable initializers as inputs."""
         pair, changed = self.pair, cut_points.changed_outputs() if self.pair.before.overridable else []
-        read = {*changed, *cut_points.old.sources(changed), *cut_points.new.sources(changed)}
+        read = {*changed, *cut_points.old.sources(changed), *cut_points.new.sources(changed)} - {START}
         self.result.assumptions += [NEAR_DEFAULTS] * has_large_ones(pair.before, read)
         if rewrite := as_inputs(pair.before, pair.after, read, pair.feeds[0]):
             self._judge_too(Goal(Aim.OVERRIDES), rewrite)

@@ -17,6 +17,7 @@ from . import traverse
 from .model import Model
 
 POOL = 4099  # numbers in a draw before it repeats; a prime, so that rows differ
+START = "(where the draws begin)"  # in their noise. Probes override it, since a small draw holds few numbers
 TAIL = 5  # deviations
 FIRST_OPSET = 11  # that has Range
 
@@ -73,6 +74,8 @@ def _fixed(model: Model, streams: dict[str, str]) -> Model:
     entries = *inferred.input, *inferred.value_info, *inferred.output
     types = {entry.name: entry.type.tensor_type.elem_type for entry in entries}
     types |= {tensor.name: tensor.data_type for tensor in inferred.initializer}
+    proto.graph.input.append(helper.make_tensor_value_info(START, TensorProto.INT64, []))
+    proto.graph.initializer.append(numpy_helper.from_array(np.array(0, np.int64), START))
     del proto.graph.node[:]
     for node in model.proto.graph.node:
         if node.output and node.output[0] in streams:
@@ -109,6 +112,7 @@ class _Draw:
         shape = self.op("Shape", inputs[0]) if inputs else np.array(self.attributes["shape"], np.int64)
         zero, one, size = (np.array(n, np.int64) for n in (0, 1, POOL))
         places = self.op("Range", zero, self.op("Size", self.op("ConstantOfShape", shape)), one)
+        places = self.op("Add", places, START)
         places = self.op("Sub", places, self.op("Mul", self.op("Div", places, size), size))
         return self.op("Reshape", self.op("Gather", pool, places), shape)
 

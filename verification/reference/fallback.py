@@ -89,7 +89,7 @@ def observed(op: Operation, operands: Sequence[Any], run: Runner, types: Sequenc
     values, *probes = run(feeds)
     if not all(isinstance(value, np.ndarray | np.generic) for value in values):
         raise NotImplementedError
-    doubtful = any(t.unit is None and not t.is_exact and t.variances.any() for t in tensors.values())
+    doubtful = {name: t for name, t in tensors.items() if t.unit is None and not t.is_exact and t.variances.any()}
     results = []
     for slot, value in enumerate(map(np.asarray, values)):
         dtype = helper.tensor_dtype_to_np_dtype(types[slot]) if types and types[slot] else value.dtype
@@ -99,7 +99,10 @@ def observed(op: Operation, operands: Sequence[Any], run: Runner, types: Sequenc
             dtype = operands[0].dtype
         comparable = [p[slot] for p in probes if p[slot].shape == value.shape and dtype.kind != "O"]
         moved = [np.subtract(other, value, dtype=np.float64) ** 2 for other in comparable]
-        variance: Any = np.full(value.shape, np.inf) if doubtful else np.max(moved, axis=0) if moved else 0.0
+        variance: Any = np.max(moved, axis=0) if moved else 0.0
+        if doubtful:  # each index of a GatherElements has its own element, and any other may bear on all
+            is_local = op.node.op_type == "GatherElements" and "in0" not in doubtful
+            variance = np.where(doubtful["in1"].variances if is_local else np.ones(value.shape), np.inf, variance)
         results.append(_bounded(op, value, dtype, variance))
     given = iter(results)
     return [next(given) if name else None for name in op.node.output]

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
@@ -62,6 +63,15 @@ class Curve:
 
 
 @dataclass(frozen=True)
+class Band:
+    """Only between its two kinks does the function follow `x`. Each kink may be passed without ever landing there."""
+
+    x: Tensor
+    low: Tensor | float
+    high: Tensor | float
+
+
+@dataclass(frozen=True)
 class Overflow:
     """The result leaves its type once `x` exceeds `at`."""
 
@@ -85,6 +95,7 @@ class Wrap:
 
     exact: Array
     dtype: np.dtype[Any]
+    is_cast: bool = False
 
     @property
     def margin(self) -> Array:
@@ -172,6 +183,7 @@ Decision = (
     | Equality
     | Logic
     | Curve
+    | Band
     | Overflow
     | Saturation
     | Wrap
@@ -250,7 +262,7 @@ def from_zero(x: Tensor) -> Sequence[Decision]:
 
 
 def kinks(*places: float) -> Kind:
-    return lambda x: [Threshold(x, at) for at in places]
+    return lambda x: [*(Threshold(x, at) for at in places), *(Band(x, *ends) for ends in pairwise(sorted(places)))]
 
 
 def jump(at: float) -> Kind:

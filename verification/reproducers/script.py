@@ -8,7 +8,8 @@ from onnx import TensorProto
 
 from ..base.text import render
 from ..judge.finding import Finding, Kind
-from ..judge.run.compare.tolerance import BOUNDS, Outputs, largest_gap
+from ..judge.run.compare.gaps import largest_gap
+from ..judge.run.compare.tolerance import BOUNDS, Outputs
 from ..model.model import Array, Feed, Model
 from ..reference.bounded_tensor import Tensor
 from ..reference.evaluator import Evaluation, EvaluationError

@@ -15,6 +15,7 @@ from ..base.files import replacing, write, write_json
 from ..base.text import render
 from ..judge.finding import Finding
 from ..model.model import Array, Feed, Model
+from ..model.noise import START
 from ..privacy.outline import outlines
 from ..runtimes.worker import BEYOND_NUMPY
 from .formats import CASE_FILE, REGION_FILE, CaseManifest, Manifest
@@ -98,7 +99,8 @@ def _write_folder(folder: Path, finding: Finding, manifest: Manifest, report: st
         _write_arrays(folder / f"expected{suffix}", expected, sources)
         runs.append((f"inputs{suffix}", f"expected{suffix}", limits))
     if example.witness is not None:
-        _write_arrays(folder / "witness.npz", example.witness, sources)
+        own = {name: x for name, x in example.witness.items() if name != START}  # the user's model lacks that input
+        _write_arrays(folder / "witness.npz", own, sources)
     write(folder / "reproduce.py", script(finding, subject, runs))
     write(folder / "report.md", report)
     # Last, so that a folder that has it is whole.

@@ -30,7 +30,7 @@ from ...reference.evaluator import EvaluationError, Evaluator, Scope
 from ...reference.modes import ValuesOnly
 from ...reference.operation import CannotJudge
 from ...reference.ops.control import TooLong
-from ..run.compare.tolerance import alike
+from ..run.compare.gaps import alike
 from .traces import SAMPLED_FEEDS, Traces, sampled
 
 CLOSE, NEAR = 1e-4, 0.25  # distances: what rounded constants can do, and what a fault or a loss may leave

@@ -113,8 +113,14 @@ class Regions:
     def _may_be_negative(self, name: str) -> bool:
         """Unless it is a statistic, or has just been kept positive."""
         old = self.cut_points.old
-        operator = old.nodes[old.producers[name]].op_type if name in old.producers else ""
-        return name in old.data and not (operator.startswith("Reduce") or operator in {*GUARDING, *POSITIVE, *MOVING})
+        if name not in old.data or name not in old.producers:
+            return name in old.data
+        node = old.nodes[old.producers[name]]
+        if node.op_type in MOVING:
+            return self._may_be_negative(node.input[0])
+        if node.op_type == "Add":
+            return any(map(self._was_negative, node.input))
+        return not (node.op_type.startswith("Reduce") or node.op_type in (*GUARDING, *POSITIVE))
 
     def _may_be_zero(self, name: str) -> bool:
         """Unless it is a constant, or a constant or an exponential has just kept it from that."""

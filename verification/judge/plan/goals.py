@@ -13,6 +13,7 @@ from ...model.traverse import subgraphs
 from ...reference.evaluator import EvaluationError
 from ...reference.ops.control import TooLong
 from ..cut.regions import Region, Regions
+from ..cut.traces import Traces
 from ..cut.watching import first_result
 from ..prepare.inputs.dictionary import THRESHOLDS, numbers_of
 from ..request import Request
@@ -123,6 +124,7 @@ def planned(regions: Regions, request: Request, parts: Sequence[Model]) -> Plan:
             others = with_other_trips(old.model, traces.feeds[0], compared, request.assumptions(old.model))
             plan.trips = [number for feed in others if (number := traced(feed)) is not None]
     nodes = [{first_result(node) for r in changed for node in (r.before, r.after)[side].nodes} for side in (0, 1)]
+    nodes[0] |= _empty_before(changed, traces)
     models = [side.model for side in sides]
     derivation = Derivation(models, nodes, [*map(behind_filters, sides)], traces.definitions)
     sweep = partial(Sweep, old.model, dims=request.dims, assumptions=request.assumptions(old.model))
@@ -143,3 +145,14 @@ def planned(regions: Regions, request: Request, parts: Sequence[Model]) -> Plan:
     if 4 * sum(x.size for x in small.values()) < sum(x.size for x in first.values()):
         plan.start = traced(small) or 0
     return plan
+
+
+def _empty_before(changed: Sequence[Region], traces: Traces) -> set[str]:
+    """The nodes that left an input of these empty on every feed. The sizes at which they give anything are owed."""
+    index = traces.index
+
+    def was_filled(name: str) -> bool:
+        return not all(0 in shapes.get(name, ()) for shapes in traces.shapes)
+
+    empty = [name for region in changed for name in region.inputs if not was_filled(name)]
+    return {first_result(index.nodes[place]) for place in index.cone(empty, was_filled)[0]}

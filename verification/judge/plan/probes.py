@@ -13,6 +13,7 @@ import numpy as np
 
 from ...base.dtypes import is_float
 from ...model.model import SMALL, Array, Feed, Model, Shapes
+from ...model.noise import POOL, START
 from ...model.traverse import all_nodes, reads
 from ..prepare.inputs.decoder import Decoder
 from ..prepare.inputs.dictionary import MOST_NUMBERS, WINDOWS, float_range, numbers_of, telling_numbers
@@ -27,7 +28,7 @@ LONGEST, LONGEST_ATTENDED = 65536, 1024  # the work of attention grows with the 
 OVERRIDES = -1, 0, 1e-3, 100  # times a default
 OVERRIDING_VALUES, OVERRIDING_INTEGERS, OVERRIDING_SIZES = (3.7, -0.3), (3, 7), (1, 5, 19)
 LARGEST_OVERRIDE = 1 << 24
-MOST_ALONE, MOST_TRIPS = 4, 125
+MOST_ALONE, MOST_TRIPS, OTHER_DRAWS = 4, 125, 64
 PADDINGS = "left", "holes", "none", "right"
 # Means and spreads. A mean far from zero also makes all values one sign.
 LADDER = (
@@ -199,12 +200,15 @@ def _unusual(filler: Filler, changed: Model, after: Model, first: Feed) -> Itera
             feed[name] = np.where(is_special, random.choice(specials, shape), first[name]).astype(dtype)
         return feed
 
-    yield from (partial(with_empty_row, name) for name, use in uses.items() if use.special and use.role == Role.MASK)
+    guarded = {name: use for name, use in uses.items() if use.special and use.role == Role.MASK}
+    yield from (partial(with_empty_row, name, use.marks_padding) for name, use in guarded.items())
     hiding = (name for name, use in uses.items() if use.hides and filler.uses[name].hides and first[name].size)
     yield from (partial(with_empty_row, name, -np.inf) for name in hiding)
     if expecting := [name for name, use in uses.items() if use.special and use.role != Role.MASK]:
         for specials in [np.nan], [np.inf], [-np.inf], [np.nan, np.inf, -np.inf]:
             yield from (partial(with_specials, expecting, specials, share) for share in (0, 0.1, 0.5, 1))
+    if START in changed.overridable:
+        yield from (partial(dict, first | {START: np.array(n, np.int64)}) for n in range(1, POOL, POOL // OTHER_DRAWS))
     yield from (partial(dict, first | overrides) for overrides in _overrides(changed, numbers_of([changed, after])))
     if counts_from_the_end(changed, after):
         signed = (name for name, use in uses.items() if use.role == Role.INDEX and first[name].dtype.kind == "i")
@@ -219,7 +223,7 @@ def counts_from_the_end(before: Model, after: Model) -> bool:
 
 def _overrides(model: Model, numbers: Sequence[float]) -> Iterator[Feed]:
     """Other values for the initializers that a caller may replace, and other sizes where those are open."""
-    used = {name for node in all_nodes(model.proto) for name in node.input}
+    used = {name for node in all_nodes(model.proto) for name in node.input} - {START}
     small = {name: x for name, x in model.small_constants.items() if name in model.overridable and name in used}
     stored = (t for name, t in model.initializers.items() if name in model.overridable and name in used)
     defaults = {tensor.name: model.array(tensor) for tensor in stored if math.prod(tensor.dims) <= LARGEST_OVERRIDE}

@@ -66,6 +66,7 @@ class Margin(NamedTuple):
     kind: type
     switch: bool = False
     table: Array | None = None
+    part: tuple[str, int] = "", 0  # of its node: the operator, and the decision's turn
 
     @property
     def way(self) -> int:
@@ -330,7 +331,7 @@ def _shared(every: Mapping[Key, Sequence[tuple[int, Margin]]]) -> set[Key]:
         key
         for key, series in every.items()
         if not series[0][1].switch
-        and any(_is_same_table(series[0][1], other) for other in spellings.get((1 - key.side, _course(series)), ()))
+        and any(_are_alike(series[0][1], other) for other in spellings.get((1 - key.side, _course(series)), ()))
     }
 
 
@@ -338,7 +339,10 @@ def _course(series: Sequence[tuple[int, Margin]]) -> object:
     return tuple((size, abs(margin.value)) for size, margin in series)
 
 
-def _is_same_table(a: Margin, b: Margin) -> bool:
+def _are_alike(a: Margin, b: Margin) -> bool:
+    """The start of a Slice and its end may turn at one size, and do other things beyond it."""
+    if a.part[0] == b.part[0] == "Slice" and (a.part[1] - b.part[1]) % 2:
+        return False
     return a.table is b.table or (a.table is not None and b.table is not None and np.array_equal(a.table, b.table))
 
 
@@ -359,7 +363,8 @@ class _Listening(Watched):
         self._heard += 1
         if (tensor := first_result(self.path[0])) in self.changed:
             for end, margin in enumerate(_margins(decision)):
-                self.margins[Key(self.side, tensor, place, end)] = margin
+                part = self.path[-1].op_type, place.turn
+                self.margins[Key(self.side, tensor, place, end)] = margin._replace(part=part)
 
     def call(self, op: Operation, operands: list[Any], *context: Any, **named: Any) -> Any:
         self._stride = 1.0

@@ -16,7 +16,7 @@ from ...model.model import Model
 from ...reference.evaluator import Evaluation, EvaluationError
 from ...reference.modes import ValuesOnly
 from ...reference.operation import CannotJudge, Definitions
-from ..run.compare.tolerance import relative_gap
+from ..run.compare.gaps import relative_gap
 from .inputs.decoder import Decoder
 from .inputs.made_up import made_up
 from .inputs.roles import Role, uses_of

@@ -13,7 +13,8 @@ from ...reference.modes import RoundedPerNode
 from ..cut.traces import Traces
 from ..finding import Difference, Finding, Measure, differing
 from .compare.device_bound import LARGEST_RATIO
-from .compare.tolerance import FEW_ELEMENTS, largest_gap, loss
+from .compare.gaps import largest_gap, loss
+from .compare.tolerance import FEW_ELEMENTS
 
 APART = 8  # times smaller than the next, channels hold another quantity, such as scores beside boxes
 DEAD = 2.0**-14  # of the largest channel. So small a one carries nothing, and noise of any size would drown it

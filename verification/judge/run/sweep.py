@@ -34,7 +34,7 @@ from ..prepare.inputs.roles import Role
 from ..prepare.interface import misdeclared
 from ..prepare.narrowing.assumptions import constrained
 from ..request import Progress
-from .compare.tolerance import loss, relative_gap
+from .compare.gaps import loss, relative_gap
 from .transposes import with_transposed_products
 
 # The outputs of the original and then of the result, up to the first that rejects the feed.
@@ -314,18 +314,21 @@ class _Sweeper:
                 self.reasons.append(f"a decision turns at {what}, which is too much work; fix a size with --dim")
 
     def coupled(self, inputs: Sweep, numbers: Sequence[int]) -> None:
-        """Dimensions that had one size, and of which none could grow alone, may have to stay equal."""
+        """Dimensions of which none could grow alone may have to stay equal, or in proportion."""
         groups = defaultdict[int, list[Dimension]](list)
         for each in (each for each in inputs.dimensions if not (each.is_several or each.is_apart)):
             if max(self.result.sizes.get(str(each), ()), default=0) <= max(inputs.first_size(each), OWED_SIZES[-1]):
                 groups[inputs.first_size(each)].append(each)
-        for first, group in (each for each in groups.items() if each[1][1:] and self.thorough):
-            left = self.work
-            for size in (size for size in sizes_around(numbers) if size > first):
-                blank = inputs.blank(dict.fromkeys(group, size), 0)
-                if not blank or (left := left - self.costs.of(blank, 0 if self.costs.may_be_linear else size)) < 0:
+        stuck = [each for first, group in groups.items() for each in group if first]
+        for group in dict.fromkeys(tuple(each) for each in (*groups.values(), stuck) if each[1:] and self.thorough):
+            first, left = {each: inputs.first_size(each) or 1 for each in group}, self.work
+            unit = math.gcd(*first.values())
+            for size in (size for size in sizes_around(numbers) if size > unit):
+                point = {each: own // unit * size for each, own in first.items()}
+                blank, length = inputs.blank(point, 0), 0 if self.costs.may_be_linear else max(point.values())
+                if not blank or (left := left - self.costs.of(blank, length)) < 0:
                     break
-                self.compare(inputs.filled(blank), f"{' = '.join(map(str, group))} = {size}")
+                self.compare(inputs.filled(blank), " and ".join(f"{name} = {n}" for name, n in point.items()))
 
     def along(self, inputs: Sweep, dimension: Dimension, numbers: Sequence[int], edges: Edges) -> None:
         apart = inputs.at({dimension: 3}, 2) if dimension.is_apart else None

@@ -14,7 +14,7 @@ from ..finding import Kind
 from ..pair import Pair
 from .compare import device
 from .compare.device import Measurement
-from .compare.tolerance import loss
+from .compare.gaps import loss
 
 MOST_RUN_BYTES = 2 << 30
 FAR_OFF = 0.25  # of an output's size. Float16 loses a few percent through a deep model, and garbage about all of it

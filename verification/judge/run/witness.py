@@ -25,7 +25,8 @@ from ...reference.operation import CannotJudge
 from ...reference.ops.control import TooLong
 from ..cut.regions import Region
 from ..finding import Finding
-from .compare.tolerance import BOUNDS, gross_loss, largest_gap, loss
+from .compare.gaps import gross_loss, largest_gap, loss
+from .compare.tolerance import BOUNDS
 
 NOISE = 1e-12  # of an output's largest value. Float64's own rounding stays below this through any real model
 GROSS = 1 / 8  # of the same. So large a gap in the whole result needs no closer match with the region's own

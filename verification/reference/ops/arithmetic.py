@@ -10,6 +10,7 @@ import scipy
 from ...model.model import Array
 from ..bounded_tensor import EXACT, Tensor, precision
 from ..kinds import (
+    Band,
     Decision,
     Equality,
     Logic,
@@ -128,7 +129,9 @@ def _logic(join: Callable[..., Array], function: Callable[..., Array]) -> Callab
 
 def _clip(op: Operation, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     """A bound that is left out is the end of the type's range, which only an infinity exceeds."""
-    given = x
+    given, ends = x, (low or op.get("min"), high or op.get("max"))
+    if None not in ends:
+        declare(Band(x, *ends))
     for bound, name, choose, sign in (low, "min", np.maximum, -1), (high, "max", np.minimum, 1):
         if bound is not None or name in op.attributes:
             declare(Threshold(given, bound or op.get(name)))

@@ -9,7 +9,7 @@ from onnx import helper
 from ...base.dtypes import is_float
 from ...model.model import Array
 from ..bounded_tensor import Tensor, precision
-from ..kinds import Equality, Extent, Staircase, declare, is_watched
+from ..kinds import Equality, Extent, Staircase, Wrap, declare, is_watched
 from ..operation import Definitions, Operation
 
 
@@ -30,6 +30,8 @@ def _declare(x: Tensor, to: np.dtype[Any]) -> None:
     if to.kind != "b" and is_narrow and (x.dtype.kind in "iu" or (x.unit and to.kind in "iu")):
         last = 2 / precision(to).eps if is_float(to) else ml_dtypes.iinfo(to).max  # type: ignore[no-untyped-call]
         declare(Extent(float(x.value.max(initial=0)) - last))
+        if x.dtype.kind in "iu" and to.kind in "iu" and to.itemsize < min(x.dtype.itemsize, 4):
+            declare(Wrap(x.value.astype(np.float64), to, is_cast=True))
 
 
 def _cast(op: Operation, x: Tensor, like: Tensor | None = None) -> Tensor:

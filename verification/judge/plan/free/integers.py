@@ -198,6 +198,8 @@ def _values(domain: Domain, name: str, rows: Sequence[Array]) -> Array:
     if use.role in (Role.FREE, Role.BOUND) or dtype.kind == "O" or is_hashed:
         every = _all_values(domain, name)
         return _near_constants(domain, *_limits(domain, name)) if every is None else every
+    if use.role == Role.SIZE:
+        return np.arange(use.limit + 1)[::-1]
     owed = [each for each in rows if each.size and each.ndim == 1 and each.dtype.kind in "iu"]
     if owed and (use.role == Role.POSITION or (use.role == Role.INDEX and not use.limit)):
         return np.unique(np.concatenate(owed))

@@ -9,11 +9,11 @@ from itertools import chain, islice, product, zip_longest
 import numpy as np
 
 from ....model.model import SMALL, Feed
-from ....model.traverse import all_nodes
+from ....model.traverse import all_nodes, named_tensors
 from ....reference.ops.declared import has_size_from_data
 from ...prepare.inputs.dictionary import LARGEST, THRESHOLDS, keeps_finite, numbers_of, telling_numbers
 from ...prepare.inputs.roles import Role
-from ...prepare.narrowing.ranges import between
+from ...prepare.narrowing.ranges import between, integer_limits
 from .. import probes
 from .domain import Domain
 
@@ -54,6 +54,7 @@ def _values(domain: Domain, thorough: bool) -> Iterator[Feed]:
         yield from _floats(domain, max(reach, LARGEST))
         yield from _blank_slices(domain)
         yield from _coincidences(domain)
+        yield from _at_stored_numbers(domain)
         yield from _undefined(domain)
         yield from _odd_ones_out(domain)
         yield from _multiples(domain)
@@ -111,19 +112,34 @@ def _other_shapes(domain: Domain) -> Iterator[Feed]:
                 name: np.resize(base[name], shape) for name, shape in longer.items() if sum(varying[name]) == 1
             }
     if any("If" in model.operators for model in region.models):
-        whole = (number for number in range(len(traces.feeds)) if all(traces.has(number, n) for n in region.inputs))
-        distinct = {tuple(traces.shapes[number][name] for name in region.inputs): number for number in whole}
-        smallest = sorted(distinct, key=lambda shapes: sum(map(math.prod, shapes)))[:MOST_SHAPES]
-        yield from (region.feed(distinct[shapes]) for shapes in smallest)
+        yield from _at_other_sizes(domain)
+
+
+def with_remainders(domain: Domain) -> Iterator[Feed]:
+    """Floats of either sign at other sizes. What a stride does with a remainder may show on one side of 0 alone."""
+    for feed, sign in product(_at_other_sizes(domain) if domain.peaks else (), (1, -1)):
+        sizes = {name: domain.random.uniform(0, WIDER * peak, feed[name].shape) for name, peak in domain.peaks.items()}
+        yield feed | {name: np.asarray(sign * x) for name, x in sizes.items()}
+
+
+def _at_other_sizes(domain: Domain) -> Iterator[Feed]:
+    """A traced feed for each of the smallest shapes."""
+    region, traces = domain.region, domain.region.regions.cut_points.traces
+    whole = (number for number in range(len(traces.feeds)) if all(traces.has(number, n) for n in region.inputs))
+    distinct = {tuple(traces.shapes[number][name] for name in region.inputs): number for number in whole}
+    smallest = sorted(distinct, key=lambda shapes: sum(map(math.prod, shapes)))[:MOST_SHAPES]
+    return (region.feed(distinct[shapes]) for shapes in smallest)
 
 
 def _multiples(domain: Domain) -> Iterator[Feed]:
-    """Whole multiples of each whole divisor that the result lacks. At those a quotient lies on the edge of a step."""
+    """Multiples of each whole divisor that the result lacks, and of its half. There a quotient is on a step's edge."""
     old, new = (numbers_of([model], frozenset({"Div", "Mod"})) for model in domain.region.models)
     divisors = [x for x in old if x not in new and x == int(x) != 0 and abs(math.frexp(x)[0]) != 0.5]
     size = max((domain.base[name].size for name in domain.peaks), default=0)
-    for divisor in divisors[:MOST_DIVISORS] if size else ():
-        counts = np.arange(1, max(LARGEST // abs(divisor), MULTIPLES) + 1, dtype=np.float32)
+    for divisor, offset in product(divisors[:MOST_DIVISORS] if size else (), (0, 0.5)):
+        if divisor * offset % 1:
+            continue
+        counts = np.arange(1, max(LARGEST // abs(divisor), MULTIPLES) + 1, dtype=np.float32) - offset
         # First come those that the divisor's rounded reciprocal misses, from below and from above in turn.
         misses = counts * np.float32(divisor) * np.float32(1 / divisor) - counts
         turns = zip_longest(counts[misses < 0], counts[misses > 0], counts[misses == 0])
@@ -212,6 +228,26 @@ def _blank_slices(domain: Domain) -> Iterator[Feed]:
             yield domain.base | long
     for name in islice(floats, MOST_SHAPES if len(floats) > 1 else 0):
         yield domain.base | {name: np.zeros(floats[name].shape)}
+
+
+def _at_stored_numbers(domain: Domain) -> Iterator[Feed]:
+    """Each element on its own channel's threshold, and an integer on both sides of it."""
+    for model in domain.region.models:
+        compared = {name for node in all_nodes(model.proto) if node.op_type in THRESHOLDS for name in node.input}
+        lists = (t for name, t in named_tensors(model.proto) if name in compared and t.data_type != t.STRING)
+        for stored, name in product(islice(map(model.array, lists), MOST_SHAPES), domain.free):
+            given = domain.base[name]
+            fits = all(n in (1, size) for n, size in zip(stored.shape[::-1], given.shape[::-1], strict=False))
+            if stored.size > 1 and stored.ndim <= given.ndim and fits and domain.filler.uses[name].role == Role.FREE:
+                values = np.nan_to_num(np.broadcast_to(stored, given.shape).astype(float), posinf=0, neginf=0)
+                if name in domain.peaks:
+                    yield domain.base | {name: values.clip(-LARGEST, LARGEST)}
+                elif given.dtype.kind in "iu":
+                    near = (
+                        np.clip(np.rint(values) + step, *np.multiply(integer_limits(given.dtype), 1 - 2.0**-52))
+                        for step in (0, 1, -1)
+                    )
+                    yield from (domain.base | {name: np.rint(x).astype(given.dtype)} for x in near)
 
 
 def _coincidences(domain: Domain) -> Iterator[Feed]:

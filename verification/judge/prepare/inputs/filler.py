@@ -62,7 +62,7 @@ class Filler:
     ) -> Any:
         match use.role:
             case Role.MASK:
-                return mask(shape, padding, self.random)
+                return mask(shape, padding, self.random) ^ use.marks_padding
             case Role.INDEX:
                 rows = [size for name, axis in use.tables for size in shapes.get(name, [])[axis:][:1]]
                 unknown = int(self.random.choice([2, 5, 8])) if self.daring else 2

@@ -87,6 +87,7 @@ class Use:
     hides: bool = False  # it is a float that goes into a Softmax which expects a whole row of −∞
     parts: frozenset[str] = frozenset()  # the indices and sizes that give it its role, if they may be only parts of it
     masks: bool = False  # it takes scores out of a Softmax, whatever else it does
+    marks_padding: bool = False  # as a mask it hides where it is true, and not where it is false
 
 
 def has_fixed_scales(model: Model) -> bool:
@@ -184,7 +185,34 @@ class _Uses:
             hides and not whole and role == Role.FREE,
             frozenset(guards if role in (Role.INDEX, Role.SIZE, Role.BOUND) and is_cut else ()),
             Role.MASK in roles,
+            role == Role.MASK and self._slopes(name) == {-1},
         )
+
+    def _slopes(self, name: str) -> set[int]:
+        """The signs with which the scores of each Softmax follow it. One that is not known is 0."""
+        pending, found = [(name, 1)], set[int]()
+        seen = set(pending)
+        for current, sign in pending:
+            for node, slot in self.readers.get(current, ()):
+                if node.op_type == "Softmax" or node.op_type in MASKS:
+                    found.add(sign if node.op_type == "Softmax" or slot in MASKS[node.op_type] else 0)
+                elif (own := sign * self._slope(node, slot)) and (node.output[0], own) not in seen:
+                    seen.add((node.output[0], own))
+                    pending.append((node.output[0], own))
+        return found
+
+    def _slope(self, node: NodeProto, slot: int) -> int:
+        others = [self._uniform(name) for place, name in enumerate(node.input) if place != slot and name]
+        match node.op_type, slot, others:
+            case ("Not" | "Neg", _, _) | ("Sub", 1, _) | ("Equal", _, [0]):
+                return -1
+            case ("Mul", _, [float(factor)]) | ("Div", 0, [float(factor)]):
+                return int(np.sign(np.nan_to_num(factor)))
+            case "Where", 0, [a, b]:
+                return int((b or 0) <= -HIDING) - int((a or 0) <= -HIDING)
+            case ("Add" | "Sub" | "And" | "Or" | "Where", _, _) | ("Equal", _, [1]):
+                return 1
+        return int(node.op_type in MOVING and not slot)
 
     def _is_screened(self, name: str) -> bool:
         """Whether a node looks for NaN or infinities in its values, which may go into and out of any subgraph."""

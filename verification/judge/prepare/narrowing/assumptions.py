@@ -21,13 +21,14 @@ NEARLY_CONSTANT = 1e-4  # of the values' size, or of 1. A smaller spread is nois
 class Padded:
     name: str
     side: str  # right or left
+    marks_padding: bool = False  # with its ones
 
     def __str__(self) -> str:
         return f"{self.name} is padded on the {self.side}"
 
     def imposed(self, x: Array) -> Array:
         rows = np.sort(x, -1)
-        return rows[..., ::-1] if self.side == "right" else rows
+        return rows[..., ::-1] if (self.side == "right") != self.marks_padding else rows
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def assumed(model: Model, feeds: Sequence[Feed], ranges: Ranges, lossy: bool = F
         if arrays and lossy and uses[name].role == Role.POSITION:
             if (last := max(int(array.max()) for array in arrays)) > 0:
                 found.append(Within(name, 0, last))
-        elif arrays and (form := _form(name, arrays, uses[name].role)):
+        elif arrays and (form := _form(name, arrays, uses[name])):
             found.append(form)
     return found
 
@@ -105,16 +106,18 @@ def _ends(values: Array) -> tuple[float, float]:
     return (float(values.min()), float(values.max())) if values.size else (np.inf, -np.inf)
 
 
-def _form(name: str, arrays: list[Array], role: Role) -> Assumption | None:
+def _form(name: str, arrays: list[Array], use: Use) -> Assumption | None:
+    role = use.role
     if arrays[0].dtype.kind == "O":
         return None
     is_stepped = role == Role.MASK or not is_float(arrays[0].dtype)
     steps = [np.diff(array.astype(np.float64)) for array in arrays if array.ndim and is_stepped]
     if role == Role.MASK:
-        if not any(array.any() for array in arrays):
+        if not any((array != use.marks_padding).any() for array in arrays):
             return None
-        sides = (side for side, sign in (("right", -1), ("left", 1)) if all((sign * each >= 0).all() for each in steps))
-        return next((Padded(name, side) for side in sides if steps), None)
+        signs = zip(("right", "left"), (1, -1) if use.marks_padding else (-1, 1), strict=True)
+        sides = (side for side, sign in signs if all((sign * each >= 0).all() for each in steps))
+        return next((Padded(name, side, use.marks_padding) for side in sides if steps), None)
     if not is_float(arrays[0].dtype):
         counts_up = any(each.size for each in steps) and all((each == 1).all() for each in steps)
         return Consecutive(name) if counts_up and role in (Role.POSITION, Role.INDEX) else None

@@ -46,11 +46,12 @@ def with_padding(model: Model, feed: Feed, assumptions: Sequence[Assumption]) ->
     A decoder gets none, since GroupQueryAttention leaves the results for padding open.
     """
     filler = Filler(model)
-    full = [name for name, use in filler.uses.items() if use.role == Role.MASK and (feed[name] == 1).all()]
+    masks = {name: use for name, use in filler.uses.items() if use.role == Role.MASK}
+    full = [name for name, use in masks.items() if (feed[name] == (not use.marks_padding)).all()]
     if not full or Decoder.of(model):
         return None
-    masks = filler.feed({name: list(feed[name].shape) for name in full}, filler.ordinary(0))
-    return constrained(feed | masks, assumptions)
+    padded = filler.feed({name: list(feed[name].shape) for name in full}, filler.ordinary(0))
+    return constrained(feed | padded, assumptions)
 
 
 def over_ranges(

@@ -24,7 +24,7 @@ def guesses(model: Model, names: Container[str], tried: Sequence[Feed]) -> Itera
             continue
         if use.role == Role.MASK and arrays[0].dtype != bool and all(np.isin(x, (0, 1)).all() for x in arrays):
             yield f"{name} holds only 0 and 1"
-        if use.role == Role.MASK and all(x.ndim and x.any(-1).all() for x in arrays):
+        if use.role == Role.MASK and all(x.ndim and (x.astype(bool) ^ use.marks_padding).any(-1).all() for x in arrays):
             yield f"{name} masks no whole row"
         if use.role == Role.INDEX and use.masks:
             yield f"{name} masks no whole row"

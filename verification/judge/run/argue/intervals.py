@@ -31,7 +31,7 @@ from ....reference.ops.reductions import reduced_axes
 from ...cut.watching import MOST_TURNS, Place, first_result
 from ...plan.filters import behind_filters
 from ...plan.free.domain import Interval
-from ...prepare.inputs.roles import MOVING, TESTING
+from ...prepare.inputs.roles import MOVING, SIZES, TESTING
 from ...prepare.narrowing.ranges import integer_limits
 from ..explore.branches import Branch, Scorer, Scores, Way, as_they_are, nearness
 
@@ -254,7 +254,8 @@ class _Rule:
         )
         self.only_first = not any(self.varies[1:])
         # The values of these other operands give the result's shape.
-        is_steered = self.name in {*PICKING, *NORMS, "Resize", "Upsample"} - {"Gather"} and not self.only_first
+        is_steered = self.name in {*PICKING, *NORMS} - {"Gather"} and not self.only_first
+        is_steered |= any(varies for slot, varies in enumerate(self.varies) if slot in SIZES.get(self.name, ()))
         self.is_resized = is_steered or not owner.resized.isdisjoint(names)
         self.has_numbers = all(
             name in owner.numbers if name in known else x is None or np.isfinite(x).all()

@@ -24,7 +24,7 @@ from ....reference.operation import CannotJudge, Definitions, Operation
 from ....reference.ops.control import TooLong
 from ...cut.watching import Place, Watched
 from ...cut.work import Meter
-from ..compare.tolerance import relative_gap
+from ..compare.gaps import relative_gap
 
 SAME = 1e-6  # of an operand's size; folding constants moves it by less
 STIRRED_SIZES, STIRRED_GAP = (0.1, 0.5, 1, 2, 3, 10, 100, 1e4), 1e-4

@@ -17,7 +17,8 @@ import numpy as np
 from ....model.model import Array, Feed
 from ....reference.bounded_tensor import Tensor, in_pieces, tensors_in_pieces
 from ...finding import Difference, Measure
-from .tolerance import BOUNDS, Outputs, alike
+from .gaps import alike
+from .tolerance import BOUNDS, Outputs
 
 LARGEST_RATIO = 1e30  # stands for infinity, which JSON lacks
 Truths = Sequence[tuple[Outputs, Outputs | None]]  # for each feed, the original's outputs and the result's

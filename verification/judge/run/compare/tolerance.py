@@ -18,7 +18,7 @@ import numpy as np
 from ....base.dtypes import is_float
 from ....model.model import Array, Feed, Model
 from ....model.traverse import all_nodes
-from ....reference.bounded_tensor import FLOAT64_NOISE, MASKING, PIECE, Tensor, in_pieces, precision, tensors_in_pieces
+from ....reference.bounded_tensor import FLOAT64_NOISE, PIECE, Tensor, precision, tensors_in_pieces
 from ....reference.evaluator import Evaluation, signature
 from ....reference.kinds import StepListener, watched_by
 from ....reference.modes import ErrorBounded, Mode, OverflowDetector, Perturbed, RoundedPerNode, ValuesOnly, WhereExact
@@ -28,18 +28,18 @@ from ....reference.tolerant_modes import FOLDING_EPS, CalibratedLossTolerance, C
 from ...finding import Difference, Measure
 from ...pair import Pair
 from ...prepare.inputs.roles import has_fixed_scales
+from .exact_ties import differ_at_a_tie
+from .gaps import FAR_SHARE, alike, gross_loss, loss
 
 Outputs = dict[str, Tensor]
 Tolerance = Callable[[str, Tensor, Tensor], Array]  # from an output's name, and what is expected and found
 
 BOUNDS = 4  # errors add in squares, so a bound is like a deviation, and a right result lies within four
-GROSS_LOSS = 0.5  # a region that loses more could hide any fault, unless the user allows an output that much
 HALF = np.dtype(np.float16)
 WHOLE_BY_CHANCE = 1 / 4  # so coarse a last place often makes a rounded constant whole
 LAST_DIGITS = 16  # ulps; more than any folding is forgiven
 FEW_ELEMENTS = 16  # so few may cancel to nearly nothing, and then any loss is large
-# No rounding is believed to explain this share of the largest value in one element, or so many ulps in many elements.
-FAR_SHARE, FAR_ULPS, MANY_ELEMENTS = 1 / 8, 2**10, 0.01
+FAR_ULPS, MANY_ELEMENTS = 2**10, 0.01  # no rounding is believed to explain so many ulps in this share of the elements
 
 
 class Comparison:
@@ -123,6 +123,8 @@ class Comparison:
         is_whole = all(_is_whole(x) for x in self.feed.values() if is_float(x.dtype))
         if not (is_exact or is_whole):
             return None
+        if is_exact and differ_at_a_tie(self.pair, self.feed, expected, found):
+            return self._first(lambda _, a, __: np.asarray(FAR_SHARE * a.peak if a.unit else 0), expected, found)
 
         def is_far(a: Tensor, b: Tensor) -> Array:
             with np.errstate(all="ignore"):
@@ -202,7 +204,7 @@ class Comparison:
 
     def _where_the_original_holds(self, exact: Outputs) -> Outputs:
         """The result in its own types, but exact where the original overflows too. A bound may not show that."""
-        old, found = self._run(self.pair.before, RoundedPerNode()).outputs, dict(self._rounded)
+        old, found = self._rounded_original, dict(self._rounded)
         for name, y in exact.items():
             if y.unit and y.shape == old[name].shape == found[name].shape:
                 is_lost = np.isfinite(self.before.outputs[name].value) & ~np.isfinite(old[name].value)
@@ -228,9 +230,19 @@ class Comparison:
         return self._run(self.pair.after, RoundedPerNode()).outputs
 
     @cached_property
+    def _rounded_original(self) -> Outputs:
+        return self._run(self.pair.before, RoundedPerNode()).outputs
+
+    @cached_property
     def _overflowing(self) -> set[str]:
         self._run(self.pair.before, mode := OverflowDetector(self.pair.irrationals))
         return mode.operators
+
+    def _fails_by_itself(self, name: str) -> Array:
+        """Where the original gives no number. A bound of ∞ only says that it may not, so a run must show it."""
+        exact, own = self.before.outputs[name], self._rounded_original[name].value
+        is_kept = np.isclose(own, exact.value, FAR_SHARE, 0) if own.shape == exact.shape else np.False_
+        return np.asarray(~np.isfinite(exact.value) | (np.isinf(exact.error) & ~is_kept))
 
     def _scores_pass_the_fill(self) -> bool:
         """Whether the original's scores overflow float16, and so fall below the lowest number that hides keys."""
@@ -259,8 +271,7 @@ class Comparison:
             # A gap of 0 is between large integers that float64 cannot tell apart.
             agree = same | ((gap <= allowed) & (gap > 0) & np.isfinite(gap))
         if not (agree | np.isfinite(gap)).all() and self._overflowing:
-            original = self.before.outputs[name]
-            agree |= ~np.isfinite(gap) & (np.isinf(original.error) | ~np.isfinite(original.value))
+            agree |= ~np.isfinite(gap) & self._fails_by_itself(name)
         if not agree.all() and (infinite := [x for x in self.feed.values() if is_float(x.dtype) and np.isinf(x).any()]):
             # The original has lost these elements to an earlier overflow. A −∞ may be a mask's, and then is meant.
             agree |= np.isnan(expected.value) & (np.isinf(found.value) | any(np.isposinf(x).any() for x in infinite))
@@ -282,63 +293,6 @@ def _is_whole(x: Array) -> bool:
 def _fills_float16(x: Array) -> bool:
     """Whether its finite numbers reach up to the end of that type. A mask's −∞ stands among ordinary ones."""
     return 1 / 16 < Tensor(x, x.dtype).peak / precision(HALF).largest <= 1
-
-
-def alike(a: Array, b: Array) -> Array:
-    return np.asarray((a == b) | ((a != a) & (b != b)))
-
-
-def gross_loss(max_loss: float | None) -> float:
-    return max(GROSS_LOSS, max_loss or 0)
-
-
-def loss(truth: Array, found: Array) -> float:
-    """The root mean square of the difference, over that of the truth. Infinite where a number was lost.
-
-    Integers may be labels, whose size means nothing, so they lose no more than the share of them that changed.
-    """
-    changed = np.inf if truth.dtype.kind == "f" else np.count_nonzero(truth != found) / max(truth.size, 1)
-    if truth.dtype.kind in "OU":
-        return changed
-    squares, peak = np.zeros(2), Tensor(truth, truth.dtype).peak
-    with np.errstate(all="ignore"):
-        for _, pieces in in_pieces(truth, found):
-            a, b = (piece[np.isfinite(pieces[0])].astype(np.float64) for piece in pieces)
-            weight = np.minimum(1, peak / np.abs(a)) if peak else 1  # a mask's huge numbers count as ordinary ones
-            squares += np.square(a * weight).sum(), np.square((b - a) * weight).sum()
-    lost = float(np.sqrt(squares[1] / (squares[0] or 1))) if np.isfinite(squares[1]) else np.inf
-    return min(lost, changed)
-
-
-def largest_gap(truth: Array, found: Array) -> float:
-    """Infinite for another shape, other strings, or a number on one side alone."""
-    if truth.shape != found.shape:
-        return np.inf
-    if (same := alike(truth, found)).all() or truth.dtype.kind == "O":
-        return 0 if same.all() else np.inf
-    with np.errstate(all="ignore"):
-        gaps = np.abs(np.asarray(truth, np.float64)[~same] - np.asarray(found, np.float64)[~same])
-    return float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max()) or np.inf  # 0 is between large integers
-
-
-@np.errstate(all="ignore")
-def relative_gap(truth: Array, found: Array) -> float:
-    """The largest gap, as a share of the truth's ordinary size, or of the element itself if that is larger."""
-    if truth.shape != found.shape or not is_float(truth.dtype):
-        return largest_gap(truth, found)
-    if not np.count_nonzero(truth != found):
-        return 0.0
-    widest = _extent(np.subtract(truth, found, dtype=np.float64 if truth.itemsize < 4 else None))
-    if widest < np.inf and (largest := _extent(truth)) < MASKING:  # all are numbers, and none stands apart
-        return widest / largest if largest else np.inf
-    gaps, peak = np.abs(np.subtract(truth, found, dtype=np.float64)), Tensor(truth, truth.dtype).peak
-    gaps = np.where(alike(truth, found), 0, gaps / np.maximum(peak, np.abs(truth), dtype=np.float64))
-    return float(np.nan_to_num(gaps, nan=np.inf, posinf=np.inf).max())
-
-
-def _extent(array: Array) -> float:
-    """The largest magnitude, or NaN if there is one."""
-    return max(float(array.max()), -float(array.min()))
 
 
 def _eps(tensor: Tensor) -> float:
@@ -369,6 +323,9 @@ def _far_apart(a: Tensor, b: Tensor) -> bool:
         share = np.nan_to_num(np.abs(b.value.astype(np.float64) - a.value.astype(np.float64)), posinf=0)
         share /= np.maximum(a.peak, np.nan_to_num(np.abs(a.value.astype(np.float64))))
     # Attributes are float32 even in a float64 model, so a default that is written out moves by that rounding.
+    is_off = share > max(FAR_ULPS * _eps(a), FOLDING_EPS)
+    is_unbounded = np.isinf(a.variances) & (is_off & np.isinf(a.variances)).any()
     return bool(
-        (share > FAR_SHARE).any() or (a.unit and (share > max(FAR_ULPS * _eps(a), FOLDING_EPS)).mean() > MANY_ELEMENTS)
+        (share > FAR_SHARE).any()
+        or (a.unit and is_off.any() and max(is_off.mean(), is_unbounded.mean()) > MANY_ELEMENTS)
     )

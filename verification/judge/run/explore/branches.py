@@ -18,6 +18,7 @@ from ....model import traverse
 from ....model.model import Array, Model
 from ....reference.bounded_tensor import MASKING, Tensor
 from ....reference.kinds import (
+    Band,
     Curve,
     Decision,
     Equality,
@@ -122,6 +123,9 @@ class Scorer:
                 if last < np.inf:
                     yield Way.BELOW, (first + 2 * last) / 3 - low
                 yield Way.ABOVE, high - ((2 * first + last) / 3 if last < np.inf else -1)
+            case Band(x, first, last):
+                (low, high), least, most = ends(x), ends(first)[0], ends(last)[1]
+                yield Way.LIVE, np.where(least < most, np.minimum(high - least, most - low) - TIE, 0)
             case Staircase(x, offset):
                 low, high = (end - offset for end in ends(x))
                 level = self.levels.setdefault(place, np.floor(low))
@@ -156,12 +160,13 @@ class Scorer:
         if isinstance(decision, Overflow | Undefined) or not (isinstance(x, Tensor) and x.unit):
             return []
         usual = 1 if len(shape) > 3 or (self._has_images and len(shape) == 3) else len(shape) - 1
-        is_kink = isinstance(decision, Threshold) and not decision.is_step
+        is_kink = isinstance(decision, Band) or (isinstance(decision, Threshold) and not decision.is_step)
         return [
             axis
             for axis, size in enumerate(shape)
             if (axis == usual and is_kink)
             or (size > 1 and (axis == usual or size not in self.open_sizes) and self._is_width(size))
+            or (axis == len(shape) - 1 and size in self.widths)  # channels may be last, and as many as an open size
         ]
 
     @cached_property

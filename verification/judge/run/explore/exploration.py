@@ -10,7 +10,7 @@ from ....model.model import Feed
 from ...cut.work import Allowance, Meter
 from ...plan.free.domain import Domain
 from ...plan.free.integers import every_position, in_batches, most_runs, owed_integers, wide_integers
-from ...plan.free.values import MOST_DRAWS, around, owed_values
+from ...plan.free.values import MOST_DRAWS, around, owed_values, with_remainders
 from ...prepare.inputs.roles import Role
 from ..argue.intervals import Intervals
 from ..argue.sameness import agree_behind_twins
@@ -107,6 +107,8 @@ def explored(domain: Domain, propose: Callable[[Exploration], None], thorough: b
         if found.differing is not None:
             return found
     shortfall = owed_integers(domain, found.observer.keys, found.differs)
+    if thorough and found.observer.has_strides and found.differing is None:
+        any(map(found.differs, with_remainders(domain)))
     if thorough and found.differing is None:
         _blend(found)
         _stir_masks(found)

@@ -19,7 +19,7 @@ from ...plan.free.integers import FIRST_ROWS, wide_integers
 from ...prepare.inputs.roles import Role
 from ..argue.sameness import without_twin
 from ..compare.equivalence import compare
-from ..compare.tolerance import FAR_SHARE, relative_gap
+from ..compare.gaps import FAR_SHARE, relative_gap
 from .branches import Branch, Scorer, Scores, Way, as_they_are, nearness
 from .coverage import Coverage
 from .edges import Sample, Samples
@@ -54,12 +54,12 @@ class Observer:
         self.obstacle = ""  # the first opaque node that lacked a twin, or why some feed has no result
         self.through_opaque: dict[str, Feed] = {}  # for each opaque node, the first feed on which it ran
         self.steps, self.kinks = Samples(32), Samples(2)
-        self.has_steps = False
+        self.has_steps = self.has_strides = False
         self.compared = 0  # feeds that counted
         self.gap, self._acquitted = 0.0, np.inf
         types = self.region.regions.cut_points.traces.dtypes
-        made = (types[name] for node in self.region.before.own for name in node.output if name in types)
-        self._widest = max((dtype.itemsize for dtype in made if dtype.kind in "iu"), default=0)
+        self._made = {types[name] for node in self.region.before.own for name in node.output if name in types}
+        self._widest = max((dtype.itemsize for dtype in self._made if dtype.kind in "iu"), default=0)
         self.trips, self._base = Trips(), domain.base
         self._kept: tuple[Scope, Scope] = {}, {}
 
@@ -75,7 +75,9 @@ class Observer:
         for scorer, index, kept in zip(self.scorers, self.indexes, self._kept, strict=True):
             width = max(runs[0].narrowest, self._widest) if runs else 0
             try:
-                runs.append(Recording(scorer, index, feed, self.region.regions.terms, self.meter, kept, width))
+                runs.append(
+                    Recording(scorer, index, feed, self.region.regions.terms, self.meter, kept, width, self._made)
+                )
             except (EvaluationError, TooLong):
                 break
             except CannotJudge as error:
@@ -95,6 +97,7 @@ class Observer:
             self.trips.add(old.caps, new.caps, is_usual)
             self.coverage.may_go_on = self.trips.may_go_on
         self.has_steps |= old.has_steps or new.has_steps
+        self.has_strides |= old.has_strides or new.has_strides
         for call in old.opaque:
             self.through_opaque.setdefault(label(call.node), feed)
         if old.steps[1:]:

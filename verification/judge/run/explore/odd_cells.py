@@ -21,7 +21,8 @@ from ....reference.operation import CannotJudge
 from ....reference.ops.control import TooLong
 from ...cut.regions import Region
 from ...prepare.inputs.roles import MIXING
-from ..compare.tolerance import LAST_DIGITS, largest_gap
+from ..compare.gaps import largest_gap
+from ..compare.tolerance import LAST_DIGITS
 
 MOST_CELLS = 1 << 24
 
@@ -47,14 +48,14 @@ def _spoilt_tables(before: Model, after: Model) -> Iterator[tuple[str, Array]]:
     old, new = (dict(_tables(model)) for model in (before, after))
     gathered = {node.input[0] for node in all_nodes(after.proto) if node.op_type == "Gather"}
     for name, table in new.items():
-        others = [
-            x for each in old.values() for x in (each, each.T) if (x.shape, x.dtype) == (table.shape, table.dtype)
-        ]
+        kin = (x for x in old.values() if x.dtype == table.dtype or {x.dtype.kind, table.dtype.kind} <= set("iu"))
+        others = [x for each in kin for x in (each, each.T) if x.shape == table.shape]
         if others and not any(np.array_equal(x, table) for x in others):
             odd = min((_odd(x, table) for x in others), key=np.count_nonzero)
             is_owed = name in gathered and any(x.shape == odd.shape and (x == table)[~odd].all() for x in old.values())
             if 0 < odd.mean() < 1 / 2 and not is_owed:
-                yield name, np.where(odd, np.where(table > 0, -7, 7), table).astype(table.dtype)
+                other = np.where(table > 0, -7, 7) if is_float(table.dtype) else table ^ 1
+                yield name, np.where(odd, other, table).astype(table.dtype)
 
 
 def _tables(model: Model) -> Iterator[tuple[str, Array]]:
@@ -63,13 +64,15 @@ def _tables(model: Model) -> Iterator[tuple[str, Array]]:
         if (
             name in picked
             and FEW_NUMBERS < np.prod(tensor.dims) <= MOST_CELLS
-            and is_float((x := model.array(tensor)).dtype)
+            and (is_float((x := model.array(tensor)).dtype) or x.dtype.kind in "iu")
         ):
             yield name, x
 
 
 def _odd(old: Array, new: Array) -> Array:
     """Where the new one is not the usual multiple of the old one. What is tiny may have been flushed to 0."""
+    if not is_float(old.dtype):
+        return np.asarray(new != old)
     ulps, samples = LAST_DIGITS * precision(old.dtype).eps, slice(None, None, old.size // 1024 + 1)
     with np.errstate(all="ignore"):
         ratios = new.ravel()[samples] / old.ravel()[samples].astype(np.float64)

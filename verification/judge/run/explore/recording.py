@@ -1,5 +1,7 @@
 """Runs one side of a region by value, and notes what it decided on the way."""
 
+from collections.abc import Container
+
 import numpy as np
 
 from ....model.index import Index
@@ -34,11 +36,21 @@ class Recording(Watched):
     """It notes only what depends on the inputs' values. Of a lossy rewrite's opaque nodes it notes stored operands.
 
     Integer arithmetic owes a wrap only in a type that is narrower than `judged_width`, which is the original's widest.
+    A Cast of what it has computed owes one in a type that is not among the original's `known_types`.
     """
 
     def __init__(
-        self, scorer: Scorer, index: Index, feed: Feed, terms: Terms, meter: Meter, kept: Scope, judged_width: int
+        self,
+        scorer: Scorer,
+        index: Index,
+        feed: Feed,
+        terms: Terms,
+        meter: Meter,
+        kept: Scope,
+        judged_width: int,
+        known_types: Container[object],
     ) -> None:
+        self.known_types = known_types
         self.judged_width, self.narrowest = judged_width, 8  # in bytes, of its integer arithmetic
         self.scorer, self.index, self.lossy = scorer, index, terms.lossy
         self.scores, self.opaque = Scores(), list[Call]()
@@ -47,10 +59,12 @@ class Recording(Watched):
         self.steps = [np.zeros(0)]  # the margins of the steps that floats go into
         self.kinks = [np.zeros(0)]
         self.has_steps = False  # of floats or of integers
+        self.has_strides = False
         self._truths: dict[int, tuple[Tensor, Array]] = {}  # by its id, each condition and its margin
         super().__init__(index.model, feed, terms.definitions, meter, kept)
 
     def note(self, place: Place, decision: Decision) -> None:
+        self.has_strides |= isinstance(decision, Stride) and decision.step != 1
         if isinstance(decision, Extent | Stride) or first_result(self.path[0]) not in self.index.data:
             return
         node = self.path[-1]
@@ -66,6 +80,9 @@ class Recording(Watched):
                 self.lookups.append(
                     (Branch(self.scorer.side, label(node), place._replace(trip=0), Way.READS), decision)
                 )
+            case Wrap(_, dtype, is_cast=True):
+                if self.scorer.side and dtype not in self.known_types and node.input[0] not in self.model.inputs:
+                    self._score(place, decision)
             case Wrap(_, dtype):
                 self.narrowest = min(self.narrowest, dtype.itemsize)
                 if dtype.itemsize < self.judged_width:

@@ -21,7 +21,7 @@ from ....reference.ops.control import TooLong
 from ...cut.watching import Place, Watched
 from ...cut.work import Allowance, Meter
 from ...plan.free.domain import Domain
-from ..compare.tolerance import alike
+from ..compare.gaps import alike
 
 FEWEST_TIES, MOST_TIES, TIE_WORK = 2, 12, 1e7
 SECANTS = 3
