@@ -114,7 +114,7 @@ CROSSED = {
         folded=np.arange(24) // 3,
     ),
 }
-FAR_IN = {
+TOO_LONG = {
     "the wrong end of a long input": both(
         "e = Slice(x, {}, [0])" + ATTENDING, "[-70000], [9000000000]", "[0], [70000]", ROWS
     ),
@@ -124,6 +124,8 @@ FAR_IN = {
         "Identity(r)",
         ROWS,
     ),
+}
+FAR_IN = {
     "a count that outgrows a table": both(
         "l = MatMul(x, w) k = Greater(l, 0.) i = Cast<to = 7>(k) n = ReduceSum<keepdims = 0>(i) {}",
         "y = Range(0, n, 1)",

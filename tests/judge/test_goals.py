@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from crossed_faults import CROSSED, FAR_IN
+from crossed_faults import CROSSED, FAR_IN, TOO_LONG
 from edge_faults import BEHIND_EDGES, ON_EDGES
 from onnx import numpy_helper
 from unseen_faults import OUT_OF_REACH, UNSEEN
@@ -34,7 +34,24 @@ def test_a_hidden_fault_is_found(name):
 def test_a_fault_whose_witness_is_hard_to_find_does_not_pass(name):
     judgement = checked(*HARD_TO_FIND[name])
     assert [str(each.kind) for each in judgement.findings] in (["wrong"], [])
-    assert judgement.findings or re.search("differs on|not explored|never|cannot follow|tried only", judgement.unmet[0])
+    assert judgement.findings or re.search("differs on|not explored|never|cannot follow", judgement.unmet[0])
+
+
+@pytest.mark.parametrize("name", TOO_LONG)
+def test_an_edge_that_is_too_much_work_stays_open(name, monkeypatch):
+    monkeypatch.setattr(sweep, "MOST_WORK", 1e7)
+    assert "a decision turns at sizes near 70" in checked(*TOO_LONG[name]).unmet[0].replace("69999", "70000")
+
+
+@pytest.mark.parametrize(
+    ("sides", "halving", "passes"), [("Sigmoid", 2, True), ("Sigmoid", 2.001, False), ("Tanh", 2, False)]
+)
+def test_boxes_are_the_same_by_their_centres_as_by_their_corners(sides, halving, passes):
+    corners = f"h = Div(w, {halving:.3f}) p = Sub(c, h) q = Add(c, h) b = Concat<axis = 2>(p, q) y = NonMaxSuppression"
+    centres = "b = Concat<axis = 2>(c, w) y = NonMaxSuppression<center_point_box = 1>"
+    signature = "(float[1, 6, 2] c, float[1, 6, 2] l, float[1, 1, 6] s) => (int64[k, 3] y)"
+    bodies = (f"w = {sides}(l) {each}(b, s, [4], t)" for each in (corners, centres))
+    assert checked(*pair(*bodies, signature, t=np.float32([0.5]))).verdict.passed == passes
 
 
 def test_tokens_that_make_a_mask_are_said_to_hide_no_whole_row():

@@ -10,7 +10,7 @@ import judge_boundaries
 from fusecheck.verification.judge import judge
 from fusecheck.verification.judge.cut import cut_points
 from fusecheck.verification.judge.run import on_runtimes, refine, witness
-from fusecheck.verification.judge.run.compare import device, device_bound, equivalence, tolerance
+from fusecheck.verification.judge.run.compare import device, device_bound, equivalence, gaps, tolerance
 from fusecheck.verification.reference import bounded_tensor, modes, tolerant_modes
 
 CONSTANTS = [
@@ -19,7 +19,7 @@ CONSTANTS = [
     (tolerant_modes, "NOISE", bounded_tensor.Precision(1e-9, 1e-150, float("inf"))),
     (tolerance, "FLOAT64_NOISE", 2.5e-12),
     (tolerance, "BOUNDS", 40),
-    (tolerance, "GROSS_LOSS", 0.99),
+    (gaps, "GROSS_LOSS", 0.99),
     (witness, "NOISE", 1e-3),
     (witness, "GROSS", 1e30),
     (device_bound, "BOUNDS", 6),

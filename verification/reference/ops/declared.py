@@ -35,6 +35,7 @@ from .activations import FLAT_EXP, sigmoid
 from .movement import constant_value, looks_up
 from .reductions import reduced_axes
 
+IN_THE_OPERANDS = frozenset({"center_point_box"})  # attributes that an opaque node declares through its operands
 Declaration = Callable[..., Any]  # from an Operation and its operands to None, or to the first operand to go on with
 
 
@@ -48,7 +49,7 @@ def declared(op: Operation, operands: list[Any]) -> list[Any]:
 
 def has_size_from_data(node: NodeProto) -> bool:
     """Whether the shape of a result may depend on the values of any operand."""
-    return KINDS.get(qualified(node)) in (_filter, _unique) or node.op_type == "NonMaxSuppression"
+    return KINDS.get(qualified(node)) in (_filter, _suppression, _unique)
 
 
 def keys_of(node: NodeProto) -> Array:
@@ -139,6 +140,15 @@ def _weighted_loss(_: Operation, x: Tensor, target: Tensor, weights: Tensor | No
 def _filter(op: Operation, x: Tensor, condition: Tensor | None = None) -> None:
     if (kept := condition or x).dtype.kind != "O":
         declare(Equality(kept, 0))
+
+
+def _suppression(op: Operation, boxes: Tensor, *others: Tensor | None) -> None:
+    """It is opaque, but boxes are the same whether their corners or their centres are given, and in either order."""
+    require(boxes.shape[2:] == (4,), f"its boxes have the shape {boxes.shape}")
+    a, b = boxes.value[..., :2], boxes.value[..., 2:]
+    ends = np.stack([a - b / 2, a + b / 2] if op.get("center_point_box") else [np.minimum(a, b), np.maximum(a, b)])
+    turned = ends[..., ::-1] if ends[..., 0].sum() > ends[..., 1].sum() else ends
+    declare(Opaque([boxes.like(turned), *others]))
 
 
 def _unique(*_: Any) -> None:
@@ -268,6 +278,7 @@ KINDS: dict[str, Declaration] = {
     "DepthToSpace": lambda op, _: declare(Stride(1 / op.get("blocksize", 1))),
     "GatherElements": _gather,
     "Mod": _remainder,
+    "NonMaxSuppression": _suppression,
     "OneHot": _one_hot,
     "ReduceProd": _product,
     "Shrink": _shrink,

@@ -22,6 +22,7 @@ from ....reference.kinds import Decision, Opaque
 from ....reference.modes import ValuesOnly
 from ....reference.operation import CannotJudge, Definitions, Operation
 from ....reference.ops.control import TooLong
+from ....reference.ops.declared import IN_THE_OPERANDS
 from ...cut.watching import Place, Watched
 from ...cut.work import Meter
 from ..compare.gaps import relative_gap
@@ -39,7 +40,7 @@ class Call(NamedTuple):
 def settings_of(node: NodeProto, model: Model) -> bytes:
     """Its operator and attributes, but for those that have their defaults."""
     defaults = schema_of(node.op_type, opset(model.proto))[1] if qualified(node) == node.op_type else {}
-    attributes = [a for a in node.attribute if a != defaults.get(a.name)]
+    attributes = [a for a in node.attribute if a != defaults.get(a.name) and a.name not in IN_THE_OPERANDS]
     return signature(NodeProto(op_type=node.op_type, domain=node.domain, attribute=attributes))
 
 
