@@ -14,8 +14,9 @@ from fusecheck.verification.judge.cut.watching import Watched
 from fusecheck.verification.judge.cut.work import Meter
 from fusecheck.verification.judge.run import sweep
 from fusecheck.verification.model.model import Model
-from fusecheck.verification.reference.evaluator import rejection
+from fusecheck.verification.reference.evaluator import Evaluation, rejection
 from fusecheck.verification.reference.kinds import Extent, Lookup
+from fusecheck.verification.reference.modes import ValuesOnly
 from fusecheck.verification.reference.ops import declared
 from fusecheck.verification.reference.registry import OPERATORS
 from hidden_faults import RIGHT, WRONG, pair
@@ -138,3 +139,11 @@ def test_a_nan_that_the_original_gets_from_its_own_overflow_accuses_nobody():
     cast = "b = Mul(x, 30.) h = Cast<to = 10>(b) f = Cast<to = 1>(h) "
     models = pair(cast + "m = Mul(f, k) y = Tanh(m)", cast + "m = Where(c, f, 0.) y = Tanh(m)", k=odd, c=odd > 0)
     assert not checked(*models).findings
+
+
+def test_a_result_that_is_left_out_does_not_become_an_operand():
+    between = 'n, "", r = LayerNormalization(x, w) c = {} y, "", s = LayerNormalization(c, w)'
+    models = pair(between.format('Clip(n, "", 1.)'), between.format("Min(n, 1.)"), w=np.ones(8, "f4"))
+    feed = {"x": np.arange(16, dtype="f4").reshape(2, 8)}
+    old, new = (Evaluation(Model(each), feed, ValuesOnly()).outputs["y"].value for each in models)
+    assert np.array_equal(old, new)

@@ -126,6 +126,7 @@ class Evaluator:
             settled = partial(self.mode.settled, fields.operator, [x for x in operands if isinstance(x, Tensor)])
             results = [settled(y) if isinstance(y, Tensor) else y for y in results[: len(fields.outputs)]]
         scope.update(zip(fields.outputs, results, strict=False))
+        scope.pop("", None)  # a result that is left out is not an operand that is left out
 
     def _is_rejection(self, op: Operation, operands: list[Any], error: Exception) -> bool:
         if isinstance(error, InvalidInput):
