@@ -1,10 +1,15 @@
 """Whether two models compute the same in float64, on every one of their inputs."""
 
+from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
+from tempfile import TemporaryFile
 
-from ....model.model import Feed
+import numpy as np
+
+from ....model.model import Array, Feed
 from ....reference.evaluator import Evaluation, EvaluationError, why_unknown
 from ....reference.modes import ErrorBounded
 from ....reference.nn.products import sharing_products
@@ -15,6 +20,7 @@ from ...pair import Pair
 from .tolerance import Comparison, Outputs
 from .unexplained_loss import unexplained_loss
 
+MOST_BYTES = 32 << 20  # of a result that stays in memory
 Counts = Callable[[int, Finding], bool]  # whether what was found on the input of this index counts
 
 
@@ -38,7 +44,7 @@ class Equivalence:
 @sharing_products()
 def compare(pair: Pair, counts: Counts = lambda *_: True) -> Equivalence:
     """Compare on each feed and each probe, up to the first finding that `counts`."""
-    result, numbers = Equivalence(by_itself=pair.terms.lossy), dict[str, int]()
+    result, numbers = Equivalence(by_itself=pair.terms.lossy), Counter[str]()
     for index, feed in enumerate(chain(pair.feeds, pair.probes)):
         is_feed = index < len(pair.feeds)
         try:
@@ -58,11 +64,8 @@ def compare(pair: Pair, counts: Counts = lambda *_: True) -> Equivalence:
         if finding:
             result.excused = result.excused or finding
             result.by_itself |= is_feed
-        for name, tensor in before.outputs.items():
-            if not tensor.value.size and pair.terms.empty:
-                numbers[name] = 1
-            elif tensor.value.size:
-                numbers[name] = numbers.get(name, 0) + int((tensor.value == tensor.value).sum())
+        numbers.update(_numbers(before.outputs, pair.terms.empty))
+        del before  # or two inputs' tensors would be held at once
     result.elements = sum(numbers.values())
     if not result.elements:
         result.unjudged = "the original gives only NaN, or nothing, on these inputs"
@@ -71,6 +74,25 @@ def compare(pair: Pair, counts: Counts = lambda *_: True) -> Equivalence:
     if result.by_itself:
         result.truths = [(after, after) for _, after in result.truths if after]
     return result
+
+
+def _numbers(outputs: Outputs, may_be_empty: bool) -> dict[str, int]:
+    """How many elements of each are not NaN. One that is empty counts only if it may be."""
+    values = ((name, y.value) for name, y in outputs.items())
+    return {name: int(np.count_nonzero(x == x)) if x.size else 1 for name, x in values if x.size or may_be_empty}
+
+
+def _set_aside(outputs: Outputs) -> None:
+    """Truths wait for the devices while the probes are compared, so large ones wait in a file."""
+    for y in (y for y in outputs.values() if y.unit and y.value.nbytes > MOST_BYTES):
+        y.value, y.variance = _on_disk(y.value), 0.0 if y.is_exact else _on_disk(y.variances)
+
+
+def _on_disk(array: Array) -> Array:
+    with suppress(OSError), TemporaryFile() as file:
+        array.tofile(file)
+        return np.asarray(np.memmap(file, array.dtype, "c", shape=array.shape))
+    return array
 
 
 def _hidden_in_loss(pair: Pair, result: Equivalence) -> Finding | None:
@@ -108,6 +130,8 @@ def _on_one_input(pair: Pair, feed: Feed, before: Evaluation, overall: Equivalen
         finding = None if before.unknown else Finding(Kind.INVALID, gist(str(error)), f"In the result, {error}.")
     if is_probe and result.unjudged and (result.undefined or not comparison):
         overall.unprobed = f"the two cannot be compared on some probe: {result.unjudged}"
+    for outputs in () if is_probe else (before.outputs, after or {}):
+        _set_aside(outputs)
     if not before.unknown:
         result.truths.append((before.outputs, after))
     return finding
