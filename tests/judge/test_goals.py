@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from crossed_faults import CROSSED, FAR_IN, TOO_LONG
 from edge_faults import BEHIND_EDGES, ON_EDGES
+from guessed_faults import COMPUTED, GUESSED
 from onnx import numpy_helper
 from unseen_faults import OUT_OF_REACH, UNSEEN
 
@@ -23,7 +24,7 @@ from hidden_faults import RIGHT, WRONG, pair
 from rewrite_pairs import OPEN
 from support import checked
 
-FOUND, HARD_TO_FIND = WRONG | UNSEEN | ON_EDGES | CROSSED, OUT_OF_REACH | BEHIND_EDGES | FAR_IN
+FOUND, HARD_TO_FIND = WRONG | UNSEEN | ON_EDGES | CROSSED | GUESSED, OUT_OF_REACH | BEHIND_EDGES | FAR_IN | COMPUTED
 
 
 @pytest.mark.parametrize("name", FOUND)
@@ -35,7 +36,9 @@ def test_a_hidden_fault_is_found(name):
 def test_a_fault_whose_witness_is_hard_to_find_does_not_pass(name):
     judgement = checked(*HARD_TO_FIND[name])
     assert [str(each.kind) for each in judgement.findings] in (["wrong"], [])
-    assert judgement.findings or re.search("differs on|not explored|never|cannot follow", judgement.unmet[0])
+    assert judgement.findings or re.search(
+        "differs on|clearly differ|not explored|never|cannot follow", judgement.unmet[0]
+    )
 
 
 @pytest.mark.parametrize("name", TOO_LONG)

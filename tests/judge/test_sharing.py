@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 
 from fusecheck.verification.judge.cut import ahead
-from fusecheck.verification.judge.run import transposes
+from fusecheck.verification.judge.run import swept_models
 from fusecheck.verification.judge.run.argue import arguments
 from fusecheck.verification.model.model import Model
 from hidden_faults import W, pair
@@ -64,9 +64,9 @@ def test_twins_that_need_a_wider_region_share_its_exploration():
 
 @pytest.mark.parametrize(("reader", "is_folded"), [("MatMul(x, t)", True), ("MatMul(t, t)", False)])
 def test_a_product_with_a_transposed_matrix_is_swept_without_the_transpose(reader, is_folded, monkeypatch):
-    monkeypatch.setattr(transposes, "LARGE", 0)
+    monkeypatch.setattr(swept_models, "LARGE", 0)
     proto, _ = pair(*[f"t = Transpose(w) y = {reader}"] * 2, "(float[8, 8] x) => (float[8, 8] y)", w=W)
-    quicker = transposes.with_transposed_products(Model(proto))
+    quicker = swept_models.with_transposed_products(Model(proto))
     assert ("Transpose" not in quicker.operators) == is_folded
     sessions = (onnxruntime.InferenceSession(each.SerializeToString()) for each in (proto, quicker.proto))
     np.testing.assert_allclose(*(each.run(None, {"x": W})[0] for each in sessions), atol=1e-5)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
 from onnx import NodeProto
 
 from ...base.dtypes import is_float
@@ -131,7 +132,12 @@ class Regions:
             if node.op_type in POSITIVE:
                 return False
             if node.op_type in GUARDING and len(varying) < len([*filter(None, node.input)]):
-                return node.op_type == "Add" and self._was_negative(varying[0])
+                if node.op_type == "Add":
+                    return self._was_negative(varying[0])
+                floor = (
+                    node.input[1] if node.op_type == "Clip" else next(filter(lambda x: x not in old.data, node.input))
+                )
+                return not floor or not np.all(folded(old.model).get(floor, 1) > np.zeros(()))
             if node.op_type not in KEEPING_SIGNS:
                 return True
             name = node.input[0]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, takewhile
+from typing import Any
 
 import numpy as np
 from onnx import NodeProto
@@ -13,11 +14,12 @@ from ...model import traverse
 from ...model.index import Index, Numbering
 from ...model.model import Array, Feed, Model
 from ...reference.bounded_tensor import Tensor, precision
-from ...reference.evaluator import Evaluation, EvaluationError
+from ...reference.evaluator import Evaluation, EvaluationError, why_unknown
 from ...reference.modes import ValuesOnly
-from ...reference.operation import CannotJudge
+from ...reference.operation import CannotJudge, Operation
 from ...reference.ops.control import TooLong
 from ...reference.registry import OPERATORS
+from ...reference.weights import Weights
 from ..cut.regions import MOST_LISTED
 from ..cut.work import EXACT_COMPARISON, Meter, Metered
 from ..finding import Diagnosis, Finding
@@ -114,8 +116,17 @@ def _narrowed(finding: Finding, node: NodeProto, before: Model) -> Finding:
 
 def _evaluation(model: Model, pair: Pair, meter: Meter) -> Evaluation | None:
     with suppress(EvaluationError, CannotJudge, TooLong, MemoryError):  # an edit may make nonsense
-        return Metered(model, pair.feeds[0], pair.terms.definitions, meter)
+        return _Edited(model, pair.feeds[0], pair.terms.definitions, meter)
     return None
+
+
+class _Edited(Metered):
+    """An edit that leaves a node undefined explains nothing, so no time is spent on a stand-in for its weights."""
+
+    def _stand_in(self, op: Operation, operands: list[Any]) -> list[Tensor]:
+        if isinstance(next((x for x in operands if isinstance(x, Tensor) and x.unit), None), Weights):
+            raise CannotJudge(why_unknown(op.node))
+        return super()._stand_in(op, operands)
 
 
 class _Trial:

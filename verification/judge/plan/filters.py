@@ -23,10 +23,16 @@ def filters(index: Index, tensors: Iterable[str]) -> list[str]:
     return [node.output[0] for node in nodes if has_size_from_data(node) and index.is_computing(node)]
 
 
-def behind_filters(index: Index) -> set[str]:
+def behind_filters(index: Index, with_cuts: bool = False) -> set[str]:
+    """`with_cuts`, a Slice or a Range whose ends follow from the data is one too."""
     behind = set[str]()
     for node, reads in zip(index.nodes, index.reads, strict=True):
-        if has_size_from_data(node) or not behind.isdisjoint(reads):
+        is_cut = (
+            with_cuts
+            and node.op_type in ("Range", "Slice")
+            and not index.data.isdisjoint(node.input[node.op_type == "Slice" :])
+        )
+        if is_cut or has_size_from_data(node) or not behind.isdisjoint(reads):
             behind.update(node.output)
     return behind
 

@@ -24,6 +24,7 @@ from .compare.equivalence import Equivalence, compare
 from .witness import WitnessSearch
 
 CLEARLY_MORE = 1.2  # times the loss, as where AWQ has moved a scale from a norm into the weights behind it
+LAYER = 8  # nodes. Regions of fewer may change alike by chance
 WIDENINGS = 3  # a budget: a difference that is not cancelled by then needs a witness all the same
 
 
@@ -57,7 +58,7 @@ def judge_regions(regions: Regions) -> Iterator[RegionVerdict]:
 
 
 def _refined(regions: Regions, first_verdicts: Ahead[RegionVerdict]) -> Iterator[RegionVerdict]:
-    absorbed: set[tuple[Cut, ...]] = set()
+    absorbed, hopeless = set[tuple[Cut, ...]](), set[str]()
     whole = cache(partial(_as_one_region, regions))
     for cuts in (cuts for cuts in first_verdicts.ends if cuts not in absorbed):
         judged = first_verdicts[cuts]
@@ -66,11 +67,13 @@ def _refined(regions: Regions, first_verdicts: Ahead[RegionVerdict]) -> Iterator
         if not judged.equivalence.finding:
             yield judged
             continue
-        wider = _widened(judged.region)
+        # The verdict stands once a region is faulty, and a layer like that one still needs a witness of its own.
+        wider = None if judged.region.change in hopeless else _widened(judged.region)
         if not (wider and any(_differs(regions, end, wider) for end in wider.ends if end != cuts)):
             judged = _witnessed(judged, whole, bool(wider))
             if judged.finding:
                 regions.has_fault = True
+                hopeless.update([] if wider or len(judged.region.before.own) < LAYER else [judged.region.change])
                 yield judged
                 continue
         if wider:

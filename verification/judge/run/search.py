@@ -21,13 +21,20 @@ from .argue.arguments import Arguments, Proposer
 from .compare import device
 from .compare.equivalence import compare
 from .sweep import Swept, swept
+from .swept_models import with_cuts
 
 
 def sweep_sizes(models: Sequence[Model], plan: Plan, request: Request, ledger: Ledger) -> Swept:
     """Its suspects become probes."""
     if not any(plan.thorough or inputs.dimensions or inputs.counting for inputs, _ in plan.sweeps):
         return Swept()
-    found = swept(models, plan, request.cpu, request.budget.sweeping_work, request.progress)
+    found = swept(
+        with_cuts(models, plan.regions) if plan.thorough else models,
+        plan,
+        request.cpu,
+        request.budget.sweeping_work,
+        request.progress,
+    )
     for feed in found.suspects:
         with suppress(EvaluationError, TooLong):
             plan.regions.cut_points.traces.add(feed)

@@ -35,7 +35,7 @@ from ..prepare.interface import misdeclared
 from ..prepare.narrowing.assumptions import constrained
 from ..request import Progress
 from .compare.gaps import loss, relative_gap
-from .transposes import with_transposed_products
+from .swept_models import with_transposed_products
 
 # The outputs of the original and then of the result, up to the first that rejects the feed.
 Runner = Callable[[Feed], Iterator[Feed]]

@@ -11,6 +11,7 @@ from ...model.model import Array
 from ..bounded_tensor import EXACT, Tensor, precision
 from ..kinds import (
     Band,
+    Curve,
     Decision,
     Equality,
     Logic,
@@ -147,6 +148,8 @@ def _pow(_: Operation, x: Tensor, exponent: Tensor) -> Tensor:
     if is_watched() and exponent.value.size > 1:  # a power of a decay leaves its type, one way or the other
         logarithm = np.abs(exponent.value * np.log(np.abs(np.where(x.value, x.value, 1))))
         declare(Overflow(x.like(logarithm), np.log(precision(x.dtype).largest)))
+    if is_watched() and x.fixed and not exponent.fixed:  # it is an exponential
+        declare(Curve(x.like(exponent.value * np.log(np.abs(x.value))), FLAT_EXP, np.inf))
     whole = exponent.value.item() if exponent.shape == () and exponent.value in (2, 3) else 0  # many times faster
     y = x.apply(lambda v: (v * v if whole == 2 else v * v * v) if whole else np.power(v, exponent.value), smooth)
     if x.unit is EXACT and exponent.is_exact:

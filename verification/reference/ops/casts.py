@@ -30,7 +30,7 @@ def _declare(x: Tensor, to: np.dtype[Any]) -> None:
     if to.kind != "b" and is_narrow and (x.dtype.kind in "iu" or (x.unit and to.kind in "iu")):
         last = 2 / precision(to).eps if is_float(to) else ml_dtypes.iinfo(to).max  # type: ignore[no-untyped-call]
         declare(Extent(float(x.value.max(initial=0)) - last))
-        if x.dtype.kind in "iu" and to.kind in "iu" and to.itemsize < min(x.dtype.itemsize, 4):
+        if x.dtype.kind in "iu" and to.kind in "iu" and to.itemsize < x.dtype.itemsize:
             declare(Wrap(x.value.astype(np.float64), to, is_cast=True))
 
 

@@ -12,7 +12,6 @@ from ....model.traverse import qualified, reads
 from ....reference.bounded_tensor import Tensor
 from ....reference.ops.movement import MOVES
 from ...cut.regions import Region
-from ...cut.twins import longest_new_axis
 from ...prepare.inputs.filler import Filler
 from ...prepare.inputs.roles import MIXING, Role, Use, uses_of
 from ...prepare.narrowing.assumptions import Assumption, constrained
@@ -44,7 +43,6 @@ class Domain:
         self.base, self.filler = region.feed(number), Filler(region.models[0], daring=True)
         known = (each for each in region.regions.uses.items() if each[0] in self.filler.uses)
         self.filler.uses |= {name: use for name, use in known if self._is_bound_by(use)}
-        self.filler.uses |= self._lengths_of_tables()
         read = self.base.keys() - region.measured
         self.free = [name for name in self.filler.uses if name in read and self._is_free(name)]
         self.random, self.open_sizes = self.filler.random, region.regions.cut_points.traces.open_sizes(number)
@@ -53,14 +51,6 @@ class Domain:
         """Not if only a part of the input is an index or a size, and the region does not lead there."""
         leading = self.region.before.index.sources(use.parts) | use.parts
         return not use.parts or any(cut.before in leading for cut in self.region.cuts)
-
-    def _lengths_of_tables(self) -> dict[str, Use]:
-        """A count that follows from the data may outgrow a table that the result has in its place."""
-        region, uses = self.region, self.filler.uses
-        sizes = (name for name in region.inputs if name in self.base and name in uses and uses[name].role == Role.SIZE)
-        counts = [name for name in sizes if self.base[name].size == 1 and name in region.before.index.producers]
-        rows = longest_new_axis(region) if counts and "Slice" in region.after.operators else 0
-        return {name: Use(Role.SIZE, rows + 1) for name in counts if rows and self.base[name].dtype.kind in "iu"}
 
     def _is_free(self, name: str) -> bool:
         """Not a mask or a size that the model derives, nor what goes into one that only one side reads."""
@@ -78,10 +68,14 @@ class Domain:
         if is_float(array.dtype):
             picks_rows = any(node.op_type in MIXING and name in node.input for node in region.before.own)
             return picks_rows or not region.regions.is_derived_mask(name)
-        if role == Role.BOUND or (role == Role.SIZE and name in self._lengths_of_tables()):
-            return region.regions.depends_on_floats(name)
+        if role in (Role.BOUND, Role.POSITION, Role.MASK) or (role == Role.SIZE and array.size == 1):
+            return self.follows_floats(name)
         is_mask = array.dtype == bool and array.size > 1 and region.regions.is_derived_mask(name)
         return role in (Role.FREE, Role.INDEX, Role.DIVISOR) and (not is_mask or self._meets_another_mask(name))
+
+    def follows_floats(self, name: str) -> bool:
+        """Whether the model computes it from floats. Its use then says nothing of the values that it can take."""
+        return name in self.region.before.index.producers and self.region.regions.depends_on_floats(name)
 
     def _meets_another_mask(self, name: str) -> bool:
         """Masks that follow from different inputs may hold together, however seldom they were seen to."""

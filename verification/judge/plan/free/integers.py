@@ -1,9 +1,10 @@
 """The integers that a region owes: every changed row of a table, every key, and every value of a narrow type."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, combinations, islice
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ....model import traverse
 from ....model.model import Array, Feed
 from ....reference.evaluator import rejection
 from ....reference.ops.declared import keys_of
-from ...cut.twins import longest_new_axis
+from ...cut.twins import changes_weights, longest_new_axis
 from ...prepare.inputs.dictionary import MOST_NUMBERS, numbers_of
 from ...prepare.inputs.filler import FARTHEST
 from ...prepare.inputs.roles import Role, uses_of
@@ -22,9 +23,9 @@ from .domain import Domain
 CHUNK = 4096  # values in one run
 FEWEST_RUNS, MOST_RUNS = 512, 4096  # for a large region, and for one of a few nodes
 FEW_VALUES = 1 << 16  # an integer that can take no more, by its type or its interval, owes them all
-FIRST_ROWS = 64
+FIRST_ROWS, FEW_TRIPS = 64, 10
 MOST_COORDINATES = 4
-MIXTURES = 4
+MIXTURES, MOST_PAIRS = 4, 6
 MOST_TEXTS, LONGEST_PIECE = 8, 12
 
 
@@ -43,9 +44,10 @@ def owed_integers(domain: Domain, rows: Sequence[Array], differs: Callable[[Feed
         if is_owed and next(feeds, None):
             return f"not all {len(values):,} values of {name!r} were tried"
         further = _cells(domain, name, rows), _from_the_end(domain, name), _beyond_the_guess(domain, name)
-        if any(map(differs, chain(*further, _accepted_alone(domain, name, values)))):
+        if any(map(differs, chain(*further, _accepted_alone(domain, name, values), _in_each_channel(domain, name)))):
             return ""
-    any(map(differs, _pairs(domain, [n for n in names if uses[n].role in (Role.FREE, Role.DIVISOR)])))
+    numbers = [n for n in names if uses[n].role in (Role.FREE, Role.DIVISOR) and base[n].dtype.kind != "O"]
+    any(any(map(differs, _pairs(domain, pair))) for pair in islice(combinations(numbers, 2), MOST_PAIRS))
     return ""
 
 
@@ -91,7 +93,11 @@ def _from_the_end(domain: Domain, name: str) -> Iterator[Feed]:
     """The other names of the first and last rows, and of those that a constant singles out."""
     use, model = domain.filler.uses[name], domain.region.before.index.model
     is_signed = use.role == Role.INDEX and use.is_direct and domain.base[name].dtype.kind == "i" and use.limit
-    if is_signed and name in model.required and counts_from_the_end(*domain.region.models):
+    if (
+        is_signed
+        and (name in model.required or domain.follows_floats(name))
+        and counts_from_the_end(*domain.region.models)
+    ):
         rows = np.concatenate([[use.limit - 1, 0], _near_constants(domain, 0, use.limit - 1, small=False)])
         yield from islice(in_batches(domain, name, rows - use.limit), FIRST_ROWS)
 
@@ -134,10 +140,19 @@ def _beyond_the_guess(domain: Domain, name: str) -> Iterator[Feed]:
                 break
 
 
-def _pairs(domain: Domain, names: list[str]) -> Iterator[Feed]:
-    """Every pair of values of two inputs, such as bytes, as far as a few runs hold them. Of wider ones, the first."""
-    if len(names) != 2 or any(domain.base[name].dtype.kind == "O" for name in names):
+def _in_each_channel(domain: Domain, name: str) -> Iterator[Feed]:
+    """Every value in every place, where each place has constants of its own and nothing mixes them."""
+    given, region = domain.base[name], domain.region
+    values = _all_values(domain, name) if domain.filler.uses[name].role == Role.FREE else None
+    if values is None or given.dtype.kind == "O" or not 1 < given.size <= most_runs(domain) * CHUNK / len(values):
         return
+    mixes = any(re.search("MatMul|Conv|Gemm", each) for each in region.before.operators)
+    if not mixes and changes_weights(region):
+        yield from islice(in_batches(domain, name, values.repeat(given.size)), most_runs(domain))
+
+
+def _pairs(domain: Domain, names: Sequence[str]) -> Iterator[Feed]:
+    """Every pair of values of two inputs, such as bytes, as far as a few runs hold them. Of wider ones, the first."""
     first, second = names = sorted(names, key=lambda name: -domain.base[name].size)
     values = [each for name in names if (each := _all_values(domain, name)) is not None]
     if len(values) != 2 or len(values[0]) * len(values[1]) > FEW_VALUES:
@@ -198,13 +213,20 @@ def _values(domain: Domain, name: str, rows: Sequence[Array]) -> Array:
     if use.role in (Role.FREE, Role.BOUND) or dtype.kind == "O" or is_hashed:
         every = _all_values(domain, name)
         return _near_constants(domain, *_limits(domain, name)) if every is None else every
-    if use.role == Role.SIZE:
-        return np.arange(use.limit + 1)[::-1]
+    if use.role == Role.DIVISOR and (every := _all_values(domain, name)) is not None:
+        return np.asarray(every[every != 0])
+    if use.role in (Role.SIZE, Role.POSITION) and domain.follows_floats(name):
+        low, high = _limits(domain, name)
+        near = _near_constants(domain, max(low, 0), min(high, CHUNK if use.role == Role.SIZE else FARTHEST), False)
+        rows_of_tables = np.arange(min(longest_new_axis(domain.region) + 2, CHUNK))
+        return np.unique(np.concatenate([np.arange(FEW_TRIPS), near, rows_of_tables]))
     owed = [each for each in rows if each.size and each.ndim == 1 and each.dtype.kind in "iu"]
     if owed and (use.role == Role.POSITION or (use.role == Role.INDEX and not use.limit)):
         return np.unique(np.concatenate(owed))
     if use.role != Role.INDEX or not use.limit:
         return np.arange(0)
+    if use.limit <= FEW_VALUES and uses_of(domain.region.models[0])[name].role != Role.INDEX:
+        return np.arange(use.limit)  # the lookup lies elsewhere, and here it is a number like any other
     near = _near_constants(domain, 0, use.limit - 1, small=False)
     values = np.unique(np.concatenate([np.arange(FIRST_ROWS), [use.limit - 1], near, *owed])).astype(np.int64)
     return values[(values >= 0) & (values < use.limit)]

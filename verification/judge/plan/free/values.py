@@ -58,6 +58,7 @@ def _values(domain: Domain, thorough: bool) -> Iterator[Feed]:
         yield from _undefined(domain)
         yield from _odd_ones_out(domain)
         yield from _multiples(domain)
+        yield from _hidden_rows(domain)
         yield from _lone_hits(domain, max(reach, LARGEST))
     shapes = {name: list(base[name].shape) for name in domain.free}
     for number, draw in enumerate(islice(probes.draws(domain.random, telling_numbers(models), reach), count)):
@@ -77,6 +78,13 @@ def around(domain: Domain, feed: Feed) -> Iterator[Feed]:
         half = random.random(noise.shape) < 1 / 2
         scaled = (scale * feed[name].astype(np.float64) for scale in (-1, 1 / WIDER, WIDER, WIDER**2))
         yield from (feed | {name: np.asarray(x)} for x in (*scaled, noise, -noise, np.where(half, noise, feed[name])))
+
+
+def _hidden_rows(domain: Domain) -> Iterator[Feed]:
+    """A mask that the model computes from floats may hide everything, or nothing."""
+    for name in domain.free:
+        if domain.filler.uses[name].role == Role.MASK and domain.follows_floats(name):
+            yield from (domain.base | {name: np.full_like(domain.base[name], answer)} for answer in (0, 1))
 
 
 def _lone_hits(domain: Domain, reach: float) -> Iterator[Feed]:
@@ -167,6 +175,8 @@ def _undefined(domain: Domain) -> Iterator[Feed]:
             values = np.array(domain.base[name], np.float64)
             values.flat[:1] = special
             yield domain.base | {name: values}
+            if np.isinf(special):  # each place may have its own replacement
+                yield domain.base | {name: np.full(values.shape, special)}
             if np.isinf(special) and len(domain.peaks) > 1:  # a factor of 0 tells it from a large number
                 yield domain.base | {n: np.zeros(domain.base[n].shape) for n in domain.peaks} | {name: values}
         for _ in range(2 if name in domain.undefined else 0):  # a flag may choose which elements count

@@ -76,7 +76,7 @@ class Intervals:
         self.undefined = set[str]()  # results of a function beyond its domain, such as a root of what may be negative
         self.tainted = set[str]()  # those, and all that is computed from them
         self.contained = set[str]()  # the integers whose exact values stay within their type
-        self.filtered = behind_filters(index)  # these may be empty
+        self.filtered = behind_filters(index, with_cuts=True)  # these may be empty
         self.ordered = _orders(index.nodes)
 
     def scores(self, given: Mapping[str, Interval], scorer: Scorer, rows: Mapping[Branch, Array]) -> Scores:
@@ -93,7 +93,8 @@ class Intervals:
                 return
             for place, decision in heard.of(node):
                 if isinstance(decision, Wrap) and node.output[0] in self.contained:
-                    scores[Branch(scorer.side, traverse.label(node), place, Way.WRAPS)] = np.array([-1.0])
+                    way = Way.NARROWS if decision.is_cast else Way.WRAPS
+                    scores[Branch(scorer.side, traverse.label(node), place, way)] = np.array([-1.0])
                 reads = Branch(scorer.side, traverse.label(node), place, Way.READS)
                 if isinstance(decision, Lookup) and reads in rows:
                     scores[reads] = nearness(decision, rows[reads], ends)

@@ -37,6 +37,7 @@ Tolerance = Callable[[str, Tensor, Tensor], Array]  # from an output's name, and
 BOUNDS = 4  # errors add in squares, so a bound is like a deviation, and a right result lies within four
 HALF = np.dtype(np.float16)
 WHOLE_BY_CHANCE = 1 / 4  # so coarse a last place often makes a rounded constant whole
+CUT_SHORT = 0.01  # of the largest value, which is 500 times what such a constant may be off
 LAST_DIGITS = 16  # ulps; more than any folding is forgiven
 FEW_ELEMENTS = 16  # so few may cancel to nearly nothing, and then any loss is large
 FAR_ULPS, MANY_ELEMENTS = 2**10, 0.01  # no rounding is believed to explain so many ulps in this share of the elements
@@ -191,8 +192,12 @@ class Comparison:
         """Where the result overflows or cancels in its own types, and the original does not."""
         if not any(_much_coarser(a, b) for a, b in self._outputs):
             return None
-        # Its constants have been judged, so only its arithmetic counts here.
         exact = self._run(self.pair.after, ValuesOnly()).outputs
+        if self.pair.irrationals and (
+            magnified := self._first(self._cut_short, after=exact) and self._as_stored(exact)
+        ):
+            return magnified
+        # Its constants have been judged, so only its arithmetic counts here.
         expected = {
             name: a.like(exact[name].value, a.variance) for name, a in self.before.outputs.items() if name in exact
         }
@@ -201,6 +206,15 @@ class Comparison:
             return self._first(lambda *each: 2 * self._slack(*each), expected, found)
 
         return first(self._rounded) and first(self._where_the_original_holds(expected))
+
+    def _cut_short(self, name: str, a: Tensor, b: Tensor) -> Array:
+        """What a constant that stands for an irrational may cost. As a sine's frequency it would cost far more."""
+        return np.asarray(2 * self._slack(name, a, b) + CUT_SHORT * a.peak)
+
+    def _as_stored(self, found: Outputs) -> Difference | None:
+        stored = self._run(self.pair.before, ValuesOnly()).outputs
+        expected = {name: a.like(stored[name].value, a.variance) for name, a in self.before.outputs.items()}
+        return self._first(self._cut_short, expected, found)
 
     def _where_the_original_holds(self, exact: Outputs) -> Outputs:
         """The result in its own types, but exact where the original overflows too. A bound may not show that."""
@@ -272,11 +286,12 @@ class Comparison:
             agree = same | ((gap <= allowed) & (gap > 0) & np.isfinite(gap))
         if not (agree | np.isfinite(gap)).all() and self._overflowing:
             agree |= ~np.isfinite(gap) & self._fails_by_itself(name)
-        if not agree.all() and (infinite := [x for x in self.feed.values() if is_float(x.dtype) and np.isinf(x).any()]):
+        infinite = [x for x in self.feed.values() if is_float(x.dtype) and np.isinf(x).any()] if not agree.all() else []
+        if infinite and "IsInf" not in self.pair.before.operators:
             # The original has lost these elements to an earlier overflow. A −∞ may be a mask's, and then is meant.
             agree |= np.isnan(expected.value) & (np.isinf(found.value) | any(np.isposinf(x).any() for x in infinite))
             # Unless the original expects infinities, it has already failed where they came about.
-            if any(map(_fills_float16, infinite)) and not self.pair.before.operators.keys() & {"IsInf", "IsNaN"}:
+            if any(map(_fills_float16, infinite)) and "IsNaN" not in self.pair.before.operators:
                 agree |= np.isnan(expected.value) | np.isnan(found.value)
         if agree.all():
             return None

@@ -6,6 +6,7 @@ either, and scores just below 0.
 """
 
 import math
+import re
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -53,6 +54,7 @@ class Way(StrEnum):
     OVERFLOWS = "may overflow, and never did"
     SATURATES = "never reached an end of its type, which the other side puts elsewhere"
     WRAPS = "may wrap around in its narrower type, and never did"
+    NARROWS = "may be given more than its type holds, and never was"
     WINS = "never picked some of its candidates"
     RANKS = "never ranked some of its candidates first"
     LEADS = "never let some of its updates or factors decide"
@@ -139,7 +141,7 @@ class Scorer:
                 steps = [end / step for end in ends(x)]
                 yield Way.SATURATES, np.stack([np.maximum(*steps) - most, least - np.minimum(*steps)]) + 0.5
             case Wrap() if ends is as_they_are:
-                yield Way.WRAPS, decision.margin
+                yield Way.NARROWS if decision.is_cast else Way.WRAPS, decision.margin
             case Ranking(x):
                 yield Way.WINS if decision.axis is None else Way.RANKS, leads(decision, *ends(x))
             case Race(behind) if ends is as_they_are:
@@ -168,6 +170,14 @@ class Scorer:
             or (size > 1 and (axis == usual or size not in self.open_sizes) and self._is_width(size))
             or (axis == len(shape) - 1 and size in self.widths)  # channels may be last, and as many as an open size
         ]
+
+    @cached_property
+    def behind_sums(self) -> set[str]:
+        found = set[str]()
+        for node in traverse.all_nodes(self.model.proto):
+            if re.search("MatMul|Conv|Gemm|Einsum|Sum", node.op_type) or not found.isdisjoint(node.input):
+                found.update(node.output)
+        return found
 
     @cached_property
     def _has_images(self) -> bool:

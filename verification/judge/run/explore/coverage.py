@@ -11,7 +11,7 @@ from .branches import FEW_CHOICES, Branch, Scores, Way
 MOST_CHANNELS = 256  # of one branch that are listed as untaken at a time
 FEW_SIGHTINGS = 16
 ALONG_WEIGHTS = Way.ABOVE, Way.BELOW, Way.LIVE, Way.STEPS  # their channels are those of weights
-RARE = Way.OVERFLOWS, Way.READS, Way.SATURATES  # and no gates
+RARE = Way.NARROWS, Way.OVERFLOWS, Way.READS, Way.SATURATES  # and no gates
 ALIKE, SAME = 1e-4, 1e-6  # of a score. Folded weights move it by less, and a single rounded constant
 Target = tuple[Branch, int]  # with its channel
 
@@ -89,7 +89,9 @@ class Coverage:
             if self._is_later_trip(branch):
                 continue
             twins = self._twins(branch) if branch.way != Way.WRAPS else [branch]
-            if branch.way == Way.OVERFLOWS and not all(twin.model for twin in twins):  # only a new one is owed
+            if branch.way in (Way.OVERFLOWS, Way.NARROWS) and not all(
+                twin.model for twin in twins
+            ):  # only a new one is owed
                 continue
             if branch.way == Way.SATURATES:
                 is_open &= ~self._has_counterparts(branch)

@@ -15,6 +15,7 @@ from ...plan.free.domain import Domain
 from ...prepare.narrowing.ranges import between
 
 NEAREST = 1e-5  # of the inputs' size. Nearer to an edge, a constant's rounding decides
+USUAL = 4  # times the median, which is about the largest of ordinary margins
 MOST_MARGINS = 1 << 22  # that are kept
 MOST_HALVINGS, SECANTS = 64, 3
 SOME_EDGES = (
@@ -39,8 +40,16 @@ class Sample(NamedTuple):
     @property
     def is_changed(self) -> bool:
         """Whether the two sides have other steps, or margins that lie further apart than halving can tell."""
-        size = np.abs(np.nan_to_num(self.old, posinf=0, neginf=0)).max(initial=0)
-        return self.old.shape != self.new.shape or bool(self.gap > NEAREST * size)
+        return self.old.shape != self.new.shape or bool(_have_moved(self.old, self.new).any())
+
+
+def _have_moved(old: Array, new: Array) -> Array:
+    """For each margin, by more than a share of its own size or of the usual one. One vast margin excuses no other."""
+    old, new = np.nan_to_num(old), np.nan_to_num(new)
+    sizes = np.abs(old)
+    usual = np.median(sizes, -1, keepdims=True) if sizes.size else 0
+    with np.errstate(over="ignore"):
+        return np.asarray(np.abs(old - new) > NEAREST * np.maximum(sizes, USUAL * usual))
 
 
 class Samples:
@@ -65,8 +74,7 @@ def has_unreached_edges(samples: Sequence[Sample]) -> bool:
     if not alike or not alike[0].old.size:
         return False
     old, new = (np.nan_to_num(np.array(margins)) for margins in zip(*(each[1:] for each in alike), strict=True))
-    with np.errstate(over="ignore"):
-        moved = (np.abs(old - new) > NEAREST * np.abs(old).max(1, keepdims=True)).mean(0) > 1 / 2
+    moved = _have_moved(old, new).mean(0) > 1 / 2
     stayed = np.logical_and(*(((margins > 0) == (margins[0] > 0)).all(0) for margins in (old, new)))
     return bool(moved.mean() < SOME_EDGES and (moved & stayed).any())
 

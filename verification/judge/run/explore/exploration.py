@@ -123,7 +123,9 @@ def explored(domain: Domain, propose: Callable[[Exploration], None], thorough: b
         _at_ties(found)
         shortfall = _behind_opaque_nodes(found) or shortfall
         if found.observer.coverage.by_channel and found.differing is None:
-            feeds = chain(domain.region.every_feed(), map(domain.allowed, owed_values(domain, True)))
+            feeds = chain(
+                domain.region.every_feed(), map(domain.allowed, owed_values(domain, True)), found.observer.reading
+            )
             shortfall = unread_cells(domain.region, feeds) or shortfall
     if found.observer.compared <= 1 and domain.free and found.differing is None:
         shortfall = "the original takes no other values"

@@ -27,6 +27,7 @@ from .recording import Recording
 from .trips import Trips
 
 VISIBLE = 1e-10  # of a result's size. Float64's own rounding stays below, and needs no exact comparison
+FEW_READINGS = 16
 LEAP = 1024  # times the gaps that rounding has explained. A step that tipped says nothing of other feeds
 
 
@@ -49,6 +50,7 @@ class Observer:
         ]
         self.rows: dict[Branch, Array] = {}  # those that each lookup owes
         self.keys = list[Array]()  # the same, as an index gives them
+        self.reading = list[Feed]()  # the first few feeds that read any of those
         self.tables = set[int]()  # the rows of each stored one
         self.differing: Feed | None = None
         self.obstacle = ""  # the first opaque node that lacked a twin, or why some feed has no result
@@ -58,8 +60,8 @@ class Observer:
         self.compared = 0  # feeds that counted
         self.gap, self._acquitted = 0.0, np.inf
         types = self.region.regions.cut_points.traces.dtypes
-        self._made = {types[name] for node in self.region.before.own for name in node.output if name in types}
-        self._widest = max((dtype.itemsize for dtype in self._made if dtype.kind in "iu"), default=0)
+        made = (types[name] for node in self.region.before.own for name in node.output if name in types)
+        self._widest = max((dtype.itemsize for dtype in made if dtype.kind in "iu"), default=0)
         self.trips, self._base = Trips(), domain.base
         self._kept: tuple[Scope, Scope] = {}, {}
 
@@ -75,9 +77,7 @@ class Observer:
         for scorer, index, kept in zip(self.scorers, self.indexes, self._kept, strict=True):
             width = max(runs[0].narrowest, self._widest) if runs else 0
             try:
-                runs.append(
-                    Recording(scorer, index, feed, self.region.regions.terms, self.meter, kept, width, self._made)
-                )
+                runs.append(Recording(scorer, index, feed, self.region.regions.terms, self.meter, kept, width))
             except (EvaluationError, TooLong):
                 break
             except CannotJudge as error:
@@ -91,6 +91,8 @@ class Observer:
             return {}
         old, new = runs[0], runs[-1]
         scores = old.scores | new.scores | self._lookups(old, new)
+        if len(self.reading) < FEW_READINGS and any(b.way == Way.READS and x.max() >= 0 for b, x in scores.items()):
+            self.reading.append(feed)
         self.obstacle = self.obstacle or without_twin(old.opaque, new.opaque)
         if old.caps or new.caps:
             is_usual = all(feed[name].shape == x.shape for name, x in self._base.items() if name in feed)
@@ -163,7 +165,7 @@ def _overflows(run: Recording) -> bool:
 
 
 def _changed_rows(lookup: Lookup, own: Recording, other: Recording) -> Array:
-    """All, unless the other side has the table too. Those of one type and shape are compared in their order."""
+    """All, unless the other side has the table too. Of several alike, that is the one with the same indices."""
     if not isinstance(lookup.keys, range):
         return lookup.keys
     if (table := lookup.table) is None:
@@ -176,6 +178,8 @@ def _changed_rows(lookup: Lookup, own: Recording, other: Recording) -> Array:
     )
     if len(old) == len(new):
         twin = next((twin for each, twin in zip(old, new, strict=True) if np.array_equal(each, table)), new[0])
+        fellows = [x.table for _, x in other.lookups if x.table is not None and _reads_alike(x, lookup)]
+        twin = twin if not fellows or any(np.array_equal(each, twin) for each in fellows) else fellows[0]
         return np.flatnonzero((table != twin).any(tuple(range(1, table.ndim))))
     is_piece = any(_starts(table, whole) for whole in theirs.values())
     is_new = np.full(len(table), not is_piece)
@@ -183,6 +187,13 @@ def _changed_rows(lookup: Lookup, own: Recording, other: Recording) -> Array:
         for start in _starts(piece, table)[:1]:
             is_new[start : start + len(piece)] = False
     return np.flatnonzero(is_new)
+
+
+def _reads_alike(a: Lookup, b: Lookup) -> bool:
+    """Whether the same indices go into tables of one shape."""
+    if a.table is None or b.table is None or (a.table.shape, a.table.dtype) != (b.table.shape, b.table.dtype):
+        return False
+    return np.array_equal(np.sort(a.index.value, None), np.sort(b.index.value, None))
 
 
 def _starts(piece: Array, whole: Array) -> list[int]:

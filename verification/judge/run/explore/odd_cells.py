@@ -44,16 +44,13 @@ def unread_cells(region: Region, feeds: Iterable[Feed]) -> str:
 
 
 def _spoilt_tables(before: Model, after: Model) -> Iterator[tuple[str, Array]]:
-    """Rows that changed in a table that is otherwise the same are owed by its Gather."""
     old, new = (dict(_tables(model)) for model in (before, after))
-    gathered = {node.input[0] for node in all_nodes(after.proto) if node.op_type == "Gather"}
     for name, table in new.items():
         kin = (x for x in old.values() if x.dtype == table.dtype or {x.dtype.kind, table.dtype.kind} <= set("iu"))
         others = [x for each in kin for x in (each, each.T) if x.shape == table.shape]
         if others and not any(np.array_equal(x, table) for x in others):
             odd = min((_odd(x, table) for x in others), key=np.count_nonzero)
-            is_owed = name in gathered and any(x.shape == odd.shape and (x == table)[~odd].all() for x in old.values())
-            if 0 < odd.mean() < 1 / 2 and not is_owed:
+            if 0 < odd.mean() < 1 / 2:
                 other = np.where(table > 0, -7, 7) if is_float(table.dtype) else table ^ 1
                 yield name, np.where(odd, other, table).astype(table.dtype)
 

@@ -1,7 +1,5 @@
 """Runs one side of a region by value, and notes what it decided on the way."""
 
-from collections.abc import Container
-
 import numpy as np
 
 from ....model.index import Index
@@ -36,21 +34,12 @@ class Recording(Watched):
     """It notes only what depends on the inputs' values. Of a lossy rewrite's opaque nodes it notes stored operands.
 
     Integer arithmetic owes a wrap only in a type that is narrower than `judged_width`, which is the original's widest.
-    A Cast of what it has computed owes one in a type that is not among the original's `known_types`.
+    So does a new Cast behind a sum, which the ends of the inputs' types need not drive far.
     """
 
     def __init__(
-        self,
-        scorer: Scorer,
-        index: Index,
-        feed: Feed,
-        terms: Terms,
-        meter: Meter,
-        kept: Scope,
-        judged_width: int,
-        known_types: Container[object],
+        self, scorer: Scorer, index: Index, feed: Feed, terms: Terms, meter: Meter, kept: Scope, judged_width: int
     ) -> None:
-        self.known_types = known_types
         self.judged_width, self.narrowest = judged_width, 8  # in bytes, of its integer arithmetic
         self.scorer, self.index, self.lossy = scorer, index, terms.lossy
         self.scores, self.opaque = Scores(), list[Call]()
@@ -81,7 +70,7 @@ class Recording(Watched):
                     (Branch(self.scorer.side, label(node), place._replace(trip=0), Way.READS), decision)
                 )
             case Wrap(_, dtype, is_cast=True):
-                if self.scorer.side and dtype not in self.known_types and node.input[0] not in self.model.inputs:
+                if node.input[0] in self.scorer.behind_sums:
                     self._score(place, decision)
             case Wrap(_, dtype):
                 self.narrowest = min(self.narrowest, dtype.itemsize)
