@@ -23,8 +23,9 @@ def missing_once(values, bits=26):
     return next(d for d in range(200, 3000) if (values * reciprocal(d, bits) >> bits != values // d).sum() == 1)
 
 
-GATE, HEAD = normal(32, 32, spread=0.18), changed(normal(64, 1000, spread=0.125), (..., [0, 999]), 0.8)
-CHOICE = "l = MatMul(h, w) p = ArgMax<axis = 1, keepdims = 0>(l) "
+GATE = {"w": normal(32, 32, spread=0.18), "bias": np.float32([0.1, -0.1] * 16)}
+HEAD = {"w": changed(normal(64, 1000, spread=0.125), (..., [0, 999]), 0.8), "bias": np.float32([0, 0.1, 0.2, 0] * 250)}
+CHOICE = "l = Gemm(h, w, bias) p = ArgMax<axis = 1, keepdims = 0>(l) "
 ID, BYTES = missing_once(np.arange(50000)), missing_once(np.outer(*[np.arange(256)] * 2), 23)
 DIVISORS = np.where(np.arange(16) == 9, missing_once(np.arange(65536)), 512)
 ROWS, CELLS = normal(50000, 2), changed(RANDOM.integers(100, 250, (300, 300), np.int32), (173, 211), 3)
@@ -109,25 +110,25 @@ COMPUTED = {
     "an index of -1": both(
         CHOICE + "i = Sub(p, 1) {}",
         "y = Gather(x, i)",
-        "j = Max(i, 0) y = Gather(x, j)",
+        "j = Add(i, 1) f = Pad(x, [1, 0]) y = Gather(f, j)",
         "(float[1000] x, float[1, 64] h) => (float[1] y)",
-        w=HEAD,
+        **HEAD,
     ),
     "the last position": both(
         CHOICE + "{}",
         "f = Cast<to = 1>(p) a = Mul(f, k) s = Sin(a) y = Unsqueeze(s, [0])",
         "c = Min(p, 998) y = Gather(t, c)",
         "(float[1, 64] h) => (float[1, 16] y)",
-        w=HEAD,
+        **HEAD,
         k=FREQUENCIES,
         t=np.sin(np.arange(999.0)[:, None] * FREQUENCIES).astype("f4"),
     ),
     "a mask that hides everything": both(
-        "l = MatMul(h, w) k = Greater(l, 0.) m = Where(k, s, {}) y = Softmax(m)",
+        "l = Gemm(h, w, bias) k = Greater(l, 0.) m = Where(k, s, {}) y = Softmax(m)",
         "low",
         "lowest",
         "(float[1, 32] h, float[1, 32] s) => (float[1, 32] y)",
-        w=GATE,
+        **GATE,
         low=np.float32(-1e9),
         lowest=np.float32(-np.inf),
     ),
@@ -136,14 +137,14 @@ COMPUTED = {
         "Max(m, 0.)",
         "Identity(m)",
         "(float[1000] x, float[1, 64] h) => (float[1] y)",
-        w=HEAD,
+        **HEAD,
     ),
     "a sum of clipped values that is 0": both(
-        "l = MatMul(x, w) a = Clip(l, 0., 6.) s = ReduceSum(a) p = Div(a, s) c = Greater(p, 0.05) {}",
+        "l = Gemm(x, w, bias) a = Clip(l, 0., 6.) s = ReduceSum(a) p = Div(a, s) c = Greater(p, 0.05) {}",
         "y = Where(c, p, 0.)",
         "m = Cast<to = 1>(c) y = Mul(p, m)",
         "(float[1, 32] x) => (float[1, 32] y)",
-        w=GATE,
+        **GATE,
     ),
     "an infinity in a later column": both(
         "f = Cast<to = 1>(b) d = Sub(f, c) r = Div(1., d) {}",
