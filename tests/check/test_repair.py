@@ -107,6 +107,7 @@ def test_nothing_is_written_without_a_repair(after, status, words, folder, capsy
 @pytest.mark.parametrize("keep_io_types", [True, False])
 def test_an_overflow_is_widened_and_the_converter_takes_the_list(keep_io_types):
     from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
 
     norm = "p = Pow(h, 2.) m = ReduceMean<axes = [1]>(p) r = Sqrt(m) n = Div(h, r)"
     original = having(f"h = MatMul(x, big) {norm} y = MatMul(n, w)", ROWS, big=300 * STORED["w"], w=STORED["w"])
@@ -114,7 +115,7 @@ def test_an_overflow_is_widened_and_the_converter_takes_the_list(keep_io_types):
         node.name = f"node {node.output[0]}"
     onnx.save(original, "a.onnx")
     onnx.save(convert_float_to_float16(onnx.load("a.onnx"), keep_io_types=keep_io_types), "b.onnx")
-    np.save("x.npy", x := RANDOM.normal(0, 1, (4, 8)).astype("f4"))
+    np.save("x.npy", x := np.random.default_rng(1).normal(0, 1, (4, 8)).astype("f4"))
     options = *CPU, "--allow-lossy", "--inputs", "x.npy"
     status, report = reported("check", "a.onnx", "b.onnx", *options, "--repair", "out.onnx")
     assert (status, report["findings"][0]["cause"].startswith("this overflows float16 at ")) == (1, True)
@@ -124,8 +125,9 @@ def test_an_overflow_is_widened_and_the_converter_takes_the_list(keep_io_types):
     assert weights == [onnx.TensorProto.FLOAT16] * 2
     [found] = onnxruntime.InferenceSession("out.onnx").run(None, {"x": x if keep_io_types else x.astype("f2")})
     assert np.isfinite(found).all()
-    onnx.save(convert_float_to_float16(onnx.load("a.onnx"), keep_io_types=True, node_block_list=wide), "c.onnx")
-    assert "overflows" not in str(reported("check", "a.onnx", "c.onnx", *options)[1]["findings"])
+    (mixed := OnnxModel(onnx.load("a.onnx"))).convert_float_to_float16(False, keep_io_types=True, node_block_list=wide)
+    mixed.save_model_to_file("c.onnx")
+    assert fusecheck("check", "a.onnx", "c.onnx", *options) == 0
 
 
 def test_the_regions_that_lose_most_are_put_back_until_the_limit_holds():
