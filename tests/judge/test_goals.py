@@ -1,12 +1,14 @@
 """Each kind of goal finds the faults that it is there for, and lets right rewrites pass."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
 import pytest
 from crossed_faults import CROSSED, FAR_IN, TOO_LONG
 from edge_faults import BEHIND_EDGES, ON_EDGES
 from guessed_faults import COMPUTED, GUESSED
+from masked_faults import MASKED, WELL_MASKED
 from onnx import numpy_helper
 from unseen_faults import OUT_OF_REACH, UNSEEN
 
@@ -15,16 +17,18 @@ from fusecheck.verification.judge.cut.watching import Watched
 from fusecheck.verification.judge.cut.work import Meter
 from fusecheck.verification.judge.run import sweep
 from fusecheck.verification.model.model import Model
-from fusecheck.verification.reference.evaluator import Evaluation, rejection
+from fusecheck.verification.reference.evaluator import Evaluation, EvaluationError, rejection
 from fusecheck.verification.reference.kinds import Extent, Lookup
-from fusecheck.verification.reference.modes import ValuesOnly
+from fusecheck.verification.reference.modes import POLES, ValuesOnly
+from fusecheck.verification.reference.operation import CannotJudge
 from fusecheck.verification.reference.ops import declared
 from fusecheck.verification.reference.registry import OPERATORS
 from hidden_faults import RIGHT, WRONG, pair
 from rewrite_pairs import OPEN
 from support import checked
 
-FOUND, HARD_TO_FIND = WRONG | UNSEEN | ON_EDGES | CROSSED | GUESSED, OUT_OF_REACH | BEHIND_EDGES | FAR_IN | COMPUTED
+FOUND = WRONG | UNSEEN | ON_EDGES | CROSSED | GUESSED | MASKED
+HARD_TO_FIND = OUT_OF_REACH | BEHIND_EDGES | FAR_IN | COMPUTED | WELL_MASKED
 
 
 @pytest.mark.parametrize("name", FOUND)
@@ -104,6 +108,19 @@ class Listening(Watched):
 
     def note(self, place, decision):
         self.heard += [] if isinstance(decision, Extent | Lookup) else [decision]
+
+
+def test_every_operator_that_makes_nan_of_numbers_owes_it():
+    found = set()
+    for name in operators():
+        graph = built(name, {"type": "float32"})
+        model, first = Model(graph.model), next(iter(graph.feed), None)
+        if first and graph.feed[first].dtype.kind == "f" and model.operators.keys() - {"Constant"} == {name}:
+            feed = graph.feed | {first: -3 - np.abs(graph.feed[first])}
+            with suppress(CannotJudge, EvaluationError):
+                outputs = Evaluation(model, feed, ValuesOnly(), OPERATORS).outputs.values()
+                found.update(name for y in outputs if y.unit and np.isnan(y.value).any())
+    assert {"Acos", "ReduceLogSum", "Sqrt"} <= found <= POLES
 
 
 def test_a_definition_that_declares_nothing_is_smooth():

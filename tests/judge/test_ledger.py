@@ -176,7 +176,7 @@ MUTANTS = {
     "two sizes": (patch.object(sweep._Sweeper, "together", nothing), SIZES["two sizes at once"]),
     "paths": (patch.object(goals, "other_paths", lambda *_: {}), SIZES["a size behind a count"]),
     "empty results": (patch.object(sweep._Sweeper, "_compare_empty", nothing), SIZES["an empty batch"]),
-    "flags": (patch.object(goals, "MOST_SWEEPS", 0), SIZES["a size and a flag"]),
+    "flags": (patch.object(goals, "_to_be_swept", lambda *_: []), SIZES["a size and a flag"]),
     "counts": (patch.multiple(sweep._Sweeper, count=nothing, beyond_the_guess=nothing), SIZES["a count beyond a byte"]),
     "branches": (patch.object(branches.Scorer, "scores", lambda *_: {}), DECISIONS["a gate that is a rounding"]),
     "gates": (patch.object(exploration, "MOST_GATES", 0), DECISIONS["a smooth term for one key"]),
@@ -194,6 +194,7 @@ def test_each_part_of_the_plan_is_needed_by_a_test(name, monkeypatch):
     mutant, models = MUTANTS[name]
     # These would find some of the faults by another way.
     monkeypatch.setattr(witnesses, "owed_integers", nothing)
+    monkeypatch.setattr(values, "_behind_shifts", lambda _: ())
     if name in ("gates", "kinks"):
         monkeypatch.setattr(judge, "trace_probes", nothing)
         monkeypatch.setattr(values, "telling_numbers", lambda _: [1.0])

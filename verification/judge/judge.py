@@ -41,7 +41,7 @@ from .run.compare.equivalence import Equivalence
 from .run.device_runs import DeviceQueue
 from .run.losses import beyond_limit, measure_losses
 from .run.on_runtimes import OnRuntimes
-from .run.refine import RegionVerdict, judge_regions, judged_again
+from .run.refine import RegionVerdict, judge_regions, judged_again, where_it_differs
 from .run.search import RegionSearch, float_reach, sweep_sizes
 from .run.sweep import SUSPECT
 from .run.tracing import UnfitInput, trace_feeds, trace_probes
@@ -305,6 +305,8 @@ class _Judging:
         for judged in judge_regions(regions):
             request.progress("Judging regions", len(result.regions), total)
             region, found, summary = judged.region, judged.equivalence, self._note(judged)
+            if plan.thorough and not judged.finding:
+                plan.hiding[region.cuts] = where_it_differs(judged, plan.start)
             agreement, *_ = goals = plan.goals_of(region)
             self.ledger.redraw([region.cuts, *judged.absorbed], goals)
             result.elements += found.elements

@@ -16,7 +16,7 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from . import traverse
 from .model import Model
 
-POOL = 4099  # numbers in a draw before it repeats; a prime, so that rows differ
+POOL = 4099  # numbers, from which each lap of a draw begins at another; a prime, so that rows differ
 START = "(where the draws begin)"  # in their noise. Probes override it, since a small draw holds few numbers
 TAIL = 5  # deviations
 FIRST_OPSET = 11  # that has Range
@@ -112,7 +112,7 @@ class _Draw:
         shape = self.op("Shape", inputs[0]) if inputs else np.array(self.attributes["shape"], np.int64)
         zero, one, size = (np.array(n, np.int64) for n in (0, 1, POOL))
         places = self.op("Range", zero, self.op("Size", self.op("ConstantOfShape", shape)), one)
-        places = self.op("Add", places, START)
+        places = self.op("Add", self.op("Add", places, self.op("Div", places, size)), START)
         places = self.op("Sub", places, self.op("Mul", self.op("Div", places, size), size))
         return self.op("Reshape", self.op("Gather", pool, places), shape)
 

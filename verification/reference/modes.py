@@ -16,7 +16,8 @@ from .weights import LARGE, Weights, off_by
 
 LITERAL_RTOL = 2e-5  # how far off a constant is when people type it: 1.4142, 0.7071, 0.79788
 WIDEST_HEAD = 512
-PARTIAL = frozenset({"Acos", "Acosh", "Asin", "Atanh", "Log", "Sqrt"})  # they give NaN for some ordinary numbers
+# They give NaN for some ordinary numbers.
+PARTIAL = frozenset({"Acos", "Acosh", "Asin", "Atanh", "Log", "Log1p", "ReduceLogSum", "Sqrt"})
 POLES = PARTIAL | {"Div", "Mod", "Pow", "Reciprocal"}
 
 

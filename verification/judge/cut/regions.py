@@ -20,7 +20,7 @@ from ...reference.ops.movement import MOVES
 from ..finding import Finding
 from ..pair import Pair, Terms
 from ..prepare.inputs.constants import folded
-from ..prepare.inputs.roles import MOVING, TABLES, Role, Use, uses_of
+from ..prepare.inputs.roles import MOVING, NORMS, TABLES, Role, Use, uses_of
 from ..run.compare.device import ADAPTERS
 from .cut_points import Cut, CutPoints
 
@@ -112,7 +112,7 @@ class Regions:
         return name in constants and bool((constants[name] % 1 == 0).all())
 
     def _may_be_negative(self, name: str) -> bool:
-        """Unless it is a statistic, or has just been kept positive."""
+        """Unless it is a statistic of what is never negative, or has just been kept positive."""
         old = self.cut_points.old
         if name not in old.data or name not in old.producers:
             return name in old.data
@@ -121,7 +121,9 @@ class Regions:
             return self._may_be_negative(node.input[0])
         if node.op_type == "Add":
             return any(map(self._was_negative, node.input))
-        return not (node.op_type.startswith("Reduce") or node.op_type in (*GUARDING, *POSITIVE))
+        if node.op_type.startswith("Reduce"):
+            return node.op_type not in NORMS and (self._was_negative(node.input[0]) or self._was_negative(name))
+        return node.op_type not in (*GUARDING, *POSITIVE)
 
     def _may_be_zero(self, name: str) -> bool:
         """Unless it is a constant, or a constant or an exponential has just kept it from that."""

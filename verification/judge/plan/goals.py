@@ -1,6 +1,6 @@
 """The plan: all that a rewrite owes before it passes. It follows from the two models and the options alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -12,6 +12,7 @@ from ...model.model import Feed, Model
 from ...model.traverse import subgraphs
 from ...reference.evaluator import EvaluationError
 from ...reference.ops.control import TooLong
+from ..cut.cut_points import Cut
 from ..cut.regions import Region, Regions
 from ..cut.traces import Traces
 from ..cut.watching import first_result
@@ -44,6 +45,8 @@ class Plan:
     paths: dict[int, Path] = field(default_factory=dict)
     filled: dict[str, int | None] = field(default_factory=dict)  # for each filter, the feed that fills it most
     trips: list[int] = field(default_factory=list)  # feeds whose counts are 0, or beyond each number that is compared
+    # For a region with a difference inside it, a feed that has it. What hides it must do so at those sizes and counts.
+    hiding: dict[tuple[Cut, ...], int] = field(default_factory=dict)
 
     @cached_property
     def changed(self) -> list[Region]:
@@ -89,7 +92,8 @@ class Plan:
         sources = region.before.index.sources(region.inputs) | set(region.inputs) if is_starved else set()
         filling = (number for name, number in self.filled.items() if name in sources and number is not None)
         looping = self.trips if any("Loop" in side.operators for side in (region.before, region.after)) else []
-        return list(dict.fromkeys([*list(found.values())[:MOST_CLASSES], *filling, *looping]))
+        hiding = self.hiding.get(region.cuts, self.start)
+        return list(dict.fromkeys([*list(found.values())[:MOST_CLASSES], *filling, *looping, hiding]))
 
     def own_results(self) -> Iterator[tuple[Goal, Result]]:
         """Of the goals that its choice of feeds settles."""
@@ -130,10 +134,13 @@ def planned(regions: Regions, request: Request, parts: Sequence[Model]) -> Plan:
     sweep = partial(Sweep, old.model, dims=request.dims, assumptions=request.assumptions(old.model))
     ordinary = sweep(traces.feeds[0])
     if plan.thorough:
-        for feed in islice(with_other_flags(old.model, traces.feeds[0]), MOST_SWEEPS):
+        deciding = conditions(traces, cut_points.changed_outputs())
+        for feed in with_other_flags(old.model, traces.feeds[0], old.sources(deciding) | {*deciding}):
             traced(feed)
-        plan.paths = other_paths(traces, conditions(traces, cut_points.changed_outputs()))
-    turned = [sweep(traces.feeds[n]) for n in sorted(plan.paths, key=lambda n: len(plan.paths[n]))[:MOST_SWEEPS]]
+        plan.paths = other_paths(traces, deciding)
+    turned = [
+        sweep(traces.feeds[n]) for n in _to_be_swept(plan.paths, nodes[0] | {n for r in changed for n in r.inputs})
+    ]
     filling = [sweep(traces.feeds[n]) for n in islice(dict.fromkeys(filter(None, plan.filled.values())), MOST_SWEEPS)]
     for inputs in ordinary, *turned, *filling:
         edges = derivation.edges(inputs) if changed else {}
@@ -145,6 +152,13 @@ def planned(regions: Regions, request: Request, parts: Sequence[Model]) -> Plan:
     if 4 * sum(x.size for x in small.values()) < sum(x.size for x in first.values()):
         plan.start = traced(small) or 0
     return plan
+
+
+def _to_be_swept(paths: Mapping[int, Path], changed: Set[str]) -> list[int]:
+    """The few that turn least, and one for each further turn that a changed region makes."""
+    ordered = sorted(paths, key=lambda number: len(paths[number]))
+    first = {turn: number for number in reversed(ordered) for turn in paths[number].items() if turn[0] in changed}
+    return [number for place, number in enumerate(ordered) if place < MOST_SWEEPS or number in first.values()]
 
 
 def _empty_before(changed: Sequence[Region], traces: Traces) -> set[str]:

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, cycle, islice, product, zip_longest
@@ -66,17 +66,17 @@ def probes(
         values = (partial(_gently, draw, ordinary) for draw in values)
     revalued = (partial(filler.feed, shapes, draw, next(paddings)) for draw in values)
     resized = (partial(filler.feed, other, ordinary, next(paddings)) for other in _shapes(model, changed, dims, shapes))
-    bases = first, *islice(with_other_flags(model, first), MOST_ALONE)
+    bases = first, *islice(with_other_flags(model, first, model.inputs), MOST_ALONE)
     unusual = (_unusual(filler, changed[0], changed[1], base) for base in bases)
     kinds: list[Iterable[Probe]] = [revalued, resized, *unusual]
     mixed = filter(None, chain.from_iterable(zip_longest(*kinds)))
     return [partial(_seeded, filler.random, seed, probe) for seed, probe in enumerate(mixed)]
 
 
-def with_other_flags(model: Model, feed: Feed) -> Iterator[Feed]:
-    """With each single yes or no turned, since each may lead down another path."""
+def with_other_flags(model: Model, feed: Feed, names: Container[str]) -> Iterator[Feed]:
+    """With each single yes or no among these turned, since each may lead down another path."""
     flags = (name for name in model.required if feed[name].dtype == bool and feed[name].size == 1)
-    return (feed | {name: np.asarray(~feed[name])} for name in flags)
+    return (feed | {name: np.asarray(~feed[name])} for name in flags if name in names)
 
 
 def with_other_trips(

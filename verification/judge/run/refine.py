@@ -37,6 +37,7 @@ class RegionVerdict:
     equivalence: Equivalence
     finding: Finding | None = None
     absorbed: Sequence[tuple[Cut, ...]] = ()  # the ends of the regions that it was widened over
+    narrower: Region | None = None  # the first of those, which differs
 
 
 @dataclass
@@ -79,7 +80,9 @@ def _refined(regions: Regions, first_verdicts: Ahead[RegionVerdict]) -> Iterator
         if wider:
             absorbed.update(wider.ends)
             regions.dropped.update(cut.number for end in wider.opened for cut in end)
-        yield from (replace(each, absorbed=wider.opened) for each in wider.regions) if wider else [judged]
+            yield from (replace(each, absorbed=wider.opened, narrower=judged.region) for each in wider.regions)
+        else:
+            yield judged
 
 
 def judged_again(region: Region) -> RegionVerdict:
@@ -95,6 +98,17 @@ def judged_again(region: Region) -> RegionVerdict:
         judged = _witnessed(judged, partial(_as_one_region, region.regions), False)
         region.regions.has_fault |= bool(judged.finding)
     return judged
+
+
+def where_it_differs(judged: RegionVerdict, start: int) -> int:
+    """A traced feed with the difference that no output has shown, if there is one: `start`, or else the smallest."""
+    if not (region := judged.narrower or (judged.region if judged.equivalence.excused else None)):
+        return start
+    feeds = region.regions.cut_points.traces.feeds
+    filled = (number for number, feed in enumerate(feeds) if all(x.size for x in feed.values()))
+    order = [start, *sorted(filled, key=lambda number: sum(x.size for x in feeds[number].values()))]
+    pairs = ((number, Pair(*region.models, [], region.regions.terms, [region.feed(number)])) for number in order)
+    return next((number for number, pair in pairs if compare(pair).finding), start)
 
 
 def _witnessed(differing: RegionVerdict, whole: Callable[[], Equivalence], widens: bool) -> RegionVerdict:

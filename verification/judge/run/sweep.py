@@ -35,7 +35,7 @@ from ..prepare.interface import misdeclared
 from ..prepare.narrowing.assumptions import constrained
 from ..request import Progress
 from .compare.gaps import loss, relative_gap
-from .swept_models import with_transposed_products
+from .swept_models import CUT, with_transposed_products
 
 # The outputs of the original and then of the result, up to the first that rejects the feed.
 Runner = Callable[[Feed], Iterator[Feed]]
@@ -106,6 +106,7 @@ def swept(models: Sequence[Model], plan: Plan, cpu: Runtime | None, work: float,
             for feed in inputs.corners() if plan.thorough else ():
                 search.compare(feed, "")
             search.close(Goal(Aim.SIZES, "all dimensions", turn), varies=False)
+    search.result.suspects += search.inner_suspects
     # The sizes are reported. One that only a constant of the model suggested would give that constant away.
     search.result.sizes = {name: [n for n in ran if n in public] for name, ran in search.result.sizes.items()}
     return search.result
@@ -142,6 +143,7 @@ class _Sweeper:
         self.result, self.largest = Swept(), 0.0
         self.may_be_misdeclared = models[0].proto.graph.output != models[1].proto.graph.output
         self.limits: dict[str, float] | None = None  # of each output's gap, once the first feed has shown its noise
+        self.cut_limits, self.inner_suspects = dict[str, float](), list[Feed]()
         self.most_work = max(MOST_WORK, 6 * costs.of(costs.first))
         self.grouped = newly_grouped(*models) if plan.thorough else None
         self.has_integers = any(dtype.kind in "iu" for dtype in costs.traces.dtypes.values())
@@ -174,11 +176,13 @@ class _Sweeper:
         if not old or not all(isinstance(y, np.ndarray) for y in old.values()):
             return None
         self.has_run = True
+        cuts, old = ({name: y for name, y in old.items() if name.startswith(CUT) == is_cut} for is_cut in (True, False))
         if not any(y.size for y in old.values()):
             self._compare_empty(feed, old, next(sides, None) if self.thorough else old)
             return None
         new = next(sides, None)
         self.elements += sum(y.size for y in old.values())
+        self._compare_cuts(feed, cuts, new)
         # The CPU is not the standard. Where it gets the original wrong, the result is held against the truth.
         pairs, gaps = _paired(old, new)
         gap = max(gaps.values(), default=np.inf)
@@ -208,6 +212,13 @@ class _Sweeper:
             how = "clearly differ" if pairs else "differ, as the result does not run"
             self.reasons.append(f"the two models {how} with {what}; fix a size with --dim if that cannot occur")
         return gap
+
+    def _compare_cuts(self, feed: Feed, old: Feed, new: Feed | None) -> None:
+        """A cut is a guess, so its gap only makes a suspect. To crowd out no other, it must then grow to make more."""
+        gaps = {name: gap for name, gap in _paired(old, new)[1].items() if gap > self.cut_limits.get(name, SUSPECT)}
+        if gaps and all(x.size for x in feed.values()):
+            self.cut_limits |= {name: NOISIER * gap for name, gap in gaps.items()}
+            self.inner_suspects += [feed] if self.limits is not None else []
 
     def _is_apart(self, gaps: Mapping[str, float]) -> bool:
         """One output's noise excuses nothing in another."""
@@ -282,7 +293,10 @@ class _Sweeper:
         return blank if blank and self.costs.of(blank) <= work else None
 
     def together(self, inputs: Sweep, edges: Mapping[Dimension, Edges]) -> None:
-        """Two dimensions at their edges, or in either order, and all at one size. Two switches at once are owed."""
+        """Two dimensions at their edges, or in either order, and all at one size. Two switches at once are owed.
+
+        So is the corner beyond all edges.
+        """
         dimensions, points = inputs.dimensions, list[tuple[dict[Dimension, int], bool]]()
         for pair in combinations(dimensions, 2):
             a, b = found = [edges.get(dimension, Edges()) for dimension in pair]
@@ -301,6 +315,8 @@ class _Sweeper:
         if len(corner := {each: max(own.tables) for each, own in edges.items() if own.tables and each != EVERY}) > 2:
             blank = inputs.blank(corner, 2)  # it reads the far corner of a new table
             points.append((corner, bool(blank and self.costs.of(blank) <= TABLE_WORK)))
+        if len(corner := {each: max(own.owed) + 1 for each, own in edges.items() if own.owed and each in single}) > 2:
+            points.append((corner, self.thorough))
         if 1 < len(single) <= MOST_EMPTY and self.thorough:
             points += [(dict(zip(single, sizes, strict=True)), False) for sizes in product((0, 1), repeat=len(single))]
         left = self.work / (2 if any(each.has_new_arithmetic for each in edges.values()) else 8)

@@ -13,18 +13,20 @@ from ..cut.regions import Regions
 
 LARGE = 1 << 20  # elements
 MOST_CUTS = 8  # the last ones
-MOST_WEIGHTS = 1 << 25  # that are copied, unless they lie in a file
+FEW_WEIGHTS, MOST_WEIGHTS = 1 << 22, 1 << 25  # that are copied, unless they lie in a file
 SAME = 1e-5  # the distance of a cut that is no mere guess
+CUT = "(cut)"  # begins the names of those outputs
 
 
 def with_cuts(models: Sequence[Model], regions: Regions) -> Sequence[Model]:
-    """With changed tensors as further outputs, if some changed output holds no floats.
+    """With changed tensors as further outputs, since any decision behind them may hide a difference.
 
-    An answer of yes or no, or a label, hides nearly all that happens before it.
+    A large model is copied for that only if some changed output is a label or a flag, which hides nearly everything.
     """
     cut_points, types = regions.cut_points, regions.cut_points.traces.dtypes
     is_hidden = any(name in types and not is_float(types[name]) for name in cut_points.changed_outputs())
-    if not is_hidden or regions.terms.lossy or any(m.weight_count > MOST_WEIGHTS and not m.folder for m in models):
+    is_large = any(m.weight_count > (MOST_WEIGHTS if is_hidden else FEW_WEIGHTS) for m in models)
+    if regions.terms.lossy or (is_large and not (is_hidden and all(m.folder for m in models))):
         return models
     exact = (cut for cut in cut_points.cuts if not (cut.unchanged or cut.order) and cut.distance < SAME)
     inner = (cut for cut in exact if cut.before not in models[0].outputs and cut.dtype is not None)
@@ -35,7 +37,7 @@ def with_cuts(models: Sequence[Model], regions: Regions) -> Sequence[Model]:
         proto = copy.deepcopy(model.proto)
         for number, (name, cut) in enumerate(zip(names, cuts, strict=True)):
             code = helper.np_dtype_to_tensor_dtype(types[cut.before])
-            proto.graph.node.append(helper.make_node("Identity", [name], [output := f"(cut {number})"]))
+            proto.graph.node.append(helper.make_node("Identity", [name], [output := f"{CUT} {number}"]))
             proto.graph.output.append(helper.make_tensor_value_info(output, code, None))
         return model.derived(proto)
 

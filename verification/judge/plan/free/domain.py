@@ -78,12 +78,13 @@ class Domain:
         return name in self.region.before.index.producers and self.region.regions.depends_on_floats(name)
 
     def _meets_another_mask(self, name: str) -> bool:
-        """Masks that follow from different inputs may hold together, however seldom they were seen to."""
+        """Masks may hold together, however seldom they were seen to, unless they only spell out the same given ones."""
         old = self.region.before.index
         masks = (each for each in self.region.inputs if each in self.base and self.base[each].dtype == bool)
-        return any(
-            each in old.producers and old.sources([each]).isdisjoint(old.sources([name]) & old.data) for each in masks
-        )
+        own = old.sources([name]) & old.data
+        has_numbers = any(use.role != Role.MASK for each, use in self.region.regions.uses.items() if each in own)
+        others = (each for each in masks if each != name and each in old.producers)
+        return any(has_numbers or own.isdisjoint(old.sources([each])) for each in others)
 
     @cached_property
     def _incidental(self) -> set[str]:

@@ -3,15 +3,20 @@
 import math
 import sys
 from collections import ChainMap, defaultdict
-from collections.abc import Iterator
-from itertools import chain, islice, product, zip_longest
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice, permutations, product, zip_longest
 
 import numpy as np
 
-from ....model.model import SMALL, Feed
+from ....model.model import SMALL, Array, Feed
 from ....model.traverse import all_nodes, named_tensors
+from ....reference.evaluator import Evaluation, EvaluationError
+from ....reference.modes import ValuesOnly
+from ....reference.operation import CannotJudge
+from ....reference.ops.control import TooLong
 from ....reference.ops.declared import has_size_from_data
-from ...prepare.inputs.dictionary import LARGEST, THRESHOLDS, keeps_finite, numbers_of, telling_numbers
+from ...prepare.inputs.dictionary import LARGEST, THRESHOLDS, numbers_of, telling_numbers
 from ...prepare.inputs.roles import Role
 from ...prepare.narrowing.ranges import between, integer_limits
 from .. import probes
@@ -55,6 +60,7 @@ def _values(domain: Domain, thorough: bool) -> Iterator[Feed]:
         yield from _blank_slices(domain)
         yield from _coincidences(domain)
         yield from _at_stored_numbers(domain)
+        yield from _behind_shifts(domain)
         yield from _undefined(domain)
         yield from _odd_ones_out(domain)
         yield from _multiples(domain)
@@ -168,12 +174,18 @@ def _odd_ones_out(domain: Domain) -> Iterator[Feed]:
 
 
 def _undefined(domain: Domain) -> Iterator[Feed]:
-    """NaN, behind a function that is not defined everywhere. Infinities too, where the region looks for them."""
-    for name in domain.peaks:
-        is_screened = name in domain.screened or (name in domain.undefined and keeps_finite(domain.region.models[0]))
-        for special in [np.nan] * (name in domain.undefined) + [np.inf, -np.inf] * is_screened:
+    """NaN, behind a function that is not defined everywhere. Infinities too, if the region looks for or clips them."""
+    partial = domain.region.regions.undefined  # intervals that rule out NaN may still end at an infinity
+    for name in (name for name in domain.peaks if name in partial or name in domain.screened):
+        for special in [np.nan] * (name in domain.undefined) + [np.inf, -np.inf]:
             values = np.array(domain.base[name], np.float64)
             values.flat[:1] = special
+            if (
+                np.isinf(special)
+                and name not in domain.screened
+                and not _is_finite(domain, domain.base | {name: values})
+            ):
+                continue
             yield domain.base | {name: values}
             if np.isinf(special):  # each place may have its own replacement
                 yield domain.base | {name: np.full(values.shape, special)}
@@ -181,6 +193,16 @@ def _undefined(domain: Domain) -> Iterator[Feed]:
                 yield domain.base | {n: np.zeros(domain.base[n].shape) for n in domain.peaks} | {name: values}
         for _ in range(2 if name in domain.undefined else 0):  # a flag may choose which elements count
             yield domain.base | domain.integers() | {name: np.full(domain.base[name].shape, np.nan)}
+
+
+def _is_finite(domain: Domain, feed: Feed) -> bool:
+    """Whether the original makes numbers of it."""
+    with suppress(EvaluationError, CannotJudge, TooLong):
+        outputs = Evaluation(
+            domain.region.models[0], feed, ValuesOnly(), domain.region.regions.terms.definitions
+        ).outputs
+        return all(np.isfinite(y.value).all() for y in outputs.values() if y.unit)
+    return False
 
 
 def _within_bounds(domain: Domain, count: int) -> Iterator[Feed]:
@@ -247,8 +269,7 @@ def _at_stored_numbers(domain: Domain) -> Iterator[Feed]:
         lists = (t for name, t in named_tensors(model.proto) if name in compared and t.data_type != t.STRING)
         for stored, name in product(islice(map(model.array, lists), MOST_SHAPES), domain.free):
             given = domain.base[name]
-            fits = all(n in (1, size) for n, size in zip(stored.shape[::-1], given.shape[::-1], strict=False))
-            if stored.size > 1 and stored.ndim <= given.ndim and fits and domain.filler.uses[name].role == Role.FREE:
+            if stored.size > 1 and _fits(stored.shape, given.shape) and domain.filler.uses[name].role == Role.FREE:
                 values = np.nan_to_num(np.broadcast_to(stored, given.shape).astype(float), posinf=0, neginf=0)
                 if name in domain.peaks:
                     yield domain.base | {name: values.clip(-LARGEST, LARGEST)}
@@ -258,6 +279,25 @@ def _at_stored_numbers(domain: Domain) -> Iterator[Feed]:
                         for step in (0, 1, -1)
                     )
                     yield from (domain.base | {name: np.rint(x).astype(given.dtype)} for x in near)
+
+
+def _behind_shifts(domain: Domain) -> Iterator[Feed]:
+    """Zeros behind each stored shift of an input, which also makes all its elements tie there."""
+    found = dict[tuple[str, bytes], Array]()
+    for model in domain.region.models:
+        stored = dict(named_tensors(model.proto))
+        for node in (node for node in all_nodes(model.proto) if node.op_type in ("Add", "Sub")):
+            for name, shift in permutations(node.input):
+                if name in domain.peaks and shift in stored and _fits(stored[shift].dims, domain.base[name].shape):
+                    zero = model.array(stored[shift]).astype(float) * (1 if node.op_type == "Sub" else -1)
+                    found[name, zero.tobytes()] = zero
+    for (name, _), zero in islice(found.items(), MOST_SHAPES):
+        if zero.size > 1 and (np.abs(zero) <= LARGEST).all():
+            yield domain.base | {name: np.array(np.broadcast_to(zero, domain.base[name].shape))}
+
+
+def _fits(stored: Sequence[int], shape: Sequence[int]) -> bool:
+    return len(stored) <= len(shape) and all(n in (1, size) for n, size in zip(stored[::-1], shape[::-1], strict=False))
 
 
 def _coincidences(domain: Domain) -> Iterator[Feed]:

@@ -1,6 +1,5 @@
 """The numbers at which two graphs may part ways, read from their constants."""
 
-import math
 import operator
 from collections.abc import Iterator, Sequence
 from itertools import chain, permutations, product
@@ -9,6 +8,7 @@ from onnx import AttributeProto, helper
 
 from ....model import traverse
 from ....model.model import Model, once_per_model
+from ....reference.ops.declared import keys_of
 from .constants import folded
 from .roles import TESTING
 
@@ -29,12 +29,6 @@ def numbers_of(models: Sequence[Model], operators: frozenset[str] | None = None)
     return [x for x in found if not isinstance(x, complex) and abs(x) < LARGEST_THRESHOLD]
 
 
-def keeps_finite(model: Model) -> bool:
-    """Whether it has a bound so far out that only an infinity lies beyond."""
-    bounds = (x for operator, numbers in _taken(model) if operator in THRESHOLDS for x in numbers)
-    return any(LARGEST_THRESHOLD <= abs(x) < math.inf for x in bounds)
-
-
 @once_per_model
 def _taken(model: Model) -> list[tuple[str, list[float]]]:
     """Each node's operator and numbers."""
@@ -45,6 +39,7 @@ def _taken(model: Model) -> list[tuple[str, list[float]]]:
             found += [a.f for a in attributes if a.type == AttributeProto.FLOAT]
             found += [a.i for a in attributes if "window" in a.name or a.name == "ignore_index"]
             found += [i for a in attributes if a.name in ("starts", "ends") for i in a.ints]
+            found += keys_of(node)[:MOST_NUMBERS].tolist()
         taken.append((node.op_type, found))
     return taken
 

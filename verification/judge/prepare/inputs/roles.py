@@ -20,6 +20,7 @@ from ....reference.ops.declared import keys_of
 from .constants import folded
 from .scopes import with_unique_names
 
+NORMS = "ReduceL1", "ReduceL2", "ReduceSumSquare"
 MIXING = frozenset({"Conv", "ConvTranspose", "Einsum", "FusedConv", "FusedGemm", "FusedMatMul", "Gemm", "MatMul"})
 MOVING = frozenset({"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
 TESTING = frozenset({"And", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Or"})

@@ -31,7 +31,7 @@ from ....reference.ops.reductions import reduced_axes
 from ...cut.watching import MOST_TURNS, Place, first_result
 from ...plan.filters import behind_filters
 from ...plan.free.domain import Interval
-from ...prepare.inputs.roles import MOVING, SIZES, TESTING
+from ...prepare.inputs.roles import MOVING, NORMS, SIZES, TESTING
 from ...prepare.narrowing.ranges import integer_limits
 from ..explore.branches import Branch, Scorer, Scores, Way, as_they_are, nearness
 
@@ -49,7 +49,6 @@ VARIADIC = {"Add", "Clip", "Concat", "Max", "Mean", "Min", "Sum"}
 BOUNDING = {1: ("Ceil", "Max", "ReduceMax"), -1: ("Floor", "Min", "ReduceMin")}  # from above, and from below
 RANGES = {"Cos": (-1, 1), "Sin": (-1, 1), "HardSigmoid": (0, 1), "Softmax": (0, 1), "LogSoftmax": (-np.inf, 0)}
 FUSED_RANGES = {b"Relu": (0, np.inf), b"Sigmoid": (0, 1), b"HardSigmoid": (0, 1), b"Tanh": (-1, 1)}
-NORMS = "ReduceL1", "ReduceL2", "ReduceSumSquare"
 LOWEST = {"Gelu": -0.1701, "HardSwish": -0.375, "Mish": -0.31}  # each lies between this, or 0, and its input
 EXACT_INTEGERS = 2.0**53  # float64 holds every integer below
 LARGEST_SIZE = 2.0**40
@@ -270,7 +269,9 @@ class _Rule:
             return bool(np.any((self.lows[-1] <= 0) & (self.highs[-1] >= 0)))
         if self.name == "Pow":
             return bool(np.any(self.lows[0] < 0) and (self.varies[1] or np.any(self.lows[1] % 1)))
-        return self.name in PARTIAL and (self.name not in ("Log", "Sqrt") or bool((self.lows[0] < 0).any()))
+        return self.name in PARTIAL and (
+            self.name not in ("Log", "ReduceLogSum", "Sqrt") or bool((self.lows[0] < 0).any())
+        )
 
     @property
     def gives_numbers(self) -> bool:

@@ -4,7 +4,6 @@ It is the only one for an *opaque* operator, which declares nothing of how it de
 nodes have only moved, as out of an If with a constant condition.
 """
 
-import zlib
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -62,29 +61,31 @@ def agree_behind_twins(models: Sequence[Model], feed: Feed, definitions: Definit
     """Whether the two agree whatever their opaque nodes give, since no search can make those give all that they may."""
     for size in STIRRED_SIZES:
         with suppress(EvaluationError, CannotJudge, TooLong):  # an index may be out of range
-            old, new = (_Stirred(model, feed, definitions, size).outputs for model in models)
+            calls = list[Call]()
+            old, new = (_Stirred(model, feed, definitions, size, calls).outputs for model in models)
             if any(relative_gap(y.value, new[name].value) > STIRRED_GAP for name, y in old.items()):
                 return False
     return True
 
 
 class _Stirred(Watched):
-    """Each opaque node gives noise of this `size`, which is the same for its twin."""
+    """Each opaque node gives noise of this `size`, which is that of its first twin among the `calls` so far."""
 
-    def __init__(self, model: Model, feed: Feed, definitions: Definitions, size: float) -> None:
-        self.size, self.opaque = size, set[int]()
+    def __init__(self, model: Model, feed: Feed, definitions: Definitions, size: float, calls: list[Call]) -> None:
+        self.size, self.calls, self.opaque = size, calls, dict[int, list[Array]]()
         super().__init__(model, feed, definitions, Meter())
 
     def note(self, place: Place, decision: Decision) -> None:
         if isinstance(decision, Opaque) and not all(x.fixed for x in decision.operands if isinstance(x, Tensor)):
-            self.opaque.add(len(self.path))
+            self.opaque[len(self.path)] = [x.value for x in decision.operands if isinstance(x, Tensor)]
 
     def call(self, op: Operation, operands: list[Any], *context: Any, **named: Any) -> Any:
         results, depth = super().call(op, operands, *context, **named), len(self.path) + 1
         if depth not in self.opaque:
             return results
-        self.opaque.remove(depth)
-        random = np.random.default_rng([zlib.crc32(settings_of(op.node, self.model)), STIRRED_SIZES.index(self.size)])
+        self.calls.append(own := Call(op.node, settings_of(op.node, self.model), self.opaque.pop(depth)))
+        first = next(place for place, each in enumerate(self.calls) if each is own or _are_twins(each, own))
+        random = np.random.default_rng([first, STIRRED_SIZES.index(self.size)])
 
         def noise(y: Tensor) -> Tensor:
             drawn = random.normal(0, self.size, y.shape)

@@ -6,7 +6,7 @@ from itertools import chain, islice
 
 import numpy as np
 
-from ....model.model import Feed
+from ....model.model import Array, Feed
 from ...cut.work import Allowance, Meter
 from ...plan.free.domain import Domain
 from ...plan.free.integers import every_position, in_batches, most_runs, owed_integers, wide_integers
@@ -76,11 +76,17 @@ class Exploration:
         return [name for name in self.domain.free if not self.differs(feed | {name: base[name]})]
 
     def differs_rarely(self) -> bool:
-        """Whether it differs, but not on its own activations in other arrangements."""
+        """Whether it differs, but not on its own activations in other arrangements. Those make no ties of floats."""
         base, random = self.domain.base, self.domain.random
         names = [name for name in self.domain.free if base[name].ndim and base[name].size]
         shuffled = [{name: random.permuted(base[name]) for name in names}]
-        shuffled += [{name: random.choice(base[name].ravel(), base[name].shape) for name in names} for _ in range(4)]
+
+        def drawn(name: str) -> Array:
+            x = random.choice(base[name].ravel(), base[name].shape)
+            has_ties = name not in self.domain.peaks or np.unique(base[name]).size < x.size
+            return x if has_ties else x * random.uniform(0.999, 1, x.shape)
+
+        shuffled += [{name: drawn(name) for name in names} for _ in range(4)]
         return self.differing is not None and not any(self.differs(base | feed) for feed in shuffled)
 
     @cached_property
@@ -126,7 +132,7 @@ def explored(domain: Domain, propose: Callable[[Exploration], None], thorough: b
             feeds = chain(
                 domain.region.every_feed(), map(domain.allowed, owed_values(domain, True)), found.observer.reading
             )
-            shortfall = unread_cells(domain.region, feeds) or shortfall
+            shortfall = unread_cells(domain.region, feeds, bool(found.observer.reading)) or shortfall
     if found.observer.compared <= 1 and domain.free and found.differing is None:
         shortfall = "the original takes no other values"
     found.shortfall = shortfall or found.observer.trips.shortfall

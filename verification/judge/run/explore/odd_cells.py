@@ -1,4 +1,4 @@
-"""A table that was kept, scaled or transposed may have some *odd* cells, which did not follow the others.
+"""A table that was kept, scaled, shifted or rearranged may have some *odd* cells, which did not follow the others.
 
 If those never reach an output, then agreement says nothing of them. So they are spoilt, and some feed must notice.
 Weights of a product are left out, since their channels are owed one by one.
@@ -7,6 +7,7 @@ Weights of a product are left out, since their channels are owed one by one.
 import copy
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import product
 
 import numpy as np
 from onnx import numpy_helper
@@ -21,16 +22,22 @@ from ....reference.operation import CannotJudge
 from ....reference.ops.control import TooLong
 from ...cut.regions import Region
 from ...prepare.inputs.roles import MIXING
-from ..compare.gaps import largest_gap
+from ..compare.gaps import alike, largest_gap
 from ..compare.tolerance import LAST_DIGITS
 
-MOST_CELLS = 1 << 24
+MOST_CELLS, FEWEST_SAMPLES = 1 << 24, 5
 
 
-def unread_cells(region: Region, feeds: Iterable[Feed]) -> str:
-    """Says so, if the result has odd cells and none of the feeds reads any."""
+def unread_cells(region: Region, feeds: Iterable[Feed], has_read_rows: bool) -> str:
+    """Says so, if the result has odd cells and none of the feeds reads any.
+
+    Until some changed row has been read, a lookup owes its rows itself, and intervals may rule those out.
+    """
     result, definitions = region.models[1], region.regions.terms.definitions
-    spoilt = {name: _with(result, name, array) for name, array in _spoilt_tables(*region.models)}
+    owed = {
+        name for node in all_nodes(result.proto) if has_read_rows or node.op_type != "Gather" for name in node.input
+    }
+    spoilt = {name: _with(result, name, array) for name, array in _spoilt_tables(*region.models) if name in owed}
     for feed in feeds if spoilt else ():
         with suppress(EvaluationError, CannotJudge, TooLong):
             usual = Evaluation(result, feed, ValuesOnly(), definitions).outputs
@@ -47,12 +54,18 @@ def _spoilt_tables(before: Model, after: Model) -> Iterator[tuple[str, Array]]:
     old, new = (dict(_tables(model)) for model in (before, after))
     for name, table in new.items():
         kin = (x for x in old.values() if x.dtype == table.dtype or {x.dtype.kind, table.dtype.kind} <= set("iu"))
-        others = [x for each in kin for x in (each, each.T) if x.shape == table.shape]
+        others = [x.reshape(table.shape) for each in kin for x in (each, each.T) if _is_like(x, table)]
         if others and not any(np.array_equal(x, table) for x in others):
             odd = min((_odd(x, table) for x in others), key=np.count_nonzero)
             if 0 < odd.mean() < 1 / 2:
                 other = np.where(table > 0, -7, 7) if is_float(table.dtype) else table ^ 1
                 yield name, np.where(odd, other, table).astype(table.dtype)
+
+
+def _is_like(old: Array, new: Array) -> bool:
+    """Whether its axes may only have been split or merged."""
+    coarse, fine = sorted(({1, *np.cumprod(x.shape)} for x in (old, new)), key=len)
+    return old.size == new.size and coarse <= fine
 
 
 def _tables(model: Model) -> Iterator[tuple[str, Array]]:
@@ -67,15 +80,32 @@ def _tables(model: Model) -> Iterator[tuple[str, Array]]:
 
 
 def _odd(old: Array, new: Array) -> Array:
-    """Where the new one is not the usual multiple of the old one. What is tiny may have been flushed to 0."""
+    """Where the new one lacks the usual factor or shift: that of all cells, or else that of its column or row."""
     if not is_float(old.dtype):
         return np.asarray(new != old)
-    ulps, samples = LAST_DIGITS * precision(old.dtype).eps, slice(None, None, old.size // 1024 + 1)
-    with np.errstate(all="ignore"):
-        ratios = new.ravel()[samples] / old.ravel()[samples].astype(np.float64)
-        ratios = ratios[np.isfinite(ratios)]
-        expected = old * (np.median(ratios) if ratios.size else 1)
-        return ~np.isclose(new, expected, ulps, precision(old.dtype).tiny, equal_nan=True)
+    is_wide = old.ndim > 1 and min(old.shape[-1], old.size // old.shape[-1]) >= FEWEST_SAMPLES
+    layouts = [(1, -1, 1), *([(1, -1, old.shape[-1]), (len(old), -1, 1)] if is_wide else [])]
+    for shape, is_shift in product(layouts, (False, True)):
+        if (odd := _unusual(old.reshape(shape), new.reshape(shape), is_shift)).mean() < 1 / 2:
+            break
+    return odd.reshape(old.shape)
+
+
+@np.errstate(all="ignore")
+def _unusual(old: Array, new: Array, is_shift: bool) -> Array:
+    """Against the median change along the middle axis. What is tiny may have been flushed to 0."""
+    step = max(old.shape[1] // FEWEST_SAMPLES, 1) if old.size > old.shape[1] else old.size // 1024 + 1
+    changes = (np.subtract if is_shift else np.divide)(new[:, ::step], old[:, ::step], dtype=np.float64)
+    known = np.isfinite(changes)
+    changes = np.where(known.any(1, keepdims=True), np.where(known, changes, np.nan), not is_shift)
+    usual = np.nanmedian(changes, 1, keepdims=True)
+    unit, expected = precision(old.dtype), old + usual if is_shift else old * usual
+    slack = (
+        LAST_DIGITS
+        * unit.eps
+        * (np.abs(expected) + (np.abs(usual) + np.median(np.abs(old[:, ::step])) if is_shift else 0))
+    )
+    return np.asarray(~(alike(new, expected) | (np.abs(new - expected) <= slack + unit.tiny)))
 
 
 def _with(model: Model, name: str, array: Array) -> Model:

@@ -21,6 +21,7 @@ from ....reference.ops.control import TooLong
 from ...cut.watching import Place, Watched
 from ...cut.work import Allowance, Meter
 from ...plan.free.domain import Domain
+from ...prepare.inputs.dictionary import LARGEST
 from ..compare.gaps import alike
 
 FEWEST_TIES, MOST_TIES, TIE_WORK = 2, 12, 1e7
@@ -81,9 +82,22 @@ def ties(domain: Domain, starts: Iterable[Feed], meter: Meter) -> Iterator[Feed]
     )
     for done, (side, place) in enumerate(islice(cycle(lone), MOST_TIES)):
         ends = [(feed, each[place]) for feed, each in zip(feeds, seen[side], strict=True) if place in each]
+        if done < len(lone) and ends[1:]:
+            yield from _all_at_once(ends[0], ends[1], domain.peaks)
         if (done >= FEWEST_TIES and allowance.is_spent) or not (chosen := _apart(ends, random)):
             continue
         yield from _landed(*chosen[:2], partial(margin, side, place, *chosen[2:]))
+
+
+def _all_at_once(a: tuple[Feed, _Step], b: tuple[Feed, _Step], names: Iterable[str]) -> Iterator[Feed]:
+    """If each margin is a straight line in one element, a single secant puts every channel on its own edge."""
+    (start, first), (end, second) = a, b
+    for name in islice((n for n in names if start[n].size == first.margins.size == second.margins.size > 1), 2):
+        x, y = (feed[name].astype(np.float64).ravel() for feed in (start, end))
+        with np.errstate(all="ignore"):
+            gaps = first.margins - (0 if isinstance(first.kind, str) else np.floor(first.margins))
+            landed = x + (y - x) * gaps / (first.margins - second.margins)
+        yield _with(start, name, at := np.flatnonzero(np.abs(landed) <= LARGEST), landed[at])
 
 
 def _apart(ends: list[tuple[Feed, _Step]], random: np.random.Generator) -> tuple[Feed, Feed, int, float] | None:
