@@ -1,6 +1,6 @@
 """`assert_equivalent` on small right pairs, against two sessions that each run once. asserting.py [BEFORE.onnx...]
 
-The pairs are those of our tests, or else the named files, each with its twin whose name has "after" for "before".
+The pairs are those of our tests, or else the named files, each with its twin, named "after" for "before".
 """
 
 import statistics
@@ -17,6 +17,7 @@ import onnx
 import onnxruntime
 import psutil
 from measuring import header, row
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument
 
 from fusecheck.verification.judge.prepare.inputs.made_up import made_up
 from fusecheck.verification.model.model import Model
@@ -24,7 +25,8 @@ from fusecheck.verification.model.model import Model
 
 def pairs() -> list[tuple[onnx.ModelProto, onnx.ModelProto]]:
     if paths := [*map(Path, sys.argv[1:])]:
-        return [(onnx.load(each), onnx.load(each.with_name(each.name.replace("before", "after")))) for each in paths]
+        twins = (each.with_name("after".join(each.name.rsplit("before", 1))) for each in paths)
+        return [*zip(map(onnx.load, paths), map(onnx.load, twins), strict=True)]
     sys.path.append(str(Path(__file__).parents[1] / "tests" / "helpers"))
     from hidden_faults import RIGHT
     from rewrite_pairs import RIGHT as SPELT
@@ -57,7 +59,7 @@ if __name__ == "__main__":
     onnxruntime.set_default_logger_severity(4)
     times = []
     for models in pairs():
-        with suppress(onnxruntime.capi.onnxruntime_pybind11_state.InvalidArgument):
+        with suppress(InvalidArgument, Fail):  # the peer's one input may not fit
             times.append((min(judged(models) for _ in range(2)), min(bare(models) for _ in range(5))))
     header(("Pairs", "Median time", "Median ratio", "Worst ratio"))
     ratios, median = [ours / peer for ours, peer in times], statistics.median(ours for ours, _ in times)
