@@ -138,9 +138,8 @@ def planned(regions: Regions, request: Request, parts: Sequence[Model]) -> Plan:
         for feed in with_other_flags(old.model, traces.feeds[0], old.sources(deciding) | {*deciding}):
             traced(feed)
         plan.paths = other_paths(traces, deciding)
-    turned = [
-        sweep(traces.feeds[n]) for n in _to_be_swept(plan.paths, nodes[0] | {n for r in changed for n in r.inputs})
-    ]
+    touched = nodes[0].union(*(region.inputs for region in changed))
+    turned = [sweep(traces.feeds[number]) for number in _to_be_swept(plan.paths, touched)]
     filling = [sweep(traces.feeds[n]) for n in islice(dict.fromkeys(filter(None, plan.filled.values())), MOST_SWEEPS)]
     for inputs in ordinary, *turned, *filling:
         edges = derivation.edges(inputs) if changed else {}

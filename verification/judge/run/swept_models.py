@@ -15,7 +15,7 @@ LARGE = 1 << 20  # elements
 MOST_CUTS = 8  # the last ones
 FEW_WEIGHTS, MOST_WEIGHTS = 1 << 22, 1 << 25  # that are copied, unless they lie in a file
 SAME = 1e-5  # the distance of a cut that is no mere guess
-CUT = "(cut)"  # begins the names of those outputs
+CUT = "(the sweep's cut)"  # begins the names of those outputs
 
 
 def with_cuts(models: Sequence[Model], regions: Regions) -> Sequence[Model]:

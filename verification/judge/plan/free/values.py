@@ -16,6 +16,7 @@ from ....reference.modes import ValuesOnly
 from ....reference.operation import CannotJudge
 from ....reference.ops.control import TooLong
 from ....reference.ops.declared import has_size_from_data
+from ...cut.regions import Region
 from ...prepare.inputs.dictionary import LARGEST, THRESHOLDS, numbers_of, telling_numbers
 from ...prepare.inputs.roles import Role
 from ...prepare.narrowing.ranges import between, integer_limits
@@ -180,13 +181,10 @@ def _undefined(domain: Domain) -> Iterator[Feed]:
         for special in [np.nan] * (name in domain.undefined) + [np.inf, -np.inf]:
             values = np.array(domain.base[name], np.float64)
             values.flat[:1] = special
-            if (
-                np.isinf(special)
-                and name not in domain.screened
-                and not _is_finite(domain, domain.base | {name: values})
-            ):
+            feed = domain.base | {name: values}
+            if np.isinf(special) and name not in domain.screened and not _is_finite(domain.region, feed):
                 continue
-            yield domain.base | {name: values}
+            yield feed
             if np.isinf(special):  # each place may have its own replacement
                 yield domain.base | {name: np.full(values.shape, special)}
             if np.isinf(special) and len(domain.peaks) > 1:  # a factor of 0 tells it from a large number
@@ -195,12 +193,10 @@ def _undefined(domain: Domain) -> Iterator[Feed]:
             yield domain.base | domain.integers() | {name: np.full(domain.base[name].shape, np.nan)}
 
 
-def _is_finite(domain: Domain, feed: Feed) -> bool:
+def _is_finite(region: Region, feed: Feed) -> bool:
     """Whether the original makes numbers of it."""
     with suppress(EvaluationError, CannotJudge, TooLong):
-        outputs = Evaluation(
-            domain.region.models[0], feed, ValuesOnly(), domain.region.regions.terms.definitions
-        ).outputs
+        outputs = Evaluation(region.models[0], feed, ValuesOnly(), region.regions.terms.definitions).outputs
         return all(np.isfinite(y.value).all() for y in outputs.values() if y.unit)
     return False
 

@@ -269,9 +269,9 @@ class _Rule:
             return bool(np.any((self.lows[-1] <= 0) & (self.highs[-1] >= 0)))
         if self.name == "Pow":
             return bool(np.any(self.lows[0] < 0) and (self.varies[1] or np.any(self.lows[1] % 1)))
-        return self.name in PARTIAL and (
-            self.name not in ("Log", "ReduceLogSum", "Sqrt") or bool((self.lows[0] < 0).any())
-        )
+        if self.name in ("Log", "ReduceLogSum", "Sqrt"):
+            return bool((self.lows[0] < 0).any())
+        return self.name in PARTIAL
 
     @property
     def gives_numbers(self) -> bool:

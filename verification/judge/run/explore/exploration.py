@@ -76,7 +76,7 @@ class Exploration:
         return [name for name in self.domain.free if not self.differs(feed | {name: base[name]})]
 
     def differs_rarely(self) -> bool:
-        """Whether it differs, but not on its own activations in other arrangements. Those make no ties of floats."""
+        """Whether it differs, but not on its own activations in other arrangements. Distinct floats stay so."""
         base, random = self.domain.base, self.domain.random
         names = [name for name in self.domain.free if base[name].ndim and base[name].size]
         shuffled = [{name: random.permuted(base[name]) for name in names}]

@@ -34,9 +34,8 @@ def unread_cells(region: Region, feeds: Iterable[Feed], has_read_rows: bool) -> 
     Until some changed row has been read, a lookup owes its rows itself, and intervals may rule those out.
     """
     result, definitions = region.models[1], region.regions.terms.definitions
-    owed = {
-        name for node in all_nodes(result.proto) if has_read_rows or node.op_type != "Gather" for name in node.input
-    }
+    readers = (node for node in all_nodes(result.proto) if has_read_rows or node.op_type != "Gather")
+    owed = {name for node in readers for name in node.input}
     spoilt = {name: _with(result, name, array) for name, array in _spoilt_tables(*region.models) if name in owed}
     for feed in feeds if spoilt else ():
         with suppress(EvaluationError, CannotJudge, TooLong):
@@ -100,11 +99,8 @@ def _unusual(old: Array, new: Array, is_shift: bool) -> Array:
     changes = np.where(known.any(1, keepdims=True), np.where(known, changes, np.nan), not is_shift)
     usual = np.nanmedian(changes, 1, keepdims=True)
     unit, expected = precision(old.dtype), old + usual if is_shift else old * usual
-    slack = (
-        LAST_DIGITS
-        * unit.eps
-        * (np.abs(expected) + (np.abs(usual) + np.median(np.abs(old[:, ::step])) if is_shift else 0))
-    )
+    cancelled = np.abs(usual) + np.median(np.abs(old[:, ::step])) if is_shift else 0
+    slack = LAST_DIGITS * unit.eps * (np.abs(expected) + cancelled)
     return np.asarray(~(alike(new, expected) | (np.abs(new - expected) <= slack + unit.tiny)))
 
 
