@@ -17,7 +17,7 @@ CENTRE, BIAS = {"c": normal(1, 16)}, {"b": np.float32([RANDOM.permutation(16) * 
 NEAR = "d = Sub(x, c) a = Abs(d) e = Sub(a, 0.125) "
 CLEANING = "m = Greater(l, 0.) y = Where(m, l, 0.)", "y = Relu(l)"
 TAPS, TABLE, POSITIONS = 0.5 + np.abs(normal(1, 1, 8)), normal(300, 300), normal(512, 4)
-EDGES = np.float32([RANDOM.permutation(512) * 3 - 700])
+EDGES = np.float32([RANDOM.permutation(512) * 3 - 700]) / 128
 SCALES = changed(np.float32([RANDOM.choice([2, 4], 512)]), (0, 317), -1)
 BEYOND = (
     "s{0} = Shape<start = {0}, end = {1}>(x) d{0} = Squeeze(s{0}) r{0} = Range(0, d{0}, 1) b{0} = Greater(r{0}, {2}) "
@@ -162,6 +162,15 @@ WELL_MASKED = {
         CELL,
         t=TABLE,
         u=changed(TABLE, (211, 173), 9)[None],
+    ),
+    "a cell of a bias that shuts a Relu": both(
+        "h = MatMul(x, w) a = Add(h, {}) y = Relu(a)",
+        "b",
+        "c",
+        "(float[1, 8, 32] x) => (float[1, 8, 8] y)",
+        w=np.float32([RANDOM.permutation([1, -1] * 16) for _ in range(8)]).T,
+        b=(SHUT := np.where(np.arange(64).reshape(8, 8) == 29, -2.6e5, normal(8, 8))),
+        c=changed(SHUT, (3, 5), 0.9),
     ),
     "one tree's results on two inputs": with_ml(
         both(

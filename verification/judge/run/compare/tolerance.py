@@ -37,6 +37,7 @@ Tolerance = Callable[[str, Tensor, Tensor], Array]  # from an output's name, and
 BOUNDS = 4  # errors add in squares, so a bound is like a deviation, and a right result lies within four
 HALF = np.dtype(np.float16)
 WHOLE_BY_CHANCE = 1 / 4  # so coarse a last place often makes a rounded constant whole
+FEW_DIGITS = 12  # half of float32's
 CUT_SHORT = 0.01  # of the largest value, which is 500 times what such a constant may be off
 LAST_DIGITS = 16  # ulps; more than any folding is forgiven
 FEW_ELEMENTS = 16  # so few may cancel to nearly nothing, and then any loss is large
@@ -107,7 +108,7 @@ class Comparison:
                 continue
             if self.terms.lossy:
                 return None
-            if turned := self._turned_at_a_tie(expected, found, old.rounded):
+            if turned := self._turned_at_a_tie(expected, found, _is_unrounded(old.rounded, new.rounded)):
                 return turned
             if any(_far_apart(expected[name], found[name]) for name in expected.keys() & found.keys()):
                 raise CannotJudge("the results lie far apart, but rounding could explain any result")
@@ -115,12 +116,11 @@ class Comparison:
             return self._first(lambda _, a, __: BOUNDS * a.error) if old.absorbed else None
         return difference
 
-    def _turned_at_a_tie(self, expected: Outputs, found: Outputs, rounded: list[Array]) -> Difference | None:
+    def _turned_at_a_tie(self, expected: Outputs, found: Outputs, is_exact: bool) -> Difference | None:
         """A rounded constant may turn a step, as few floats lie at its edge. Whole numbers do: ⌊41 · (1/41)⌋ is 0.
 
         So on those, and on any if no constant was rounded, the result must keep what the original computes exactly.
         """
-        is_exact = all(_is_whole(x) and np.abs(x).max() * precision(x.dtype).eps < WHOLE_BY_CHANCE for x in rounded)
         is_whole = all(_is_whole(x) for x in self.feed.values() if is_float(x.dtype))
         if not (is_exact or is_whole):
             return None
@@ -299,6 +299,13 @@ class Comparison:
         error, index = float(np.nan_to_num(gap[worst], nan=np.inf, posinf=np.inf)), tuple(map(int, worst))
         was, now = float(expected.value[worst]), float(found.value[worst])
         return Difference(name, Measure.ELEMENT, error, float(allowed[worst]), index, found=now, expected=was)
+
+
+def _is_unrounded(added: list[Array], removed: list[Array]) -> bool:
+    """Whether the new constants are whole, or they and those that they replace have few binary digits."""
+    if all(_is_whole(x) and np.abs(x).max() * precision(x.dtype).eps < WHOLE_BY_CHANCE for x in added):
+        return True
+    return all(x.itemsize >= 4 and _is_whole(np.frexp(x)[0] * 2**FEW_DIGITS) for x in (*added, *removed))
 
 
 def _is_whole(x: Array) -> bool:

@@ -15,7 +15,7 @@ from onnx import numpy_helper
 from ....base.dtypes import is_float
 from ....model.model import FEW_NUMBERS, Array, Feed, Model
 from ....model.traverse import all_nodes, named_tensors
-from ....reference.bounded_tensor import precision
+from ....reference.bounded_tensor import MASKING, precision
 from ....reference.evaluator import Evaluation, EvaluationError
 from ....reference.modes import ValuesOnly
 from ....reference.operation import CannotJudge
@@ -26,6 +26,7 @@ from ..compare.gaps import alike, largest_gap
 from ..compare.tolerance import LAST_DIGITS
 
 MOST_CELLS, FEWEST_SAMPLES = 1 << 24, 5
+SPOILT, BEYOND_ANY_SUM = 7, 1e8
 
 
 def unread_cells(region: Region, feeds: Iterable[Feed], has_read_rows: bool) -> str:
@@ -51,14 +52,22 @@ def unread_cells(region: Region, feeds: Iterable[Feed], has_read_rows: bool) -> 
 
 def _spoilt_tables(before: Model, after: Model) -> Iterator[tuple[str, Array]]:
     old, new = (dict(_tables(model)) for model in (before, after))
+    has_masks = any("Softmax" in name or "Attention" in name for name in before.operators)
     for name, table in new.items():
         kin = (x for x in old.values() if x.dtype == table.dtype or {x.dtype.kind, table.dtype.kind} <= set("iu"))
         others = [x.reshape(table.shape) for each in kin for x in (each, each.T) if _is_like(x, table)]
         if others and not any(np.array_equal(x, table) for x in others):
             odd = min((_odd(x, table) for x in others), key=np.count_nonzero)
             if 0 < odd.mean() < 1 / 2:
-                other = np.where(table > 0, -7, 7) if is_float(table.dtype) else table ^ 1
-                yield name, np.where(odd, other, table).astype(table.dtype)
+                yield name, np.where(odd, _other(table, has_masks), table).astype(table.dtype)
+
+
+def _other(table: Array, has_masks: bool) -> Array:
+    """A cell that lies far out is only halved, since it may be what keeps a gate shut. A mask is meant to do that."""
+    if not is_float(table.dtype):
+        return np.asarray(table ^ 1)
+    is_far = (np.abs(table) > 2 * SPOILT) & (np.abs(table) < (MASKING if has_masks else BEYOND_ANY_SUM))
+    return np.where(is_far, table / 2, np.where(table > 0, -SPOILT, SPOILT))
 
 
 def _is_like(old: Array, new: Array) -> bool:
