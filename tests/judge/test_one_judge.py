@@ -8,7 +8,8 @@ from fusecheck.verification.judge.judge import judge
 from fusecheck.verification.judge.request import Request, Rewrite
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.testing import assert_equivalent, assert_sound
-from rewrite_pairs import spelt
+from hidden_faults import either
+from rewrite_pairs import having, spelt
 from support import GELU, campaign, case, checked, model, runtime
 
 
@@ -24,6 +25,22 @@ def test_a_removed_cancellation_is_wrong_for_both_assertions():
     for assertion, original in (assert_sound, near), (assert_equivalent, near.model):
         with pytest.raises(AssertionError, match="wrong"):
             assertion(original, after)
+
+
+@pytest.mark.parametrize(
+    ("plain", "biased"),
+    [
+        ("LayerNormalization(x, g)", "LayerNormalization(x, g, big)"),
+        ("MatMul(x, w)", "Gemm(x, w, big)"),
+        ("com.microsoft.SkipLayerNormalization(x, x, g)", "com.microsoft.SkipLayerNormalization(x, x, g, big)"),
+    ],
+)
+def test_a_large_constant_rounds_as_a_bias_too(plain, biased):
+    arrays = {"g": np.linspace(1, 2, 8, dtype="f4"), "w": np.tri(8, dtype="f4"), "big": np.full(8, 2**23, "f4")}
+    bodies = f"p = {plain} a = Add(p, big) u = Sub(a, big)", f"a = {biased} u = Sub(a, big)", f"u = {plain}"
+    signature = "(float[2, 8] x, float z) => (float[2, 8] y)"
+    before, *results = (having(either("k = Greater(z, 0.)", each), signature, **arrays) for each in bodies)
+    assert [[str(each.kind) for each in checked(before, after).findings] for after in results] == [[], ["wrong"]]
 
 
 @pytest.mark.parametrize("half", ["", "g = Identity(h)"])

@@ -78,7 +78,7 @@ class Tensor:
         self.value: Array = np.asarray(value)
         self.dtype, self.unit, self.variance = dtype, unit, variance
         self.stored: Array | None = None  # the bytes in the model, if this is a constant
-        self.offset = 0.0  # the constant that was just added to it, if one was
+        self.offset = 0.0  # the constant that was just added to it, or that it is
         self.merges = 0  # the constant factors that it was just multiplied by, and that a rewrite has merged
         self.fixed = False  # it follows from constants and sizes alone
         self.foldable = False  # it follows from constants and integers alone
@@ -176,10 +176,14 @@ class Tensor:
     def __add__(self, other: Tensor | float) -> Tensor:
         other = self._with(other)
         if self.value.size > 2 * PIECE and self._repeats(other):
-            return by_rows(lambda rows: rows + other, self, other.value.ndim)
-        if self.unit is None:
-            declare_wrap(np.add, self, other)
-        return self._result(other, self.value + other.value, self.variance + other.variance)
+            result = by_rows(lambda rows: rows + other, self, other.value.ndim)
+        else:
+            if self.unit is None:
+                declare_wrap(np.add, self, other)
+            result = self._result(other, self.value + other.value, self.variance + other.variance)
+        if other.offset and (other.value == other.offset).all():  # as an operator's bias may be
+            result.offset = other.offset
+        return result
 
     def __sub__(self, other: Tensor | float) -> Tensor:
         other = self._with(other)

@@ -16,6 +16,7 @@ from .weights import LARGE, Weights, off_by
 
 LITERAL_RTOL = 2e-5  # how far off a constant is when people type it: 1.4142, 0.7071, 0.79788
 WIDEST_HEAD = 512
+LEAST_OFFSET = 32  # a smaller one rounds in no type
 # They give NaN for some ordinary numbers.
 PARTIAL = frozenset({"Acos", "Acosh", "Asin", "Atanh", "Log", "Log1p", "ReduceLogSum", "Sqrt"})
 POLES = PARTIAL | {"Div", "Mod", "Pow", "Reciprocal"}
@@ -58,6 +59,7 @@ class Mode:
         else:
             tensor = Tensor(array.astype(np.float64), array.dtype, self.unit(array.dtype))
             self.interpret(tensor, array)
+            tensor.offset = first if abs(first := tensor.value.item(0)) > LEAST_OFFSET and is_uniform(array) else 0.0
         tensor.stored, tensor.fixed, tensor.foldable = array, True, True
         if tensor.unit and tensor.unit is not EXACT and array.size:
             self.constants.append(array)

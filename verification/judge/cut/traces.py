@@ -87,7 +87,7 @@ class Traces:
             held, steps = dict[str, Any](), 1
             for name in filter(None, node.input):
                 x, kept = evaluator.read(name, scope), tensors.get(name)
-                if not isinstance(x, Tensor) or x.offset or x.widened_from or not x.is_exact:
+                if not isinstance(x, Tensor) or (x.offset and x.stored is None) or x.widened_from or not x.is_exact:
                     return None
                 if kept is None and math.prod(x.shape) > SMALL:
                     return None

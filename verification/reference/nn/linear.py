@@ -41,7 +41,9 @@ def with_activation(definition: Definition) -> Definition:
 def _scaled(op: Operation, x: Tensor, name: str) -> Tensor:
     if x.unit is None:
         return x if op.get(name, 1) == 1 else x.rounded(x.value * op.get(name), 0.0)
-    return x * op.number(name, 1.0, x)
+    y = x * op.number(name, 1.0, x)
+    y.offset = x.offset * op.get(name, 1.0)
+    return y
 
 
 def _oriented(op: Operation, x: Tensor, side: str) -> Tensor:
