@@ -141,7 +141,7 @@ def _read(scope: Scope, inferred: GraphProto) -> None:
 
 def _refine(graph: Graph) -> None:
     """ONNX loses sizes where they are computed, broadcast or lie in an outer scope. Carry them further."""
-    lossy = {"Reshape", "Expand", "Slice", "com.microsoft::MultiHeadAttention", *SKIP_NORMS}
+    lossy = {"Reshape", "Expand", "Range", "Slice", "com.microsoft::MultiHeadAttention", *SKIP_NORMS}
     lossy.update(SHAPES if graph.symbols else ())
     queue = [(node.order, node) for node in graph.nodes() if node.op in lossy]
     seen = {node for _, node in queue}

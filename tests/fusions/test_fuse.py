@@ -101,6 +101,11 @@ def test_a_residual_of_one_token_is_not_taken_for_a_bias():
     assert operators(fused(original)) == ["SkipLayerNormalization"] * 2
 
 
+def test_a_range_has_its_length_where_all_sizes_are_fixed():
+    original = case("attention", sizes="one-token", form="merged-heads", mask="as-long-as-keys").model
+    assert "Softmax" not in operators(fused(original))
+
+
 def test_a_later_rule_knows_the_shapes_of_new_nodes():
     original = model(
         """epsilon = Constant<value = float {1e-5}>() h = Add(x, skip) mean = ReduceMean<axes = [-1]>(h)

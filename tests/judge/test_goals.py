@@ -16,6 +16,7 @@ from fusecheck.generators.operators import built, operators
 from fusecheck.verification.judge.cut.watching import Watched
 from fusecheck.verification.judge.cut.work import Meter
 from fusecheck.verification.judge.run import sweep
+from fusecheck.verification.judge.run.explore.edges import Sample
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.reference.evaluator import Evaluation, EvaluationError, rejection
 from fusecheck.verification.reference.kinds import Extent, Lookup
@@ -67,6 +68,11 @@ def test_tokens_that_make_a_mask_are_said_to_hide_no_whole_row():
     fills = {"t": np.arange(100, dtype="f4"), "low": np.float32(-1e9), "lowest": np.float32(-np.inf)}
     models = pair(*map(attending.format, ("low", "lowest")), "(int64[6, 6] i) => (float[6, 6] y)", **fills)
     assert "i masks no whole row" in checked(*models).assumptions
+
+
+def test_infinite_margins_hide_no_edge_that_has_moved():
+    old, new = (np.array([np.inf, np.inf, np.inf, margin]) for margin in (1.0, 1.01))
+    assert Sample({}, old, new).is_changed
 
 
 def test_a_text_in_an_attribute_is_the_same_as_in_a_tensor():

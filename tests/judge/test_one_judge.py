@@ -10,7 +10,7 @@ from fusecheck.verification.model.model import Model
 from fusecheck.verification.testing import assert_equivalent, assert_sound
 from hidden_faults import either
 from rewrite_pairs import having, spelt
-from support import GELU, campaign, case, checked, model, runtime
+from support import GELU, campaign, case, checked, fused, model, runtime
 
 
 def test_a_campaign_has_probes(folder):
@@ -41,6 +41,11 @@ def test_a_large_constant_rounds_as_a_bias_too(plain, biased):
     signature = "(float[2, 8] x, float z) => (float[2, 8] y)"
     before, *results = (having(either("k = Greater(z, 0.)", each), signature, **arrays) for each in bodies)
     assert [[str(each.kind) for each in checked(before, after).findings] for after in results] == [[], ["wrong"]]
+
+
+def test_a_cut_does_not_hide_that_a_cast_was_taken_in():
+    near = case("rms-norm", near_miss="other-operand", type="float16", sites="chained", power="widened", position=1)
+    assert checked(near.model, fused(near.model)).verdict.passed
 
 
 @pytest.mark.parametrize("half", ["", "g = Identity(h)"])

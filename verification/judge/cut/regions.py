@@ -27,8 +27,9 @@ from .cut_points import Cut, CutPoints
 MOST_ADDED = 64  # nodes, so that both sides start from the same tensors
 MOST_LISTED, MOST_KINDS = 12, 6
 GUARDING, POSITIVE = ("Add", "Clip", "Max"), ("Exp", "Sigmoid", "Softmax", "Softplus")
+CASTS = "Cast", "CastLike"
 KEEPING_SIGNS = MOVING | {"Pow", "ReduceMean", "ReduceSum", "Sqrt"}
-KEEPING_COUNTS = {*MOVES, *arithmetic.DEFINITIONS, "Cast", "CastLike", "Trilu"}  # of distinct values, or about
+KEEPING_COUNTS = {*MOVES, *arithmetic.DEFINITIONS, *CASTS, "Trilu"}  # of distinct values, or about
 
 
 @dataclass(frozen=True)
@@ -203,18 +204,35 @@ class Regions:
     def region(self, cuts: tuple[Cut, ...], opened: Set[int] = frozenset()) -> "Region":
         """The region that ends in `cuts`, and reaches back through those `opened`.
 
-        A cut that only one side reads is opened too, if that soon leads to tensors that both read.
+        A cut that only one side reads is opened too, if that soon leads to tensors that both read. So is a Cast
+        that the region undoes, since only then does it show that its own Cast may be taken in.
         """
         cut_points, opened = self.cut_points, self.dropped | set(opened)
         sides = first = self._sides(cuts, opened)
         most = MOST_ADDED + sum(len(side.places) for side in first)
         while sum(len(side.places) for side in sides) <= most:
             lone = [self._before[number] for number in sides[0].read ^ sides[1].read]
-            if not (inner := [cut for cut in lone if cut.before in cut_points.old.producers]):
+            if not (inner := [cut for cut in lone if cut.before in cut_points.old.producers] or self._undone(sides[0])):
                 return Region(self, cuts, *sides)
             opened.add(max(inner, key=self._turn.__getitem__).number)
             sides = self._sides(cuts, opened)
         return Region(self, cuts, *first)
+
+    def _undone(self, side: Side) -> list[Cut]:
+        """The cuts that it reads, and that were widened from a type to which it casts."""
+        old, types = self.cut_points.old, self.cut_points.traces.dtypes
+        targets = {types.get(node.output[0]) for node in side.nodes if node.op_type in CASTS}
+        makers = ((cut, old.nodes[old.producers[name]]) for name, cut in side.sources.items() if name in old.producers)
+        casts = ((cut, types.get(node.input[0])) for cut, node in makers if targets and node.op_type in CASTS)
+        return [
+            cut
+            for cut, narrow in casts
+            if narrow is not None
+            and narrow in targets
+            and narrow.itemsize == 2
+            and is_float(narrow)
+            and cut.number in side.read
+        ]
 
     def from_the_inputs(self, cuts: tuple[Cut, ...]) -> "Region":
         old = self.cut_points.old

@@ -13,6 +13,7 @@ from ....base.dtypes import is_float
 from ....model.model import Array, Feed
 from ...plan.free.domain import Domain
 from ...prepare.narrowing.ranges import between
+from .branches import NO_THRESHOLD
 
 NEAREST = 1e-5  # of the inputs' size. Nearer to an edge, a constant's rounding decides
 USUAL = 4  # times the median, which is about the largest of ordinary margins
@@ -46,7 +47,7 @@ class Sample(NamedTuple):
 def _have_moved(old: Array, new: Array) -> Array:
     """For each margin, by more than a share of its own size or of the usual one. One vast margin excuses no other."""
     old, new = np.nan_to_num(old), np.nan_to_num(new)
-    sizes = np.abs(old)
+    sizes = np.where(np.abs(old) < NO_THRESHOLD, np.abs(old), 0)
     usual = np.median(sizes, -1, keepdims=True) if sizes.size else 0
     with np.errstate(over="ignore"):
         return np.asarray(np.abs(old - new) > NEAREST * np.maximum(sizes, USUAL * usual))
