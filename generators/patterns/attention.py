@@ -215,8 +215,10 @@ def _site(b: Builder, x: TensorRef) -> TensorRef:
             k, v = _cached(b, k, past, b.misses("hidden-key")), _cached(b, v, past)
         y = _spelled(b, q, k, v, form)
     masked = b.pick("mask", *MASKS) != "none" or b.pick("position-bias", "no", "yes") == "yes"
-    if (masked or form == "merged-heads") and b.pick("scale", *SCALES) == "before-heads":
+    widened = q.dtype == np.float16 and form != "standard" and b.pick("score-type", "same", "float32") == "float32"
+    if (masked or widened or form == "merged-heads") and b.pick("scale", *SCALES) == "before-heads":
         # A mask, or the Reshape that parts the heads again, reads the scaled queries for their sizes or type.
+        # Casts come before the site, and so does a scale in front of them.
         b.may_remain.update(["ConstantOfShape", "Div", "Reciprocal", "Sqrt"])
     if b.pick("result", "by-token", "by-head") == "by-head":
         return y

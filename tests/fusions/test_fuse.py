@@ -106,6 +106,11 @@ def test_a_range_has_its_length_where_all_sizes_are_fixed():
     assert "Softmax" not in operators(fused(original))
 
 
+def test_a_scale_before_the_casts_is_no_part_of_the_site():
+    variant = case("attention", type="float16", scale="before-heads", scaling="inverse", score_type="float32")
+    assert missed(variant, Model(fused(variant.model))) is None
+
+
 def test_a_later_rule_knows_the_shapes_of_new_nodes():
     original = model(
         """epsilon = Constant<value = float {1e-5}>() h = Add(x, skip) mean = ReduceMean<axes = [-1]>(h)
