@@ -48,6 +48,14 @@ def test_a_cut_does_not_hide_that_a_cast_was_taken_in():
     assert checked(near.model, fused(near.model)).verdict.passed
 
 
+def test_tensors_of_different_inputs_are_no_cut():
+    bodies = "a = Neg(x) p = Exp(a) b = Neg(z) y = Add(p, b)", "c = Mul(x, -1.) d = Mul(c, 1.) p = Exp(d) y = Sub(p, z)"
+    before, after = (Model(having(each, "(float[4] x, float[4] z) => (float[4] y)")) for each in bodies)
+    same = np.float32([1, 2, 3, 5])
+    [judgement] = judge([Rewrite(before, after, [{"x": same, "z": same}])], Request([]))
+    assert "b" not in [cut.before for cut in judgement.cuts]
+
+
 @pytest.mark.parametrize("half", ["", "g = Identity(h)"])
 def test_an_unrelated_float16_does_not_excuse_the_sessions_rewrite(half):
     ports = (

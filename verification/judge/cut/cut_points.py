@@ -15,7 +15,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Set
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from operator import or_
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,14 @@ def _digest(samples: Array) -> float:
     return float(np.arcsinh(np.nan_to_num(samples)).sum())
 
 
+def _origins(index: Index, inputs: Set[str]) -> defaultdict[str, int]:
+    """For each tensor, a bit for each input that it follows from."""
+    bits = defaultdict(int, {name: 1 << place for place, name in enumerate(sorted(inputs))})
+    for node, reads in zip(index.nodes, index.reads, strict=True):
+        bits.update(dict.fromkeys(node.output, reduce(or_, (bits[name] for name in reads), 0)))
+    return bits
+
+
 class CutPoints:
     """`cuts` are in the result's order. `numbers` are the original's, and `first` names a tensor for each of them."""
 
@@ -99,6 +108,7 @@ class CutPoints:
             if self._is_traced(name) and self.first[self.numbers[name]] == name and name not in quotients:
                 by_shape[self._shapes(name)].append(name)
         self._by_shape = {shapes: _Candidates(names, old, traces, self.feeds) for shapes, names in by_shape.items()}
+        self._origins = [_origins(index, old.model.inputs) for index in (old, new)]
         self._branching = {name for node in old.nodes if any(subgraphs(node)) for name in node.output}
         # At a cut −0 equals 0, which a division tells apart.
         self._divisors = {node.input[-1] for node in new.nodes if node.op_type in ("Div", "Reciprocal") and node.input}
@@ -245,6 +255,8 @@ class CutPoints:
                 np.array([*map(sampled, arranged)]),
             )
             likely = shaped.likely(name, own, latest) if shaped else []
+            # What follows from other inputs is equal only by chance, as two masks may be.
+            likely = [other for other in likely if self._origins[0][other] & self._origins[1][name]]
             if not (shaped and (others := [other for other in likely if self._is_kin(other, dtype, loose)])):
                 continue
             rough = _distances(np.array([shaped.samples[other] for other in others]), own).mean((1, 2))
