@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 
@@ -25,6 +25,7 @@ from .shape_rules import SHAPES, reshaped
 from .symbolic_dims import Derived, Dim, Shape
 
 LARGEST_SHAPE_TENSOR = 64
+APART = "\x1f"  # between a name and the number of its subgraph
 SKIP_NORMS = ("com.microsoft::SkipLayerNormalization", "com.microsoft::SkipSimplifiedLayerNormalization")
 # ONNX has no schema for these, and would stop inferring at them. Each keeps its first input's type and shape.
 LIKE_FIRST_INPUT = {
@@ -60,6 +61,8 @@ def infer(graph: Graph, inputs: Sequence[ValueInfoProto] = ()) -> None:
                 dim.dim_param = f"?input{next(symbols)}"
     graph.symbols = {d.dim_param for entry in skeleton.graph.input for d in entry.type.tensor_type.shape.dim} - {""}
     _prepare(graph.top, skeleton.graph, dynamic=bool(graph.symbols))
+    if graph.scopes[1:]:
+        _rename_apart(skeleton.graph, {}, count())
     # Contradictory declarations leave only what is declared, and the rules refuse where that is too little.
     with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         skeleton = onnx.shape_inference.infer_shapes(skeleton, data_prop=True)
@@ -107,6 +110,23 @@ def _prepare(scope: Scope, skeleton: GraphProto, dynamic: bool) -> None:
                 dim.Clear()
 
 
+def _rename_apart(graph: GraphProto, names: Mapping[str, str], numbers: Iterator[int]) -> None:
+    """ONNX keeps the sizes that it computes by their tensors' names, so one branch would get those of its sibling."""
+    entries: list[ValueInfoProto | TensorProto] = [*graph.input, *graph.initializer, *graph.value_info, *graph.output]
+    for entry in entries:
+        entry.name = names.get(entry.name, entry.name)
+    for node in graph.node:
+        if names:
+            node.input[:], node.output[:] = ([names.get(n, n) for n in each] for each in (node.input, node.output))
+        for body in _bodies(node):
+            mark, made = f"{APART}{next(numbers)}", (name for inner in body.node for name in inner.output if name)
+            own = {
+                name: name + mark
+                for name in (*made, *(x.name for x in body.input), *(t.name for t in body.initializer))
+            }
+            _rename_apart(body, {**names, **own}, numbers)
+
+
 def _import_integers(scope: Scope, skeleton: GraphProto) -> None:
     """Inference does not see the axes and sizes that come from an outer scope, or from a function's caller."""
     for value in dict.fromkeys(value for node in scope.nodes for value in node.inputs):
@@ -130,7 +150,7 @@ def _bodies(node: NodeProto) -> list[GraphProto]:
 
 def _read(scope: Scope, inferred: GraphProto) -> None:
     for declared in [*inferred.value_info, *inferred.output, *inferred.input]:
-        value = scope.values.get(declared.name)
+        value = scope.values.get(declared.name.partition(APART)[0])
         if value is not None and (dtype := declared.type.tensor_type.elem_type):
             value.type, value.dtype = declared.type, dtype
     for index, node in enumerate(scope.nodes):

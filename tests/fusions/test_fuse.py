@@ -8,12 +8,15 @@ from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
 from fusecheck.fusions import fuse
+from fusecheck.fusions.ir.graph import Graph
+from fusecheck.fusions.ir.type_inference import infer
 from fusecheck.fusions.targets import KERNELS
 from fusecheck.generators import cases
 from fusecheck.generators.patterns import PATTERNS
 from fusecheck.verification.campaign.expected_fusion import missed
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.testing import assert_sound
+from hidden_faults import either
 from support import GELU, case, fused, kinds, model, operators
 
 
@@ -109,6 +112,14 @@ def test_a_range_has_its_length_where_all_sizes_are_fixed():
 def test_a_scale_before_the_casts_is_no_part_of_the_site():
     variant = case("attention", type="float16", scale="before-heads", scaling="inverse", score_type="float32")
     assert missed(variant, Model(fused(variant.model))) is None
+
+
+def test_a_branch_gets_no_sizes_from_its_sibling():
+    branch = "s = Shape<{}>(x) r = ConstantOfShape(s) {} = Neg(r)"
+    body = either("", branch.format("end = 2", "u"), branch.format("start = 1", "v"))
+    proto = model(body, "(float[2, 3, 4] x, bool k) => (float[a, b] y)")
+    infer(graph := Graph(proto, proto.graph))
+    assert {scope.values["r"].shape for scope in graph.scopes[1:]} == {(2, 3), (3, 4)}
 
 
 def test_a_later_rule_knows_the_shapes_of_new_nodes():
