@@ -5,6 +5,7 @@ import stat
 import subprocess
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -14,6 +15,9 @@ import pytest
 from onnx import numpy_helper
 
 from fusecheck.verification.base.scratch import scratch_folder, temporary_name
+from fusecheck.verification.campaign.workers.devices import capabilities
+from fusecheck.verification.campaign.workers.local import LocalProcesses
+from fusecheck.verification.cli.commands import check
 from support import COMMAND, FAULTY, GELU, campaign, fusecheck, model, with_weights, without_progress
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -135,6 +139,14 @@ def test_a_crash_of_ours_is_no_finding(monkeypatch, capsys):
     assert fusecheck("check", "a.onnx", "a.onnx", *CPU) == 2
     [message] = capsys.readouterr().err.splitlines()
     assert "internal error" in message and "unforeseen" in message
+
+
+def test_a_crash_of_ours_in_a_worker_is_reported_with_its_place_there(monkeypatch, capsys):
+    with closing(LocalProcesses(1)) as workers:  # a task without its settings is a bug of its caller
+        monkeypatch.setattr(check, "run", lambda _: workers.on_each(capabilities, None))
+        assert fusecheck("check", "a.onnx", "a.onnx", *CPU) == 2
+    [message] = capsys.readouterr().err.splitlines()
+    assert "internal error" in message and "AttributeError" in message and "(in capabilities, line" in message
 
 
 def test_a_full_disk_is_not_the_subjects_fault(capsys):

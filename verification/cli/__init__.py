@@ -84,15 +84,13 @@ def _clear_up(options: Namespace, has_run: bool = False) -> None:
 
 
 def _own_failure(error: Exception) -> str:
-    import traceback
-
     from ..privacy.quotes import words_only
+    from ..runtimes.process import Raised
+    from ..runtimes.worker import where_raised
 
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    where = (
-        f"{type(error).__name__}: {words_only(str(error))} (in {frame.name}, line {frame.lineno} of {frame.filename})"
-    )
-    return f"internal error, which says nothing about your model; please report it. {where}"
+    where = error.where if isinstance(error, Raised) else where_raised(error)
+    what = f"{type(error).__name__}: {words_only(str(error))}"
+    return f"internal error, which says nothing about your model; please report it. {what} ({where})"
 
 
 def _last_words(message: str) -> None:

@@ -24,7 +24,11 @@ ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_": 
 
 
 class Raised(Exception):
-    """The called function raised an exception. The process lives on."""
+    """The called function raised an exception. The process lives on, and has said `where` in its code that was."""
+
+    def __init__(self, words: str, where: str = "") -> None:
+        super().__init__(words)
+        self.where = where
 
 
 class Died(Exception):
@@ -76,10 +80,11 @@ class Process:
                 raise ending from error
             raise
         if not succeeded:
-            name, _, message = result.partition(": ")
+            words, where = result
+            name, _, message = words.partition(": ")
             if not self.memory and "MemoryError" in name:  # with a limit, it is the callee's fault
-                raise MemoryError(result)
-            raise BeyondLimit(message) if name.endswith(BeyondLimit.__name__) else Raised(result)
+                raise MemoryError(words)
+            raise BeyondLimit(message) if name.endswith(BeyondLimit.__name__) else Raised(words, where)
         return result
 
     def close(self) -> None:

@@ -275,6 +275,11 @@ def _in_words(error: Exception) -> str:
     return "".join(traceback.format_exception_only(error)).strip()
 
 
+def where_raised(error: Exception) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"in {frame.name}, line {frame.lineno} of {frame.filename}"
+
+
 def _connect(port: str, token: str) -> socket.socket:
     link = socket.create_connection(("127.0.0.1", int(port)))
     link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -319,7 +324,7 @@ def serve(*functions: Callable[..., Any]) -> None:
         try:
             return True, by_name[name](*arguments)
         except Exception as error:
-            return False, _in_words(error)
+            return False, (_in_words(error), where_raised(error))
 
     with Connection(link.detach()) as channel:
         while True:
