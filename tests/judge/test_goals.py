@@ -10,6 +10,7 @@ from edge_faults import BEHIND_EDGES, ON_EDGES
 from guessed_faults import COMPUTED, GUESSED
 from masked_faults import MASKED, WELL_MASKED
 from onnx import numpy_helper
+from rare_faults import AS_ON_A_RUNTIME, CANCELLED, RARE, UNMET
 from unseen_faults import OUT_OF_REACH, UNSEEN
 
 from fusecheck.generators.operators import built, operators
@@ -28,8 +29,8 @@ from hidden_faults import RIGHT, WRONG, pair
 from rewrite_pairs import OPEN
 from support import checked
 
-FOUND = WRONG | UNSEEN | ON_EDGES | CROSSED | GUESSED | MASKED
-HARD_TO_FIND = OUT_OF_REACH | BEHIND_EDGES | FAR_IN | COMPUTED | WELL_MASKED
+FOUND = WRONG | UNSEEN | ON_EDGES | CROSSED | GUESSED | MASKED | RARE
+HARD_TO_FIND = OUT_OF_REACH | BEHIND_EDGES | FAR_IN | COMPUTED | WELL_MASKED | UNMET
 
 
 @pytest.mark.parametrize("name", FOUND)
@@ -44,6 +45,22 @@ def test_a_fault_whose_witness_is_hard_to_find_does_not_pass(name):
     assert judgement.findings or re.search(
         "differs on|clearly differ|not explored|never|cannot follow", judgement.unmet[0]
     )
+
+
+@pytest.mark.parametrize("name", AS_ON_A_RUNTIME)
+def test_what_no_runtime_can_tell_apart_passes(name):
+    assert checked(*AS_ON_A_RUNTIME[name]).verdict.passed
+
+
+def test_a_rounding_by_an_offset_in_each_channel_is_no_identity():
+    assert not checked(*CANCELLED).verdict.passed
+
+
+def test_a_pass_says_that_a_new_kernel_refuses_an_empty_input():
+    models = pair(
+        "y = ReduceMean<axes = [2]>(x)", "y = GlobalAveragePool(x)", "(float[b, t, 4] x) => (float[b, t, 1] y)"
+    )
+    assert [*map(str, checked(*models).assumptions)] == ["the dimension t is not 0"]
 
 
 @pytest.mark.parametrize("name", TOO_LONG)

@@ -15,9 +15,7 @@ from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, helper
 from fusecheck.fusions.ir.external_data import loaded
 
 from . import traverse
-from .model import SMALL, Model, Shapes
-
-MEASURING = "Shape", "Size"
+from .model import MEASURING, SMALL, Model, Shapes
 
 
 class Index:

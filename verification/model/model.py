@@ -27,6 +27,8 @@ MOST_TRIPS = 100_000
 MAPPED_TYPES = TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE
 SMALL = 1 << 14  # elements
 FEW_NUMBERS = 8
+INDEX_TYPES = TensorProto.INT32, TensorProto.INT64
+MEASURING = "Shape", "Size"
 RANDOM = "Random", "Multinomial", "Bernoulli"
 BINARY = "protobuf"
 P = TypeVar("P")
@@ -143,6 +145,19 @@ class Model:
                 if a.name.startswith(("value_float", "value_int")) and not a.ref_attr_name:
                     constants[node.output[0]] = np.array(helper.get_attribute_value(a))
         return constants
+
+    @cached_property
+    def sizing(self) -> set[str]:
+        """The tensors that follow from constants and sizes alone, and lead to a Cast to an integer."""
+        nodes, data, found = self.proto.graph.node[:] if "Cast" in self.operators else [], {*self.required}, set[str]()
+        for node in nodes:
+            if node.op_type not in MEASURING and not data.isdisjoint(traverse.reads(node)):
+                data.update(node.output)
+        for node in reversed(nodes):
+            truncates = node.op_type == "Cast" and any(a.name == "to" and a.i in INDEX_TYPES for a in node.attribute)
+            if data.isdisjoint(node.output) and node.op_type not in MEASURING:
+                found.update(node.input if truncates or not found.isdisjoint(node.output) else ())
+        return found - {""}
 
     @cached_property
     def strings(self) -> list[str]:

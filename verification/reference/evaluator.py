@@ -21,6 +21,7 @@ from .modes import Mode, ValuesOnly
 from .nn import channels_last
 from .operation import FLAGS, CannotJudge, Definitions, InvalidInput, Operation
 from .ops import control, movement
+from .ops.casts import rounded_to
 from .ops.declared import declared
 from .registry import OPERATORS
 
@@ -77,6 +78,7 @@ class Evaluator:
         self.model, self.mode, self.definitions = model, mode, definitions
         self.functions, self.opsets = model.decoded(model.proto, _context)
         self._settles = type(mode).settled is not Mode.settled
+        self._sizing = model.sizing  # they round as on any runtime, where ⌊10 · 0.7⌋ is 7 and not 6
         self.unknown: list[NodeProto] = []
         self.borrowed: set[str] = set()
         self.inner_steps = 0  # the nodes that it has run in subgraphs
@@ -122,6 +124,8 @@ class Evaluator:
                 raise CannotJudge(f"the reference raised {type(error).__name__} at {label(node)}") from error
             raise EvaluationError(f"{label(node)} cannot run: {without_values(str(error))}") from error
         results = results if type(results) is list else [results]
+        if self._sizing and fields.outputs[0] in self._sizing and isinstance(y := results[0], Tensor) and y.unit:
+            y.value = y.value if y.stored is not None else rounded_to(y.value, y.dtype)
         if self._settles:
             settled = partial(self.mode.settled, fields.operator, [x for x in operands if isinstance(x, Tensor)])
             results = [settled(y) if isinstance(y, Tensor) else y for y in results[: len(fields.outputs)]]

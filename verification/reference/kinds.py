@@ -127,6 +127,7 @@ class Ranking:
     sign: int = 1
     count: int = 1
     axis: int | None = None  # along which their places are read. Without one, only the winner's value is
+    takes_last: bool = False  # of equals
 
 
 @dataclass(frozen=True)
@@ -290,7 +291,7 @@ def along(axes: Sequence[int]) -> Callable[[Array], Array]:
     return rows
 
 
-def ranked(x: Tensor, axis: int, sign: int = 1, count: int = 1) -> Tensor:
+def ranked(x: Tensor, axis: int, sign: int = 1, count: int = 1, takes_last: bool = False) -> Tensor:
     """The tensor to rank, for an operation that reads the places of its largest elements."""
-    other = declare(Ranking(x, along([axis]), sign, count, axis))
+    other = declare(Ranking(x, along([axis]), sign, count, axis, takes_last))
     return x if other is None else x.like(other)

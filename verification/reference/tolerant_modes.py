@@ -227,7 +227,7 @@ class CalibratedLossTolerance(LossTolerance):
 
 
 def _identity(array: Array) -> int:
-    """The same for any arrangement of the same numbers, and for any repetition or widening of a few."""
+    """The same for any arrangement of the same numbers, and for any repetition, widening or negation of a few."""
     if array.size < LARGE:
         return _of_distinct(array.tobytes(), array.dtype)
     if isinstance(mapped := array.base, np.memmap) and mapped.filename and mapped.nbytes == array.nbytes:
@@ -245,4 +245,4 @@ def _of_stored(file: str, offset: int, size: int, width: int, _version: object) 
 
 @lru_cache(maxsize=64)
 def _of_distinct(content: bytes, dtype: np.dtype[Any]) -> int:
-    return hash(np.unique(np.frombuffer(content, dtype).astype(np.float64)).tobytes())
+    return hash(np.unique(np.abs(np.frombuffer(content, dtype).astype(np.float64))).tobytes())

@@ -131,9 +131,9 @@ class Sweep:
         other = {name: drawn[name] for name, role in roles.items() if role in (Role.FREE, Role.INDEX)}
         return feed | other | {name: feed[name] + 1 for name, role in roles.items() if role == Role.POSITION}
 
-    def small(self) -> Feed:
+    def small(self, padding: str = "") -> Feed:
         shapes = sized(self.model, self.dims, sizer(2, 5), self.rank)
-        return self._filled(self.decoder.tied(shapes) if self.decoder else shapes)
+        return self._filled(self.decoder.tied(shapes) if self.decoder else shapes, padding)
 
     def _first_size(self, symbol: str) -> int:
         for name, type_ in self.model.required.items():

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import product
+from itertools import islice, product
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from ...reference.ops.declared import has_size_from_data
 from ..cut.traces import Traces
 
 HALVINGS, HALVING_WORK = 12, 1e7  # for each filter, and for all
+MOST_APART = 8
 
 
 def filters(index: Index, tensors: Iterable[str]) -> list[str]:
@@ -59,6 +60,18 @@ def trace_few(traces: Traces, names: Iterable[str], compared: Sequence[int]) -> 
             with suppress(EvaluationError, TooLong):
                 traces.add(_mixed(traces.feeds[least], traces.feeds[most], middle := (low + high) / 2))
             low, high = (middle, high) if _lengths(traces, name)[-1] <= target else (low, middle)
+
+
+def trace_apart(traces: Traces, names: Sequence[str]) -> None:
+    """Trace the fullest feed of each filter with one input at a time from its emptiest, so that they empty apart."""
+    if len(names) < 2 or len(traces.feeds[0]) < 2:
+        return
+    alike, counts = traces.like_the_first(), [_counts(traces, name) for name in names]
+    ends = dict.fromkeys((min(alike, key=each.__getitem__), max(alike, key=each.__getitem__)) for each in counts)
+    mixed = ((least, most, name) for least, most in ends if least != most for name in traces.index.model.required)
+    for least, most, name in islice(mixed, MOST_APART):
+        with suppress(EvaluationError, TooLong):
+            traces.add(traces.feeds[most] | {name: traces.feeds[least][name]})
 
 
 def _lengths(traces: Traces, name: str) -> list[int]:

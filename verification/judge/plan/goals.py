@@ -17,12 +17,13 @@ from ..cut.regions import Region, Regions
 from ..cut.traces import Traces
 from ..cut.watching import first_result
 from ..prepare.inputs.dictionary import THRESHOLDS, numbers_of
+from ..prepare.narrowing.assumptions import constrained
 from ..request import Request
 from .dimensions import Dimension, Sweep
-from .filters import behind_filters, filters, fullest, trace_few
+from .filters import behind_filters, filters, fullest, trace_apart, trace_few
 from .ledger import Aim, Done, Goal, Incomplete, Result
 from .paths import Path, chosen_by_sizes, conditions, other_paths, unexplored
-from .probes import with_other_flags, with_other_trips
+from .probes import with_other_counts, with_other_flags
 from .sizes import Derivation, Edges, Key
 
 MOST_CLASSES = 8  # of sizes, at which one region is explored
@@ -44,7 +45,7 @@ class Plan:
     classes: list[tuple[int, dict[Key, int]]] = field(default_factory=list)
     paths: dict[int, Path] = field(default_factory=dict)
     filled: dict[str, int | None] = field(default_factory=dict)  # for each filter, the feed that fills it most
-    trips: list[int] = field(default_factory=list)  # feeds whose counts are 0, or beyond each number that is compared
+    counts: dict[int, str] = field(default_factory=dict)  # feeds in which that count lies beyond the compared numbers
     # For a region with a difference inside it, a feed that has it. What hides it must do so at those sizes and counts.
     hiding: dict[tuple[Cut, ...], int] = field(default_factory=dict)
 
@@ -91,9 +92,10 @@ class Plan:
         is_starved = self.filled and any(0 in shapes.get(name, ()) for name in region.inputs)
         sources = region.before.index.sources(region.inputs) | set(region.inputs) if is_starved else set()
         filling = (number for name, number in self.filled.items() if name in sources and number is not None)
-        looping = self.trips if any("Loop" in side.operators for side in (region.before, region.after)) else []
+        loops = any("Loop" in side.operators for side in (region.before, region.after))
+        counting = (number for number, name in self.counts.items() if loops or name in region.inputs)
         hiding = self.hiding.get(region.cuts, self.start)
-        return list(dict.fromkeys([*list(found.values())[:MOST_CLASSES], *filling, *looping, hiding]))
+        return list(dict.fromkeys([*list(found.values())[:MOST_CLASSES], *filling, *counting, hiding]))
 
     def own_results(self) -> Iterator[tuple[Goal, Result]]:
         """Of the goals that its choice of feeds settles."""
@@ -124,9 +126,12 @@ def planned(regions: Regions, request: Request, parts: Sequence[Model]) -> Plan:
         plan.filled = {name: fullest(traces, name) for name in filters(old, ends)}
         compared = [int(x) for x in numbers_of(parts, THRESHOLDS) if x == int(x) > 1]
         trace_few(traces, plan.filled, compared[:MOST_SWEEPS])
-        if any("Loop" in model.operators for model in parts):
-            others = with_other_trips(old.model, traces.feeds[0], compared, request.assumptions(old.model))
-            plan.trips = [number for feed in others if (number := traced(feed)) is not None]
+        trace_apart(traces, [*plan.filled])
+        loops = any("Loop" in model.operators for model in parts)
+        read = old.model.inputs if loops else {name for region in changed for name in region.inputs}
+        others = with_other_counts(old.model, traces.feeds[0], read, compared, loops)
+        counting = ((name, traced(constrained(feed, request.assumptions(old.model)))) for name, feed in others)
+        plan.counts = {number: name for name, number in counting if number is not None}
     nodes = [{first_result(node) for r in changed for node in (r.before, r.after)[side].nodes} for side in (0, 1)]
     nodes[0] |= _empty_before(changed, traces)
     models = [side.model for side in sides]

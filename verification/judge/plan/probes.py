@@ -21,14 +21,13 @@ from ..prepare.inputs.filler import Draw, Filler, mask
 from ..prepare.inputs.input_shapes import Dims, sizer, symbols, variants, with_widths
 from ..prepare.inputs.made_up import MOST_ELEMENTS
 from ..prepare.inputs.roles import TABLES, Role, uses_of
-from ..prepare.narrowing.assumptions import Assumption, constrained
 from ..prepare.narrowing.ranges import integer_limits
 
 LONGEST, LONGEST_ATTENDED = 65536, 1024  # the work of attention grows with the square
 OVERRIDES = -1, 0, 1e-3, 100  # times a default
 OVERRIDING_VALUES, OVERRIDING_INTEGERS, OVERRIDING_SIZES = (3.7, -0.3), (3, 7), (1, 5, 19)
 LARGEST_OVERRIDE = 1 << 24
-MOST_ALONE, MOST_TRIPS, OTHER_DRAWS = 4, 125, 64
+MOST_ALONE, MOST_TRIPS, LARGEST_COUNT, OTHER_DRAWS = 4, 125, 4096, 64
 PADDINGS = "left", "holes", "none", "right"
 # Means and spreads. A mean far from zero also makes all values one sign.
 LADDER = (
@@ -79,15 +78,15 @@ def with_other_flags(model: Model, feed: Feed, names: Container[str]) -> Iterato
     return (feed | {name: np.asarray(~feed[name])} for name in flags if name in names)
 
 
-def with_other_trips(
-    model: Model, feed: Feed, compared: Sequence[float], assumptions: Sequence[Assumption]
-) -> Iterator[Feed]:
-    """With each count beyond the small numbers that a Loop may compare its trip with, and at 0."""
-    most = max((x + 2 for x in compared if x < MOST_TRIPS), default=0)
+def with_other_counts(
+    model: Model, feed: Feed, names: Container[str], compared: Sequence[float], loops: bool
+) -> Iterator[tuple[str, Feed]]:
+    """With each count among these beyond the numbers that it may be compared with. If the model `loops`, also at 0."""
+    most = max((x + 2 for x in compared if x < (MOST_TRIPS if loops else LARGEST_COUNT)), default=0)
     for name, use in uses_of(model).items():
-        if use.role == Role.SIZE and feed[name].dtype.kind in "iu" and feed[name].size == 1:
-            for trips in (most, 0) if feed[name].max() < most else (0,):
-                yield constrained(feed | {name: np.full_like(feed[name], trips)}, assumptions)
+        if name in names and use.role == Role.SIZE and (x := feed[name]).dtype.kind in "iu" and x.size == 1:
+            counts = [most] * bool(x.max() < most <= np.iinfo(x.dtype).max) + [0] * loops
+            yield from ((name, feed | {name: np.full_like(x, count)}) for count in counts)
 
 
 def _seeded(random: np.random.Generator, seed: int, probe: Probe) -> Feed:

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from ...model import traverse
-from ...model.index import MEASURING
-from ...model.model import Model
+from ...model.model import MEASURING, Model
 from ..plan.sizes import FARTHEST_EDGE
 from ..prepare.inputs.constants import folded
 from ..prepare.inputs.dictionary import THRESHOLDS, WINDOWS, numbers_of

@@ -27,6 +27,7 @@ from ..plan.costs import WORK_OF_A_PORT, Costs
 from ..plan.dimensions import POWERS, SMALL_SIZES, Dimension, Sweep, sizes_around
 from ..plan.goals import Plan
 from ..plan.ledger import Aim, Done, Goal, Incomplete, Result
+from ..plan.rows import reading_outliers
 from ..plan.sizes import EVERY, FARTHEST_EDGE, Edges
 from ..prepare.inputs.decoder import newly_grouped
 from ..prepare.inputs.dictionary import THRESHOLDS, numbers_of
@@ -105,6 +106,8 @@ def swept(models: Sequence[Model], plan: Plan, cpu: Runtime | None, work: float,
                 search.beyond_the_guess(inputs, numbers, traces.definitions)
             for feed in inputs.corners() if plan.thorough else ():
                 search.compare(feed, "")
+            for feed in reading_outliers(inputs) if plan.thorough and not turn else ():
+                search.compare(feed, "a row that stands out in its table")
             search.close(Goal(Aim.SIZES, "all dimensions", turn), varies=False)
     search.result.suspects += search.inner_suspects
     # The sizes are reported. One that only a constant of the model suggested would give that constant away.
@@ -153,6 +156,7 @@ class _Sweeper:
         self.unforeseen = 0.0  # the work of asking the reference, so far
         self.elements = 0  # of the original's outputs, so far
         self.has_run = False
+        self.refuses_empty = False  # the result has not run on some empty input that the original takes
         self.confirmed, self.confirming = 0, work  # further suspects, and the work that is left for them
 
     def begin(self) -> None:
@@ -175,12 +179,12 @@ class _Sweeper:
         old = next(sides := self.run(feed), None)
         if not old or not all(isinstance(y, np.ndarray) for y in old.values()):
             return None
-        self.has_run = True
+        self.has_run, new = True, next(sides, None) if self.thorough or any(y.size for y in old.values()) else old
+        self.refuses_empty |= not new and not all(x.size for x in feed.values())
         cuts, old = ({name: y for name, y in old.items() if name.startswith(CUT) == is_cut} for is_cut in (True, False))
         if not any(y.size for y in old.values()):
-            self._compare_empty(feed, old, next(sides, None) if self.thorough else old)
+            self._compare_empty(feed, old, new)
             return None
-        new = next(sides, None)
         self.elements += sum(y.size for y in old.values())
         self._compare_cuts(feed, cuts, new)
         # The CPU is not the standard. Where it gets the original wrong, the result is held against the truth.
@@ -352,7 +356,7 @@ class _Sweeper:
             for own, others in (1, 3), (3, 1):  # it may still be broadcast
                 self.compare(inputs.at({dimension: own}, others) or inputs.first, f"{dimension} apart from the others")
             return
-        self.largest_tried = 0
+        self.largest_tried, self.refuses_empty = 0, False
         sizes = sorted({*sizes_around([*numbers, *edges.sizes]), *_behind_strides(edges)})
         self._through(inputs, dimension, sizes, edges)
         self._through(inputs, dimension, self._shortest(inputs, dimension, edges), Edges(), owed=True)
@@ -361,6 +365,8 @@ class _Sweeper:
         if edges.has_new_arithmetic and (len(ran) >= len(SMALL_SIZES) or max(ran, default=0) >= FAR_LENGTH * 2):
             self._through(inputs, dimension, sorted(DENSE_SIZES - set(sizes)), Edges())
             self._through(inputs, dimension, sorted(_multiples(numbers) - DENSE_SIZES), Edges())
+        if self.refuses_empty and self.thorough:  # float64 may find it right, and a kernel still has its limit
+            self.result.assumptions.append(f"the dimension {dimension} is not 0")
         last = max(ran, default=0)
         if last and self.thorough and (edges.is_guessed or self.largest_tried < max(edges.tables, default=0)):
             self.result.assumptions.append(f"the dimension {dimension} is at most {last}")

@@ -29,7 +29,6 @@ from ..kinds import (
     smooth,
     steps,
 )
-from ..modes import is_uniform
 from ..operation import Definitions, Operation, require
 from ..weights import LARGE, off_by
 from .activations import FLAT_ERF, FLAT_EXP, TRANSCENDENTAL_ULPS, erf, exp, may_swap, sigmoid, tanh
@@ -51,8 +50,8 @@ def _exact_if_whole(y: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 def _shifted(a: Tensor, b: Tensor, sign: int) -> Tensor:
     """a ± b. Adding a large constant and taking it away again is a way to round, so it rounds here, like a Cast."""
-    x, constant, offset = (b, a, 1) if sign > 0 and _is_one_number(a) else (a, b, sign)
-    offset *= constant.value.flat[0] if x.unit and _is_one_number(constant) else 0
+    x, constant, offset = (b, a, 1) if sign > 0 and _is_offset(a) and not _is_offset(b) else (a, b, sign)
+    offset *= constant.value.flat[np.abs(constant.value).argmax()] if x.unit and _is_offset(constant) else 0
     narrow = [
         dtype
         for dtype in (x.dtype, *x.widened_from)
@@ -67,8 +66,9 @@ def _shifted(a: Tensor, b: Tensor, sign: int) -> Tensor:
     return y
 
 
-def _is_one_number(x: Tensor) -> bool:
-    return x.stored is not None and 0 < x.stored.size < LARGE and is_uniform(x.stored)
+def _is_offset(x: Tensor) -> bool:
+    """Each channel may have its own, and the largest then stands for all."""
+    return x.stored is not None and 0 < x.stored.size < LARGE
 
 
 def _softplus(x: Tensor) -> Tensor:
@@ -142,9 +142,17 @@ def _clip(op: Operation, x: Tensor, low: Tensor | None = None, high: Tensor | No
     return x
 
 
+def _integer_power(x: Tensor, exponent: Array) -> Tensor:
+    """A whole one that the type holds has all its digits, also those beyond float64's."""
+    y = to_integer(Tensor(np.power(x.value.astype(np.float64), exponent), np.dtype(float), EXACT), x.dtype)
+    is_whole = (exponent >= 0) & (exponent < 64) & (exponent % 1 == 0) & np.isfinite(y.variances)
+    exact = np.power(x.value, np.where(is_whole, exponent, 0).astype(x.dtype))
+    return y.like(np.where(is_whole, exact, y.value), y.variance)
+
+
 def _pow(_: Operation, x: Tensor, exponent: Tensor) -> Tensor:
     if x.unit is None:
-        return to_integer(Tensor(np.power(x.value.astype(np.float64), exponent.value), np.dtype(float), EXACT), x.dtype)
+        return _integer_power(x, exponent.value)
     if is_watched() and exponent.value.size > 1:  # a power of a decay leaves its type, one way or the other
         logarithm = np.abs(exponent.value * np.log(np.abs(np.where(x.value, x.value, 1))))
         declare(Overflow(x.like(logarithm), np.log(precision(x.dtype).largest)))

@@ -94,9 +94,8 @@ def _log_softmax(op: Operation, x: Tensor) -> Tensor:
 def _position(sign: int, op: Operation, x: Tensor) -> Tensor:
     """Its variance covers the whole axis where rounding may pick another element."""
     axis, keep = op.get("axis", 0), bool(op.get("keepdims", 1))
-    x = ranked(x, axis, sign)
+    x = ranked(x, axis, sign, takes_last=(last := bool(op.get("select_last_index"))))
     size, find = x.shape[axis], np.argmax if sign > 0 else np.argmin
-    last = op.get("select_last_index")
     index: Array = find(np.flip(x.value, axis) if last else x.value, axis, keepdims=True)
     index = size - 1 - index if last else index
     doubt: Any = 0.0

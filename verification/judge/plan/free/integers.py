@@ -26,6 +26,7 @@ FEW_VALUES = 1 << 16  # an integer that can take no more, by its type or its int
 FIRST_ROWS, FEW_TRIPS = 64, 10
 MOST_COORDINATES = 4
 MIXTURES, MOST_PAIRS = 4, 6
+PRECISIONS = 11, 24, 53  # the bits of float16, float32 and float64
 MOST_TEXTS, LONGEST_PIECE = 8, 12
 
 
@@ -47,7 +48,8 @@ def owed_integers(domain: Domain, rows: Sequence[Array], differs: Callable[[Feed
         if any(map(differs, chain(*further, _accepted_alone(domain, name, values), _in_each_channel(domain, name)))):
             return ""
     numbers = [n for n in names if uses[n].role in (Role.FREE, Role.DIVISOR) and base[n].dtype.kind != "O"]
-    any(any(map(differs, _pairs(domain, pair))) for pair in islice(combinations(numbers, 2), MOST_PAIRS))
+    pairs = islice(combinations(numbers, 2), MOST_PAIRS)
+    any(any(map(differs, chain(_neighbours(domain, pair), _pairs(domain, pair)))) for pair in pairs)
     return ""
 
 
@@ -171,6 +173,16 @@ def _pairs(domain: Domain, names: Sequence[str]) -> Iterator[Feed]:
         for start in range(0, len(a), copies * given.size):
             other = _batch(domain, second, b[start:], copies)[second]
             yield _batch(domain, first, a[start:], copies) | {second: other}
+
+
+def _neighbours(domain: Domain, names: Sequence[str]) -> Iterator[Feed]:
+    """Two wide integers that differ by 1 or not at all, at each size at which some type stops telling them apart."""
+    lows, highs = zip(*(_limits(domain, name) for name in names), strict=True)
+    low, high, (first, second) = max(lows), min(highs), names
+    sizes = (sign * 2**bits + 1 for bits in PRECISIONS for sign in (1, -1))
+    for value in (x for x in (*sizes, low + 1, high - 1) if low < x < high and high - low >= FEW_VALUES):
+        feed = domain.base | {first: np.full_like(domain.base[first], value)}
+        yield from (feed | {second: np.full_like(domain.base[second], value + step)} for step in (-1, 0, 1))
 
 
 def _all_values(domain: Domain, name: str) -> Array | None:

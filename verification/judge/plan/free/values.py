@@ -24,7 +24,7 @@ from .. import probes
 from .domain import Domain
 
 WIDER = 16  # than the activations that were seen, unless a threshold lies further out
-MOST_DIVISORS, MULTIPLES, MOST_SHAPES = 2, 16, 8
+MOST_DIVISORS, MULTIPLES, MOST_SHAPES, MOST_THRESHOLDS = 2, 16, 8, 3
 FEW_ELEMENTS, FEW_FLAGS, TINY = 16, 64, 1e-12
 FEWEST_DRAWS, MOST_DRAWS, DRAWING_WORK = 1, 22, 1e6  # beyond those that every region gets; the work is in elements
 
@@ -131,10 +131,16 @@ def _other_shapes(domain: Domain) -> Iterator[Feed]:
 
 
 def with_remainders(domain: Domain) -> Iterator[Feed]:
-    """Floats of either sign at other sizes. What a stride does with a remainder may show on one side of 0 alone."""
-    for feed, sign in product(_at_other_sizes(domain) if domain.peaks else (), (1, -1)):
-        sizes = {name: domain.random.uniform(0, WIDER * peak, feed[name].shape) for name, peak in domain.peaks.items()}
-        yield feed | {name: np.asarray(sign * x) for name, x in sizes.items()}
+    """Floats of either sign at other sizes. What a stride does with a remainder may show on one side of 0 alone.
+
+    It may also show only just beyond a threshold that ordinary values do not reach.
+    """
+    uniform, peak = domain.random.uniform, max(domain.peaks.values(), default=np.inf)
+    far = [x for x in numbers_of(domain.region.models, THRESHOLDS) if peak < abs(x) <= LARGEST][:MOST_THRESHOLDS]
+    for feed in _at_other_sizes(domain) if domain.peaks else ():
+        for sign in 1, -1:
+            yield feed | {n: np.asarray(sign * uniform(0, WIDER * x, feed[n].shape)) for n, x in domain.peaks.items()}
+        yield from (feed | {n: np.asarray(x * uniform(1, 2, feed[n].shape)) for n in domain.peaks} for x in far)
 
 
 def _at_other_sizes(domain: Domain) -> Iterator[Feed]:

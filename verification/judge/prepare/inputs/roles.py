@@ -14,8 +14,8 @@ from onnx import NodeProto, TensorProto
 
 from ....base.dtypes import is_float
 from ....model import traverse
-from ....model.index import MEASURING, Index
-from ....model.model import SMALL, Model, once_per_model
+from ....model.index import Index
+from ....model.model import MEASURING, SMALL, Model, once_per_model
 from ....reference.ops.declared import keys_of
 from .constants import folded
 from .scopes import with_unique_names

@@ -18,8 +18,8 @@ from onnx import NodeProto
 
 from ....base.dtypes import is_float
 from ....model import traverse
-from ....model.index import MEASURING, Index
-from ....model.model import Array, Feed, Shapes
+from ....model.index import Index
+from ....model.model import MEASURING, Array, Feed, Shapes
 from ....reference.bounded_tensor import Tensor, precision
 from ....reference.evaluator import EvaluationError, Evaluator, attributes_of
 from ....reference.kinds import Decision, Lookup, Wrap, watched_by

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import NodeProto
 
-from ....model.index import MEASURING, schema_of
-from ....model.model import Array, Feed, Model
+from ....model.index import schema_of
+from ....model.model import MEASURING, Array, Feed, Model
 from ....model.traverse import label, opset, qualified, subgraphs
 from ....reference.bounded_tensor import Tensor
 from ....reference.evaluator import Evaluation, EvaluationError, Scope, signature

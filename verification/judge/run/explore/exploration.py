@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, partial
-from itertools import chain, islice
+from itertools import chain, islice, tee
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from .coverage import Target
 from .edges import Sample, approach_an_edge, has_unreached_edges, spikes, visit_lone_kinks
 from .observer import Observer
 from .odd_cells import unread_cells
-from .ties import ties
+from .ties import Steps, ties, unmet_tie
 
 FEWEST_EDGES, MOST_EDGES, EDGE_WORK = 4, 64, 3.5e7  # a large region is halved at fewer edges
 MOST_KINKS, KINK_WORK = 24, 5e6
@@ -126,7 +126,7 @@ def explored(domain: Domain, propose: Callable[[Exploration], None], thorough: b
     if thorough and found.differing is None and not domain.region.regions.terms.lossy:
         shortfall = _at_edges(found) or shortfall
         _at_kinks(found)
-        _at_ties(found)
+        shortfall = _at_ties(found) or shortfall
         shortfall = _behind_opaque_nodes(found) or shortfall
         if found.observer.coverage.by_channel and found.differing is None:
             feeds = chain(
@@ -198,13 +198,18 @@ def _at_kinks(found: Exploration) -> None:
         visit_lone_kinks(samples, run, MOST_KINKS)
 
 
-def _at_ties(found: Exploration) -> None:
+def _at_ties(found: Exploration) -> str:
     domain, observer = found.domain, found.observer
-    if observer.has_steps and found.differing is None:
-        turning = (feed for branch, feed in observer.coverage.nearest.items() if branch.way in (Way.ABOVE, Way.BELOW))
-        drawn = (domain.allowed(feed | domain.integers()) for feed in domain.noise(1) or [domain.base] * 4)
-        feeds = ties(domain, [domain.base, *drawn, *islice(turning, MOST_GATES)], observer.meter)
-        any(map(found.differs, chain(feeds, every_position(domain))))
+    if not observer.has_steps or found.differing is not None:
+        return ""
+    turning = (feed for branch, feed in observer.coverage.nearest.items() if branch.way in (Way.ABOVE, Way.BELOW))
+    drawn = (domain.allowed(feed | domain.integers()) for feed in domain.noise(1) or [domain.base] * 4)
+    steps = Steps(domain, [domain.base, *drawn, *islice(turning, MOST_GATES)], observer.meter)
+    aimed, kept = tee(ties(steps))
+    if any(map(found.differs, chain(aimed, every_position(domain)))):
+        return ""
+    owed = map(domain.allowed, chain(kept, owed_values(domain, True)))
+    return unmet_tie(steps, (feed for feed in owed if not found.differs(feed)))
 
 
 def _every_row(found: Exploration) -> str:

@@ -111,4 +111,5 @@ class Recording(Watched):
                         gap = np.maximum(np.abs(margin), TIE)
                         self._truths[id(answer)] = answer, np.where(answer.value, gap, -gap)
             case Ranking(x) if x.unit and decision.axis is not None:
+                self.has_steps |= decision.takes_last
                 self.steps.append(leads(decision, *as_they_are(x)).ravel())

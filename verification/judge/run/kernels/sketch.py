@@ -16,8 +16,7 @@ import numpy as np
 from onnx import NodeProto, checker, defs, helper, numpy_helper, shape_inference
 
 from ....base.dtypes import is_float
-from ....model.index import MEASURING
-from ....model.model import Array, Feed
+from ....model.model import MEASURING, Array, Feed
 from ....model.traverse import subgraphs
 from ....reference.bounded_tensor import Tensor
 from ....reference.evaluator import EvaluationError, Evaluator, signature
