@@ -93,7 +93,8 @@ def a_moved_cast_rounds_no_more_than_the_original():
 
 def rounding_does_not_explain_a_gross_difference():
     big = np.linspace(1e15, 2e15, 16)
-    before, after = (weighted(f"s = Add(x, b) d = Sub(s, b) y = {last}(d)", b=big) for last in ("Identity", "Neg"))
+    cancelled = "s = Add(x, b) n = Neg(b) d = Add(s, n)"
+    before, after = (weighted(f"{cancelled} y = {last}(d)", b=big) for last in ("Identity", "Neg"))
     return "far apart" in compare(Pair(Model(before), Model(after), [ONES])).unjudged
 
 

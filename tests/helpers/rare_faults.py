@@ -179,16 +179,6 @@ AS_ON_A_RUNTIME = {
         )
         for rounding, share, size in [("Identity", 0.7, 7), ("Floor", 0.9, 9), ("Ceil", 0.3, 3)]
     },
-    "an epsilon that the type absorbs": both(
-        "a = Abs(x) d = Add(a, 1.) {}", "e = Add(d, tiny) y = Div(x, e)", "y = Div(x, d)", FOUR, tiny=np.float32(1e-8)
-    ),
-    "a mask that absorbs capped scores": both(
-        "t = Tanh(x) {}",
-        "m = Where(h, low, 0.) y = Add(t, m)",
-        "y = Where(h, low, t)",
-        "(float[2, 4] x, bool[2, 4] h) => (float[2, 4] y)",
-        low=np.float32(-1e9),
-    ),
     "a square beyond float64's digits": both(
         "c = Clip(x, -2000000000, 2000000000) y = {}", "Pow(c, 2)", "Mul(c, c)", "(int64[4] x) => (int64[4] y)"
     ),

@@ -172,9 +172,10 @@ def test_an_attention_mask_does_not_widen_the_bound(keep):
 
 
 def cancelling(size, last):
-    """The offsets differ, since one number that is added and taken away again is read as a way to round."""
+    """One offset is computed, since a constant that is added and taken away again is read as a way to round."""
     offsets = ", ".join(map(str, np.linspace(size, 2 * size, 8)))
-    return model(f"big = Constant<value = float[8] {{{offsets}}}>() s = Add(x, big) d = Sub(s, big) y = {last}(d)")
+    big = f"big = Constant<value = float[8] {{{offsets}}}>()"
+    return model(f"{big} s = Add(x, big) n = Neg(big) d = Add(s, n) y = {last}(d)")
 
 
 def test_a_bound_that_allows_anything_is_no_pass(any_runtime):

@@ -169,19 +169,6 @@ class RoundedPerNode(ValuesOnly):
         return rounded
 
 
-class AbsorptionDetector(RoundedPerNode):
-    """Notes whether a sum `has_absorbed` a term, which was too small to change the other in its type."""
-
-    has_absorbed = False
-
-    def settled(self, operator: str, operands: Sequence[Tensor], result: Tensor) -> Tensor:
-        rounded = super().settled(operator, operands, result)
-        if operator in ("Add", "Sub") and result.unit and result.dtype.itemsize >= 4:
-            kept = (np.abs(rounded.value) == np.abs(x.value) for x in operands)
-            self.has_absorbed |= any((each & (rounded.value != result.value)).any() for each in kept)
-        return rounded
-
-
 class Perturbed(ValuesOnly):
     """Carries one ulp of error in every input and constant. Any way to compute the model may be off by that much."""
 

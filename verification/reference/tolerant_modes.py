@@ -60,6 +60,7 @@ class FoldingTolerance(Mode):
         self.change, self.keeps_ties = change, not rewritten
         self.others = {_identity(array) for array in other.constants}
         own = {_identity(array) for array in plain.constants}
+        own |= {_identity(-array) for array in plain.constants if array.size == 1}  # negating rounds nothing
         self.rounded = [array for array in other.constants if not (is_round(array) or _identity(array) in own)]
         # By the id of a tensor, which is kept so that the id stays its own.
         self.shifts: dict[int, tuple[Tensor, Array]] = {}
@@ -227,7 +228,7 @@ class CalibratedLossTolerance(LossTolerance):
 
 
 def _identity(array: Array) -> int:
-    """The same for any arrangement of the same numbers, and for any repetition, widening or negation of a few."""
+    """The same for any arrangement of the same numbers, and for any repetition or widening of a few."""
     if array.size < LARGE:
         return _of_distinct(array.tobytes(), array.dtype)
     if isinstance(mapped := array.base, np.memmap) and mapped.filename and mapped.nbytes == array.nbytes:
@@ -245,4 +246,4 @@ def _of_stored(file: str, offset: int, size: int, width: int, _version: object) 
 
 @lru_cache(maxsize=64)
 def _of_distinct(content: bytes, dtype: np.dtype[Any]) -> int:
-    return hash(np.unique(np.abs(np.frombuffer(content, dtype).astype(np.float64))).tobytes())
+    return hash(np.unique(np.frombuffer(content, dtype).astype(np.float64)).tobytes())

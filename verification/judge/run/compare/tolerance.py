@@ -21,16 +21,7 @@ from ....model.traverse import all_nodes
 from ....reference.bounded_tensor import FLOAT64_NOISE, PIECE, Tensor, precision, tensors_in_pieces
 from ....reference.evaluator import Evaluation, signature
 from ....reference.kinds import StepListener, watched_by
-from ....reference.modes import (
-    AbsorptionDetector,
-    ErrorBounded,
-    Mode,
-    OverflowDetector,
-    Perturbed,
-    RoundedPerNode,
-    ValuesOnly,
-    WhereExact,
-)
+from ....reference.modes import ErrorBounded, Mode, OverflowDetector, Perturbed, RoundedPerNode, ValuesOnly, WhereExact
 from ....reference.operation import CannotJudge
 from ....reference.registry import FUSED
 from ....reference.tolerant_modes import FOLDING_EPS, CalibratedLossTolerance, Change, FoldingTolerance, LossTolerance
@@ -66,21 +57,13 @@ class Comparison:
             return None
         borrowed = self.before.borrowed or self.after.borrowed  # a kernel's own rounding is then in the values
         agree = not self._first(self._slack) if borrowed else self._agree_to_noise()
-        if not agree and (found := self._beyond_tolerance()) and not self._is_absorbed():
+        if not agree and (found := self._beyond_tolerance()):
             self._require_a_model_of_the_loss()
             if self._scores_pass_the_fill():
                 raise CannotJudge("the original's scores overflow float16, so its mask hides nothing")
             return found
         found = self._lost() if self.terms.lossy else self._computed_badly()
         return found and replace(found, in_own_types=True)
-
-    def _is_absorbed(self) -> bool:
-        """Whether a sum rounds a term away, as it may a tiny ε, and ideal kernels give the same bits for both sides."""
-        if self.terms.lossy or self.before.mode.coarsest > FOLDING_EPS:
-            return False
-        mode = AbsorptionDetector()
-        old, new = (self._run(model, mode).outputs for model in (self.pair.before, self.pair.after))
-        return mode.has_absorbed and not self._first(lambda *_: np.zeros(()), old, new)
 
     def _require_a_model_of_the_loss(self) -> None:
         """A kernel that stands in for a quantized operator does not say how much its format may lose."""
