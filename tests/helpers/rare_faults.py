@@ -193,3 +193,54 @@ RARE |= {
         "d = Abs(x) {}", "e = Add(d, tiny) y = Div(x, e)", "y = Div(x, d)", FOUR, tiny=np.float32(1e-12)
     ),
 }
+MAP, LOOKING = np.int64([0, 5, -3, 3]), "(int64[n] i) => (float[n, 5] y)"
+CHAIN = (
+    'a = ai.onnx.ml.LabelEncoder<keys_strings = ["a", "b"], values_strings = ["c", "d"], default_string = "{}">(x) '
+    'y = ai.onnx.ml.LabelEncoder<keys_strings = ["c", "d", "q"], values_int64s = [1, 2, 3], default_int64 = 9>(a)'
+)
+
+
+def composed(rows):
+    return pair("j = Gather(m, i) y = Gather(t, j)", "y = Gather(u, i)", LOOKING, m=MAP, t=TABLE[:12], u=TABLE[rows])
+
+
+def encoded(default):
+    merged = 'y = ai.onnx.ml.LabelEncoder<keys_strings = ["a", "b"], values_int64s = [1, 2], default_int64 = 9>(x)'
+    return with_ml(pair(CHAIN.format(default), merged, "(string[n] x) => (int64[n] y)"))
+
+
+CODED = {
+    "two tables as one": composed(MAP % 12),
+    "two encoders as one": encoded("z"),
+    "a limit behind a unit vector": both("n = LpNormalization(x) y = {}", "Clip(n, -2., 2.)", "Identity(n)", FOUR),
+}
+RARE |= {
+    "two tables as one, without wrapping around": composed(np.abs(MAP)),
+    "two encoders as one, although the first default is a key": encoded("q"),
+    "a limit within a unit vector": both("n = LpNormalization(x) y = {}", "Clip(n, -2., 0.999)", "Identity(n)", FOUR),
+    "a step that is taken apart from its Slice, and may be negative": pair(
+        "y = Slice(x, s, e, [0], d)",
+        "q = Slice(x, s, e, [0]) y = Slice(q, [0], [9223372036854775807], [0], d)",
+        "(float[12] x, int64[1] s, int64[1] e, int64[1] d) => (float[?] y)",
+    ),
+    "an axis that is moved on, and may be negative": pair(
+        "q = CumSum(x, a) y = Unsqueeze(q, [0])",
+        "q = Unsqueeze(x, [0]) b = Add(a, 1) y = CumSum(q, b)",
+        "(float[3, 3] x, int64 a) => (float[1, 3, 3] y)",
+    ),
+    "a mean over a shape that is only broadcast": both(
+        "q = Expand(x, s) {}",
+        "y = ReduceMean<keepdims = 0>(q)",
+        "t = ReduceSum<keepdims = 0>(q) n = ReduceProd<keepdims = 0>(s) m = Cast<to = 1>(n) y = Div(t, m)",
+        "(float[7, 9] x, int64[2] s) => (float y)",
+    ),
+    "a sum over no axes": pair(
+        "y = ReduceSum<noop_with_empty_axes = 1>(x, a)",
+        "y = ReduceSum(x, a)",
+        "(float[3, 4] x, int64[k] a) => (float[?, ?] y)",
+    ),
+    "another number of samples in each region of interest": pair(
+        *(f"y = RoiAlign<sampling_ratio = {ratio}>(x, b, k)" for ratio in (0, 1)),
+        "(float[1, 2, 16, 16] x, float[3, 4] b, int64[3] k) => (float[3, 2, 1, 1] y)",
+    ),
+}

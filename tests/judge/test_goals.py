@@ -10,7 +10,7 @@ from edge_faults import BEHIND_EDGES, ON_EDGES
 from guessed_faults import COMPUTED, GUESSED
 from masked_faults import MASKED, WELL_MASKED
 from onnx import numpy_helper
-from rare_faults import AS_ON_A_RUNTIME, CANCELLED, RARE, UNMET
+from rare_faults import AS_ON_A_RUNTIME, CANCELLED, CODED, RARE, UNMET
 from unseen_faults import OUT_OF_REACH, UNSEEN
 
 from fusecheck.generators.operators import built, operators
@@ -56,11 +56,23 @@ def test_a_rounding_by_an_offset_in_each_channel_is_no_identity():
     assert not checked(*CANCELLED).verdict.passed
 
 
-def test_a_pass_says_that_a_new_kernel_refuses_an_empty_input():
-    models = pair(
-        "y = ReduceMean<axes = [2]>(x)", "y = GlobalAveragePool(x)", "(float[b, t, 4] x) => (float[b, t, 1] y)"
-    )
-    assert [*map(str, checked(*models).assumptions)] == ["the dimension t is not 0"]
+@pytest.mark.parametrize("name", CODED)
+def test_what_cannot_arrive_is_not_owed(name):
+    assert checked(*CODED[name]).verdict.passed
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "signature"),
+    [
+        ("ReduceMean<axes = [2]>(x)", "GlobalAveragePool(x)", "(float[b, t, 4] x) => (float[b, t, 1] y)"),
+        ("ReduceMax<axes = [2]>(x)", "GlobalMaxPool(x)", "(float[2, 4, t] x) => (float[2, 4, 1] y)"),
+        ("MatMul(w, x)", "Conv(x, k)", "(float[2, 4, t] x) => (float[2, 4, t] y)"),
+    ],
+)
+def test_a_pass_says_that_a_new_kernel_refuses_an_empty_input(before, after, signature):
+    w = np.linspace(-1, 2, 16, dtype=np.float32).reshape(4, 4)
+    result = checked(*pair(f"y = {before}", f"y = {after}", signature, w=w, k=w[..., None]))
+    assert (result.verdict.passed, [*map(str, result.assumptions)]) == (True, ["the dimension t is not 0"])
 
 
 @pytest.mark.parametrize("name", TOO_LONG)

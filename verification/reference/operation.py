@@ -24,6 +24,10 @@ class InvalidInput(ValueError):
     """A definition declares that its operands or attributes break the operator's contract."""
 
 
+class EmptyImage(InvalidInput):
+    """A window meets a spatial axis of length 0, for which the standard says nothing."""
+
+
 # The definitions read these wherever they matter: `beta` needs a bias, and a Conv's weights give its `kernel_shape`.
 READ_WHERE_RELEVANT = frozenset(
     {

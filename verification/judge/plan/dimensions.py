@@ -49,6 +49,10 @@ class Dimension:
     def is_several(self) -> bool:
         return self.name in (EVERY_DIMENSION, AXES_OF_AN_IMAGE)
 
+    @property
+    def in_words(self) -> str:
+        return self.name if self.is_several else f"the dimension {self}"
+
     def __str__(self) -> str:
         return self.name if self.axis is None else f"axis {self.axis} of {self.name}"
 
@@ -104,7 +108,7 @@ class Sweep:
 
         def size_of(symbol: str, axis: int, _: int) -> int:
             every = named.get(EVERY_DIMENSION, named.get(AXES_OF_AN_IMAGE) if axis else None)
-            return named.get(symbol, (others or self._first_size(symbol)) if every is None else every)
+            return named.get(symbol, (others or self.first_size(Dimension(symbol))) if every is None else every)
 
         shapes = sized(self.model, self.dims, size_of, self.rank)
         for dimension, size in sizes.items():
@@ -121,8 +125,16 @@ class Sweep:
         return self._filled({name: list(x.shape) for name, x in blank.items()}, padding)
 
     def first_size(self, dimension: Dimension) -> int:
-        is_named = dimension.axis is None
-        return self._first_size(dimension.name) if is_named else self.first[dimension.name].shape[dimension.axis or 0]
+        return self.size_in(self.first, dimension)
+
+    def size_in(self, feed: Feed, dimension: Dimension) -> int:
+        if dimension.axis is not None:
+            return int(feed[dimension.name].shape[dimension.axis])
+        for name, type_ in self.model.required.items():
+            for place, dim in enumerate(type_.tensor_type.shape.dim):
+                if dimension.name == (dim.dim_param or (dim.dim_value <= 0 and str(place))):
+                    return int(feed[name].shape[place])
+        return 1
 
     def other_values(self, feed: Feed) -> Feed:
         """With the same sizes and masks. Positions go on from elsewhere, as they may in use."""
@@ -134,13 +146,6 @@ class Sweep:
     def small(self, padding: str = "") -> Feed:
         shapes = sized(self.model, self.dims, sizer(2, 5), self.rank)
         return self._filled(self.decoder.tied(shapes) if self.decoder else shapes, padding)
-
-    def _first_size(self, symbol: str) -> int:
-        for name, type_ in self.model.required.items():
-            for place, dim in enumerate(type_.tensor_type.shape.dim):
-                if dim.dim_param == symbol or (symbol == str(place) and not (dim.dim_param or dim.dim_value > 0)):
-                    return int(self.first[name].shape[place])
-        return 1
 
     def _filled(self, shapes: Shapes, padding: str = "") -> Feed:
         kept = Feed()

@@ -18,7 +18,7 @@ import numpy as np
 from ...model.model import Feed, Model
 from ...reference.evaluator import Evaluation, EvaluationError, rejection
 from ...reference.modes import ValuesOnly
-from ...reference.operation import CannotJudge, Definitions
+from ...reference.operation import CannotJudge, Definitions, EmptyImage
 from ...reference.ops.control import TooLong
 from ...runtimes.runtime import Job, Runtime
 from ..cut.twins import longest_new_axis
@@ -90,7 +90,7 @@ def swept(models: Sequence[Model], plan: Plan, cpu: Runtime | None, work: float,
         search.begin()
         for turn, (inputs, edges) in enumerate(plan.sweeps):
             for dimension in inputs.dimensions:
-                progress("Sweeping sizes", next(steps), total, f"the dimension {dimension}")
+                progress("Sweeping sizes", next(steps), total, dimension.in_words)
                 own = edges.get(dimension, Edges())
                 public.update(sizes_around([*own.sizes]), _behind_strides(own))
                 search.along(inputs, dimension, numbers, own)
@@ -109,7 +109,7 @@ def swept(models: Sequence[Model], plan: Plan, cpu: Runtime | None, work: float,
             for feed in reading_outliers(inputs) if plan.thorough and not turn else ():
                 search.compare(feed, "a row that stands out in its table")
             search.close(Goal(Aim.SIZES, "all dimensions", turn), varies=False)
-    search.result.suspects += search.inner_suspects
+            search.assume_full(inputs)
     # The sizes are reported. One that only a constant of the model suggested would give that constant away.
     search.result.sizes = {name: [n for n in ran if n in public] for name, ran in search.result.sizes.items()}
     return search.result
@@ -143,10 +143,10 @@ class _Sweeper:
     ) -> None:
         self.models, self.run, self.by_reference = models, run, by_reference
         self.costs, self.work, self.thorough, self.lossy = costs, work, plan.thorough, plan.regions.terms.lossy
-        self.result, self.largest = Swept(), 0.0
+        self.result, self.suspected = Swept(), defaultdict[bool, list[float]](list)  # gaps, by whether shapes fit
         self.may_be_misdeclared = models[0].proto.graph.output != models[1].proto.graph.output
         self.limits: dict[str, float] | None = None  # of each output's gap, once the first feed has shown its noise
-        self.cut_limits, self.inner_suspects = dict[str, float](), list[Feed]()
+        self.cut_limits = dict[str, float]()
         self.most_work = max(MOST_WORK, 6 * costs.of(costs.first))
         self.grouped = newly_grouped(*models) if plan.thorough else None
         self.has_integers = any(dtype.kind in "iu" for dtype in costs.traces.dtypes.values())
@@ -156,7 +156,7 @@ class _Sweeper:
         self.unforeseen = 0.0  # the work of asking the reference, so far
         self.elements = 0  # of the original's outputs, so far
         self.has_run = False
-        self.refuses_empty = False  # the result has not run on some empty input that the original takes
+        self.refused_empty = list[Feed]()  # empty inputs that the original takes, and on which the result did not run
         self.confirmed, self.confirming = 0, work  # further suspects, and the work that is left for them
 
     def begin(self) -> None:
@@ -180,7 +180,10 @@ class _Sweeper:
         if not old or not all(isinstance(y, np.ndarray) for y in old.values()):
             return None
         self.has_run, new = True, next(sides, None) if self.thorough or any(y.size for y in old.values()) else old
-        self.refuses_empty |= not new and not all(x.size for x in feed.values())
+        if not (is_full := all(x.size for x in feed.values())) and not new:
+            self.refused_empty.append(feed)
+            if self.thorough and self._has_no_image(feed):
+                return None
         cuts, old = ({name: y for name, y in old.items() if name.startswith(CUT) == is_cut} for is_cut in (True, False))
         if not any(y.size for y in old.values()):
             self._compare_empty(feed, old, new)
@@ -197,32 +200,52 @@ class _Sweeper:
                 gap = max(gaps.values(), default=np.inf)
         if self.limits is None:
             self.limits = {name: NOISIER * each for name, each in gaps.items()}
-        elif self._is_apart(gaps) and (
-            len(self.result.suspects) < MOST_SUSPECTS or gap > 2 * self.largest or self._is_confirmed(feed)
-        ):
-            self.result.suspects.append(feed)
-            self.largest = max(self.largest, gap)
+        elif self._is_apart(gaps):
+            self._suspect(feed, gap, bool(pairs) and all(a.shape == b.shape for a, b in pairs))
         if self.may_be_misdeclared and misdeclared(
             self.models[0], self.models[1], {n: x.shape for n, x in (feed | old).items()}
         ):
             self.result.suspects.append(feed)
             self.may_be_misdeclared = False
-        # Few kernels take an empty tensor, and some then leave their results unwritten. So float64 has the say there.
-        is_full = all(x.size for x in feed.values())
         # A loss has its own limit, by which the suspects are judged.
         differing = (a.shape != b.shape if self.lossy else _clearly_differ(a, b) for a, b in pairs)
+        # Few kernels take an empty tensor, and some then leave their results unwritten. So float64 has the say there.
         if what and gap > CLEARLY and is_full and (any(differing) or (not pairs and self._is_valid(feed))):
             self.result.refused = self.result.refused or (None if pairs else feed)
             how = "clearly differ" if pairs else "differ, as the result does not run"
             self.reasons.append(f"the two models {how} with {what}; fix a size with --dim if that cannot occur")
         return gap
 
+    def _suspect(self, feed: Feed, gap: float, fits: bool) -> None:
+        """Only suspects of its own kind can crowd one out."""
+        earlier = self.suspected[fits]
+        if len(earlier) < MOST_SUSPECTS or gap > 2 * max(earlier) or self._is_confirmed(feed):
+            earlier.append(gap)
+            self.result.suspects.append(feed)
+
+    def _has_no_image(self, feed: Feed) -> bool:
+        """Whether the result stops only since a window has no places. The standard does not say that it must run."""
+        try:
+            Evaluation(self.models[1], feed, ValuesOnly(), self.costs.traces.definitions)
+        except (EvaluationError, CannotJudge, TooLong) as error:
+            return isinstance(error.__cause__, EmptyImage)
+        return False
+
+    def assume_full(self, inputs: Sweep) -> None:
+        """Float64 may find the result right on an empty input, and a kernel still has its limit."""
+        refused, self.refused_empty, assumed = self.refused_empty * self.thorough, [], list[Dimension]()
+        empty = ([each for each in inputs.dimensions if not inputs.size_in(feed, each)] for feed in refused)
+        for dimensions in sorted(empty, key=len):
+            assumed += dimensions if set(dimensions).isdisjoint(assumed) else []
+        stated = (f"{each.in_words} is not 0" for each in assumed)
+        self.result.assumptions += [each for each in stated if each not in self.result.assumptions]
+
     def _compare_cuts(self, feed: Feed, old: Feed, new: Feed | None) -> None:
         """A cut is a guess, so its gap only makes a suspect. To crowd out no other, it must then grow to make more."""
         gaps = {name: gap for name, gap in _paired(old, new)[1].items() if gap > self.cut_limits.get(name, SUSPECT)}
         if gaps and all(x.size for x in feed.values()):
             self.cut_limits |= {name: NOISIER * gap for name, gap in gaps.items()}
-            self.inner_suspects += [feed] if self.limits is not None else []
+            self.result.suspects += [feed] if self.limits is not None else []
 
     def _is_apart(self, gaps: Mapping[str, float]) -> bool:
         """One output's noise excuses nothing in another."""
@@ -288,7 +311,10 @@ class _Sweeper:
                 if old is None:
                     continue
             if not new or self._is_apart({n: relative_gap(y.value, new[n].value) for n, y in old.items() if n in new}):
-                self.result.suspects += [feed] if len(self.result.suspects) < 2 * MOST_SUSPECTS else []
+                self.result.suspects.append(feed)
+                if not new or any(y.shape != new.get(name, y).shape for name, y in old.items()):
+                    self.reasons.append("the two models give other shapes with some count")
+                    break
 
     def _longest(self, inputs: Sweep, work: float, dimensions: Sequence[Dimension] = ()) -> Feed | None:
         """A blank feed that is longer than a byte can count, if it takes no more work."""
@@ -356,7 +382,7 @@ class _Sweeper:
             for own, others in (1, 3), (3, 1):  # it may still be broadcast
                 self.compare(inputs.at({dimension: own}, others) or inputs.first, f"{dimension} apart from the others")
             return
-        self.largest_tried, self.refuses_empty = 0, False
+        self.largest_tried = 0
         sizes = sorted({*sizes_around([*numbers, *edges.sizes]), *_behind_strides(edges)})
         self._through(inputs, dimension, sizes, edges)
         self._through(inputs, dimension, self._shortest(inputs, dimension, edges), Edges(), owed=True)
@@ -365,13 +391,11 @@ class _Sweeper:
         if edges.has_new_arithmetic and (len(ran) >= len(SMALL_SIZES) or max(ran, default=0) >= FAR_LENGTH * 2):
             self._through(inputs, dimension, sorted(DENSE_SIZES - set(sizes)), Edges())
             self._through(inputs, dimension, sorted(_multiples(numbers) - DENSE_SIZES), Edges())
-        if self.refuses_empty and self.thorough:  # float64 may find it right, and a kernel still has its limit
-            self.result.assumptions.append(f"the dimension {dimension} is not 0")
         last = max(ran, default=0)
         if last and self.thorough and (edges.is_guessed or self.largest_tried < max(edges.tables, default=0)):
-            self.result.assumptions.append(f"the dimension {dimension} is at most {last}")
+            self.result.assumptions.append(f"{dimension.in_words} is at most {last}")
         elif edges.goes_further and self.thorough:
-            self.result.assumptions.append(f"the dimension {dimension} is at most {FARTHEST_EDGE}")
+            self.result.assumptions.append(f"{dimension.in_words} is at most {FARTHEST_EDGE}")
 
     def _shortest(self, inputs: Sweep, dimension: Dimension, edges: Edges) -> list[int]:
         """The first sizes that fill the model's windows, if they lie between those tried. Axes of 1 arise there."""

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from ...model.model import Array
 from ..bounded_tensor import Tensor
 from ..kinds import Extent, Ranking, Stride, declare, extreme, kinks
-from ..operation import Definitions, Operation, require
+from ..operation import Definitions, EmptyImage, Operation, require
 from ..ops import arithmetic
 from ..ops.reductions import lowest
 from .linear import activated
@@ -34,6 +34,11 @@ class Axis(NamedTuple):
     front: int
     back: int
     size: int
+
+
+def _require_places(shape: Sequence[int]) -> None:
+    if not all(shape[2:]):
+        raise EmptyImage(f"an image of {tuple(shape)} has no places")
 
 
 class Window:
@@ -73,6 +78,8 @@ class Window:
     def patches(self, image: Array, padding: Any = 0, beyond: Any = 0) -> Array:
         """A view, with the axes of the batch, the channels, the kernel and the result. It copies only to pad."""
         axes, spans = self.axes, [axis.span for axis in self.axes]
+        if min([1, *self.sizes]) == 0:
+            _require_places(image.shape)
         require(min([1, *self.sizes]) > 0, f"its window {spans} exceeds the input {[axis.length for axis in axes]}")
         require(all(min(axis.front, axis.back) >= 0 for axis in axes), "a pad is negative")
         padded = [axis.front + axis.length + axis.back for axis in axes]
@@ -133,7 +140,7 @@ def conv(op: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = None) -
 def _conv_transpose(op: Operation, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     groups, window, mode = op.get("group", 1), Window(op, x.shape[2:], weight.shape[2:], True), op.get("auto_pad", b"")
     require(x.shape[1] == weight.shape[0], f"weights {weight.shape} do not fit an input of shape {x.shape}")
-    require(all(x.shape[2:]), f"an image of {x.shape} has no places to spread")
+    _require_places(x.shape)
     lengths, _, strides, _, spans, front, back, _ = np.array(window.axes).T
     whole = (lengths - 1) * strides + spans + (op.get("output_padding") or 0)
     sizes = whole - front - back
@@ -234,6 +241,7 @@ def _lp_pool(op: Operation, x: Tensor) -> Tensor:
 
 
 def _global_max_pool(_: Operation, x: Tensor) -> Tensor:
+    _require_places(x.shape)
     axes = tuple(range(2, len(x.shape)))
     return x.select(lambda image: image.max(axes, keepdims=True), extreme(axes, 1))
 

@@ -17,8 +17,10 @@ LEAST_ROUNDING = 2.0**-26  # of a stored number; half an ulp of float32 is more,
 
 
 def reduced_axes(op: Operation, x: Tensor, operand: Tensor | None) -> list[int]:
-    axes: list[int] = op.integers("axes", operand)
-    return axes or ([] if op.get("noop_with_empty_axes") else list(range(len(x.shape))))
+    """One that is named twice counts once, as in ONNX's shape inference."""
+    rank = len(x.shape)
+    axes = list({axis + rank * (axis < 0): axis for axis in op.integers("axes", operand) or ()}.values())
+    return axes or ([] if op.get("noop_with_empty_axes") else list(range(rank)))
 
 
 def _reduction(function: Callable[[Tensor, list[int]], Tensor]) -> Callable[..., Tensor]:

@@ -23,6 +23,7 @@ class Filler:
     def __init__(self, model: Model, daring: bool = False) -> None:
         self.model, self.uses, self.random, self.daring = model, uses_of(model), np.random.default_rng(0), daring
         self.stretch = 1.0  # the size of those few numbers
+        self.size: int | None = None  # of every input that is a size, if the model takes no ordinary ones
 
     def feed(self, shapes: Shapes, draw: Draw, padding: str = "right", kept: Feed | None = None) -> Feed:
         feed = {}
@@ -80,6 +81,8 @@ class Filler:
             case Role.SIZE if use.inferring and len(shape) == 1 and shape[0]:
                 sizes = self.random.integers(1, 4 if self.daring else 2, shape)
                 return np.where(np.arange(shape[0]) == self.random.integers(shape[0]), -1, sizes)
+            case Role.SIZE if self.size is not None:
+                return self.size
             case Role.SIZE | Role.BOUND:
                 return self.random.integers(1, (use.limit or 3) + 1, shape)
             case Role.POSITION if self.daring and padding != "none":  # sequences may be packed, or far along

@@ -60,7 +60,7 @@ def _by_spread(filler: Filler, definitions: Definitions, rounds: int, dims: Dims
     model, rejects = filler.model, partial(rejection, filler.model, definitions=definitions)
     if model.weight_count > MANY_WEIGHTS and any(use.stretches for use in filler.uses.values()):
         filler.stretch = min(STRETCHES, key=partial(_stretched_size, model, definitions, dims))
-    shapes = _accepted_shapes(model, lambda shapes: rejects(filler.feed(shapes, filler.ordinary(0))), rounds, dims)
+    shapes = _fitting_shapes(filler, rejects, rounds, dims)
     free = any(
         use.role == Role.FREE and not is_float(np.dtype(model.input_types[name])) for name, use in filler.uses.items()
     )
@@ -121,7 +121,20 @@ def _overridden(array: Array, factor: float) -> Array:
     return np.asarray(~array if array.dtype == bool else np.where(array, array * factor, factor / 10), array.dtype)
 
 
-def _accepted_shapes(model: Model, rejects: Callable[[Shapes], str], most: int, dims: Dims) -> list[Shapes]:
+def _fitting_shapes(filler: Filler, rejects: Callable[[Feed], str], most: int, dims: Dims) -> list[Shapes]:
+    """What is taken for a size may be an axis, or a shape that must broadcast. Then 1 or 0 may fit."""
+    problems, has_sizes = [], any(use.role == Role.SIZE for use in filler.uses.values())
+    for filler.size in (None, 1, 0) if has_sizes else (None,):
+        found, problem = _accepted_shapes(
+            filler.model, lambda s: rejects(filler.feed(s, filler.ordinary(0))), most, dims
+        )
+        if found:
+            return found
+        problems.append(problem)
+    raise BadInput(f"cannot make inputs that {filler.model.path or 'the site'} accepts ({problems[0]}); {REMEDY}")
+
+
+def _accepted_shapes(model: Model, rejects: Callable[[Shapes], str], most: int, dims: Dims) -> tuple[list[Shapes], str]:
     accepted: list[Shapes] = []
     tried, limit, problem = [], MOST_ELEMENTS, ""
     for shapes in candidates(model, dims):
@@ -136,6 +149,4 @@ def _accepted_shapes(model: Model, rejects: Callable[[Shapes], str], most: int, 
         else:
             accepted.append(shapes)
             limit = min(limit, GROWTH * max(elements, 1024))
-    if not accepted:
-        raise BadInput(f"cannot make inputs that {model.path or 'the site'} accepts ({problem}); {REMEDY}")
-    return accepted
+    return accepted, problem

@@ -51,6 +51,7 @@ TABLES = {
     **{name: {1: 0} for name in ("Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND")},
     "GatherBlockQuantized": {1: 0},
     "EmbedLayerNormalization": {0: 2, 1: 4, 8: 3},
+    "RoiAlign": {2: 0},
     "RotaryEmbedding": {1: 2, 3: 1},
     "GroupQueryAttention": {9: 7},
 }

@@ -31,13 +31,12 @@ from ....reference.ops.reductions import reduced_axes
 from ...cut.watching import MOST_TURNS, Place, first_result
 from ...plan.filters import behind_filters
 from ...plan.free.domain import Interval
-from ...prepare.inputs.roles import MOVING, NORMS, SIZES, TESTING
+from ...prepare.inputs.roles import NORMS, SIZES, TESTING
 from ...prepare.narrowing.ranges import integer_limits
 from ..explore.branches import Branch, Scorer, Scores, Way, as_they_are, nearness
+from .codes import PICKING, with_every_code
 
 Ends = Sequence[tuple[Any, Any]]  # for each result that is bounded
-# Each element of the result is one of the first operand's, whatever the other operands are.
-PICKING = (MOVING - {"Cast"}) | {"Gather", "Split", "Tile"}
 REARRANGING = {"Expand", "Flatten", "Reshape", "Tile"}  # where an element lands depends on the sizes
 EXTREME = {"Clip", "Concat", "GlobalMaxPool", "Max", "MaxPool", "Min", "Pad", "ReduceMax", "ReduceMin", "Relu"}
 # These never fall as an operand rises. Their other operands are constants.
@@ -96,7 +95,8 @@ class Intervals:
                     scores[Branch(scorer.side, traverse.label(node), place, way)] = np.array([-1.0])
                 reads = Branch(scorer.side, traverse.label(node), place, Way.READS)
                 if isinstance(decision, Lookup) and reads in rows:
-                    scores[reads] = nearness(decision, rows[reads], ends)
+                    coded = with_every_code(decision, node, self.index)
+                    scores[reads] = nearness(coded or decision, rows[reads], as_they_are if coded else ends)
                 scores.update(scorer.scores(traverse.label(node), place, decision, ends))
 
         self.of(given, (), heard, score)
@@ -276,7 +276,7 @@ class _Rule:
     @property
     def gives_numbers(self) -> bool:
         """Whether no NaN can come of it, if its bounds are finite."""
-        if self.leaves_its_domain:
+        if self.leaves_its_domain or self.name == "LpNormalization":  # it has no ε
             return False
         return self.has_numbers and not ("Normalization" in self.name and self.op.get("epsilon", 1) <= 0)
 
@@ -306,6 +306,8 @@ class _Rule:
             sizes = self.owner.sizes().get(self.op.node.input[0], [0] * low.ndim) if self.is_resized else low.shape
             last = (sizes[self.op.get("axis", -(name == "TopK"))] or LARGEST_SIZE) - 1
             return [*([(low.min(), high.max())] if name == "TopK" else []), (0, last)]
+        if name == "LpNormalization":
+            return [(-1, 1)]
         if name in RANGES:
             return [RANGES[name]]
         if (
