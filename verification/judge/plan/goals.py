@@ -1,6 +1,7 @@
 """The plan: all that a rewrite owes before it passes. It follows from the two models and the options alone."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -44,7 +45,7 @@ class Plan:
     sweeps: list[tuple[Sweep, dict[Dimension, Edges]]] = field(default_factory=list)
     classes: list[tuple[int, dict[Key, int]]] = field(default_factory=list)
     paths: dict[int, Path] = field(default_factory=dict)
-    filled: dict[str, int | None] = field(default_factory=dict)  # for each filter, the feed that fills it most
+    filled: dict[str, int | None] = field(default_factory=dict)  # for a tensor that may be empty, a feed that fills it
     counts: dict[int, str] = field(default_factory=dict)  # feeds in which that count lies beyond the compared numbers
     # For a region with a difference inside it, a feed that has it. What hides it must do so at those sizes and counts.
     hiding: dict[tuple[Cut, ...], int] = field(default_factory=dict)
@@ -155,7 +156,35 @@ def planned(regions: Regions, request: Request, parts: Sequence[Model]) -> Plan:
     small, first = ordinary.small(), traces.feeds[0]
     if 4 * sum(x.size for x in small.values()) < sum(x.size for x in first.values()):
         plan.start = traced(small) or 0
+    if plan.thorough:
+        _fill_empty_tensors(plan, lambda number: traced(ordinary.filled(traces.feeds[number], "none")))
     return plan
+
+
+def _fill_empty_tensors(plan: Plan, traced_like: Callable[[int], int | None]) -> None:
+    """Free values say nothing of a tensor that is empty at the start, so each gets a feed that fills it.
+
+    One that no feed fills stays open, if a decision on the way to it has an edge that none has passed.
+    """
+    traces = plan.regions.cut_points.traces
+    sources = traces.index.sources(cut.before for region in plan.changed for cut in region.cuts)
+    moved = {key for _, edges in plan.sweeps for each in edges.values() for key in each.moved if not key.side}
+    unpassed = {key.tensor for key in moved.difference(*(ways for _, ways in plan.classes))}
+    unpassed &= _empty_before(plan.changed, traces)
+
+    def fills(name: str, number: int | None) -> bool:
+        return number is not None and all(traces.shapes[number].get(name, [0]))
+
+    for name, shape in traces.shapes[plan.start].items():
+        if 0 not in shape or name not in sources or name in plan.filled:
+            continue
+        if earlier := [number for number in plan.filled.values() if fills(name, number)]:
+            plan.filled[name] = earlier[0]
+        elif numbers := [number for number in range(len(traces.feeds)) if fills(name, number)]:
+            least = min(numbers, key=lambda number: sum(map(math.prod, traces.shapes[number].values())))
+            plan.filled[name] = like if fills(name, like := traced_like(least)) else least
+        elif name in unpassed:
+            plan.filled[name] = None
 
 
 def _to_be_swept(paths: Mapping[int, Path], changed: Set[str]) -> list[int]:

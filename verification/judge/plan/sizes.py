@@ -45,6 +45,7 @@ CORNER_ELEMENTS = 1 << 18
 MOST_SIZES = 48  # of one dimension
 LEAP = 8  # times the largest size so far, so that the work of the next can be foreseen
 FEW_ROWS = 256
+WIDE_WINDOW, WELL_BEYOND = 16, 2  # a size, and a way besides those that a margin gives
 FLATTENING = 0.7  # of an earlier slope
 LARGEST_HOP = 1 << 14
 EVERY = Dimension(EVERY_DIMENSION, is_length=False)
@@ -69,6 +70,10 @@ class Margin(NamedTuple):
     part: tuple[str, int] = "", 0  # of its node: the operator, and the decision's turn
 
     @property
+    def is_masking(self) -> bool:
+        return self.kind is Threshold and not self.switch
+
+    @property
     def way(self) -> int:
         return int(np.sign(self.value)) if self.kind is Equality or self.switch else int(self.value > 0)
 
@@ -88,6 +93,7 @@ class Edges:
     tables: set[int] = field(default_factory=set)  # the sizes at which a changed table is read to its end
     classes: list[tuple[Feed, dict[Key, int]]] = field(default_factory=list)
     switches: set[int] = field(default_factory=set)  # those of the owed ones at which a path may change
+    masked: set[int] = field(default_factory=set)  # sizes at which a mask that follows from them hides a fair share
     moved: set[Key] = field(default_factory=set)  # the decisions that have an edge
     switching: set[Key] = field(default_factory=set)  # those of them that may choose a path
     goes_further: bool = False  # one model has an edge beyond the farthest
@@ -240,6 +246,12 @@ class Derivation:
             ways = {k: m.way for k, m in (margins or {}).items() if k in first and m.way != first[k].way}
             if ways and size in feeds and works[size] <= CHEAP:
                 edges.classes.insert(0, (feeds[size], ways))
+        # Just beyond its edge, a mask hides a corner alone, which free values would hardly meet.
+        masking = [key for key in edges.moved if key in first and first[key].is_masking]
+        ends = (round(root) for key, each in _series(seen).items() if key in masking for root, *_ in _roots(each))
+        if (size := max(ends, default=0) * 3 // 2) > WIDE_WINDOW and (visit(size) or size in seen) and size in feeds:
+            edges.classes.append((feeds[size], dict.fromkeys(masking, WELL_BEYOND)))
+            edges.masked.add(size)
         return edges
 
 

@@ -180,9 +180,11 @@ class _Sweeper:
         if not old or not all(isinstance(y, np.ndarray) for y in old.values()):
             return None
         self.has_run, new = True, next(sides, None) if self.thorough or any(y.size for y in old.values()) else old
-        if not (is_full := all(x.size for x in feed.values())) and not new:
-            self.refused_empty.append(feed)
-            if self.thorough and self._has_no_image(feed):
+        is_full = all(x.size for x in feed.values())
+        if self.thorough and not (is_full or new):
+            cause = self._why_refused(feed)
+            self.refused_empty += [feed] if cause is None or isinstance(cause, EmptyImage) else []
+            if isinstance(cause, EmptyImage):  # the standard does not say that a window must run on that
                 return None
         cuts, old = ({name: y for name, y in old.items() if name.startswith(CUT) == is_cut} for is_cut in (True, False))
         if not any(y.size for y in old.values()):
@@ -223,17 +225,18 @@ class _Sweeper:
             earlier.append(gap)
             self.result.suspects.append(feed)
 
-    def _has_no_image(self, feed: Feed) -> bool:
-        """Whether the result stops only since a window has no places. The standard does not say that it must run."""
-        try:
-            Evaluation(self.models[1], feed, ValuesOnly(), self.costs.traces.definitions)
-        except (EvaluationError, CannotJudge, TooLong) as error:
-            return isinstance(error.__cause__, EmptyImage)
-        return False
+    def _why_refused(self, feed: Feed) -> BaseException | None:
+        """Why the result breaks a contract on this feed, if it does so in the reference too."""
+        with suppress(CannotJudge, TooLong):
+            try:
+                Evaluation(self.models[1], feed, ValuesOnly(), self.costs.traces.definitions)
+            except EvaluationError as error:
+                return error.__cause__ or error
+        return None
 
     def assume_full(self, inputs: Sweep) -> None:
         """Float64 may find the result right on an empty input, and a kernel still has its limit."""
-        refused, self.refused_empty, assumed = self.refused_empty * self.thorough, [], list[Dimension]()
+        refused, self.refused_empty, assumed = self.refused_empty, [], list[Dimension]()
         empty = ([each for each in inputs.dimensions if not inputs.size_in(feed, each)] for feed in refused)
         for dimensions in sorted(empty, key=len):
             assumed += dimensions if set(dimensions).isdisjoint(assumed) else []
@@ -420,8 +423,10 @@ class _Sweeper:
         remainders = min(max([REMAINDERS, *edges.hops]), SMALL_SIZES.stop)
         # What a window or a tile does with a remainder, or a short input, may show only on one side of a threshold.
         small = self.result.sizes.get(str(dimension), [])[: len(OWED_SIZES) + remainders]
-        for blank in (inputs.blank({dimension: size}, 2) for size in small if numbers is not None):
-            for feed in inputs.far_off(blank) if blank and self.costs.of(blank) <= self.work / 64 else ():
+        # So may what a mask does, well beyond its edge.
+        for size, share in [*product(small, [1 / 64]), *product(edges.masked, [1])] if numbers is not None else ():
+            blank = inputs.blank({dimension: size}, 2 if share < 1 else 1)
+            for feed in inputs.far_off(blank) if blank and self.costs.of(blank) <= share * self.work else ():
                 self.compare(feed, "")
         # Integers may wrap around only where both the size and the values are large.
         last = max(self.result.sizes.get(str(dimension), ()), default=0)
