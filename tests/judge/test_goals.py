@@ -66,6 +66,11 @@ def test_what_cannot_arrive_is_not_owed(name):
     [
         ("ReduceMean<axes = [2]>(x)", "GlobalAveragePool(x)", "(float[b, t, 4] x) => (float[b, t, 1] y)"),
         ("ReduceMax<axes = [2]>(x)", "GlobalMaxPool(x)", "(float[2, 4, t] x) => (float[2, 4, 1] y)"),
+        (
+            "LogSoftmax(x) z = NegativeLogLikelihoodLoss(y, i)",
+            "Identity(x) z = SoftmaxCrossEntropyLoss(x, i)",
+            "(float[t, 4] x, int64[t] i) => (float z)",
+        ),
         ("MatMul(w, x)", "Conv(x, k)", "(float[2, 4, t] x) => (float[2, 4, t] y)"),
     ],
 )

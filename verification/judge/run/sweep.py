@@ -181,11 +181,8 @@ class _Sweeper:
             return None
         self.has_run, new = True, next(sides, None) if self.thorough or any(y.size for y in old.values()) else old
         is_full = all(x.size for x in feed.values())
-        if self.thorough and not (is_full or new):
-            cause = self._why_refused(feed)
-            self.refused_empty += [feed] if cause is None or isinstance(cause, EmptyImage) else []
-            if isinstance(cause, EmptyImage):  # the standard does not say that a window must run on that
-                return None
+        if self.thorough and not (is_full or new) and self._is_undefined_when_empty(feed):
+            return None
         cuts, old = ({name: y for name, y in old.items() if name.startswith(CUT) == is_cut} for is_cut in (True, False))
         if not any(y.size for y in old.values()):
             self._compare_empty(feed, old, new)
@@ -225,14 +222,17 @@ class _Sweeper:
             earlier.append(gap)
             self.result.suspects.append(feed)
 
-    def _why_refused(self, feed: Feed) -> BaseException | None:
-        """Why the result breaks a contract on this feed, if it does so in the reference too."""
-        with suppress(CannotJudge, TooLong):
-            try:
-                Evaluation(self.models[1], feed, ValuesOnly(), self.costs.traces.definitions)
-            except EvaluationError as error:
-                return error.__cause__ or error
-        return None
+    def _is_undefined_when_empty(self, feed: Feed) -> bool:
+        """Whether the standard gives the result no value there. The refusal is noted, unless it breaks a contract."""
+        try:
+            is_undefined = bool(Evaluation(self.models[1], feed, ValuesOnly(), self.costs.traces.definitions).unknown)
+        except (CannotJudge, TooLong):
+            is_undefined = False
+        except EvaluationError as error:
+            if not (is_undefined := isinstance(error.__cause__, EmptyImage)):
+                return False
+        self.refused_empty.append(feed)
+        return is_undefined
 
     def assume_full(self, inputs: Sweep) -> None:
         """Float64 may find the result right on an empty input, and a kernel still has its limit."""
