@@ -244,33 +244,3 @@ RARE |= {
         "(float[1, 2, 16, 16] x, float[3, 4] b, int64[3] k) => (float[3, 2, 1, 1] y)",
     ),
 }
-TAIL, LONG = (
-    "h = Slice(x, [0], [{0}], [1]) t = Slice(x, [{0}], [1000000000000], [1]) ",
-    "(float[1, n, 4] x) => (float[1, m, 4] y)",
-)
-CLIPPED = "c = Concat<axis = 1>(h, t) y = Clip(c, -40., 40.)"
-
-
-def with_tail(start, after):
-    return pair(TAIL.format(start) + CLIPPED, TAIL.format(start) + after, LONG)
-
-
-CODED["a limit that goes to both parts"] = with_tail(
-    16, "a = Clip(h, -40., 40.) b = Clip(t, -40., 40.) y = Concat<axis = 1>(a, b)"
-)
-RARE |= {
-    f"a limit that misses the part from {start} on": with_tail(
-        start, "a = Clip(h, -40., 40.) y = Concat<axis = 1>(a, t)"
-    )
-    for start in (16, 3000)
-}
-RARE["a wide window whose mask is added"] = both(
-    "s = Shape(x) n = Gather(s, 1) r = Range(0, n, 1) c = Unsqueeze(r, [1]) d = Sub(c, r) a = Abs(d) "
-    "far = Greater(a, 400) q = MatMul(x, w) k = Transpose<perm = [0, 2, 1]>(x) z = MatMul(q, k) "
-    "{} p = Softmax(m) y = MatMul(p, x)",
-    "m = Where(far, low, z)",
-    "b = Where(far, -10000., 0.) m = Add(z, b)",
-    LONG,
-    w=W,
-    low=np.float32(-np.inf),
-)

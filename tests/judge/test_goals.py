@@ -6,6 +6,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 from crossed_faults import CROSSED, FAR_IN, TOO_LONG
+from degenerate_faults import DEGENERATE, SOUND_AT_ALL_SIZES
 from edge_faults import BEHIND_EDGES, ON_EDGES
 from guessed_faults import COMPUTED, GUESSED
 from masked_faults import MASKED, WELL_MASKED
@@ -29,7 +30,7 @@ from hidden_faults import RIGHT, WRONG, pair
 from rewrite_pairs import OPEN
 from support import checked
 
-FOUND = WRONG | UNSEEN | ON_EDGES | CROSSED | GUESSED | MASKED | RARE
+FOUND = WRONG | UNSEEN | ON_EDGES | CROSSED | GUESSED | MASKED | RARE | DEGENERATE
 HARD_TO_FIND = OUT_OF_REACH | BEHIND_EDGES | FAR_IN | COMPUTED | WELL_MASKED | UNMET
 
 
@@ -54,6 +55,11 @@ def test_what_no_runtime_can_tell_apart_passes(name):
 
 def test_a_rounding_by_an_offset_in_each_channel_is_no_identity():
     assert not checked(*CANCELLED).verdict.passed
+
+
+@pytest.mark.parametrize("name", SOUND_AT_ALL_SIZES)
+def test_further_starts_raise_no_false_alarm(name):
+    assert checked(*SOUND_AT_ALL_SIZES[name]).verdict.passed
 
 
 @pytest.mark.parametrize("name", CODED)

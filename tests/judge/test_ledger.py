@@ -7,6 +7,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
+from degenerate_faults import DEGENERATE
 from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 from onnx import helper
@@ -173,6 +174,12 @@ def test_a_later_search_cannot_improve_on_an_earlier(worse):
 MUTANTS = {
     "derived sizes": (patch.object(sizes.Derivation, "edges", lambda *_: {}), SIZES["a square"]),
     "values at those sizes": (patch.object(goals, "MOST_CLASSES", 1), SIZES["a size and a value"]),
+    "frames": (
+        patch.object(goals, "widening", lambda *_: []),
+        DEGENERATE["a limit that moves behind a mean of frames"],
+    ),
+    "open gates": (patch.object(goals, "opening", lambda *_: ()), DEGENERATE["a floor behind one token"]),
+    "windows": (patch.object(sizes, "MOST_WINDOWS", 0), DEGENERATE["a scale from the first block alone"]),
     "two sizes": (patch.object(sweep._Sweeper, "together", nothing), SIZES["two sizes at once"]),
     "paths": (patch.object(goals, "other_paths", lambda *_: {}), SIZES["a size behind a count"]),
     "empty results": (patch.object(sweep._Sweeper, "_compare_empty", nothing), SIZES["an empty batch"]),
@@ -195,6 +202,8 @@ def test_each_part_of_the_plan_is_needed_by_a_test(name, monkeypatch):
     # These would find some of the faults by another way.
     monkeypatch.setattr(witnesses, "owed_integers", nothing)
     monkeypatch.setattr(values, "_behind_shifts", lambda _: ())
+    if name == "values at those sizes":
+        monkeypatch.setattr(sizes, "MOST_WINDOWS", 0)
     if name in ("gates", "kinks"):
         monkeypatch.setattr(judge, "trace_probes", nothing)
         monkeypatch.setattr(values, "telling_numbers", lambda _: [1.0])

@@ -152,7 +152,7 @@ class _Trial:
 
     def _errors(self, model: Model, original: Model | None = None) -> Array:
         found, truth = self._values(model), self._values(original) if original else self.truth
-        if not found or [x.shape for x in found] != [x.shape for x in truth]:
+        if not found or [(x.shape, x.dtype == object) for x in found] != [(x.shape, x.dtype == object) for x in truth]:
             return np.array([np.inf])
         with np.errstate(all="ignore"):
             pairs = zip(truth, found, strict=True)

@@ -25,10 +25,12 @@ from .filters import behind_filters, filters, fullest, trace_apart, trace_few
 from .ledger import Aim, Done, Goal, Incomplete, Result
 from .paths import Path, chosen_by_sizes, conditions, other_paths, unexplored
 from .probes import with_other_counts, with_other_flags
-from .sizes import Derivation, Edges, Key
+from .sizes import FURTHER, Derivation, Edges, Key
+from .starts import filling, opening, widening
 
 MOST_CLASSES = 8  # of sizes, at which one region is explored
 MOST_SWEEPS = 4  # down other paths, and as many with values that fill a filter
+FRAMES, WIDENING_WORK = 4, 4e7  # behind the largest stride, and for tracing that
 
 
 @dataclass
@@ -44,6 +46,7 @@ class Plan:
     start: int = 0
     sweeps: list[tuple[Sweep, dict[Dimension, Edges]]] = field(default_factory=list)
     classes: list[tuple[int, dict[Key, int]]] = field(default_factory=list)
+    ordinary: list[int] = field(default_factory=list)  # feeds with ordinary values, at various sizes
     paths: dict[int, Path] = field(default_factory=dict)
     filled: dict[str, int | None] = field(default_factory=dict)  # for a tensor that may be empty, a feed that fills it
     counts: dict[int, str] = field(default_factory=dict)  # feeds in which that count lies beyond the compared numbers
@@ -92,11 +95,13 @@ class Plan:
         shapes = self.regions.cut_points.traces.shapes[self.start]
         is_starved = self.filled and any(0 in shapes.get(name, ()) for name in region.inputs)
         sources = region.before.index.sources(region.inputs) | set(region.inputs) if is_starved else set()
-        filling = (number for name, number in self.filled.items() if name in sources and number is not None)
+        filled = (number for name, number in self.filled.items() if name in sources and number is not None)
         loops = any("Loop" in side.operators for side in (region.before, region.after))
         counting = (number for number, name in self.counts.items() if loops or name in region.inputs)
         hiding = self.hiding.get(region.cuts, self.start)
-        return list(dict.fromkeys([*list(found.values())[:MOST_CLASSES], *filling, *counting, hiding]))
+        starts = [*list(found.values())[:MOST_CLASSES], *filled, *counting, hiding]
+        starts += widening(region, starts, self.ordinary)
+        return list(dict.fromkeys([*starts, *opening(region, starts)]))
 
     def own_results(self) -> Iterator[tuple[Goal, Result]]:
         """Of the goals that its choice of feeds settles."""
@@ -115,9 +120,9 @@ def planned(regions: Regions, request: Request, parts: Sequence[Model]) -> Plan:
         return plan
     traces, old, sides = cut_points.traces, cut_points.old, (cut_points.old, cut_points.new)
 
-    def traced(feed: Feed) -> int | None:
+    def traced(feed: Feed, most_work: float = math.inf) -> int | None:
         with suppress(EvaluationError, TooLong):
-            traces.add(feed)
+            traces.add(feed, most_work)
             return len(traces.feeds) - 1
         return None
 
@@ -146,45 +151,39 @@ def planned(regions: Regions, request: Request, parts: Sequence[Model]) -> Plan:
         plan.paths = other_paths(traces, deciding)
     touched = nodes[0].union(*(region.inputs for region in changed))
     turned = [sweep(traces.feeds[number]) for number in _to_be_swept(plan.paths, touched)]
-    filling = [sweep(traces.feeds[n]) for n in islice(dict.fromkeys(filter(None, plan.filled.values())), MOST_SWEEPS)]
-    for inputs in ordinary, *turned, *filling:
+    filled = [sweep(traces.feeds[n]) for n in islice(dict.fromkeys(filter(None, plan.filled.values())), MOST_SWEEPS)]
+    for inputs in ordinary, *turned, *filled:
         edges = derivation.edges(inputs) if changed else {}
-        if inputs not in filling or any(each.owed or each.tables for each in edges.values()):
+        if inputs not in filled or any(each.owed or each.tables for each in edges.values()):
             plan.sweeps.append((inputs, edges))
         distinct = {frozenset(ways.items()): (feed, ways) for each in edges.values() for feed, ways in each.classes}
         plan.classes += [(n, ways) for feed, ways in distinct.values() if (n := traced(feed)) is not None]
+    plan.classes.sort(key=lambda each: max(each[1].values()) >= FURTHER)
     small, first = ordinary.small(), traces.feeds[0]
     if 4 * sum(x.size for x in small.values()) < sum(x.size for x in first.values()):
         plan.start = traced(small) or 0
     if plan.thorough:
+        sizes = {each: FRAMES * own.hops[0] for each, own in plan.sweeps[0][1].items() if own.hops}
+        wider = [ordinary.at(sizes, 2, "none") if sizes else None, small if _is_wider(small, first) else None]
+        most = max(WIDENING_WORK, 3 * traces.work / len(traces.feeds))
+        plan.ordinary = [*range(regions.feeds), *(n for feed in wider if feed and (n := traced(feed, most)))]
         _fill_empty_tensors(plan, lambda number: traced(ordinary.filled(traces.feeds[number], "none")))
     return plan
 
 
-def _fill_empty_tensors(plan: Plan, traced_like: Callable[[int], int | None]) -> None:
-    """Free values say nothing of a tensor that is empty at the start, so each gets a feed that fills it.
+def _is_wider(a: Feed, b: Feed) -> bool:
+    return any(old <= 1 < new for name, x in a.items() for new, old in zip(x.shape, b[name].shape, strict=False))
 
-    One that no feed fills stays open, if a decision on the way to it has an edge that none has passed.
-    """
+
+def _fill_empty_tensors(plan: Plan, traced_like: Callable[[int], int | None]) -> None:
+    """One that no feed fills stays open, if a decision on the way to it has an edge that no feed has passed."""
     traces = plan.regions.cut_points.traces
     sources = traces.index.sources(cut.before for region in plan.changed for cut in region.cuts)
     moved = {key for _, edges in plan.sweeps for each in edges.values() for key in each.moved if not key.side}
     unpassed = {key.tensor for key in moved.difference(*(ways for _, ways in plan.classes))}
     unpassed &= _empty_before(plan.changed, traces)
-
-    def fills(name: str, number: int | None) -> bool:
-        return number is not None and all(traces.shapes[number].get(name, [0]))
-
-    for name, shape in traces.shapes[plan.start].items():
-        if 0 not in shape or name not in sources or name in plan.filled:
-            continue
-        if earlier := [number for number in plan.filled.values() if fills(name, number)]:
-            plan.filled[name] = earlier[0]
-        elif numbers := [number for number in range(len(traces.feeds)) if fills(name, number)]:
-            least = min(numbers, key=lambda number: sum(map(math.prod, traces.shapes[number].values())))
-            plan.filled[name] = like if fills(name, like := traced_like(least)) else least
-        elif name in unpassed:
-            plan.filled[name] = None
+    found = filling(traces, plan.start, sources - plan.filled.keys(), traced_like)
+    plan.filled |= {name: number for name, number in found if number is not None or name in unpassed}
 
 
 def _to_be_swept(paths: Mapping[int, Path], changed: Set[str]) -> list[int]:

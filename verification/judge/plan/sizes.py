@@ -6,6 +6,7 @@ and then narrowed down by evaluating there, as long as that is cheap.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -45,7 +46,8 @@ CORNER_ELEMENTS = 1 << 18
 MOST_SIZES = 48  # of one dimension
 LEAP = 8  # times the largest size so far, so that the work of the next can be foreseen
 FEW_ROWS = 256
-WIDE_WINDOW, WELL_BEYOND = 16, 2  # a size, and a way besides those that a margin gives
+WIDE_WINDOW, MOST_WINDOWS = 10, 2
+FURTHER = 2  # ways from this on are none that a margin gives, and mark a further class of sizes
 FLATTENING = 0.7  # of an earlier slope
 LARGEST_HOP = 1 << 14
 EVERY = Dimension(EVERY_DIMENSION, is_length=False)
@@ -70,10 +72,6 @@ class Margin(NamedTuple):
     part: tuple[str, int] = "", 0  # of its node: the operator, and the decision's turn
 
     @property
-    def is_masking(self) -> bool:
-        return self.kind is Threshold and not self.switch
-
-    @property
     def way(self) -> int:
         return int(np.sign(self.value)) if self.kind is Equality or self.switch else int(self.value > 0)
 
@@ -93,7 +91,7 @@ class Edges:
     tables: set[int] = field(default_factory=set)  # the sizes at which a changed table is read to its end
     classes: list[tuple[Feed, dict[Key, int]]] = field(default_factory=list)
     switches: set[int] = field(default_factory=set)  # those of the owed ones at which a path may change
-    masked: set[int] = field(default_factory=set)  # sizes at which a mask that follows from them hides a fair share
+    masked: set[int] = field(default_factory=set)  # sizes at which no element lies in every place of a window
     moved: set[Key] = field(default_factory=set)  # the decisions that have an edge
     switching: set[Key] = field(default_factory=set)  # those of them that may choose a path
     goes_further: bool = False  # one model has an edge beyond the farthest
@@ -154,6 +152,9 @@ class Derivation:
                 if left and others and dimensions[1:]:
                     edges[EVERY] = self._along(inputs, EVERY, others, left)
                 self._add_corners(inputs, edges, others, first)
+                # Sizes are equal here, and may be in no other class, nor where the exploration starts.
+                if equal := [key for key, m in first.items() if m.switch and m.kind is Equality and not m.value]:
+                    edges[dimensions[0]].classes.append((feed, dict.fromkeys(equal, FURTHER)))
                 return edges
         return {}
 
@@ -246,13 +247,23 @@ class Derivation:
             ways = {k: m.way for k, m in (margins or {}).items() if k in first and m.way != first[k].way}
             if ways and size in feeds and works[size] <= CHEAP:
                 edges.classes.insert(0, (feeds[size], ways))
-        # Just beyond its edge, a mask hides a corner alone, which free values would hardly meet.
-        masking = [key for key in edges.moved if key in first and first[key].is_masking]
-        ends = (round(root) for key, each in _series(seen).items() if key in masking for root, *_ in _roots(each))
-        if (size := max(ends, default=0) * 3 // 2) > WIDE_WINDOW and (visit(size) or size in seen) and size in feeds:
-            edges.classes.append((feeds[size], dict.fromkeys(masking, WELL_BEYOND)))
-            edges.masked.add(size)
+        # Just beyond its edge, a mask hides or a Slice drops a corner alone, which free values would hardly meet.
+        for size, keys in _well_beyond(seen, edges.owed):
+            if (visit(size) or size in seen) and size in feeds:
+                edges.classes.append((feeds[size], dict.fromkeys(keys, FURTHER + size)))
+                edges.masked.add(size * 3 // 2)
         return edges
+
+
+def _well_beyond(seen: Mapping[int, Margins | None], owed: Container[int]) -> list[tuple[int, list[Key]]]:
+    """Half as much again as the first few wide edges of masks and of changed Slices, each with their decisions."""
+    found = defaultdict[int, list[Key]](list)
+    for key, series in _series(seen).items():
+        kind, is_switch = series[0][1].kind, series[0][1].switch
+        for edge in {round(root) for root, *_ in _roots(series) if WIDE_WINDOW < root < FARTHEST_EDGE}:
+            if not is_switch and (kind in (Threshold, Equality) or (kind is Extent and edge in owed)):
+                found[edge * 3 // 2].append(key)
+    return sorted(found.items())[:MOST_WINDOWS]
 
 
 def _foreseen(works: Mapping[int, float], size: int) -> float:

@@ -23,7 +23,8 @@ from .scopes import with_unique_names
 NORMS = "ReduceL1", "ReduceL2", "ReduceSumSquare"
 MIXING = frozenset({"Conv", "ConvTranspose", "Einsum", "FusedConv", "FusedGemm", "FusedMatMul", "Gemm", "MatMul"})
 MOVING = frozenset({"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
-TESTING = frozenset({"And", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Or"})
+COMPARING = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
+TESTING = COMPARING | {"And", "Not", "Or"}
 HIDING = 16  # a score that is lowered by less still counts
 LOWEST = -1e30
 RECURRENT = "GRU", "LSTM", "RNN"
@@ -141,7 +142,7 @@ class _Uses:
             if (operator == "Softmax" and tested and may_hide) or (
                 slot in MASKS.get(operator, ()) and (whole or tested)
             ):
-                roles.add(Role.MASK if len(self.shapes[name]) > 1 or dtype == np.dtype(bool) else Role.SIZE)
+                roles.add(self._hiding_role(name))
             if slot in SIZES.get(operator, ()) and (whole or moved) and (id(node), slot) in unanswered:
                 if operator in RECURRENT:
                     limits.append(self._rows(node, 0))
@@ -189,6 +190,36 @@ class _Uses:
             Role.MASK in roles,
             role == Role.MASK and self._slopes(name) == {-1},
         )
+
+    def _hiding_role(self, name: str) -> Role:
+        """Of an input that takes scores out of a Softmax. Lengths and positions do so too, by being compared."""
+        if (dtype := self.model.input_types[name]) == np.dtype(bool):
+            return Role.MASK
+        if len(shape := self.shapes[name]) <= 1:
+            return Role.SIZE
+        if dtype is None or is_float(dtype) or self._is_flag(name):
+            return Role.MASK
+        return Role.SIZE if set(shape[1:]) == {1} else Role.POSITION
+
+    def _is_flag(self, name: str) -> bool:
+        """Whether some path reads it as yes or no, before any comparison that orders it among other numbers."""
+        pending = [name]
+        for current in pending:
+            for node, slot in self.readers.get(current, ()):
+                if slot in MASKS.get(node.op_type, ()) or (
+                    self._tests(node, slot, True) and not self._orders(node, slot)
+                ):
+                    return True
+                if node.op_type not in (*MEASURING, *TESTING, "Softmax") and slot not in TABLES.get(node.op_type, ()):
+                    pending += [output for output in node.output if output not in pending]
+        return False
+
+    def _orders(self, node: NodeProto, slot: int) -> bool:
+        if node.op_type not in COMPARING:
+            return False
+        source, number = self.producers.get(node.input[slot]), self._uniform(node.input[1 - slot])
+        is_distance = source and source.op_type == "Sub" and all(self._uniform(each) is None for each in source.input)
+        return bool(is_distance) or number is None or abs(number) > 1
 
     def _slopes(self, name: str) -> set[int]:
         """The signs with which the scores of each Softmax follow it. One that is not known is 0."""
