@@ -79,6 +79,19 @@ DEGENERATE = {
         "Min(n, 1)",
         "(float[b, 8] x, int64[b, 1] n) => (float[b, 8] y)",
     ),
+    "segments that are read as a mask": both(
+        f"a = Unsqueeze(i, [2]) b = Unsqueeze(i, [1]) real = Greater(b, 0) {SCORES}",
+        "same = Equal(a, b) o = And(same, real) m = Where(o, z, -1000.)",
+        "both = Greater(a, 0) o = And(both, real) m = Where(o, z, -1000.)",
+        WITH_INTEGERS,
+        w=W,
+    ),
+    "a vector of floats that also makes a mask": both(
+        "e = Equal(t, 0.) u = {} s = Add(x, u) m = Where(e, -1000., s) y = Softmax(m)",
+        "Identity(t)",
+        "Abs(t)",
+        "(float[2, 8] x, float[8] t) => (float[2, 8] y)",
+    ),
     "a limit that only a square image loses": if_square("t = Clip(x, 0., 60.)"),
 }
 SOUND_AT_ALL_SIZES = {
@@ -90,6 +103,21 @@ SOUND_AT_ALL_SIZES = {
         f"{DISTANCES} {SCORES}",
         "near = Less(d, 64) o = And(past, near) m = Where(o, z, -1000000000.)",
         "near = LessOrEqual(d, 63) o = And(past, near) m = Where(o, z, -1000000000.)",
+        WITH_INTEGERS,
+        w=W,
+    ),
+    "a stem that needs hundreds of samples": both(
+        "b = Conv<strides = [100]>(x, k) c = Conv(b, j) y = {}",
+        "Max(c, 0.)",
+        "Relu(c)",
+        "(float[1, 1, n] x) => (float[1, 2, m] y)",
+        k=TABLE[:80].reshape(2, 1, 160),
+        j=W.reshape(2, 2, 4),
+    ),
+    "a mask whose scale is multiplied out": both(
+        f"c = Cast<to = 1>(i) s = Mul(c, 10000.) b = Sub(s, 10000.) e = Equal(i, 0) {SCORES}",
+        "m = Add(z, b)",
+        "f = Where(e, -10000., 0.) m = Add(z, f)",
         WITH_INTEGERS,
         w=W,
     ),

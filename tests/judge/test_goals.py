@@ -15,16 +15,19 @@ from rare_faults import AS_ON_A_RUNTIME, CANCELLED, CODED, RARE, UNMET
 from unseen_faults import OUT_OF_REACH, UNSEEN
 
 from fusecheck.generators.operators import built, operators
+from fusecheck.verification.judge.cut.traces import Traces
 from fusecheck.verification.judge.cut.watching import Watched
 from fusecheck.verification.judge.cut.work import Meter
 from fusecheck.verification.judge.run import sweep
 from fusecheck.verification.judge.run.explore.edges import Sample
+from fusecheck.verification.model.index import Index
 from fusecheck.verification.model.model import Model
 from fusecheck.verification.reference.evaluator import Evaluation, EvaluationError, rejection
 from fusecheck.verification.reference.kinds import Extent, Lookup
 from fusecheck.verification.reference.modes import POLES, ValuesOnly
 from fusecheck.verification.reference.operation import CannotJudge
 from fusecheck.verification.reference.ops import declared
+from fusecheck.verification.reference.ops.control import TooLong
 from fusecheck.verification.reference.registry import OPERATORS
 from hidden_faults import RIGHT, WRONG, pair
 from rewrite_pairs import OPEN
@@ -60,6 +63,23 @@ def test_a_rounding_by_an_offset_in_each_channel_is_no_identity():
 @pytest.mark.parametrize("name", SOUND_AT_ALL_SIZES)
 def test_further_starts_raise_no_false_alarm(name):
     assert checked(*SOUND_AT_ALL_SIZES[name]).verdict.passed
+
+
+def test_a_pass_says_that_it_never_got_beyond_a_window():
+    mask = "s = Shape(x) n = Gather(s, 1) r = Range(0, n, 1) c = Unsqueeze(r, [1]) d = Sub(c, r) near = Less(d, 60000)"
+    after = (
+        f"{mask} b = Where(near, 0., {fill}) m = ReduceMin<axes = [0]>(b) y = Add(x, m)" for fill in ("-9.", "-1.")
+    )
+    result = checked(*pair(*after, "(float[1, n] x) => (float[1, n] y)"))
+    assert re.search(r"the dimension n is at most \d{4}\b", " ".join(map(str, result.assumptions)))
+
+
+def test_a_proposed_input_whose_scores_would_not_fit_in_memory_is_refused():
+    square = pair("t = Transpose(x) y = MatMul(x, t)", "y = Identity(x)", "(float[n, 1] x) => (float[n, m] y)")[0]
+    traces = Traces(Index(Model(square)), OPERATORS)
+    traces.add({"x": np.ones((2, 1), np.float32)})
+    with pytest.raises(TooLong):
+        traces.add({"x": np.ones((1 << 20, 1), np.float32)}, 2e8)
 
 
 @pytest.mark.parametrize("name", CODED)

@@ -24,7 +24,7 @@ from ...reference.ops import arithmetic, movement
 from ...reference.ops.control import TooLong
 from ..prepare.inputs.roles import SIZES
 from .quotients import Quotients
-from .work import WORK_OF_A_NODE, refuse_beyond
+from .work import WORK_OF_A_NODE, refuse_beyond, refuse_outer_products
 
 BYTES_IN_MEMORY = 32 << 20
 SMALL_BYTES = 1 << 12
@@ -116,6 +116,8 @@ class Traces:
                 if all(name in scope for name in reads):
                     if most_work < math.inf and node.op_type in SIZES and node.op_type != "Loop":
                         refuse_beyond(most_work, node, operands(node))
+                    if most_work < math.inf and growth > OUTGROWN:
+                        refuse_outer_products(most_work, node, operands(node))
                     with nullcontext() if self.feeds else self.quotients.listening(node, operands(node)):
                         evaluator.step(node, scope)
             except (EvaluationError, CannotJudge) as error:

@@ -6,6 +6,7 @@ The unit is one element of a result that the reference computes.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from ...reference.bounded_tensor import Tensor
 from ...reference.evaluator import Decoded, Evaluation
 from ...reference.modes import Mode, ValuesOnly
 from ...reference.operation import Definitions, Operation
+from ...reference.ops import arithmetic
 from ...reference.ops.control import TooLong
 from ...reference.registry import OPERATORS
 from ..prepare.inputs.roles import SIZES
@@ -87,6 +89,17 @@ def refuse_beyond(elements: float, node: NodeProto, operands: Sequence[Any]) -> 
         combine = np.prod if node.op_type in MULTIPLYING else np.max
         if any(each.size and combine(np.maximum(each, 1)) > elements for each in sizes):
             raise TooLong("its tensors outgrow the work that is allowed")
+
+
+def refuse_outer_products(elements: float, node: NodeProto, operands: Sequence[Any]) -> None:
+    """The same for a result that broadcasting or a product of matrices makes far larger than its operands."""
+    shapes = [x.shape for x in operands if isinstance(x, Tensor)]
+    if node.op_type == "MatMul" and all(shape[1:] for shape in shapes):
+        shapes = [(*shapes[0][:-1], 1), (*shapes[1][:-2], 1, shapes[1][-1])]
+    elif node.op_type not in arithmetic.DEFINITIONS:
+        return
+    if math.prod(map(max, zip_longest(*map(reversed, shapes), fillvalue=1))) > elements:
+        raise TooLong("its tensors outgrow the work that is allowed")
 
 
 def _elements(values: list[Any]) -> int:

@@ -92,6 +92,7 @@ class Edges:
     classes: list[tuple[Feed, dict[Key, int]]] = field(default_factory=list)
     switches: set[int] = field(default_factory=set)  # those of the owed ones at which a path may change
     masked: set[int] = field(default_factory=set)  # sizes at which no element lies in every place of a window
+    windows: set[int] = field(default_factory=set)  # those of the shared ones at which a mask starts to hide
     moved: set[Key] = field(default_factory=set)  # the decisions that have an edge
     switching: set[Key] = field(default_factory=set)  # those of them that may choose a path
     goes_further: bool = False  # one model has an edge beyond the farthest
@@ -324,6 +325,7 @@ def _found(seen: Mapping[int, Margins | None]) -> Edges:
             edges.switching.update([key] if roots else ())
         if key in shared:
             edges.shared |= roots if margin.table is None or len(margin.table) > 1 else set()
+            edges.windows |= roots if margin.kind in (Threshold, Equality) else set()
             continue
         edges.is_guessed |= _is_guessed(series)
         (edges.owed if margin.table is None else edges.tables).update(roots)

@@ -395,7 +395,11 @@ class _Sweeper:
             self._through(inputs, dimension, sorted(DENSE_SIZES - set(sizes)), Edges())
             self._through(inputs, dimension, sorted(_multiples(numbers) - DENSE_SIZES), Edges())
         last = max(ran, default=0)
-        if last and self.thorough and (edges.is_guessed or self.largest_tried < max(edges.tables, default=0)):
+        if (
+            last
+            and self.thorough
+            and (edges.is_guessed or self.largest_tried < max(edges.tables | edges.windows, default=0))
+        ):
             self.result.assumptions.append(f"{dimension.in_words} is at most {last}")
         elif edges.goes_further and self.thorough:
             self.result.assumptions.append(f"{dimension.in_words} is at most {FARTHEST_EDGE}")

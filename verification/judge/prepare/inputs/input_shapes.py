@@ -12,6 +12,8 @@ from .decoder import Decoder
 Sizer = Callable[[str, int, int], int]  # from a symbol, its axis and the rank
 Dims = Mapping[str, int]
 
+SOUNDS = 1024, 4096  # samples, for a stem whose strides leave nothing of fewer
+
 
 def symbols(model: Model) -> Counter[str]:
     dims = (dim.dim_param for type_ in model.required.values() for dim in type_.tensor_type.shape.dim)
@@ -41,6 +43,9 @@ def candidates(model: Model, dims: Dims) -> Iterator[Shapes]:
             yield from variants(model, dims, sizer(2, 8, width, channel_axis), rank)
     for width in list(widths)[:6]:  # one name may stand on several axes
         yield from variants(model, dims, sizer(width, width))
+    if all(len(type_.tensor_type.shape.dim) <= 3 for type_ in model.required.values()) and "Conv" in model.operators:
+        for samples in SOUNDS:
+            yield from variants(model, dims, sizer(1, samples))
 
 
 def sizer(batch: int, other: int, width: int = 0, channel_axis: int = 0) -> Sizer:

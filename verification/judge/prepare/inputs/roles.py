@@ -72,6 +72,12 @@ class Role(Enum):
     FREE = auto()
 
 
+class Reading(Enum):
+    FLAG = auto()  # as yes or no
+    NUMBER = auto()  # it is itself compared with other numbers
+    COUNT = auto()  # what is computed from it is, such as a mask's running sum
+
+
 @dataclass(frozen=True)
 class Use:
     """An index lies below `limit`, and a length up to it, if that is known.
@@ -129,7 +135,7 @@ class _Uses:
         roles, limits, guarded, hides, reached = {Role.FREE}, [], False, False, list(self._reached(name))
         readers = [node for node, *_ in reached if node.op_type in ("Mul", "Where")]
         may_hide = dtype == np.dtype(bool) or any(self._may_hide(node, slot) for node, slot, *_ in reached)
-        direct, tables = list[int](), list[tuple[str, int]]()
+        direct, tables, masks = list[int](), list[tuple[str, int]](), False
         # A size that follows only from answers of yes or no limits no value.
         unanswered = {(id(node), slot) for node, slot, *_ in self._reached(name, ends_at=TESTING)}
         for node, slot, moved, tested in reached:
@@ -143,6 +149,7 @@ class _Uses:
                 slot in MASKS.get(operator, ()) and (whole or tested)
             ):
                 roles.add(self._hiding_role(name))
+                masks = len(self.shapes[name]) > 1
             if slot in SIZES.get(operator, ()) and (whole or moved) and (id(node), slot) in unanswered:
                 if operator in RECURRENT:
                     limits.append(self._rows(node, 0))
@@ -187,7 +194,7 @@ class _Uses:
             ),
             hides and not whole and role == Role.FREE,
             frozenset(guards if role in (Role.INDEX, Role.SIZE, Role.BOUND) and is_cut else ()),
-            Role.MASK in roles,
+            masks or Role.MASK in roles,
             role == Role.MASK and self._slopes(name) == {-1},
         )
 
@@ -195,31 +202,28 @@ class _Uses:
         """Of an input that takes scores out of a Softmax. Lengths and positions do so too, by being compared."""
         if (dtype := self.model.input_types[name]) == np.dtype(bool):
             return Role.MASK
-        if len(shape := self.shapes[name]) <= 1:
-            return Role.SIZE
-        if dtype is None or is_float(dtype) or self._is_flag(name):
-            return Role.MASK
-        return Role.SIZE if set(shape[1:]) == {1} else Role.POSITION
+        shape, readings = self.shapes[name], self._readings(name)
+        if dtype is None or is_float(dtype):
+            return Role.MASK if shape[1:] and Reading.NUMBER not in readings else Role.FREE
+        if set(shape[1:]) <= {1}:
+            return Role.MASK if shape[1:] and readings == {Reading.FLAG} else Role.SIZE
+        return Role.MASK if Reading.FLAG in readings and Reading.NUMBER not in readings else Role.POSITION
 
-    def _is_flag(self, name: str) -> bool:
-        """Whether some path reads it as yes or no, before any comparison that orders it among other numbers."""
-        pending = [name]
-        for current in pending:
-            for node, slot in self.readers.get(current, ()):
-                if slot in MASKS.get(node.op_type, ()) or (
-                    self._tests(node, slot, True) and not self._orders(node, slot)
-                ):
-                    return True
-                if node.op_type not in (*MEASURING, *TESTING, "Softmax") and slot not in TABLES.get(node.op_type, ()):
-                    pending += [output for output in node.output if output not in pending]
-        return False
+    def _readings(self, name: str) -> set[Reading]:
+        """How it is read on each path, up to the first comparison."""
+        found = set[Reading]()
+        for node, slot, moved, _ in self._reached(name, ends_at=TESTING):
+            if node.op_type in COMPARING and self._orders(node, slot, 1 if moved else 2):  # two masks may be added
+                found.add(Reading.NUMBER if moved else Reading.COUNT)
+            elif slot in MASKS.get(node.op_type, ()) or self._tests(node, slot, True):
+                found.add(Reading.FLAG)
+        return found
 
-    def _orders(self, node: NodeProto, slot: int) -> bool:
-        if node.op_type not in COMPARING:
-            return False
+    def _orders(self, node: NodeProto, slot: int, most: int) -> bool:
+        """Whether the comparison would be pointless for an operand that lies between 0 and `most`."""
         source, number = self.producers.get(node.input[slot]), self._uniform(node.input[1 - slot])
         is_distance = source and source.op_type == "Sub" and all(self._uniform(each) is None for each in source.input)
-        return bool(is_distance) or number is None or abs(number) > 1
+        return bool(is_distance) or number is None or abs(number) > most
 
     def _slopes(self, name: str) -> set[int]:
         """The signs with which the scores of each Softmax follow it. One that is not known is 0."""
@@ -328,6 +332,9 @@ class _Uses:
             return any(a.name == "to" and a.i == TensorProto.BOOL for a in node.attribute)
         if node.op_type in ("Add", "Sub"):  # 1 − m, or for an integer m − 1, which may be spelt −m + 1 or m + −1
             number, source = self._uniform(node.input[1 - slot]), self.producers.get(node.input[slot])
+            scales = [*map(self._uniform, source.input)] if whole and source and source.op_type == "Mul" else []
+            if number and abs(number) >= HIDING and (number if node.op_type == "Sub" else -number) in scales:
+                return True  # k · m − k
             if node.op_type == "Sub":
                 return number == 1 and (whole or slot == 1)
             return whole and number == (1 if source and self._negates(source) else -1)
