@@ -91,7 +91,7 @@ class Edges:
     tables: set[int] = field(default_factory=set)  # the sizes at which a changed table is read to its end
     classes: list[tuple[Feed, dict[Key, int]]] = field(default_factory=list)
     switches: set[int] = field(default_factory=set)  # those of the owed ones at which a path may change
-    masked: set[int] = field(default_factory=set)  # sizes at which no element lies in every place of a window
+    past_windows: set[int] = field(default_factory=set)  # over twice a window's width, so that it hides each key once
     windows: set[int] = field(default_factory=set)  # those of the shared ones at which a mask starts to hide
     moved: set[Key] = field(default_factory=set)  # the decisions that have an edge
     switching: set[Key] = field(default_factory=set)  # those of them that may choose a path
@@ -252,7 +252,7 @@ class Derivation:
         for size, keys in _well_beyond(seen, edges.owed):
             if (visit(size) or size in seen) and size in feeds:
                 edges.classes.append((feeds[size], dict.fromkeys(keys, FURTHER + size)))
-                edges.masked.add(size * 3 // 2)
+                edges.past_windows.add(size * 3 // 2)
         return edges
 
 

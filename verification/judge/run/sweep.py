@@ -428,7 +428,9 @@ class _Sweeper:
         # What a window or a tile does with a remainder, or a short input, may show only on one side of a threshold.
         small = self.result.sizes.get(str(dimension), [])[: len(OWED_SIZES) + remainders]
         # So may what a mask does, well beyond its edge.
-        for size, share in [*product(small, [1 / 64]), *product(edges.masked, [1])] if numbers is not None else ():
+        for size, share in (
+            [*product(small, [1 / 64]), *product(edges.past_windows, [1])] if numbers is not None else ()
+        ):
             blank = inputs.blank({dimension: size}, 2 if share < 1 else 1)
             for feed in inputs.far_off(blank) if blank and self.costs.of(blank) <= share * self.work else ():
                 self.compare(feed, "")

@@ -135,7 +135,7 @@ class _Uses:
         roles, limits, guarded, hides, reached = {Role.FREE}, [], False, False, list(self._reached(name))
         readers = [node for node, *_ in reached if node.op_type in ("Mul", "Where")]
         may_hide = dtype == np.dtype(bool) or any(self._may_hide(node, slot) for node, slot, *_ in reached)
-        direct, tables, masks = list[int](), list[tuple[str, int]](), False
+        direct, tables, gates = list[int](), list[tuple[str, int]](), False
         # A size that follows only from answers of yes or no limits no value.
         unanswered = {(id(node), slot) for node, slot, *_ in self._reached(name, ends_at=TESTING)}
         for node, slot, moved, tested in reached:
@@ -148,8 +148,7 @@ class _Uses:
             if (operator == "Softmax" and tested and may_hide) or (
                 slot in MASKS.get(operator, ()) and (whole or tested)
             ):
-                roles.add(self._hiding_role(name))
-                masks = len(self.shapes[name]) > 1
+                gates = True
             if slot in SIZES.get(operator, ()) and (whole or moved) and (id(node), slot) in unanswered:
                 if operator in RECURRENT:
                     limits.append(self._rows(node, 0))
@@ -167,6 +166,7 @@ class _Uses:
                 guarded |= any(reader.op_type == "IsNaN" or reader in readers for reader in after)
                 source = self.producers.get(node.input[0])
                 hides |= any(reader.op_type == "IsNaN" for reader in after) or bool(source and self._is_floor(source))
+        roles.update([self._hiding_role(name)] if gates else [])
         role = min(roles, key=lambda role: role.value)
         inferring = any(node.op_type == "Reshape" and slot == 1 for node, slot in self.readers.get(name, ()))
         splits = (
@@ -194,7 +194,7 @@ class _Uses:
             ),
             hides and not whole and role == Role.FREE,
             frozenset(guards if role in (Role.INDEX, Role.SIZE, Role.BOUND) and is_cut else ()),
-            masks or Role.MASK in roles,
+            Role.MASK in roles or (gates and len(self.shapes[name]) > 1),
             role == Role.MASK and self._slopes(name) == {-1},
         )
 
